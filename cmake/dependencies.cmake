@@ -1,0 +1,5 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(absl REQUIRED)
+find_package(cppzmq REQUIRED)
+find_package(CapnProto REQUIRED)

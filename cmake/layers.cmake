@@ -1,0 +1,46 @@
+# tensorhold_layer(<name> SOURCES ... [USES <layers>] [LIBRARIES <private dependencies>])
+#
+# Makes the current folder the static library `layer_<name>`. The project's root is on no include
+# path. Each layer exports a folder that holds only a link to itself, so that including a header of
+# a layer that USES does not reach fails to compile.
+function(tensorhold_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES")
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  set(view ${PROJECT_BINARY_DIR}/layers/${name})
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${view}/${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${folder} SYMBOLIC)
+
+  list(TRANSFORM arg_USES PREPEND layer_)
+  add_library(layer_${name} STATIC ${arg_SOURCES})
+  target_include_directories(layer_${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(layer_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LIBRARIES})
+endfunction()
+
+# tensorhold_shared_library(<name> LAYERS ... [LIBRARIES ...])
+#
+# Joins layers into libtensorhold_<name>.so, which users link as tensorhold::<name>. Programs,
+# plugins and the Python extension all load it, so that a process has one call context.
+function(tensorhold_shared_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LAYERS;LIBRARIES")
+  set(target tensorhold_${name})
+  add_library(${target} SHARED)
+  add_library(tensorhold::${name} ALIAS ${target})
+  foreach(layer IN LISTS arg_LAYERS)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:layer_${layer}>)
+  endforeach()
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} LINKER_LANGUAGE CXX)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${target} PRIVATE ${arg_LIBRARIES})
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+endfunction()
+
+# Lets `target`, which links a shared library, include the private headers of the given layers.
+function(tensorhold_see_layers target)
+  foreach(layer IN LISTS ARGN)
+    target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/layers/${layer})
+  endforeach()
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+endfunction()

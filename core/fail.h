@@ -1,0 +1,45 @@
+// The two kinds of failure. What a user, peer or disk can cause is an Error, made here with a formatted
+// message. A broken invariant of ours aborts.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <typeinfo>
+
+#include "tensorhold/error.h"
+
+namespace tensorhold {
+
+template <Code kCode>
+struct ErrorMaker {
+  template <class... Args>
+  Error operator()(fmt::format_string<Args...> format, Args&&... args) const {
+    return Error(kCode, fmt::vformat(format, fmt::make_format_args(args...)));
+  }
+};
+
+inline constexpr ErrorMaker<Code::kTimeout> timed_out;
+inline constexpr ErrorMaker<Code::kUnavailable> unavailable;
+inline constexpr ErrorMaker<Code::kInvalidArgument> invalid_argument;
+inline constexpr ErrorMaker<Code::kNotFound> not_found;
+inline constexpr ErrorMaker<Code::kConflict> conflict;
+inline constexpr ErrorMaker<Code::kExpired> expired;
+inline constexpr ErrorMaker<Code::kOwnerLost> owner_lost;
+inline constexpr ErrorMaker<Code::kResourceExhausted> resource_exhausted;
+inline constexpr ErrorMaker<Code::kPermissionDenied> permission_denied;
+inline constexpr ErrorMaker<Code::kClosed> already_closed;
+
+// A type as its source spells it.
+std::string demangled(const std::type_info& type);
+
+[[noreturn]] void abort_on(const char* broken, std::source_location at);
+
+// Never for anything that a received byte can decide.
+inline void invariant(bool holds, const char* what, std::source_location at = std::source_location::current()) {
+  if (!holds) abort_on(what, at);
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,95 @@
+#include "tensorhold/future.h"
+
+#include <algorithm>
+#include <condition_variable>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "core/thread_state.h"
+
+namespace tensorhold {
+namespace detail {
+
+// Made by the first thread that waits, since most futures never have one.
+struct FutureCore::Sleepers {
+  std::condition_variable woken;
+};
+
+bool FutureCore::wait_for(Duration limit) {
+  if (done()) return true;
+  if (limit <= Duration::zero()) return false;
+  const ThreadState& thread = ThreadState::current();
+  if (!thread.may_wait) {
+    throw invalid_argument(
+        "cannot wait on one of Tensorhold's own threads, which other requests need: "
+        "use the _async form, and then() or a returned future");
+  }
+  constexpr Duration kInterruptPeriod = std::chrono::milliseconds(50);
+  constexpr Duration kLongestSleep = std::chrono::hours(1);
+  const Duration period = thread.interrupt_check != nullptr ? kInterruptPeriod : kLongestSleep;
+  const Time deadline = after(Time::clock::now(), limit);
+  for (Duration left = limit; left > Duration::zero(); left = until(deadline, Time::clock::now())) {
+    {
+      std::unique_lock lock(mutex_);
+      if (!sleepers_) sleepers_ = std::make_shared<Sleepers>();
+      if (sleepers_->woken.wait_for(lock, std::min(left, period), [this] { return done(); })) return true;
+    }
+    if (thread.interrupt_check != nullptr) thread.interrupt_check();
+  }
+  return done();
+}
+
+void FutureCore::add_callback(Callback callback) {
+  if (!done()) {
+    const std::lock_guard lock(mutex_);
+    if (!done()) {
+      continuations_.push_back({std::move(callback), CallContext::current()});
+      return;
+    }
+  }
+  callback(shared_from_this());
+}
+
+void FutureCore::complete(std::optional<Error> failure) {
+  error_ = std::move(failure);
+  std::vector<Continuation> continuations;
+  Sleepers* sleepers = nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    done_.store(true, std::memory_order_release);
+    continuations.swap(continuations_);
+    sleepers = sleepers_.get();
+  }
+  if (sleepers != nullptr) sleepers->woken.notify_all();
+  if (continuations.empty()) return;
+  run_flattened([self = shared_from_this(), continuations = std::move(continuations)]() mutable {
+    for (Continuation& continuation : continuations) {
+      const ContextScope scope(std::move(continuation.context));
+      // Taken out first, so that what it captured is freed inside this step.
+      std::exchange(continuation.callback, nullptr)(self);
+    }
+  });
+}
+
+void FutureCore::drop_promise() {
+  if (promises_.fetch_sub(1, std::memory_order_acq_rel) == 1 && claim()) {
+    complete(already_closed("the future was abandoned: its promise was dropped unfinished"));
+  }
+}
+
+void throw_wait_timeout(Duration limit) {
+  throw timed_out("the future is not complete after {}; its operation goes on", human_duration(limit))
+      .at("", Outcome::kUnknown);
+}
+
+void throw_completed_twice() { throw conflict("the future is already complete"); }
+
+}  // namespace detail
+
+Future<> ready_future() {
+  const Promise<> promise;
+  promise.set_value();
+  return promise.future();
+}
+
+}  // namespace tensorhold

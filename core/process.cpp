@@ -1,0 +1,58 @@
+#include "core/process.h"
+
+#include <pthread.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <fstream>
+
+#include "core/fail.h"
+
+namespace tensorhold {
+namespace {
+
+// How many fork()s lie between the first process and this one. Cheaper to read than getpid().
+std::uint32_t fork_count() {
+  static std::atomic<std::uint32_t> count = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
+  return count.load(std::memory_order_relaxed);
+}
+
+std::uint64_t page_bytes() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
+
+}  // namespace
+
+ProcessStamp::ProcessStamp() : forks_(fork_count()) {}
+
+bool ProcessStamp::inherited() const { return forks_ != fork_count(); }
+
+std::uint64_t random_id() {
+  std::uint64_t id = 0;
+  while (id == 0) {
+    invariant(getrandom(&id, sizeof id, 0) == sizeof id || errno == EINTR, "the kernel gives random bytes");
+  }
+  return id;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+std::string program_name() { return program_invocation_short_name; }
+
+std::uint64_t resident_bytes() {
+  std::uint64_t virtual_pages = 0;
+  std::uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
+  return resident_pages * page_bytes();
+}
+
+std::uint64_t physical_memory_bytes() {
+  return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
+}
+
+}  // namespace tensorhold

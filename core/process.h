@@ -1,0 +1,28 @@
+// Facts about this process.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace tensorhold {
+
+// Remembers the process that made it. Check it before taking any lock that a thread of the parent
+// might have held at fork(): in the child, what was inherited is abandoned, never used or destroyed.
+class ProcessStamp {
+ public:
+  ProcessStamp();
+  bool inherited() const;
+
+ private:
+  std::uint32_t forks_;
+};
+
+// From the kernel's generator. Never zero.
+std::uint64_t random_id();
+
+std::string host_name();
+std::string program_name();
+std::uint64_t resident_bytes();
+std::uint64_t physical_memory_bytes();
+
+}  // namespace tensorhold

@@ -1,0 +1,150 @@
+// The way into a cluster. Link tensorhold::client.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorhold/cluster.h"
+#include "tensorhold/future.h"
+#include "tensorhold/observe.h"
+#include "tensorhold/parameters.h"
+#include "tensorhold/value.h"
+
+namespace tensorhold {
+
+inline constexpr const char* kDefaultAddress = "127.0.0.1:7420";
+
+struct ClientOptions {
+  std::string name;                               // as `psctl leases` shows it; default: program-pid
+  Duration timeout = std::chrono::seconds(60);    // for connect(), and for calls that give none
+  Duration lease_ttl = std::chrono::seconds(10);  // from 100 ms to 1 h
+
+  // Whether dropping the last handle leaves the closing to a thread, instead of waiting for it.
+  bool close_in_background = false;
+};
+
+struct PutOptions {
+  std::string on;  // default: the owners take turns
+  Device device;
+  Timeout timeout;
+};
+
+// A named object, summed over its owners.
+struct ObjectInfo {
+  std::string name;
+  std::string kind;   // "parameters" or "reference"
+  std::string state;  // "ready"; "creating"; "uncommitted" (left by a creator that died); "incomplete"
+  std::int64_t bytes = 0;
+  std::vector<std::string> owners;
+  std::string creator;
+  std::string optimizer;  // empty if there is none
+  std::int64_t version = 0;
+  Duration idle{};
+};
+
+// References that a client still held when it closed, by the line that made them.
+struct HeldAtClose {
+  std::string site;  // file:line
+  std::int64_t count = 0;
+};
+
+using DebugInfo = std::map<std::string, std::int64_t>;
+
+// A connection to every member of a cluster. Copies share it, and are thread-safe. It closes at
+// close(), or when the last copy and the last handle made from it are gone. After a fork(), the
+// child must connect anew: what it inherited throws kClosed, and may be destroyed safely.
+class Client {
+ public:
+  struct State;
+  explicit Client(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  const std::string& name() const;
+  const std::vector<Member>& members() const;
+
+  // --- References ---
+
+  // Stores a copy of `value`. The caller may change its tensors as soon as this returns, which is
+  // at once unless they are large; a later failure shows at the reference's next use, or in flush().
+  RRef put(Value value, const PutOptions& options = {}, Site site = Site::here()) const;
+
+  // Runs a registered function on `owner`, and leaves the result there. Returns at once. The
+  // arguments are copied, and may include references to results that are not finished yet.
+  RRef remote(const std::string& owner, const std::string& function, List args = {},
+              const CallOptions& options = {}, Site site = Site::here()) const;
+
+  // Runs a registered function on `owner`, and brings the result here. The tensors given to
+  // call_async() must be left alone until its future is complete.
+  Value call(const std::string& owner, const std::string& function, List args = {},
+             const CallOptions& options = {}, Site site = Site::here()) const;
+  Future<Value> call_async(const std::string& owner, const std::string& function, List args = {},
+                           const CallOptions& options = {}, Site site = Site::here()) const;
+
+  // Spends one use of a ticket from RRef::share().
+  RRef adopt(const std::string& ticket, Timeout timeout = {}, Site site = Site::here()) const;
+
+  // Gives a reference a name, which holds it until drop() or the restart of an owner. A name that
+  // is taken is a kConflict, unless it is bound to the same object.
+  void bind(const std::string& name, const RRef& ref, Timeout timeout = {}, Site site = Site::here()) const;
+  RRef lookup(const std::string& name, Timeout timeout = {}, Site site = Site::here()) const;
+
+  // --- Named objects ---
+
+  // Creates the set, or opens it if someone was first. Throws kConflict if what exists has other
+  // keys, shapes, dtypes, frozen keys or another kind of optimizer; its tunables win.
+  ParameterSet parameters(const std::string& name, const Tensors& init,
+                          const ParameterOptions& options = {}) const;
+
+  // Opens a set, waiting for a creation that is under way. Throws kNotFound if there is none.
+  ParameterSet parameters(const std::string& name, const ParameterOptions& options = {}) const;
+
+  std::vector<ObjectInfo> objects(Timeout timeout = {}) const;
+
+  // Removes a named object, and whatever dead creators left under its name.
+  void drop(const std::string& name, Timeout timeout = {}) const;
+
+  // --- Looking inside ---
+
+  DebugInfo debug_info() const;  // this client's
+  DebugInfo debug_info(const std::string& owner, Timeout timeout = {}) const;
+
+  // An owner's report on a topic, as psctl shows it; docs/protocol.md lists topics and fields.
+  Future<Value> inspect(const std::string& owner, const std::string& topic, Dict arguments = {},
+                        Timeout timeout = {}) const;
+
+  // Ends the leases on `owner` whose holder has this name, or whose id this is. Gives their number.
+  Future<std::int64_t> revoke(const std::string& owner, const std::string& holder, Timeout timeout = {}) const;
+
+  // Adds to `trace` the spans of every request that `owner` answers in the next `span` of time.
+  Future<> record(const std::string& owner, Duration span, std::shared_ptr<Trace> trace) const;
+
+  // --- Ending ---
+
+  // Waits for this client's asynchronous work so far, drops included. Throws the first error of
+  // that work that nobody has looked at; the next flush() starts afresh.
+  void flush(Timeout timeout = {}) const;
+
+  // Gives unfinished requests up to `grace`, fails the rest with kClosed, and ends the leases, which
+  // releases every reference. Takes at most half a second beyond `grace`. Harmless to repeat.
+  std::vector<HeldAtClose> close(Duration grace = std::chrono::seconds(2)) const;
+
+  // True after close(), and in a child process that inherited this client.
+  bool closed() const;
+
+  const std::shared_ptr<State>& state() const { return state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+// `address` is host:port of any member, or a comma list of them; if empty, $TENSORHOLD_ADDR, then
+// kDefaultAddress. Throws kUnavailable if none answers within options.timeout.
+Client connect(const std::string& address = {}, const ClientOptions& options = {});
+
+// The rows of Client::objects(), from the "objects" reports of the owners that answered.
+std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& reports);
+
+}  // namespace tensorhold

@@ -1,0 +1,55 @@
+// Element types.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace tensorhold {
+
+// The numbers travel on the wire.
+enum class DType : std::uint8_t {
+  kBool,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
+  kFloat8E4M3FN,
+  kFloat8E5M2,
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+};
+
+inline constexpr int kNumDTypes = static_cast<int>(DType::kFloat64) + 1;
+
+constexpr bool is_floating(DType dtype) { return dtype >= DType::kFloat8E4M3FN; }
+
+std::size_t size_of(DType dtype);
+
+// As NumPy and ml_dtypes spell them: "bool", "uint8", "float8_e4m3fn", "bfloat16", ...
+std::string_view name_of(DType dtype);
+
+// Throws kInvalidArgument, listing the names, for any other.
+DType parse_dtype(std::string_view name);
+
+template <class T>
+  requires std::is_arithmetic_v<T> && (sizeof(T) <= 8)
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::kBool;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64;
+  } else {
+    const DType narrowest = std::is_signed_v<T> ? DType::kInt8 : DType::kUInt8;
+    return static_cast<DType>(static_cast<int>(narrowest) + __builtin_ctz(sizeof(T)));
+  }
+}
+
+}  // namespace tensorhold

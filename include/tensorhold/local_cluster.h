@@ -1,0 +1,58 @@
+// A cluster of real psd processes on this machine, for tests, demos and first steps.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensorhold/time.h"
+
+namespace tensorhold {
+
+// One psd process. It keeps its name and ports across restarts, and ends with the process that
+// started it, however that ends. Thread-safe. In a forked child it does nothing to the process.
+class LocalOwner {
+ public:
+  struct Process;
+  explicit LocalOwner(std::shared_ptr<Process> process) : process_(std::move(process)) {}
+
+  const std::string& name() const;
+  const std::string& address() const;
+  const std::string& metrics_url() const;
+  int pid() const;  // 0 while it is not running
+
+  // Waits until it serves. Throws kUnavailable, with what psd said, if it does not come up.
+  void start() const;
+
+  // SIGTERM and SIGKILL. Both wait for the end, and give the exit status, or minus the signal.
+  int stop() const;
+  int kill() const;
+
+ private:
+  std::shared_ptr<Process> process_;
+};
+
+struct LocalClusterOptions {
+  int owners = 1;
+  std::vector<std::string> args;  // more flags for every psd; they win over the cluster's own
+  std::string psd;                // the program; default: the one installed with this library
+  Duration timeout = std::chrono::seconds(30);  // for a start or a stop
+};
+
+// Owners ps-0, ps-1, ... on free loopback ports, from construction until stop() or destruction.
+class LocalCluster {
+ public:
+  explicit LocalCluster(const LocalClusterOptions& options = {});
+  LocalCluster(const LocalCluster&) = delete;
+  LocalCluster& operator=(const LocalCluster&) = delete;
+  ~LocalCluster();
+
+  std::string address() const;  // a comma list of all owners
+  const std::vector<LocalOwner>& owners() const { return owners_; }
+  void stop() const;
+
+ private:
+  std::vector<LocalOwner> owners_;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,61 @@
+// An owner inside this process: all that psd is, but for its flags. Link tensorhold::owner.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorhold/client.h"
+#include "tensorhold/registry.h"
+
+namespace tensorhold {
+
+enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning, kError };
+
+// Called on any of the owner's threads; it must not wait. Messages may hold any text that users chose.
+using LogSink = std::function<void(LogLevel, std::string_view)>;
+
+struct OwnerOptions {
+  std::string name = "ps-0";
+  std::string listen = "127.0.0.1:0";  // port 0 takes a free one
+  std::vector<Member> members;         // must include `name`; default: a cluster of one
+  std::string metrics_listen;          // default: no metrics port
+  bool insecure = false;               // allows `listen` to be other than loopback
+  int threads = 0;                     // workers for large kernels and functions; default: one per core
+  Duration leak_after = std::chrono::minutes(10);
+  Duration lease_ttl = std::chrono::seconds(10);  // of this owner's own leases on its peers
+  Registry functions;                             // beside the built-in ones
+  std::vector<std::string> plugins;               // paths of shared libraries
+  LogSink log;                                    // default: none
+};
+
+// Serves from construction until close() or destruction. The constructor throws kInvalidArgument for
+// a bad option or plugin, kPermissionDenied for an open address without `insecure`, and kUnavailable
+// for a port that cannot be bound. Thread-safe.
+class Owner {
+ public:
+  explicit Owner(OwnerOptions options);
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+  ~Owner();
+
+  const std::string& name() const;
+  const std::string& address() const;  // host:port, with the port that was bound
+  std::string metrics_url() const;     // "http://host:port/metrics", or empty
+
+  // The owner's own client, through which its functions reach the cluster.
+  const Client& client() const;
+
+  // Refuses new requests, gives started ones up to `grace` to finish and be answered, and stops.
+  // C++ functions that are running are waited for. Harmless to repeat.
+  void close(Duration grace = std::chrono::seconds(5));
+
+ private:
+  class Running;
+  std::unique_ptr<Running> running_;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,83 @@
+// Parameter sets: named tensors, sliced over the owners, with one optimizer.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensorhold/future.h"
+#include "tensorhold/optimizer.h"
+#include "tensorhold/tensor.h"
+#include "tensorhold/time.h"
+
+namespace tensorhold {
+
+// Tensors by key, in order. A set that is one bare tensor has the single key "".
+using Tensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct ParameterOptions {
+  std::optional<Optimizer> optimizer;  // without one there is no push, only assign
+  std::vector<std::string> frozen;     // keys that the optimizer leaves alone
+  std::vector<std::string> no_decay;   // keys without weight decay
+  Device device;
+  Timeout timeout;
+};
+
+struct PullOptions {
+  // Tensors to fill, with any strides; only their keys are pulled. Their content is undefined after
+  // an error. Those of float keys may be of any float dtype.
+  std::optional<Tensors> out;
+  std::optional<DType> dtype;                    // a float dtype for the float keys to travel and arrive in
+  std::optional<std::vector<std::string>> keys;  // default: all
+  Timeout timeout;
+};
+
+// A handle on one generation of a set: once that is dropped, the handle reaches nothing. Copies share
+// their state, and are thread-safe.
+//
+// Tensors given to an _async method must be left alone until its future is complete. No method
+// touches them after that, even if it failed. A bad argument throws at once, and changes nothing.
+class ParameterSet {
+ public:
+  struct State;
+  explicit ParameterSet(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  const std::string& name() const;
+  std::vector<std::string> keys() const;
+  std::uint64_t generation() const;
+
+  // Whether this handle's initial values were the ones that won.
+  bool created() const;
+
+  // With the tunables as they were when this handle opened or last configured the set.
+  std::optional<Optimizer> optimizer() const;
+
+  // Optimizer steps behind this handle's last pull: the least over the owners that it asked.
+  std::uint64_t version() const;
+
+  // Each owner's share is one version. Keys that the optimizer steps are stored as float32.
+  Tensors pull(const PullOptions& options = {}) const;
+  Future<Tensors> pull_async(const PullOptions& options = {}) const;
+
+  // One optimizer step for the keys given. Gradients are floats of any width, and must be finite.
+  void push(const Tensors& gradients, Timeout timeout = {}) const;
+  Future<> push_async(const Tensors& gradients, Timeout timeout = {}) const;
+
+  // A push, and a pull of exactly the version that it made, in one round trip.
+  Tensors push_pull(const Tensors& gradients, const PullOptions& options = {}) const;
+  Future<Tensors> push_pull_async(const Tensors& gradients, const PullOptions& options = {}) const;
+
+  // Overwrites the keys given, and leaves optimizer state and version alone.
+  void assign(const Tensors& values, Timeout timeout = {}) const;
+
+  // Changes tunables, such as {{"lr", 0.01}}, for every client.
+  void configure(const Optimizer::Settings& changes, Timeout timeout = {}) const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tensorhold

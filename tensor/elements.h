@@ -1,0 +1,21 @@
+// Reading and writing runs of a tensor's elements, counted in row-major order, whatever its strides.
+// The run must lie inside the tensor, and the plain buffer may have any alignment.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tensorhold/tensor.h"
+
+namespace tensorhold {
+
+// Copies `count` elements from `first` on into `to`, cast to `dtype`.
+void read_elements(const Tensor& from, std::int64_t first, std::int64_t count, DType dtype, std::byte* to);
+
+// Sets `count` elements from `first` on to those at `from`, which are of `dtype`.
+void write_elements(const Tensor& to, std::int64_t first, std::int64_t count, DType dtype, const std::byte* from);
+
+// Whether no element is NaN or infinite, or would become so as a float32.
+bool all_finite(const Tensor& tensor);
+
+}  // namespace tensorhold

@@ -1,0 +1,36 @@
+// One optimizer step on one run of weights.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "tensorhold/optimizer.h"
+#include "tensorhold/tensor.h"
+
+namespace tensorhold {
+
+// What an optimizer remembers about one run of weights.
+struct OptimizerState {
+  std::array<std::optional<Tensor>, 3> moments;  // float32; each rule says what it keeps where
+  std::int64_t steps = 0;
+  bool has_momentum = false;  // SGD's first step with momentum copies the gradient
+
+  std::size_t bytes() const;
+};
+
+// Allocates the moments that `optimizer` needs for `count` weights and `state` lacks. It may throw
+// kResourceExhausted, and changes no later result, so call it for every run before stepping any.
+void prepare_step(const Optimizer& optimizer, std::int64_t count, OptimizerState& state);
+
+struct Step {
+  const Tensor& gradient;  // contiguous float32, float16 or bfloat16
+  const Tensor& weights;   // contiguous float32, of the same size
+  const Tensor& updated;   // where the new weights go: `weights` itself, or a fresh buffer
+  bool decay = true;       // whether weight_decay applies
+};
+
+// One pass over the memory. Never fails once the state is prepared.
+void apply_step(const Optimizer& optimizer, const Step& step, OptimizerState& state);
+
+}  // namespace tensorhold

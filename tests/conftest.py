@@ -1,0 +1,49 @@
+"""Fixtures for all Python tests, which run against a build folder: $TENSORHOLD_BUILD_DIR, or build/release."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).resolve().parent
+BUILD = (TESTS.parent / os.environ.get("TENSORHOLD_BUILD_DIR", "build/release")).resolve()
+
+# Test modules import `tensorhold` and `support` as they are collected, and so do the processes that they start.
+IMPORT_PATH = [str(BUILD / "python"), str(TESTS)]
+sys.path[:0] = IMPORT_PATH
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*IMPORT_PATH, os.environ.get("PYTHONPATH")]))
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    if not BUILD.is_dir():
+        pytest.fail(f"{BUILD} does not exist: run ./dev build, or set TENSORHOLD_BUILD_DIR", pytrace=False)
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def psd(build_dir):
+    return build_dir / "bin" / "psd"
+
+
+@pytest.fixture(scope="session")
+def psctl(build_dir):
+    return build_dir / "bin" / "psctl"
+
+
+@pytest.fixture
+def cluster():
+    """Two fresh owners, ps-0 and ps-1."""
+    import tensorhold as ps
+
+    with ps.local_cluster(owners=2) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    import tensorhold as ps
+
+    with ps.connect(cluster.address, timeout=20) as connected:
+        yield connected

@@ -107,6 +107,8 @@ class Tensor {
   const std::shared_ptr<Storage>& storage() const { return storage_; }
 
  private:
+  static Tensor borrow(std::byte* data, bool writable, DType dtype, Shape shape, Strides strides,
+                       std::shared_ptr<void> keep);
   void require_span_of(DType dtype) const;
 
   std::shared_ptr<Storage> storage_;

@@ -1,0 +1,3 @@
+tensorhold_test(tensor
+  SOURCES cast_test.cpp memory_test.cpp optimizer_test.cpp tensor_test.cpp
+  LIBRARIES layer_tensor)

@@ -1,6 +1,7 @@
 // A cluster of real psd processes on this machine, for tests, demos and first steps.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -29,6 +30,7 @@ class LocalOwner {
   int kill() const;
 
  private:
+  friend class LocalCluster;
   std::shared_ptr<Process> process_;
 };
 
@@ -37,6 +39,7 @@ struct LocalClusterOptions {
   std::vector<std::string> args;  // more flags for every psd; they win over the cluster's own
   std::string psd;                // the program; default: the one installed with this library
   Duration timeout = std::chrono::seconds(30);  // for a start or a stop
+  std::uint16_t first_port = 0;                 // of ps-0; 0 takes a free one
 };
 
 // Owners ps-0, ps-1, ... on free loopback ports, from construction until stop() or destruction.

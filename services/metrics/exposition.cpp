@@ -1,0 +1,121 @@
+#include "services/metrics/exposition.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <limits>
+#include <vector>
+
+#include "tensorhold/version.h"
+
+namespace tensorhold {
+namespace {
+
+using prometheus::MetricType;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+// Samples go to the family that was opened last.
+class Page {
+ public:
+  Page& gauge(std::string_view name, std::string_view help) { return open(name, help, MetricType::Gauge); }
+  Page& counter(std::string_view name, std::string_view help) {
+    return open(name, help, MetricType::Counter);
+  }
+  Page& histogram(std::string_view name, std::string_view help) {
+    return open(name, help, MetricType::Histogram);
+  }
+
+  void add(std::uint64_t value, Labels labels = {}) {
+    prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
+    sample.label = std::move(labels);
+    sample.gauge.value = sample.counter.value = static_cast<double>(value);
+  }
+
+  void add(const MethodStats& stats, Labels labels) {
+    prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
+    sample.label = std::move(labels);
+    sample.histogram.sample_sum = stats.seconds;
+    for (std::size_t i = 0; i < stats.buckets.size(); ++i) {
+      const double bound =
+          i < kDurationBuckets.size() ? kDurationBuckets[i] : std::numeric_limits<double>::infinity();
+      sample.histogram.sample_count += stats.buckets[i];
+      sample.histogram.bucket.push_back({sample.histogram.sample_count, bound});
+    }
+  }
+
+  std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  Page& open(std::string_view name, std::string_view help, MetricType type) {
+    families_.push_back({std::string("tensorhold_").append(name), std::string(help), type, {}});
+    return *this;
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void add_references(Page& page, const MetricsSnapshot& now) {
+  page.gauge("rref_owned", "Objects that this owner keeps for references.").add(now.rref_owned);
+  page.gauge("rref_owned_bytes", "Size of the objects kept for references.").add(now.rref_owned_bytes);
+  page.gauge("rref_forks", "Holders' shares in this owner's objects.").add(now.rref_forks);
+  page.gauge("rref_pending_users", "Forks that this owner holds and that are not confirmed yet.")
+      .add(now.rref_pending_users);
+  page.gauge("rref_pending_children", "References passed on, and pinned until the new fork is confirmed.")
+      .add(now.rref_pending_children);
+  page.gauge("rref_pending_owners", "Objects that were asked for before their creation arrived.")
+      .add(now.rref_pending_owners);
+  page.gauge("rref_pending_futures", "Objects whose function has not finished.")
+      .add(now.rref_pending_futures);
+  page.gauge("rref_leak_suspects", "References idle for longer than --leak-after, and not held by a name.")
+      .add(now.rref_leak_suspects);
+  page.gauge("rref_tickets", "Tickets that can still be adopted.").add(now.rref_tickets);
+
+  page.counter("rref_reclaimed_forks_total", "Forks that the owner had to take back from their holders.");
+  for (const auto& [reason, taken] : now.reclaimed) page.add(taken.forks, {{"reason", std::string(reason)}});
+  page.counter("rref_reclaimed_bytes_total", "Size of the objects behind the forks that were taken back.");
+  for (const auto& [reason, taken] : now.reclaimed) page.add(taken.bytes, {{"reason", std::string(reason)}});
+}
+
+void add_requests(Page& page, const MetricsSnapshot& now) {
+  page.gauge("leases", "Live leases on this owner.").add(now.leases);
+  page.counter("leases_expired_total", "Leases that ended because they were not renewed.")
+      .add(now.leases_expired);
+  page.counter("duplicate_requests_total", "Requests that arrived again and did not run again.")
+      .add(now.duplicate_requests);
+  page.counter("malformed_messages_total", "Messages that could not be decoded, and were dropped.")
+      .add(now.malformed_messages);
+
+  page.counter("requests_total", "Requests answered, by method and by OK or the name of the error.");
+  for (const auto& [method, stats] : now.methods) {
+    for (const auto& [code, count] : stats.by_code) {
+      page.add(count, {{"method", std::string(method)}, {"code", std::string(code)}});
+    }
+  }
+  page.histogram("request_duration_seconds", "Time from a request's admission to its answer.");
+  for (const auto& [method, stats] : now.methods) page.add(stats, {{"method", std::string(method)}});
+}
+
+void add_storage(Page& page, const MetricsSnapshot& now) {
+  page.gauge("memory_bytes", "Memory in use. The kinds add up to about the resident size.");
+  for (const auto& [kind, bytes] : now.host_memory_bytes) {
+    page.add(bytes, {{"device", "cpu"}, {"kind", std::string(kind)}});
+  }
+  page.gauge("object_bytes", "Size of this owner's part of each named object.");
+  for (const auto& [object, bytes] : now.object_bytes) page.add(bytes, {{"object", object}});
+  page.counter("pushes_rejected_total", "Pushes that were refused and changed nothing.");
+  for (const auto& [reason, count] : now.pushes_rejected) page.add(count, {{"reason", std::string(reason)}});
+}
+
+}  // namespace
+
+std::string exposition(const MetricsSnapshot& snapshot) {
+  Page page;
+  page.gauge("build_info", "Always 1; the labels name the owner and its version.")
+      .add(1, {{"owner", snapshot.owner}, {"version", kVersion}});
+  add_references(page, snapshot);
+  add_requests(page, snapshot);
+  add_storage(page, snapshot);
+  return page.text();
+}
+
+}  // namespace tensorhold

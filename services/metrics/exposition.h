@@ -1,0 +1,13 @@
+// The names, types and meanings of the metrics.
+#pragma once
+
+#include <string>
+
+#include "services/metrics/snapshot.h"
+
+namespace tensorhold {
+
+// The snapshot in Prometheus's text format, version 0.0.4.
+std::string exposition(const MetricsSnapshot& snapshot);
+
+}  // namespace tensorhold

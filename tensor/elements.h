@@ -13,7 +13,8 @@ namespace tensorhold {
 void read_elements(const Tensor& from, std::int64_t first, std::int64_t count, DType dtype, std::byte* to);
 
 // Sets `count` elements from `first` on to those at `from`, which are of `dtype`.
-void write_elements(const Tensor& to, std::int64_t first, std::int64_t count, DType dtype, const std::byte* from);
+void write_elements(const Tensor& to, std::int64_t first, std::int64_t count, DType dtype,
+                    const std::byte* from);
 
 // Whether no element is NaN or infinite, or would become so as a float32.
 bool all_finite(const Tensor& tensor);

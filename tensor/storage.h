@@ -17,7 +17,8 @@ class Storage {
   static std::shared_ptr<Storage> allocate(std::size_t bytes, Device device = {});
 
   // Someone else's host memory, which `keep` keeps alive if it is given.
-  static std::shared_ptr<Storage> borrow(std::span<std::byte> bytes, bool writable, std::shared_ptr<void> keep);
+  static std::shared_ptr<Storage> borrow(std::span<std::byte> bytes, bool writable,
+                                         std::shared_ptr<void> keep);
 
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;

@@ -165,9 +165,8 @@ TEST_P(NarrowFloats, IntegersRoundOnlyOnce) {
 }
 
 TEST_P(NarrowFloats, NanStaysNanWithTheSameBitsOnEveryInstructionSet) {
-  std::vector<float> nans;
-  for (unsigned bit = 0; bit < 23; ++bit) nans.push_back(std::bit_cast<float>(0x7F80'0000U | 1U << bit));
-  nans.push_back(std::bit_cast<float>(0xFFFF'FFFFU));
+  std::vector<float> nans(24, std::bit_cast<float>(0xFFFF'FFFFU));
+  for (unsigned bit = 0; bit < 23; ++bit) nans[bit] = std::bit_cast<float>(0x7F80'0000U | 1U << bit);
   const Tensor baseline = converted(Tensor::of(nans), format_.dtype, Simd::kBaseline);
   std::vector<unsigned> codes;
   for (std::size_t i = 0; i < nans.size(); ++i) {

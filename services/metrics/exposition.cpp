@@ -64,7 +64,7 @@ void add_references(Page& page, const MetricsSnapshot& now) {
       .add(now.rref_pending_children);
   page.gauge("rref_pending_owners", "Objects that were asked for before their creation arrived.")
       .add(now.rref_pending_owners);
-  page.gauge("rref_pending_futures", "Objects whose function has not finished.")
+  page.gauge("rref_pending_futures", "Results that wait for the references in them to be confirmed.")
       .add(now.rref_pending_futures);
   page.gauge("rref_leak_suspects", "References idle for longer than --leak-after, and not held by a name.")
       .add(now.rref_leak_suspects);

@@ -1,0 +1,38 @@
+// What the user asked psctl to do.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorhold/time.h"
+
+namespace tensorhold::cli {
+
+enum class Format : std::uint8_t { kTable, kJson };
+enum class Grouping : std::uint8_t { kNone, kHolder, kLine };
+
+struct Arguments {
+  std::string address;  // empty: $TENSORHOLD_ADDR, then the default
+  Duration timeout = std::chrono::seconds(5);
+  Format format = Format::kTable;
+
+  // up
+  int owners = 1;
+  std::optional<std::uint16_t> port;
+  std::vector<std::string> psd_flags;
+
+  // leases revoke
+  std::string holder;
+  bool yes = false;
+
+  // refs
+  Grouping by = Grouping::kNone;
+
+  // trace
+  Duration span = std::chrono::seconds(5);
+  std::string file;
+};
+
+}  // namespace tensorhold::cli

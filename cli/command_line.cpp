@@ -1,0 +1,168 @@
+#include "command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <functional>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "tensorhold/version.h"
+
+namespace tensorhold::cli {
+namespace {
+
+constexpr const char* kFooter = R"(Examples:
+  psctl up --owners 2
+  psctl status
+  psctl --addr 127.0.0.1:7421 refs --by line
+  psctl leases -o json
+
+Exit status: 0 fine, 1 failed, 2 wrong usage, 3 it ran and found trouble (an owner down, a leak).)";
+
+// An option whose text goes to `take`, which may throw. If it is repeated, the last one wins.
+CLI::Option* add_option(CLI::App& command, const std::string& names, const std::string& placeholder,
+                        const std::string& help, std::function<void(const std::string&)> take) {
+  const auto named = [take = std::move(take), flag = split_commas(names).back()](const std::string& text) {
+    try {
+      take(text);
+    } catch (const Error& error) {
+      throw invalid_argument("{}: {}", flag, error.what());
+    }
+  };
+  return command.add_option_function<std::string>(names, named, help)->type_name(placeholder)->take_last();
+}
+
+const std::string& one_of(const std::string& text, const std::vector<std::string>& words) {
+  if (std::ranges::count(words, text) != 0) return text;
+  throw invalid_argument("'{}' is not one of {}{}", printable(text), quoted_list(words),
+                         did_you_mean(text, words));
+}
+
+int whole_number(const std::string& text, int least, int most) {
+  int number = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (failure == std::errc() && end == text.data() + text.size() && number >= least && number <= most)
+    return number;
+  throw invalid_argument("'{}' is not a whole number from {} to {}", printable(text), least, most);
+}
+
+Duration some_time(const std::string& text) {
+  const Duration duration = parse_duration(text);
+  if (duration == Duration::zero()) throw invalid_argument("must be more than 0");
+  return duration;
+}
+
+void declare_global_flags(CLI::App& app, Arguments& out) {
+  add_option(app, "--addr", "HOST:PORT",
+             fmt::format("Any member, or a comma list [$TENSORHOLD_ADDR, {}]", kDefaultAddress),
+             [&](const std::string& text) { out.address = text; });
+  add_option(app, "--timeout", "TIME", "How long to wait for an owner [5s]",
+             [&](const std::string& text) { out.timeout = some_time(text); });
+  add_option(app, "-o,--output", "table|json", "JSON has sizes in bytes and times in seconds [table]",
+             [&](const std::string& text) {
+               out.format = one_of(text, {"table", "json"}) == "json" ? Format::kJson : Format::kTable;
+             });
+}
+
+void declare_commands(CLI::App& app, CommandLine& line) {
+  Arguments& out = line.arguments;
+  const auto command = [&line](CLI::App& parent, const char* name, Query query, const char* help,
+                               const char* example) -> CLI::App& {
+    return *parent.add_subcommand(name, help)
+                ->footer(
+                    fmt::format("Example:\n  {}\n\nFor --addr, --timeout and -o, see psctl --help.", example))
+                ->preparse_callback([&line, query](std::size_t) { line.query = query; });
+  };
+
+  CLI::App& up = command(app, "up", nullptr, "Run a local cluster in the foreground",
+                         "psctl up --owners 2 -- --plugin ./libfunctions.so --log-level info");
+  add_option(up, "--owners", "N", "How many owners [1]",
+             [&](const std::string& text) { out.owners = whole_number(text, 1, 128); });
+  add_option(
+      up, "--port", "PORT", "Of ps-0; 0 takes a free one [7420 if it is free]",
+      [&](const std::string& text) { out.port = static_cast<std::uint16_t>(whole_number(text, 0, 65535)); });
+  up.add_option("psd-flags", out.psd_flags, "After --: flags for every psd")->type_name("");
+
+  command(app, "status", status, "Each member's health, version, memory, leases and references",
+          "psctl status");
+  command(app, "ls", list_objects, "Named objects", "psctl ls -o json");
+
+  CLI::App& holders =
+      command(app, "leases", leases, "Who holds a lease, and what hangs on it", "psctl leases");
+  CLI::App& revoke =
+      command(holders, "revoke", revoke_leases, "End a holder's leases, and free what it holds",
+              "psctl leases revoke trainer-3 --yes");
+  revoke.add_option("HOLDER", out.holder, "A holder's name, or the id of one lease")
+      ->type_name("")
+      ->required();
+  revoke.add_flag("-y,--yes", out.yes, "Do not ask for confirmation");
+
+  CLI::App& refs = command(app, "refs", references, "Each reference, its holders and the line that made it",
+                           "psctl refs --by line");
+  add_option(refs, "--by", "holder|line", "Add them up", [&](const std::string& text) {
+    out.by = one_of(text, {"holder", "line"}) == "line" ? Grouping::kLine : Grouping::kHolder;
+  });
+
+  command(app, "leaks", leaks, "Leak suspects, and what owners had to reclaim", "psctl leaks");
+  command(app, "debug-info", debug_info, "The counters of each owner's reference context",
+          "psctl debug-info");
+  command(app, "functions", functions, "The signatures of what owners can run", "psctl functions");
+
+  CLI::App& record = command(app, "trace", trace, "Record the owners' requests as a Chrome trace",
+                             "psctl trace --seconds 10 trace.json");
+  add_option(record, "--seconds", "N", "How long to record [5]",
+             [&](const std::string& text) { out.span = some_time(text); });
+  record.add_option("FILE", out.file, "Opens in Perfetto or chrome://tracing")->type_name("")->required();
+}
+
+// Names the first word that nothing took, and the nearest one that would do in its place.
+void refuse_unknown_words(const CLI::App& app) {
+  std::vector<std::string> unknown = app.remaining(true);
+  std::erase(unknown, "--");
+  if (unknown.empty()) return;
+
+  std::vector<std::string> flags;
+  std::vector<std::string> commands;
+  std::string path;
+  for (const CLI::App* level = &app; level != nullptr;) {
+    for (const CLI::Option* option : level->get_options()) flags.push_back(option->get_name());
+    commands.clear();
+    for (const CLI::App* command : level->get_subcommands({})) commands.push_back(command->get_name());
+    path += level->get_name() + " ";
+    const std::vector<CLI::App*> chosen = level->get_subcommands();
+    level = chosen.empty() ? nullptr : chosen.front();
+  }
+  const bool is_flag = unknown.front().starts_with('-');
+  const std::string word = is_flag ? unknown.front().substr(0, unknown.front().find('=')) : unknown.front();
+  const std::string hint = did_you_mean(word, is_flag ? flags : commands);
+  const char* what = is_flag ? "unknown flag" : commands.empty() ? "unexpected argument" : "unknown command";
+  throw invalid_argument("{} '{}'{}", what, printable(word),
+                         hint.empty() ? "; see " + path + "--help" : hint);
+}
+
+}  // namespace
+
+std::optional<CommandLine> read_command_line(int argc, const char* const* argv) {
+  CommandLine line;
+  CLI::App app("Looks into a Tensorhold cluster, or runs a local one.", "psctl");
+  app.footer(kFooter)->allow_extras()->fallthrough()->require_subcommand(0, 1)->group("Commands");
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.set_version_flag("--version", fmt::format("psctl {}", kVersion));
+  declare_global_flags(app, line.arguments);
+  declare_commands(app, line);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& answered) {
+    app.exit(answered);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    refuse_unknown_words(app);  // a mistyped word explains a missing one
+    throw invalid_argument("{}; see --help", printable(error.what()));
+  }
+  refuse_unknown_words(app);
+  if (app.get_subcommands().empty()) throw invalid_argument("give a command\n\n{}", app.help());
+  return line;
+}
+
+}  // namespace tensorhold::cli

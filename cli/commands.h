@@ -1,0 +1,43 @@
+// The commands, by family. They throw kInvalidArgument for wrong usage, and other errors for failure.
+#pragma once
+
+#include <string>
+
+#include "arguments.h"
+#include "listing.h"
+#include "survey.h"
+
+namespace tensorhold::cli {
+
+enum ExitStatus : int { kFine = 0, kFailed = 1, kWrongUsage = 2, kFoundTrouble = 3 };
+
+struct Findings {
+  Listing listing;
+  std::string trouble;  // what is wrong beside owners that failed, if anything
+};
+
+using Query = Findings (*)(Survey&, const Arguments&);
+
+// members.cpp
+Findings status(Survey& cluster, const Arguments& arguments);
+Findings debug_info(Survey& cluster, const Arguments& arguments);
+Findings functions(Survey& cluster, const Arguments& arguments);
+
+// objects.cpp
+Findings list_objects(Survey& cluster, const Arguments& arguments);
+
+// leases.cpp
+Findings leases(Survey& cluster, const Arguments& arguments);
+Findings revoke_leases(Survey& cluster, const Arguments& arguments);
+
+// references.cpp
+Findings references(Survey& cluster, const Arguments& arguments);
+Findings leaks(Survey& cluster, const Arguments& arguments);
+
+// trace.cpp
+Findings trace(Survey& cluster, const Arguments& arguments);
+
+// up.cpp. Runs a local cluster until a signal ends it.
+ExitStatus up(const Arguments& arguments);
+
+}  // namespace tensorhold::cli

@@ -1,0 +1,80 @@
+// psctl status, debug-info and functions: what each member says of itself.
+#include <algorithm>
+#include <map>
+
+#include "commands.h"
+
+namespace tensorhold::cli {
+namespace {
+
+std::string_view state_after(const Error& error) {
+  if (error.code() == Code::kConflict) return "disagrees";
+  return error.code() == Code::kUnavailable ? "down" : "failing";
+}
+
+}  // namespace
+
+Findings status(Survey& cluster, const Arguments&) {
+  Listing listing{.columns = {{"name", "NAME"},
+                              {"address", "ADDRESS"},
+                              {"state", "STATE"},
+                              {"version", "VERSION"},
+                              {"uptime_seconds", "UPTIME", Unit::kSeconds},
+                              {"memory_bytes", "MEMORY", Unit::kBytes},
+                              {"leases", "LEASES", Unit::kCount},
+                              {"references", "REFS", Unit::kCount},
+                              {"reference_bytes", "REF-SIZE", Unit::kBytes},
+                              {"objects", "OBJECTS", Unit::kCount},
+                              {"object_bytes", "OBJECT-SIZE", Unit::kBytes},
+                              {"forks"},
+                              {"leak_suspects"},
+                              {"pid"},
+                              {"cluster_id"},
+                              {"error"}}};
+  const std::map<std::string, Value> reports = cluster.reports("status");
+  for (const Member& member : cluster.client().members()) {
+    if (const auto report = reports.find(member.name); report != reports.end()) {
+      listing.rows.push_back(with(report->second, "state", "up"));
+    } else {
+      const Error& error = cluster.failures().at(member.name);
+      listing.rows.emplace_back(Dict{{"name", member.name},
+                                     {"address", member.address},
+                                     {"state", state_after(error)},
+                                     {"error", error.what()}});
+    }
+  }
+  return {std::move(listing)};
+}
+
+Findings debug_info(Survey& cluster, const Arguments&) {
+  Listing listing{.columns = {{"owner", "KEY"}}, .sideways = true};
+  const std::map<std::string, Value> reports = cluster.reports("debug_info");
+  for (const std::string& owner : cluster.healthy()) {
+    Dict row = {{"owner", owner}};
+    for (const auto& [key, count] : reports.at(owner).as<Dict>()) {
+      const int ours = key == "num_leases" ? 1 : 0;  // asking took a lease
+      row.emplace_back(key, count.as<std::int64_t>() - ours);
+      if (std::ranges::count(listing.columns, key, &Column::key) == 0) {
+        listing.columns.push_back({key, key, Unit::kCount});
+      }
+    }
+    listing.rows.emplace_back(std::move(row));
+  }
+  return {std::move(listing)};
+}
+
+Findings functions(Survey& cluster, const Arguments&) {
+  std::map<std::pair<std::string, std::string>, List> owners;  // by name and signature
+  for (const Value& row : cluster.rows("functions")) {
+    owners[{row.at("name").as<std::string>(), row.at("signature").as<std::string>()}].push_back(
+        row.at("owner"));
+  }
+  Listing listing{.columns = {{"name"}, {"signature", "FUNCTION"}, {"owners", "OWNERS"}}};
+  for (auto& [function, names] : owners) {
+    listing.rows.emplace_back(
+        Dict{{"name", function.first}, {"signature", function.second}, {"owners", std::move(names)}});
+  }
+  return {std::move(listing)};
+}
+
+}  // namespace tensorhold::cli

@@ -1,0 +1,50 @@
+// psctl's view of a cluster: it asks all owners at once, and goes on without those that fail.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "arguments.h"
+#include "tensorhold/client.h"
+
+namespace tensorhold::cli {
+
+class Survey {
+ public:
+  // Throws kUnavailable if no member answers.
+  explicit Survey(const Arguments& arguments);
+  Survey(const Survey&) = delete;
+  Survey& operator=(const Survey&) = delete;
+  ~Survey();
+
+  const Client& client() const { return client_; }
+
+  // The report on `topic` of each owner that gives one, by its name.
+  std::map<std::string, Value> reports(const std::string& topic);
+
+  // The rows of all owners' reports in the members' order, each with a field "owner".
+  List rows(const std::string& topic, const Dict& arguments = {});
+
+  // Waits for a request to `owner`. False if it failed, which is kept among the failures.
+  template <class T>
+  bool answered(const std::string& owner, const Future<T>& request) {
+    request.wait_for(kForever);  // each request has its own deadline
+    if (const Error* error = request.error()) failures_.insert({owner, *error});
+    return request.error() == nullptr;
+  }
+
+  // The members that have not failed so far. Asking the others again would cost another timeout.
+  std::vector<std::string> healthy() const;
+
+  const std::map<std::string, Error>& failures() const { return failures_; }
+
+ private:
+  Client client_;
+  std::map<std::string, Error> failures_;
+};
+
+// A dict with one more field.
+Value with(Value row, std::string key, Value field);
+
+}  // namespace tensorhold::cli

@@ -1,0 +1,190 @@
+#include "config_file.h"
+
+#include <iconv.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace tensorhold::psd {
+namespace {
+
+using Kind = Setting::Kind;
+
+constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
+
+std::string read_bytes(const std::string& path) {
+  std::string bytes(kMaxFileBytes + 1, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.is_open() || file.read(bytes.data(), std::ssize(bytes)).bad()) {
+    const std::string why = std::generic_category().message(errno);
+    throw invalid_argument("cannot read the config file '{}': {}", printable(path), why);
+  }
+  if (!file.eof()) {
+    throw invalid_argument("{}: a config file has at most {}", printable(path), human_bytes(kMaxFileBytes));
+  }
+  bytes.resize(static_cast<std::size_t>(file.gcount()));
+  return bytes;
+}
+
+// Windows PowerShell and Notepad write UTF-16. What cannot be converted is returned as it came.
+std::string from_utf16(std::string bytes) {
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return bytes;
+  std::string text(bytes.size() * 2, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  text.resize(text.size() - out_left);
+  return in_left == 0 ? text : bytes;
+}
+
+toml::table parse(const std::string& path) {
+  const std::string text = from_utf16(read_bytes(path));
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    if (!is_utf8(line) || line.find('\0') != std::string::npos) {
+      throw invalid_argument("{}:{}: this is not UTF-8 text; save the file as UTF-8", printable(path),
+                             lines.size() + 1);
+    }
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find('\r') != std::string::npos) {
+      throw invalid_argument("{}:{}: a line ends in a bare CR; save the file with LF or CRLF line ends",
+                             printable(path), lines.size() + 1);
+    }
+    lines.push_back(std::move(line));
+  }
+  try {
+    return toml::parse(std::string_view(text));
+  } catch (const toml::parse_error& error) {
+    const std::size_t line = error.source().begin.line;
+    const std::string shown = line - 1 < lines.size() ? lines[line - 1].substr(0, 200) : "";
+    const bool unquoted =
+        shown.find('=') != std::string::npos && shown.find_first_of("\"'") == std::string::npos;
+    throw invalid_argument("{}:{}: not valid TOML: {}, in: {}{}", printable(path), line,
+                           printable(error.description()), printable(shown),
+                           unquoted ? " (text, addresses and durations go in straight quotes)" : "");
+  }
+}
+
+[[noreturn]] void refuse_type(const toml::node& node, std::string_view wanted) {
+  std::ostringstream type;
+  type << node.type();
+  throw invalid_argument("expected {}, not a TOML {}", wanted, type.str());
+}
+
+std::string text_of(const toml::node& node, std::string_view wanted = "text in quotes") {
+  if (!node.is_string()) refuse_type(node, wanted);
+  return node.as_string()->get();
+}
+
+// In the order of the file, which toml++ does not keep.
+std::vector<std::pair<std::string, const toml::node*>> entries(const toml::table& table) {
+  std::vector<std::pair<std::string, const toml::node*>> found;
+  for (const auto& [key, node] : table) found.emplace_back(key.str(), &node);
+  std::ranges::sort(found, [](const auto& a, const auto& b) {
+    return a.second->source().begin < b.second->source().begin;
+  });
+  return found;
+}
+
+// As --members spells them.
+std::string members_of(const toml::node& node) {
+  std::string list;
+  if (const toml::table* table = node.as_table()) {
+    for (const auto& [name, address] : entries(*table)) {
+      // The likeliest mistake is a setting below the [members] header, which makes it a member.
+      const std::string wanted = fmt::format(R"("HOST:PORT" for the member '{}')", printable(name));
+      list += fmt::format("{}={},", name, text_of(*address, wanted));
+    }
+  } else if (const toml::array* array = node.as_array()) {
+    for (const toml::node& member : *array)
+      list += text_of(member, R"("NAME=HOST:PORT" for each member)") + ",";
+  } else {
+    return text_of(node, R"("NAME=HOST:PORT,...", an array of such pairs or a table)");
+  }
+  if (!list.empty()) list.pop_back();
+  return list;
+}
+
+std::vector<std::string> paths_of(const toml::node& node, const std::filesystem::path& folder) {
+  const auto path = [&](const toml::node& item) {
+    return (folder / text_of(item, "a path in quotes")).string();
+  };
+  if (!node.is_array()) return {path(node)};
+  std::vector<std::string> paths;
+  for (const toml::node& item : *node.as_array()) paths.push_back(path(item));
+  return paths;
+}
+
+std::vector<std::string> values_of(const toml::node& node, Kind kind, const std::filesystem::path& folder) {
+  switch (kind) {
+    case Kind::kNumber:
+      if (!node.is_integer()) refuse_type(node, "a whole number without quotes");
+      return {std::to_string(node.as_integer()->get())};
+    case Kind::kDuration:
+      if (node.is_number()) return {fmt::format("{:f}", node.value_or(-1.0))};
+      return {text_of(node, R"(seconds, or a duration such as "10m")")};
+    case Kind::kSwitch:
+      if (!node.is_boolean()) refuse_type(node, "true or false without quotes");
+      return {node.as_boolean()->get() ? "true" : "false"};
+    case Kind::kMembers:
+      return {members_of(node)};
+    case Kind::kPaths:
+      return paths_of(node, folder);
+    case Kind::kText:
+      break;
+  }
+  return {text_of(node)};
+}
+
+const Setting& setting_for(const std::string& key, const toml::node& node) {
+  std::vector<std::string> known;
+  for (const Setting& setting : all_settings()) {
+    if (setting.apply == nullptr) continue;
+    std::string& underscored = known.emplace_back(setting.name);
+    std::ranges::replace(underscored, '-', '_');
+    if (key == setting.name || key == underscored) return setting;
+  }
+  std::string hint = did_you_mean(key, known);
+  if (hint.empty()) {
+    hint = node.is_table() ? "; settings go at the top of the file, in no section"
+                           : "; the keys are " + quoted_list(known);
+  }
+  throw invalid_argument("unknown key{}", hint);
+}
+
+}  // namespace
+
+Source read_config_file(const std::string& path) {
+  const toml::table table = parse(path);
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  Source source;
+  for (const auto& [key, node] : entries(table)) {
+    const std::string origin = printable(fmt::format("{}:{}: {}", path, node->source().begin.line, key));
+    try {
+      const Setting& setting = setting_for(key, *node);
+      const auto [earlier, fresh] =
+          source.insert({setting.name, {origin, values_of(*node, setting.kind, folder)}});
+      if (!fresh) throw invalid_argument("already set at {}", earlier->second.origin);
+    } catch (const Error& error) {
+      throw invalid_argument("{}: {}", origin, error.what());
+    }
+  }
+  return source;
+}
+
+}  // namespace tensorhold::psd

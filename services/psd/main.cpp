@@ -1,0 +1,109 @@
+// psd: an Owner with flags, a log and a clean stop.
+#include <fcntl.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "config_file.h"
+#include "core/fail.h"
+#include "flags.h"
+#include "log.h"
+#include "settings.h"
+#include "stop_request.h"
+#include "tensorhold/version.h"
+#include "variables.h"
+
+namespace tensorhold::psd {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+// The pipe on which whoever started psd waits to hear "ready", or else why not.
+class StartReport {
+ public:
+  StartReport() {
+    constexpr const char* kVariable = "TENSORHOLD_REPORT_FD";
+    if (const char* number = std::getenv(kVariable))
+      std::from_chars(number, number + std::strlen(number), fd_);
+    unsetenv(kVariable);
+    if (fd_ <= STDERR_FILENO || fcntl(fd_, F_SETFD, FD_CLOEXEC) != 0) fd_ = -1;
+  }
+
+  // False if nobody hears it. Only the first line is sent.
+  bool send(std::string line) {
+    if (fd_ < 0) return false;
+    line += '\n';
+    const bool heard = write(fd_, line.data(), line.size()) > 0;
+    close(std::exchange(fd_, -1));
+    return heard;
+  }
+
+ private:
+  int fd_ = -1;
+};
+
+// ZeroMQ takes each received frame from malloc. By default glibc hands such blocks back to the kernel
+// when they are freed, and every page of the next one faults. Keeping them brings bulk transfers close
+// to the rate of bare TCP.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  constexpr int kMiB = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, 8 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
+  mallopt(M_TOP_PAD, 16 * kMiB);
+#endif
+}
+
+void serve(const Settings& settings, const StopRequest& stop, StartReport& report) {
+  const LogSink& log = settings.owner.log;
+  Owner owner(settings.owner);
+  const std::size_t members = settings.owner.members.size();
+  log(LogLevel::kInfo, fmt::format("psd {} serves on {}: a cluster of {}, in memory", kVersion,
+                                   owner.address(), members <= 1 ? "one" : std::to_string(members)));
+  if (!owner.metrics_url().empty()) log(LogLevel::kInfo, "metrics are at " + owner.metrics_url());
+  report.send("ready");
+
+  log(LogLevel::kInfo, "stopping: " + stop.await());
+  owner.close();
+  log(LogLevel::kInfo, "stopped");
+}
+
+int run(int argc, const char* const* argv) {
+  StartReport report;
+  LogSink log = [](LogLevel, std::string_view message) { fmt::print(stderr, "psd: {}\n", message); };
+  try {
+    std::optional<Source> chosen = read_flags(argc, argv);
+    if (!chosen) return 0;
+    std::vector<std::string> warnings;
+    chosen->merge(read_variables(environ, warnings));  // merge() keeps what is already there
+    if (chosen->contains("config")) chosen->merge(read_config_file(chosen->at("config").values.front()));
+    Settings settings = settings_from(std::move(*chosen));
+
+    const StopRequest stop(settings.parent_pid);
+    log = settings.owner.log = open_log(settings.owner.name, settings.log_level, settings.log_format);
+    for (const std::string& warning : warnings) log(LogLevel::kWarning, warning);
+    serve(settings, stop, report);
+    return 0;
+  } catch (...) {
+    const Error error = Error::current();
+    if (!report.send(error.what())) log(LogLevel::kError, error.what());
+    const bool misused = error.code() == Code::kInvalidArgument || error.code() == Code::kPermissionDenied;
+    return misused ? kWrongUsage : kFailed;
+  }
+}
+
+}  // namespace
+}  // namespace tensorhold::psd
+
+int main(int argc, char** argv) {
+  std::signal(SIGPIPE, SIG_IGN);
+  tensorhold::psd::keep_freed_memory();
+  return tensorhold::psd::run(argc, argv);
+}

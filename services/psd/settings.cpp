@@ -1,0 +1,104 @@
+#include "settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <limits>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "transport/address.h"
+
+namespace tensorhold::psd {
+namespace {
+
+using Kind = Setting::Kind;
+using Text = const std::string&;
+
+constexpr int kMaxThreads = 1024;
+
+std::string lowercase(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
+
+int whole_number(Text text, int least, int most) {
+  int number = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (failure != std::errc() || end != text.data() + text.size() || number < least || number > most) {
+    throw invalid_argument("'{}' is not a whole number from {} to {}", printable(text), least, most);
+  }
+  return number;
+}
+
+// The position of `text` among `words`, whatever its case.
+std::size_t choice(Text text, const std::vector<std::string>& words) {
+  const auto found = std::ranges::find(words, lowercase(text));
+  if (found == words.end()) {
+    throw invalid_argument("'{}' is not one of {}{}", printable(text), quoted_list(words),
+                           did_you_mean(text, words));
+  }
+  return static_cast<std::size_t>(found - words.begin());
+}
+
+bool truth(Text text) { return choice(text, {"false", "true", "0", "1", "no", "yes", "off", "on"}) % 2 == 1; }
+
+LogLevel log_level(Text text) {
+  if (lowercase(text) == "warn") return LogLevel::kWarning;
+  return static_cast<LogLevel>(choice(text, {"debug", "info", "warning", "error"}));
+}
+
+std::string address(Text text) { return Address::parse(text).to_string(); }
+
+constexpr auto kSettings = std::to_array<Setting>({
+    {"config", Kind::kText, "FILE", "", "A TOML file of these settings", nullptr},
+    {"name", Kind::kText, "NAME", "ps-0", "This owner's name among the members",
+     [](Settings& s, Text text) { s.owner.name = text; }},
+    {"listen", Kind::kText, "HOST:PORT", kDefaultAddress, "Where to serve; port 0 takes a free one",
+     [](Settings& s, Text text) { s.owner.listen = address(text); }},
+    {"members", Kind::kMembers, "NAME=HOST:PORT,...", "",
+     "All owners, the same list on each; default: only this one",
+     [](Settings& s, Text text) { s.owner.members = parse_members(text); }},
+    {"metrics-listen", Kind::kText, "HOST:PORT|off", "127.0.0.1:9420",
+     "Where to serve /metrics, /healthz and /readyz",
+     [](Settings& s, Text text) { s.owner.metrics_listen = lowercase(text) == "off" ? "" : address(text); }},
+    {"leak-after", Kind::kDuration, "TIME", "10m", "A reference idle for this long is a leak suspect",
+     [](Settings& s, Text text) { s.owner.leak_after = parse_duration(text); }},
+    {"lease-ttl", Kind::kDuration, "TIME", "10s", "How long peers keep what this owner holds if it dies",
+     [](Settings& s, Text text) { s.owner.lease_ttl = parse_duration(text); }},
+    {"threads", Kind::kNumber, "N", "0", "Workers for kernels and functions; 0 is one per core",
+     [](Settings& s, Text text) { s.owner.threads = whole_number(text, 0, kMaxThreads); }},
+    {"plugin", Kind::kPaths, "LIB.so", "", "A library of functions and classes; may be repeated",
+     [](Settings& s, Text text) { s.owner.plugins.push_back(text); }},
+    {"insecure", Kind::kSwitch, "", "", "Allow an address beyond loopback, where anyone can read and write",
+     [](Settings& s, Text text) { s.owner.insecure = truth(text); }},
+    {"log-level", Kind::kText, "LEVEL", "info", "debug, info, warning or error",
+     [](Settings& s, Text text) { s.log_level = log_level(text); }},
+    {"log-format", Kind::kText, "text|json", "text", "How log lines are written to stderr",
+     [](Settings& s, Text text) { s.log_format = static_cast<LogFormat>(choice(text, {"text", "json"})); }},
+    {"parent-pid", Kind::kNumber, "PID", "", "Stop when this process ends",
+     [](Settings& s, Text text) { s.parent_pid = whole_number(text, 1, std::numeric_limits<int>::max()); }},
+});
+
+}  // namespace
+
+std::span<const Setting> all_settings() { return kSettings; }
+
+Settings settings_from(Source chosen) {
+  Settings settings;
+  for (const Setting& setting : kSettings) {
+    if (!setting.fallback.empty())
+      chosen.insert({setting.name, {"default", {std::string(setting.fallback)}}});
+    const auto given = chosen.find(setting.name);
+    if (given == chosen.end() || setting.apply == nullptr) continue;
+    try {
+      for (Text value : given->second.values) setting.apply(settings, value);
+    } catch (const Error& error) {
+      throw invalid_argument("{}: {}", given->second.origin, error.what());
+    }
+  }
+  return settings;
+}
+
+}  // namespace tensorhold::psd

@@ -26,6 +26,13 @@ ThreadState& ThreadState::current() {
   return *state;
 }
 
+void ThreadState::require_may_wait() const {
+  if (may_wait) return;
+  throw invalid_argument(
+      "cannot wait on one of Tensorhold's own threads, which other requests need: "
+      "use the _async form, and then() or a returned future");
+}
+
 const CallContext& CallContext::current() { return ThreadState::current().context; }
 
 ContextScope::ContextScope(CallContext context)

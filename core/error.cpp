@@ -13,8 +13,9 @@ namespace tensorhold {
 
 std::string_view name_of(Code code) {
   static constexpr std::array<std::string_view, 13> kNames = {
-      "Timeout",   "Unavailable", "InvalidArgument", "NotFound",          "Conflict",         "Stale", "Expired",
-      "OwnerLost", "RolledBack",  "RemoteError",     "ResourceExhausted", "PermissionDenied", "Closed"};
+      "Timeout", "Unavailable", "InvalidArgument", "NotFound",    "Conflict",          "Stale",
+      "Expired", "OwnerLost",   "RolledBack",      "RemoteError", "ResourceExhausted", "PermissionDenied",
+      "Closed"};
   return kNames.at(static_cast<std::size_t>(code));
 }
 
@@ -58,8 +59,8 @@ Error Error::at(std::string owner, Outcome outcome) const {
 }
 
 std::string demangled(const std::type_info& type) {
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
-                                                    std::free);
+  const std::unique_ptr<char, void (*)(void*)> name(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
   return name ? name.get() : type.name();
 }
 

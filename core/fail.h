@@ -38,7 +38,8 @@ std::string demangled(const std::type_info& type);
 [[noreturn]] void abort_on(const char* broken, std::source_location at);
 
 // Never for anything that a received byte can decide.
-inline void invariant(bool holds, const char* what, std::source_location at = std::source_location::current()) {
+inline void invariant(bool holds, const char* what,
+                      std::source_location at = std::source_location::current()) {
   if (!holds) abort_on(what, at);
 }
 

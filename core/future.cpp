@@ -4,6 +4,7 @@
 #include <condition_variable>
 
 #include "core/fail.h"
+#include "core/process.h"
 #include "core/text.h"
 #include "core/thread_state.h"
 
@@ -15,15 +16,18 @@ struct FutureCore::Sleepers {
   std::condition_variable woken;
 };
 
+FutureCore::FutureCore() : forks_(fork_count()) {}
+
+void FutureCore::require_same_process() const {
+  if (forks_ != fork_count()) throw already_closed("this future belongs to the parent process");
+}
+
 bool FutureCore::wait_for(Duration limit) {
   if (done()) return true;
+  require_same_process();
   if (limit <= Duration::zero()) return false;
   const ThreadState& thread = ThreadState::current();
-  if (!thread.may_wait) {
-    throw invalid_argument(
-        "cannot wait on one of Tensorhold's own threads, which other requests need: "
-        "use the _async form, and then() or a returned future");
-  }
+  thread.require_may_wait();
   constexpr Duration kInterruptPeriod = std::chrono::milliseconds(50);
   constexpr Duration kLongestSleep = std::chrono::hours(1);
   const Duration period = thread.interrupt_check != nullptr ? kInterruptPeriod : kLongestSleep;
@@ -41,6 +45,7 @@ bool FutureCore::wait_for(Duration limit) {
 
 void FutureCore::add_callback(Callback callback) {
   if (!done()) {
+    require_same_process();
     const std::lock_guard lock(mutex_);
     if (!done()) {
       continuations_.push_back({std::move(callback), CallContext::current()});
@@ -72,7 +77,7 @@ void FutureCore::complete(std::optional<Error> failure) {
 }
 
 void FutureCore::drop_promise() {
-  if (promises_.fetch_sub(1, std::memory_order_acq_rel) == 1 && claim()) {
+  if (promises_.fetch_sub(1, std::memory_order_acq_rel) == 1 && forks_ == fork_count() && claim()) {
     complete(already_closed("the future was abandoned: its promise was dropped unfinished"));
   }
 }

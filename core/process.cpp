@@ -14,20 +14,15 @@
 namespace tensorhold {
 namespace {
 
-// How many fork()s lie between the first process and this one. Cheaper to read than getpid().
+std::uint64_t page_bytes() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
+
+}  // namespace
+
 std::uint32_t fork_count() {
   static std::atomic<std::uint32_t> count = 0;
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
   return count.load(std::memory_order_relaxed);
 }
-
-std::uint64_t page_bytes() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
-
-}  // namespace
-
-ProcessStamp::ProcessStamp() : forks_(fork_count()) {}
-
-bool ProcessStamp::inherited() const { return forks_ != fork_count(); }
 
 std::uint64_t random_id() {
   std::uint64_t id = 0;

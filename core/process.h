@@ -6,15 +6,17 @@
 
 namespace tensorhold {
 
+// How many fork()s lie between the first process and this one. Cheaper to read than getpid().
+std::uint32_t fork_count();
+
 // Remembers the process that made it. Check it before taking any lock that a thread of the parent
 // might have held at fork(): in the child, what was inherited is abandoned, never used or destroyed.
 class ProcessStamp {
  public:
-  ProcessStamp();
-  bool inherited() const;
+  bool inherited() const { return forks_ != fork_count(); }
 
  private:
-  std::uint32_t forks_;
+  std::uint32_t forks_ = fork_count();
 };
 
 // From the kernel's generator. Never zero.

@@ -18,6 +18,9 @@ struct ThreadState {
   std::deque<std::function<void()>> put_off;
 
   static ThreadState& current();
+
+  // Throws kInvalidArgument inside a NoWaitScope.
+  void require_may_wait() const;
 };
 
 // Makes waiting throw on this thread until the end of the scope: everyone else would wait with it.

@@ -86,9 +86,11 @@ std::string Trace::to_json() const {
     events += fmt::format(
         R"({{"ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"request":{}}}}})",
         json_quoted(span.name), process.pid, process.lanes.place(span) + 1,
-        microseconds(span.start - sorted.front().start), microseconds(span.duration), json_quoted(span.request));
+        microseconds(span.start - sorted.front().start), microseconds(span.duration),
+        json_quoted(span.request));
   }
-  return fmt::format("{{\"traceEvents\":[\n{}\n],\"otherData\":{{\"dropped_spans\":{}}}}}\n", events, dropped());
+  return fmt::format("{{\"traceEvents\":[\n{}\n],\"otherData\":{{\"dropped_spans\":{}}}}}\n", events,
+                     dropped());
 }
 
 Profile::Profile() : trace_(std::make_shared<Trace>()), scope_(traced_by(trace_)) {}

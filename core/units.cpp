@@ -20,7 +20,8 @@ Duration parse_duration(std::string_view text) {
   static constexpr std::array<Unit, 6> kUnits = {
       {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}};
   const auto malformed = [text] {
-    return invalid_argument("'{}' is not a duration: write it like 250ms, 30s, 10m or 1h30m", printable(text));
+    return invalid_argument("'{}' is not a duration: write it like 250ms, 30s, 10m or 1h30m",
+                            printable(text));
   };
   std::string compact(text);
   std::erase(compact, ' ');

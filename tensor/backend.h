@@ -11,9 +11,9 @@
 namespace tensorhold {
 
 // A point in a stream's work.
-class Event {
+class StreamEvent {
  public:
-  virtual ~Event() = default;
+  virtual ~StreamEvent() = default;
 
   // Blocks the calling thread until the stream has passed this point.
   virtual void synchronize() const = 0;
@@ -28,10 +28,10 @@ class Stream {
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
 
   // The point after all work given so far.
-  virtual std::shared_ptr<const Event> record() = 0;
+  virtual std::shared_ptr<const StreamEvent> record() = 0;
 
   // Holds later work back until `event`, which may be of any stream, has passed.
-  virtual void wait(const Event& event) = 0;
+  virtual void wait(const StreamEvent& event) = 0;
 
   // Blocks the calling thread until all work given so far is done.
   virtual void synchronize() = 0;

@@ -1,0 +1,11 @@
+set(CAPNPC_OUTPUT_DIR ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${CAPNPC_OUTPUT_DIR})
+capnp_generate_cpp(wire_sources wire_headers wire.capnp)
+
+tensorhold_layer(transport
+  SOURCES address.cpp channel.cpp decode.cpp dial.cpp encode.cpp exchange.cpp operations.cpp payload.cpp
+          requester.cpp responder.cpp session.cpp socket.cpp ${wire_sources}
+  USES tensor
+  LIBRARIES cppzmq CapnProto::capnp)
+target_include_directories(layer_transport SYSTEM PRIVATE ${CAPNPC_OUTPUT_DIR})
+target_link_libraries(layer_transport PUBLIC absl::btree absl::flat_hash_map)

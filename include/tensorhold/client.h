@@ -116,7 +116,8 @@ class Client {
                         Timeout timeout = {}) const;
 
   // Ends the leases on `owner` whose holder has this name, or whose id this is. Gives their number.
-  Future<std::int64_t> revoke(const std::string& owner, const std::string& holder, Timeout timeout = {}) const;
+  Future<std::int64_t> revoke(const std::string& owner, const std::string& holder,
+                              Timeout timeout = {}) const;
 
   // Adds to `trace` the spans of every request that `owner` answers in the next `span` of time.
   Future<> record(const std::string& owner, Duration span, std::shared_ptr<Trace> trace) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -29,6 +30,8 @@ class FutureCore : public std::enable_shared_from_this<FutureCore> {
  public:
   using Callback = std::function<void(const std::shared_ptr<FutureCore>&)>;
 
+  FutureCore();
+
   bool done() const { return done_.load(std::memory_order_acquire); }
   bool wait_for(Duration limit);
   void add_callback(Callback callback);
@@ -51,10 +54,13 @@ class FutureCore : public std::enable_shared_from_this<FutureCore> {
   };
   struct Sleepers;
 
+  void require_same_process() const;
+
   std::mutex mutex_;  // guards continuations_ and sleepers_
   std::vector<Continuation> continuations_;
   std::shared_ptr<Sleepers> sleepers_;
   std::optional<Error> error_;
+  std::uint32_t forks_;  // tells a child process that nothing will ever complete this future there
   std::atomic<int> promises_ = 0;
   std::atomic<bool> claimed_ = false;
   std::atomic<bool> done_ = false;

@@ -36,8 +36,8 @@ class LocalOwner {
 
 struct LocalClusterOptions {
   int owners = 1;
-  std::vector<std::string> args;  // more flags for every psd; they win over the cluster's own
-  std::string psd;                // the program; default: the one installed with this library
+  std::vector<std::string> args;                // more flags for every psd; they win over the cluster's own
+  std::string psd;                              // the program; default: the one installed with this library
   Duration timeout = std::chrono::seconds(30);  // for a start or a stop
   std::uint16_t first_port = 0;                 // of ps-0; 0 takes a free one
 };

@@ -8,9 +8,9 @@
 #include "tensorhold/version.h"
 
 // C++ types cross this boundary, so psd loads only plugins built against its own version.
-#define TENSORHOLD_PLUGIN(registry)                                                    \
+#define TENSORHOLD_PLUGIN(registry)                                                           \
   extern "C" __attribute__((visibility("default"))) const char* tensorhold_plugin_version() { \
-    return ::tensorhold::kVersion;                                                     \
-  }                                                                                    \
-  extern "C" __attribute__((visibility("default"))) void tensorhold_plugin_register(   \
+    return ::tensorhold::kVersion;                                                            \
+  }                                                                                           \
+  extern "C" __attribute__((visibility("default"))) void tensorhold_plugin_register(          \
       ::tensorhold::Registry&(registry))

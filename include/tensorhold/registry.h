@@ -70,9 +70,8 @@ Future<Value> box_result(const std::shared_ptr<const Signature>& signature, F&& 
   using Result = std::remove_cvref_t<decltype(produce())>;
   try {
     if constexpr (!std::is_same_v<Result, typename Unwrap<Result>::Type>) {
-      return produce().then([signature](const Result& done) {
-        return box_result(signature, [&done] { return done.get(); });
-      });
+      return produce().then(
+          [signature](const Result& done) { return box_result(signature, [&done] { return done.get(); }); });
     } else if constexpr (std::is_void_v<Result>) {
       produce();
       return ready_future(Value());
@@ -111,9 +110,10 @@ Function box_as(std::string name, const std::vector<std::string>& names, F targe
 template <class F, class Result, class... Args>
 Function box_as(std::string name, const std::vector<std::string>& names, F target,
                 Result (*)(const Client&, Args...)) {
-  return box<Result, Args...>(std::move(name), names, [target = std::move(target)](Invocation& call, auto&... args) {
-    return target(call, *call.client, args...);
-  });
+  return box<Result, Args...>(std::move(name), names,
+                              [target = std::move(target)](Invocation& call, auto&... args) {
+                                return target(call, *call.client, args...);
+                              });
 }
 
 template <class Result, class... Args>
@@ -131,7 +131,9 @@ void add_method(Class& type, const std::string& name, Function method);
 template <class F>
 Function make_function(std::string name, F callable, const std::vector<std::string>& names = {}) {
   using Type = decltype(detail::type_of(std::function(callable)));
-  const auto target = [callable = std::move(callable)](Invocation&, auto&... args) { return callable(args...); };
+  const auto target = [callable = std::move(callable)](Invocation&, auto&... args) {
+    return callable(args...);
+  };
   return detail::box_as(std::move(name), names, target, Type{});
 }
 

@@ -72,12 +72,14 @@ class RRef {
   std::string type(Timeout timeout = {}) const;
 
   // Run a method of a hosted object; see Client::call and Client::remote.
-  Value call(const std::string& method, List args, const CallOptions& options, Site site = Site::here()) const;
+  Value call(const std::string& method, List args, const CallOptions& options,
+             Site site = Site::here()) const;
   Value call(const std::string& method, List args, Site site = Site::here()) const;
   Future<Value> call_async(const std::string& method, List args, const CallOptions& options,
                            Site site = Site::here()) const;
   Future<Value> call_async(const std::string& method, List args, Site site = Site::here()) const;
-  RRef remote(const std::string& method, List args, const CallOptions& options, Site site = Site::here()) const;
+  RRef remote(const std::string& method, List args, const CallOptions& options,
+              Site site = Site::here()) const;
   RRef remote(const std::string& method, List args, Site site = Site::here()) const;
 
   // A ticket: a string that any client of this cluster can adopt. It keeps the object alive, also

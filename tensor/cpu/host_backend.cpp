@@ -6,7 +6,7 @@
 namespace tensorhold::cpu {
 namespace {
 
-class PassedEvent final : public Event {
+class PassedEvent final : public StreamEvent {
  public:
   void synchronize() const override {}
 };
@@ -16,8 +16,8 @@ class HostStream final : public Stream {
   void copy(const Tensor& from, const Tensor& to) override {
     read_elements(from, 0, from.size(), to.dtype(), to.mutable_data());
   }
-  std::shared_ptr<const Event> record() override { return std::make_shared<PassedEvent>(); }
-  void wait(const Event& event) override { event.synchronize(); }
+  std::shared_ptr<const StreamEvent> record() override { return std::make_shared<PassedEvent>(); }
+  void wait(const StreamEvent& event) override { event.synchronize(); }
   void synchronize() override {}
 };
 

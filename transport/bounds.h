@@ -1,0 +1,33 @@
+// The protocol's bounds. docs/protocol.md says what happens at each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tensorhold/time.h"
+
+namespace tensorhold {
+
+inline constexpr std::uint32_t kProtocolVersion = 1;
+
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{64} << 20;
+
+// What the nodes of one value may take of its frame. Tensors and long strings lie outside it.
+inline constexpr std::size_t kMaxStructureBytes = std::size_t{48} << 20;
+
+inline constexpr Duration kMinLeaseTtl = std::chrono::milliseconds(100);
+inline constexpr Duration kMaxLeaseTtl = std::chrono::hours(1);
+inline constexpr std::size_t kMaxHolderNameBytes = 255;
+
+// At either of these a client's callers wait, per owner. The bytes are copies made for put and remote.
+inline constexpr std::size_t kMaxPendingRequests = 65'536;
+inline constexpr std::size_t kMaxCopiedBytes = std::size_t{256} << 20;
+
+// How bytes flow under one lease. Tests shrink these, so that small tensors take many chunks.
+struct FlowLimits {
+  std::size_t chunk_bytes = std::size_t{512} << 10;  // a multiple of 16
+  std::size_t window_bytes = std::size_t{4} << 20;
+  std::size_t window_packets = 1024;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,333 @@
+// Cap'n Proto checks lazily, and in optimised builds not at all whether a union holds what is asked of
+// it. So everything is read here, once, under a switch, and no reader leaves this file.
+#include <capnp/serialize.h>
+
+#include <array>
+#include <cstring>
+
+#include "core/fail.h"
+#include "transport/codec.h"
+#include "wire.capnp.h"
+
+namespace tensorhold {
+namespace {
+
+std::string text(capnp::Text::Reader from) { return {from.begin(), from.size()}; }
+
+template <class Enum>
+Enum enumerator(unsigned number, Enum last) {
+  if (number > static_cast<unsigned>(last))
+    throw invalid_argument("{} is no known {}", number, demangled(typeid(Enum)));
+  return static_cast<Enum>(number);
+}
+
+DType dtype(unsigned number) { return enumerator(number, DType::kFloat64); }
+
+// Long enough for any trace, and short enough that sums of them cannot overflow.
+Duration span_time(std::int64_t nanoseconds) {
+  constexpr Duration kYear = std::chrono::hours(24 * 365);
+  return std::clamp(Duration(nanoseconds), -kYear, kYear);
+}
+
+template <class List, class F>
+auto each(List list, F read_item) {
+  // Items of no size cost the sender nothing, so the frame's length does not bound their number.
+  if (list.size() > kMaxFrameBytes / 16)
+    throw invalid_argument("a list of {} items is too long", list.size());
+  std::vector<decltype(read_item(list[0]))> items;
+  items.reserve(list.size());
+  for (auto item : list) items.push_back(read_item(item));
+  return items;
+}
+
+template <class List>
+auto numbers(List list) {
+  return each(list, [](auto number) { return number; });
+}
+
+Error read(wire::Failure::Reader from) {
+  return Error(
+      Error::Details{.code = enumerator(from.getCode(), Code::kClosed),
+                     .message = text(from.getMessage()),
+                     .owner = text(from.getOwner()),
+                     .outcome = enumerator(from.getOutcome(), Outcome::kPartial),
+                     .thrown = {text(from.getType()), text(from.getText()), text(from.getTraceback())}});
+}
+
+ObjectId read(wire::ObjectId::Reader from) { return {from.getOrigin(), from.getRequest()}; }
+
+WireRef read(wire::Ref::Reader from) {
+  return {from.getOwner(), read(from.getObject()), from.getIncarnation(), from.getFork()};
+}
+
+Node read_node(wire::Node::Reader from) {
+  using Kind = node::Container::Kind;
+  switch (from.which()) {
+    case wire::Node::NONE:
+      return std::monostate{};
+    case wire::Node::BOOL:
+      return from.getBool();
+    case wire::Node::INT:
+      return from.getInt();
+    case wire::Node::FLOAT:
+      return from.getFloat();
+    case wire::Node::TEXT:
+      return text(from.getText());
+    case wire::Node::LONG_TEXT:
+      return node::Blob{true, from.getLongText()};
+    case wire::Node::BYTES:
+      return node::Blob{false, from.getBytes()};
+    case wire::Node::TENSOR:
+      return node::Array{dtype(from.getTensor().getDtype()), numbers(from.getTensor().getShape())};
+    case wire::Node::REF:
+      return read(from.getRef());
+    case wire::Node::LIST:
+      return node::Container{Kind::kList, from.getList()};
+    case wire::Node::TUPLE:
+      return node::Container{Kind::kTuple, from.getTuple()};
+    case wire::Node::DICT:
+      return node::Container{Kind::kDict, from.getDict()};
+    default:
+      throw invalid_argument("it holds a value of an unknown kind");
+  }
+}
+
+SetId read(wire::SetId::Reader from) { return {text(from.getName()), from.getGeneration()}; }
+
+Optimizer::Settings read(capnp::List<wire::Setting>::Reader from) {
+  Optimizer::Settings settings;
+  for (auto setting : from) settings[text(setting.getName())] = setting.getValue();
+  return settings;
+}
+
+SetSpec read(wire::SetSpec::Reader from) {
+  SetSpec spec;
+  spec.keys = each(from.getKeys(), [](auto key) {
+    return SetSpec::Key{text(key.getName()), numbers(key.getShape()), dtype(key.getDtype()),
+                        key.getTrainable(), key.getDecay()};
+  });
+  spec.slices = each(from.getSlices(), [](auto slice) {
+    return SetSpec::Slice{slice.getKey(), slice.getOwner(), slice.getFirst(), slice.getCount()};
+  });
+  if (from.hasOptimizer()) {
+    const auto optimizer = from.getOptimizer();
+    spec.optimizer.emplace(enumerator(optimizer.getKind(), Optimizer::Kind::kRMSprop),
+                           read(optimizer.getSettings()));
+  }
+  return spec;
+}
+
+op::Call read(wire::Call::Reader from) {
+  return {text(from.getFunction()), from.hasTarget() ? std::optional(read(from.getTarget())) : std::nullopt,
+          each(from.getArguments(), read_node), from.getKeepResult()};
+}
+
+op::Access read(wire::Access::Reader from) {
+  const auto piece = [](auto item) { return op::Access::Piece{item.getSlice(), dtype(item.getDtype())}; };
+  return {read(from.getSet()),
+          enumerator(static_cast<unsigned>(from.getAction()), op::Access::Action::kAssign),
+          each(from.getWrites(), piece), each(from.getReads(), piece)};
+}
+
+Operation read_operation(wire::Request::Reader from) {
+  switch (from.which()) {
+    case wire::Request::PUT:
+      return op::Put{each(from.getPut(), read_node)};
+    case wire::Request::FETCH:
+      return op::Fetch{read(from.getFetch()), false};
+    case wire::Request::FETCH_TYPE:
+      return op::Fetch{read(from.getFetchType()), true};
+    case wire::Request::FORK:
+      return op::Fork{read(from.getFork().getRef()), text(from.getFork().getName())};
+    case wire::Request::DROP:
+      return op::Drop{numbers(from.getDrop())};
+    case wire::Request::CALL:
+      return read(from.getCall());
+    case wire::Request::SHARE:
+      return op::Share{read(from.getShare().getRef()), Duration(from.getShare().getTtl()),
+                       from.getShare().getUses()};
+    case wire::Request::ADOPT:
+      return op::Adopt{from.getAdopt().getTicket(), from.getAdopt().getIncarnation()};
+    case wire::Request::BIND:
+      return op::Bind{text(from.getBind().getName()), read(from.getBind().getRef())};
+    case wire::Request::LOOKUP:
+      return op::Lookup{text(from.getLookup())};
+    case wire::Request::OPEN:
+      return op::Open{text(from.getOpen().getName()), from.getOpen().getClaim()};
+    case wire::Request::WRITE:
+      return op::Write{read(from.getWrite().getSet()), read(from.getWrite().getSpec())};
+    case wire::Request::COMMIT:
+      return op::Commit{read(from.getCommit().getSet()), numbers(from.getCommit().getIncarnations())};
+    case wire::Request::UNNAME:
+      return op::Unname{text(from.getUnname())};
+    case wire::Request::SURVEY:
+      return op::Survey{text(from.getSurvey())};
+    case wire::Request::REMOVE:
+      return op::Remove{read(from.getRemove())};
+    case wire::Request::ACCESS:
+      return read(from.getAccess());
+    case wire::Request::CONFIGURE:
+      return op::Configure{read(from.getConfigure().getSet()), read(from.getConfigure().getChanges())};
+    case wire::Request::REJECT:
+      return op::Reject{enumerator(from.getReject(), op::Reject::Reason::kMalformed)};
+    case wire::Request::INSPECT:
+      return op::Inspect{text(from.getInspect().getTopic()),
+                         each(from.getInspect().getArguments(), read_node)};
+    case wire::Request::REVOKE:
+      return op::Revoke{text(from.getRevoke())};
+    case wire::Request::RECORD:
+      return op::Record{Duration(from.getRecord())};
+    default:
+      throw invalid_argument("its operation is unknown");
+  }
+}
+
+Result read_result(wire::Reply::Reader from) {
+  switch (from.which()) {
+    case wire::Reply::DONE:
+      return result::Done{};
+    case wire::Reply::FAILURE:
+      return read(from.getFailure());
+    case wire::Reply::VALUE:
+      return each(from.getValue(), read_node);
+    case wire::Reply::CREATED:
+      return result::Created{from.hasCreated() ? std::optional(read(from.getCreated())) : std::nullopt};
+    case wire::Reply::NUMBER:
+      return from.getNumber();
+    case wire::Reply::NUMBERS:
+      return numbers(from.getNumbers());
+    case wire::Reply::ADOPTED:
+      return read(from.getAdopted());
+    case wire::Reply::OPENED: {
+      const auto opened = from.getOpened();
+      return result::Opened{opened.getGeneration(), read(opened.getSpec()),
+                            numbers(opened.getIncarnations())};
+    }
+    default:
+      throw invalid_argument("its kind is unknown");
+  }
+}
+
+// A request or reply that is sound but strange, as a newer peer's may be, must still take its number:
+// dropping it would stall everything behind it.
+
+Request read(wire::Request::Reader from) {
+  Request request{from.getId(),           {},
+                  from.getPayloadBytes(), from.getTraced(),
+                  text(from.getFile()),   from.getLine(),
+                  !from.getUnobserved()};
+  try {
+    request.operation = read_operation(from);
+  } catch (const Error& strange) {
+    request.operation = op::Unreadable{strange.what()};
+  }
+  return request;
+}
+
+Reply read(wire::Reply::Reader from) {
+  Reply reply{from.getId(), {}, from.getPayloadBytes(), from.getHeld(), Duration(from.getElapsed())};
+  reply.spans = each(from.getSpans(), [](auto span) {
+    return Span{text(span.getProcess()), text(span.getName()), text(span.getRequest()),
+                Time(span_time(span.getStart())), span_time(span.getDuration())};
+  });
+  try {
+    reply.result = read_result(from);
+  } catch (const Error& strange) {
+    reply.result = conflict("cannot read the owner's reply: {}; upgrade this client", strange.what())
+                       .at("", Outcome::kUnknown);
+  }
+  return reply;
+}
+
+Data read(wire::Segment::Reader from, Buffer data) {
+  auto packet = std::make_shared<Packet>();
+  packet->data = std::move(data);
+  if (from.isRequest()) packet->body = read(from.getRequest());
+  if (from.isReply()) packet->body = read(from.getReply());
+  if (from.isForget()) packet->body = Forget{from.getForget()};
+  if (from.isChunk()) packet->body = Chunk{from.getChunk()};  // any other kind is a chunk of no request
+  return {from.getLease(), from.getNumber(), from.getAck(), Duration(from.getRemaining()), std::move(packet)};
+}
+
+Hello read(wire::Hello::Reader from) {
+  return {from.getProtocol(),     from.getCluster(),    text(from.getMember()),
+          from.getOrigin(),       from.getTerm(),       Duration(from.getTtl()),
+          text(from.getHolder()), text(from.getHost()), from.getPid()};
+}
+
+Welcome read(wire::Welcome::Reader from) {
+  const auto member = [](auto item) { return Member{text(item.getName()), text(item.getAddress())}; };
+  return {.protocol = from.getProtocol(),
+          .term = from.getTerm(),
+          .lease = from.getLease(),
+          .refusal = from.hasRefusal() ? std::optional(read(from.getRefusal())) : std::nullopt,
+          .incarnation = from.getIncarnation(),
+          .cluster = from.getCluster(),
+          .epoch = from.getEpoch(),
+          .members = each(from.getMembers(), member),
+          .member = from.getMember(),
+          .window_bytes = from.getWindowBytes(),
+          .window_packets = from.getWindowPackets(),
+          .max_payload_bytes = from.getMaxPayloadBytes()};
+}
+
+Probe read(wire::Probe::Reader from) {
+  return {from.getLease(), from.getAck(), from.getSent(), Time(Duration(from.getToken())), from.getResend()};
+}
+
+Status read(wire::Status::Reader from) {
+  return {from.getLease(), from.getAck(), from.getSent(), Time(Duration(from.getToken())), from.getProbed()};
+}
+
+std::optional<Message> read(wire::Message::Reader from, Buffer data) {
+  switch (from.which()) {
+    case wire::Message::HELLO:
+      return read(from.getHello());
+    case wire::Message::WELCOME:
+      return read(from.getWelcome());
+    case wire::Message::DATA:
+      return read(from.getData(), std::move(data));
+    case wire::Message::ACK:
+      return Ack{from.getAck().getLease(), from.getAck().getAck()};
+    case wire::Message::PROBE:
+      return read(from.getProbe());
+    case wire::Message::STATUS:
+      return read(from.getStatus());
+    case wire::Message::BYE:
+      return Bye{from.getBye()};
+    case wire::Message::REFUSED:
+      return Refused{from.getRefused().getLease(), from.getRefused().getIncarnation()};
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<Message> decode(std::span<const std::byte> header, Buffer data) {
+  constexpr std::uint32_t kMaxSegments = 512;
+  const std::size_t words = header.size() / sizeof(capnp::word);
+  if (words == 0 || header.size() % sizeof(capnp::word) != 0 || header.size() > kMaxFrameBytes)
+    return std::nullopt;
+  std::uint32_t extra_segments = 0;
+  std::memcpy(&extra_segments, header.data(), sizeof extra_segments);
+  if (extra_segments >= kMaxSegments) return std::nullopt;
+
+  std::array<std::uint64_t, 128> on_stack;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::vector<std::uint64_t> on_heap(words > on_stack.size() ? words : 0);
+  std::uint64_t* const aligned = on_heap.empty() ? on_stack.data() : on_heap.data();
+  std::memcpy(aligned, header.data(), header.size());
+  try {
+    // Pointers may overlap, so without this limit a small frame could stand for a vast message.
+    const capnp::ReaderOptions options{.traversalLimitInWords = 4 * words + 64};
+    capnp::FlatArrayMessageReader reader(kj::arrayPtr(reinterpret_cast<const capnp::word*>(aligned), words),
+                                         options);
+    return read(reader.getRoot<wire::Message>(), std::move(data));
+  } catch (const kj::Exception&) {
+    return std::nullopt;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,28 @@
+// A client's side of the real network.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "transport/address.h"
+#include "transport/requester.h"
+
+namespace tensorhold {
+
+struct Discovery {
+  Address address;  // the one that answered
+  Welcome welcome;
+};
+
+// Says `hello` to all of `addresses` at once, and hands each one's answer to `heard`. Ends when that says
+// false, when all have answered, or after `limit`. Waits, and can be interrupted.
+void greet(const std::vector<Address>& addresses, const Hello& hello, Duration limit,
+           const std::function<bool(const Discovery&)>& heard);
+
+// A requester over ZeroMQ. One thread of its own receives and keeps time; a second only renews the
+// leases, so that no callback can hold that up. Dropping the last reference shuts it down: on a thread
+// made for that if `in_background`, or if the dropping thread may not wait.
+std::shared_ptr<Requester> dial(Requester::Config config, bool in_background);
+
+}  // namespace tensorhold

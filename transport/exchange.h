@@ -1,0 +1,65 @@
+// A request as an owner's services see it, and what they answer.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tensorhold/future.h"
+#include "transport/message.h"
+
+namespace tensorhold {
+
+// Whose lease it is. Constant.
+struct Lessee {
+  LeaseId lease = 0;
+  Incarnation origin = 0;
+  std::uint64_t term = 0;
+  std::string holder;
+  std::string host;
+  std::uint32_t pid = 0;
+  Duration ttl{};
+  Time since;
+};
+
+// An admitted request. Confined to the owner's loop, unless a member says otherwise.
+class Exchange {
+ public:
+  const Request& request() const { return std::get<Request>(packet->body); }
+
+  // Whether the caller gave up, or its lease ended. Any thread may ask.
+  bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
+  Future<> when_abandoned();
+  void abandon();
+
+  // Throws unless work may still start at `now`. Any thread may call it.
+  void require_wanted(Time now) const;
+  void require_in_time(Time now) const;
+
+  // Notes a span, if the request is traced. Any thread may call it.
+  void note(const std::string& owner, const char* name, Time start, Time end) const;
+
+  std::shared_ptr<const Lessee> lessee;
+  std::shared_ptr<const Packet> packet;
+  std::shared_ptr<Storage> data;  // the payload, for a service to take
+  std::optional<Error> refusal;   // set if the payload could not be received
+  std::shared_ptr<Trace> trace;
+  Time arrived;   // the first packet
+  Time admitted;  // the last
+  Time deadline;
+
+ private:
+  std::atomic<bool> abandoned_ = false;
+  std::optional<Promise<>> abandonment_;
+};
+
+using ExchangePtr = std::shared_ptr<Exchange>;
+
+struct Answer {
+  Result result;
+  Payload payload;             // its tensors must never change
+  std::shared_ptr<void> kept;  // lives until the caller forgets the request, or its lease ends
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,121 @@
+// The messages between a client and an owner, as plain structs. wire.capnp documents each of them.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tensorhold/cluster.h"
+#include "tensorhold/observe.h"
+#include "transport/bounds.h"
+#include "transport/operations.h"
+#include "transport/payload.h"
+
+namespace tensorhold {
+
+struct Request {
+  RequestId id = 0;
+  Operation operation;
+  std::uint64_t payload_bytes = 0;
+  bool traced = false;
+  std::string file;
+  std::uint32_t line = 0;
+  bool observed = true;
+};
+
+struct Reply {
+  RequestId id = 0;
+  Result result;
+  std::uint64_t payload_bytes = 0;
+  bool held = false;
+  Duration elapsed{};
+  std::vector<Span> spans;  // on a clock that starts at the request's arrival
+};
+
+struct Chunk {
+  RequestId id = 0;
+};
+
+struct Forget {
+  RequestId id = 0;
+};
+
+// The unit of delivery. Constant once it has been sent, since it may be sent again.
+struct Packet {
+  std::variant<Chunk, Forget, Request, Reply> body;
+  Buffer data;
+};
+
+struct Hello {
+  std::uint32_t protocol = kProtocolVersion;
+  std::uint64_t cluster = 0;
+  std::string member;
+  Incarnation origin = 0;
+  std::uint64_t term = 0;
+  Duration ttl{};
+  std::string holder;
+  std::string host;
+  std::uint32_t pid = 0;
+};
+
+struct Welcome {
+  std::uint32_t protocol = kProtocolVersion;
+  std::uint64_t term = 0;
+  LeaseId lease = 0;
+  std::optional<Error> refusal;
+  Incarnation incarnation = 0;
+  std::uint64_t cluster = 0;
+  std::uint64_t epoch = 0;
+  std::vector<Member> members;
+  MemberIndex member = 0;
+  std::uint64_t window_bytes = 0;
+  std::uint32_t window_packets = 0;
+  std::uint64_t max_payload_bytes = 0;
+};
+
+struct Data {
+  LeaseId lease = 0;
+  std::uint64_t number = 0;
+  std::uint64_t ack = 0;
+  Duration remaining{};
+  std::shared_ptr<const Packet> packet;
+};
+
+struct Ack {
+  LeaseId lease = 0;
+  std::uint64_t ack = 0;
+};
+
+struct Probe {
+  LeaseId lease = 0;
+  std::uint64_t ack = 0;
+  std::uint64_t sent = 0;
+  Time token;
+  bool resend = false;
+};
+
+struct Status {
+  LeaseId lease = 0;
+  std::uint64_t ack = 0;
+  std::uint64_t sent = 0;
+  Time token;
+  std::uint64_t probed = 0;
+};
+
+struct Bye {
+  LeaseId lease = 0;
+};
+
+struct Refused {
+  LeaseId lease = 0;
+  Incarnation incarnation = 0;
+};
+
+using Message = std::variant<Hello, Welcome, Data, Ack, Probe, Status, Bye, Refused>;
+
+// As --members spells it.
+std::string to_string(const std::vector<Member>& members);
+
+}  // namespace tensorhold

@@ -1,0 +1,51 @@
+#include "transport/operations.h"
+
+#include <array>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace tensorhold {
+
+std::string ObjectId::to_string() const { return fmt::format("{:016x}-{}", origin, request); }
+
+std::string_view method_of(const Operation& operation) {
+  if (const auto* call = std::get_if<op::Call>(&operation); call != nullptr && call->keep_result)
+    return "remote";
+  if (const auto* access = std::get_if<op::Access>(&operation)) {
+    if (access->action == op::Access::Action::kPush) return access->reads.empty() ? "push" : "push_pull";
+    if (access->action == op::Access::Action::kAssign) return "assign";
+  }
+  static constexpr std::array kMethods = {"unreadable", "put",     "fetch",  "fork",   "drop", "call",
+                                          "share",      "adopt",   "bind",   "lookup", "open", "write",
+                                          "commit",     "unname",  "survey", "remove", "pull", "configure",
+                                          "reject",     "inspect", "revoke", "record"};
+  static_assert(kMethods.size() == std::variant_size_v<Operation>);
+  return kMethods.at(operation.index());
+}
+
+std::string_view subject_of(const Operation& operation) {
+  const auto subject = [](const auto& what) -> std::string_view {
+    if constexpr (requires { what.set; }) {
+      return what.set.name;
+    } else if constexpr (requires { what.name; }) {
+      return what.name;
+    } else if constexpr (requires { what.function; }) {
+      return what.function;
+    } else if constexpr (requires { what.topic; }) {
+      return what.topic;
+    } else {
+      return "";
+    }
+  };
+  return std::visit(subject, operation);
+}
+
+std::string describe(const Operation& operation) {
+  constexpr std::size_t kLongestSubject = 100;
+  const std::string_view subject = subject_of(operation);
+  if (subject.empty()) return std::string(method_of(operation));
+  return fmt::format("{} '{}'", method_of(operation), printable(subject.substr(0, kLongestSubject)));
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,216 @@
+// What requests ask and replies say, as plain structs. wire.capnp documents each of them.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "tensorhold/error.h"
+#include "tensorhold/optimizer.h"
+#include "tensorhold/tensor.h"
+#include "tensorhold/time.h"
+
+namespace tensorhold {
+
+using Incarnation = std::uint64_t;
+using LeaseId = std::uint64_t;
+using MemberIndex = std::uint32_t;
+using RequestId = std::uint64_t;
+using ForkId = RequestId;  // of the request that made the fork
+
+// Minted by the creator, so that it can use the object before the owner has heard of it.
+struct ObjectId {
+  Incarnation origin = 0;
+  RequestId request = 0;
+
+  friend auto operator<=>(const ObjectId&, const ObjectId&) = default;
+  std::string to_string() const;
+};
+
+struct WireRef {
+  MemberIndex owner = 0;
+  ObjectId object;
+  Incarnation incarnation = 0;
+  ForkId fork = 0;
+};
+
+namespace node {
+struct Blob {
+  bool is_text = false;
+  std::uint64_t bytes = 0;
+};
+struct Array {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+};
+struct Container {
+  enum class Kind : std::uint8_t { kList, kTuple, kDict };
+  Kind kind = Kind::kList;
+  std::uint64_t size = 0;
+};
+}  // namespace node
+
+using Node = std::variant<std::monostate, bool, std::int64_t, double, std::string, node::Blob, node::Array,
+                          WireRef, node::Container>;
+using WireValue = std::vector<Node>;
+
+struct SetId {
+  std::string name;
+  std::uint64_t generation = 0;
+
+  friend auto operator<=>(const SetId&, const SetId&) = default;
+};
+
+struct SetSpec {
+  struct Key {
+    std::string name;
+    Shape shape;
+    DType dtype = DType::kFloat32;
+    bool trainable = false;
+    bool decay = true;
+
+    DType stored() const { return trainable ? DType::kFloat32 : dtype; }
+  };
+  struct Slice {
+    std::uint32_t key = 0;
+    MemberIndex owner = 0;
+    std::int64_t first = 0;
+    std::int64_t count = 0;
+  };
+
+  std::vector<Key> keys;
+  std::vector<Slice> slices;
+  std::optional<Optimizer> optimizer;
+};
+
+namespace op {
+// What an owner makes of a request that it cannot read, such as one from a newer client.
+struct Unreadable {
+  std::string reason;
+};
+struct Put {
+  WireValue value;
+};
+struct Fetch {
+  WireRef ref;
+  bool type_only = false;
+};
+struct Fork {
+  WireRef ref;
+  std::string name;
+};
+struct Drop {
+  std::vector<ForkId> forks;
+};
+struct Call {
+  std::string function;
+  std::optional<WireRef> target;
+  WireValue arguments;
+  bool keep_result = false;
+};
+struct Share {
+  WireRef ref;
+  Duration ttl{};
+  std::uint32_t uses = 0;
+};
+struct Adopt {
+  std::uint64_t ticket = 0;
+  Incarnation incarnation = 0;
+};
+struct Bind {
+  std::string name;
+  WireRef ref;
+};
+struct Lookup {
+  std::string name;
+};
+struct Open {
+  std::string name;
+  bool claim = false;
+};
+struct Write {
+  SetId set;
+  SetSpec spec;
+};
+struct Commit {
+  SetId set;
+  std::vector<Incarnation> incarnations;
+};
+struct Unname {
+  std::string name;
+};
+struct Survey {
+  std::string name;
+};
+struct Remove {
+  SetId set;
+};
+struct Access {
+  enum class Action : std::uint8_t { kPull, kPush, kAssign };
+  struct Piece {
+    std::uint32_t slice = 0;
+    DType dtype = DType::kFloat32;
+  };
+
+  SetId set;
+  Action action = Action::kPull;
+  std::vector<Piece> writes;
+  std::vector<Piece> reads;
+};
+struct Configure {
+  SetId set;
+  Optimizer::Settings changes;
+};
+struct Reject {
+  enum class Reason : std::uint8_t { kNotFinite, kMalformed };
+  Reason reason = Reason::kMalformed;
+};
+struct Inspect {
+  std::string topic;
+  WireValue arguments;
+};
+struct Revoke {
+  std::string holder;
+};
+struct Record {
+  Duration span{};
+};
+}  // namespace op
+
+using Operation =
+    std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share, op::Adopt,
+                 op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname, op::Survey, op::Remove,
+                 op::Access, op::Configure, op::Reject, op::Inspect, op::Revoke, op::Record>;
+
+// "push", "call", ...: the label in metrics, events and traces.
+std::string_view method_of(const Operation& operation);
+
+// The function or named object that it is about, or "".
+std::string_view subject_of(const Operation& operation);
+
+// Both, for a person: "push 'mlp'".
+std::string describe(const Operation& operation);
+
+namespace result {
+struct Done {};
+struct Created {
+  std::optional<Error> failure;
+};
+struct Opened {
+  std::uint64_t generation = 0;
+  SetSpec spec;
+  std::vector<Incarnation> incarnations;
+};
+using Number = std::uint64_t;
+using Numbers = std::vector<std::uint64_t>;
+}  // namespace result
+
+using Result = std::variant<result::Done, Error, WireValue, result::Created, result::Number, result::Numbers,
+                            ObjectId, result::Opened>;
+
+}  // namespace tensorhold

@@ -1,0 +1,116 @@
+#include "transport/payload.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/fail.h"
+#include "tensor/elements.h"
+#include "tensor/storage.h"
+
+namespace tensorhold {
+namespace {
+
+std::uint64_t aligned(std::uint64_t offset) {
+  return (offset + Payload::kAlignment - 1) / Payload::kAlignment * Payload::kAlignment;
+}
+
+}  // namespace
+
+void Payload::add(Tensor tensor, std::int64_t first, std::int64_t count, DType dtype) {
+  if (count == 0) return;
+  const std::uint64_t begin = aligned(bytes_);
+  bytes_ = begin + static_cast<std::uint64_t>(count) * size_of(dtype);
+  runs_.push_back({std::move(tensor), first, dtype, begin, bytes_});
+}
+
+void Payload::add(Tensor tensor) {
+  const std::int64_t count = tensor.size();
+  const DType dtype = tensor.dtype();
+  add(std::move(tensor), 0, count, dtype);
+}
+
+std::vector<Payload::Run>::const_iterator Payload::run_at(std::uint64_t offset) const {
+  return std::ranges::upper_bound(runs_, offset, {}, &Run::end);
+}
+
+// Calls visit(run, first element, count, position in the range). Alignment keeps elements whole.
+template <class F>
+void Payload::for_each_overlap(std::uint64_t offset, std::size_t size, F visit) const {
+  for (auto run = run_at(offset); run != runs_.end() && run->begin < offset + size; ++run) {
+    const std::uint64_t begin = std::max(offset, run->begin);
+    const std::uint64_t end = std::min(offset + size, run->end);
+    const std::size_t width = size_of(run->dtype);
+    visit(*run, run->first + static_cast<std::int64_t>((begin - run->begin) / width),
+          static_cast<std::int64_t>((end - begin) / width), begin - offset);
+  }
+}
+
+Buffer Payload::read(std::uint64_t offset, std::size_t limit, BufferPool& pool) const {
+  const std::size_t size = std::min<std::uint64_t>(limit, bytes_ - offset);
+  if (size == 0) return {};
+
+  const Run& run = *run_at(offset);
+  if (size >= kMinSharedBytes && offset + size <= run.end && run.tensor.frozen() && run.tensor.contiguous() &&
+      run.tensor.dtype() == run.dtype) {
+    const std::byte* start = run.tensor.data() + static_cast<std::size_t>(run.first) * size_of(run.dtype);
+    return {{start + (offset - run.begin), size}, run.tensor.storage()};
+  }
+
+  std::shared_ptr<Storage> copy = pool.allocate(size);
+  std::byte* const bytes = copy->data();
+  // The gaps are zeroed, since a pooled buffer still holds someone else's data.
+  std::size_t written = 0;
+  for_each_overlap(offset, size,
+                   [&](const Run& from, std::int64_t first, std::int64_t count, std::size_t at) {
+                     std::memset(bytes + written, 0, at - written);
+                     read_elements(from.tensor, first, count, from.dtype, bytes + at);
+                     written = at + static_cast<std::size_t>(count) * size_of(from.dtype);
+                   });
+  std::memset(bytes + written, 0, size - written);
+  return {{bytes, size}, std::move(copy)};
+}
+
+bool Payload::accepts(std::uint64_t offset, std::size_t chunk) const {
+  return chunk == bytes_ - offset || (chunk < bytes_ - offset && chunk % kAlignment == 0);
+}
+
+void Payload::write(std::uint64_t offset, std::span<const std::byte> chunk) const {
+  for_each_overlap(offset, chunk.size(),
+                   [&](const Run& to, std::int64_t first, std::int64_t count, std::size_t at) {
+                     write_elements(to.tensor, first, count, to.dtype, chunk.data() + at);
+                   });
+}
+
+void Payload::snapshot() {
+  for (Run& run : runs_) run.tensor = std::move(run.tensor).snapshot();
+}
+
+Arrival::Arrival(std::uint64_t bytes, BufferPool& pool) {
+  if (bytes == 0) return;
+  buffer_ = pool.allocate(bytes);
+  sink_.add(Tensor(buffer_, 0, DType::kUInt8, {static_cast<std::int64_t>(bytes)}));
+}
+
+bool Arrival::append(std::span<const std::byte> chunk) {
+  if (!sink_.accepts(filled_, chunk.size())) return false;
+  if (!chunk.empty()) sink_.write(filled_, chunk);
+  filled_ += chunk.size();
+  return true;
+}
+
+std::uint64_t PayloadReader::size() const { return buffer_ ? buffer_->size() : 0; }
+
+Tensor PayloadReader::next(DType dtype, Shape shape) {
+  const std::uint64_t bytes = static_cast<std::uint64_t>(element_count(shape)) * size_of(dtype);
+  if (bytes == 0) return Tensor::empty(std::move(shape), dtype);
+  const std::uint64_t begin = aligned(offset_);
+  offset_ = begin + bytes;
+  if (offset_ > size()) throw invalid_argument("the payload is shorter than its tensors");
+  return {buffer_, begin, dtype, std::move(shape)};
+}
+
+void PayloadReader::finish() const {
+  if (offset_ != size()) throw invalid_argument("the payload is longer than its tensors");
+}
+
+}  // namespace tensorhold

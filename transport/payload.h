@@ -1,0 +1,101 @@
+// The bytes that travel beside a request or a reply.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tensor/buffer_pool.h"
+#include "tensorhold/tensor.h"
+
+namespace tensorhold {
+
+// Bytes that stay put and unchanged while `keep` lives.
+struct Buffer {
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> keep;
+};
+
+// Runs of tensors' elements laid end to end, each at a multiple of kAlignment. It only refers to the
+// tensors, so one Payload serves as a source, or as the place that received chunks go to.
+class Payload {
+ public:
+  static constexpr std::size_t kAlignment = 16;
+
+  // Below this, copying is cheaper than pinning the source until the bytes are acknowledged.
+  static constexpr std::size_t kMinSharedBytes = std::size_t{64} << 10;
+
+  // `count` elements from `first` on, which travel as `dtype`.
+  void add(Tensor tensor, std::int64_t first, std::int64_t count, DType dtype);
+  void add(Tensor tensor);
+
+  std::uint64_t bytes() const { return bytes_; }
+
+  // Up to `limit` bytes from `offset` on; both are aligned. Only frozen memory is shared, and all else
+  // is copied, so the result never refers to a caller's buffer.
+  Buffer read(std::uint64_t offset, std::size_t limit, BufferPool& pool) const;
+
+  // Whether `chunk` may follow the first `offset` bytes.
+  bool accepts(std::uint64_t offset, std::size_t chunk) const;
+  void write(std::uint64_t offset, std::span<const std::byte> chunk) const;
+
+  // Replaces the tensors, which must have been added whole, by snapshots.
+  void snapshot();
+
+ private:
+  struct Run {
+    Tensor tensor;
+    std::int64_t first = 0;
+    DType dtype = DType::kUInt8;
+    std::uint64_t begin = 0;  // in bytes of the payload
+    std::uint64_t end = 0;
+  };
+
+  std::vector<Run>::const_iterator run_at(std::uint64_t offset) const;
+
+  template <class F>
+  void for_each_overlap(std::uint64_t offset, std::size_t size, F visit) const;
+
+  std::vector<Run> runs_;
+  std::uint64_t bytes_ = 0;
+};
+
+// A payload that arrives chunk by chunk.
+class Arrival {
+ public:
+  // Into a buffer of its own. Throws kResourceExhausted.
+  Arrival(std::uint64_t bytes, BufferPool& pool);
+  explicit Arrival(Payload sink) : sink_(std::move(sink)) {}
+
+  // False, changing nothing, for a chunk of an impossible size.
+  bool append(std::span<const std::byte> chunk);
+  bool whole() const { return filled_ == sink_.bytes(); }
+
+  // Null if there was a sink, or no bytes.
+  const std::shared_ptr<Storage>& buffer() const { return buffer_; }
+
+ private:
+  std::shared_ptr<Storage> buffer_;
+  Payload sink_;
+  std::uint64_t filled_ = 0;
+};
+
+// Cuts a received buffer back into the tensors that were added, without copying.
+class PayloadReader {
+ public:
+  explicit PayloadReader(std::shared_ptr<Storage> buffer) : buffer_(std::move(buffer)) {}
+
+  // Both throw kInvalidArgument if the sizes do not add up.
+  Tensor next(DType dtype, Shape shape);
+  void finish() const;
+
+ private:
+  std::uint64_t size() const;
+
+  std::shared_ptr<Storage> buffer_;
+  std::uint64_t offset_ = 0;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,364 @@
+#include "transport/requester.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "core/fail.h"
+#include "core/observers.h"
+#include "core/text.h"
+#include "transport/session.h"
+
+namespace tensorhold {
+namespace {
+
+constexpr Duration kTrimPeriod = std::chrono::seconds(5);
+constexpr Duration kGoodbyeTime = std::chrono::milliseconds(400);
+
+// The requests between two barriers. It ends with the last of them, and not before the epoch before it.
+struct Epoch {
+  Epoch() = default;
+  Epoch(const Epoch&) = delete;
+  Epoch& operator=(const Epoch&) = delete;
+  ~Epoch() {
+    over.set_value();
+    run_flattened([later = std::move(next)]() mutable { later.reset(); });
+  }
+
+  Promise<> over;
+  std::shared_ptr<Epoch> next;
+};
+
+struct Call : Pending {
+  // First, so that it is destroyed after the promise and all that the promise holds.
+  std::shared_ptr<Epoch> epoch;
+  MemberIndex owner = 0;
+  Promise<Response> promise;
+  std::shared_ptr<Trace> trace;
+  std::shared_ptr<Observation> observation;
+  std::shared_ptr<std::atomic<bool>> interrupted;
+};
+
+bool is_interrupted(const Pending& pending) {
+  const auto& flag = static_cast<const Call&>(pending).interrupted;
+  return flag && *flag;
+}
+
+// Clocks are not compared: the owner's part is put in the middle of the round trip around it.
+void add_spans(const Call& call, const std::string& client, Time now) {
+  const std::string what = describe(call.request().operation);
+  const bool answered = call.reply.id != 0;
+  if (!std::holds_alternative<op::Record>(call.request().operation)) {
+    call.trace->add({client, what, what, call.submitted, now - call.submitted});
+    if (call.started > call.submitted)
+      call.trace->add({client, "queued", what, call.submitted, call.started - call.submitted});
+    if (call.reply.payload_bytes > 0)
+      call.trace->add({client, "transfer", what, call.answered, now - call.answered});
+  }
+  if (!answered) return;
+  const Duration round_trip = call.answered - call.started;
+  const Time arrival =
+      call.started + (round_trip - std::clamp(call.reply.elapsed, Duration::zero(), round_trip)) / 2;
+  for (Span span : call.reply.spans) {
+    span.start = arrival + span.start.time_since_epoch();
+    call.trace->add(std::move(span));
+  }
+}
+
+}  // namespace
+
+struct Requester::Locked {
+  std::mutex mutex;  // guards the rest; the dialer's lock is taken inside it
+  std::deque<Session> sessions;
+  Session::Effects effects;
+  RequestId last_id = 0;
+  std::shared_ptr<Epoch> epoch = std::make_shared<Epoch>();
+  std::map<MemberIndex, Promise<>> awaiting_room;
+  std::optional<Promise<>> awaiting_goodbyes;
+  std::multimap<Time, Task> timers;
+  Time next_tick = Time::min();
+  Time next_trim;
+
+  std::mutex shutdown_mutex;  // held for all of shut_down()
+  bool shut_down = false;
+};
+
+// One turn under the lock. Messages go out inside it; futures complete when it has been released.
+class Requester::Step {
+ public:
+  explicit Step(Requester& requester) : self_(requester), state_(*requester.locked_), lock_(state_.mutex) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+
+  ~Step() {
+    const auto has_lease = [](const Session& session) { return session.has_lease(); };
+    if (state_.awaiting_goodbyes && std::ranges::none_of(state_.sessions, has_lease)) {
+      ready_.push_back(*std::exchange(state_.awaiting_goodbyes, std::nullopt));
+    }
+    lock_.unlock();
+    if (finished_.empty() && ready_.empty()) return;
+    const NoWaitScope no_wait;
+    for (std::unique_ptr<Pending>& pending : finished_) {
+      complete(static_cast<Call&>(*pending));
+      pending.reset();
+    }
+    for (const Promise<>& promise : ready_) promise.set_value();
+  }
+
+  // Calls event(session, now, effects), and applies the effects.
+  template <class F>
+  void with(MemberIndex owner, F event) {
+    Session& session = state_.sessions.at(owner);
+    Session::Effects& effects = state_.effects;
+    event(session, now_, effects);
+
+    if (std::exchange(effects.redial, false)) self_.dialer_->redial(owner);
+    for (const Message& message : effects.sends) self_.dialer_->send(owner, message);
+    effects.sends.clear();
+    std::ranges::move(effects.finished, std::back_inserter(finished_));
+    effects.finished.clear();
+    if (!session.full()) {
+      if (auto waiting = state_.awaiting_room.extract(owner)) ready_.push_back(std::move(waiting.mapped()));
+    }
+    tick_by(session.next_tick());
+  }
+
+  template <class F>
+  void with_each(F event) {
+    for (MemberIndex owner = 0; owner < state_.sessions.size(); ++owner) with(owner, event);
+  }
+
+  void tick_by(Time time) {
+    if (time >= state_.next_tick) return;
+    state_.next_tick = time;
+    self_.dialer_->wake();
+  }
+
+  Time now() const { return now_; }
+
+ private:
+  void complete(Call& call) const {
+    if (const auto* failure = std::get_if<Error>(&call.reply.result); failure != nullptr && !call.error) {
+      call.error = *failure;
+    }
+    if (call.trace) add_spans(call, self_.config_.hello.holder, self_.now());
+    if (call.observation) {
+      call.observation->end(self_.now() - call.submitted,
+                            call.error ? std::optional(call.error->code()) : std::nullopt);
+    }
+    if (call.error) return call.promise.set_error(*call.error);
+
+    Response response{std::move(call.reply.result), std::move(call.data), false, call.incarnation};
+    response.filled_sink = call.reply.payload_bytes > 0 && !response.data;
+    if (call.reply.held) {
+      response.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner,
+                                    lease = call.lease, id = call.reply.id](void*) {
+                            if (const auto alive = requester.lock()) alive->forget(owner, lease, id);
+                          }};
+    }
+    call.promise.set_value(std::move(response));
+  }
+
+  Requester& self_;
+  Locked& state_;
+  std::unique_lock<std::mutex> lock_;
+  const Time now_ = self_.now();
+  std::vector<std::unique_ptr<Pending>> finished_;
+  std::vector<Promise<>> ready_;
+};
+
+Requester::Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer)
+    : config_(std::move(config)),
+      clock_(std::move(clock)),
+      locked_(std::make_unique<Locked>()),
+      dialer_(std::move(dialer)) {
+  for (const Member& member : config_.members) {
+    Hello hello = config_.hello;
+    hello.member = member.name;
+    locked_->sessions.emplace_back(std::move(hello), member.address, config_.limits, pool_);
+  }
+}
+
+Requester::~Requester() {
+  dialer_->stop();
+  close();
+}
+
+Time Requester::deadline(Timeout timeout) const {
+  if (timeout && *timeout < Duration::zero()) throw invalid_argument("a timeout must not be negative");
+  return std::min(after(now(), timeout.value_or(config_.timeout)), CallContext::current().deadline);
+}
+
+void Requester::require_open() const {
+  if (inherited())
+    throw already_closed("this handle belongs to the parent process; connect again after fork()");
+  if (closed_) throw already_closed("the client '{}' is closed", printable(config_.hello.holder));
+}
+
+Requester::Submitted Requester::submit(MemberIndex owner, Submission submission) {
+  require_open();
+  const CallContext& context = CallContext::current();
+  auto call = std::make_unique<Call>();
+  call->owner = owner;
+  call->trace = context.trace;
+  call->interrupted = context.interrupted;
+  call->observation = Observation::sample();
+  if (call->observation) {
+    call->observation->start({.operation = std::string(method_of(submission.operation)),
+                              .subject = std::string(subject_of(submission.operation)),
+                              .owner = config_.members.at(owner).name});
+  }
+  call->head = std::make_shared<Packet>(
+      Packet{Request{0, std::move(submission.operation), submission.payload.bytes(), context.trace != nullptr,
+                     submission.site.file, submission.site.line, context.observed},
+             {}});
+  call->copied_bytes = submission.copied ? submission.payload.bytes() : 0;
+  call->payload = std::move(submission.payload);
+  call->sink = std::move(submission.sink);
+  call->deadline = submission.deadline;
+  Submitted submitted{0, call->promise.future()};
+
+  Step step(*this);
+  require_open();
+  if (is_interrupted(*call)) throw already_closed("the caller was interrupted");
+  if (!call->interrupted) call->epoch = locked_->epoch;
+  call->submitted = step.now();
+  call->request().id = submitted.id = ++locked_->last_id;
+  step.with(owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(call), now, out); });
+  return submitted;
+}
+
+void Requester::forget(MemberIndex owner, LeaseId lease, RequestId id) {
+  if (closed()) return;
+  Step(*this).with(owner,
+                   [&](Session& session, Time now, auto& out) { session.forget(lease, id, now, out); });
+}
+
+void Requester::await_room(MemberIndex owner, Time deadline) {
+  require_open();
+  std::unique_lock lock(locked_->mutex);
+  if (!locked_->sessions.at(owner).full()) return;
+  const Future<> room = locked_->awaiting_room[owner].future();
+  lock.unlock();
+  if (ThreadState::current().may_wait && room.wait_for(until(deadline, now()))) return;
+  const std::string& name = config_.members[owner].name;
+  throw resource_exhausted("{} requests or {} are waiting for {} already; wait for some of them first",
+                           kMaxPendingRequests, human_bytes(kMaxCopiedBytes), name)
+      .at(name, Outcome::kNotRun);
+}
+
+CallContext Requester::interruptible_context() const {
+  require_open();
+  ThreadState::current().require_may_wait();
+  CallContext context = CallContext::current();
+  context.interrupted = std::make_shared<std::atomic<bool>>(false);
+  return context;
+}
+
+void Requester::wait(detail::FutureCore& future) {
+  try {
+    future.wait_for(kForever);
+  } catch (...) {
+    *CallContext::current().interrupted = true;
+    if (!inherited()) {
+      Step(*this).with_each(
+          [](Session& session, Time now, auto& out) { session.abandon(is_interrupted, now, out); });
+      // A continuation may be at work on the caller's buffers. With its requests gone, it ends soon.
+      const InterruptScope undisturbed(nullptr);
+      future.wait_for(kForever);
+    }
+    throw;
+  }
+}
+
+Future<> Requester::barrier() {
+  std::shared_ptr<Epoch> ended;
+  const std::lock_guard lock(locked_->mutex);
+  ended = std::exchange(locked_->epoch, std::make_shared<Epoch>());
+  ended->next = locked_->epoch;
+  return ended->over.future();
+}
+
+void Requester::call_after(Duration delay, Task task) {
+  Step step(*this);
+  locked_->timers.emplace(step.now() + delay, std::move(task));
+  step.tick_by(step.now() + delay);
+}
+
+Future<> Requester::close() {
+  Step step(*this);
+  if (!locked_->awaiting_goodbyes) locked_->awaiting_goodbyes.emplace();
+  if (!closed_.exchange(true))
+    step.with_each([](Session& session, Time now, auto& out) { session.close(now, out); });
+  return locked_->awaiting_goodbyes->future();
+}
+
+void Requester::shut_down(Duration grace) {
+  const std::lock_guard lock(locked_->shutdown_mutex);
+  if (locked_->shut_down) return;
+  barrier().wait_for(grace);
+  close().wait_for(kGoodbyeTime);
+  dialer_->stop();
+  locked_->shut_down = true;
+}
+
+bool Requester::has_lease(MemberIndex owner) const {
+  const std::lock_guard lock(locked_->mutex);
+  return locked_->sessions.at(owner).has_lease();
+}
+
+Incarnation Requester::incarnation(MemberIndex owner) const {
+  const std::lock_guard lock(locked_->mutex);
+  return locked_->sessions.at(owner).incarnation();
+}
+
+std::size_t Requester::pending_count() const {
+  const std::lock_guard lock(locked_->mutex);
+  std::size_t count = 0;
+  for (const Session& session : locked_->sessions) count += session.pending_count();
+  return count;
+}
+
+std::size_t Requester::lease_count() const {
+  const std::lock_guard lock(locked_->mutex);
+  return static_cast<std::size_t>(std::ranges::count_if(locked_->sessions, &Session::has_lease));
+}
+
+void Requester::on_messages(MemberIndex owner, std::span<const Message> messages) {
+  Step step(*this);
+  locked_->next_tick = Time::min();  // the dialer asks again before it sleeps
+  for (const Message& message : messages) {
+    step.with(owner, [&](Session& session, Time now, auto& out) { session.on_message(message, now, out); });
+  }
+}
+
+Time Requester::on_tick() {
+  std::vector<Task> due;
+  bool trim = false;
+  {
+    Step step(*this);
+    locked_->next_tick = Time::min();
+    step.with_each([](Session& session, Time now, auto& out) {
+      if (now >= session.next_tick()) session.on_tick(now, out);
+    });
+    auto& timers = locked_->timers;
+    while (!timers.empty() && timers.begin()->first <= step.now()) {
+      due.push_back(std::move(timers.extract(timers.begin()).mapped()));
+    }
+    trim = step.now() >= locked_->next_trim;
+    if (trim) locked_->next_trim = step.now() + kTrimPeriod;
+  }
+  for (const Task& task : due) task();
+  if (trim) pool_.trim();
+
+  const std::lock_guard lock(locked_->mutex);
+  Time next = locked_->timers.empty() ? kNever : locked_->timers.begin()->first;
+  for (const Session& session : locked_->sessions) next = std::min(next, session.next_tick());
+  return locked_->next_tick = next;
+}
+
+void Requester::renew() {
+  Step(*this).with_each([](Session& session, Time now, auto& out) { session.renew(now, out); });
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,149 @@
+// A client's requests to all owners: the sessions behind one lock, with futures for their results.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/clock.h"
+#include "core/executor.h"
+#include "core/process.h"
+#include "core/thread_state.h"
+#include "tensorhold/future.h"
+#include "tensorhold/rref.h"
+#include "transport/message.h"
+
+namespace tensorhold {
+
+// A client's way to the owners: ZeroMQ, or a simulation. It may lose any message. It hands what
+// arrives to Requester::on_messages(), and calls on_tick() when that is due.
+class Dialer {
+ public:
+  virtual ~Dialer() = default;
+
+  // These are called under the requester's lock, so they neither wait nor call back.
+  virtual void send(MemberIndex owner, const Message& message) = 0;
+  virtual void redial(MemberIndex owner) = 0;
+  virtual void wake() = 0;  // a tick is due sooner than on_tick() last said
+
+  // After this, it calls the requester no more.
+  virtual void stop() = 0;
+};
+
+struct Submission {
+  Operation operation;
+  Time deadline = kNever;
+  Site site;
+  Payload payload;
+  std::optional<Payload> sink;  // takes the reply's payload, if that is of its size
+  bool copied = false;          // the payload is a copy, which counts towards kMaxCopiedBytes
+};
+
+struct Response {
+  // Throws if the owner answered with something else.
+  template <class T>
+  const T& as() const {
+    if (const T* held = std::get_if<T>(&result)) return *held;
+    throw Error(Code::kConflict, "the owner's reply is of the wrong kind").at("", Outcome::kUnknown);
+  }
+
+  Result result;                  // never an Error: that fails the future
+  std::shared_ptr<Storage> data;  // the payload, unless it went to the sink
+  bool filled_sink = false;
+  Incarnation incarnation = 0;
+  std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
+};
+
+// Thread-safe. Futures complete on the dialer's thread, never under a lock.
+class Requester : public std::enable_shared_from_this<Requester> {
+ public:
+  struct Config {
+    Hello hello;                  // all but member and term
+    std::vector<Member> members;  // with the addresses that are dialled
+    Duration timeout{};
+    FlowLimits limits;
+  };
+
+  struct Submitted {
+    RequestId id = 0;
+    Future<Response> response;
+  };
+
+  Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer);
+  Requester(const Requester&) = delete;
+  Requester& operator=(const Requester&) = delete;
+  ~Requester();
+
+  const Config& config() const { return config_; }
+  Time now() const { return clock_->now(); }
+  BufferPool& pool() { return pool_; }
+
+  // When a call that starts now must end, given the client's default and the call context.
+  Time deadline(Timeout timeout) const;
+
+  // Requests to one owner are admitted in the order submitted. Never waits. Throws kClosed.
+  Submitted submit(MemberIndex owner, Submission submission);
+
+  // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
+  void await_room(MemberIndex owner, Time deadline);
+
+  // Calls `start`, and waits for the future that it gives. If the wait is interrupted, the requests
+  // made under it are given up first, so that nothing touches the caller's buffers afterwards.
+  template <class F>
+  auto run(F start) -> typename std::invoke_result_t<F&>::Type {
+    const ContextScope scope(interruptible_context());
+    const auto future = start();
+    wait(*future.state());
+    return future.get();
+  }
+
+  // Completes when the requests so far have finished and their callbacks have run. Requests that a
+  // thread waits for in run() do not count.
+  Future<> barrier();
+
+  // Runs `task` on the dialer's thread, a little later.
+  void call_after(Duration delay, Task task);
+
+  // Fails every request, and ends the leases. The future completes when the owners have confirmed it.
+  Future<> close();
+
+  // Waits up to `grace` for barrier(), briefly for close(), and stops the dialer. Harmless to repeat.
+  void shut_down(Duration grace);
+
+  bool inherited() const { return stamp_.inherited(); }
+  bool closed() const { return closed_ || inherited(); }
+  void require_open() const;
+
+  bool has_lease(MemberIndex owner) const;
+  Incarnation incarnation(MemberIndex owner) const;
+  std::size_t pending_count() const;
+  std::size_t lease_count() const;
+
+  // --- For the dialer ---
+
+  void on_messages(MemberIndex owner, std::span<const Message> messages);
+  Time on_tick();  // gives the time of the next
+  void renew();    // runs no callback, so a thread of its own can always call it in time
+
+ private:
+  struct Locked;
+  class Step;
+
+  CallContext interruptible_context() const;
+  void wait(detail::FutureCore& future);
+  void forget(MemberIndex owner, LeaseId lease, RequestId id);
+
+  const Config config_;
+  const std::shared_ptr<const Clock> clock_;
+  const ProcessStamp stamp_;
+  BufferPool pool_;
+  std::atomic<bool> closed_ = false;
+  std::unique_ptr<Locked> locked_;
+  std::unique_ptr<Dialer> dialer_;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,270 @@
+#include "transport/responder.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/overloaded.h"
+#include "core/text.h"
+
+namespace tensorhold {
+namespace {
+
+// Short against the lease, so that a tick that comes late shows a stall before any lease is lost to it.
+Duration tick_period_for(Duration ttl) { return std::min<Duration>(ttl / 8, std::chrono::milliseconds(250)); }
+
+}  // namespace
+
+void Responder::on_message(const Route& route, const Message& message, Time now, Effects& out) {
+  std::visit(Overloaded{
+                 [&](const Hello& hello) { on_hello(route, hello, now, out); },
+                 [&](const Data& data) {
+                   if (Lease* lease = renew(route, data.lease, now, out)) on_data(*lease, data, now, out);
+                 },
+                 [&](const Ack& ack) {
+                   Lease* lease = renew(route, ack.lease, now, out);
+                   if (lease != nullptr && lease->channel.on_ack(ack.ack)) advance(*lease, out);
+                 },
+                 [&](const Probe& probe) {
+                   Lease* lease = renew(route, probe.lease, now, out);
+                   if (lease == nullptr) return;
+                   Channel& channel = lease->channel;
+                   channel.on_ack(probe.ack);
+                   if (probe.resend) {
+                     for (Data& data : channel.resend()) out.sends.emplace_back(route, std::move(data));
+                   }
+                   advance(*lease, out);
+                   out.sends.emplace_back(route, Status{probe.lease, channel.take_ack(), channel.sent(),
+                                                        probe.token, probe.sent});
+                 },
+                 [&](const Bye& bye) {
+                   if (renew(route, bye.lease, now, out) != nullptr) end(bye.lease, LeaseEnd::kClosed, out);
+                 },
+                 [](const auto&) {},
+             },
+             message);
+}
+
+// --- Leases ---
+
+void Responder::on_hello(const Route& route, const Hello& hello, Time now, Effects& out) {
+  Welcome welcome = config_.identity;
+  welcome.term = hello.term;
+  welcome.window_bytes = config_.limits.window_bytes;
+  welcome.window_packets = static_cast<std::uint32_t>(config_.limits.window_packets);
+
+  if (const auto repeat = by_term_.find({hello.origin, hello.term}); repeat != by_term_.end()) {
+    welcome.lease = repeat->second;
+    renew(route, welcome.lease, now, out);
+  } else if ((welcome.refusal = objection_to(hello))) {
+    out.events.emplace_back(TurnedAway{hello.holder.substr(0, kMaxHolderNameBytes), *welcome.refusal});
+  } else if (hello.ttl != Duration::zero()) {
+    welcome.lease = config_.random_id();
+    const auto lessee = std::make_shared<const Lessee>(
+        Lessee{welcome.lease, hello.origin, hello.term, hello.holder, hello.host, hello.pid, hello.ttl, now});
+    tick_period_ = std::min(leases_.empty() ? kForever : tick_period_, tick_period_for(hello.ttl));
+    next_tick_ = std::min(next_tick(), now + tick_period_);
+    leases_.emplace(welcome.lease,
+                    std::make_unique<Lease>(
+                        Lease{lessee, Channel(welcome.lease, config_.limits), route, now + hello.ttl}));
+    by_term_.emplace(std::pair(hello.origin, hello.term), welcome.lease);
+    out.events.emplace_back(Granted{lessee});
+  }
+  out.sends.emplace_back(route, std::move(welcome));
+}
+
+std::optional<Error> Responder::objection_to(const Hello& hello) const {
+  const Welcome& self = config_.identity;
+  const std::string& name = self.members.at(self.member).name;
+  if (hello.protocol != kProtocolVersion) {
+    return conflict("{} speaks protocol {}, not {}; upgrade the older side", name, kProtocolVersion,
+                    hello.protocol);
+  }
+  if (hello.cluster != 0 && hello.cluster != self.cluster) {
+    return conflict("the members disagree on the list: {} has {}; start every psd with the same --members",
+                    name, to_string(self.members));
+  }
+  if (!hello.member.empty() && hello.member != name) {
+    return conflict("it is {} that listens at this address; check --name and --listen against --members",
+                    name);
+  }
+  if (hello.ttl == Duration::zero()) return std::nullopt;
+  if (hello.ttl < kMinLeaseTtl || hello.ttl > kMaxLeaseTtl || hello.holder.size() > kMaxHolderNameBytes ||
+      hello.host.size() > kMaxHolderNameBytes) {
+    return invalid_argument("the lease time, holder name or host name is out of bounds");
+  }
+  if (leases_.size() >= config_.max_leases) {
+    return resource_exhausted("{} has {} leases, which is its limit; close some clients", name,
+                              leases_.size());
+  }
+  return std::nullopt;
+}
+
+Responder::Lease* Responder::renew(const Route& route, LeaseId id, Time now, Effects& out) {
+  const auto found = leases_.find(id);
+  if (found == leases_.end()) {
+    out.sends.emplace_back(route, Refused{id, config_.identity.incarnation});
+    return nullptr;
+  }
+  Lease& lease = *found->second;
+  lease.route = route;
+  lease.expires = now + lease.lessee->ttl;
+  return &lease;
+}
+
+void Responder::on_tick(Time now, Effects& out) {
+  if (now < next_tick()) return;
+  // Time in which this owner did not run is not the holders' fault: their renewals lie unread.
+  const Duration stalled = now - next_tick_;
+  std::vector<LeaseId> lapsed;
+  tick_period_ = kForever;
+  for (auto& [id, lease] : leases_) {
+    const Duration ttl = lease->lessee->ttl;
+    lease->expires = std::min(lease->expires + stalled, now + ttl);
+    if (lease->expires <= now) lapsed.push_back(id);
+    tick_period_ = std::min(tick_period_, tick_period_for(ttl));
+  }
+  next_tick_ = now + tick_period_;
+  for (const LeaseId id : lapsed) end(id, LeaseEnd::kExpired, out);
+}
+
+void Responder::end(LeaseId lease, LeaseEnd reason, Effects& out) {
+  const auto found = leases_.find(lease);
+  if (found == leases_.end()) return;
+  const std::unique_ptr<Lease> ended = std::move(found->second);
+  leases_.erase(found);
+  by_term_.erase({ended->lessee->origin, ended->lessee->term});
+
+  out.sends.emplace_back(ended->route, Refused{lease, config_.identity.incarnation});
+  for (auto& [id, exchange] : ended->active) out.events.emplace_back(Abandoned{std::move(exchange)});
+  out.events.emplace_back(Ended{ended->lessee, reason});
+  out.events.emplace_back(Released{std::make_shared<decltype(ended->kept)>(std::move(ended->kept))});
+}
+
+std::vector<Responder::LeaseInfo> Responder::leases() const {
+  std::vector<LeaseInfo> all;
+  for (const auto& [id, lease] : leases_) all.push_back({lease->lessee, lease->expires});
+  return all;
+}
+
+// --- Requests ---
+
+void Responder::on_data(Lease& lease, const Data& data, Time now, Effects& out) {
+  lease.channel.on_ack(data.ack);
+  const Packet& packet = *data.packet;
+  const bool is_request = std::holds_alternative<Request>(packet.body);
+  const std::size_t open = lease.active.size() + lease.kept.size() + lease.small.size() + lease.large.size();
+  const Channel::Verdict verdict = is_request && open >= config_.max_open_requests
+                                       ? Channel::Verdict::kEarly
+                                       : lease.channel.receive(data);
+
+  if (verdict == Channel::Verdict::kRepeat && is_request) ++repeated_requests_;
+  if (verdict == Channel::Verdict::kNext) {
+    std::visit(Overloaded{
+                   [&](const Request&) { on_request(lease, data, now, out); },
+                   [&](const Chunk& chunk) {
+                     if (lease.upload && lease.last_request == chunk.id) on_chunk(lease, packet.data, out);
+                   },
+                   [&](const Forget& forget) { on_forget(lease, forget.id, out); },
+                   [](const Reply&) {},
+               },
+               packet.body);
+  }
+  advance(lease, out);
+  if (lease.channel.owes_ack())
+    out.sends.emplace_back(lease.route, Ack{data.lease, lease.channel.take_ack()});
+}
+
+void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& out) {
+  const auto& request = std::get<Request>(data.packet->body);
+  lease.last_request = request.id;
+  lease.upload.reset();
+
+  auto exchange = std::make_shared<Exchange>();
+  exchange->lessee = lease.lessee;
+  exchange->packet = data.packet;
+  exchange->arrived = now;
+  exchange->deadline = after(now, std::max(data.remaining, Duration::zero()));
+  try {
+    exchange->require_in_time(now);
+    if (request.payload_bytes > config_.identity.max_payload_bytes) {
+      throw resource_exhausted("a request may carry at most {}",
+                               human_bytes(config_.identity.max_payload_bytes));
+    }
+    lease.upload = Upload{exchange, Arrival(request.payload_bytes, pool_)};
+  } catch (const Error& refusal) {
+    exchange->refusal = refusal;
+    return admit(lease, std::move(exchange), out);
+  }
+  on_chunk(lease, data.packet->data, out);
+}
+
+void Responder::on_chunk(Lease& lease, const Buffer& chunk, Effects& out) {
+  Upload& upload = *lease.upload;
+  if (!upload.arrival.append(chunk.bytes)) {
+    upload.exchange->refusal = invalid_argument("the request has a chunk of the wrong size");
+  } else if (upload.arrival.whole()) {
+    upload.exchange->data = upload.arrival.buffer();
+  } else {
+    return;
+  }
+  admit(lease, std::move(upload.exchange), out);
+  lease.upload.reset();
+}
+
+void Responder::admit(Lease& lease, ExchangePtr exchange, Effects& out) {
+  if (lease.active.emplace(exchange->request().id, exchange).second) {
+    out.events.emplace_back(Admitted{std::move(exchange)});
+  }
+}
+
+void Responder::on_forget(Lease& lease, RequestId id, Effects& out) {
+  if (lease.last_request == id) lease.upload.reset();
+  if (auto active = lease.active.extract(id)) out.events.emplace_back(Abandoned{std::move(active.mapped())});
+  if (auto kept = lease.kept.extract(id)) out.events.emplace_back(Released{std::move(kept.mapped())});
+  std::erase_if(lease.large, [id](const Outgoing& outgoing) { return outgoing.reply.id == id; });
+}
+
+// --- Replies ---
+
+void Responder::answer(LeaseId lease, Reply reply, Answer answer, Effects& out) {
+  const auto found = leases_.find(lease);
+  if (found == leases_.end() || found->second->active.erase(reply.id) == 0) {
+    if (answer.kept) out.events.emplace_back(Released{std::move(answer.kept)});
+    return;
+  }
+  Lease& to = *found->second;
+  reply.result = std::move(answer.result);
+  reply.payload_bytes = answer.payload.bytes();
+  reply.held = answer.kept != nullptr;
+  if (reply.held) std::swap(to.kept[reply.id], answer.kept);
+  auto& queue = reply.payload_bytes <= config_.limits.chunk_bytes ? to.small : to.large;
+  queue.push_back({std::move(reply), std::move(answer.payload)});
+  advance(to, out);
+}
+
+void Responder::advance(Lease& lease, Effects& out) {
+  while (lease.channel.has_room() && !(lease.small.empty() && lease.large.empty())) {
+    auto& queue = lease.small.empty() ? lease.large : lease.small;
+    Outgoing& next = queue.front();
+    Packet packet{Chunk{next.reply.id}, {}};
+    try {
+      packet.data = next.payload.read(next.sent_bytes, config_.limits.chunk_bytes, pool_);
+    } catch (const Error&) {
+      return;  // no memory for a chunk now; the client's next probe brings us back
+    }
+    if (next.sent_bytes == 0) packet.body = std::exchange(next.reply, Reply{.id = next.reply.id});
+    next.sent_bytes += packet.data.bytes.size();
+    if (next.sent_bytes == next.payload.bytes()) queue.pop_front();
+    out.sends.emplace_back(lease.route,
+                           lease.channel.send(std::make_shared<const Packet>(std::move(packet))));
+  }
+}
+
+std::size_t Responder::unfinished_requests() const {
+  std::size_t count = 0;
+  for (const auto& [id, lease] : leases_)
+    count += lease->active.size() + lease->small.size() + lease->large.size();
+  return count;
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,127 @@
+// An owner's side of the protocol: it grants and ends leases, admits requests, and delivers replies.
+#pragma once
+
+#include <absl/container/btree_map.h>
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "transport/channel.h"
+#include "transport/exchange.h"
+
+namespace tensorhold {
+
+// The network's name for a connection. It says where replies go, never who is speaking.
+using Route = std::string;
+
+enum class LeaseEnd : std::uint8_t { kExpired, kRevoked, kClosed };
+
+// Events and time in, effects out: no socket, lock, thread or clock.
+class Responder {
+ public:
+  struct Config {
+    Welcome identity;  // incarnation, cluster, epoch, members, member and max_payload_bytes
+    FlowLimits limits;
+    std::size_t max_leases = 16'384;
+    std::size_t max_open_requests = 2 * kMaxPendingRequests;  // per lease; further packets are not taken
+    std::function<std::uint64_t()> random_id;
+  };
+
+  struct Granted {
+    std::shared_ptr<const Lessee> lessee;
+  };
+  struct Ended {
+    std::shared_ptr<const Lessee> lessee;
+    LeaseEnd reason = LeaseEnd::kClosed;
+  };
+  struct TurnedAway {
+    std::string holder;
+    Error why;
+  };
+  struct Admitted {
+    ExchangePtr exchange;
+  };
+  struct Abandoned {
+    ExchangePtr exchange;
+  };
+  struct Released {
+    std::shared_ptr<void> kept;
+  };
+  using Event = std::variant<Granted, Ended, TurnedAway, Admitted, Abandoned, Released>;
+
+  struct Effects {
+    std::vector<std::pair<Route, Message>> sends;
+    std::deque<Event> events;  // in the order in which they happened
+  };
+
+  struct LeaseInfo {
+    std::shared_ptr<const Lessee> lessee;
+    Time expires;
+  };
+
+  Responder(Config config, BufferPool& pool) : config_(std::move(config)), pool_(pool) {}
+
+  void on_message(const Route& route, const Message& message, Time now, Effects& out);
+  void on_tick(Time now, Effects& out);
+  Time next_tick() const { return leases_.empty() ? kNever : next_tick_; }
+
+  // Does nothing if the request was abandoned. `reply` brings the id and the spans.
+  void answer(LeaseId lease, Reply reply, Answer answer, Effects& out);
+
+  void end(LeaseId lease, LeaseEnd reason, Effects& out);
+
+  std::vector<LeaseInfo> leases() const;
+  std::size_t lease_count() const { return leases_.size(); }
+  std::uint64_t repeated_requests() const { return repeated_requests_; }
+
+  // Requests that are not answered yet, or whose replies are not sent whole.
+  std::size_t unfinished_requests() const;
+
+ private:
+  struct Upload {
+    ExchangePtr exchange;
+    Arrival arrival;
+  };
+  struct Outgoing {
+    Reply reply;
+    Payload payload;
+    std::uint64_t sent_bytes = 0;
+  };
+  struct Lease {
+    std::shared_ptr<const Lessee> lessee;
+    Channel channel;
+    Route route;
+    Time expires;
+    RequestId last_request = 0;
+    std::optional<Upload> upload;
+    absl::btree_map<RequestId, ExchangePtr> active;
+    absl::btree_map<RequestId, std::shared_ptr<void>> kept;
+    std::deque<Outgoing> small;  // replies of one packet, which overtake
+    std::deque<Outgoing> large;  // the rest, one after the other
+  };
+
+  void on_hello(const Route& route, const Hello& hello, Time now, Effects& out);
+  std::optional<Error> objection_to(const Hello& hello) const;
+  Lease* renew(const Route& route, LeaseId id, Time now, Effects& out);
+  void on_data(Lease& lease, const Data& data, Time now, Effects& out);
+  void on_request(Lease& lease, const Data& data, Time now, Effects& out);
+  static void on_chunk(Lease& lease, const Buffer& chunk, Effects& out);
+  static void on_forget(Lease& lease, RequestId id, Effects& out);
+  static void admit(Lease& lease, ExchangePtr exchange, Effects& out);
+  void advance(Lease& lease, Effects& out);
+
+  Config config_;
+  BufferPool& pool_;
+  absl::btree_map<LeaseId, std::unique_ptr<Lease>> leases_;
+  absl::flat_hash_map<std::pair<Incarnation, std::uint64_t>, LeaseId> by_term_;
+  Time next_tick_ = kNever;
+  Duration tick_period_ = kForever;
+  std::uint64_t repeated_requests_ = 0;
+};
+
+}  // namespace tensorhold

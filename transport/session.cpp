@@ -1,0 +1,361 @@
+#include "transport/session.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/fail.h"
+#include "core/overloaded.h"
+#include "core/text.h"
+
+namespace tensorhold {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A hello is dropped until the connection stands, which on one host takes well under a millisecond.
+constexpr Duration kFirstHelloRetry = milliseconds(1);
+constexpr Duration kFirstRetry = milliseconds(20);
+constexpr Duration kLongestRetry = milliseconds(250);
+constexpr Duration kFirstRedial = milliseconds(3000);
+constexpr Duration kLongestRedial = milliseconds(30'000);
+constexpr int kRenewalsPerTtl = 4;
+
+}  // namespace
+
+Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool)
+    : hello_(std::move(hello)), address_(std::move(address)), limits_(limits), pool_(pool) {}
+
+// --- Events ---
+
+void Session::submit(std::unique_ptr<Pending> pending, Time now, Effects& out) {
+  const RequestId id = pending->request().id;
+  copied_bytes_ += pending->copied_bytes;
+  if (pending->deadline != kNever) deadlines_.emplace(pending->deadline, id);
+  pending_.emplace_hint(pending_.end(), id, std::move(pending));
+  if (channel_) {
+    if (overdue(now) && now >= last_probe_ + kFirstRetry) probe(false, now, out);
+    if (retry_at_ > now + kFirstRetry) restart_retries(now);
+  }
+  advance(now, out);
+}
+
+void Session::forget(LeaseId lease, RequestId id, Time now, Effects& out) {
+  if (!channel_ || channel_->lease() != lease) return;
+  forgets_.push_back(id);
+  advance(now, out);
+}
+
+void Session::abandon(const std::function<bool(const Pending&)>& unwanted, Time now, Effects& out) {
+  give_up_if(unwanted, already_closed("the caller was interrupted"), out);
+  advance(now, out);
+}
+
+void Session::close(Time now, Effects& out) {
+  closed_ = true;
+  give_up_if([](const Pending&) { return true; }, already_closed("the client was closed"), out);
+  restart_retries(now);
+  if (channel_) knock(now, out);
+}
+
+void Session::on_message(const Message& message, Time now, Effects& out) {
+  silent_since_ = kNever;
+  const auto ours = [this](LeaseId lease) { return channel_ && channel_->lease() == lease; };
+  std::visit(Overloaded{
+                 [&](const Welcome& welcome) { on_welcome(welcome, now, out); },
+                 [&](const Data& data) {
+                   if (ours(data.lease)) on_data(data, now, out);
+                 },
+                 [&](const Ack& ack) {
+                   if (ours(ack.lease) && channel_->on_ack(ack.ack)) restart_retries(now);
+                 },
+                 [&](const Status& status) {
+                   if (ours(status.lease)) on_status(status, now, out);
+                 },
+                 [&](const Refused& refused) {
+                   if (ours(refused.lease)) on_refused(refused, out);
+                 },
+                 [](const auto&) {},
+             },
+             message);
+  advance(now, out);
+  if (channel_ && channel_->owes_ack()) out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
+}
+
+void Session::on_tick(Time now, Effects& out) {
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    const RequestId id = deadlines_.begin()->second;
+    give_up(id, lateness_of(*pending_.at(id), now), out);
+  }
+  if (now >= retry_at_) {
+    retry_at_ = kNever;
+    if (busy(now)) {
+      backoff_ = std::min(backoff_ * 2, kLongestRetry);
+      retry_at_ = now + backoff_;
+      knock(now, out);
+    } else {
+      greeting_since_.reset();
+    }
+  }
+  renew(now, out);
+  if (silent_since_ != kNever && now >= silent_since_ + redial_after_) {
+    out.redial = true;
+    redial_after_ += std::min(redial_after_, kLongestRedial);
+  }
+  advance(now, out);
+}
+
+void Session::renew(Time now, Effects& out) {
+  if (channel_ && !closed_ && now >= last_probe_ + hello_.ttl / kRenewalsPerTtl) probe(false, now, out);
+}
+
+Time Session::next_tick() const {
+  Time next = retry_at_;
+  if (!deadlines_.empty()) next = std::min(next, deadlines_.begin()->first);
+  if (channel_ && !closed_) next = std::min(next, last_probe_ + hello_.ttl / kRenewalsPerTtl);
+  return next;
+}
+
+// --- What the owner says ---
+
+void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
+  if (welcome.term != hello_.term || channel_ || !greeting_since_) return;
+  const Time asked = *std::exchange(greeting_since_, std::nullopt);
+  if (welcome.lease == 0) {
+    const Error refusal = welcome.refusal.value_or(conflict("the owner granted no lease"));
+    return give_up_if([](const Pending&) { return true; }, refusal, out);
+  }
+  FlowLimits limits = limits_;
+  limits.window_bytes = std::max<std::size_t>(welcome.window_bytes, 1);
+  limits.window_packets = std::max<std::size_t>(welcome.window_packets, 1);
+  channel_.emplace(welcome.lease, limits);
+  incarnation_ = welcome.incarnation;
+  max_payload_bytes_ = welcome.max_payload_bytes;
+  known_alive_ = last_probe_ = asked;
+  restart_retries(now);
+  if (closed_ || overdue(now)) knock(now, out);
+}
+
+void Session::on_data(const Data& data, Time now, Effects& out) {
+  const bool acknowledged = channel_->on_ack(data.ack);
+  const bool taken = channel_->receive(data) == Channel::Verdict::kNext;
+  if (acknowledged || taken) restart_retries(now);
+  if (!taken) return;
+
+  const Packet& packet = *data.packet;
+  if (const auto* reply = std::get_if<Reply>(&packet.body)) {
+    on_reply(*reply, packet.data, now, out);
+  } else if (const auto* chunk = std::get_if<Chunk>(&packet.body);
+             chunk && download_ && download_->id == chunk->id) {
+    if (append(*download_, packet.data, out)) download_.reset();
+  }
+}
+
+void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects& out) {
+  const auto found = pending_.find(reply.id);
+  if (found == pending_.end() || found->second->number == 0) return;
+  Pending& pending = *found->second;
+  pending.reply = reply;
+  pending.answered = now;
+  try {
+    const bool fits = pending.sink && pending.sink->bytes() == reply.payload_bytes;
+    Download download{reply.id,
+                      fits ? Arrival(std::move(*pending.sink)) : Arrival(reply.payload_bytes, pool_)};
+    pending.sink.reset();
+    if (!append(download, data, out)) download_ = std::move(download);
+  } catch (const Error& no_memory) {
+    give_up(reply.id, no_memory, out);
+  }
+}
+
+// True if the download is over, well or badly.
+bool Session::append(Download& download, const Buffer& data, Effects& out) {
+  if (!download.arrival.append(data.bytes)) {
+    give_up(download.id, invalid_argument("the reply has a chunk of the wrong size"), out);
+    return true;
+  }
+  if (!download.arrival.whole()) return false;
+  Pending& pending = *pending_.at(download.id);
+  pending.data = download.arrival.buffer();
+  pending.lease = channel_->lease();
+  pending.incarnation = incarnation_;
+  // A large reply pins its source, which a push would then have to copy.
+  if (pending.reply.payload_bytes >= Payload::kMinSharedBytes) {
+    out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
+  }
+  finish(download.id, out);
+  return true;
+}
+
+void Session::on_status(const Status& status, Time now, Effects& out) {
+  if (status.token <= now) known_alive_ = std::max(known_alive_, status.token);
+  channel_->on_ack(status.ack);
+  // A probe that went before the last recovery knows nothing of what that resent.
+  if (closed_ || status.token <= last_recovery_) return;
+  const bool lost_requests = status.ack < status.probed;
+  const bool lost_replies = status.sent > channel_->received();
+  if (lost_requests) {
+    for (Data& data : channel_->resend(now)) out.sends.emplace_back(std::move(data));
+  }
+  if (lost_replies) probe(true, now, out);
+  if (lost_requests || lost_replies) {
+    last_recovery_ = now;
+    restart_retries(now);
+  }
+}
+
+void Session::on_refused(const Refused& refused, Effects& out) {
+  const Error cause = refused.incarnation != incarnation_
+                          ? owner_lost("the owner restarted")
+                          : expired("this client's lease ended: it was revoked, or not renewed for {}",
+                                    human_duration(hello_.ttl));
+  // What has never been sent stays, and goes under the next lease.
+  give_up_if([](const Pending& pending) { return pending.number != 0; }, cause, out);
+  incarnation_ = refused.incarnation;
+  channel_.reset();
+  forgets_.clear();
+}
+
+// --- What the client says ---
+
+void Session::advance(Time now, Effects& out) {
+  if (closed_) return;
+  if (!channel_) {
+    if (pending_.empty() || greeting_since_) return;
+    ++hello_.term;
+    greeting_since_ = now;
+    backoff_ = kFirstHelloRetry;
+    retry_at_ = now + backoff_;
+    return knock(now, out);
+  }
+  // Under a lease that may have ended, a request would fail with its outcome unknown. Held back, it
+  // can still go under a new one.
+  while (!overdue(now) && channel_->has_room() && send_next(now, out)) {
+  }
+  if (retry_at_ == kNever && busy(now)) restart_retries(now);
+}
+
+bool Session::send_next(Time now, Effects& out) {
+  const auto send = [&](Packet packet) {
+    out.sends.emplace_back(channel_->send(std::make_shared<const Packet>(std::move(packet))));
+    return true;
+  };
+  if (!forgets_.empty()) {
+    const RequestId id = forgets_.front();
+    forgets_.pop_front();
+    return send({Forget{id}, {}});
+  }
+
+  auto next = pending_.lower_bound(last_started_);
+  const auto sent_whole = [](const Pending& p) { return p.number != 0 && p.sent_bytes == p.payload.bytes(); };
+  if (next != pending_.end() && sent_whole(*next->second)) ++next;
+  if (next == pending_.end()) return false;
+  const RequestId id = next->first;
+  Pending& pending = *next->second;
+
+  Buffer chunk;
+  try {
+    if (pending.deadline <= now) throw lateness_of(pending, now);
+    if (pending.payload.bytes() > max_payload_bytes_) {
+      throw resource_exhausted("it carries {}, and the owner takes at most {}",
+                               human_bytes(pending.payload.bytes()), human_bytes(max_payload_bytes_));
+    }
+    chunk = pending.payload.read(pending.sent_bytes, limits_.chunk_bytes, pool_);
+  } catch (const Error& cause) {
+    give_up(id, cause, out);
+    return true;
+  }
+  pending.sent_bytes += chunk.bytes.size();
+  if (pending.number != 0) return send({Chunk{id}, std::move(chunk)});
+
+  pending.head->data = std::move(chunk);
+  out.sends.emplace_back(channel_->send(pending.head, now, pending.deadline));
+  pending.number = channel_->sent();
+  pending.started = now;
+  last_started_ = id;
+  return true;
+}
+
+// Says whatever the owner has yet to answer.
+void Session::knock(Time now, Effects& out) {
+  if (channel_ && !closed_) return probe(false, now, out);
+  out.sends.push_back(channel_ ? Message(Bye{channel_->lease()}) : Message(hello_));
+  expect_answer(now);
+}
+
+void Session::probe(bool resend, Time now, Effects& out) {
+  out.sends.emplace_back(Probe{channel_->lease(), channel_->take_ack(), channel_->sent(), now, resend});
+  last_probe_ = now;
+  expect_answer(now);
+}
+
+void Session::expect_answer(Time now) {
+  if (silent_since_ != kNever) return;
+  silent_since_ = now;
+  redial_after_ = kFirstRedial;
+}
+
+void Session::restart_retries(Time now) {
+  backoff_ = kFirstRetry;
+  retry_at_ = now + backoff_;
+}
+
+// --- Endings ---
+
+void Session::finish(RequestId id, Effects& out) {
+  std::unique_ptr<Pending> pending = std::move(pending_.extract(id).mapped());
+  deadlines_.erase({pending->deadline, id});
+  copied_bytes_ -= pending->copied_bytes;
+  pending->payload = {};
+  pending->sink.reset();
+  out.finished.push_back(std::move(pending));
+}
+
+void Session::give_up(RequestId id, const Error& cause, Effects& out) {
+  Pending& pending = *pending_.at(id);
+  Outcome outcome = Outcome::kNotRun;
+  if (pending.number != 0) {
+    if (pending.sent_bytes == pending.payload.bytes()) outcome = Outcome::kUnknown;
+    if (pending.reply.id == id) outcome = Outcome::kRan;
+    channel_->cancel(pending.number);
+    forgets_.push_back(id);
+  }
+  if (download_ && download_->id == id) download_.reset();
+
+  constexpr std::array kVerdicts = {"It did not run", "It ran", "It may or may not have run"};
+  const std::string message =
+      fmt::format("{} on {} ({}): {}. {}.", describe(pending.request().operation), hello_.member, address_,
+                  cause.what(), kVerdicts.at(static_cast<std::size_t>(outcome)));
+  pending.error = Error(cause.code(), message).at(hello_.member, outcome);
+  finish(id, out);
+}
+
+void Session::give_up_if(const std::function<bool(const Pending&)>& doomed, const Error& cause,
+                         Effects& out) {
+  std::vector<RequestId> ids;
+  for (const auto& [id, pending] : pending_) {
+    if (doomed(*pending)) ids.push_back(id);
+  }
+  for (const RequestId id : ids) give_up(id, cause, out);
+}
+
+Error Session::lateness_of(const Pending& pending, Time now) const {
+  const Duration allowed = until(pending.deadline, pending.submitted);
+  const Duration silence = silent_since_ == kNever ? Duration::zero() : now - silent_since_;
+  // A live owner answers a probe at once, however long its work takes.
+  if (silence > kFirstRetry && silence >= std::min<Duration>(allowed / 2, std::chrono::seconds(1))) {
+    return unavailable("the owner has not answered for {}; check that its psd is running and can be reached",
+                       human_duration(silence));
+  }
+  return timed_out("not finished within {}; give it a longer timeout", human_duration(allowed));
+}
+
+bool Session::overdue(Time now) const {
+  return now >= known_alive_ + hello_.ttl - hello_.ttl / kRenewalsPerTtl;
+}
+
+bool Session::busy(Time now) const {
+  if (!channel_) return !pending_.empty();
+  return closed_ || !pending_.empty() || !forgets_.empty() || !channel_->all_acknowledged() || overdue(now);
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,136 @@
+// A client's dealings with one owner: its lease there, and its requests from queue to reply.
+#pragma once
+
+#include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "transport/channel.h"
+
+namespace tensorhold {
+
+// A request in a session's hands. Drivers derive from it to attach what they need.
+struct Pending {
+  virtual ~Pending() = default;
+  Request& request() const { return std::get<Request>(head->body); }
+
+  std::shared_ptr<Packet> head;
+  Payload payload;
+  std::optional<Payload> sink;  // takes the reply's payload, if that is of its size
+  std::size_t copied_bytes = 0;
+  Time submitted;
+  Time deadline;
+
+  std::uint64_t number = 0;  // of the head; 0 until that has been sent
+  std::uint64_t sent_bytes = 0;
+  Time started;
+  Time answered;
+
+  // When it is finished: an error, or the reply. A reply with a payload but no `data` filled the sink.
+  std::optional<Error> error;
+  Reply reply;
+  std::shared_ptr<Storage> data;
+  LeaseId lease = 0;
+  Incarnation incarnation = 0;
+};
+
+// Events and time in, effects out: no socket, lock, thread or clock. Once a request is among the
+// finished ones, the session never touches its payload or its sink again.
+class Session {
+ public:
+  struct Effects {
+    std::vector<Message> sends;
+    std::vector<std::unique_ptr<Pending>> finished;
+    bool redial = false;  // the connection has been silent for long
+  };
+
+  // `hello.member` names the owner, which is dialled at `address`.
+  Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool);
+
+  // Ids must rise.
+  void submit(std::unique_ptr<Pending> pending, Time now, Effects& out);
+
+  // Lets the owner drop what it keeps for a held reply.
+  void forget(LeaseId lease, RequestId id, Time now, Effects& out);
+
+  // Gives up the requests that `unwanted` picks.
+  void abandon(const std::function<bool(const Pending&)>& unwanted, Time now, Effects& out);
+
+  // Gives up every request, and ends the lease.
+  void close(Time now, Effects& out);
+
+  void on_message(const Message& message, Time now, Effects& out);
+  void on_tick(Time now, Effects& out);
+  Time next_tick() const;
+
+  // The part of on_tick() that keeps the lease alive. It finishes no request.
+  void renew(Time now, Effects& out);
+
+  bool has_lease() const { return channel_.has_value(); }
+  bool full() const { return pending_.size() >= kMaxPendingRequests || copied_bytes_ >= kMaxCopiedBytes; }
+  std::size_t pending_count() const { return pending_.size(); }
+
+  // The owner's, as last heard; 0 before that.
+  Incarnation incarnation() const { return incarnation_; }
+
+ private:
+  struct Download {
+    RequestId id = 0;
+    Arrival arrival;
+  };
+
+  void on_welcome(const Welcome& welcome, Time now, Effects& out);
+  void on_data(const Data& data, Time now, Effects& out);
+  void on_reply(const Reply& reply, const Buffer& data, Time now, Effects& out);
+  void on_status(const Status& status, Time now, Effects& out);
+  void on_refused(const Refused& refused, Effects& out);
+  bool append(Download& download, const Buffer& data, Effects& out);
+
+  void advance(Time now, Effects& out);
+  bool send_next(Time now, Effects& out);
+  void knock(Time now, Effects& out);
+  void probe(bool resend, Time now, Effects& out);
+  void expect_answer(Time now);
+  void restart_retries(Time now);
+
+  void finish(RequestId id, Effects& out);
+  void give_up(RequestId id, const Error& cause, Effects& out);
+  void give_up_if(const std::function<bool(const Pending&)>& doomed, const Error& cause, Effects& out);
+  Error lateness_of(const Pending& pending, Time now) const;
+
+  bool overdue(Time now) const;
+  bool busy(Time now) const;
+
+  Hello hello_;
+  std::string address_;
+  FlowLimits limits_;
+  BufferPool& pool_;
+
+  absl::btree_map<RequestId, std::unique_ptr<Pending>> pending_;
+  absl::btree_set<std::pair<Time, RequestId>> deadlines_;
+  RequestId last_started_ = 0;
+  std::size_t copied_bytes_ = 0;
+  std::deque<RequestId> forgets_;
+  std::optional<Download> download_;
+
+  std::optional<Channel> channel_;
+  Incarnation incarnation_ = 0;
+  std::uint64_t max_payload_bytes_ = 0;
+  std::optional<Time> greeting_since_;
+  bool closed_ = false;
+
+  Time known_alive_;  // the owner renewed the lease at this time or later
+  Time last_probe_;
+  Time last_recovery_;
+  Time retry_at_ = kNever;
+  Duration backoff_{};
+  Time silent_since_ = kNever;
+  Duration redial_after_{};
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,360 @@
+# The Tensorhold protocol, version 1. docs/protocol.md tells the same story from the top.
+#
+# A ZeroMQ message is one frame that holds a Message, in Cap'n Proto's unpacked stream framing and at
+# most 64 MiB long, and for a packet with payload a second frame of raw bytes. Anything else is dropped.
+# Any message may be lost, repeated, late, or reach a later incarnation of its owner.
+#
+# Ordinals are never changed or reused. Durations are in nanoseconds; 2^63 - 1 means for ever.
+@0xd3f1a7c45b92e681;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("tensorhold::wire");
+
+struct Message {
+  union {
+    unset @0 :Void;
+    hello @1 :Hello;
+    welcome @2 :Welcome;
+    data @3 :Segment;
+    ack @4 :Ack;
+    probe @5 :Probe;
+    status @6 :Status;
+    bye @7 :UInt64;
+    # Client to owner: ends this lease, and is answered with Refused. Harmless when repeated.
+    refused @8 :Refused;
+  }
+}
+
+# --- Leases ---
+
+struct Hello {
+  # Client to owner, repeated until a Welcome comes. While the lease that it opened lives, a repeat
+  # gets the same Welcome. Later it opens a lease whose id no client uses, and which expires.
+  protocol @0 :UInt32;
+  cluster @1 :UInt64;     # the id of the client's map; 0 if it has none yet
+  member @2 :Text;        # whom the client means to reach; empty for anyone
+  origin @3 :UInt64;      # the client's incarnation
+  term @4 :UInt64;        # counts the client's attempts at a lease with this owner
+  ttl @5 :Int64;          # 0 asks only for the map, and opens no lease
+  holder @6 :Text;
+  host @7 :Text;
+  pid @8 :UInt32;
+}
+
+struct Welcome {
+  # Owner to client. Ignored unless it answers the term that the client is waiting on.
+  protocol @0 :UInt32;
+  term @1 :UInt64;
+  lease @2 :UInt64;       # random; 0 if none was asked for, or it was refused
+  refusal @3 :Failure;
+  incarnation @4 :UInt64;
+  cluster @5 :UInt64;
+  epoch @6 :UInt64;
+  members @7 :List(Member);
+  member @8 :UInt32;      # the sender's place in `members`
+  windowBytes @9 :UInt64;
+  windowPackets @10 :UInt32;
+  maxPayloadBytes @11 :UInt64;
+
+  struct Member {
+    name @0 :Text;
+    address @1 :Text;
+  }
+}
+
+struct Refused {
+  # Owner to client: the answer to any message under a lease that the owner does not know. Final for
+  # that lease. The incarnation tells an ended lease from a restarted owner.
+  lease @0 :UInt64;
+  incarnation @1 :UInt64;
+}
+
+# --- Delivery ---
+#
+# Each lease has one stream of packets in each direction, numbered from 1. A packet is taken only if its
+# number is the next; an earlier one is a repeat and a later one has overtaken a loss, and both are
+# dropped. So no number is ever taken twice. `ack` is the last number taken. The sender keeps each packet
+# until it is acknowledged, and stays within the window. Every message renews its lease.
+
+struct Segment {
+  lease @0 :UInt64;
+  number @1 :UInt64;
+  ack @2 :UInt64;
+  union {
+    unset @3 :Void;
+    request @4 :Request;
+    reply @5 :Reply;
+    chunk @6 :UInt64;
+    # The next bytes of the payload of this request, or of its reply. All chunks but the last are
+    # multiples of 16 bytes long, and the first rides with the request or reply itself.
+    forget @7 :UInt64;
+    # Client to owner: the client has no more use for this request. It is not started, its reply is
+    # not sent, and what a held reply kept is let go. Work that has started finishes.
+  }
+  remaining @8 :Int64;
+  # Of a request: the time to its deadline, written anew each time it is sent. A request that the
+  # client has given up keeps its number and goes with 0, which cancels it.
+}
+
+struct Ack {
+  # Either way, when there is no packet to carry the acknowledgement. Older ones are ignored.
+  lease @0 :UInt64;
+  ack @1 :UInt64;
+}
+
+struct Probe {
+  # Client to owner: renews the lease and asks for a Status. Only the client can mend a connection,
+  # so only the client keeps timers for loss.
+  lease @0 :UInt64;
+  ack @1 :UInt64;
+  sent @2 :UInt64;        # the last number that the client has sent
+  token @3 :Int64;        # means nothing to the owner
+  resend @4 :Bool;        # send every unacknowledged packet again
+}
+
+struct Status {
+  # Owner to client. A connection keeps order, so `ack < probed`, or a `sent` beyond what the client
+  # has taken, proves a loss, and nothing is resent on suspicion. A late one at worst causes repeats.
+  lease @0 :UInt64;
+  ack @1 :UInt64;
+  sent @2 :UInt64;
+  token @3 :Int64;        # the probe's
+  probed @4 :UInt64;      # the probe's `sent`
+}
+
+# --- Requests ---
+
+struct Request {
+  # Admitted when its payload is whole, and so in the order sent. It is admitted once or never, and is
+  # never sent under a second lease.
+  id @0 :UInt64;          # rises over all the requests of one origin; names the fork or object that it makes
+  payloadBytes @1 :UInt64;
+  traced @2 :Bool;
+  file @3 :Text;          # the caller's source line, for the forks that this request makes
+  line @4 :UInt32;
+  unobserved @28 :Bool;   # made by an observer's hook, so the calls that it leads to are not observed either
+
+  union {
+    unset @5 :Void;
+    put @6 :List(Node);         # makes the object (origin, id) and the caller's fork. -> created
+    fetch @7 :Ref;              # waits for the value. -> value, held if it contains references
+    fetchType @8 :Ref;          # -> value, a str
+    fork @9 :Fork;              # -> done, once the object has been created
+    drop @10 :List(UInt64);     # the caller's forks; unknown ones are passed over. -> done
+    call @11 :Call;             # -> value, or created
+    share @12 :Share;           # -> number, the ticket
+    adopt @13 :Adopt;           # makes the caller a fork. -> adopted
+    bind @14 :Bind;             # at the name's home. -> done
+    lookup @15 :Text;           # at the name's home. -> value, held
+    open @16 :Open;             # at the name's home. -> opened, or number (a claim's generation), held
+    write @17 :Write;           # stores an owner's part of a generation. -> done
+    commit @18 :Commit;         # at the home; fails with Expired if the claim has lapsed. -> done
+    unname @19 :Text;           # at the home: ends the name, or the claim on it. -> opened, or done
+    survey @20 :Text;           # -> numbers, the generations that have a part here
+    remove @21 :SetId;          # deletes a part, if it is there. -> done
+    access @22 :Access;         # -> number, the part's version
+    configure @23 :Configure;   # -> done
+    reject @24 :UInt8;          # counts a push that the client refused: 0 not finite, 1 malformed. -> done
+    inspect @25 :Inspect;       # -> value
+    revoke @26 :Text;           # a holder's name, or a lease id in hex. -> number, of leases ended
+    record @27 :Int64;          # -> done after this long, with the spans of all requests meanwhile
+  }
+}
+
+struct Reply {
+  id @0 :UInt64;
+  payloadBytes @1 :UInt64;
+  held @2 :Bool;          # the owner keeps pins or a claim until the request is forgotten or the lease ends
+  elapsed @3 :Int64;      # of a traced request: from its arrival to this reply
+  spans @4 :List(Span);
+
+  union {
+    unset @5 :Void;
+    done @6 :Void;
+    failure @7 :Failure;
+    value @8 :List(Node);
+    created @9 :Failure;  # the object exists; it holds this failure, if there is one
+    number @10 :UInt64;
+    numbers @11 :List(UInt64);
+    adopted @12 :ObjectId;
+    opened @13 :Opened;
+  }
+
+  struct Span {
+    process @0 :Text;
+    name @1 :Text;
+    request @2 :Text;
+    start @3 :Int64;      # since the request's arrival
+    duration @4 :Int64;
+  }
+}
+
+struct Failure {
+  code @0 :UInt8;         # tensorhold::Code
+  outcome @1 :UInt8;      # tensorhold::Outcome
+  message @2 :Text;
+  owner @3 :Text;
+  type @4 :Text;
+  text @5 :Text;
+  traceback @6 :Text;
+}
+
+# --- Values and references ---
+
+struct Node {
+  # A value is a list of nodes: each container, then its items. A dict's are key, value, key, value.
+  # Tensors and long strings lie in the payload in the same order, each at the next multiple of 16
+  # bytes, row-major and little-endian.
+  union {
+    unset @0 :Void;
+    none @1 :Void;
+    bool @2 :Bool;
+    int @3 :Int64;
+    float @4 :Float64;
+    text @5 :Text;
+    longText @6 :UInt64;  # bytes in the payload
+    bytes @7 :UInt64;     # likewise
+    tensor :group {
+      dtype @8 :UInt8;    # tensorhold::DType
+      shape @9 :List(Int64);
+    }
+    ref @10 :Ref;         # the sender keeps its own fork until the reply, or the forget, shows this one made
+    list @11 :UInt64;     # items
+    tuple @12 :UInt64;
+    dict @13 :UInt64;     # entries
+  }
+}
+
+struct ObjectId {
+  origin @0 :UInt64;
+  request @1 :UInt64;
+}
+
+struct Ref {
+  # An owner that lacks the object tells why. If `incarnation` is another, it restarted. If it is its
+  # own, or it has admitted a later request of that origin, the object is gone. Otherwise the object is
+  # still to come, and is waited for.
+  owner @0 :UInt32;
+  object @1 :ObjectId;
+  incarnation @2 :UInt64; # 0 until the sender has seen its fork confirmed
+  fork @3 :UInt64;        # the sender's, if it holds it under the lease that this message goes under
+}
+
+struct Fork {
+  ref @0 :Ref;
+  name @1 :Text;          # the name that this fork is held for, if any
+}
+
+struct Call {
+  function @0 :Text;
+  target @1 :Ref;         # if set, `function` is a method of this object
+  arguments @2 :List(Node);  # a tuple of a list and a dict
+  keepResult @3 :Bool;    # as the object (origin, id), with a fork for the caller
+}
+
+struct Share {
+  ref @0 :Ref;
+  ttl @1 :Int64;
+  uses @2 :UInt32;
+}
+
+struct Adopt {
+  ticket @0 :UInt64;
+  incarnation @1 :UInt64;
+}
+
+struct Bind {
+  name @0 :Text;
+  ref @1 :Ref;
+}
+
+struct Inspect {
+  topic @0 :Text;
+  arguments @1 :List(Node);  # a dict
+}
+
+# --- Parameter sets ---
+
+struct SetId {
+  name @0 :Text;
+  generation @1 :UInt64;  # random, so that a late request never reaches a later set of the same name
+}
+
+struct Setting {
+  name @0 :Text;
+  value @1 :Float64;
+}
+
+struct SetSpec {
+  keys @0 :List(Key);
+  slices @1 :List(Slice);
+  optimizer @2 :Optimizer;
+
+  struct Key {
+    name @0 :Text;
+    shape @1 :List(Int64);
+    dtype @2 :UInt8;      # as given at creation; a trainable key is stored as float32
+    trainable @3 :Bool;
+    decay @4 :Bool;
+  }
+
+  struct Slice {
+    # A run of one key's elements. The slices cover the keys in order.
+    key @0 :UInt32;
+    owner @1 :UInt32;
+    first @2 :Int64;
+    count @3 :Int64;
+  }
+
+  struct Optimizer {
+    kind @0 :UInt8;       # tensorhold::Optimizer::Kind
+    settings @1 :List(Setting);
+  }
+}
+
+struct Open {
+  # Waits while someone else holds the claim on the name.
+  name @0 :Text;
+  claim @1 :Bool;         # if there is no such set, grant the right to create it
+}
+
+struct Opened {
+  generation @0 :UInt64;
+  spec @1 :SetSpec;
+  incarnations @2 :List(UInt64);  # by member: the one that took the part, or 0
+}
+
+struct Write {
+  # The payload is this owner's slices, as they are stored.
+  set @0 :SetId;
+  spec @1 :SetSpec;
+}
+
+struct Commit {
+  set @0 :SetId;
+  incarnations @1 :List(UInt64);
+}
+
+struct Access {
+  # One atomic turn on a part: the writes, whole or not at all, then the reads.
+  set @0 :SetId;
+  action @1 :Action;
+  writes @2 :List(Piece); # in the request's payload
+  reads @3 :List(Piece);  # in the reply's
+
+  enum Action {
+    pull @0;
+    push @1;
+    assign @2;
+  }
+
+  struct Piece {
+    slice @0 :UInt32;     # rising
+    dtype @1 :UInt8;
+  }
+}
+
+struct Configure {
+  set @0 :SetId;
+  changes @1 :List(Setting);
+}

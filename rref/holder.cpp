@@ -1,0 +1,156 @@
+#include "rref/holder.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+
+namespace tensorhold {
+namespace {
+
+constexpr Duration kDropDelay = std::chrono::milliseconds(5);
+constexpr std::size_t kMaxDropsPerRequest = 4096;  // so that the owner's other clients do not notice one
+
+}  // namespace
+
+Fork::Fork(std::shared_ptr<Holder> holder, Identity identity, Future<Confirmation> confirmation,
+           std::optional<Future<Value>> local)
+    : holder_(std::move(holder)),
+      identity_(identity),
+      confirmation_(std::move(confirmation)),
+      local_(std::move(local)) {
+  if (!local_) holder_->count(identity_.site, 1);
+}
+
+Fork::~Fork() {
+  if (holder_->requester().inherited()) return;
+  if (local_) {
+    holder_->local()->drop(identity_.id);
+    // The value may hold the next reference of a long chain.
+    run_flattened([value = std::exchange(local_, std::nullopt)]() mutable { value.reset(); });
+    return;
+  }
+  holder_->count(identity_.site, -1);
+  // Not before the confirmation, or the drop would call off a function whose result nobody wants
+  // but whose effects are meant. A broken fork has been dropped already.
+  confirmation_.on_done(
+      [holder = holder_, owner = identity_.owner, id = identity_.id](const auto& confirmation) {
+        if (confirmation.state()->error() == nullptr) holder->drop(owner, id);
+      });
+}
+
+WireRef Fork::describe_for(const Holder& sender) const {
+  holder_->requester().require_open();
+  if (holder_->map().id() != sender.map().id()) {
+    throw invalid_argument("the reference {} belongs to another cluster", identity_.object.to_string());
+  }
+  // Whatever goes wrong with the object now reaches the user through this use of it.
+  confirmation_.state()->mark_seen();
+  const bool leased_to_sender = holder_.get() == &sender && !local_;
+  return {identity_.owner, identity_.object, confirmation_.done() ? confirmation_.get().incarnation : 0,
+          leased_to_sender ? identity_.id : 0};
+}
+
+std::shared_ptr<Holder> Holder::make(ClusterMap map, std::shared_ptr<Requester> requester,
+                                     std::shared_ptr<LocalObjects> local) {
+  return {new Holder(std::move(map), std::move(requester), std::move(local)), [](Holder* holder) {
+            if (!holder->requester().inherited()) delete holder;
+          }};
+}
+
+Holder::Holder(ClusterMap map, std::shared_ptr<Requester> requester, std::shared_ptr<LocalObjects> local)
+    : map_(std::move(map)), requester_(std::move(requester)), local_(std::move(local)) {}
+
+Holder::~Holder() { send_drops(); }
+
+RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
+                   std::shared_ptr<void> pins) {
+  const Promise<Confirmation> confirmation;
+  RRef ref(std::make_shared<Fork>(shared_from_this(), Fork::Identity{owner, object, made.id, site},
+                                  confirmation.future()));
+  ++counters_.pending_users;
+  made.response.on_done([self = shared_from_this(), owner, id = made.id, confirmation,
+                         pins = std::move(pins)](const Future<Response>& response) mutable {
+    pins.reset();
+    --self->counters_.pending_users;
+    const Error* broken = response.error();
+    const auto* created = broken == nullptr ? std::get_if<result::Created>(&response.get().result) : nullptr;
+    const std::optional<Error> failure = created != nullptr ? created->failure : std::nullopt;
+    if (broken != nullptr || failure) {
+      self->unseen_errors_->add(broken != nullptr ? *broken : *failure, confirmation.future().state());
+    }
+    if (broken == nullptr) return confirmation.set_value({response.get().incarnation, failure});
+    // The owner may have made the fork all the same, and nobody can use it.
+    self->drop(owner, id);
+    confirmation.set_error(*broken);
+  });
+  return ref;
+}
+
+RRef Holder::fork(WireRef ref, Time deadline, Site site, std::string name) {
+  if (ref.owner >= map_.size())
+    throw invalid_argument("a reference names member {} of {}", ref.owner, map_.size());
+  ref.fork = 0;  // that was the sender's
+  const auto made = requester_->submit(ref.owner, {op::Fork{ref, std::move(name)}, deadline, site});
+  RRef forked = track(ref.owner, ref.object, made, site);
+  forked.fork()->confirmation().state()->mark_seen();  // nobody asked for it, so flush() has nothing to tell
+  return forked;
+}
+
+void Holder::drop(MemberIndex owner, ForkId fork) {
+  if (requester_->closed()) return;
+  bool first = false;
+  {
+    const std::lock_guard lock(mutex_);
+    first = drops_.empty();
+    drops_[owner].push_back(fork);
+  }
+  if (!first) return;
+  requester_->call_after(kDropDelay, [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->send_drops();
+  });
+}
+
+void Holder::send_drops() {
+  const ContextScope nobodys({.observed = false});
+  // Otherwise flush() could find the queue empty while the timer has yet to submit what it took.
+  const std::lock_guard sending(sending_mutex_);
+  std::unique_lock lock(mutex_);
+  const auto drops = std::exchange(drops_, {});
+  lock.unlock();
+  for (const auto& [owner, forks] : drops) {
+    if (!requester_->has_lease(owner)) continue;  // they ended with it
+    for (std::span rest(forks); !rest.empty();) {
+      const auto batch = rest.first(std::min(rest.size(), kMaxDropsPerRequest));
+      rest = rest.subspan(batch.size());
+      try {
+        requester_->submit(owner, {op::Drop{{batch.begin(), batch.end()}}});
+      } catch (const Error&) {
+        return;  // closed, which drops everything
+      }
+    }
+  }
+}
+
+void Holder::count(Site site, std::int64_t change) {
+  counters_.forks += change;
+  const std::lock_guard lock(mutex_);
+  const auto held = held_.try_emplace({site.file, site.line}).first;
+  if ((held->second += change) == 0) held_.erase(held);
+}
+
+Site Holder::intern(const std::string& file, std::uint32_t line) {
+  constexpr std::size_t kMaxFiles = 4096;
+  constexpr std::size_t kLongestFile = 4096;
+  const std::lock_guard lock(mutex_);
+  if (file.size() > kLongestFile || (files_.size() >= kMaxFiles && !files_.contains(file))) return {};
+  return {files_.insert(file).first->c_str(), line};
+}
+
+std::map<std::string, std::int64_t> Holder::held_by_site() {
+  std::map<std::string, std::int64_t> by_site;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [site, count] : held_) by_site[fmt::format("{}:{}", site.first, site.second)] += count;
+  return by_site;
+}
+
+}  // namespace tensorhold

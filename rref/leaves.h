@@ -1,0 +1,32 @@
+// Walking a value.
+#pragma once
+
+#include <type_traits>
+
+#include "tensorhold/value.h"
+
+namespace tensorhold {
+
+[[noreturn]] void throw_too_deep();
+
+// Calls `visit` on everything in `value` that is not a list, tuple or dict; V is Value or const Value.
+// Throws kInvalidArgument for one that nests deeper than kMaxDepth.
+template <class V, class F>
+void for_each_leaf(V& value, F&& visit, int depth = 0) {
+  const auto descend = [&](auto& items, auto item_of) {
+    if (depth >= kMaxDepth) throw_too_deep();
+    for (auto& item : items) for_each_leaf(item_of(item), visit, depth + 1);
+  };
+  const auto itself = [](V& item) -> V& { return item; };
+  if (auto* list = std::get_if<List>(&value.variant())) {
+    descend(*list, itself);
+  } else if (auto* tuple = std::get_if<Tuple>(&value.variant())) {
+    descend(tuple->items, itself);
+  } else if (auto* dict = std::get_if<Dict>(&value.variant())) {
+    descend(*dict, [](auto& entry) -> V& { return entry.second; });
+  } else {
+    visit(value);
+  }
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,220 @@
+#include "tensorhold/client.h"
+
+#include "client/named.h"
+#include "client/state.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "rref/object_store.h"
+#include "rref/packing.h"
+#include "rref/requests.h"
+#include "tensor/backend.h"
+
+namespace tensorhold {
+namespace {
+
+// A put of more than this is sent straight from the caller's memory, while the caller waits.
+constexpr std::uint64_t kLargestCopiedPut = std::uint64_t{4} << 20;
+
+// Replies lead to forks, and forks to drops.
+constexpr int kSettlingRounds = 3;
+
+bool settle(Holder& holder, Time deadline) {
+  Requester& requester = holder.requester();
+  for (int round = 0; round < kSettlingRounds; ++round) {
+    holder.send_drops();
+    if (!requester.barrier().wait_for(until(deadline, requester.now()))) return false;
+  }
+  return true;
+}
+
+Future<Value> start_inspect(Holder& holder, const std::string& owner, const std::string& topic,
+                            Dict arguments, Timeout timeout) {
+  Packed packed = pack(std::move(arguments), holder);
+  packed.payload.snapshot();
+  return request_value(holder, holder.map().index_of(owner),
+                       {op::Inspect{topic, std::move(packed.nodes)},
+                        holder.requester().deadline(timeout),
+                        {},
+                        std::move(packed.payload)});
+}
+
+}  // namespace
+
+const std::string& Client::name() const { return state_->holder->requester().config().hello.holder; }
+
+const std::vector<Member>& Client::members() const { return state_->holder->requester().config().members; }
+
+bool Client::closed() const { return state_->holder->requester().closed(); }
+
+// --- References ---
+
+RRef Client::put(Value value, const PutOptions& options, Site site) const {
+  Holder& holder = *state_->holder;
+  backend_for(options.device);
+  const MemberIndex owner =
+      options.on.empty() ? state_->next_put++ % holder.map().size() : holder.map().index_of(options.on);
+  const Time deadline = holder.requester().deadline(options.timeout);
+  if (bytes_of(value) <= kLargestCopiedPut || !ThreadState::current().may_wait) {
+    return start_put(holder, owner, std::move(value), false, deadline, site);
+  }
+  RRef ref;
+  const Confirmation confirmation = holder.requester().run([&] {
+    ref = start_put(holder, owner, std::move(value), true, deadline, site);
+    ref.fork()->confirmation().state()->mark_seen();
+    return ref.fork()->confirmation();
+  });
+  if (confirmation.failure) throw *confirmation.failure;
+  return ref;
+}
+
+RRef Client::remote(const std::string& owner, const std::string& function, List args,
+                    const CallOptions& options, Site site) const {
+  Holder& holder = *state_->holder;
+  return start_remote(holder, {holder.map().index_of(owner), function}, std::move(args), options, site);
+}
+
+Value Client::call(const std::string& owner, const std::string& function, List args,
+                   const CallOptions& options, Site site) const {
+  Holder& holder = *state_->holder;
+  return holder.requester().run([&] {
+    return start_call(holder, {holder.map().index_of(owner), function}, std::move(args), options, site);
+  });
+}
+
+Future<Value> Client::call_async(const std::string& owner, const std::string& function, List args,
+                                 const CallOptions& options, Site site) const {
+  Holder& holder = *state_->holder;
+  return holder.unseen_errors().watch(
+      start_call(holder, {holder.map().index_of(owner), function}, std::move(args), options, site));
+}
+
+RRef Client::adopt(const std::string& ticket, Timeout timeout, Site site) const {
+  return state_->holder->requester().run([&] { return start_adopt(*state_->holder, ticket, timeout, site); });
+}
+
+void Client::bind(const std::string& name, const RRef& ref, Timeout timeout, Site site) const {
+  state_->holder->requester().run([&] { return start_bind(*state_->holder, name, ref, timeout, site); });
+}
+
+RRef Client::lookup(const std::string& name, Timeout timeout, Site site) const {
+  return state_->holder->requester().run([&] { return start_lookup(*state_->holder, name, timeout, site); });
+}
+
+// --- Named objects ---
+
+ParameterSet Client::parameters(const std::string& name, const Tensors& init,
+                                const ParameterOptions& options) const {
+  return state_->holder->requester().run([&] { return open_set(state_->holder, name, init, options); });
+}
+
+ParameterSet Client::parameters(const std::string& name, const ParameterOptions& options) const {
+  return state_->holder->requester().run(
+      [&] { return open_set(state_->holder, name, std::nullopt, options); });
+}
+
+void Client::drop(const std::string& name, Timeout timeout) const {
+  state_->holder->requester().run([&] { return drop_name(state_->holder, name, timeout); });
+}
+
+std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
+  Holder& holder = *state_->holder;
+  std::vector<Future<Value>> asked;
+  holder.requester().run([&] {
+    for (const Member& member : members())
+      asked.push_back(start_inspect(holder, member.name, "objects", {}, timeout));
+    return when_all(asked);
+  });
+  std::map<std::string, Value> reports;
+  for (std::size_t i = 0; i < asked.size(); ++i) reports.emplace(members()[i].name, asked[i].get());
+  return merge_objects(reports);
+}
+
+// --- Looking inside ---
+
+DebugInfo Client::debug_info() const {
+  const Requester& requester = state_->holder->requester();
+  requester.require_open();
+  const Holder::Counters& counters = state_->holder->counters();
+  return {{"num_owner_rrefs", 0},
+          {"num_forks", counters.forks},
+          {"num_pending_users", counters.pending_users},
+          {"num_pending_children", counters.pending_children},
+          {"num_pending_futures", counters.pending_futures},
+          {"num_pending_owners", 0},
+          {"num_leases", requester.lease_count()},
+          {"num_tickets", 0},
+          {"num_reclaimed_forks", 0},
+          {"owned_bytes", 0},
+          {"agent.client_active_calls", requester.pending_count()},
+          {"agent.server_active_calls", 0},
+          {"agent.thread_pool_size", 0}};
+}
+
+DebugInfo Client::debug_info(const std::string& owner, Timeout timeout) const {
+  const Value report = state_->holder->requester().run(
+      [&] { return start_inspect(*state_->holder, owner, "debug_info", {}, timeout); });
+  DebugInfo info;
+  for (const auto& [key, count] : report.as<Dict>()) info.emplace(key, count.as<std::int64_t>());
+  return info;
+}
+
+Future<Value> Client::inspect(const std::string& owner, const std::string& topic, Dict arguments,
+                              Timeout timeout) const {
+  return state_->holder->unseen_errors().watch(
+      start_inspect(*state_->holder, owner, topic, std::move(arguments), timeout));
+}
+
+Future<std::int64_t> Client::revoke(const std::string& owner, const std::string& holder,
+                                    Timeout timeout) const {
+  check_name("a holder", holder);
+  Requester& requester = state_->holder->requester();
+  const auto asked = requester.submit(state_->holder->map().index_of(owner),
+                                      {op::Revoke{holder}, requester.deadline(timeout)});
+  return state_->holder->unseen_errors().watch(asked.response.then([](const Future<Response>& done) {
+    return static_cast<std::int64_t>(done.get().as<result::Number>());
+  }));
+}
+
+Future<> Client::record(const std::string& owner, Duration span, std::shared_ptr<Trace> trace) const {
+  Requester& requester = state_->holder->requester();
+  if (span < Duration::zero()) throw invalid_argument("cannot record for a negative time");
+  const ContextScope traced({.trace = std::move(trace)});
+  const auto asked = requester.submit(state_->holder->map().index_of(owner),
+                                      {op::Record{span}, after(requester.deadline({}), span)});
+  return state_->holder->unseen_errors().watch(
+      asked.response.then([](const Future<Response>& done) { done.get(); }));
+}
+
+// --- Ending ---
+
+void Client::flush(Timeout timeout) const {
+  Holder& holder = *state_->holder;
+  Requester& requester = holder.requester();
+  requester.require_open();
+  ThreadState::current().require_may_wait();
+  if (!settle(holder, requester.deadline(timeout))) {
+    throw timed_out("flush: {} requests are still unfinished; they go on until their own deadlines",
+                    requester.pending_count())
+        .at("", Outcome::kUnknown);
+  }
+  if (const std::optional<Error> error = holder.unseen_errors().take()) throw *error;
+}
+
+std::vector<HeldAtClose> Client::close(Duration grace) const {
+  Holder& holder = *state_->holder;
+  Requester& requester = holder.requester();
+  if (requester.closed()) return {};
+  const bool may_wait = ThreadState::current().may_wait;
+  settle(holder, may_wait ? after(requester.now(), grace) : Time::min());
+
+  std::vector<HeldAtClose> held;
+  for (const auto& [site, count] : holder.held_by_site()) held.push_back({site, count});
+  if (may_wait) {
+    requester.shut_down(Duration::zero());
+  } else {
+    requester.close();
+  }
+  return held;
+}
+
+}  // namespace tensorhold

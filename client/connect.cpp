@@ -1,0 +1,87 @@
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "client/state.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "transport/dial.h"
+
+namespace tensorhold {
+namespace {
+
+std::vector<Address> seeds_from(const std::string& given) {
+  const char* const variable = std::getenv("TENSORHOLD_ADDR");  // NOLINT(concurrency-mt-unsafe)
+  std::vector<std::string> parts = split_commas(given);
+  if (parts.empty() && variable != nullptr) parts = split_commas(variable);
+  if (parts.empty()) parts.emplace_back(kDefaultAddress);
+  std::vector<Address> seeds;
+  for (const std::string& part : parts) {
+    seeds.push_back(Address::parse(part));
+    if (seeds.back().port == 0) throw invalid_argument("cannot connect to port 0 in '{}'", part);
+  }
+  return seeds;
+}
+
+Error nobody_at(const std::vector<Address>& seeds, Duration waited) {
+  std::string list;
+  for (const Address& seed : seeds) list += (list.empty() ? "" : ", ") + seed.to_string();
+  try {
+    seeds.front().resolved();
+  } catch (const Error& unresolved) {
+    return unavailable("no psd answered at {}: {}", list, unresolved.what());
+  }
+  return unavailable("no psd answered at {} within {}; check the address, or start one with `psctl up`", list,
+                     human_duration(waited));
+}
+
+}  // namespace
+
+Hello hello_from(const ClientOptions& options) {
+  if (options.lease_ttl < kMinLeaseTtl || options.lease_ttl > kMaxLeaseTtl) {
+    throw invalid_argument("lease_ttl must be from {} to {}, not {}", human_duration(kMinLeaseTtl),
+                           human_duration(kMaxLeaseTtl), human_duration(options.lease_ttl));
+  }
+  if (options.timeout <= Duration::zero()) throw invalid_argument("a client's timeout must be above 0");
+  if (options.name.size() > kMaxHolderNameBytes || !is_utf8(options.name)) {
+    throw invalid_argument("a client's name must be UTF-8 of at most {} bytes", kMaxHolderNameBytes);
+  }
+  const auto pid = static_cast<std::uint32_t>(getpid());
+  return {.origin = random_id(),
+          .ttl = options.lease_ttl,
+          .holder = options.name.empty() ? fmt::format("{:.64}-{}", program_name(), pid) : options.name,
+          .host = host_name(),
+          .pid = pid};
+}
+
+std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptions& options, MemberIndex near,
+                                        const std::string& near_address) {
+  Requester::Config config{hello_from(options), map.members(), options.timeout, {}};
+  config.hello.cluster = map.id();
+  config.members.at(near).address = near_address;
+  return dial(std::move(config), options.close_in_background);
+}
+
+Client connect(const std::string& address, const ClientOptions& options) {
+  ThreadState::current().require_may_wait();
+  Hello hello = hello_from(options);
+  hello.ttl = Duration::zero();
+  const std::vector<Address> seeds = seeds_from(address);
+  std::optional<Discovery> found;
+  greet(seeds, hello, options.timeout, [&found](const Discovery& first) {
+    found = first;
+    return false;
+  });
+  if (!found) throw nobody_at(seeds, options.timeout);
+
+  const Welcome& welcome = found->welcome;
+  if (welcome.refusal) throw *welcome.refusal;
+  ClusterMap map(welcome.members, welcome.epoch);
+  if (map.id() != welcome.cluster || welcome.member >= map.size()) {
+    throw conflict("the psd at {} sent a cluster map that does not add up", found->address.to_string());
+  }
+  auto requester = dial_cluster(map, options, welcome.member, found->address.to_string());
+  return Client(std::make_shared<Client::State>(Holder::make(std::move(map), std::move(requester))));
+}
+
+}  // namespace tensorhold

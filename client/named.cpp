@@ -1,0 +1,170 @@
+#include "client/named.h"
+
+#include "client/scatter.h"
+#include "client/set_spec.h"
+#include "client/set_state.h"
+#include "core/coroutine.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "tensor/backend.h"
+
+namespace tensorhold {
+namespace {
+
+// Tidying up must not make a name depend on owners that hold none of it. What is missed shows in `ls`.
+constexpr Duration kTidyingTime = std::chrono::seconds(1);
+
+using Parts = std::vector<std::pair<MemberIndex, std::uint64_t>>;  // owner and generation
+
+Future<Parts> survey(Holder& holder, const std::string& name, Time deadline) {
+  const Time now = holder.requester().now();
+  Scatter asked;
+  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
+    asked.send(holder, owner, {op::Survey{name}, now + std::min(kTidyingTime, until(deadline, now) / 2)});
+  }
+  return asked.finished().then([asked](const Future<>&) {
+    Parts parts;
+    for (std::size_t i = 0; i < asked.size(); ++i) {
+      if (asked.response(i).error() != nullptr) continue;
+      for (const std::uint64_t generation : asked.response(i).get().as<result::Numbers>()) {
+        parts.emplace_back(asked.owner(i), generation);
+      }
+    }
+    return parts;
+  });
+}
+
+// Also for a caller that was interrupted, or has run out of time. It never fails.
+Future<> tidy(Holder& holder, const std::string& name, const Parts& parts) {
+  const ContextScope own({.observed = CallContext::current().observed});
+  Scatter asked;
+  try {
+    for (const auto& [owner, generation] : parts) {
+      asked.send(holder, owner, {op::Remove{{name, generation}}, holder.requester().now() + kTidyingTime});
+    }
+  } catch (const Error&) {
+    return ready_future();  // closed
+  }
+  return asked.finished();
+}
+
+Scatter write_parts(Holder& holder, const SetId& set, const SetSpec& spec, const Tensors& init,
+                    Time deadline) {
+  Scatter writes;
+  for (const MemberIndex owner : owners_of(spec, holder.map().home_of(set.name))) {
+    Submission write{op::Write{set, spec}, deadline};
+    for (const SetSpec::Slice& slice : spec.slices) {
+      if (slice.owner != owner) continue;
+      write.payload.add(init[slice.key].second, slice.first, slice.count, spec.keys[slice.key].stored());
+    }
+    writes.send(holder, owner, std::move(write));
+  }
+  return writes;
+}
+
+// Under a claim on the name. Gives the incarnations that took the parts.
+Future<std::vector<Incarnation>> create(Holder& holder, const SetId& set, const SetSpec& spec,
+                                        const Tensors& init, Time deadline) {
+  const Future<Parts> surveyed = survey(holder, set.name, deadline);
+  const Scatter writes = write_parts(holder, set, spec, init, deadline);
+  const Future<> written = writes.finished();
+  co_await written;
+
+  std::vector<Incarnation> incarnations(holder.map().size());
+  Parts own;
+  for (std::size_t i = 0; i < writes.size(); ++i) own.emplace_back(writes.owner(i), set.generation);
+  bool may_be_committed = false;
+  try {
+    co_await surveyed;
+    writes.check(holder.map());
+    for (std::size_t i = 0; i < writes.size(); ++i)
+      incarnations[writes.owner(i)] = writes.response(i).get().incarnation;
+    const Future<Response> committed =
+        holder.requester()
+            .submit(holder.map().home_of(set.name), {op::Commit{set, incarnations}, deadline})
+            .response;
+    may_be_committed = true;
+    co_await committed;
+  } catch (const Error& error) {
+    if (may_be_committed && error.outcome() != Outcome::kNotRun) throw;
+    tidy(holder, set.name, own);
+    throw Error(error.code(), fmt::format("the set was not created: {}", error.what()))
+        .at(error.owner(), Outcome::kNotRun);
+  }
+
+  Parts strays = surveyed.get();
+  std::erase_if(strays, [&set](const auto& part) { return part.second == set.generation; });
+  const Future<> tidied = tidy(holder, set.name, strays);
+  co_await tidied;
+  co_return incarnations;
+}
+
+ParameterSet handle(const std::shared_ptr<Holder>& holder, const std::string& name, result::Opened opened,
+                    bool created) {
+  check_spec(opened.spec, holder->map());
+  opened.incarnations.resize(holder->map().size());
+  return ParameterSet(std::make_shared<ParameterSet::State>(holder, name, std::move(opened), created));
+}
+
+}  // namespace
+
+Future<ParameterSet> open_set(std::shared_ptr<Holder> holder, std::string name, std::optional<Tensors> init,
+                              ParameterOptions options) {
+  check_name("a parameter set's name", name);
+  backend_for(options.device);
+  Requester& requester = holder->requester();
+  const Time deadline = requester.deadline(options.timeout);
+  SetSpec wanted;
+  wanted.optimizer = options.optimizer;
+  if (init) wanted = plan_set(name, *init, options, holder->map());
+
+  for (SetId attempt{name, 0};;) {
+    const Future<Response> opening =
+        requester.submit(holder->map().home_of(name), {op::Open{name, init.has_value()}, deadline}).response;
+    try {
+      const Response response = co_await opening;
+      if (const auto* opened = std::get_if<result::Opened>(&response.result)) {
+        const ParameterSet set = handle(holder, name, *opened, opened->generation == attempt.generation);
+        check_agreement(name, opened->spec, wanted);
+        co_return set;
+      }
+      attempt.generation = response.as<result::Number>();
+      if (!init) throw conflict("the owner granted a claim that was not asked for");
+      const auto creation = create(*holder, attempt, wanted, *init, deadline);
+      co_await creation;
+      co_return handle(holder, name, {attempt.generation, wanted, creation.get()}, true);
+    } catch (const Error& error) {
+      // Our claim or lease lapsed. Asking again finds out who has won, even if it was we.
+      if (error.code() != Code::kExpired) throw;
+    }
+  }
+}
+
+Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout timeout) {
+  check_name("a name", name);
+  const Time deadline = holder->requester().deadline(timeout);
+  const MemberIndex home = holder->map().home_of(name);
+  const Future<Parts> surveyed = survey(*holder, name, deadline);
+  const Parts found = co_await surveyed;
+
+  const Future<Response> unnamed = holder->requester().submit(home, {op::Unname{name}, deadline}).response;
+  Scatter removals;
+  try {
+    const Response response = co_await unnamed;
+    if (const auto* opened = std::get_if<result::Opened>(&response.result)) {
+      check_spec(opened->spec, holder->map());
+      for (const MemberIndex owner : owners_of(opened->spec, home)) {
+        removals.send(*holder, owner, {op::Remove{{name, opened->generation}}, deadline});
+      }
+    }
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound || found.empty()) throw;
+  }
+  const Future<> removed = removals.finished();
+  const Future<> tidied = tidy(*holder, name, found);
+  co_await removed;
+  co_await tidied;
+  removals.check(holder->map());
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,28 @@
+// Creating, opening and dropping named objects.
+//
+// Note [One winner]
+// A name's home grants one claim at a time, with a random generation. The claim lasts while the creator
+// keeps the reply's receipt and its lease. The creator writes the parts, and commits at the home, which
+// refuses if the claim has lapsed. Parts are stored by generation, so a loser's late write spoils nothing.
+//
+// Parts that were never committed are found by a survey *before* the commit or the unnaming, and removed
+// by generation after it. That step proves that nothing surveyed can still win; a survey after it could
+// list the parts of a later creator.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "rref/holder.h"
+#include "tensorhold/parameters.h"
+
+namespace tensorhold {
+
+// The tensors of `init` must be left alone until the future is complete.
+Future<ParameterSet> open_set(std::shared_ptr<Holder> holder, std::string name, std::optional<Tensors> init,
+                              ParameterOptions options);
+
+Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout timeout);
+
+}  // namespace tensorhold

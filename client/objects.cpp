@@ -1,0 +1,50 @@
+// Puts the owners' views of the named objects together.
+#include <algorithm>
+
+#include "tensorhold/client.h"
+
+namespace tensorhold {
+
+std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& reports) {
+  struct Merged {
+    ObjectInfo info;
+    std::string home;
+    std::int64_t parts = 0;
+  };
+  std::map<std::pair<std::string, std::int64_t>, Merged> by_generation;
+  for (const auto& [owner, report] : reports) {
+    for (const Value& row : report.as<List>()) {
+      const auto text = [&row](const char* key) -> const std::string& {
+        return row.at(key).as<std::string>();
+      };
+      const auto number = [&row](const char* key) { return row.at(key).as<std::int64_t>(); };
+      Merged& merged = by_generation[{text("name"), number("generation")}];
+      ObjectInfo& info = merged.info;
+      info.name = text("name");
+      info.kind = text("kind");
+      info.creator = text("creator");
+      merged.home = text("home");
+      if (row.find("state") != nullptr) info.state = text("state");
+      if (row.find("bytes") == nullptr) continue;
+
+      const Duration idle = from_seconds(row.at("idle_seconds").as<double>());
+      const bool first = info.owners.empty();
+      info.version = first ? number("version") : std::min(info.version, number("version"));
+      info.idle = first ? idle : std::min(info.idle, idle);
+      info.bytes += number("bytes");
+      info.optimizer = text("optimizer");
+      info.owners.push_back(row.find("owner") != nullptr ? text("owner") : owner);
+      merged.parts = number("parts");
+    }
+  }
+
+  std::vector<ObjectInfo> objects;
+  for (auto& [key, merged] : by_generation) {
+    ObjectInfo& info = objects.emplace_back(std::move(merged.info));
+    if (info.state.empty()) info.state = reports.contains(merged.home) ? "uncommitted" : "incomplete";
+    if (info.state == "ready" && std::ssize(info.owners) < merged.parts) info.state = "incomplete";
+  }
+  return objects;
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,33 @@
+// One operation that is a request to each of several owners.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "rref/holder.h"
+
+namespace tensorhold {
+
+class Scatter {
+ public:
+  // May put an owner's error in better words.
+  using Explain = std::function<Error(MemberIndex, const Error&)>;
+
+  void send(Holder& holder, MemberIndex owner, Submission submission);
+
+  // Completes when every request has ended, so that none still uses the caller's buffers.
+  Future<> finished() const { return when_all(responses_); }
+
+  // Once finished: throws the first failure, with each owner's outcome, and "partial" if they differ.
+  void check(const ClusterMap& map, const Explain& explain = nullptr) const;
+
+  std::size_t size() const { return owners_.size(); }
+  MemberIndex owner(std::size_t index) const { return owners_[index]; }
+  const Future<Response>& response(std::size_t index) const { return responses_[index]; }
+
+ private:
+  std::vector<MemberIndex> owners_;
+  std::vector<Future<Response>> responses_;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,150 @@
+#include "client/set_spec.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace tensorhold {
+namespace {
+
+std::vector<std::string> names_of(const std::vector<SetSpec::Key>& keys) {
+  std::vector<std::string> names;
+  names.reserve(keys.size());
+  for (const SetSpec::Key& key : keys) names.push_back(key.name);
+  return names;
+}
+
+void check_keys(const std::vector<SetSpec::Key>& keys) {
+  if (keys.empty() || keys.size() > kMaxKeys) {
+    throw invalid_argument("a parameter set has 1 to {} keys, not {}", kMaxKeys, keys.size());
+  }
+  std::set<std::string_view> seen;
+  for (const SetSpec::Key& key : keys) {
+    if (keys.size() > 1 || !key.name.empty()) check_name("a key", key.name);
+    if (!seen.insert(key.name).second)
+      throw invalid_argument("the key '{}' is given twice", printable(key.name));
+  }
+}
+
+std::set<std::string> known_keys(const char* option, const std::vector<std::string>& given,
+                                 const Tensors& init) {
+  std::set<std::string> unknown(given.begin(), given.end());
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : init) unknown.erase(names.emplace_back(name));
+  if (!unknown.empty()) {
+    throw invalid_argument("{} names '{}', which is not among the keys{}", option,
+                           printable(*unknown.begin()), did_you_mean(*unknown.begin(), names));
+  }
+  return {given.begin(), given.end()};
+}
+
+std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, MemberIndex home,
+                                MemberIndex members) {
+  std::uint64_t total = 0;
+  for (const SetSpec::Key& key : keys)
+    total += static_cast<std::uint64_t>(element_count(key.shape)) * size_of(key.stored());
+  const std::uint64_t parts = std::clamp<std::uint64_t>(total / kMinPartBytes, 1, members);
+  const std::uint64_t quota = (total + parts - 1) / parts;
+
+  std::vector<SetSpec::Slice> slices;
+  std::uint64_t placed = 0;
+  for (std::uint32_t key = 0; key < keys.size(); ++key) {
+    const std::uint64_t width = size_of(keys[key].stored());
+    const std::int64_t size = element_count(keys[key].shape);
+    for (std::int64_t first = 0; first < size; first += slices.back().count) {
+      const std::uint64_t part = placed / quota;
+      const std::uint64_t room = (part + 1) * quota - placed;
+      const std::int64_t count =
+          std::min(size - first, static_cast<std::int64_t>((room + width - 1) / width));
+      slices.push_back({key, static_cast<MemberIndex>((home + part) % members), first, count});
+      placed += static_cast<std::uint64_t>(count) * width;
+    }
+  }
+  return slices;
+}
+
+}  // namespace
+
+std::string describe_key(const std::string& key) {
+  return key.empty() ? "the tensor" : fmt::format("key '{}'", printable(key));
+}
+
+SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOptions& options,
+                 const ClusterMap& map) {
+  const std::set<std::string> frozen = known_keys("frozen", options.frozen, init);
+  const std::set<std::string> no_decay = known_keys("no_decay", options.no_decay, init);
+  SetSpec spec{.optimizer = options.optimizer};
+  for (const auto& [key, tensor] : init) {
+    const bool trainable = options.optimizer && is_floating(tensor.dtype()) && !frozen.contains(key);
+    spec.keys.push_back({key, tensor.shape(), tensor.dtype(), trainable, !no_decay.contains(key)});
+  }
+  check_keys(spec.keys);
+  spec.slices = cut(spec.keys, map.home_of(name), map.size());
+  return spec;
+}
+
+void check_spec(const SetSpec& spec, const ClusterMap& map) {
+  check_keys(spec.keys);
+  auto slice = spec.slices.begin();
+  bool sound = true;
+  for (std::uint32_t key = 0; sound && key < spec.keys.size(); ++key) {
+    const std::int64_t size = element_count(spec.keys[key].shape);
+    sound = !spec.keys[key].trainable || spec.optimizer;
+    for (std::int64_t covered = 0; sound && covered < size;) {
+      sound = slice != spec.slices.end() && slice->key == key && slice->owner < map.size() &&
+              slice->first == covered && slice->count > 0 && slice->count <= size - covered;
+      if (sound) covered += (slice++)->count;
+    }
+  }
+  if (!sound || slice != spec.slices.end()) throw invalid_argument("the set's slices do not match its keys");
+}
+
+void check_agreement(const std::string& name, const SetSpec& existing, const SetSpec& wanted) {
+  const auto differs = [&name](const std::string& how) {
+    return conflict("the parameter set '{}' exists, but {}; drop it first, or choose another name",
+                    printable(name), how);
+  };
+  if (wanted.optimizer && (!existing.optimizer || existing.optimizer->kind() != wanted.optimizer->kind())) {
+    throw differs(fmt::format("its optimizer is {}, not {}",
+                              existing.optimizer ? name_of(existing.optimizer->kind()) : "none",
+                              name_of(wanted.optimizer->kind())));
+  }
+  if (wanted.keys.empty()) return;
+
+  std::map<std::string_view, const SetSpec::Key*> unmatched;
+  for (const SetSpec::Key& key : existing.keys) unmatched.emplace(key.name, &key);
+  for (const SetSpec::Key& key : wanted.keys) {
+    const auto match = unmatched.extract(key.name);
+    if (!match && existing.keys.front().name.empty()) throw differs("it is one bare tensor, not a dict");
+    if (!match) {
+      throw differs(
+          fmt::format("it has the keys {}, {}", quoted_list(names_of(existing.keys)),
+                      key.name.empty() ? "not one bare tensor" : "and no " + describe_key(key.name)));
+    }
+    const SetSpec::Key& stored = *match.mapped();
+    const std::string which = describe_key(key.name);
+    if (stored.shape != key.shape) {
+      throw differs(
+          fmt::format("{} has shape {}, not {}", which, to_string(stored.shape), to_string(key.shape)));
+    }
+    if (stored.dtype != key.dtype) {
+      throw differs(
+          fmt::format("{} was made with dtype {}, not {}", which, name_of(stored.dtype), name_of(key.dtype)));
+    }
+    if (wanted.optimizer && stored.trainable != key.trainable) {
+      throw differs(fmt::format("{} is {}frozen", which, stored.trainable ? "not " : ""));
+    }
+  }
+  if (!unmatched.empty()) throw differs("it also has the " + describe_key(unmatched.begin()->second->name));
+}
+
+std::vector<MemberIndex> owners_of(const SetSpec& spec, MemberIndex home) {
+  std::set<MemberIndex> owners = {home};
+  for (const SetSpec::Slice& slice : spec.slices) owners.insert(slice.owner);
+  return {owners.begin(), owners.end()};
+}
+
+}  // namespace tensorhold

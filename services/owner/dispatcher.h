@@ -1,0 +1,86 @@
+// An owner without its threads and sockets: messages and time in, messages out.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "services/metrics/snapshot.h"
+#include "services/owner/calls.h"
+#include "services/owner/recorder.h"
+#include "services/params/directory.h"
+#include "tensorhold/owner.h"
+#include "transport/responder.h"
+
+namespace tensorhold {
+
+// Hands each admitted request to its service, and the answer back. Confined to the host's loop, which must
+// stop before this is destroyed.
+class Dispatcher {
+ public:
+  struct Config {
+    HostPtr host;
+    std::shared_ptr<Requester> requester;  // the owner's own
+    std::shared_ptr<const Registry> registry;
+    std::function<void(const Route&, const Message&)> send;
+    FlowLimits limits;
+    std::uint64_t max_payload_bytes = 0;
+    Duration leak_after{};
+    int threads = 0;
+    LogSink log;
+  };
+
+  explicit Dispatcher(Config config);
+
+  const Client& client() const { return client_; }
+  const ForkTable& forks() const { return references_.table(); }
+  const PartStore& parts() const { return parts_; }
+
+  void on_message(const Route& route, const Message& message);
+  void on_malformed_message() { ++counts_.malformed_messages; }
+  void on_tick();
+  Time next_tick() const;
+
+  // Refuses new work from now on. The future completes when all that was admitted has been answered.
+  Future<> drain();
+
+  // Whether nothing at all is kept: no lease, reference, name or part.
+  bool empty() const;
+
+ private:
+  friend class Reports;
+
+  void apply();
+  void on_ended(const Responder::Ended& ended);
+  void on_admitted(const ExchangePtr& exchange);
+  Future<Answer> serve(const ExchangePtr& exchange);
+  void answer(const Exchange& exchange, const Future<Answer>& outcome);
+  void count(const Exchange& exchange, const Error* failure, Time now);
+  void count_rejection(op::Reject::Reason reason);
+
+  Future<Answer> bind(ExchangePtr exchange, const op::Bind& bind);
+  result::Number revoke(const Exchange& exchange, const op::Revoke& revoke);
+  void log(LogLevel level, const std::string& message) const;
+
+  Config config_;
+  const Host& host_;
+  Time started_;
+  Responder responder_;
+  Responder::Effects effects_;
+  bool applying_ = false;
+
+  References references_;
+  Client client_;
+  Calls calls_;
+  PartStore parts_;
+  Directory directory_;
+  Recorder recorder_;
+
+  MetricsSnapshot counts_;  // only its counters; Reports adds the gauges
+  std::int64_t active_ = 0;
+  Time next_trim_;
+  bool draining_ = false;
+  std::optional<Promise<>> drained_;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,187 @@
+#include "services/owner/references.h"
+
+#include "core/coroutine.h"
+#include "core/fail.h"
+#include "rref/packing.h"
+#include "tensor/storage.h"
+
+namespace tensorhold {
+namespace {
+
+Label label_of(const Exchange& exchange, std::string_view name = {}) {
+  return {exchange.request().file, exchange.request().line, name};
+}
+
+}  // namespace
+
+// The way back to the table for the owner's own forks, which may end on any thread. Dropping through the
+// loop's queue is also what makes freeing a long chain of objects a loop, and not a recursion.
+class References::Local final : public LocalObjects {
+ public:
+  Local(HostPtr host, References& references) : host_(std::move(host)), references_(references) {}
+
+  MemberIndex owner() const override { return host_->self; }
+
+  Future<Value> value_of(const WireRef& ref) override {
+    return run_on(*host_->loop,
+                  [&references = references_, ref = WireRef{ref.owner, ref.object, ref.incarnation}] {
+                    return references.table_.use(ForkTable::kOwnForks, ref, references.host_->now());
+                  });
+  }
+
+  void drop(ForkId fork) override {
+    host_->loop->post([&references = references_, fork] {
+      references.table_.drop({ForkTable::kOwnForks, fork}, references.effects_);
+      references.apply();
+    });
+  }
+
+ private:
+  HostPtr host_;
+  References& references_;
+};
+
+References::References(HostPtr host, std::shared_ptr<Requester> requester)
+    : host_(std::move(host)),
+      holder_(Holder::make(host_->map, std::move(requester), std::make_shared<Local>(host_, *this))),
+      table_(host_->name(), host_->incarnation, host_->now()) {}
+
+void References::apply() {
+  if (effects_.completions.empty() && effects_.freed.empty()) return;
+  for (auto& [promise, result] : std::exchange(effects_, {}).completions) {
+    if (auto* value = std::get_if<Value>(&result)) {
+      promise.set_value(std::move(*value));
+    } else {
+      promise.set_error(std::get<Error>(result));
+    }
+  }
+}
+
+void References::on_admitted(const Exchange& exchange) {
+  table_.on_admitted(exchange.lessee->origin, exchange.request().id, effects_);
+  apply();
+}
+
+void References::on_tick(Time now) {
+  table_.on_tick(now, effects_);
+  apply();
+}
+
+Future<Answer> References::create(ExchangePtr exchange, Producer produce) {
+  const ObjectId id{exchange->lessee->origin, exchange->request().id};
+  const Future<> freed = completion_of(
+      table_.create(*exchange->lessee, id.request, label_of(*exchange), host_->now(), effects_));
+  apply();
+
+  ValueOrError result;
+  try {
+    const Future<Value> produced = produce(freed);
+    result = co_await on(host_->loop, produced);
+  } catch (...) {
+    result = attribute(Error::current(), *exchange, host_->name());
+  }
+  result::Created created;
+  if (const auto* failure = std::get_if<Error>(&result)) created.failure = *failure;
+  table_.finish(id, std::move(result), effects_);
+  apply();
+  co_return Answer{created};
+}
+
+Future<Answer> References::put(ExchangePtr exchange, const op::Put& put) {
+  return create(exchange, [this, exchange, &put](const Future<>&) { return stored(exchange, put); });
+}
+
+Future<Value> References::stored(ExchangePtr exchange, const op::Put& put) {
+  if (exchange->data) exchange->data->freeze();
+  std::vector<RRef> refs;
+  Value value = unpack(put.value, std::move(exchange->data),
+                       [&](const WireRef& ref) { return refs.emplace_back(import(*exchange, ref)); });
+  if (!refs.empty()) {
+    const Future<> confirmed = when_confirmed(refs);
+    co_await on(host_->loop, confirmed);
+    for (const RRef& ref : refs) ref.fork()->confirmation().get();
+  }
+  co_return value;
+}
+
+Future<Answer> References::fetch(ExchangePtr exchange, const op::Fetch& fetch) {
+  const Future<Value> value = table_.use(exchange->lessee->lease, fetch.ref, host_->now());
+  if (!value.done()) {
+    const Future<> news = first_of(completion_of(value), exchange->when_abandoned());
+    ++holder_->counters().pending_futures;
+    co_await on(host_->loop, news);
+    --holder_->counters().pending_futures;
+    exchange->note(host_->name(), "waiting for references", exchange->admitted, host_->now());
+    exchange->require_wanted(host_->now());
+  }
+  co_return fetch.type_only ? answer_with(value.get().type_name()) : answer_with(value.get());
+}
+
+Future<Answer> References::fork(ExchangePtr exchange, const op::Fork& fork) {
+  const Lessee& lessee = *exchange->lessee;
+  const Future<Value> created = table_.fork({lessee.lease, exchange->request().id}, fork.ref,
+                                            label_of(*exchange, fork.name), host_->now(), lessee.ttl);
+  co_await on(host_->loop, created);
+  co_return Answer();
+}
+
+void References::drop(const Exchange& exchange, const op::Drop& drop) {
+  for (const ForkId fork : drop.forks) table_.drop({exchange.lessee->lease, fork}, effects_);
+  apply();
+}
+
+result::Number References::share(const Exchange& exchange, const op::Share& share) {
+  const std::uint64_t secret = host_->random_id();
+  table_.share(exchange.lessee->lease, share, secret, label_of(exchange), host_->now());
+  return secret;
+}
+
+ObjectId References::adopt(const Exchange& exchange, const op::Adopt& adopt) {
+  const ObjectId id = table_.adopt({exchange.lessee->lease, exchange.request().id}, adopt, label_of(exchange),
+                                   host_->now(), effects_);
+  apply();
+  return id;
+}
+
+RRef References::import(const Exchange& exchange, const WireRef& ref, const std::string& name) {
+  if (ref.owner != host_->self) {
+    return holder_->fork(ref, exchange.deadline,
+                         holder_->intern(exchange.request().file, exchange.request().line), name);
+  }
+  const Time now = host_->now();
+  if (ref.fork != 0) table_.touch(exchange.lessee->lease, ref, now);
+  WireRef own = ref;
+  own.fork = table_.mint_fork_id();
+  const Future<Value> created =
+      table_.fork({ForkTable::kOwnForks, own.fork}, ref, label_of(exchange, name), now, exchange.lessee->ttl);
+  const auto confirm = [incarnation = host_->incarnation](const Future<Value>& done) {
+    done.get();
+    return Confirmation{incarnation, std::nullopt};
+  };
+  return RRef(std::make_shared<Fork>(holder_, Fork::Identity{ref.owner, ref.object, own.fork, {}},
+                                     created.then(confirm), table_.use(ForkTable::kOwnForks, own, now)));
+}
+
+Answer References::answer_with(const Value& value) const {
+  Packed packed = pack(value, *holder_);
+  return {std::move(packed.nodes), std::move(packed.payload),
+          packed.pins.empty() ? nullptr : std::make_shared<Pins>(std::move(packed.pins))};
+}
+
+Future<> when_confirmed(const std::vector<RRef>& refs) {
+  std::vector<Future<Confirmation>> confirmations;
+  confirmations.reserve(refs.size());
+  for (const RRef& ref : refs) confirmations.push_back(ref.fork()->confirmation());
+  return when_all(confirmations);
+}
+
+Error attribute(const Error& error, const Exchange& exchange, const std::string& owner) {
+  if (!error.owner().empty()) return error;
+  Error::Details details = error.details();
+  details.owner = owner;
+  details.message =
+      fmt::format("{} on {}: {}", describe(exchange.request().operation), owner, details.message);
+  return Error(std::move(details));
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,63 @@
+// Serves the requests about references, by driving the fork table.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rref/fork_table.h"
+#include "rref/holder.h"
+#include "services/params/host.h"
+
+namespace tensorhold {
+
+// Confined to the loop.
+class References {
+ public:
+  // `requester` is for the references that this owner holds on others.
+  References(HostPtr host, std::shared_ptr<Requester> requester);
+
+  const std::shared_ptr<Holder>& holder() const { return holder_; }
+  const ForkTable& table() const { return table_; }
+
+  void on_lease_start(const Lessee& lessee) { table_.on_lease_start(lessee); }
+  void on_lease_end(const Lessee& lessee, Reclaim reason) { table_.on_lease_end(lessee, reason); }
+  void on_admitted(const Exchange& exchange);
+  void on_tick(Time now);
+
+  Future<Answer> put(ExchangePtr exchange, const op::Put& put);
+  Future<Answer> fetch(ExchangePtr exchange, const op::Fetch& fetch);
+  Future<Answer> fork(ExchangePtr exchange, const op::Fork& fork);
+  void drop(const Exchange& exchange, const op::Drop& drop);
+  result::Number share(const Exchange& exchange, const op::Share& share);
+  ObjectId adopt(const Exchange& exchange, const op::Adopt& adopt);
+
+  // Makes the object of this request, and fills it with the result of `produce(freed)`. `freed`
+  // completes early if the object loses its last fork first.
+  using Producer = std::function<Future<Value>(const Future<>& freed)>;
+  Future<Answer> create(ExchangePtr exchange, Producer produce);
+
+  // This owner's own fork of a reference in a request; it may not be confirmed yet.
+  RRef import(const Exchange& exchange, const WireRef& ref, const std::string& name = {});
+
+  // A reply with `value`, whose tensors are frozen. It pins the references; see Note [Pins].
+  Answer answer_with(const Value& value) const;
+
+ private:
+  class Local;
+
+  Future<Value> stored(ExchangePtr exchange, const op::Put& put);
+  void apply();
+
+  HostPtr host_;
+  std::shared_ptr<Holder> holder_;
+  ForkTable table_;
+  TableEffects effects_;
+};
+
+// Completes when all of `refs` are confirmed or broken.
+Future<> when_confirmed(const std::vector<RRef>& refs);
+
+// `error` as the caller of `exchange` should hear it: saying where it arose, unless it does already.
+Error attribute(const Error& error, const Exchange& exchange, const std::string& owner);
+
+}  // namespace tensorhold

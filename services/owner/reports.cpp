@@ -1,0 +1,243 @@
+#include "services/owner/reports.h"
+
+#include <unistd.h>
+
+#include <charconv>
+
+#include "client/set_spec.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "rref/packing.h"
+#include "tensorhold/version.h"
+
+namespace tensorhold {
+namespace {
+
+ForkTable::ForkKey parse_cursor(const std::string& text) {
+  ForkTable::ForkKey key;
+  const char* const end = text.data() + text.size();
+  const char* const colon = std::from_chars(text.data(), end, key.lease, 16).ptr;
+  if (colon == end || *colon != ':' || std::from_chars(colon + 1, end, key.id, 16).ptr != end) {
+    throw invalid_argument("'{}' is not a cursor from an earlier page", printable(text));
+  }
+  return key;
+}
+
+}  // namespace
+
+std::string lease_name(LeaseId lease) { return fmt::format("{:016x}", lease); }
+
+Value Reports::on(Exchange& exchange, const op::Inspect& inspect) const {
+  const Value arguments = unpack(inspect.arguments, std::move(exchange.data), [](const WireRef&) -> RRef {
+    throw invalid_argument("a report takes no reference");
+  });
+  const std::string& topic = inspect.topic;
+  if (topic == "status") return status();
+  if (topic == "debug_info") return debug_info();
+  if (topic == "leases") return leases(exchange.lessee->lease);
+  if (topic == "objects") return objects();
+  if (topic == "functions") return functions();
+  if (topic == "refs") return refs(arguments);
+  if (topic == "reclaimed") return reclaimed();
+  throw not_found(
+      "there is no such report; there are status, debug_info, leases, objects, functions, refs and "
+      "reclaimed");
+}
+
+MetricsSnapshot Reports::metrics() const {
+  const Holder::Counters& held = of_.references_.holder()->counters();
+  MetricsSnapshot snapshot = of_.counts_;
+  snapshot.owner = of_.host_.name();
+  snapshot.rref_owned = table_.objects().size();
+  snapshot.rref_owned_bytes = table_.objects().bytes();
+  snapshot.rref_forks = table_.fork_count();
+  snapshot.rref_pending_users = static_cast<std::uint64_t>(held.pending_users);
+  snapshot.rref_pending_children = static_cast<std::uint64_t>(held.pending_children);
+  snapshot.rref_pending_futures = static_cast<std::uint64_t>(held.pending_futures);
+  snapshot.rref_pending_owners = table_.awaited_count();
+  snapshot.rref_leak_suspects = table_.objects().suspects(of_.config_.leak_after, now_);
+  snapshot.rref_tickets = table_.ticket_count();
+  for (std::size_t reason = 0; reason < kReclaimNames.size(); ++reason) {
+    const ReclaimLog::Tally& total = table_.reclaimed().totals().at(reason);
+    snapshot.reclaimed[kReclaimNames.at(reason)] = {total.forks, total.bytes};
+  }
+  snapshot.leases = of_.responder_.lease_count();
+  snapshot.duplicate_requests = of_.responder_.repeated_requests();
+
+  auto& memory = snapshot.host_memory_bytes;
+  memory = {{"references", table_.objects().bytes()},
+            {"buffers", of_.host_.pool->idle_bytes()},
+            {"weights", 0},
+            {"optimizer", 0}};
+  for (const auto& [set, entry] : of_.parts_.entries()) {
+    if (!entry->part) continue;
+    memory["weights"] += entry->part->weight_bytes();
+    memory["optimizer"] += entry->part->state_bytes();
+    snapshot.object_bytes[set.name] += entry->part->weight_bytes() + entry->part->state_bytes();
+  }
+  std::uint64_t rest = resident_bytes();
+  for (const auto& [kind, bytes] : memory) rest -= std::min(rest, bytes);
+  memory["other"] = rest;
+  return snapshot;
+}
+
+Value Reports::status() const {
+  const MetricsSnapshot numbers = metrics();
+  std::uint64_t object_bytes = 0;
+  for (const auto& [name, bytes] : numbers.object_bytes) object_bytes += bytes;
+  return Dict{{"name", numbers.owner},
+              {"version", kVersion},
+              {"address", of_.host_.map.members()[of_.host_.self].address},
+              {"pid", getpid()},
+              {"cluster_id", fmt::format("{:016x}", of_.host_.map.id())},
+              {"uptime_seconds", to_seconds(now_ - of_.started_)},
+              {"memory_bytes", resident_bytes()},
+              {"leases", std::max<std::uint64_t>(numbers.leases, 1) - 1},
+              {"references", numbers.rref_owned},
+              {"reference_bytes", numbers.rref_owned_bytes},
+              {"forks", numbers.rref_forks},
+              {"objects", numbers.object_bytes.size()},
+              {"object_bytes", object_bytes},
+              {"leak_suspects", numbers.rref_leak_suspects}};
+}
+
+Value Reports::debug_info() const {
+  const MetricsSnapshot numbers = metrics();
+  std::uint64_t reclaimed_forks = 0;
+  for (const auto& [reason, total] : numbers.reclaimed) reclaimed_forks += total.forks;
+  return Dict{{"num_owner_rrefs", numbers.rref_owned},
+              {"num_forks", numbers.rref_forks},
+              {"num_pending_users", numbers.rref_pending_users},
+              {"num_pending_children", numbers.rref_pending_children},
+              {"num_pending_futures", numbers.rref_pending_futures},
+              {"num_pending_owners", numbers.rref_pending_owners},
+              {"num_leases", numbers.leases},
+              {"num_tickets", numbers.rref_tickets},
+              {"num_reclaimed_forks", reclaimed_forks},
+              {"owned_bytes", numbers.rref_owned_bytes},
+              {"agent.client_active_calls", of_.config_.requester->pending_count()},
+              {"agent.server_active_calls", of_.active_ - 1},  // all but this one
+              {"agent.thread_pool_size", of_.config_.threads}};
+}
+
+Value Reports::leases(LeaseId asker) const {
+  List rows;
+  for (const auto& [lessee, expires] : of_.responder_.leases()) {
+    const ForkTable::Holdings held = table_.holdings_of(lessee->lease);
+    rows.emplace_back(Dict{{"lease", lease_name(lessee->lease)},
+                           {"holder", lessee->holder},
+                           {"host", lessee->host},
+                           {"pid", lessee->pid},
+                           {"ttl_seconds", to_seconds(lessee->ttl)},
+                           {"time_left_seconds", to_seconds(until(expires, now_))},
+                           {"age_seconds", to_seconds(now_ - lessee->since)},
+                           {"forks", held.forks},
+                           {"bytes", held.bytes},
+                           {"is_asker", lessee->lease == asker}});
+  }
+  return rows;
+}
+
+// A row for each name that this owner is home to, and for each part that it holds; merge_objects() joins
+// them.
+Value Reports::objects() const {
+  const ClusterMap& map = of_.host_.map;
+  List rows;
+  const auto add_row = [&](const SetId& set, const char* kind, const std::string& creator, Dict row) {
+    row.insert(row.end(), {{"name", set.name},
+                           {"generation", set.generation},
+                           {"kind", kind},
+                           {"creator", creator},
+                           {"home", map.name_of(map.home_of(set.name))}});
+    rows.emplace_back(std::move(row));
+  };
+  const auto content = [&](std::uint64_t bytes, Time used, std::uint64_t version, std::string_view optimizer,
+                           std::size_t parts) {
+    return Dict{{"bytes", bytes},
+                {"idle_seconds", to_seconds(now_ - used)},
+                {"version", version},
+                {"optimizer", optimizer},
+                {"parts", parts}};
+  };
+
+  for (const auto& [name, entry] : of_.directory_.entries()) {
+    const auto* ref = std::get_if<RRef>(&entry.state);
+    Dict row;
+    if (ref != nullptr) {
+      // Its bytes are counted among the references of its owner.
+      row = content(0, entry.used, 0, "", 1);
+      row.emplace_back("owner", ref->owner());
+    }
+    row.emplace_back("state", std::holds_alternative<Directory::Claim>(entry.state) ? "creating" : "ready");
+    add_row({name, entry.generation}, ref != nullptr ? "reference" : "parameters", entry.creator,
+            std::move(row));
+  }
+  for (const auto& [set, entry] : of_.parts_.entries()) {
+    if (!entry->part) continue;
+    const Part& part = *entry->part;
+    const std::optional<Optimizer>& optimizer = part.spec().optimizer;
+    add_row(set, "parameters", entry->creator,
+            content(part.weight_bytes() + part.state_bytes(), entry->used, part.version(),
+                    optimizer ? name_of(optimizer->kind()) : "",
+                    owners_of(part.spec(), map.home_of(set.name)).size()));
+  }
+  return rows;
+}
+
+Value Reports::functions() const {
+  List rows;
+  const auto add_row = [&rows](std::string name, const Function& function) {
+    rows.emplace_back(Dict{{"name", std::move(name)}, {"signature", function.signature}});
+  };
+  for (const auto& [name, function] : of_.calls_.registry().functions()) add_row(name, function);
+  for (const auto& type : of_.calls_.registry().classes()) {
+    for (const auto& [name, method] : type->methods) add_row(type->name + "." + name, method);
+  }
+  return rows;
+}
+
+Value Reports::refs(const Value& arguments) const {
+  // A page takes the loop a few milliseconds.
+  constexpr std::size_t kRowsPerPage = 2000;
+  constexpr std::size_t kForksPerPage = 20'000;
+  const Value* const cursor = arguments.find("after");
+  const Value* const filter = arguments.find("suspects");
+  const bool only_suspects = filter != nullptr && filter->as<bool>();
+
+  List rows;
+  std::size_t seen = 0;
+  const auto visit = [&](const ForkTable::ForkInfo& fork) {
+    const bool suspect = table_.objects().is_suspect(fork.object, of_.config_.leak_after, now_);
+    if (suspect || !only_suspects) {
+      rows.emplace_back(Dict{{"id", fork.object.id.to_string()},
+                             {"type", ObjectStore::type_of(fork.object)},
+                             {"bytes", fork.object.bytes},
+                             {"holder", fork.holder},
+                             {"site", fork.site},
+                             {"age_seconds", to_seconds(fork.age)},
+                             {"idle_seconds", to_seconds(fork.idle)},
+                             {"suspect", suspect}});
+    }
+    return ++seen < kForksPerPage && rows.size() < kRowsPerPage;
+  };
+  const bool from_start = cursor == nullptr || cursor->is_none();
+  const auto next =
+      table_.scan(from_start ? ForkTable::ForkKey() : parse_cursor(cursor->as<std::string>()), now_, visit);
+  return Dict{{"rows", std::move(rows)},
+              {"next", next ? Value(fmt::format("{:x}:{:x}", next->lease, next->id)) : Value()}};
+}
+
+Value Reports::reclaimed() const {
+  List rows;
+  for (const auto& [group, tally] : table_.reclaimed().recent()) {
+    rows.emplace_back(Dict{{"holder", group.holder},
+                           {"site", group.site},
+                           {"reason", kReclaimNames.at(static_cast<std::size_t>(group.reason))},
+                           {"forks", tally.forks},
+                           {"bytes", tally.bytes},
+                           {"age_seconds", to_seconds(now_ - tally.last)}});
+  }
+  return rows;
+}
+
+}  // namespace tensorhold

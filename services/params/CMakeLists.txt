@@ -1,0 +1,1 @@
+tensorhold_layer(params SOURCES directory.cpp part.cpp part_store.cpp USES client)

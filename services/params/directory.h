@@ -1,0 +1,55 @@
+// The names that one owner is home to. It decides who creates each; see Note [One winner].
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+
+#include "services/params/part_store.h"
+#include "tensorhold/rref.h"
+
+namespace tensorhold {
+
+// Confined to the loop.
+class Directory {
+ public:
+  static constexpr std::size_t kMaxNames = std::size_t{1} << 20;
+
+  struct Claim {
+    Promise<> ended;  // by being dropped
+  };
+  struct Committed {
+    std::vector<Incarnation> incarnations;
+  };
+  struct Entry {
+    std::variant<Claim, Committed, RRef> state;
+    std::uint64_t generation = 0;
+    std::string creator;
+    Time used;
+  };
+  using Entries = std::map<std::string, Entry>;
+
+  Directory(HostPtr host, const PartStore& parts) : host_(std::move(host)), parts_(parts) {}
+
+  Future<Answer> open(ExchangePtr exchange, const op::Open& open);
+  void commit(const op::Commit& commit);
+  Result unname(const std::string& name);
+
+  // `ref` is the owner's own fork, and confirmed.
+  void bind(const std::string& name, RRef ref, const std::string& creator);
+  RRef lookup(const std::string& name);
+
+  const Entries& entries() const { return entries_; }
+
+ private:
+  Entry* find(const std::string& name);
+  Entry& insert(const std::string& name, Entry entry);
+  Answer grant_claim(const std::string& name, const std::string& creator);
+  result::Opened describe(const std::string& name, const Entry& entry) const;
+
+  HostPtr host_;
+  const PartStore& parts_;
+  Entries entries_;
+};
+
+}  // namespace tensorhold

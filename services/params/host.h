@@ -1,0 +1,33 @@
+// What an owner lends to its services.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "core/clock.h"
+#include "core/executor.h"
+#include "rref/cluster_map.h"
+#include "tensor/buffer_pool.h"
+
+namespace tensorhold {
+
+// Constant. Work that leaves the loop may outlive the services, so it holds this and nothing else of them,
+// and touches them again only through `loop`, which stops before they are destroyed.
+struct Host {
+  ClusterMap map;
+  MemberIndex self = 0;
+  Incarnation incarnation = 0;
+  std::shared_ptr<const Clock> clock;
+  std::shared_ptr<Executor> loop;  // the one thread that the services are confined to
+  std::shared_ptr<Executor> workers;
+  std::shared_ptr<BufferPool> pool;
+  std::function<std::uint64_t()> random_id;  // for the loop
+
+  const std::string& name() const { return map.name_of(self); }
+  Time now() const { return clock->now(); }
+};
+
+using HostPtr = std::shared_ptr<const Host>;
+
+}  // namespace tensorhold

@@ -1,0 +1,59 @@
+// One owner's share of a parameter set.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+
+#include "tensor/step.h"
+#include "transport/operations.h"
+#include "transport/payload.h"
+
+namespace tensorhold {
+
+// Note [Versions]
+// Weights are frozen between writes, and a pull only takes a reference to them, which the transport keeps
+// until the bytes are acknowledged. A write that is their sole holder works in place. One that is not writes
+// to a fresh buffer, in the same single pass. So a pull sees one version, and holds up nobody.
+//
+// One thread at a time may call the non-const methods; version() and the sizes may be read meanwhile.
+class Part {
+ public:
+  // `spec` has been checked, and `data` has the slices of `self`. Throws kInvalidArgument.
+  Part(SetSpec spec, MemberIndex self, std::shared_ptr<Storage> data, BufferPool& pool);
+
+  // Applies all the writes or, throwing, none. Gives the reads.
+  Payload access(const op::Access& access, std::shared_ptr<Storage> data, BufferPool& pool);
+
+  void configure(const Optimizer::Settings& changes);
+
+  const SetSpec& spec() const { return spec_; }
+  std::uint64_t version() const { return version_; }
+  std::uint64_t weight_bytes() const { return weight_bytes_; }
+  std::uint64_t state_bytes() const { return state_bytes_; }
+
+ private:
+  struct Slice {
+    Tensor weights;
+    OptimizerState state;
+    bool trainable = false;
+    bool decay = true;
+  };
+  struct Write {
+    Slice* slice = nullptr;
+    Tensor given;
+    std::optional<Tensor> fresh;  // if a pull has pinned the weights
+  };
+
+  std::vector<Slice*> slices_for(const std::vector<op::Access::Piece>& pieces);
+  std::vector<Write> prepare(const op::Access& access, std::shared_ptr<Storage> data, BufferPool& pool);
+  void apply(Write& write, bool is_push);
+
+  SetSpec spec_;
+  std::map<std::uint32_t, Slice> slices_;
+  std::uint64_t weight_bytes_ = 0;
+  std::atomic<std::uint64_t> state_bytes_ = 0;
+  std::atomic<std::uint64_t> version_ = 0;
+};
+
+}  // namespace tensorhold

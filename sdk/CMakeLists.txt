@@ -1,0 +1,30 @@
+if(NOT TENSORHOLD_PYTHON)
+  return()
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# A domain of its own keeps our exception translator and settings apart from other extensions'.
+nanobind_add_module(_core NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold
+  binding/arrays.cpp binding/client.cpp binding/interpreter.cpp binding/module.cpp binding/operation.cpp
+  binding/owner.cpp binding/parameters.cpp binding/task_queue.cpp binding/values.cpp)
+target_include_directories(_core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(_core PRIVATE tensorhold::client tensorhold::owner)
+tensorhold_see_layers(_core core tensor transport rref client)
+
+# <build>/python/tensorhold is the package: the extension, and links to the sources so that edits need no build.
+set(package ${PROJECT_BINARY_DIR}/python/tensorhold)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS tensorhold/*.py tensorhold/*.pyi tensorhold/py.typed)
+foreach(source IN LISTS sources)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION tensorhold)
+endif()

@@ -1,4 +1,4 @@
-"""Fixtures for all Python tests, which run against a build folder: $TENSORHOLD_BUILD_DIR, or build/release."""
+"""Fixtures for all Python tests, which use the build in $TENSORHOLD_BUILD_DIR, or build/release."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ import pytest
 TESTS = Path(__file__).resolve().parent
 BUILD = (TESTS.parent / os.environ.get("TENSORHOLD_BUILD_DIR", "build/release")).resolve()
 
-# Test modules import `tensorhold` and `support` as they are collected, and so do the processes that they start.
+# Test modules import `tensorhold` and `support` at collection, and so do the processes that they start.
 IMPORT_PATH = [str(BUILD / "python"), str(TESTS)]
 sys.path[:0] = IMPORT_PATH
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*IMPORT_PATH, os.environ.get("PYTHONPATH")]))

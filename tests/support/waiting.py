@@ -4,7 +4,7 @@ import time
 
 
 def wait_until(condition, timeout=10.0):
-    """Polls `condition` until it gives something true, and returns that. Fails the test after `timeout` seconds."""
+    """Polls `condition` until it gives something true, and returns that. Fails after `timeout` seconds."""
     deadline = time.monotonic() + timeout
     pause = 0.001
     while not (result := condition()):

@@ -1,0 +1,142 @@
+#include "binding/arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+
+namespace tensorhold::python {
+namespace {
+
+// Looked up at import, and never released.
+struct NumPy {
+  nb::handle ndarray;
+  nb::handle asarray;
+  nb::handle dtype_attribute;
+  std::array<nb::handle, kNumDTypes> dtypes;
+  nb::handle numbers;  // the other way: from a dtype to its DType
+};
+
+NumPy numpy;
+
+// Lends a contiguous tensor's bytes to NumPy, and is the `base` of the array.
+struct Memory {
+  Tensor tensor;
+};
+
+int lend_memory(PyObject* self, Py_buffer* buffer, int flags) {
+  const Tensor& tensor = nb::inst_ptr<Memory>(self)->tensor;
+  return PyBuffer_FillInfo(buffer, self, const_cast<std::byte*>(tensor.data()),
+                           static_cast<Py_ssize_t>(tensor.bytes()), tensor.writable() ? 0 : 1, flags);
+}
+
+// Asks for no format, which the buffer protocol lacks for bfloat16 and float8.
+std::optional<ArrayView> view_numpy(nb::handle array, bool writable) {
+  PyObject* number = PyDict_GetItem(numpy.numbers.ptr(), nb::getattr(array, numpy.dtype_attribute).ptr());
+  if (number == nullptr) return std::nullopt;
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
+  if (writable && buffer.readonly != 0) throw invalid_argument("the array is read-only");
+  return ArrayView{nb::borrow(array), buffer.buf, static_cast<DType>(PyLong_AsLong(number)),
+                   Shape(buffer.shape, buffer.shape + buffer.ndim),
+                   Strides(buffer.strides, buffer.strides + buffer.ndim)};
+}
+
+DType from_dlpack(nb::dlpack::dtype given) {
+  using enum nb::dlpack::dtype_code;
+  static constexpr std::array<nb::dlpack::dtype_code, kNumDTypes> kCodes = {
+      Bool, Int,           Int,         Int,   Int,    UInt,  UInt, UInt,
+      UInt, Float8_E4M3FN, Float8_E5M2, Float, Bfloat, Float, Float};
+  for (int number = 0; number < kNumDTypes; ++number) {
+    const auto dtype = static_cast<DType>(number);
+    if (given.code == static_cast<std::uint8_t>(kCodes[number]) && given.bits == 8 * size_of(dtype) &&
+        given.lanes == 1) {
+      return dtype;
+    }
+  }
+  throw invalid_argument("its dtype (DLPack code {}, {} bits) is not supported", given.code, given.bits);
+}
+
+template <class Array>
+ArrayView view_dlpack(nb::handle capsule) {
+  auto array = std::make_unique<Array>();
+  if (!nb::try_cast(capsule, *array, false)) {
+    throw invalid_argument(Array::ReadOnly ? "its DLPack capsule cannot be read" : "the array is read-only");
+  }
+  if (array->device_type() != nb::device::cpu::value &&
+      array->device_type() != nb::device::cuda_host::value) {
+    throw invalid_argument("the tensor is not in host memory: move it to the CPU first");
+  }
+  ArrayView view{.data = const_cast<void*>(static_cast<const void*>(array->data())),
+                 .dtype = from_dlpack(array->dtype())};
+  for (std::size_t axis = 0; axis < array->ndim(); ++axis) {
+    view.shape.push_back(static_cast<std::int64_t>(array->shape(axis)));
+    view.strides.push_back(array->stride(axis) * static_cast<std::int64_t>(array->itemsize()));
+  }
+  // Destroying an nb::ndarray takes the GIL, so it goes into an object that Python threads release.
+  view.owner = nb::capsule(array.release(), [](void* held) noexcept { delete static_cast<Array*>(held); });
+  return view;
+}
+
+}  // namespace
+
+bool is_numpy_array(nb::handle object) { return object.type().is(numpy.ndarray); }
+
+std::optional<ArrayView> view_array(nb::handle object, bool writable) {
+  if (is_numpy_array(object)) {
+    if (auto view = view_numpy(object, writable)) return view;
+  }
+  const nb::object exposed = call_python(package().expose_array, object, nb::bool_(writable));
+  if (exposed.is_none()) return std::nullopt;
+  if (PyUnicode_Check(exposed.ptr())) throw Error(Code::kInvalidArgument, to_text(exposed, "the reason"));
+  if (!is_numpy_array(exposed)) {
+    return writable ? view_dlpack<nb::ndarray<>>(exposed) : view_dlpack<nb::ndarray<nb::ro>>(exposed);
+  }
+  if (auto view = view_numpy(exposed, writable)) return view;
+  const nb::object dtype = exposed.attr("dtype");
+  throw invalid_argument("dtype {} is not supported: use bool, an integer or a float of up to 64 bits",
+                         nb::str(nb::handle(dtype)).c_str());
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  const nb::object shape = nb::steal(PyTuple_New(std::ssize(tensor.shape())));
+  if (!shape.is_valid()) throw nb::python_error();
+  for (Py_ssize_t axis = 0; const std::int64_t extent : tensor.shape()) {
+    PyTuple_SET_ITEM(shape.ptr(), axis++, nb::int_(extent).release().ptr());
+  }
+  const nb::object memory = nb::cast(Memory{tensor.contiguous() ? tensor : tensor.clone()});
+  return call_python(numpy.ndarray, shape, numpy.dtypes[static_cast<int>(tensor.dtype())], memory);
+}
+
+nb::object numbers_to_numpy(nb::handle numbers, std::optional<DType> dtype) {
+  try {
+    const nb::object array = call_python(numpy.asarray, numbers);
+    if (std::string_view("biuf").find(nb::str(array.attr("dtype").attr("kind")).c_str()) ==
+        std::string_view::npos) {
+      return nb::none();
+    }
+    return dtype ? call_python(numpy.asarray, array, numpy.dtypes[static_cast<int>(*dtype)]) : array;
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return nb::none();
+  }
+}
+
+void bind_arrays(nb::module_& module) {
+  nb::module_::import_("ml_dtypes");  // teaches NumPy the names of bfloat16 and float8
+  const nb::module_ np = nb::module_::import_("numpy");
+  numpy.ndarray = nb::getattr(np, "ndarray").release();
+  numpy.asarray = nb::getattr(np, "asarray").release();
+  numpy.dtype_attribute = PyUnicode_InternFromString("dtype");
+  numpy.numbers = PyDict_New();
+  for (int number = 0; number < kNumDTypes; ++number) {
+    numpy.dtypes[number] = np.attr("dtype")(from_text(name_of(static_cast<DType>(number)))).release();
+    numpy.numbers[numpy.dtypes[number]] = number;
+  }
+
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(lend_memory)}, {}}};
+  const nb::class_<Memory> memory(module, "Memory", nb::type_slots(slots.data()));
+}
+
+}  // namespace tensorhold::python

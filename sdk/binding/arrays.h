@@ -1,0 +1,33 @@
+// NumPy arrays and DLPack capsules as Tensors, and Tensors as NumPy arrays.
+#pragma once
+
+#include <optional>
+
+#include "binding/interpreter.h"
+#include "tensorhold/tensor.h"
+
+namespace tensorhold::python {
+
+// The elements of a Python array, which stay where they are for as long as `owner` lives.
+struct ArrayView {
+  nb::object owner;
+  void* data = nullptr;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  Strides strides;
+};
+
+bool is_numpy_array(nb::handle object);
+
+// Empty if `object` is no kind of array. Throws kInvalidArgument for an array that cannot be used.
+std::optional<ArrayView> view_array(nb::handle object, bool writable);
+
+// Shares the tensor's memory, and is read-only unless the tensor is writable.
+nb::object to_numpy(const Tensor& tensor);
+
+// numpy.asarray(numbers, dtype); None if they make no array.
+nb::object numbers_to_numpy(nb::handle numbers, std::optional<DType> dtype);
+
+void bind_arrays(nb::module_& module);
+
+}  // namespace tensorhold::python

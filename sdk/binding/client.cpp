@@ -1,0 +1,269 @@
+// Clients, references and observers.
+#include "tensorhold/client.h"
+
+#include <atomic>
+#include <thread>
+
+#include "binding/module.h"
+#include "binding/operation.h"
+#include "binding/task_queue.h"
+#include "binding/values.h"
+#include "client/state.h"
+
+namespace tensorhold::python {
+namespace {
+
+using enum Importer::Lifetime;
+
+// For closing at exit. References keep a client's holder open after the Client itself is gone, so neither
+// the package nor a list of Clients would do.
+std::vector<std::weak_ptr<Holder>>& connected_clients() {
+  static auto* const clients = new std::vector<std::weak_ptr<Holder>>;
+  return *clients;
+}
+
+Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, nb::handle lease_ttl) {
+  const std::string where = address.is_none() ? "" : to_text(address, "address");
+  const ClientOptions options{.name = name.is_none() ? "" : to_text(name, "name"),
+                              .timeout = from_seconds(to_number(timeout, "timeout")),
+                              .lease_ttl = from_seconds(to_number(lease_ttl, "lease_ttl")),
+                              .close_in_background = true};
+  callback_queue().start();
+  Client client = blocking([&] { return connect(where, options); });
+  std::erase_if(connected_clients(), [](const auto& holder) { return holder.expired(); });
+  connected_clients().push_back(client.state()->holder);
+  return client;
+}
+
+// Side by side, so that many clients of a dead owner delay the exit no longer than one does.
+void close_clients(double grace) {
+  const auto holders = std::exchange(connected_clients(), {});
+  const GilRelease released;
+  std::vector<std::jthread> closers;
+  for (const auto& weak : holders) {
+    const auto holder = weak.lock();
+    if (!holder) continue;
+    const Client client(std::make_shared<Client::State>(holder));
+    if (!client.closed()) closers.emplace_back([=] { client.close(from_seconds(grace)); });
+  }
+}
+
+// A call's arguments, converted. C++ takes them in the same order for functions and for methods.
+struct Call {
+  Call(Importer::Lifetime lifetime, nb::handle function, const nb::tuple& positional, nb::handle kwargs,
+       nb::handle timeout)
+      : importer(lifetime),
+        name(to_text(function, "the name of the function")),
+        args(importer.arguments(positional)),
+        options{importer.keywords(kwargs), to_timeout(timeout)} {}
+
+  Importer importer;
+  std::string name;
+  List args;
+  CallOptions options;
+  Site site = callers_site();
+};
+
+nb::object to_python(const Value& value) { return from_value(value); }
+RRef to_python(RRef ref) { return ref; }
+Operation to_python(Future<Value> future) { return Operation(std::move(future)); }
+
+template <auto kStart, Importer::Lifetime kLifetime>
+auto call_function(const Client& client, nb::handle owner, nb::handle function, const nb::tuple& args,
+                   nb::handle kwargs, nb::handle timeout) {
+  const std::string on = to_text(owner, "owner");
+  Call call(kLifetime, function, args, kwargs, timeout);
+  return to_python(blocking(
+      [&] { return (client.*kStart)(on, call.name, std::move(call.args), call.options, call.site); }));
+}
+
+template <class Result>
+using Method = Result (RRef::*)(const std::string&, List, const CallOptions&, Site) const;
+
+// Here and below an RRef is taken by value, since another thread may release it once the GIL is gone.
+template <class Result, Method<Result> kStart, Importer::Lifetime kLifetime>
+auto call_method(RRef ref, nb::handle method, const nb::tuple& args, nb::handle kwargs, nb::handle timeout) {
+  Call call(kLifetime, method, args, kwargs, timeout);
+  return to_python(
+      blocking([&] { return (ref.*kStart)(call.name, std::move(call.args), call.options, call.site); }));
+}
+
+RRef put(const Client& client, nb::handle object, nb::handle on, nb::handle device, nb::handle timeout) {
+  Importer importer(kCall);
+  Value value = importer.value(object, "value");
+  const PutOptions options{on.is_none() ? "" : to_text(on, "on"), to_device(device), to_timeout(timeout)};
+  return blocking([&, site = callers_site()] { return client.put(std::move(value), options, site); });
+}
+
+FetchOptions fetch_options(Importer& importer, nb::handle out, nb::handle device, nb::handle timeout) {
+  if (const Device target = to_device(device); target != Device{}) {
+    throw invalid_argument("cannot fetch to {}: this client has no device but the CPU", target.to_string());
+  }
+  FetchOptions options{.timeout = to_timeout(timeout)};
+  if (!out.is_none()) options.out = importer.output(out);
+  return options;
+}
+
+nb::object to_here(RRef ref, nb::handle out, nb::handle device, nb::handle timeout) {
+  Importer importer(kCall);
+  const FetchOptions options = fetch_options(importer, out, device, timeout);
+  const Value value = blocking([&, site = callers_site()] { return ref.to_here(options, site); });
+  return out.is_none() ? from_value(value) : nb::borrow(out);
+}
+
+Operation to_here_async(RRef ref, nb::handle out, nb::handle device, nb::handle timeout) {
+  Importer importer(kAsync);
+  const FetchOptions options = fetch_options(importer, out, device, timeout);
+  return Operation(blocking([&, site = callers_site()] { return ref.to_here_async(options, site); }), out);
+}
+
+nb::str share(RRef ref, nb::handle ttl, nb::handle uses, nb::handle timeout) {
+  ShareOptions options{.ttl = from_seconds(to_number(ttl, "ttl")), .timeout = to_timeout(timeout)};
+  if (!nb::try_cast(uses, options.uses))
+    throw invalid_argument("uses must be an int from 1 to {}", UINT32_MAX);
+  return from_text(blocking([&, site = callers_site()] { return ref.share(options, site); }));
+}
+
+template <auto kFind>
+RRef find_rref(const Client& client, nb::handle key, nb::handle timeout) {
+  return blocking([&, text = to_text(key, "a name or ticket"), limit = to_timeout(timeout),
+                   site = callers_site()] { return (client.*kFind)(text, limit, site); });
+}
+
+void bind_name(const Client& client, nb::handle name, RRef ref, nb::handle timeout) {
+  blocking([&, text = to_text(name, "name"), limit = to_timeout(timeout), site = callers_site()] {
+    client.bind(text, ref, limit, site);
+  });
+}
+
+nb::list members(const Client& client) {
+  nb::list rows;
+  for (const Member& member : client.members()) {
+    rows.append(nb::make_tuple(from_text(member.name), from_text(member.address)));
+  }
+  return rows;
+}
+
+nb::list objects(const Client& client, nb::handle timeout) {
+  nb::list rows;
+  for (const ObjectInfo& object :
+       blocking([&, limit = to_timeout(timeout)] { return client.objects(limit); })) {
+    rows.append(nb::make_tuple(from_text(object.name), from_text(object.kind), from_text(object.state),
+                               object.bytes, nb::tuple(from_texts(object.owners)), from_text(object.creator),
+                               from_text(object.optimizer), object.version, to_seconds(object.idle)));
+  }
+  return rows;
+}
+
+nb::dict debug_info(const Client& client, nb::handle owner, nb::handle timeout) {
+  const bool own = owner.is_none();
+  const DebugInfo info =
+      blocking([&, name = own ? "" : to_text(owner, "owner"), limit = to_timeout(timeout)] {
+        return own ? client.debug_info() : client.debug_info(name, limit);
+      });
+  nb::dict counts;
+  for (const auto& [key, count] : info) counts[from_text(key)] = count;
+  return counts;
+}
+
+nb::list close_client(const Client& client, nb::handle grace) {
+  const Duration limit = from_seconds(to_number(grace, "timeout"));
+  nb::list rows;
+  for (const HeldAtClose& held : blocking([&] { return client.close(limit); })) {
+    rows.append(nb::make_tuple(from_text(held.site), held.count));
+  }
+  return rows;
+}
+
+// Hands the events of an Observer to a Python callable, on the event thread.
+class Subscription {
+ public:
+  Subscription(nb::handle callback, nb::handle sample) {
+    event_queue().start();
+    const auto forward = [callback = hold(callback), dropped = dropped_,
+                          stamp = ProcessStamp()](const Event& event) {
+      if (stamp.inherited()) return;
+      if (!event_queue().offer([callback, event] { deliver(callback.get(), event); })) ++*dropped;
+    };
+    observer_.emplace(forward, to_number(sample, "sample"));
+  }
+
+  void close() { observer_.reset(); }
+  std::int64_t dropped() const { return *dropped_; }
+
+ private:
+  static void deliver(nb::handle callback, const Event& event) {
+    const bool ended = event.phase == Event::Phase::kEnd;
+    const nb::object none = nb::none();
+    call_python(callback, nb::str(ended ? "end" : "start"), nb::int_(event.id), from_text(event.operation),
+                from_text(event.subject), from_text(event.owner),
+                ended ? nb::object(nb::float_(to_seconds(event.duration))) : none,
+                event.error ? nb::object(from_text(name_of(*event.error))) : none);
+  }
+
+  std::shared_ptr<std::atomic<std::int64_t>> dropped_ = std::make_shared<std::atomic<std::int64_t>>(0);
+  std::optional<Observer> observer_;
+};
+
+void bind_rref(nb::module_& module) {
+  nb::class_<RRef>(module, "RRef")
+      .def("owner", [](const RRef& ref) { return from_text(ref.owner()); })
+      .def("id", [](const RRef& ref) { return from_text(ref.id()); })
+      .def("confirmed", &RRef::confirmed)
+      .def("release", &RRef::release)
+      .def("to_here", to_here)
+      .def("to_here_async", to_here_async)
+      .def("local_value",
+           [](RRef ref, nb::handle timeout) {
+             const Timeout limit = to_timeout(timeout);
+             return from_value(blocking([&] { return ref.local_value(limit); }), Arrays::kShared);
+           })
+      .def("type",
+           [](RRef ref, nb::handle timeout) {
+             return from_text(blocking([&, limit = to_timeout(timeout)] { return ref.type(limit); }));
+           })
+      .def("call", call_method<Value, &RRef::call, kCall>)
+      .def("call_async", call_method<Future<Value>, &RRef::call_async, kAsync>)
+      .def("remote", call_method<RRef, &RRef::remote, kCall>)
+      .def("share", share);
+}
+
+}  // namespace
+
+void bind_client(nb::module_& module) {
+  bind_rref(module);
+
+  nb::class_<Client>(module, "Client")
+      .def("name", [](const Client& client) { return from_text(client.name()); })
+      .def("members", members)
+      .def("put", put)
+      .def("call", call_function<&Client::call, kCall>)
+      .def("call_async", call_function<&Client::call_async, kAsync>)
+      .def("remote", call_function<&Client::remote, kCall>)
+      .def("adopt", find_rref<&Client::adopt>)
+      .def("lookup", find_rref<&Client::lookup>)
+      .def("bind", bind_name)
+      .def("objects", objects)
+      .def("drop",
+           [](const Client& client, nb::handle name, nb::handle timeout) {
+             blocking([&, text = to_text(name, "name"), limit = to_timeout(timeout)] {
+               client.drop(text, limit);
+             });
+           })
+      .def("debug_info", debug_info)
+      .def("flush",
+           [](const Client& client, nb::handle timeout) {
+             blocking([&, limit = to_timeout(timeout)] { client.flush(limit); });
+           })
+      .def("close", close_client)
+      .def("closed", &Client::closed);
+  module.def("connect", connect_client);
+  module.def("close_clients", close_clients);
+
+  nb::class_<Subscription>(module, "Subscription")
+      .def(nb::init<nb::handle, nb::handle>())
+      .def("close", &Subscription::close)
+      .def("dropped", &Subscription::dropped);
+}
+
+}  // namespace tensorhold::python

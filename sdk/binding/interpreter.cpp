@@ -1,0 +1,151 @@
+#include "binding/interpreter.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "tensorhold/observe.h"
+
+namespace tensorhold::python {
+namespace {
+
+// Thrown through the C++ client while the exception that a signal handler raised is pending in Python.
+struct Interrupted {};
+
+unsigned long main_thread = 0;
+
+void check_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) throw Interrupted{};
+}
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Interrupted&) {
+    // Python has the exception already.
+  } catch (const Error& error) {
+    if (PyErr_Occurred() != nullptr) return;  // the error only echoes an interruption
+    const nb::object exception = to_exception(error);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  }
+}
+
+const char* interned(nb::handle file) {
+  static const nb::handle files = PyDict_New();
+  PyObject* encoded = PyDict_GetItem(files.ptr(), file.ptr());
+  if (encoded == nullptr) {
+    encoded = PyUnicode_AsEncodedString(file.ptr(), "utf-8", "backslashreplace");
+    if (encoded == nullptr || PyDict_SetItem(files.ptr(), file.ptr(), encoded) != 0) throw nb::python_error();
+  }
+  return PyBytes_AS_STRING(encoded);
+}
+
+// A call context that records into a trace of its own.
+CallContext traced() {
+  CallContext context = callers_context();
+  context.trace = std::make_shared<Trace>();
+  return context;
+}
+
+}  // namespace
+
+Package& package() {
+  static Package only;
+  return only;
+}
+
+void park() {
+  for (;;) pause();
+}
+
+CallContext callers_context() {
+  PyObject* found = nullptr;
+  if (PyContextVar_Get(package().context.ptr(), nullptr, &found) != 0) throw nb::python_error();
+  return found != nullptr ? nb::cast<const CallContext&>(nb::steal(found)) : CallContext{};
+}
+
+// Python handles signals on its main thread only.
+InterruptScope::Check interrupt_check() {
+  return PyThread_get_thread_ident() == main_thread ? check_signals : nullptr;
+}
+
+Site callers_site() {
+  PyFrameObject* ours = PyEval_GetFrame();
+  const nb::object caller =
+      nb::steal(ours != nullptr ? reinterpret_cast<PyObject*>(PyFrame_GetBack(ours)) : nullptr);
+  if (!caller.is_valid()) return {.file = "<unknown>"};
+  auto* frame = reinterpret_cast<PyFrameObject*>(caller.ptr());
+  PyCodeObject* code = PyFrame_GetCode(frame);
+  const nb::object owned = nb::steal(reinterpret_cast<PyObject*>(code));
+  return {interned(code->co_filename), static_cast<std::uint32_t>(std::max(PyFrame_GetLineNumber(frame), 0))};
+}
+
+std::string to_text(nb::handle object, std::string_view what) {
+  if (!PyUnicode_Check(object.ptr()))
+    throw invalid_argument("{} must be a str, not {}", what, class_of(object));
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
+  if (text == nullptr) {
+    PyErr_Clear();
+    throw invalid_argument("{} holds a lone surrogate, which UTF-8 cannot carry", what);
+  }
+  return {text, static_cast<std::size_t>(size)};
+}
+
+double to_number(nb::handle object, std::string_view what) {
+  const double number = PyFloat_AsDouble(object.ptr());
+  if (number == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    throw invalid_argument("{} must be a number that fits a float, not this {}", what, class_of(object));
+  }
+  return number;
+}
+
+Timeout to_timeout(nb::handle seconds) {
+  if (seconds.is_none()) return std::nullopt;
+  return from_seconds(to_number(seconds, "timeout"));
+}
+
+nb::str from_text(std::string_view text) {
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+nb::object to_exception(const Error& error) {
+  const Error::Details& details = error.details();
+  const nb::dict outcomes;
+  for (const auto& [owner, outcome] : details.outcomes)
+    outcomes[from_text(owner)] = from_text(name_of(outcome));
+  const Thrown& thrown = details.thrown;
+  return call_python(
+      package().make_error, from_text(name_of(details.code)), from_text(details.message),
+      from_text(details.owner), from_text(name_of(details.outcome)), outcomes,
+      nb::make_tuple(from_text(thrown.type), from_text(thrown.text), from_text(thrown.traceback)));
+}
+
+const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+void bind_interpreter(nb::module_& module) {
+  main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+  nb::register_exception_translator(translate);
+
+  module.def("attach", [](nb::object make_error, nb::object rref, nb::object expose_array,
+                          nb::object start_thread, nb::object context) {
+    package() = {make_error.release(), rref.release(), expose_array.release(), start_thread.release(),
+                 context.release()};
+  });
+
+  nb::class_<CallContext>(module, "Context")
+      .def_static("traced", traced)
+      .def_static("unobserved", [] { return CallContext{.observed = false}; })
+      .def("trace_json", [](const CallContext& context) {
+        if (!context.trace) throw invalid_argument("this context has no trace");
+        return from_text(blocking([&] { return context.trace->to_json(); }));
+      });
+}
+
+}  // namespace tensorhold::python

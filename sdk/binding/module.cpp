@@ -1,0 +1,22 @@
+#include "binding/module.h"
+
+#include "binding/arrays.h"
+#include "binding/operation.h"
+#include "binding/task_queue.h"
+#include "tensorhold/version.h"
+
+NB_MODULE(_core, module) {
+  using namespace tensorhold::python;
+
+  // Daemon threads and forked children keep objects until the process is gone, on purpose.
+  nb::set_leak_warnings(false);
+  module.attr("VERSION") = tensorhold::kVersion;
+
+  bind_interpreter(module);
+  bind_task_queues(module);
+  bind_arrays(module);
+  bind_operation(module);
+  bind_client(module);
+  bind_parameters(module);
+  bind_owner(module);
+}

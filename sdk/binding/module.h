@@ -1,0 +1,38 @@
+// The parts of tensorhold._core that mirror the public C++ API. The package is their only caller, and
+// _core.pyi describes them. Arguments that come from users arrive as handles, so that a wrong type gets
+// an error in the user's terms.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "binding/interpreter.h"
+#include "tensorhold/device.h"
+
+namespace tensorhold::python {
+
+void bind_client(nb::module_& module);
+void bind_parameters(nb::module_& module);
+void bind_owner(nb::module_& module);
+
+// None is the CPU. Anything else is read as its str(), which suits torch.device too.
+inline Device to_device(nb::handle device) {
+  return device.is_none() ? Device{} : Device::parse(to_text(nb::str(device), "device"));
+}
+
+inline std::vector<std::string> to_texts(nb::handle items, std::string_view what) {
+  if (PyUnicode_Check(items.ptr()) || !nb::isinstance<nb::iterable>(items)) {
+    throw invalid_argument("{} must be a list of str, not {}", what, class_of(items));
+  }
+  std::vector<std::string> texts;
+  for (const nb::handle item : items) texts.push_back(to_text(item, fmt::format("each of {}", what)));
+  return texts;
+}
+
+inline nb::list from_texts(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(from_text(text));
+  return list;
+}
+
+}  // namespace tensorhold::python

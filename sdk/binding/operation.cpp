@@ -1,0 +1,65 @@
+#include "binding/operation.h"
+
+#include "binding/task_queue.h"
+#include "binding/values.h"
+
+namespace tensorhold::python {
+namespace {
+
+nb::object result_of(const Future<>&) { return nb::none(); }
+nb::object result_of(const Future<Value>& future) { return from_value(future.get()); }
+nb::object result_of(const Future<Tensors>& future) { return from_tensors(future.get()); }
+
+// Lets futures that Python completes be waited for like any other.
+struct Latch {
+  ProcessLocal<Promise<>> promise{"future"};
+};
+
+}  // namespace
+
+bool Operation::done() const {
+  return std::visit([](const auto& future) { return future.done(); }, future_.get());
+}
+
+void Operation::wait(nb::handle timeout) const {
+  const Duration limit = to_timeout(timeout).value_or(kForever);
+  const auto wait = [limit](const auto& future) {
+    if (future.done() || blocking([&] { return future.wait_for(limit); })) return;
+    detail::throw_wait_timeout(limit);
+  };
+  std::visit(wait, future_.get());
+}
+
+nb::tuple Operation::outcome() const {
+  const auto read = [this](const auto& future) -> nb::tuple {
+    if (const Error* error = future.error()) return nb::make_tuple(nb::none(), to_exception(*error));
+    return nb::make_tuple(out_.is_none() ? result_of(future) : out_, nb::none());
+  };
+  return std::visit(read, future_.get());
+}
+
+void Operation::on_done(nb::handle callback) const {
+  auto post = [callback = hold(callback)](const auto&) mutable {
+    callback_queue().post([callback = std::move(callback)] { call_python(callback.get()); });
+  };
+  std::visit([&](const auto& future) { future.on_done(std::move(post)); }, future_.get());
+}
+
+void bind_operation(nb::module_& module) {
+  nb::class_<Operation>(module, "Operation")
+      .def("done", &Operation::done)
+      .def("wait", &Operation::wait)
+      .def("outcome", &Operation::outcome)
+      .def("on_done", &Operation::on_done);
+
+  nb::class_<Latch>(module, "Latch")
+      .def(nb::init<>())
+      .def("set", [](const Latch& latch) { latch.promise.get().set_value(); })
+      .def("wait", [](const Latch& latch, nb::handle timeout) {
+        Operation(latch.promise.get().future()).wait(timeout);
+      });
+
+  module.def("check_timeout", [](nb::handle timeout) { to_timeout(timeout); });
+}
+
+}  // namespace tensorhold::python

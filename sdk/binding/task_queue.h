@@ -1,0 +1,65 @@
+// The way from Tensorhold's threads to Python's. See Note [The GIL].
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+
+#include "binding/interpreter.h"
+
+namespace tensorhold::python {
+
+// Tasks start in order, with the GIL, on daemon Python threads. Up to a bound, one thread is always
+// kept free, so a task may block on one that was posted later.
+class TaskQueue {
+ public:
+  using Task = std::function<void()>;
+
+  TaskQueue(const char* name, int max_threads) : name_(name), max_threads_(max_threads) {}
+
+  // Both are for any thread, and never wait. offer() drops the task if the threads are far behind.
+  void post(Task task);
+  bool offer(Task task);
+
+  // Makes sure that there is a thread.
+  void start();
+
+  // No task starts after this. Gives those that are running up to `grace`.
+  void stop(Duration grace);
+
+ private:
+  static constexpr std::size_t kMaxBacklog = 65'536;
+
+  [[noreturn]] void work();
+  void sleep();
+  Task take(bool as_scout);
+  void run(Task task);
+  void add_thread();
+  void wake_scout();  // needs mutex_
+
+  const char* const name_;
+  const int max_threads_;
+
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable woken_;
+  std::condition_variable finished_;
+  std::deque<Task> tasks_;
+  int threads_ = 0;
+  int sleeping_ = 0;
+  int running_ = 0;
+  bool stopped_ = false;
+
+  // One thread at a time, the scout, is on its way to the queue. It arrives only when it gets the GIL,
+  // so a burst of short tasks stays on one thread instead of waking them all.
+  bool scouting_ = false;
+  bool wake_pending_ = false;
+};
+
+// This process's queues; a forked child has new ones. For any thread.
+TaskQueue& callback_queue();  // continuations and served functions
+TaskQueue& event_queue();     // observers' events and log lines, in order on one thread
+
+void bind_task_queues(nb::module_& module);
+
+}  // namespace tensorhold::python

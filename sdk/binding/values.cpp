@@ -1,0 +1,234 @@
+#include "binding/values.h"
+
+#include "binding/arrays.h"
+#include "core/text.h"
+#include "tensorhold/function.h"
+
+namespace tensorhold::python {
+namespace {
+
+// Copying this much is cheaper than handing a reference back to a Python thread.
+constexpr std::size_t kMaxCopiedBytes = 4096;
+
+// Collects the path to a bad item on its way out of the containers around it.
+struct Refusal {
+  std::string reason;
+  std::string path;
+};
+
+template <class F, class Step>
+auto inside(F convert, Step step) {
+  try {
+    return convert();
+  } catch (const Error& error) {
+    if (error.code() != Code::kInvalidArgument) throw;
+    throw Refusal{error.what(), step()};
+  } catch (const Refusal& refusal) {
+    throw Refusal{refusal.reason, step() + refusal.path};
+  }
+}
+
+template <class F>
+auto argument(std::string_view what, F convert) {
+  try {
+    return inside(convert, [] { return std::string(); });
+  } catch (Refusal& refusal) {
+    constexpr std::size_t kMaxPath = 120;
+    if (refusal.path.size() > kMaxPath) refusal.path.replace(kMaxPath, std::string::npos, "...");
+    throw invalid_argument("{}{}: {}", what, refusal.path, refusal.reason);
+  }
+}
+
+// Gives (key, convert(item)) for each entry. It walks a copy, since converting may run Python code.
+template <class F>
+auto map_entries(nb::handle mapping, F convert) {
+  const nb::object items = nb::steal(PyMapping_Items(mapping.ptr()));
+  if (!items.is_valid()) throw nb::python_error();
+  std::vector<std::pair<std::string, decltype(convert(mapping))>> entries;
+  entries.reserve(nb::len(items));
+  for (const nb::handle item : nb::borrow<nb::list>(items)) {
+    const nb::tuple pair(item);
+    if (pair.size() != 2) throw invalid_argument("its items() are not pairs");
+    std::string key = to_text(pair[0], "a key");
+    auto converted = inside([&] { return convert(pair[1]); }, [&] { return "['" + printable(key) + "']"; });
+    entries.emplace_back(std::move(key), std::move(converted));
+  }
+  return entries;
+}
+
+// One tensor has the key "".
+template <class F>
+Tensors map_tensors(nb::handle object, F convert) {
+  if (is_numpy_array(object) || !(PyDict_Check(object.ptr()) || nb::hasattr(object, "items"))) {
+    return {{"", convert(object)}};
+  }
+  Tensors tensors = map_entries(object, convert);
+  for (const auto& [key, tensor] : tensors) {
+    if (key.empty()) throw invalid_argument("a key must not be empty");
+  }
+  return tensors;
+}
+
+std::int64_t to_int64(nb::handle object) {
+  int overflow = 0;
+  const std::int64_t number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow != 0) throw invalid_argument("the int does not fit in 64 signed bits");
+  return number;
+}
+
+RRef to_rref(nb::handle object) {
+  const RRef ref = nb::cast<const RRef&>(object.attr("_handle"));
+  ref.fork();  // throws if it was released
+  return ref;
+}
+
+struct Exporter {
+  Arrays arrays;
+
+  nb::object operator()(const Value& value) const { return std::visit(*this, value.variant()); }
+  nb::object operator()(std::monostate) const { return nb::none(); }
+  nb::object operator()(bool value) const { return nb::bool_(value); }
+  nb::object operator()(std::int64_t value) const { return nb::int_(value); }
+  nb::object operator()(double value) const { return nb::float_(value); }
+  nb::object operator()(const std::string& text) const { return from_text(text); }
+  nb::object operator()(const Bytes& bytes) const { return nb::bytes(bytes.data.data(), bytes.data.size()); }
+  nb::object operator()(const RRef& ref) const { return from_rref(ref); }
+  nb::object operator()(const Tuple& tuple) const { return nb::tuple((*this)(tuple.items)); }
+
+  nb::object operator()(const Tensor& tensor) const {
+    return arrays == Arrays::kShared || tensor.writable() ? to_numpy(tensor) : to_numpy(tensor.clone());
+  }
+
+  nb::object operator()(const List& items) const {
+    nb::list list;
+    for (const Value& item : items) list.append((*this)(item));
+    return list;
+  }
+
+  template <class T>
+  nb::object operator()(const std::vector<std::pair<std::string, T>>& entries) const {
+    nb::dict dict;
+    for (const auto& [key, item] : entries) dict[from_text(key)] = (*this)(item);
+    return dict;
+  }
+
+  nb::object operator()(const Hosted& hosted) const {
+    if (hosted.type->instance_type != python_instance()) {
+      throw invalid_argument("a {} is a C++ object, which Python code reaches through an RRef only",
+                             hosted.type->name);
+    }
+    return nb::borrow(static_cast<PyObject*>(hosted.instance.get()));
+  }
+};
+
+}  // namespace
+
+Value Importer::value(nb::handle object, std::string_view what) {
+  return argument(what, [&] { return convert(object, 0); });
+}
+
+List Importer::arguments(const nb::tuple& args) {
+  return argument("args", [&] { return convert_items(args, 0); });
+}
+
+Dict Importer::keywords(nb::handle kwargs) {
+  if (kwargs.is_none()) return {};
+  if (!PyDict_Check(kwargs.ptr())) throw invalid_argument("kwargs must be a dict, not {}", class_of(kwargs));
+  return argument("kwargs", [&] { return convert_entries(kwargs, 0); });
+}
+
+Tensors Importer::tensors(nb::handle object, std::string_view what, std::optional<DType> numbers) {
+  const auto convert = [&](nb::handle item) { return array_or_numbers(item, numbers); };
+  return argument(what, [&] { return map_tensors(object, convert); });
+}
+
+Tensor Importer::output(nb::handle object) {
+  return argument("out", [&] { return writable_array(object); });
+}
+
+Tensors Importer::outputs(nb::handle object) {
+  const auto convert = [this](nb::handle item) { return writable_array(item); };
+  return argument("out", [&] { return map_tensors(object, convert); });
+}
+
+// `depth` counts the containers around `object`.
+Value Importer::convert(nb::handle object, int depth) {
+  PyObject* raw = object.ptr();
+  if (is_numpy_array(object)) return *array(object, false);
+  if (object.is_none()) return {};
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) return to_int64(object);
+  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyUnicode_Check(raw)) return to_text(object, "the str");
+  if (PyBytes_Check(raw))
+    return Bytes{{PyBytes_AS_STRING(raw), static_cast<std::size_t>(PyBytes_GET_SIZE(raw))}};
+  if (object.type().is(package().rref)) return to_rref(object);
+  if (PyList_Check(raw) || PyTuple_Check(raw) || PyDict_Check(raw)) {
+    if (depth == kMaxDepth) {
+      throw invalid_argument("values may nest {} deep, and this one is deeper or contains itself", kMaxDepth);
+    }
+    if (PyDict_Check(raw)) return convert_entries(object, depth + 1);
+    List items = convert_items(object, depth + 1);
+    return PyList_Check(raw) ? Value(std::move(items)) : Value(Tuple{std::move(items)});
+  }
+  if (std::optional<Tensor> tensor = array(object, false)) return std::move(*tensor);
+  throw invalid_argument(
+      "a {} cannot be sent; values are None, bool, int, float, str, bytes, tensors, RRefs, and lists, tuples "
+      "and dicts of them",
+      class_of(object));
+}
+
+// Converting an item may run Python code that changes the list, so its size is read anew each time.
+List Importer::convert_items(nb::handle sequence, int depth) {
+  List items;
+  items.reserve(static_cast<std::size_t>(PySequence_Fast_GET_SIZE(sequence.ptr())));
+  for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(sequence.ptr()); ++index) {
+    const nb::object item = nb::borrow(PySequence_Fast_GET_ITEM(sequence.ptr(), index));
+    items.push_back(inside([&] { return convert(item, depth); }, [&] { return fmt::format("[{}]", index); }));
+  }
+  return items;
+}
+
+Dict Importer::convert_entries(nb::handle mapping, int depth) {
+  return map_entries(mapping, [&](nb::handle item) { return convert(item, depth); });
+}
+
+std::optional<Tensor> Importer::array(nb::handle object, bool writable) {
+  std::optional<ArrayView> view = view_array(object, writable);
+  if (!view) return std::nullopt;
+  const std::size_t bytes = static_cast<std::size_t>(element_count(view->shape)) * size_of(view->dtype);
+  const bool copied = !writable && (lifetime_ == Lifetime::kCopied ||
+                                    (lifetime_ == Lifetime::kAsync && bytes <= kMaxCopiedBytes));
+  const auto wrap = [&](auto* data) {
+    Held keep = lifetime_ == Lifetime::kCall || copied ? nullptr : hold(view->owner);
+    return Tensor::wrap(data, view->dtype, std::move(view->shape), std::move(view->strides), std::move(keep));
+  };
+  Tensor tensor = writable ? wrap(view->data) : wrap(static_cast<const void*>(view->data));
+  if (copied) return tensor.clone();
+  if (lifetime_ == Lifetime::kCall) borrowed_.push_back(std::move(view->owner));
+  return tensor;
+}
+
+Tensor Importer::writable_array(nb::handle object) {
+  if (std::optional<Tensor> tensor = array(object, true)) return std::move(*tensor);
+  throw invalid_argument("a {} is not an array that can be filled", class_of(object));
+}
+
+Tensor Importer::array_or_numbers(nb::handle object, std::optional<DType> numbers) {
+  std::optional<Tensor> tensor = array(object, false);
+  if (!tensor) tensor = array(numbers_to_numpy(object, numbers), false);
+  if (!tensor)
+    throw invalid_argument("this {} is neither an array nor a regular list of numbers", class_of(object));
+  return std::move(*tensor);
+}
+
+nb::object from_value(const Value& value, Arrays arrays) { return Exporter{arrays}(value); }
+
+nb::object from_tensors(const Tensors& tensors) {
+  const Exporter exporter{Arrays::kWritable};
+  return tensors.size() == 1 && tensors[0].first.empty() ? exporter(tensors[0].second) : exporter(tensors);
+}
+
+nb::object from_rref(RRef ref) { return call_python(package().rref, nb::cast(std::move(ref))); }
+
+}  // namespace tensorhold::python

@@ -1,0 +1,62 @@
+// Python objects as Values and Tensors, and back.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "binding/interpreter.h"
+#include "tensorhold/parameters.h"
+#include "tensorhold/value.h"
+
+namespace tensorhold::python {
+
+// Converts the arguments of one call. What cannot be converted throws kInvalidArgument, which says where
+// in the argument called `what` it is.
+class Importer {
+ public:
+  // For how long the tensors can be used.
+  enum class Lifetime : std::uint8_t {
+    kCall,    // while this Importer lives; they borrow the arrays
+    kAsync,   // for ever; they borrow the arrays and keep them alive
+    kCopied,  // for ever; they are copies
+  };
+
+  explicit Importer(Lifetime lifetime) : lifetime_(lifetime) {}
+
+  Value value(nb::handle object, std::string_view what);
+  List arguments(const nb::tuple& args);
+  Dict keywords(nb::handle kwargs);  // a dict or None
+
+  // One array or a mapping of them. Numbers and lists of them count as arrays of `numbers`, or, by
+  // default, of the dtype that NumPy infers.
+  Tensors tensors(nb::handle object, std::string_view what, std::optional<DType> numbers = {});
+
+  // The same for arrays that are to be filled.
+  Tensor output(nb::handle object);
+  Tensors outputs(nb::handle object);
+
+ private:
+  Value convert(nb::handle object, int depth);
+  List convert_items(nb::handle sequence, int depth);
+  Dict convert_entries(nb::handle mapping, int depth);
+
+  // Empty if `object` is no kind of array.
+  std::optional<Tensor> array(nb::handle object, bool writable);
+  Tensor writable_array(nb::handle object);
+  Tensor array_or_numbers(nb::handle object, std::optional<DType> numbers);
+
+  Lifetime lifetime_;
+  std::vector<nb::object> borrowed_;
+};
+
+// Arrays share their tensors' memory. One that is frozen is copied for kWritable, and read-only for kShared.
+enum class Arrays : std::uint8_t { kWritable, kShared };
+
+nb::object from_value(const Value& value, Arrays arrays = Arrays::kWritable);
+nb::object from_tensors(const Tensors& tensors);
+nb::object from_rref(RRef ref);
+
+// What Hosted::instance points to for an object of a Python class.
+inline const std::type_info& python_instance() { return typeid(PyObject); }
+
+}  // namespace tensorhold::python

@@ -1,0 +1,85 @@
+"""Tensorhold, a cluster parameter server with crash-safe remote references.
+
+    import tensorhold as ps
+
+    with ps.local_cluster(owners=2) as cluster, ps.connect(cluster.address) as client:
+        model = client.parameters("mlp", {"w": w0, "b": b0}, optimizer=ps.Adam(lr=1e-3))
+        weights = model.pull()
+        model.push({"w": grad_w, "b": grad_b})
+
+Every call that waits takes `timeout=` in seconds and releases the GIL.
+"""
+
+from . import _arrays, _core, _errors, _process
+from ._client import Client, HeldAtClose, Member, ObjectInfo, connect
+from ._cluster import LocalCluster, LocalOwner, local_cluster
+from ._errors import (
+    Closed,
+    Conflict,
+    Error,
+    Expired,
+    InvalidArgument,
+    NotFound,
+    OwnerLost,
+    PermissionDenied,
+    RemoteError,
+    ResourceExhausted,
+    RolledBack,
+    Stale,
+    Timeout,
+    Unavailable,
+)
+from ._future import Future, wait_all
+from ._observe import Event, Observer, Profile, observe, profile
+from ._optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop, Sum
+from ._parameters import Async, ParameterSet
+from ._rref import RRef
+from ._server import Server, serve
+
+__version__ = _core.VERSION
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Async",
+    "Client",
+    "Closed",
+    "Conflict",
+    "Error",
+    "Event",
+    "Expired",
+    "Future",
+    "HeldAtClose",
+    "InvalidArgument",
+    "LocalCluster",
+    "LocalOwner",
+    "Member",
+    "NotFound",
+    "ObjectInfo",
+    "Observer",
+    "Optimizer",
+    "OwnerLost",
+    "ParameterSet",
+    "PermissionDenied",
+    "Profile",
+    "RMSprop",
+    "RRef",
+    "RemoteError",
+    "ResourceExhausted",
+    "RolledBack",
+    "Server",
+    "Stale",
+    "Sum",
+    "Timeout",
+    "Unavailable",
+    "connect",
+    "local_cluster",
+    "observe",
+    "profile",
+    "serve",
+    "wait_all",
+]
+
+_core.attach(_errors.from_native, RRef, _arrays.expose, _process.start_thread, _process.call_context)

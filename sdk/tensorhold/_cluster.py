@@ -1,0 +1,93 @@
+"""A cluster of real psd processes on this machine, for tests, demos and first steps."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from . import _core, _process
+from ._programs import program_path
+
+
+class LocalOwner:
+    """One psd process. It keeps its name and ports across restarts."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: _core.LocalOwner) -> None:
+        self._handle = handle
+
+    @property
+    def name(self) -> str:
+        return self._handle.name()
+
+    @property
+    def address(self) -> str:
+        return self._handle.address()
+
+    @property
+    def metrics_url(self) -> str:
+        return self._handle.metrics_url()
+
+    @property
+    def pid(self) -> int | None:
+        """None while it is not running, since 0 would make os.kill() signal the whole process group."""
+        return self._handle.pid() or None
+
+    def start(self) -> None:
+        """Starts it again, and waits until it serves."""
+        self._handle.start()
+
+    def stop(self) -> int:
+        """Sends SIGTERM and waits. Gives the exit status, or minus the signal."""
+        return self._handle.stop()
+
+    def kill(self) -> int:
+        """Like `stop`, with SIGKILL."""
+        return self._handle.kill()
+
+    def __repr__(self) -> str:
+        return f"<LocalOwner {self.name} at {self.address}>"
+
+
+class LocalCluster:
+    """From `local_cluster`. It runs until `stop`, or the end of a `with` block or of this process.
+
+    Attributes:
+        address: What `connect` takes.
+        owners: ps-0, ps-1, ...
+    """
+
+    __slots__ = ("_handle", "address", "owners")
+
+    def __init__(self, handle: _core.LocalCluster) -> None:
+        self._handle = handle
+        self.address = handle.address()
+        self.owners = [LocalOwner(owner) for owner in handle.owners()]
+        _process.keep_running(self, self._kill)
+
+    def stop(self) -> None:
+        """Stops every owner. Harmless to repeat."""
+        self._handle.stop()
+        _process.forget(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"<LocalCluster at {self.address}>"
+
+    def _kill(self) -> None:
+        for owner in self._handle.owners():
+            owner.kill()
+
+
+def local_cluster(owners: int = 1, *, args: Iterable[str] = (), timeout: float = 30) -> LocalCluster:
+    """Starts `owners` psd processes on free loopback ports, and waits until they serve.
+
+    Args:
+        args: More flags for every psd.
+        timeout: Seconds for each start or stop.
+    """
+    return LocalCluster(_core.LocalCluster(owners, args, str(program_path("psd")), timeout))

@@ -1,0 +1,290 @@
+"""Futures: those of requests, those of continuations, and those that a program completes itself."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from contextvars import Context, copy_context
+from functools import partial
+from time import monotonic
+from types import TracebackType
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+from . import _core, _process
+from ._errors import Closed, Conflict, InvalidArgument
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Seconds to wait for Python code to complete a future, where the caller gives no timeout.
+DEFAULT_TIMEOUT = 60.0
+
+# How deep callbacks that complete other futures may nest before the rest moves to a callback thread.
+_MAX_NESTING = 8
+
+# The value, the error, and the error's own traceback.
+_Outcome = tuple[Any, BaseException | None, TracebackType | None]
+
+
+class _Continuation(NamedTuple):
+    child: Future[Any]
+    callback: Callable[[Any], Any] | None = None  # without one, the child takes its parent's outcome
+    context: Context | None = None
+
+
+class Future(Generic[T]):
+    """The result of work that may not have finished. It completes once. Thread-safe and awaitable.
+
+    The `_async` methods return futures. A served function that answers later makes one with `Future()`,
+    returns it, and calls `set_result` or `set_exception` when it knows.
+    """
+
+    __slots__ = ("__weakref__", "_behind", "_continuations", "_latch", "_outcome", "_pid")
+
+    def __init__(self) -> None:
+        self._pid = _process.state.pid
+        # A request's future stands in for its outcome, since reading an error hides it from flush().
+        self._outcome: _Outcome | RequestFuture[Any] | None = None
+        self._continuations: list[_Continuation] = []
+        self._latch: _core.Latch | None = None  # made by the first thread that waits
+        self._behind: _core.Operation | None = None  # the request that this future follows
+
+    def done(self) -> bool:
+        """Whether it has a result or an error."""
+        self._check_process()
+        return self._outcome is not None
+
+    def result(self, timeout: float | None = None) -> T:
+        """Waits, then gives the value or raises the error, the same one each time.
+
+        Running out of `timeout` raises Timeout and leaves the work running. Without a timeout it waits
+        for a request until that one's own deadline, and for Python code up to 60 seconds more.
+        """
+        self._wait(timeout)
+        value, error, traceback = self._look()
+        if error is None:
+            return value  # type: ignore[no-any-return]
+        try:
+            raise error.with_traceback(traceback)
+        finally:
+            del self, error  # the traceback holds this frame, and they hold the traceback
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Waits like `result`, then gives the error, or None."""
+        self._wait(timeout)
+        return self._look()[1]
+
+    def set_result(self, value: T) -> None:
+        """Completes a future made with `Future()`, and runs its callbacks. A second time is a Conflict."""
+        self._set((value, None, None))
+
+    def set_exception(self, error: BaseException) -> None:
+        """Like `set_result`, but fails the future."""
+        if not isinstance(error, BaseException):
+            raise InvalidArgument(f"set_exception() takes an exception, not {error!r}")
+        self._set((None, error, error.__traceback__))
+
+    @overload
+    def then(self, callback: Callable[[Future[T]], Future[U]]) -> Future[U]: ...
+    @overload
+    def then(self, callback: Callable[[Future[T]], U]) -> Future[U]: ...
+    def then(self, callback: Callable[[Future[T]], Any]) -> Future[Any]:
+        """The future of `callback(self)`, which runs once this one is complete, whether it failed or not.
+
+        What the callback raises fails the new future only. If it returns a future, the new one completes
+        with that. It runs in the context of the caller of `then`: inside the `set_result` that it was
+        waiting for, or else on a callback thread. It may block.
+        """
+        if not callable(callback):
+            raise InvalidArgument(f"then() takes a callable, not {callback!r}")
+        child: Future[Any] = _ChildFuture()
+        child._behind = self._behind
+        continuation = _Continuation(child, callback, copy_context())
+        if not self._listen(continuation):
+            _core.callback_queue().post(partial(_run, [(self, continuation)]))
+        return child
+
+    def __await__(self) -> Generator[Any, None, T]:
+        """Like `result()`, without blocking the event loop. Cancelling leaves the work running."""
+        import asyncio  # slow to import, and loaded already wherever this runs
+
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(woken.set_result, None)
+
+        if not self.done():
+            self.then(wake)
+        patient = True
+        while patient and not self.done():
+            behind = self._behind
+            patient = behind is not None and not behind.done()
+            yield from asyncio.wait([woken], timeout=DEFAULT_TIMEOUT).__await__()
+        return self.result(0)
+
+    def __reduce__(self) -> Any:
+        raise InvalidArgument("a future cannot be pickled or copied: pass its result()")
+
+    def _check_process(self) -> None:
+        if self._pid != _process.state.pid:
+            raise Closed("this future belongs to the process that forked this one")
+
+    def _wait(self, timeout: float | None) -> None:
+        _core.check_timeout(timeout)
+        if self.done():
+            return
+        if timeout is None and (behind := self._behind) is not None:
+            behind.wait(None)
+        with _process.state.future_lock:
+            latch = self._latch = self._latch or _core.Latch()
+        if self._outcome is None:
+            latch.wait(DEFAULT_TIMEOUT if timeout is None else timeout)
+
+    def _look(self) -> _Outcome:
+        outcome = self._settled()
+        return outcome if isinstance(outcome, tuple) else outcome._look()
+
+    def _listen(self, continuation: _Continuation) -> bool:
+        """Keeps the continuation for when this future completes. False if it has."""
+        self._check_process()
+        with _process.state.future_lock:
+            if self._outcome is not None:
+                return False
+            self._continuations.append(continuation)
+            return True
+
+    def _settled(self) -> _Outcome | RequestFuture[Any]:
+        assert self._outcome is not None
+        return self._outcome
+
+    def _set(self, outcome: _Outcome) -> None:
+        self._check_process()
+        if isinstance(self, _ChildFuture | RequestFuture):
+            raise Conflict("this future completes by itself; only one made with Future() can be set")
+        _run(self._settle(outcome))
+
+    def _settle(self, outcome: _Outcome | RequestFuture[Any]) -> list[_Step]:
+        """Completes the future. Gives the steps that this makes due, the first one last."""
+        with _process.state.future_lock:
+            if self._outcome is not None:
+                raise Conflict("the future is already complete")
+            self._outcome = outcome
+            self._behind = None
+            latch = self._latch
+        if latch is not None:
+            latch.set()
+        steps: list[_Step] = [(self, continuation) for continuation in reversed(self._continuations)]
+        self._continuations.clear()
+        return steps
+
+
+class _ChildFuture(Future[T]):
+    __slots__ = ()
+
+
+class RequestFuture(Future[T]):
+    """Keeps its operation in `_behind` until someone looks, and from then on the outcome alone."""
+
+    __slots__ = ()
+
+    def __init__(self, operation: _core.Operation) -> None:
+        self._pid = _process.state.pid
+        self._outcome = None
+        self._behind = operation
+
+    def done(self) -> bool:
+        self._check_process()
+        operation = self._behind
+        return operation is None or operation.done()
+
+    def _wait(self, timeout: float | None) -> None:
+        operation = self._behind
+        if operation is not None:
+            operation.wait(timeout)
+        else:
+            super()._wait(timeout)
+
+    def _look(self) -> _Outcome:
+        operation = self._behind
+        if operation is not None:
+            value, error = operation.outcome()
+            with _process.state.future_lock:
+                if self._outcome is None:
+                    self._outcome = (value, error, None)
+                    self._behind = None  # its copy of the value would keep references from being released
+        assert isinstance(self._outcome, tuple)
+        return self._outcome
+
+    def _listen(self, continuation: _Continuation) -> bool:
+        self._check_process()
+        operation = self._behind
+        if operation is not None:
+            operation.on_done(partial(_run, [(self, continuation)]))
+        return operation is not None
+
+    def _settled(self) -> RequestFuture[Any]:
+        return self
+
+
+_Step = tuple[Future[Any], _Continuation]
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
+def _run(steps: list[_Step]) -> None:
+    """Runs continuations, and those that they make due, in the order of a recursion but without its stack."""
+    if _nesting.depth >= _MAX_NESTING:
+        _core.callback_queue().post(partial(_run, steps))
+        return
+    _nesting.depth += 1
+    try:
+        while steps:
+            _take_step(steps)
+    finally:
+        _nesting.depth -= 1
+        if steps:  # Ctrl-C cut us short
+            _core.callback_queue().post(partial(_run, steps))
+
+
+def _take_step(steps: list[_Step]) -> None:
+    parent, (child, callback, context) = steps.pop()
+    if callback is None or context is None:
+        steps += child._settle(parent._settled())
+        return
+    try:
+        value = context.run(callback, parent)
+        if isinstance(value, Future):
+            child._behind = value._behind
+            if not value._listen(forward := _Continuation(child)):
+                steps.append((value, forward))
+            return
+    except BaseException as error:
+        steps += child._settle((None, error, error.__traceback__))
+        if isinstance(error, KeyboardInterrupt):
+            raise
+    else:
+        steps += child._settle((value, None, None))
+
+
+def wait_all(futures: Iterable[Future[T]], timeout: float | None = None) -> list[T]:
+    """The results of `futures`, in order. If some fail, it waits for all, then raises the first one's error.
+
+    `timeout` is for all of them together.
+    """
+    _core.check_timeout(timeout)
+    pending = list(futures)
+    for future in pending:
+        if not isinstance(future, Future):
+            raise InvalidArgument(f"wait_all() takes futures, not {type(future).__name__}")
+    start = monotonic()
+    for future in pending:
+        future._wait(None if timeout is None else max(timeout - (monotonic() - start), 0.0))
+    return [future.result() for future in pending]

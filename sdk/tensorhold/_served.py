@@ -1,0 +1,120 @@
+"""Python functions and classes in the boxed form that an owner calls."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from contextvars import Context
+from functools import lru_cache, partial
+from types import CoroutineType
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from . import _core, _process
+from ._errors import InvalidArgument, RemoteError
+from ._future import Future
+from ._signature import Signature
+
+# The classes that were served. Their instances are hosted even where they could be sent, as a dict can.
+_served_classes: WeakSet[type] = WeakSet()
+
+
+class _Function:
+    """A function, a class or, without a `target`, the method of that name."""
+
+    def __init__(self, name: str, signature: Signature, target: Callable[..., Any] | None = None) -> None:
+        self._name = name
+        self._signature = signature
+        self._target = target
+
+    def boxed(self) -> "_core.Boxed":
+        # Each call gets context variables of its own, whichever thread it lands on.
+        return self._signature.text, self._signature.parameters, lambda *call: Context().run(self._run, *call)
+
+    def _run(
+        self,
+        reply: _core.Reply,
+        context: _core.Context,
+        instance: object,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        keeps_result: bool,
+    ) -> None:
+        _process.call_context.set(context)
+        if problem := self._signature.wrong_type(args, kwargs):
+            return self._refuse(reply, problem)
+        try:
+            target = getattr(instance, self._name) if self._target is None else self._target
+            result = target(*args, **kwargs)
+            if isinstance(result, CoroutineType):
+                import asyncio
+
+                result = asyncio.run(result)
+        except BaseException as error:
+            # Binding the arguments costs more than most calls, so it is left for when one has failed.
+            if isinstance(error, TypeError) and (problem := self._signature.wrong_shape(args, kwargs)):
+                return self._refuse(reply, problem)
+            return _fail(reply, error)
+        return _answer(reply, keeps_result, result)
+
+    def _refuse(self, reply: _core.Reply, problem: str) -> None:
+        reply.set_bad_arguments(f"{problem}; the signature is {self._signature.text}")
+
+
+def _answer(reply: _core.Reply, keeps_result: bool, result: Any) -> None:
+    """Sends the result, or arranges to when it is a future that is not complete."""
+    try:
+        while isinstance(result, Future):
+            if not result.done():
+                result.then(partial(_answer, reply, keeps_result))
+                return
+            result = result.result()
+        cls: type = type(result)
+        if cls not in _served_classes:
+            try:
+                reply.set_value(result)
+                return
+            except InvalidArgument:
+                if not keeps_result or isinstance(result, np.ndarray):
+                    raise
+        if not keeps_result:
+            raise InvalidArgument(f"a {cls.__name__} stays on its owner: use remote() to get a reference")
+        reply.set_hosted(result, hosted_class(cls))
+    except BaseException as error:
+        _fail(reply, error)
+
+
+def _fail(reply: _core.Reply, error: BaseException) -> None:
+    if isinstance(error, RemoteError) and error.type:
+        reply.set_thrown(error.type, error.text, error.traceback)
+        return
+    frames = error.__traceback__
+    while frames is not None and frames.tb_next is not None and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    described = traceback.TracebackException(
+        type(error), error, frames
+    )  # its str() survives a broken __str__
+    reply.set_thrown(type(error).__name__, str(described), "".join(described.format()))
+
+
+def box(name: str, target: Callable[..., Any]) -> "_core.Boxed":
+    if not isinstance(name, str) or not callable(target):
+        raise InvalidArgument(f"functions must map names to functions or classes, not {name!r} to {target!r}")
+    if isinstance(target, type) and target.__module__ != "builtins":
+        _served_classes.add(target)
+    return _Function(name, Signature(name, target), target).boxed()
+
+
+@lru_cache(maxsize=1024)
+def hosted_class(cls: type) -> _core.Class:
+    """The public methods of `cls`."""
+    methods = {}
+    for name in dir(cls):
+        declared = inspect.getattr_static(cls, name, None)
+        if name.startswith("_") or not inspect.isroutine(declared) or not callable(getattr(cls, name, None)):
+            continue
+        method = getattr(cls, name)
+        unbound = not isinstance(declared, staticmethod) and not hasattr(method, "__self__")
+        methods[name] = _Function(name, Signature(f"{cls.__name__}.{name}", method, unbound=unbound)).boxed()
+    return _core.hosted_class(cls.__name__, methods)

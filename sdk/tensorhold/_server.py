@@ -1,0 +1,115 @@
+"""An owner inside this process."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from . import _core, _process, _served
+from ._client import Client, Settings
+from ._errors import InvalidArgument
+from ._observe import await_events
+
+_log = logging.getLogger("tensorhold.owner")
+_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
+
+
+class Server:
+    """The owner from `serve`. It runs until `close`, or the end of a `with` block or of this process.
+
+    Attributes:
+        name: Its name in the cluster.
+        address: "host:port", with the port that was bound.
+        metrics_url: "http://host:port/metrics", or None.
+        client: Its own client, through which its functions reach the cluster.
+    """
+
+    __slots__ = ("_handle", "address", "client", "metrics_url", "name")
+
+    def __init__(self, handle: _core.Server, lease_ttl: float) -> None:
+        self._handle = handle
+        self.name = handle.name()
+        self.address = handle.address()
+        self.metrics_url = handle.metrics_url() or None
+        self.client = Client(Settings(self.address, None, 60, lease_ttl), handle.client())
+        _process.keep_running(self, lambda: self.close(timeout=_process.EXIT_GRACE))
+
+    def close(self, *, timeout: float = 5) -> None:
+        """Refuses new requests, gives started ones up to `timeout`, and stops. Harmless to repeat."""
+        self._handle.close(timeout)
+        _process.forget(self)
+        await_events(_process.EXIT_GRACE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Server {self.name} at {self.address}>"
+
+
+def serve(
+    name: str = "ps-0",
+    *,
+    listen: str = "127.0.0.1:0",
+    members: str | Mapping[str, str] | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+    metrics_listen: str | None = None,
+    threads: int | None = None,
+    leak_after: float = 600,
+    lease_ttl: float = 10,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    insecure: bool = False,
+) -> Server:
+    """Starts an owner inside this process: all that psd is, with Python functions and classes too.
+
+    Functions run on the callback threads, several at once, and may block or return a Future. Calls on one
+    hosted object run one at a time. A reference arrives as an RRef, or as its value where the parameter's
+    annotation can neither be nor hold an RRef. It logs to the "tensorhold.owner" logger.
+
+    Args:
+        name: Its name in the cluster.
+        listen: "host:port"; port 0 takes a free one.
+        members: The whole cluster, as {name: address} or "ps-0=HOST:PORT,ps-1=HOST:PORT". Default: itself.
+        functions: What clients may call, by name, beside the built-in functions. A class is called through
+            `remote()`, which gives a reference to the instance.
+        metrics_listen: "host:port" for /metrics. Default: none.
+        threads: Workers for C++ functions and large kernels. Default: one per core.
+        leak_after: Seconds without use after which a reference is a leak suspect.
+        lease_ttl: Seconds, for this owner's own leases on its peers.
+        plugins: Shared libraries with more functions.
+        insecure: Allows `listen` to be other than loopback. Anyone who reaches the port can then do anything.
+    """
+    if functions is None:
+        functions = {}
+    if not isinstance(functions, Mapping):
+        raise InvalidArgument(
+            f"functions must be a dict from names to functions or classes, not {functions!r}"
+        )
+    if isinstance(members, Mapping):
+        members = ",".join(f"{member}={address}" for member, address in members.items())
+    if isinstance(plugins, Iterable) and not isinstance(plugins, str):
+        plugins = [os.fspath(path) if isinstance(path, os.PathLike) else path for path in plugins]
+    settings = {
+        "name": name,
+        "listen": listen,
+        "members": members,
+        "metrics_listen": metrics_listen,
+        "threads": threads or 0,
+        "leak_after": leak_after,
+        "lease_ttl": lease_ttl,
+        "plugins": plugins,
+        "insecure": insecure,
+    }
+    boxed = {key: _served.box(key, target) for key, target in functions.items()}
+    classes = {
+        _served.hosted_class(target): None for target in functions.values() if isinstance(target, type)
+    }
+    _process.watch_exit()
+    return Server(_core.serve(settings, boxed, list(classes), _forward_log), lease_ttl)
+
+
+def _forward_log(level: int, line: str) -> None:
+    _log.log(_LEVELS[level], "%s", line)

@@ -15,6 +15,7 @@ struct Tally {
   const Value* oldest = nullptr;  // the fork
   std::set<std::string> objects;
   std::set<std::string> holders;
+  std::set<std::string> sites;
   std::int64_t forks = 0;
   std::int64_t bytes = 0;  // of each object once, however many of the forks are its
   double idle_seconds = std::numeric_limits<double>::infinity();
@@ -25,6 +26,7 @@ struct Tally {
     if (oldest == nullptr || age(fork) > age(*oldest)) oldest = &fork;
     if (objects.insert(fork.at("id").as<std::string>()).second) bytes += fork.at("bytes").as<std::int64_t>();
     holders.insert(fork.at("holder").as<std::string>());
+    sites.insert(fork.at("site").as<std::string>());
     ++forks;
     idle_seconds = std::min(idle_seconds, fork.at("idle_seconds").as<double>());
     suspect |= fork.at("suspect").as<bool>();
@@ -34,6 +36,7 @@ struct Tally {
   Dict row() const {
     Dict fields = {{"references", objects.size()},
                    {"holders", List(holders.begin(), holders.end())},
+                   {"sites", List(sites.begin(), sites.end())},
                    {"forks", forks},
                    {"bytes", bytes},
                    {"idle_seconds", idle_seconds},
@@ -73,7 +76,7 @@ Findings references(Survey& cluster, const Arguments& arguments) {
                        {"age_seconds", "AGE", Unit::kSeconds},
                        {"idle_seconds", "IDLE", Unit::kSeconds},
                        {"holders", "HOLDERS"},
-                       {"site", "LINE"},
+                       {"sites", "LINES"},
                        {"forks"},
                        {"suspect"}};
   } else {

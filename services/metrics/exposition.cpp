@@ -72,7 +72,7 @@ void add_references(Page& page, const MetricsSnapshot& now) {
 
   page.counter("rref_reclaimed_forks_total", "Forks that the owner had to take back from their holders.");
   for (const auto& [reason, taken] : now.reclaimed) page.add(taken.forks, {{"reason", std::string(reason)}});
-  page.counter("rref_reclaimed_bytes_total", "Size of the objects behind the forks that were taken back.");
+  page.counter("rref_reclaimed_bytes_total", "Size of the objects that were freed by taking forks back.");
   for (const auto& [reason, taken] : now.reclaimed) page.add(taken.bytes, {{"reason", std::string(reason)}});
 }
 

@@ -25,7 +25,6 @@ build     libspdlog-dev          has_header spdlog/spdlog.h
 build     libxxhash-dev          has_header xxhash.h
 build     libcli11-dev           has_header CLI/CLI.hpp
 build     libtomlplusplus-dev    has_header toml++/toml.h
-build     nlohmann-json3-dev     has_header nlohmann/json.hpp
 build     prometheus-cpp-dev     has_header prometheus/exposer.h
 build     libcivetweb-dev        has_header civetweb.h
 python    python3-venv           has_python_module ensurepip

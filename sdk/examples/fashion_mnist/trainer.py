@@ -1,0 +1,63 @@
+"""One trainer: python trainer.py ADDRESS NAME SHARD. It may join or die at any time."""
+
+import sys
+from collections.abc import Iterator
+
+import dataset
+import mlp
+import numpy as np
+
+import tensorhold as ps
+
+MODEL = "mlp"
+SHARDS = 3
+BLOCKS_PER_SHARD = 10
+BATCH = 100
+STEPS = 12_000  # of all trainers together: 20 epochs
+LEASE_TTL = 2.0  # seconds; the default is 10
+
+
+def learning_rate(step: int) -> float:
+    return 1e-3 if step < 0.6 * STEPS else 3e-4 if step < 0.85 * STEPS else 1e-4
+
+
+def upload_shard(client: ps.Client, shard: int) -> list[ps.RRef]:
+    """Keeps this trainer's share of the data on the owners, for as long as the references live."""
+    images, labels = dataset.load("train")
+    blocks = np.array_split(np.arange(shard, len(labels), SHARDS), BLOCKS_PER_SHARD)
+    return [client.put((images[rows], labels[rows])) for rows in blocks]
+
+
+def batches(blocks: list[ps.RRef], seed: int) -> Iterator[tuple[dataset.Bytes, dataset.Bytes]]:
+    rng = np.random.default_rng(seed)
+    while True:
+        for index in rng.permutation(len(blocks)):
+            images, labels = blocks[index].to_here()
+            for rows in rng.permutation(len(labels)).reshape(-1, BATCH):
+                yield images[rows], labels[rows]
+
+
+def train(client: ps.Client, shard: int) -> None:
+    blocks = upload_shard(client, shard)
+    model = client.parameters(MODEL)  # the name alone opens the set as it is now
+    weights = model.pull()
+    lr = None
+    for images, labels in batches(blocks, seed=shard):
+        if model.version >= STEPS:
+            break
+        if lr != learning_rate(model.version):
+            lr = learning_rate(model.version)
+            model.configure(lr=lr)
+        # One round trip: the owners take an Adam step and send back the new weights.
+        model.push_pull(mlp.gradients(weights, images, labels), out=weights)
+    for block in blocks:
+        block.release()
+
+
+def main(address: str, name: str, shard: str) -> None:
+    with ps.connect(address, name=name, lease_ttl=LEASE_TTL, timeout=20) as client:
+        train(client, int(shard))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

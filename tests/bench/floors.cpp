@@ -1,0 +1,162 @@
+// What this machine allows with no product in the way. Each floor is a client and a server in two
+// processes on loopback: a request names a size, and the reply is that many bytes.
+//
+//   floors tcp|zeromq BYTES SECONDS
+//
+// makes requests for about SECONDS, and prints the median time of one, in seconds.
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <zmq.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+void require(bool ok, const char* what) {
+  if (ok) return;
+  std::perror(what);
+  std::_Exit(1);
+}
+
+// Memory as a well-tuned program would have it: in huge pages, and faulted in.
+void* warm_buffer(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(memory != MAP_FAILED, "mmap");
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return std::memset(memory, 1, bytes);
+}
+
+// A child process that serves until this object, or its parent, ends.
+class Server {
+ public:
+  explicit Server(const std::function<void()>& serve) : pid_(fork()) {
+    require(pid_ >= 0, "fork");
+    if (pid_ > 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    serve();
+    std::_Exit(0);
+  }
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+ private:
+  pid_t pid_;
+};
+
+Seconds median_time(Seconds span, const std::function<void()>& request) {
+  constexpr int kWarmUps = 3;
+  for (int i = 0; i < kWarmUps; ++i) request();
+  std::vector<Seconds> times;
+  const auto end = Clock::now() + span;
+  do {
+    const auto start = Clock::now();
+    request();
+    times.emplace_back(Clock::now() - start);
+  } while (Clock::now() < end);
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+struct Listener {
+  int fd = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+
+  Listener() {
+    socklen_t size = sizeof address;
+    require(bind(fd, generic(), size) == 0 && listen(fd, 1) == 0, "listen");
+    require(getsockname(fd, generic(), &size) == 0, "getsockname");
+  }
+  sockaddr* generic() { return reinterpret_cast<sockaddr*>(&address); }
+};
+
+int without_delay(int fd) {
+  const int on = 1;
+  require(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0, "TCP_NODELAY");
+  return fd;
+}
+
+Seconds tcp(std::size_t bytes, Seconds span) {
+  Listener listener;
+  const Server server([&] {
+    const void* data = warm_buffer(bytes);
+    const int fd = without_delay(accept(listener.fd, nullptr, nullptr));
+    for (std::size_t wanted = 0; recv(fd, &wanted, sizeof wanted, MSG_WAITALL) > 0;) {
+      require(send(fd, data, wanted, 0) == static_cast<ssize_t>(wanted), "send");
+    }
+  });
+
+  void* data = warm_buffer(bytes);
+  const int fd = without_delay(socket(AF_INET, SOCK_STREAM, 0));
+  require(connect(fd, listener.generic(), sizeof listener.address) == 0, "connect");
+  close(listener.fd);
+  return median_time(span, [&] {
+    require(send(fd, &bytes, sizeof bytes, 0) > 0, "send");
+    require(recv(fd, data, bytes, MSG_WAITALL) == static_cast<ssize_t>(bytes), "recv");
+  });
+}
+
+// DEALER to ROUTER, with one thread on each side that blocks in its socket.
+Seconds zeromq(std::size_t bytes, Seconds span) {
+  std::array<int, 2> pipe_ends{};
+  require(pipe(pipe_ends.data()) == 0, "pipe");
+  std::array<char, 64> endpoint{};
+  const Server server([&] {
+    const void* data = warm_buffer(bytes);
+    void* router = zmq_socket(zmq_ctx_new(), ZMQ_ROUTER);
+    std::size_t size = endpoint.size();
+    require(zmq_bind(router, "tcp://127.0.0.1:*") == 0, "zmq_bind");
+    require(zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, endpoint.data(), &size) == 0, "ZMQ_LAST_ENDPOINT");
+    require(write(pipe_ends[1], endpoint.data(), size) > 0, "write");
+    std::array<char, 256> peer{};
+    for (std::size_t wanted = 0;;) {
+      const int peer_size = zmq_recv(router, peer.data(), peer.size(), 0);
+      require(peer_size > 0 && zmq_recv(router, &wanted, sizeof wanted, 0) > 0, "zmq_recv");
+      zmq_send(router, peer.data(), peer_size, ZMQ_SNDMORE);
+      require(zmq_send(router, data, wanted, 0) > 0, "zmq_send");
+    }
+  });
+
+  close(pipe_ends[1]);
+  require(read(pipe_ends[0], endpoint.data(), endpoint.size()) > 0, "read");
+  void* data = warm_buffer(bytes);
+  void* dealer = zmq_socket(zmq_ctx_new(), ZMQ_DEALER);
+  require(zmq_connect(dealer, endpoint.data()) == 0, "zmq_connect");
+  return median_time(span, [&] {
+    require(zmq_send(dealer, &bytes, sizeof bytes, 0) > 0, "zmq_send");
+    require(zmq_recv(dealer, data, bytes, 0) == static_cast<int>(bytes), "zmq_recv");
+  });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view kind = argc == 4 ? argv[1] : "";
+  const long bytes = argc == 4 ? std::strtol(argv[2], nullptr, 10) : 0;
+  if ((kind != "tcp" && kind != "zeromq") || bytes <= 0) {
+    std::fputs("usage: floors tcp|zeromq BYTES SECONDS\n", stderr);
+    return 2;
+  }
+  const Seconds span(std::strtod(argv[3], nullptr));
+  std::printf("%.9f\n", (kind == "tcp" ? tcp : zeromq)(bytes, span).count());
+}

@@ -1,0 +1,98 @@
+"""What the benchmarks share: how long they run, how they time, and what they report."""
+
+import os
+import statistics
+import subprocess
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tensorhold as ps
+
+MIB = 1 << 20
+OWNER = "ps-0"
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    seconds: float  # for one sample
+    idle_seconds: float
+    objects: int
+    cycles: int
+
+
+FULL = Effort(rounds=7, seconds=1.0, idle_seconds=10, objects=1_000_000, cycles=10_000_000)
+QUICK = Effort(rounds=1, seconds=0.3, idle_seconds=2, objects=50_000, cycles=50_000)
+
+
+@dataclass
+class Figure:
+    """A measured quantity. Its bounds apply to its ratio to `against` if that is named, else to itself."""
+
+    name: str
+    unit: str
+    samples: list[float] = field(default_factory=list)  # none if it could not be measured
+    against: "Figure | None" = None
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def median(self):
+        return statistics.median(self.samples) if self.samples else None
+
+    @property
+    def ratio(self):
+        return self.median / self.against.median if self.against and self.against.samples else None
+
+    @property
+    def met(self):
+        """None if there is no target, or nothing to hold it against."""
+        value = self.ratio if self.against else self.median
+        if value is None or (self.at_least is None and self.at_most is None):
+            return None
+        return value >= self.at_least if self.at_most is None else value <= self.at_most
+
+
+def interleave(effort, *pairs):
+    """Samples each (figure, sampler) once a round, so that the machine's moods touch all alike."""
+    for _ in range(effort.rounds):
+        for figure, sampler in pairs:
+            figure.samples.append(sampler())
+    return [figure for figure, _ in pairs]
+
+
+def median_time(operation, seconds):
+    """Timed as floors.cpp times: three warm-ups, then the median of single calls."""
+    for _ in range(3):
+        operation()
+    times = []
+    end = time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
+        start = time.perf_counter()
+        operation()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def floor_time(kind, size, seconds):
+    floors = Path(os.environ["TENSORHOLD_BUILD_DIR"]) / "bin" / "floors"
+    return float(subprocess.check_output([floors, kind, str(size), str(seconds)]))
+
+
+@contextmanager
+def one_owner():
+    """A fresh psd, so that no row inherits another's heap. Gives a client and the owner's pid."""
+    with ps.local_cluster(owners=1) as cluster, ps.connect(cluster.address, name="bench") as client:
+        yield client, cluster.owners[0].pid
+
+
+def resident_bytes(pid="self"):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def cpu_seconds(pid):
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    user_ticks, system_ticks = map(int, after_name[11:13])
+    return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")

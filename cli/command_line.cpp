@@ -33,7 +33,7 @@ CLI::Option* add_option(CLI::App& command, const std::string& names, const std::
   return command.add_option_function<std::string>(names, named, help)->type_name(placeholder)->take_last();
 }
 
-const std::string& one_of(const std::string& text, const std::vector<std::string>& words) {
+std::string one_of(const std::string& text, const std::vector<std::string>& words) {
   if (std::ranges::count(words, text) != 0) return text;
   throw invalid_argument("'{}' is not one of {}{}", printable(text), quoted_list(words),
                          did_you_mean(text, words));

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <iostream>
+#include <tuple>
 #include <utility>
 
 #include "commands.h"
@@ -44,7 +45,8 @@ Findings leases(Survey& cluster, const Arguments&) {
                   .rows = cluster.rows("leases"),
                   .when_empty = "No leases."};
   std::erase_if(listing.rows, [](const Value& row) { return row.at("is_asker").as<bool>(); });
-  std::ranges::stable_sort(listing.rows, {}, [](const Value& row) -> auto& { return text(row, "holder"); });
+  std::ranges::sort(listing.rows, {},
+                    [](const Value& row) { return std::tie(text(row, "holder"), text(row, "owner")); });
   return {std::move(listing)};
 }
 

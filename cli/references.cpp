@@ -55,10 +55,10 @@ List add_up(const List& forks, const std::vector<std::string_view>& keys) {
     for (std::size_t i = 0; i < keys.size(); ++i) group[i] = fork.at(keys[i]).as<std::string>();
     groups[group].add(fork);
   }
+  std::multimap<std::int64_t, const Tally*, std::greater<>> by_size;
+  for (const auto& [group, tally] : groups) by_size.emplace(tally.bytes, &tally);
   List rows;
-  for (const auto& [group, tally] : groups) rows.emplace_back(tally.row());
-  std::ranges::stable_sort(rows, std::greater(),
-                           [](const Value& row) { return row.at("bytes").as<std::int64_t>(); });
+  for (const auto& [bytes, tally] : by_size) rows.emplace_back(tally->row());
   return rows;
 }
 

@@ -63,7 +63,7 @@ def test_a_request_gives_the_same_result_each_time(shared_client):
 def test_a_wait_that_times_out_can_be_tried_again(serving):
     answer = ps.Future()
     request = serving(later=lambda: answer).call_async("ps-0", "later")
-    for future in (answer, request, request.then(print)):
+    for future in (answer, request, request.then(id)):
         with pytest.raises(ps.Timeout):
             future.result(0.01)
     threading.Thread(target=answer.set_result, args=(7,)).start()

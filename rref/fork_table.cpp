@@ -9,9 +9,6 @@ namespace {
 constexpr std::size_t kForksPerStep = 512;  // about 0.1 ms
 constexpr Duration kReviewPeriod = std::chrono::milliseconds(100);
 
-// Time for a large put to arrive. It matters only if the creator's word was lost with an earlier lease.
-constexpr Duration kLongestWaitForCreate = std::chrono::minutes(10);
-
 Error freed(const ObjectId& id) {
   return expired("the object {} is gone: its last holder dropped it or died", id.to_string());
 }
@@ -36,7 +33,7 @@ void ForkTable::on_lease_end(const Lessee& lessee, Reclaim reason) {
   if (--origins_.at(lessee.origin).leases == 0) origins_.erase(lessee.origin);
 }
 
-void ForkTable::on_admitted(Incarnation origin, RequestId request, TableEffects& out) {
+void ForkTable::raise_watermark(Incarnation origin, RequestId request, TableEffects& out) {
   RequestId& watermark = origins_.at(origin).watermark;
   watermark = std::max(watermark, request);
   // Whatever is still awaited up to here was cancelled.
@@ -65,8 +62,7 @@ void ForkTable::on_tick(Time now, TableEffects& out) {
   if (now >= next_review_) {
     std::vector<ObjectId> hopeless;
     for (const auto& [id, awaited] : awaited_) {
-      if (now >= (origins_.contains(id.origin) ? awaited.give_up_at : awaited.patient_until))
-        hopeless.push_back(id);
+      if (now >= awaited.patient_until && !origins_.contains(id.origin)) hopeless.push_back(id);
     }
     for (const ObjectId& id : hopeless) give_up_on(id, out);
     next_review_ = awaited_.empty() ? kNever : now + kReviewPeriod;
@@ -124,8 +120,7 @@ Future<Value> ForkTable::fork(ForkKey key, const WireRef& ref, const Label& labe
     const bool was_created = admitted || ref.incarnation != 0;
     if (was_created) throw freed(ref.object);
     object = &objects_.add(ref.object, now);
-    awaited_.emplace(ref.object,
-                     Awaited{{}, now + patience, now + std::max(patience, kLongestWaitForCreate)});
+    awaited_.emplace(ref.object, Awaited{{}, now + patience});
     next_review_ = std::min(next_review_, now + kReviewPeriod);
   }
   add_fork(key, *object, label, now);

@@ -58,8 +58,8 @@ class ForkTable {
   void on_lease_start(const Lessee& lessee);
   void on_lease_end(const Lessee& lessee, Reclaim reason);
 
-  // For every request, once it has been handled.
-  void on_admitted(Incarnation origin, RequestId request, TableEffects& out);
+  // No request of `origin` up to this one is still to be handled.
+  void raise_watermark(Incarnation origin, RequestId request, TableEffects& out);
 
   // Frees what ended leases and tickets held, a little at a time.
   void on_tick(Time now, TableEffects& out);
@@ -125,8 +125,7 @@ class ForkTable {
   };
   struct Awaited {
     Promise<Value> created;
-    Time patient_until;
-    Time give_up_at;
+    Time patient_until;  // unless the creator has a lease
   };
   struct TicketState {
     ForkId fork = 0;

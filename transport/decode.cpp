@@ -272,7 +272,8 @@ Welcome read(wire::Welcome::Reader from) {
 }
 
 Probe read(wire::Probe::Reader from) {
-  return {from.getLease(), from.getAck(), from.getSent(), Time(Duration(from.getToken())), from.getResend()};
+  return {from.getLease(),  from.getAck(),    from.getSent(), Time(Duration(from.getToken())),
+          from.getResend(), from.getSettled()};
 }
 
 Status read(wire::Status::Reader from) {

@@ -1,9 +1,13 @@
 #include "transport/dial.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <condition_variable>
+#include <cstdlib>
 #include <list>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "core/fail.h"
@@ -46,12 +50,13 @@ class SocketDialer final : public Dialer {
     {
       const std::lock_guard lock(mutex_);
       if (std::exchange(stopped_, true)) return;
-      links_ = std::vector<Link>(links_.size());
     }
     doorbell_.ring();
     stopping_.notify_all();
     if (receiver_.joinable()) receiver_.join();
     if (renewer_.joinable()) renewer_.join();
+    const std::lock_guard lock(mutex_);
+    for (Link& link : links_) link.socket.reset();
     context_.reset();
   }
 
@@ -133,6 +138,47 @@ class SocketDialer final : public Dialer {
   std::thread renewer_;
 };
 
+// Whoever wanted more time has called close(); what is left by now is mostly drops.
+constexpr Duration kLastGrace = std::chrono::milliseconds(100);
+
+// Says goodbye for the requesters that are still open at exit(). The last reference to one often goes on
+// its own thread, a moment after the caller's, and main() may return in that moment.
+class OpenRequesters {
+ public:
+  static OpenRequesters& instance() {
+    static OpenRequesters* const only = [] {
+      const auto unlock = [] { instance().mutex_.unlock(); };
+      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+      std::atexit([] { instance().shut_down(); });
+      return new OpenRequesters;
+    }();
+    return *only;
+  }
+
+  void add(Requester* requester) {
+    const std::lock_guard lock(mutex_);
+    open_.insert(requester);
+  }
+
+  void remove(Requester* requester) {
+    const std::lock_guard lock(mutex_);
+    open_.erase(requester);
+  }
+
+ private:
+  void shut_down() {
+    if (!ThreadState::current().may_wait) return;
+    const InterruptScope undisturbed(nullptr);
+    const std::lock_guard lock(mutex_);
+    for (Requester* requester : open_) {
+      if (!requester->inherited()) requester->shut_down(kLastGrace);
+    }
+  }
+
+  std::mutex mutex_;
+  std::set<Requester*> open_;
+};
+
 std::optional<Welcome> receive_welcome(Socket& socket) {
   while (const std::optional<Socket::Received> received = socket.receive()) {
     if (received->message && std::holds_alternative<Welcome>(*received->message))
@@ -177,7 +223,8 @@ std::shared_ptr<Requester> dial(Requester::Config config, bool in_background) {
     if (requester->inherited()) return;
     const auto end = [requester] {
       const InterruptScope undisturbed(nullptr);
-      requester->shut_down(std::chrono::milliseconds(100));  // only drops can be left
+      requester->shut_down(kLastGrace);
+      OpenRequesters::instance().remove(requester);
       delete requester;
     };
     if (in_background || !ThreadState::current().may_wait) return std::thread(end).detach();
@@ -188,6 +235,7 @@ std::shared_ptr<Requester> dial(Requester::Config config, bool in_background) {
   const std::shared_ptr<Requester> requester(
       new Requester(std::move(config), std::make_shared<SteadyClock>(), std::move(dialer)), dispose);
   threads.start(*requester);
+  OpenRequesters::instance().add(requester.get());
   return requester;
 }
 

@@ -304,6 +304,7 @@ struct MessageWriter {
     body.setSent(probe.sent);
     body.setToken(probe.token.time_since_epoch().count());
     body.setResend(probe.resend);
+    body.setSettled(probe.settled);
   }
   void operator()(const Status& status) {
     auto body = to.initStatus();

@@ -94,6 +94,7 @@ struct Probe {
   std::uint64_t sent = 0;
   Time token;
   bool resend = false;
+  RequestId settled = 0;
 };
 
 struct Status {

@@ -25,16 +25,7 @@ void Responder::on_message(const Route& route, const Message& message, Time now,
                    if (lease != nullptr && lease->channel.on_ack(ack.ack)) advance(*lease, out);
                  },
                  [&](const Probe& probe) {
-                   Lease* lease = renew(route, probe.lease, now, out);
-                   if (lease == nullptr) return;
-                   Channel& channel = lease->channel;
-                   channel.on_ack(probe.ack);
-                   if (probe.resend) {
-                     for (Data& data : channel.resend()) out.sends.emplace_back(route, std::move(data));
-                   }
-                   advance(*lease, out);
-                   out.sends.emplace_back(route, Status{probe.lease, channel.take_ack(), channel.sent(),
-                                                        probe.token, probe.sent});
+                   if (Lease* lease = renew(route, probe.lease, now, out)) on_probe(*lease, probe, out);
                  },
                  [&](const Bye& bye) {
                    if (renew(route, bye.lease, now, out) != nullptr) end(bye.lease, LeaseEnd::kClosed, out);
@@ -147,6 +138,18 @@ std::vector<Responder::LeaseInfo> Responder::leases() const {
 }
 
 // --- Requests ---
+
+void Responder::on_probe(Lease& lease, const Probe& probe, Effects& out) {
+  Channel& channel = lease.channel;
+  channel.on_ack(probe.ack);
+  if (probe.resend) {
+    for (Data& data : channel.resend()) out.sends.emplace_back(lease.route, std::move(data));
+  }
+  advance(lease, out);
+  out.sends.emplace_back(lease.route,
+                         Status{probe.lease, channel.take_ack(), channel.sent(), probe.token, probe.sent});
+  if (probe.settled != 0) out.events.emplace_back(Settled{lease.lessee->origin, probe.settled});
+}
 
 void Responder::on_data(Lease& lease, const Data& data, Time now, Effects& out) {
   lease.channel.on_ack(data.ack);

@@ -46,13 +46,17 @@ class Responder {
   struct Admitted {
     ExchangePtr exchange;
   };
+  struct Settled {  // no request of this origin up to `request` is still to come
+    Incarnation origin = 0;
+    RequestId request = 0;
+  };
   struct Abandoned {
     ExchangePtr exchange;
   };
   struct Released {
     std::shared_ptr<void> kept;
   };
-  using Event = std::variant<Granted, Ended, TurnedAway, Admitted, Abandoned, Released>;
+  using Event = std::variant<Granted, Ended, TurnedAway, Admitted, Settled, Abandoned, Released>;
 
   struct Effects {
     std::vector<std::pair<Route, Message>> sends;
@@ -108,6 +112,7 @@ class Responder {
   void on_hello(const Route& route, const Hello& hello, Time now, Effects& out);
   std::optional<Error> objection_to(const Hello& hello) const;
   Lease* renew(const Route& route, LeaseId id, Time now, Effects& out);
+  void on_probe(Lease& lease, const Probe& probe, Effects& out);
   void on_data(Lease& lease, const Data& data, Time now, Effects& out);
   void on_request(Lease& lease, const Data& data, Time now, Effects& out);
   static void on_chunk(Lease& lease, const Buffer& chunk, Effects& out);

@@ -28,7 +28,7 @@ Session::Session(Hello hello, std::string address, const FlowLimits& limits, Buf
 // --- Events ---
 
 void Session::submit(std::unique_ptr<Pending> pending, Time now, Effects& out) {
-  const RequestId id = pending->request().id;
+  const RequestId id = last_submitted_ = pending->request().id;
   copied_bytes_ += pending->copied_bytes;
   if (pending->deadline != kNever) deadlines_.emplace(pending->deadline, id);
   pending_.emplace_hint(pending_.end(), id, std::move(pending));
@@ -283,7 +283,10 @@ void Session::knock(Time now, Effects& out) {
 }
 
 void Session::probe(bool resend, Time now, Effects& out) {
-  out.sends.emplace_back(Probe{channel_->lease(), channel_->take_ack(), channel_->sent(), now, resend});
+  // Someone may be waiting for an object whose create was given up unsent, or died with an earlier lease.
+  const RequestId settled = pending_.empty() && channel_->all_acknowledged() ? last_submitted_ : 0;
+  out.sends.emplace_back(
+      Probe{channel_->lease(), channel_->take_ack(), channel_->sent(), now, resend, settled});
   last_probe_ = now;
   expect_answer(now);
 }

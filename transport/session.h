@@ -113,6 +113,7 @@ class Session {
 
   absl::btree_map<RequestId, std::unique_ptr<Pending>> pending_;
   absl::btree_set<std::pair<Time, RequestId>> deadlines_;
+  RequestId last_submitted_ = 0;
   RequestId last_started_ = 0;
   std::size_t copied_bytes_ = 0;
   std::deque<RequestId> forgets_;

@@ -110,6 +110,7 @@ struct Probe {
   sent @2 :UInt64;        # the last number that the client has sent
   token @3 :Int64;        # means nothing to the owner
   resend @4 :Bool;        # send every unacknowledged packet again
+  settled @5 :UInt64;     # no request up to this id is still to come; 0 while any is under way
 }
 
 struct Status {
@@ -232,8 +233,8 @@ struct ObjectId {
 
 struct Ref {
   # An owner that lacks the object tells why. If `incarnation` is another, it restarted. If it is its
-  # own, or it has admitted a later request of that origin, the object is gone. Otherwise the object is
-  # still to come, and is waited for.
+  # own, or that origin's requests up to this one are admitted or settled, the object is gone. Otherwise
+  # the object is still to come, and is waited for.
   owner @0 :UInt32;
   object @1 :ObjectId;
   incarnation @2 :UInt64; # 0 until the sender has seen its fork confirmed

@@ -104,6 +104,9 @@ void Dispatcher::apply() {
                          fmt::format("turned '{}' away: {}", away.holder, away.why.what()));
                    },
                    [&](const Responder::Admitted& admitted) { on_admitted(admitted.exchange); },
+                   [&](const Responder::Settled& settled) {
+                     references_.raise_watermark(settled.origin, settled.request);
+                   },
                    [](const Responder::Abandoned& abandoned) { abandoned.exchange->abandon(); },
                    [](const Responder::Released&) {},
                },
@@ -141,7 +144,7 @@ void Dispatcher::on_admitted(const ExchangePtr& exchange) {
       return failed_future<Answer>(Error::current());
     }
   }();
-  references_.on_admitted(*exchange);
+  references_.raise_watermark(exchange->lessee->origin, exchange->request().id);
   when_done_on(host_.loop, outcome,
                [this, exchange](const Future<Answer>& done) { answer(*exchange, done); });
 }

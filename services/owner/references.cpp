@@ -57,8 +57,8 @@ void References::apply() {
   }
 }
 
-void References::on_admitted(const Exchange& exchange) {
-  table_.on_admitted(exchange.lessee->origin, exchange.request().id, effects_);
+void References::raise_watermark(Incarnation origin, RequestId request) {
+  table_.raise_watermark(origin, request, effects_);
   apply();
 }
 

@@ -21,7 +21,7 @@ class References {
 
   void on_lease_start(const Lessee& lessee) { table_.on_lease_start(lessee); }
   void on_lease_end(const Lessee& lessee, Reclaim reason) { table_.on_lease_end(lessee, reason); }
-  void on_admitted(const Exchange& exchange);
+  void raise_watermark(Incarnation origin, RequestId request);
   void on_tick(Time now);
 
   Future<Answer> put(ExchangePtr exchange, const op::Put& put);

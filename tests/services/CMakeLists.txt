@@ -1,0 +1,1 @@
+tensorhold_test(services SOURCES calls_test.cpp lifetimes_test.cpp parameters_test.cpp LIBRARIES layer_owner)

@@ -1,0 +1,37 @@
+add_library(sim STATIC push_program.cpp reference_program.cpp storm.cpp world.cpp)
+target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(sim PUBLIC layer_owner)
+target_compile_options(sim PRIVATE -O1)
+
+tensorhold_test(sim SOURCES damage_test.cpp seeds_test.cpp stories_test.cpp LIBRARIES sim)
+target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=$<IF:$<BOOL:${TENSORHOLD_SANITIZE}>,200,2000>)
+
+if(TENSORHOLD_SANITIZE)
+  return()
+endif()
+
+add_library(mutant_main OBJECT mutant.cpp)
+target_link_libraries(mutant_main PRIVATE sim)
+
+# Proves that the simulator can fail. `file` is compiled with `safeguard` replaced by `without`, and the
+# linker takes that copy in place of the library's. The test wants the violation `expected`.
+function(mutant name file safeguard without expected)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+  file(READ ${PROJECT_SOURCE_DIR}/${file} source)
+  string(REPLACE "${safeguard}" "${without}" mutated "${source}")
+  if(mutated STREQUAL source)
+    message(FATAL_ERROR "${file} no longer has `${safeguard}`; update the mutant ${name}")
+  endif()
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/generated/${name}.cpp)
+  file(CONFIGURE OUTPUT ${copy} CONTENT "@mutated@" @ONLY)
+
+  add_executable(sim_without_${name} ${copy})
+  target_compile_options(sim_without_${name} PRIVATE -O1 -w)
+  target_link_libraries(sim_without_${name} PRIVATE mutant_main sim)
+  add_test(NAME Mutant.without_${name} COMMAND sim_without_${name})
+  set_tests_properties(Mutant.without_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}" TIMEOUT 600)
+endfunction()
+
+mutant(pin rref/packing.cpp "forks_.push_back(std::move(fork))" "" "nobody died or gave up.*is gone")
+mutant(watermark rref/fork_table.cpp "admitted || ref.incarnation" "ref.incarnation" "brought a freed object back")
+mutant(duplicate_check transport/channel.cpp "return Verdict::kRepeat" "return Verdict::kNext" "ran twice")

@@ -1,0 +1,30 @@
+// Random programs for the simulator. Each runs one seed, and throws a Violation if a promise is broken.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tensorhold::sim {
+
+// How much of a run did the interesting thing, so that a test can tell a quiet sweep from an empty one.
+struct Coverage {
+  std::uint64_t succeeded = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t fingerprint = 0;  // of when each operation ended, and how
+};
+
+// Creates, shares, nests, fetches and drops references.
+Coverage run_references(std::uint64_t seed);
+
+// Races to create parameter sets, and pushes to them.
+Coverage run_pushes(std::uint64_t seed);
+
+struct Sweep {
+  Coverage coverage;
+  std::optional<std::string> violation;  // the first, with the command that replays it
+};
+
+Sweep sweep(Coverage (*program)(std::uint64_t), std::uint64_t first_seed, std::uint64_t seeds);
+
+}  // namespace tensorhold::sim

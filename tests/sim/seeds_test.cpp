@@ -1,0 +1,40 @@
+// $TENSORHOLD_SIM_SEEDS sets how many seeds are run, and $TENSORHOLD_SIM_SEED replays one.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "sim/programs.h"
+
+namespace tensorhold::sim {
+namespace {
+
+std::optional<std::uint64_t> variable(const char* name) {
+  const char* const text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr && *text != '\0' ? std::optional(std::stoull(text)) : std::nullopt;
+}
+
+void expect_no_violation(Coverage (*program)(std::uint64_t)) {
+  const std::optional<std::uint64_t> only = variable("TENSORHOLD_SIM_SEED");
+  const std::uint64_t seeds = only ? 1 : variable("TENSORHOLD_SIM_SEEDS").value_or(TENSORHOLD_DEFAULT_SEEDS);
+  const Sweep result = sweep(program, only.value_or(1), seeds);
+  ASSERT_EQ(result.violation, std::nullopt);
+  if (seeds < 100) return;
+  EXPECT_GT(result.coverage.succeeded, 20 * seeds) << "the faults leave too little that works";
+  EXPECT_GT(result.coverage.failed, seeds) << "the faults hardly hurt";
+}
+
+TEST(Seeds, ReferencesKeepTheirPromises) { expect_no_violation(run_references); }
+
+TEST(Seeds, PushesAreAppliedOnceAndInOrder) { expect_no_violation(run_pushes); }
+
+TEST(Seeds, ASeedReplaysExactly) {
+  for (const auto program : {run_references, run_pushes}) {
+    for (std::uint64_t seed = 1; seed <= 20; ++seed) {
+      EXPECT_EQ(program(seed).fingerprint, program(seed).fingerprint) << "seed " << seed;
+    }
+    EXPECT_NE(program(1).fingerprint, program(2).fingerprint);
+  }
+}
+
+}  // namespace
+}  // namespace tensorhold::sim

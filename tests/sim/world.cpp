@@ -1,0 +1,226 @@
+#include "sim/world.h"
+
+#include <algorithm>
+
+#include "client/state.h"
+#include "core/fail.h"
+#include "services/owner/builtins.h"
+
+namespace tensorhold::sim {
+namespace {
+
+constexpr Duration kLatency = 100us;
+
+ClusterMap map_of(MemberIndex owners) {
+  std::vector<Member> members;
+  for (MemberIndex i = 0; i < owners; ++i)
+    members.push_back({fmt::format("ps-{}", i), fmt::format("sim:{}", i + 1)});
+  return ClusterMap(members);
+}
+
+}  // namespace
+
+class World::Line final : public Dialer {
+ public:
+  explicit Line(Process& process) : process_(process) {}
+  void send(MemberIndex owner, const Message& message) override {
+    process_.world_->send_request(process_, owner, message);
+  }
+  void redial(MemberIndex) override {}
+  void wake() override { process_.world_->tick_by(process_, Time::min()); }
+  void stop() override {}
+
+ private:
+  Process& process_;
+};
+
+// An owner's loop takes its tasks in order; its workers take their time, and so finish in any order.
+class World::Thread final : public Executor {
+ public:
+  Thread(Process& process, Duration slowness) : process_(process), slowness_(slowness) {}
+
+  void post(Task task) override {
+    World& world = *process_.world_;
+    world.schedule(process_, world.now() + world.up_to(slowness_), std::move(task));
+  }
+
+ private:
+  Process& process_;
+  Duration slowness_;
+};
+
+Holder& Process::holder() const { return *client_->state()->holder; }
+
+void Process::resume() {
+  paused_ = false;
+  for (Task& task : std::exchange(backlog_, {})) world_->schedule(*this, world_->now(), std::move(task));
+}
+
+void Process::crash() {
+  alive_ = false;  // first, so that nothing below says goodbye
+  backlog_.clear();
+  granted_.clear();
+  requester_->close();
+  dispatcher_.reset();
+}
+
+World::World(Config config)
+    : config_(std::move(config)), random_(config_.seed), map_(map_of(config_.owners)) {
+  owners_.resize(config_.owners);
+  for (MemberIndex index = 0; index < config_.owners; ++index) restart_owner(index);
+}
+
+World::~World() {
+  tap = nullptr;
+  for (const auto& process : processes_) process->crash();
+  held_.clear();
+  std::exchange(events_, {}).clear();
+  for (const auto& process : processes_) process->client_.reset();
+}
+
+Process& World::start_process(const std::string& name) {
+  Process& process = *processes_.emplace_back(std::make_unique<Process>());
+  process.world_ = this;
+  process.name_ = name;
+  const Hello hello{.cluster = map_.id(), .origin = random_(), .ttl = config_.lease_ttl, .holder = name};
+  process.requester_ = std::make_shared<Requester>(
+      Requester::Config{hello, map_.members(), 60s, config_.limits}, clock_, std::make_unique<Line>(process));
+  tick_by(process, now());
+  return process;
+}
+
+Process& World::start_client(const std::string& name) {
+  Process& process = start_process(name);
+  process.client_.emplace(std::make_shared<Client::State>(Holder::make(map_, process.requester_)));
+  return process;
+}
+
+void World::restart_owner(MemberIndex index) {
+  Process& process = start_process(map_.name_of(index));
+  const auto registry = std::make_shared<Registry>();
+  if (config_.add_functions) config_.add_functions(*registry, index);
+  add_builtins(*registry);
+  process.dispatcher_ = std::make_unique<Dispatcher>(Dispatcher::Config{
+      .host = std::make_shared<const Host>(
+          Host{map_, index, random_(), clock_, std::make_shared<Thread>(process, 0ms),
+               std::make_shared<Thread>(process, 3ms), std::make_shared<BufferPool>(),
+               [this] { return random_(); }}),
+      .requester = process.requester_,
+      .registry = registry,
+      .send = [this, &process, index](const Route& route,
+                                      const Message& message) { send_reply(process, index, route, message); },
+      .limits = config_.limits,
+      .max_payload_bytes = 1 << 30,
+      .leak_after = 10min});
+  process.client_ = process.dispatcher_->client();
+  owners_.at(index) = &process;
+}
+
+// --- The network ---
+
+void World::send_request(Process& from, MemberIndex owner, const Message& message) {
+  const auto is_sender = [&from](const auto& process) { return process.get() == &from; };
+  const Route route = std::to_string(std::ranges::find_if(processes_, is_sender) - processes_.begin());
+  // Whoever listens at the address when the message arrives gets it, even a later incarnation.
+  transmit(from, *owners_[owner], message, [this, owner, route, message] {
+    Process& to = *owners_[owner];
+    schedule(to, now(), [&to, route, message] { to.dispatcher_->on_message(route, message); });
+  });
+}
+
+void World::send_reply(Process& from, MemberIndex owner, const Route& route, const Message& message) {
+  if (const auto* welcome = std::get_if<Welcome>(&message)) from.granted_.insert(welcome->lease);
+  if (const auto* refused = std::get_if<Refused>(&message)) from.granted_.erase(refused->lease);
+  Process& to = *processes_.at(std::stoul(route));
+  transmit(from, to, message, [this, &to, owner, message] {
+    schedule(to, now(), [&to, owner, message] { to.requester_->on_messages(owner, {&message, 1}); });
+  });
+}
+
+void World::transmit(Process& from, Process& to, const Message& message, const Task& deliver) {
+  if (!from.alive_ || (tap && !tap(from, to, message))) return;
+  if (const auto held = held_.find({from.name_, to.name_}); held != held_.end()) {
+    held->second.emplace_back(nullptr, deliver);
+    return;
+  }
+  if (chance(weather.loss)) return;
+  events_.emplace(now() + kLatency + up_to(weather.jitter), std::pair(nullptr, deliver));
+  // A duplicate may linger for longer than a lease.
+  while (chance(weather.duplication)) {
+    events_.emplace(now() + kLatency + up_to(chance(0.1) ? 2 * config_.lease_ttl : weather.jitter),
+                    std::pair(nullptr, deliver));
+  }
+}
+
+void World::release(const Process& from, const Process& to) {
+  auto held = held_.extract({from.name(), to.name()});
+  for (auto& event : held.mapped()) events_.emplace(now() + kLatency, std::move(event));
+}
+
+// --- Time ---
+
+void World::schedule(Process& process, Time at, Task task) {
+  if (process.alive_) events_.emplace(at, std::pair(&process, std::move(task)));
+}
+
+void World::tick_by(Process& process, Time at) {
+  at = std::max(at, now());
+  if (at >= process.tick_at_) return;
+  process.tick_at_ = at;
+  schedule(process, at, [this, &process] {
+    if (process.tick_at_ <= now()) process.tick_at_ = kNever;
+  });
+}
+
+bool World::step(Time limit) {
+  if (events_.empty() || events_.begin()->first > limit) return false;
+  auto event = events_.extract(events_.begin());
+  clock_->time = event.key();
+  auto& [process, task] = event.mapped();
+  if (process == nullptr) {
+    task();
+  } else if (process->running()) {
+    std::exchange(task, nullptr)();
+    if (process->dispatcher_) process->dispatcher_->on_tick();
+    tick_by(*process, process->requester_->on_tick());
+    if (process->dispatcher_) tick_by(*process, process->dispatcher_->next_tick());
+    if (after_each_step) after_each_step();
+  } else if (process->alive_) {
+    process->backlog_.push_back(std::move(task));
+  }
+  return true;
+}
+
+void World::run_for(Duration span) {
+  run_until([] { return false; }, span);
+}
+
+bool World::run_until(const std::function<bool()>& condition, Duration limit) {
+  const Time end = now() + limit;
+  while (!condition()) {
+    if (step(end)) continue;
+    clock_->time = end;
+    return false;
+  }
+  return true;
+}
+
+// --- Endings ---
+
+void World::heal() {
+  weather = {};
+  for (MemberIndex index = 0; index < owner_count(); ++index) {
+    if (!owners_[index]->alive_) restart_owner(index);
+  }
+  for (const auto& process : processes_) process->resume();
+}
+
+void World::close_and_expect_empty() {
+  for (const auto& process : processes_) process->requester_->close();
+  const auto empty = [this] {
+    return std::ranges::all_of(owners_, [](Process* owner) { return owner->dispatcher_->empty(); });
+  };
+  if (!run_until(empty)) throw Violation("an owner keeps something after every client has gone");
+}
+
+}  // namespace tensorhold::sim

@@ -1,0 +1,155 @@
+// A cluster in one thread: the production clients and owners, on a simulated clock and network.
+// Everything that happens follows from the seed.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <random>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "services/owner/dispatcher.h"
+
+namespace tensorhold::sim {
+
+using namespace std::chrono_literals;
+
+// A promise of the product's that the simulation saw broken.
+struct Violation : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Weather {
+  double loss = 0;
+  double duplication = 0;
+  Duration jitter{};  // messages overtake each other by up to this
+};
+
+class World;
+
+// One run of one process: a client, or an owner with its own client.
+class Process {
+ public:
+  const std::string& name() const { return name_; }
+  bool alive() const { return alive_; }
+  bool running() const { return alive_ && !paused_; }
+
+  const Client& client() const { return *client_; }
+  Holder& holder() const;
+
+  // For an owner that is alive.
+  const ForkTable& forks() const { return dispatcher_->forks(); }
+  const PartStore& parts() const { return dispatcher_->parts(); }
+
+  // Whether this owner has granted the lease, and not ended it.
+  bool honours(LeaseId lease) const { return granted_.contains(lease); }
+
+  void pause() { paused_ = true; }
+  void resume();
+  void crash();
+
+ private:
+  friend class World;
+
+  World* world_ = nullptr;
+  std::string name_;
+  bool alive_ = true;
+  bool paused_ = false;
+  std::vector<Task> backlog_;  // what came while it was paused
+  Time tick_at_ = kNever;
+
+  std::shared_ptr<Requester> requester_;
+  std::optional<Client> client_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  std::set<LeaseId> granted_;
+};
+
+class World {
+ public:
+  struct Config {
+    std::uint64_t seed = 1;
+    MemberIndex owners = 2;
+    Duration lease_ttl = 2s;
+    FlowLimits limits{.chunk_bytes = 64, .window_bytes = 256, .window_packets = 8};
+    std::function<void(Registry&, MemberIndex)> add_functions;
+  };
+
+  // Sees each message as it is sent; false loses it.
+  using Tap = std::function<bool(const Process& from, const Process& to, const Message&)>;
+
+  explicit World(Config config);
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  ~World();
+
+  Process& owner(MemberIndex index) { return *owners_.at(index); }
+  MemberIndex owner_count() const { return config_.owners; }
+  Process& start_client(const std::string& name);
+
+  // A new incarnation at the same address. The old one has crashed.
+  void restart_owner(MemberIndex index);
+
+  // Keeps what `from` sends to `to` back, until release() lets it all go in order.
+  void hold(const Process& from, const Process& to) { held_[{from.name(), to.name()}]; }
+  void release(const Process& from, const Process& to);
+
+  Time now() const { return clock_->time; }
+  void run_for(Duration span);
+
+  // False if `condition` is still false after `limit`.
+  bool run_until(const std::function<bool()>& condition, Duration limit = 60s);
+
+  // Runs until the future is complete, and gives its value or throws its error.
+  template <class T>
+  T await(const Future<T>& future) {
+    if (!run_until([&] { return future.done(); })) throw Violation("a future hangs");
+    return future.get();
+  }
+
+  // Ends the bad weather, and brings every owner and paused process back.
+  void heal();
+
+  // Closes every client, and throws unless the owners then keep nothing at all.
+  void close_and_expect_empty();
+
+  bool chance(double probability) { return static_cast<double>(random_() >> 11) * 0x1p-53 < probability; }
+  std::uint64_t below(std::uint64_t bound) { return random_() % bound; }
+  Duration up_to(Duration bound) { return Duration(below(static_cast<std::uint64_t>(bound.count()) + 1)); }
+
+  Weather weather;
+  Tap tap;
+  std::function<void()> after_each_step;
+
+ private:
+  friend class Process;
+  class Line;
+  class Thread;
+
+  struct SimClock : Clock {
+    Time now() const override { return time; }
+    Time time = Time(1h);
+  };
+
+  Process& start_process(const std::string& name);
+  void schedule(Process& process, Time at, Task task);
+  void tick_by(Process& process, Time at);
+  void transmit(Process& from, Process& to, const Message& message, const Task& deliver);
+  void send_request(Process& from, MemberIndex owner, const Message& message);
+  void send_reply(Process& from, MemberIndex owner, const Route& route, const Message& message);
+  bool step(Time limit);
+
+  const NoWaitScope no_wait_;
+  Config config_;
+  std::mt19937_64 random_;
+  std::shared_ptr<SimClock> clock_ = std::make_shared<SimClock>();
+  ClusterMap map_;
+  std::vector<std::unique_ptr<Process>> processes_;  // the dead too, since events name them
+  std::vector<Process*> owners_;
+  std::multimap<Time, std::pair<Process*, Task>> events_;
+  std::map<std::pair<std::string, std::string>, std::vector<std::pair<Process*, Task>>> held_;
+};
+
+}  // namespace tensorhold::sim

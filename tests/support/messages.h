@@ -1,0 +1,91 @@
+// One message of every kind, with no field left at its default.
+#pragma once
+
+#include <vector>
+
+#include "transport/message.h"
+
+namespace tensorhold {
+
+inline WireValue sample_value() {
+  using Kind = node::Container::Kind;
+  return {node::Container{Kind::kTuple, 2},
+          node::Container{Kind::kList, 8},
+          std::monostate{},
+          true,
+          std::int64_t{-5},
+          2.5,
+          node::Blob{true, 3},
+          node::Blob{false, 5},
+          node::Array{DType::kBFloat16, {2, 4}},
+          WireRef{0, {21, 22}, 0, 0},
+          node::Container{Kind::kDict, 1},
+          std::string("k\0y", 3),
+          std::int64_t{1}};
+}
+
+// The payload that sample_value() and the other samples describe.
+inline constexpr std::size_t kSamplePayloadBytes = 48;
+
+inline SetSpec sample_spec() {
+  return {{{"w", {3, 4}, DType::kFloat64, true, false}}, {{0, 0, 0, 12}}, Optimizer(Adam{.lr = 0.5})};
+}
+
+inline std::vector<Operation> sample_operations() {
+  const WireRef ref{0, {21, 22}, 23, 24};
+  const SetId set{"mlp", 31};
+  return {op::Put{sample_value()},
+          op::Fetch{ref, false},
+          op::Fetch{ref, true},
+          op::Fork{ref, "name"},
+          op::Drop{{1, 2}},
+          op::Call{"identity", std::nullopt, sample_value(), false},
+          op::Call{"add", ref, sample_value(), true},
+          op::Share{ref, Duration(7), 2},
+          op::Adopt{8, 9},
+          op::Bind{"name", ref},
+          op::Lookup{"name"},
+          op::Open{"mlp", true},
+          op::Write{set, sample_spec()},
+          op::Commit{set, {4}},
+          op::Access{set, op::Access::Action::kPush, {{0, DType::kFloat32}}, {{0, DType::kFloat16}}},
+          op::Configure{set, {{"lr", 0.25}}},
+          op::Survey{"mlp"},
+          op::Unname{"mlp"},
+          op::Remove{set},
+          op::Reject{op::Reject::Reason::kMalformed},
+          op::Inspect{"refs", {node::Container{node::Container::Kind::kDict, 0}}},
+          op::Revoke{"alice"},
+          op::Record{Duration(9)}};
+}
+
+inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint64_t number = 12) {
+  return {lease, number, 13, std::chrono::hours(1),
+          std::make_shared<const Packet>(Packet{std::move(body), {}})};
+}
+
+inline std::vector<Message> sample_messages() {
+  const Error error = Error::remote({"ValueError", "text", "traceback"}).at("ps-1", Outcome::kUnknown);
+  const Time token(Duration(41));
+  std::vector<Message> messages = {Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6},
+                                   Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10},
+                                   Ack{1, 2},
+                                   Probe{1, 2, 3, token, true, 4},
+                                   Status{1, 2, 3, token, 4},
+                                   Bye{1},
+                                   Refused{1, 2},
+                                   packet_of(Chunk{1}),
+                                   packet_of(Forget{1})};
+  for (const Operation& operation : sample_operations()) {
+    messages.emplace_back(packet_of(Request{1, operation, kSamplePayloadBytes, true, "train.py", 3, false}));
+  }
+  for (const Result& result : std::vector<Result>{
+           result::Done{}, error, sample_value(), result::Created{}, result::Created{error},
+           result::Number{5}, result::Numbers{6, 7}, ObjectId{8, 9}, result::Opened{1, sample_spec(), {2}}}) {
+    messages.emplace_back(
+        packet_of(Reply{1, result, 2, true, Duration(3), {{"ps-0", "running", "call", token, Duration(4)}}}));
+  }
+  return messages;
+}
+
+}  // namespace tensorhold

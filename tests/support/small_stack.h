@@ -1,0 +1,39 @@
+// For showing that something does not recurse.
+#pragma once
+
+#include <pthread.h>
+
+#include <cstddef>
+
+namespace tensorhold {
+
+// Every thread that starts while this lives has a stack of 256 KiB.
+class SmallStacks {
+ public:
+  SmallStacks() {
+    pthread_getattr_default_np(&usual_);
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, std::size_t{256} << 10);
+    pthread_setattr_default_np(&small);
+    pthread_attr_destroy(&small);
+  }
+  SmallStacks(const SmallStacks&) = delete;
+  SmallStacks& operator=(const SmallStacks&) = delete;
+  ~SmallStacks() {
+    pthread_setattr_default_np(&usual_);
+    pthread_attr_destroy(&usual_);
+  }
+
+ private:
+  pthread_attr_t usual_{};
+};
+
+// The sanitizers make each link some twenty times slower. A recursion would still overflow at this length.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr int kChainLength = 20'000;
+#else
+inline constexpr int kChainLength = 1'000'000;
+#endif
+
+}  // namespace tensorhold

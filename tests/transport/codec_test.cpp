@@ -1,0 +1,87 @@
+#include "transport/codec.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <set>
+
+#include "support/messages.h"
+
+namespace tensorhold {
+namespace {
+
+std::string encoded(const Message& message) {
+  std::string header;
+  encode(message, header);
+  return header;
+}
+
+std::optional<Message> decoded(std::string_view header) {
+  return decode(std::as_bytes(std::span(header)), {});
+}
+
+const Request& request_in(const Message& message) {
+  return std::get<Request>(std::get<Data>(message).packet->body);
+}
+
+TEST(Codec, EveryMessageComesBackAsItWent) {
+  std::set<std::string> distinct;
+  for (const Message& message : sample_messages()) {
+    const std::string header = encoded(message);
+    const std::string unaligned = "." + header;
+    const std::optional<Message> again = decoded(std::string_view(unaligned).substr(1));
+    ASSERT_TRUE(again);
+    EXPECT_EQ(again->index(), message.index());
+    EXPECT_EQ(encoded(*again), header);
+    EXPECT_TRUE(distinct.insert(header).second);
+  }
+}
+
+TEST(Codec, KeepsFieldsThatBothDirectionsCouldForget) {
+  const Message message = *decoded(
+      encoded(packet_of(Request{1, op::Write{{"mlp", 31}, sample_spec()}, 48, true, "a.py", 3, false})));
+  const Request& request = request_in(message);
+  EXPECT_EQ(std::tuple(request.payload_bytes, request.traced, request.file, request.line, request.observed),
+            std::tuple(48, true, "a.py", 3, false));
+  const SetSpec& spec = std::get<op::Write>(request.operation).spec;
+  EXPECT_EQ(std::tuple(spec.keys.at(0).dtype, spec.keys[0].trainable, spec.keys[0].decay),
+            std::tuple(DType::kFloat64, true, false));
+  EXPECT_EQ(spec.optimizer->settings(), sample_spec().optimizer->settings());
+}
+
+TEST(Codec, AStrangeRequestKeepsItsNumberAndSaysWhy) {
+  const op::Put strange{
+      {node::Array{static_cast<DType>(200), {}}}};  // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
+  const Message message = *decoded(encoded(packet_of(Request{7, strange})));
+  EXPECT_EQ(request_in(message).id, 7);
+  EXPECT_EQ(std::get<op::Unreadable>(request_in(message).operation).reason,
+            "200 is no known tensorhold::DType");
+}
+
+TEST(Codec, AHugeErrorStillFitsInAFrame) {
+  const std::string huge(kMaxFrameBytes, 'x');
+  const std::string header = encoded(packet_of(Reply{1, Error::remote({"E", huge, huge})}));
+  EXPECT_LT(header.size(), 1 << 20);
+  EXPECT_TRUE(decoded(header));
+}
+
+TEST(Codec, NoBytesCanHurtTheDecoder) {
+  EXPECT_FALSE(decoded(""));
+  EXPECT_FALSE(decoded("GET / HTTP/1.1\r\n"));
+  std::mt19937_64 random(1);
+  int refused = 0;
+  for (const Message& message : sample_messages()) {
+    const std::string header = encoded(message);
+    for (std::size_t length = 0; length < header.size(); length += 8)
+      EXPECT_FALSE(decoded(header.substr(0, length)));
+    for (int round = 0; round < 200; ++round) {
+      std::string damaged = header;
+      for (int i = 0; i < 3; ++i) damaged[random() % damaged.size()] = static_cast<char>(random());
+      refused += decoded(damaged) ? 0 : 1;
+    }
+  }
+  EXPECT_GT(refused, 1000);
+}
+
+}  // namespace
+}  // namespace tensorhold

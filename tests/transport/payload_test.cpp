@@ -1,0 +1,96 @@
+#include "transport/payload.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/errors.h"
+#include "tensor/storage.h"
+
+namespace tensorhold {
+namespace {
+
+template <class T>
+std::vector<T> elements(const Tensor& tensor) {
+  const Tensor plain = tensor.clone();
+  return {plain.values<T>().begin(), plain.values<T>().end()};
+}
+
+Arrival carry(const Payload& payload, Arrival arrival, std::size_t chunk_bytes, BufferPool& pool) {
+  for (std::uint64_t offset = 0; offset < payload.bytes(); offset += chunk_bytes) {
+    EXPECT_FALSE(arrival.whole());
+    EXPECT_TRUE(arrival.append(payload.read(offset, chunk_bytes, pool).bytes));
+  }
+  EXPECT_TRUE(arrival.whole());
+  return arrival;
+}
+
+TEST(Payload, TensorsSurviveAnyChunking) {
+  std::vector<double> numbers(100);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Tensor odd = Tensor::of(std::vector<std::int8_t>{1, 2, 3});
+  const Tensor backwards = Tensor::wrap(&numbers[98], DType::kFloat64, {50}, {-16});
+  Payload payload;
+  payload.add(odd);
+  payload.add(Tensor::empty({0, 4}));
+  payload.add(backwards, 10, 30, DType::kFloat32);
+
+  std::vector<float> expected;
+  for (int i = 10; i < 40; ++i) expected.push_back(static_cast<float>(98 - 2 * i));
+  BufferPool pool;
+  for (const std::size_t chunk_bytes : {16, 48, 4096}) {
+    PayloadReader reader(carry(payload, Arrival(payload.bytes(), pool), chunk_bytes, pool).buffer());
+    EXPECT_EQ(elements<std::int8_t>(reader.next(DType::kInt8, {3})), elements<std::int8_t>(odd));
+    EXPECT_EQ(reader.next(DType::kFloat32, {0, 4}).size(), 0);
+    EXPECT_TRUE(fails_with([&] { reader.finish(); }, Code::kInvalidArgument, "longer"));
+    EXPECT_EQ(elements<float>(reader.next(DType::kFloat32, {30})), expected);
+    reader.finish();
+    EXPECT_TRUE(fails_with([&] { reader.next(DType::kBool, {}); }, Code::kInvalidArgument, "shorter"));
+  }
+}
+
+TEST(Payload, FillsAStridedSinkAndNothingBetween) {
+  Payload source;
+  source.add(Tensor::of(std::vector<float>{1, 2, 3, 4, 5}));
+  std::vector<double> memory(10, -1);
+  Payload sink;
+  sink.add(Tensor::wrap(memory.data(), DType::kFloat64, {5}, {16}), 0, 5, DType::kFloat32);
+  BufferPool pool;
+  carry(source, Arrival(sink), 16, pool);
+  EXPECT_EQ(memory, (std::vector<double>{1, -1, 2, -1, 3, -1, 4, -1, 5, -1}));
+}
+
+TEST(Payload, SharesOnlyFrozenMemory) {
+  const Tensor tensor = Tensor::zeros({Payload::kMinSharedBytes}, DType::kUInt8);
+  Payload payload;
+  payload.add(tensor);
+  BufferPool pool;
+  EXPECT_NE(payload.read(0, tensor.bytes(), pool).bytes.data(), tensor.data());
+  tensor.freeze();
+  EXPECT_EQ(payload.read(0, tensor.bytes(), pool).bytes.data(), tensor.data());
+}
+
+TEST(Payload, GapsCarryNothingOfAnEarlierUser) {
+  BufferPool pool;
+  constexpr std::size_t kBytes = BufferPool::kMinPooledBytes;
+  std::fill_n(pool.allocate(kBytes)->data(), kBytes, std::byte{0xEE});
+  Payload payload;
+  while (payload.bytes() <= kBytes) payload.add(Tensor::zeros({1}, DType::kUInt8));
+  const Buffer chunk = payload.read(0, kBytes, pool);
+  EXPECT_EQ(std::ranges::count(chunk.bytes, std::byte{0}), kBytes);
+}
+
+TEST(Payload, RefusesChunksThatWouldSplitOrOverrun) {
+  BufferPool pool;
+  Arrival arrival(40, pool);
+  const std::vector<std::byte> bytes(48);
+  EXPECT_FALSE(arrival.append(bytes));
+  EXPECT_FALSE(arrival.append(std::span(bytes).first(7)));
+  EXPECT_TRUE(arrival.append(std::span(bytes).first(32)));
+  EXPECT_TRUE(arrival.append(std::span(bytes).first(8)));
+  EXPECT_TRUE(arrival.whole());
+}
+
+}  // namespace
+}  // namespace tensorhold

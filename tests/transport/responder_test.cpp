@@ -1,0 +1,140 @@
+#include "transport/responder.h"
+
+#include <gtest/gtest.h>
+
+#include "support/errors.h"
+#include "support/messages.h"
+#include "transport/address.h"
+
+namespace tensorhold {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Responding : public testing::Test {
+ protected:
+  Welcome greet(Hello hello) {
+    out = {};
+    responder.on_message("route", hello, now, out);
+    return std::get<Welcome>(out.sends.at(0).second);
+  }
+
+  LeaseId lease() { return greet({.origin = ++origins, .term = 1, .ttl = 1s}).lease; }
+
+  // The requests that the message gets admitted.
+  std::vector<ExchangePtr> deliver(const Message& message) {
+    out = {};
+    responder.on_message("route", message, now, out);
+    std::vector<ExchangePtr> admitted;
+    for (const Responder::Event& event : out.events) {
+      if (const auto* request = std::get_if<Responder::Admitted>(&event))
+        admitted.push_back(request->exchange);
+    }
+    return admitted;
+  }
+
+  static Data request(LeaseId lease, std::uint64_t number, std::uint64_t payload_bytes = 0) {
+    return packet_of(Request{number, op::Survey{"x"}, payload_bytes}, lease, number);
+  }
+
+  void expect_refusal(const Hello& hello, Code code, const char* text) {
+    const Welcome welcome = greet(hello);
+    EXPECT_EQ(welcome.lease, 0);
+    EXPECT_TRUE(fails_with([&] { throw welcome.refusal.value(); }, code, text));
+  }
+
+  Time now = Time(1h);
+  std::uint64_t origins = 0;
+  std::uint64_t ids = 100;
+  BufferPool pool;
+  Responder::Effects out;
+  Responder responder{
+      {.identity = {.incarnation = 9, .cluster = 5, .members = {{"ps-0", "a:1"}}, .max_payload_bytes = 1000},
+       .limits = {.chunk_bytes = 16, .window_bytes = 32},
+       .max_leases = 2,
+       .max_open_requests = 2,
+       .random_id = [this] { return ++ids; }},
+      pool};
+};
+
+TEST_F(Responding, TurnsAwayByNameWhatDoesNotBelong) {
+  expect_refusal({.protocol = 2, .ttl = 1s}, Code::kConflict, "ps-0 speaks protocol 1, not 2");
+  expect_refusal({.cluster = 6, .ttl = 1s}, Code::kConflict, "ps-0 has ps-0=a:1");
+  expect_refusal({.member = "ps-1", .ttl = 1s}, Code::kConflict, "it is ps-0 that listens");
+  expect_refusal({.ttl = -1s}, Code::kInvalidArgument, "out of bounds");
+  EXPECT_EQ(responder.lease_count(), 0);
+}
+
+TEST_F(Responding, LeasesHaveALimitAndARepeatedHelloTakesNone) {
+  const LeaseId first = lease();
+  lease();
+  EXPECT_EQ(greet({.origin = 1, .term = 1, .ttl = 1s}).lease, first);
+  expect_refusal({.origin = 7, .ttl = 1s}, Code::kResourceExhausted, "2 leases");
+  EXPECT_FALSE(greet({.origin = 7}).refusal) << "the map is still to be had";
+}
+
+TEST_F(Responding, AdmitsEachNumberOnceAndInOrder) {
+  const LeaseId id = lease();
+  EXPECT_TRUE(deliver(request(id, 2)).empty());
+  EXPECT_EQ(deliver(request(id, 1)).size(), 1);
+  EXPECT_TRUE(deliver(request(id, 1)).empty());
+  EXPECT_EQ(deliver(request(id, 2)).size(), 1);
+  EXPECT_EQ(responder.repeated_requests(), 1);
+
+  EXPECT_TRUE(deliver(request(id + 1, 3)).empty());
+  EXPECT_EQ(std::get<Refused>(out.sends.at(0).second).incarnation, 9);
+}
+
+TEST_F(Responding, TakesNoMoreWhileTooManyRequestsAreOpen) {
+  const LeaseId id = lease();
+  deliver(request(id, 1));
+  deliver(request(id, 2));
+  EXPECT_TRUE(deliver(request(id, 3)).empty());
+  responder.answer(id, {.id = 1}, {}, out);
+  EXPECT_EQ(deliver(request(id, 3)).size(), 1);
+}
+
+TEST_F(Responding, RefusesAnOversizedOrLateRequestBeforeItsPayload) {
+  const LeaseId id = lease();
+  EXPECT_EQ(deliver(request(id, 1, 1001)).at(0)->refusal->code(), Code::kResourceExhausted);
+  Data late = request(id, 2, 500);
+  late.remaining = 0s;
+  EXPECT_EQ(deliver(late).at(0)->refusal->code(), Code::kTimeout);
+}
+
+TEST_F(Responding, KeepsToTheWindowAndLetsSmallRepliesOvertake) {
+  const LeaseId id = lease();
+  deliver(request(id, 1));
+  deliver(request(id, 2));
+  Answer large;
+  large.payload.add(Tensor::zeros({100}));
+  out = {};
+  responder.answer(id, {.id = 1}, std::move(large), out);
+  responder.answer(id, {.id = 2}, {}, out);
+  EXPECT_EQ(out.sends.size(), 2);
+
+  deliver(Ack{id, 1});
+  ASSERT_EQ(out.sends.size(), 2);
+  EXPECT_EQ(std::get<Reply>(std::get<Data>(out.sends[0].second).packet->body).id, 2);
+}
+
+TEST_F(Responding, NeedsNoTickWithoutALease) {
+  lease();
+  const Time granted = now;
+  while (responder.next_tick() != kNever) responder.on_tick(now = responder.next_tick(), out);
+  EXPECT_EQ(now - granted, 1s);
+  EXPECT_EQ(responder.lease_count(), 0);
+}
+
+TEST(Address, IsReadAsPeopleWriteIt) {
+  EXPECT_EQ(Address::parse("tcp://ps-0.ps.svc:7420").to_string(), "ps-0.ps.svc:7420");
+  EXPECT_EQ(Address::parse("[::1]:80").host, "::1");
+  EXPECT_TRUE(Address::parse("localhost:1").resolved().is_loopback());
+  for (const char* bad :
+       {"", "host", ":80", "host:", "host:65536", "host:-1", "host:80/metrics", "::1:80", "http://a:1"}) {
+    EXPECT_TRUE(fails_with([&] { Address::parse(bad); }, Code::kInvalidArgument, "is not an address")) << bad;
+  }
+}
+
+}  // namespace
+}  // namespace tensorhold

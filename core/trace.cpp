@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -65,8 +66,9 @@ std::size_t Trace::dropped() const {
 
 std::string Trace::to_json() const {
   std::vector<Span> sorted = spans();
-  std::ranges::stable_sort(sorted, [](const Span& a, const Span& b) {
-    return a.start != b.start ? a.start < b.start : a.duration > b.duration;
+  // Of spans that start together, the one around the others comes first.
+  std::ranges::sort(sorted, {}, [](const Span& span) {
+    return std::tuple(span.start, -span.duration, span.name != span.request);
   });
 
   struct Process {

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstdlib>
 #include <list>
 #include <mutex>
@@ -11,132 +10,10 @@
 #include <thread>
 
 #include "core/fail.h"
-#include "core/thread_pool.h"
-#include "transport/socket.h"
+#include "transport/socket_dialer.h"
 
 namespace tensorhold {
 namespace {
-
-// Callers send on their own thread, which saves a hop; only receiving is left to the dialer's.
-class SocketDialer final : public Dialer {
- public:
-  explicit SocketDialer(const std::vector<Member>& members) {
-    for (const Member& member : members)
-      links_.push_back({Address::parse(member.address), std::nullopt, false});
-  }
-
-  void start(Requester& requester) {
-    receiver_ = start_thread("th-client", [this, &requester] { receive(requester); });
-    renewer_ = start_thread("th-lease", [this, &requester] { renew(requester); });
-  }
-
-  void send(MemberIndex owner, const Message& message) override {
-    const std::lock_guard lock(mutex_);
-    Link& link = links_[owner];
-    if (!link.socket && !open(link)) return;
-    link.socket->send(message);
-    // Sending may have swallowed the signal that the receiver sleeps on.
-    if (!link.has_news && link.socket->readable()) look_at(link);
-  }
-
-  void redial(MemberIndex owner) override {
-    const std::lock_guard lock(mutex_);
-    links_[owner].socket.reset();
-  }
-
-  void wake() override { doorbell_.ring(); }
-
-  void stop() override {
-    {
-      const std::lock_guard lock(mutex_);
-      if (std::exchange(stopped_, true)) return;
-    }
-    doorbell_.ring();
-    stopping_.notify_all();
-    if (receiver_.joinable()) receiver_.join();
-    if (renewer_.joinable()) renewer_.join();
-    const std::lock_guard lock(mutex_);
-    for (Link& link : links_) link.socket.reset();
-    context_.reset();
-  }
-
- private:
-  struct Link {
-    Address address;
-    std::optional<Socket> socket;  // opened at its first message
-    bool has_news = false;
-  };
-
-  bool open(Link& link) {
-    if (stopped_) return false;
-    try {
-      link.socket = Socket::dial(*context_, link.address);
-    } catch (const Error&) {
-      return false;  // out of descriptors: to the session, one more lost message
-    }
-    look_at(link);
-    return true;
-  }
-
-  void look_at(Link& link) {
-    link.has_news = true;
-    doorbell_.ring();
-  }
-
-  void receive(Requester& requester) {
-    std::vector<int> descriptors(requester.config().members.size(), -1);
-    std::vector<Message> batch;
-    for (;;) {
-      for (MemberIndex owner = 0; owner < descriptors.size(); ++owner) {
-        collect(owner, descriptors[owner] >= 0, batch);
-        if (!batch.empty()) requester.on_messages(owner, batch);
-        batch.clear();
-      }
-      Time next_tick = requester.on_tick();
-      {
-        const std::lock_guard lock(mutex_);
-        if (stopped_) return;
-        for (std::size_t i = 0; i < links_.size(); ++i) {
-          descriptors[i] = links_[i].socket ? links_[i].socket->descriptor() : -1;
-          if (links_[i].has_news) next_tick = Time::min();
-        }
-      }
-      doorbell_.sleep(descriptors, until(next_tick, requester.now()));
-    }
-  }
-
-  // Takes a bounded batch, so that one busy owner holds up neither the others nor the callers.
-  void collect(MemberIndex owner, bool signalled, std::vector<Message>& batch) {
-    constexpr int kBatch = 64;
-    const std::lock_guard lock(mutex_);
-    Link& link = links_[owner];
-    link.has_news = (link.has_news || signalled) && link.socket;
-    for (int i = 0; link.has_news && i < kBatch; ++i) {
-      std::optional<Socket::Received> received = link.socket->receive();
-      link.has_news = received.has_value();
-      if (received && received->message) batch.push_back(std::move(*received->message));
-    }
-  }
-
-  void renew(Requester& requester) {
-    const Duration period = requester.config().hello.ttl / 4;
-    std::unique_lock lock(mutex_);
-    while (!stopping_.wait_for(lock, period, [this] { return stopped_; })) {
-      lock.unlock();
-      requester.renew();
-      lock.lock();
-    }
-  }
-
-  std::optional<SocketContext> context_{std::in_place};
-  Doorbell doorbell_;
-  std::mutex mutex_;  // guards links_ and stopped_
-  std::condition_variable stopping_;
-  std::vector<Link> links_;
-  bool stopped_ = false;
-  std::thread receiver_;
-  std::thread renewer_;
-};
 
 // Whoever wanted more time has called close(); what is left by now is mostly drops.
 constexpr Duration kLastGrace = std::chrono::milliseconds(100);
@@ -205,15 +82,15 @@ void greet(const std::vector<Address>& addresses, const Hello& hello, Duration l
       backoff = std::min<Duration>(backoff * 2, std::chrono::milliseconds(50));
       next_hello = now + backoff;
     }
-    std::vector<int> descriptors;
+    PollSet sockets;
     for (auto peer = silent.begin(); peer != silent.end();) {
       const std::optional<Welcome> welcome = receive_welcome(peer->second);
       if (welcome && !heard({peer->first, *welcome})) return;
-      if (!welcome) descriptors.push_back(peer->second.descriptor());
+      if (!welcome) sockets.add(peer->second.descriptor(), 0);
       peer = welcome ? silent.erase(peer) : std::next(peer);
     }
     if (silent.empty()) return;
-    doorbell.sleep(descriptors, until(std::min(next_hello, deadline), now));
+    doorbell.sleep(sockets.descriptor(), until(std::min(next_hello, deadline), now));
     if (const InterruptScope::Check check = ThreadState::current().interrupt_check) check();
   }
 }

@@ -20,9 +20,8 @@ struct Discovery {
 void greet(const std::vector<Address>& addresses, const Hello& hello, Duration limit,
            const std::function<bool(const Discovery&)>& heard);
 
-// A requester over ZeroMQ. One thread of its own receives and keeps time; a second only renews the
-// leases, so that no callback can hold that up. Dropping the last reference shuts it down: on a thread
-// made for that if `in_background`, or if the dropping thread may not wait. So does exit().
+// A requester over ZeroMQ. Dropping the last reference shuts it down: on a thread made for that if
+// `in_background`, or if the dropping thread may not wait. So does exit().
 std::shared_ptr<Requester> dial(Requester::Config config, bool in_background);
 
 }  // namespace tensorhold

@@ -256,6 +256,7 @@ CallContext Requester::interruptible_context() const {
 }
 
 void Requester::wait(detail::FutureCore& future) {
+  if (!future.done()) dialer_->lend_thread(future);
   try {
     future.wait_for(kForever);
   } catch (...) {
@@ -326,7 +327,7 @@ std::size_t Requester::lease_count() const {
 
 void Requester::on_messages(MemberIndex owner, std::span<const Message> messages) {
   Step step(*this);
-  locked_->next_tick = Time::min();  // the dialer asks again before it sleeps
+
   for (const Message& message : messages) {
     step.with(owner, [&](Session& session, Time now, auto& out) { session.on_message(message, now, out); });
   }

@@ -30,6 +30,10 @@ class Dialer {
   virtual void redial(MemberIndex owner) = 0;
   virtual void wake() = 0;  // a tick is due sooner than on_tick() last said
 
+  // A caller is about to wait for `future`, and lends its thread: if that receives the reply itself, no
+  // other has to wake it. This may return at any time, and does within milliseconds.
+  virtual void lend_thread(detail::FutureCore& future) = 0;
+
   // After this, it calls the requester no more.
   virtual void stop() = 0;
 };
@@ -58,7 +62,7 @@ struct Response {
   std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
 };
 
-// Thread-safe. Futures complete on the dialer's thread, never under a lock.
+// Thread-safe. Futures complete on the dialer's thread or on one that waits in run(), never under a lock.
 class Requester : public std::enable_shared_from_this<Requester> {
  public:
   struct Config {

@@ -1,11 +1,5 @@
 #include "transport/socket.h"
 
-#include <absl/container/inlined_vector.h>
-#include <poll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
-
-#include <system_error>
 #include <zmq.hpp>
 
 #include "core/fail.h"
@@ -173,31 +167,6 @@ bool Socket::readable() const {
 
 std::uint16_t Socket::bound_port() const {
   return Address::parse(handle_->socket.get(zmq::sockopt::last_endpoint)).port;
-}
-
-Doorbell::Doorbell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (descriptor_ < 0)
-    throw resource_exhausted("cannot make an eventfd: {}", std::generic_category().message(errno));
-}
-
-Doorbell::~Doorbell() { close(descriptor_); }
-
-void Doorbell::ring() const { eventfd_write(descriptor_, 1); }
-
-void Doorbell::sleep(std::span<int> descriptors, Duration limit) const {
-  absl::InlinedVector<pollfd, 16> watched;
-  for (const int descriptor : descriptors) watched.push_back({descriptor, POLLIN, 0});
-  watched.push_back({descriptor_, POLLIN, 0});
-
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(limit);
-  const timespec timeout{seconds.count(), (limit - seconds).count()};
-  ppoll(watched.data(), watched.size(), limit == kForever ? nullptr : &timeout, nullptr);
-
-  for (std::size_t i = 0; i < descriptors.size(); ++i) {
-    if (watched[i].revents == 0) descriptors[i] = -1;
-  }
-  eventfd_t rings = 0;
-  if (watched.back().revents != 0) eventfd_read(descriptor_, &rings);
 }
 
 }  // namespace tensorhold

@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "transport/address.h"
@@ -59,24 +58,6 @@ class Socket {
   explicit Socket(std::unique_ptr<Handle> handle);
 
   std::unique_ptr<Handle> handle_;
-};
-
-// Lets any thread end another's sleep on sockets.
-class Doorbell {
- public:
-  Doorbell();
-  Doorbell(const Doorbell&) = delete;
-  Doorbell& operator=(const Doorbell&) = delete;
-  ~Doorbell();
-
-  void ring() const;
-
-  // Until one of `descriptors` is readable, the bell is rung, or `limit` passes. Descriptors that
-  // are not readable are overwritten with -1; negative ones are passed over.
-  void sleep(std::span<int> descriptors, Duration limit) const;
-
- private:
-  int descriptor_;
 };
 
 }  // namespace tensorhold

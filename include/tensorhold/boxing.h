@@ -53,6 +53,7 @@ template <>
 struct Box<Value> {
   static constexpr bool kByValue = false;
   static std::string name() { return "Any"; }
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the invocation keeps it alive
   static const Value& from(const Value& value) { return value; }
   static Value to(Value value) { return value; }
 };

@@ -92,7 +92,7 @@ struct Unwrap<Future<T>> {
 // The result of an operation that may not have finished. It completes exactly once.
 //
 // Callbacks run in the call context of whoever added them, on the thread that completes the future
-// (or at once, if it is complete). That is often one of Tensorhold's threads, where waiting throws.
+// (or at once, if it is complete). That is often one that other requests need, where waiting throws.
 template <class T = void>
 class Future {
  public:

@@ -23,7 +23,7 @@ struct OwnerOptions {
   std::string listen = "127.0.0.1:0";  // port 0 takes a free one
   std::vector<Member> members;         // must include `name`; default: a cluster of one
   std::string metrics_listen;          // default: no metrics port
-  bool insecure = false;               // allows `listen` to be other than loopback
+  bool insecure = false;               // allows either address to be other than loopback
   int threads = 0;                     // workers for large kernels and functions; default: one per core
   Duration leak_after = std::chrono::minutes(10);
   Duration lease_ttl = std::chrono::seconds(10);  // of this owner's own leases on its peers

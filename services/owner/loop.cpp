@@ -37,6 +37,7 @@ void Loop::post(Task task) {
 }
 
 void Loop::run(Socket& socket, Dispatcher& dispatcher) {
+  const int descriptor = socket.descriptor();
   for (;;) {
     run_tasks();
     dispatcher.on_tick();
@@ -52,8 +53,7 @@ void Loop::run(Socket& socket, Dispatcher& dispatcher) {
       sleeping_ = tasks_.empty();
       if (!sleeping_) continue;
     }
-    int descriptor = socket.descriptor();
-    doorbell_.sleep({&descriptor, 1}, until(dispatcher.next_tick(), Time::clock::now()));
+    doorbell_.sleep(descriptor, until(dispatcher.next_tick(), Time::clock::now()));
   }
 }
 

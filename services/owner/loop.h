@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/executor.h"
+#include "transport/polling.h"
 #include "transport/socket.h"
 
 namespace tensorhold {

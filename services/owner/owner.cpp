@@ -27,13 +27,13 @@ std::shared_ptr<const Registry> complete_registry(OwnerOptions& options) {
   return std::make_shared<const Registry>(std::move(options.functions));
 }
 
-Address listen_address(const OwnerOptions& options) {
-  Address address = Address::parse(options.listen).resolved();
-  if (!address.is_loopback() && !options.insecure) {
+Address listen_address(const std::string& text, bool insecure, const char* exposed) {
+  Address address = Address::parse(text).resolved();
+  if (!address.is_loopback() && !insecure) {
     throw permission_denied(
-        "refusing to listen on {}: anyone who can reach it could read and change everything; "
+        "refusing to listen on {}: anyone who can reach it could {}; "
         "listen on 127.0.0.1, or pass --insecure on a network that you trust",
-        address.to_string());
+        address.to_string(), exposed);
   }
   return address;
 }
@@ -79,7 +79,8 @@ void check_peers(const Host& host, Hello hello, const LogSink& log) {
 // Builds the object graph; close() takes it apart in the order that its threads need.
 class Owner::Running {
  public:
-  explicit Running(OwnerOptions options) : bound_(listen_address(options)) {
+  explicit Running(OwnerOptions options)
+      : bound_(listen_address(options.listen, options.insecure, "read and change everything")) {
     if (options.leak_after <= Duration::zero()) throw invalid_argument("leak_after must be above 0");
     const int threads = thread_count(options.threads);
     const auto registry = complete_registry(options);
@@ -109,7 +110,10 @@ class Owner::Running {
         .log = options.log});
     client_ = dispatcher_->client();
 
-    if (!options.metrics_listen.empty()) serve_metrics(Address::parse(options.metrics_listen).resolved());
+    if (!options.metrics_listen.empty()) {
+      serve_metrics(listen_address(options.metrics_listen, options.insecure,
+                                   "read the metrics and the objects' names"));
+    }
     loop_->start(*socket_, *dispatcher_);
     ready_ = true;
     if (host_->map.size() > 1) {

@@ -40,6 +40,12 @@ def test_an_address_beyond_loopback_needs_insecure(psd, variables):
     assert "insecure" in result.stderr
 
 
+def test_a_metrics_address_beyond_loopback_needs_insecure_too(psd):
+    result = run(psd, *FREE_PORTS, "--metrics-listen", NOT_LOOPBACK)
+    assert result.returncode == 2
+    assert "could read the metrics" in result.stderr
+
+
 def test_insecure_is_a_switch_that_takes_no_value(psd):
     with Daemon(psd, "--insecure", *FREE_PORTS) as daemon:
         assert daemon.address.startswith("127.0.0.1:")

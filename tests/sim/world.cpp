@@ -28,6 +28,7 @@ class World::Line final : public Dialer {
   }
   void redial(MemberIndex) override {}
   void wake() override { process_.world_->tick_by(process_, Time::min()); }
+  void lend_thread(detail::FutureCore&) override {}
   void stop() override {}
 
  private:

@@ -1,0 +1,165 @@
+#include "transport/socket_dialer.h"
+
+#include <algorithm>
+
+#include "core/thread_pool.h"
+
+namespace tensorhold {
+namespace {
+
+// After this a hop no longer matters, and the caller has interrupts to look out for.
+constexpr Duration kLongestLoan = std::chrono::milliseconds(10);
+
+// So that one busy owner holds up neither the others nor the callers.
+constexpr int kMessagesPerBatch = 64;
+
+}  // namespace
+
+SocketDialer::SocketDialer(const std::vector<Member>& members) {
+  for (const Member& member : members)
+    links_.push_back({Address::parse(member.address), std::nullopt, false});
+  unless_lent_.add(sockets_.descriptor(), 0);
+}
+
+void SocketDialer::start(Requester& requester) {
+  requester_ = &requester;
+  thread_ = start_thread("th-client", [this] { run(); });
+  renewer_ = start_thread("th-lease", [this] { renew(); });
+}
+
+void SocketDialer::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(stopped_, true)) return;
+  }
+  own_bell_.ring();
+  stopping_.notify_all();
+  if (thread_.joinable()) thread_.join();
+  if (renewer_.joinable()) renewer_.join();
+  const std::lock_guard lock(mutex_);
+  for (Link& link : links_) close(link);
+  context_.reset();
+}
+
+// --- Sending ---
+
+void SocketDialer::send(MemberIndex owner, const Message& message) {
+  const std::lock_guard lock(mutex_);
+  Link& link = links_[owner];
+  if (!link.socket && !open(owner)) return;
+  link.socket->send(message);
+  // Sending may have swallowed the signal that the receiver sleeps on.
+  if (!link.has_news && link.socket->readable()) announce(link);
+}
+
+void SocketDialer::redial(MemberIndex owner) {
+  const std::lock_guard lock(mutex_);
+  close(links_[owner]);
+}
+
+bool SocketDialer::open(MemberIndex owner) {
+  if (stopped_) return false;
+  Link& link = links_[owner];
+  try {
+    Socket socket = Socket::dial(*context_, link.address);
+    sockets_.add(socket.descriptor(), owner);
+    link.socket = std::move(socket);
+  } catch (const Error&) {
+    return false;  // out of descriptors: to the session, one more lost message
+  }
+  return true;
+}
+
+void SocketDialer::close(Link& link) {
+  if (link.socket) sockets_.remove(link.socket->descriptor());
+  link.socket.reset();
+  link.has_news = false;
+}
+
+void SocketDialer::announce(Link& link) {
+  link.has_news = true;
+  (lent_ ? *callers_bell_ : own_bell_).ring();
+}
+
+// --- Receiving ---
+
+void SocketDialer::run() {
+  for (bool signalled = false;;) {
+    bool more = false;
+    if (const std::unique_lock turn(receiving_, std::try_to_lock); turn) more = receive(signalled);
+    const Time next_tick = requester_->on_tick();
+    if (const std::lock_guard lock(mutex_); stopped_) return;
+    signalled = own_bell_.sleep(unless_lent_.descriptor(),
+                                more ? Duration::zero() : until(next_tick, requester_->now()));
+  }
+}
+
+void SocketDialer::lend_thread(detail::FutureCore& future) {
+  std::unique_lock turn(receiving_, std::try_to_lock);
+  if (!turn) return;
+  std::unique_lock lock(mutex_);
+  lent_ = true;
+  unless_lent_.mute(sockets_.descriptor(), true);
+  lock.unlock();
+  future.add_callback([bell = callers_bell_, caller = std::this_thread::get_id()](const auto&) {
+    if (std::this_thread::get_id() != caller) bell->ring();  // its deadline, or close()
+  });
+
+  const Time end = requester_->now() + kLongestLoan;
+  for (bool signalled = false;;) {
+    const bool more = receive(signalled);
+    const Duration left = until(end, requester_->now());
+    if (future.done() || left == Duration::zero()) break;
+    signalled = callers_bell_->sleep(sockets_.descriptor(), more ? Duration::zero() : left);
+  }
+
+  // The turn ends under the lock: the next caller's loan starts after this one's end, and the dialer's thread
+  // gets the turn if it is woken for it.
+  lock.lock();
+  lent_ = false;
+  turn.unlock();
+  unless_lent_.mute(sockets_.descriptor(), false);
+  if (std::ranges::any_of(links_, &Link::has_news)) own_bell_.ring();
+}
+
+// One batch from each socket that has news. True if one may have more.
+bool SocketDialer::receive(bool signalled) {
+  due_.clear();
+  {
+    const std::lock_guard lock(mutex_);
+    if (signalled) sockets_.for_each_readable([this](MemberIndex owner) { links_[owner].has_news = true; });
+    for (MemberIndex owner = 0; owner < links_.size(); ++owner) {
+      if (links_[owner].has_news) due_.push_back(owner);
+    }
+  }
+  bool more = false;
+  for (const MemberIndex owner : due_) {
+    more |= collect(owner);
+    if (!batch_.empty()) requester_->on_messages(owner, batch_);
+    batch_.clear();
+  }
+  return more;
+}
+
+bool SocketDialer::collect(MemberIndex owner) {
+  const std::lock_guard lock(mutex_);
+  Link& link = links_[owner];
+  for (int i = 0; link.has_news && i < kMessagesPerBatch; ++i) {
+    std::optional<Socket::Received> received = link.socket->receive();
+    link.has_news = received.has_value();
+    if (received && received->message) batch_.push_back(std::move(*received->message));
+  }
+  return link.has_news;
+}
+
+void SocketDialer::renew() {
+  const Duration period = requester_->config().hello.ttl / 4;
+  std::unique_lock lock(mutex_);
+  while (!stopping_.wait_for(lock, period, [this] { return stopped_; })) {
+    lock.unlock();
+    requester_->renew();
+    lock.lock();
+  }
+}
+
+}  // namespace tensorhold

@@ -192,15 +192,16 @@ void Client::flush(Timeout timeout) const {
   Requester& requester = holder.requester();
   requester.require_open();
   ThreadState::current().require_may_wait();
-  if (!settle(holder, requester.deadline(timeout))) {
+  const bool settled = settle(holder, requester.deadline(timeout));
+  if (const std::optional<Error> error = holder.unseen_errors().take()) throw *error;
+  if (!settled) {
     throw timed_out("flush: {} requests are still unfinished; they go on until their own deadlines",
                     requester.pending_count())
         .at("", Outcome::kUnknown);
   }
-  if (const std::optional<Error> error = holder.unseen_errors().take()) throw *error;
 }
 
-std::vector<HeldAtClose> Client::close(Duration grace) const {
+CloseReport Client::close(Duration grace) const {
   Holder& holder = *state_->holder;
   Requester& requester = holder.requester();
   if (requester.closed()) return {};
@@ -214,7 +215,7 @@ std::vector<HeldAtClose> Client::close(Duration grace) const {
   } else {
     requester.close();
   }
-  return held;
+  return {std::move(held), holder.unseen_errors().take()};
 }
 
 }  // namespace tensorhold

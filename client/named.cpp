@@ -34,16 +34,15 @@ Future<Parts> survey(Holder& holder, const std::string& name, Time deadline) {
   });
 }
 
-// Also for a caller that was interrupted, or has run out of time. It never fails.
+// Also for a caller that has run out of time. It never fails.
 Future<> tidy(Holder& holder, const std::string& name, const Parts& parts) {
-  const ContextScope own({.observed = CallContext::current().observed});
   Scatter asked;
   try {
     for (const auto& [owner, generation] : parts) {
       asked.send(holder, owner, {op::Remove{{name, generation}}, holder.requester().now() + kTidyingTime});
     }
   } catch (const Error&) {
-    return ready_future();  // closed
+    return ready_future();  // closed or interrupted
   }
   return asked.finished();
 }
@@ -87,6 +86,7 @@ Future<std::vector<Incarnation>> create(Holder& holder, const SetId& set, const 
     co_await committed;
   } catch (const Error& error) {
     if (may_be_committed && error.outcome() != Outcome::kNotRun) throw;
+    const ContextScope uninterrupted({.observed = CallContext::current().observed});
     tidy(holder, set.name, own);
     throw Error(error.code(), fmt::format("the set was not created: {}", error.what()))
         .at(error.owner(), Outcome::kNotRun);

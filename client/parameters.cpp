@@ -100,12 +100,10 @@ void ParameterSet::configure(const Optimizer::Settings& changes, Timeout timeout
   holder.requester().run([&] {
     const Time deadline = holder.requester().deadline(timeout);
     for (const MemberIndex owner : state_->owners)
-      scatter.send(holder, owner, {op::Configure{state_->id, changes}, deadline});
+      scatter.send(holder, owner, {op::Configure{state_->id_for(owner), changes}, deadline});
     return scatter.finished();
   });
-  scatter.check(holder.map(), [this](MemberIndex owner, const Error& e) {
-    return explain_missing_part(*state_, owner, e);
-  });
+  scatter.check(holder.map());
   const std::lock_guard lock(state_->mutex);
   state_->optimizer = state_->optimizer->tuned(changes);
 }

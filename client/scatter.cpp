@@ -1,7 +1,5 @@
 #include "client/scatter.h"
 
-#include <algorithm>
-
 #include "core/fail.h"
 
 namespace tensorhold {
@@ -11,12 +9,15 @@ void Scatter::send(Holder& holder, MemberIndex owner, Submission submission) {
   owners_.push_back(owner);
 }
 
-void Scatter::check(const ClusterMap& map, const Explain& explain) const {
-  const auto failed =
-      std::ranges::find_if(responses_, [](const auto& response) { return response.error() != nullptr; });
-  if (failed == responses_.end()) return;
-  const MemberIndex culprit = owners_[static_cast<std::size_t>(failed - responses_.begin())];
-  Error::Details details = (explain ? explain(culprit, *failed->error()) : *failed->error()).details();
+void Scatter::check(const ClusterMap& map) const {
+  const Error* reported = nullptr;
+  for (const Future<Response>& response : responses_) {
+    // That the object was dropped explains what the other owners say, even one that has lost its part.
+    const Error* error = response.error();
+    if (error != nullptr && (reported == nullptr || error->code() == Code::kNotFound)) reported = error;
+  }
+  if (reported == nullptr) return;
+  Error::Details details = reported->details();
 
   std::string summary;
   bool differ = false;

@@ -1,7 +1,6 @@
 // One operation that is a request to each of several owners.
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "rref/holder.h"
@@ -10,16 +9,13 @@ namespace tensorhold {
 
 class Scatter {
  public:
-  // May put an owner's error in better words.
-  using Explain = std::function<Error(MemberIndex, const Error&)>;
-
   void send(Holder& holder, MemberIndex owner, Submission submission);
 
   // Completes when every request has ended, so that none still uses the caller's buffers.
   Future<> finished() const { return when_all(responses_); }
 
-  // Once finished: throws the first failure, with each owner's outcome, and "partial" if they differ.
-  void check(const ClusterMap& map, const Explain& explain = nullptr) const;
+  // Once finished: throws a failure, with each owner's outcome, and "partial" if they differ.
+  void check(const ClusterMap& map) const;
 
   std::size_t size() const { return owners_.size(); }
   MemberIndex owner(std::size_t index) const { return owners_[index]; }

@@ -17,6 +17,8 @@ struct ParameterSet::State {
   // `opened` has been checked.
   State(std::shared_ptr<Holder> of, const std::string& name, result::Opened opened, bool won);
 
+  SetId id_for(MemberIndex owner) const { return {id.name, id.generation, incarnations[owner]}; }
+
   const std::shared_ptr<Holder> holder;
   const SetId id;
   const SetSpec spec;

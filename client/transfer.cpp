@@ -134,7 +134,8 @@ std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
   const auto request_to = [&](MemberIndex owner) -> Submission& {
     const auto [request, is_new] = requests.try_emplace(owner);
     if (is_new)
-      request->second = {.operation = op::Access{set_->id, action_}, .deadline = deadline, .sink = Payload()};
+      request->second = {
+          .operation = op::Access{set_->id_for(owner), action_}, .deadline = deadline, .sink = Payload()};
     return request->second;
   };
   const auto add = [&](const Side& side, std::uint32_t index, bool is_write) {
@@ -170,8 +171,7 @@ Future<Tensors> Transfer::start(Timeout timeout) && {
   const Future<> finished = scatter.finished();
   return finished.then([set = std::move(set_), scatter = std::move(scatter), reads = std::move(reads),
                         pulls = pulls_, pulled = std::move(pulled_)](const Future<>&) mutable {
-    scatter.check(set->holder->map(),
-                  [&](MemberIndex owner, const Error& e) { return explain_missing_part(*set, owner, e); });
+    scatter.check(set->holder->map());
     std::uint64_t version = ~std::uint64_t{0};
     for (std::size_t i = 0; i < scatter.size(); ++i) {
       const Response& response = scatter.response(i).get();
@@ -182,17 +182,6 @@ Future<Tensors> Transfer::start(Timeout timeout) && {
     if (pulls) set->version = version;
     return std::move(pulled);
   });
-}
-
-Error explain_missing_part(const ParameterSet::State& set, MemberIndex owner, const Error& error) {
-  if (error.code() != Code::kNotFound ||
-      set.holder->requester().incarnation(owner) == set.incarnations[owner])
-    return error;
-  return owner_lost(
-             "{} has restarted, and lost its part of the parameter set '{}'; drop the set and create it "
-             "again",
-             error.owner(), printable(set.id.name))
-      .at(error.owner(), Outcome::kNotRun);
 }
 
 }  // namespace tensorhold

@@ -46,7 +46,4 @@ class Transfer {
   Tensors pulled_;
 };
 
-// Rewords an owner's "no such part" when it is because the owner restarted.
-Error explain_missing_part(const ParameterSet::State& set, MemberIndex owner, const Error& error);
-
 }  // namespace tensorhold

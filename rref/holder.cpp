@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "rref/packing.h"
 
 namespace tensorhold {
 namespace {
@@ -43,11 +44,18 @@ WireRef Fork::describe_for(const Holder& sender) const {
   if (holder_->map().id() != sender.map().id()) {
     throw invalid_argument("the reference {} belongs to another cluster", identity_.object.to_string());
   }
-  // Whatever goes wrong with the object now reaches the user through this use of it.
-  confirmation_.state()->mark_seen();
   const bool leased_to_sender = holder_.get() == &sender && !local_;
   return {identity_.owner, identity_.object, confirmation_.done() ? confirmation_.get().incarnation : 0,
           leased_to_sender ? identity_.id : 0};
+}
+
+void Fork::on_failed_use(const Error& error) const {
+  // The use may hear of the failure just before the creator does.
+  confirmation_.on_done([error](const Future<Confirmation>& done) {
+    const Error* own = done.state()->error();
+    if (own == nullptr && done.get().failure) own = &*done.get().failure;
+    if (own != nullptr && own->code() == error.code()) done.state()->mark_seen();
+  });
 }
 
 std::shared_ptr<Holder> Holder::make(ClusterMap map, std::shared_ptr<Requester> requester,
@@ -63,22 +71,24 @@ Holder::Holder(ClusterMap map, std::shared_ptr<Requester> requester, std::shared
 Holder::~Holder() { send_drops(); }
 
 RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
-                   std::shared_ptr<void> pins) {
+                   std::shared_ptr<Pins> pins) {
   const Promise<Confirmation> confirmation;
   RRef ref(std::make_shared<Fork>(shared_from_this(), Fork::Identity{owner, object, made.id, site},
                                   confirmation.future()));
   ++counters_.pending_users;
   made.response.on_done([self = shared_from_this(), owner, id = made.id, confirmation,
                          pins = std::move(pins)](const Future<Response>& response) mutable {
-    pins.reset();
     --self->counters_.pending_users;
     const Error* broken = response.error();
     const auto* created = broken == nullptr ? std::get_if<result::Created>(&response.get().result) : nullptr;
     const std::optional<Error> failure = created != nullptr ? created->failure : std::nullopt;
     if (broken != nullptr || failure) {
+      if (pins) pins->on_failure(broken != nullptr ? *broken : *failure);
       self->unseen_errors_->add(broken != nullptr ? *broken : *failure, confirmation.future().state());
     }
-    if (broken == nullptr) return confirmation.set_value({response.get().incarnation, failure});
+    pins.reset();
+    if (broken == nullptr)
+      return confirmation.set_value({response.get().incarnation, response.get().lease, failure});
     // The owner may have made the fork all the same, and nobody can use it.
     self->drop(owner, id);
     confirmation.set_error(*broken);
@@ -105,29 +115,49 @@ void Holder::drop(MemberIndex owner, ForkId fork) {
     drops_[owner].push_back(fork);
   }
   if (!first) return;
-  requester_->call_after(kDropDelay, [weak = weak_from_this()] {
+  // An owner's drop may be one link of a chain that runs over several owners, and so does not wait.
+  requester_->call_after(local_ ? Duration::zero() : kDropDelay, [weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->send_drops();
   });
 }
 
 void Holder::send_drops() {
-  const ContextScope nobodys({.observed = false});
   // Otherwise flush() could find the queue empty while the timer has yet to submit what it took.
   const std::lock_guard sending(sending_mutex_);
   std::unique_lock lock(mutex_);
   const auto drops = std::exchange(drops_, {});
   lock.unlock();
   for (const auto& [owner, forks] : drops) {
-    if (!requester_->has_lease(owner)) continue;  // they ended with it
     for (std::span rest(forks); !rest.empty();) {
       const auto batch = rest.first(std::min(rest.size(), kMaxDropsPerRequest));
       rest = rest.subspan(batch.size());
-      try {
-        requester_->submit(owner, {op::Drop{{batch.begin(), batch.end()}}});
-      } catch (const Error&) {
-        return;  // closed, which drops everything
-      }
+      send_drops(owner, {batch.begin(), batch.end()});
     }
+  }
+}
+
+// A drop must get through for as long as the lease lives, but one to a dead owner must not hold up every
+// flush(). So flush() waits only for an attempt of one lease time, and only if the owner still answers.
+void Holder::send_drops(MemberIndex owner, std::vector<ForkId> forks) {
+  const Requester::Standing standing = requester_->standing(owner);
+  if (standing.lease == 0) return;  // they ended with it
+  const ContextScope nobodys({.observed = false});
+  try {
+    const Submission drop{
+        .operation = op::Drop{forks},
+        .deadline = standing.overdue ? kNever : requester_->now() + requester_->config().hello.ttl,
+        .holds_barrier = !standing.overdue};
+    requester_->submit(owner, drop)
+        .response.on_done([weak = weak_from_this(), owner,
+                           forks = std::move(forks)](const Future<Response>& done) {
+          const Error* error = done.error();
+          const bool late =
+              error != nullptr && (error->code() == Code::kTimeout || error->code() == Code::kUnavailable);
+          const auto self = late ? weak.lock() : nullptr;
+          if (self) self->send_drops(owner, forks);
+        });
+  } catch (const Error&) {
+    // Closed, which drops everything.
   }
 }
 

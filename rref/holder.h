@@ -18,10 +18,12 @@
 namespace tensorhold {
 
 class Holder;
+class Pins;
 
 // An owner's word that a fork exists.
 struct Confirmation {
   Incarnation incarnation = 0;
+  LeaseId lease = 0;             // that the fork hangs on; 0 for an owner's own
   std::optional<Error> failure;  // what the function behind the object threw
 };
 
@@ -52,6 +54,9 @@ class Fork {
 
   // Throws if the reference is broken, closed, or of another cluster than `sender`.
   WireRef describe_for(const Holder& sender) const;
+
+  // Counts the object's own failure as seen, if `error` may be that one.
+  void on_failed_use(const Error& error) const;
 
  private:
   std::shared_ptr<Holder> holder_;
@@ -93,7 +98,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
 
   // The reference for the fork that the request `made` asks for. `pins` is kept until it is answered.
   RRef track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
-             std::shared_ptr<void> pins = nullptr);
+             std::shared_ptr<Pins> pins = nullptr);
 
   // Asks for a fork of a reference that came in a message.
   RRef fork(WireRef ref, Time deadline, Site site, std::string name = {});
@@ -114,6 +119,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
   Holder(ClusterMap map, std::shared_ptr<Requester> requester, std::shared_ptr<LocalObjects> local);
   ~Holder();
 
+  void send_drops(MemberIndex owner, std::vector<ForkId> forks);
   void count(Site site, std::int64_t change);
 
   const ClusterMap map_;

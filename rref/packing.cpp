@@ -154,6 +154,10 @@ void Pins::add(std::shared_ptr<Fork> fork) {
   forks_.push_back(std::move(fork));
 }
 
+void Pins::on_failure(const Error& error) const {
+  for (const auto& fork : forks_) fork->on_failed_use(error);
+}
+
 Packed pack(const Value& value, const Holder& sender, int wrapping) {
   Packed packed;
   Packer(sender, packed).add(value, -wrapping);

@@ -29,6 +29,9 @@ class Pins {
   void add(std::shared_ptr<Fork> fork);
   bool empty() const { return forks_.empty(); }
 
+  // The request that carried them failed. If one of their objects did, flush() need not tell it again.
+  void on_failure(const Error& error) const;
+
  private:
   std::vector<std::shared_ptr<Fork>> forks_;
 };

@@ -39,7 +39,9 @@ Future<Value> receive(Expected given) {
   const Future<Confirmation>* const source = expected.source ? &expected.source->confirmation() : nullptr;
   try {
     co_await expected.response;
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    expected.pins.on_failure(error);
+    if (expected.source) expected.source->on_failed_use(error);
     // If the fork was never made, that is the better explanation.
     if (source != nullptr && source->error() != nullptr) throw *source->error();
     throw;

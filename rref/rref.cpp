@@ -40,6 +40,7 @@ Value RRef::local_value(Timeout timeout) const {
   const Time deadline = requester.deadline(timeout);
   if (fork_->local()) return fork_->local()->get(until(deadline, requester.now()));
   fork_->confirmation().get(until(deadline, requester.now()));
+  fork_->confirmation().state()->mark_seen();  // what the function threw is about to be thrown
   return local->value_of(ref).get(until(deadline, requester.now()));
 }
 

@@ -28,6 +28,9 @@ struct FlowLimits {
   std::size_t chunk_bytes = std::size_t{512} << 10;  // a multiple of 16
   std::size_t window_bytes = std::size_t{4} << 20;
   std::size_t window_packets = 1024;
+
+  // Chunks are acknowledged as they arrive, so it takes this to make a pusher wait for a slow optimizer.
+  std::size_t unapplied_bytes = std::size_t{128} << 20;
 };
 
 }  // namespace tensorhold

@@ -92,7 +92,9 @@ Node read_node(wire::Node::Reader from) {
   }
 }
 
-SetId read(wire::SetId::Reader from) { return {text(from.getName()), from.getGeneration()}; }
+SetId read(wire::SetId::Reader from) {
+  return {text(from.getName()), from.getGeneration(), from.getIncarnation()};
+}
 
 Optimizer::Settings read(capnp::List<wire::Setting>::Reader from) {
   Optimizer::Settings settings;

@@ -57,9 +57,10 @@ class OpenRequesters {
 };
 
 std::optional<Welcome> receive_welcome(Socket& socket) {
-  while (const std::optional<Socket::Received> received = socket.receive()) {
-    if (received->message && std::holds_alternative<Welcome>(*received->message))
-      return std::get<Welcome>(*received->message);
+  for (Socket::Received received; socket.receive(received);) {
+    for (const Message& message : received.messages) {
+      if (const auto* welcome = std::get_if<Welcome>(&message)) return *welcome;
+    }
   }
   return std::nullopt;
 }
@@ -78,7 +79,10 @@ void greet(const std::vector<Address>& addresses, const Hello& hello, Duration l
   Duration backoff = std::chrono::microseconds(250);
   for (Time now = Time::clock::now(); now < deadline; now = Time::clock::now()) {
     if (now >= next_hello) {
-      for (auto& [address, socket] : silent) socket.send(hello);
+      for (auto& [address, socket] : silent) {
+        socket.queue(hello);
+        socket.flush();
+      }
       backoff = std::min<Duration>(backoff * 2, std::chrono::milliseconds(50));
       next_hello = now + backoff;
     }

@@ -92,6 +92,7 @@ void write_node(wire::Node::Builder to, const Node& from) {
 void write(wire::SetId::Builder to, const SetId& set) {
   to.setName(text(set.name));
   to.setGeneration(set.generation);
+  to.setIncarnation(set.incarnation);
 }
 
 void write_setting(wire::Setting::Builder to, const Optimizer::Settings::value_type& setting) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -62,8 +63,11 @@ using WireValue = std::vector<Node>;
 struct SetId {
   std::string name;
   std::uint64_t generation = 0;
+  Incarnation incarnation = 0;  // a hint, and no part of the identity
 
-  friend auto operator<=>(const SetId&, const SetId&) = default;
+  friend bool operator<(const SetId& a, const SetId& b) {
+    return std::tie(a.name, a.generation) < std::tie(b.name, b.generation);
+  }
 };
 
 struct SetSpec {

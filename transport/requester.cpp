@@ -15,6 +15,15 @@ namespace {
 constexpr Duration kTrimPeriod = std::chrono::seconds(5);
 constexpr Duration kGoodbyeTime = std::chrono::milliseconds(400);
 
+// Note [Batching]
+// Waking ZeroMQ's threads costs far more than a small request does. So one that nobody is waiting for yet
+// may stay back for a moment, to go with the next: a put or a remote, whose result is usually asked for at
+// once, and anything behind a deep pipeline. Any other message takes along all that was held.
+constexpr Duration kLongestHold = std::chrono::microseconds(500);
+constexpr std::size_t kMostHeld = 32;
+constexpr std::size_t kDeepPipeline = 16;
+constexpr std::uint64_t kLargestHeldPayload = 4096;
+
 // The requests between two barriers. It ends with the last of them, and not before the epoch before it.
 struct Epoch {
   Epoch() = default;
@@ -71,6 +80,9 @@ struct Requester::Locked {
   std::mutex mutex;  // guards the rest; the dialer's lock is taken inside it
   std::deque<Session> sessions;
   Session::Effects effects;
+  std::vector<std::vector<Message>> outboxes;  // by owner
+  std::size_t held = 0;
+  Time send_by = kNever;
   RequestId last_id = 0;
   std::shared_ptr<Epoch> epoch = std::make_shared<Epoch>();
   std::map<MemberIndex, Promise<>> awaiting_room;
@@ -91,6 +103,8 @@ class Requester::Step {
   Step& operator=(const Step&) = delete;
 
   ~Step() {
+    if (now_ >= state_.send_by) send();
+    tick_by(state_.send_by);
     const auto has_lease = [](const Session& session) { return session.has_lease(); };
     if (state_.awaiting_goodbyes && std::ranges::none_of(state_.sessions, has_lease)) {
       ready_.push_back(*std::exchange(state_.awaiting_goodbyes, std::nullopt));
@@ -105,16 +119,20 @@ class Requester::Step {
     for (const Promise<>& promise : ready_) promise.set_value();
   }
 
-  // Calls event(session, now, effects), and applies the effects.
+  // Calls event(session, now, effects), and applies the effects. Messages go within `hold`.
   template <class F>
-  void with(MemberIndex owner, F event) {
+  void with(MemberIndex owner, F event, Duration hold = {}) {
     Session& session = state_.sessions.at(owner);
     Session::Effects& effects = state_.effects;
     event(session, now_, effects);
 
     if (std::exchange(effects.redial, false)) self_.dialer_->redial(owner);
-    for (const Message& message : effects.sends) self_.dialer_->send(owner, message);
-    effects.sends.clear();
+    if (!effects.sends.empty()) {
+      state_.held += effects.sends.size();
+      state_.send_by = std::min(state_.send_by, state_.held < kMostHeld ? now_ + hold : now_);
+      std::ranges::move(effects.sends, std::back_inserter(state_.outboxes[owner]));
+      effects.sends.clear();
+    }
     std::ranges::move(effects.finished, std::back_inserter(finished_));
     effects.finished.clear();
     if (!session.full()) {
@@ -137,6 +155,15 @@ class Requester::Step {
   Time now() const { return now_; }
 
  private:
+  void send() {
+    for (MemberIndex owner = 0; owner < state_.outboxes.size(); ++owner) {
+      if (!state_.outboxes[owner].empty()) self_.dialer_->send(owner, state_.outboxes[owner]);
+      state_.outboxes[owner].clear();
+    }
+    state_.held = 0;
+    state_.send_by = kNever;
+  }
+
   void complete(Call& call) const {
     if (const auto* failure = std::get_if<Error>(&call.reply.result); failure != nullptr && !call.error) {
       call.error = *failure;
@@ -148,7 +175,8 @@ class Requester::Step {
     }
     if (call.error) return call.promise.set_error(*call.error);
 
-    Response response{std::move(call.reply.result), std::move(call.data), false, call.incarnation};
+    Response response{std::move(call.reply.result), std::move(call.data), false, call.incarnation,
+                      call.lease};
     response.filled_sink = call.reply.payload_bytes > 0 && !response.data;
     if (call.reply.held) {
       response.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner,
@@ -172,6 +200,7 @@ Requester::Requester(Config config, std::shared_ptr<const Clock> clock, std::uni
       clock_(std::move(clock)),
       locked_(std::make_unique<Locked>()),
       dialer_(std::move(dialer)) {
+  locked_->outboxes.resize(config_.members.size());
   for (const Member& member : config_.members) {
     Hello hello = config_.hello;
     hello.member = member.name;
@@ -221,10 +250,14 @@ Requester::Submitted Requester::submit(MemberIndex owner, Submission submission)
   Step step(*this);
   require_open();
   if (is_interrupted(*call)) throw already_closed("the caller was interrupted");
-  if (!call->interrupted) call->epoch = locked_->epoch;
+  if (!call->interrupted && submission.holds_barrier) call->epoch = locked_->epoch;
+  const bool may_hold = !call->interrupted && call->payload.bytes() <= kLargestHeldPayload &&
+                        (submission.copied || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
   call->submitted = step.now();
   call->request().id = submitted.id = ++locked_->last_id;
-  step.with(owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(call), now, out); });
+  step.with(
+      owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(call), now, out); },
+      may_hold ? kLongestHold : Duration::zero());
   return submitted;
 }
 
@@ -274,7 +307,8 @@ void Requester::wait(detail::FutureCore& future) {
 
 Future<> Requester::barrier() {
   std::shared_ptr<Epoch> ended;
-  const std::lock_guard lock(locked_->mutex);
+  const Step step(*this);
+  locked_->send_by = Time::min();
   ended = std::exchange(locked_->epoch, std::make_shared<Epoch>());
   ended->next = locked_->epoch;
   return ended->over.future();
@@ -303,14 +337,10 @@ void Requester::shut_down(Duration grace) {
   locked_->shut_down = true;
 }
 
-bool Requester::has_lease(MemberIndex owner) const {
+Requester::Standing Requester::standing(MemberIndex owner) const {
   const std::lock_guard lock(locked_->mutex);
-  return locked_->sessions.at(owner).has_lease();
-}
-
-Incarnation Requester::incarnation(MemberIndex owner) const {
-  const std::lock_guard lock(locked_->mutex);
-  return locked_->sessions.at(owner).incarnation();
+  const Session& session = locked_->sessions.at(owner);
+  return {session.lease(), session.overdue(now())};
 }
 
 std::size_t Requester::pending_count() const {
@@ -353,7 +383,7 @@ Time Requester::on_tick() {
   if (trim) pool_.trim();
 
   const std::lock_guard lock(locked_->mutex);
-  Time next = locked_->timers.empty() ? kNever : locked_->timers.begin()->first;
+  Time next = std::min(locked_->send_by, locked_->timers.empty() ? kNever : locked_->timers.begin()->first);
   for (const Session& session : locked_->sessions) next = std::min(next, session.next_tick());
   return locked_->next_tick = next;
 }

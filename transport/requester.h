@@ -26,7 +26,7 @@ class Dialer {
   virtual ~Dialer() = default;
 
   // These are called under the requester's lock, so they neither wait nor call back.
-  virtual void send(MemberIndex owner, const Message& message) = 0;
+  virtual void send(MemberIndex owner, std::span<const Message> messages) = 0;
   virtual void redial(MemberIndex owner) = 0;
   virtual void wake() = 0;  // a tick is due sooner than on_tick() last said
 
@@ -45,6 +45,7 @@ struct Submission {
   Payload payload;
   std::optional<Payload> sink;  // takes the reply's payload, if that is of its size
   bool copied = false;          // the payload is a copy, which counts towards kMaxCopiedBytes
+  bool holds_barrier = true;
 };
 
 struct Response {
@@ -59,6 +60,7 @@ struct Response {
   std::shared_ptr<Storage> data;  // the payload, unless it went to the sink
   bool filled_sink = false;
   Incarnation incarnation = 0;
+  LeaseId lease = 0;
   std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
 };
 
@@ -122,8 +124,11 @@ class Requester : public std::enable_shared_from_this<Requester> {
   bool closed() const { return closed_ || inherited(); }
   void require_open() const;
 
-  bool has_lease(MemberIndex owner) const;
-  Incarnation incarnation(MemberIndex owner) const;
+  struct Standing {
+    LeaseId lease = 0;     // or none
+    bool overdue = false;  // the owner has not renewed it for most of its time
+  };
+  Standing standing(MemberIndex owner) const;
   std::size_t pending_count() const;
   std::size_t lease_count() const;
 

@@ -20,6 +20,21 @@ constexpr Duration kFirstRedial = milliseconds(3000);
 constexpr Duration kLongestRedial = milliseconds(30'000);
 constexpr int kRenewalsPerTtl = 4;
 
+// Running one of these again does no harm: what it made hung on the lease that has ended.
+bool may_repeat(const Pending& pending) {
+  const Operation& operation = pending.request().operation;
+  return pending.reply.id == 0 && pending.payload.bytes() == 0 &&
+         (std::holds_alternative<op::Fork>(operation) || std::holds_alternative<op::Lookup>(operation) ||
+          std::holds_alternative<op::Open>(operation) || std::holds_alternative<op::Survey>(operation) ||
+          std::holds_alternative<op::Inspect>(operation));
+}
+
+// Unlike a call, such a write never waits for a later request, so holding those back cannot deadlock.
+std::uint64_t unapplied_bytes_of(const Pending& pending) {
+  return std::holds_alternative<op::Access>(pending.request().operation) ? pending.request().payload_bytes
+                                                                         : 0;
+}
+
 }  // namespace
 
 Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool)
@@ -152,7 +167,7 @@ void Session::on_data(const Data& data, Time now, Effects& out) {
 
 void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects& out) {
   const auto found = pending_.find(reply.id);
-  if (found == pending_.end() || found->second->number == 0) return;
+  if (found == pending_.end() || found->second->number == 0 || found->second->reply.id != 0) return;
   Pending& pending = *found->second;
   pending.reply = reply;
   pending.answered = now;
@@ -209,7 +224,9 @@ void Session::on_refused(const Refused& refused, Effects& out) {
                           : expired("this client's lease ended: it was revoked, or not renewed for {}",
                                     human_duration(hello_.ttl));
   // What has never been sent stays, and goes under the next lease.
-  give_up_if([](const Pending& pending) { return pending.number != 0; }, cause, out);
+  give_up_if([](const Pending& pending) { return pending.number != 0 && !may_repeat(pending); }, cause, out);
+  for (auto& [id, pending] : pending_) pending->number = 0;
+  last_started_ = 0;
   incarnation_ = refused.incarnation;
   channel_.reset();
   forgets_.clear();
@@ -251,6 +268,8 @@ bool Session::send_next(Time now, Effects& out) {
   if (next == pending_.end()) return false;
   const RequestId id = next->first;
   Pending& pending = *next->second;
+  if (pending.number == 0 && unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= limits_.unapplied_bytes)
+    return false;
 
   Buffer chunk;
   try {
@@ -267,7 +286,8 @@ bool Session::send_next(Time now, Effects& out) {
   pending.sent_bytes += chunk.bytes.size();
   if (pending.number != 0) return send({Chunk{id}, std::move(chunk)});
 
-  pending.head->data = std::move(chunk);
+  if (!chunk.bytes.empty()) pending.head->data = std::move(chunk);
+  unapplied_bytes_ += unapplied_bytes_of(pending);
   out.sends.emplace_back(channel_->send(pending.head, now, pending.deadline));
   pending.number = channel_->sent();
   pending.started = now;
@@ -308,6 +328,7 @@ void Session::finish(RequestId id, Effects& out) {
   std::unique_ptr<Pending> pending = std::move(pending_.extract(id).mapped());
   deadlines_.erase({pending->deadline, id});
   copied_bytes_ -= pending->copied_bytes;
+  if (pending->number != 0) unapplied_bytes_ -= unapplied_bytes_of(*pending);
   pending->payload = {};
   pending->sink.reset();
   out.finished.push_back(std::move(pending));

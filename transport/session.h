@@ -72,11 +72,10 @@ class Session {
   void renew(Time now, Effects& out);
 
   bool has_lease() const { return channel_.has_value(); }
+  LeaseId lease() const { return channel_ ? channel_->lease() : 0; }
+  bool overdue(Time now) const;
   bool full() const { return pending_.size() >= kMaxPendingRequests || copied_bytes_ >= kMaxCopiedBytes; }
   std::size_t pending_count() const { return pending_.size(); }
-
-  // The owner's, as last heard; 0 before that.
-  Incarnation incarnation() const { return incarnation_; }
 
  private:
   struct Download {
@@ -103,7 +102,6 @@ class Session {
   void give_up_if(const std::function<bool(const Pending&)>& doomed, const Error& cause, Effects& out);
   Error lateness_of(const Pending& pending, Time now) const;
 
-  bool overdue(Time now) const;
   bool busy(Time now) const;
 
   Hello hello_;
@@ -116,6 +114,7 @@ class Session {
   RequestId last_submitted_ = 0;
   RequestId last_started_ = 0;
   std::size_t copied_bytes_ = 0;
+  std::uint64_t unapplied_bytes_ = 0;  // of writes to parameters that are sent and not answered
   std::deque<RequestId> forgets_;
   std::optional<Download> download_;
 

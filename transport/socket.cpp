@@ -18,10 +18,14 @@ constexpr int kHighWaterMark = 16'384;
 // Below this, ZeroMQ's own copy is cheaper than a hand-over.
 constexpr std::size_t kMinSharedFrameBytes = 4096;
 
+constexpr std::size_t kMaxBatchMessages = 64;
+constexpr std::size_t kMaxBatchBytes = std::size_t{32} << 10;
+
 using Keep = std::shared_ptr<const void>;
 
-// ZeroMQ drops the keep on its own thread, and ThreadSanitizer cannot see how it gets there.
-zmq::message_t share(const Buffer& buffer) {
+zmq::message_t frame_of(const Buffer& buffer) {
+  if (buffer.bytes.size() < kMinSharedFrameBytes) return {buffer.bytes.data(), buffer.bytes.size()};
+  // ZeroMQ drops the keep on its own thread, and ThreadSanitizer cannot see how it gets there.
   const auto let_go = [](void*, void* hint) {
 #ifdef __SANITIZE_THREAD__
     __tsan_acquire(hint);
@@ -84,6 +88,11 @@ struct Socket::Handle {
   zmq::socket_t socket;
   bool routed;
   std::string header;  // reused
+
+  // The batch that is being queued.
+  std::string route;
+  std::vector<zmq::message_t> frames;
+  std::size_t queued_bytes = 0;
 };
 
 Socket::Socket(std::unique_ptr<Handle> handle) : handle_(std::move(handle)) {}
@@ -119,44 +128,61 @@ Socket Socket::listen(SocketContext& context, const Address& address) try {
                     error.num() == EADDRINUSE ? "; stop what uses the port, or choose another" : "");
 }
 
-void Socket::send(const Message& message) {
-  const auto* data = std::get_if<Data>(&message);
-  const bool has_data = data != nullptr && !data->packet->data.bytes.empty();
+void Socket::queue(const Message& message, const std::string& route) {
+  if (route != handle_->route) {
+    flush();
+    handle_->route = route;
+  }
   encode(message, handle_->header);
-  // With at most two frames, a failure never leaves a message half sent.
-  if (!handle_->send({handle_->header.data(), handle_->header.size()}, has_data) || !has_data) return;
-  const Buffer& buffer = data->packet->data;
-  const std::span bytes = buffer.bytes;
-  handle_->send(
-      bytes.size() < kMinSharedFrameBytes ? zmq::message_t(bytes.data(), bytes.size()) : share(buffer),
-      false);
+  std::vector<zmq::message_t>& frames = handle_->frames;
+  frames.emplace_back(handle_->header.data(), handle_->header.size());
+  const auto* data = std::get_if<Data>(&message);
+  frames.push_back(data != nullptr ? frame_of(data->packet->data) : zmq::message_t());
+  handle_->queued_bytes += handle_->header.size() + frames.back().size();
+  // ZeroMQ hands on nothing of a batch before it has all, so chunks go one by one.
+  if (frames.size() >= 2 * kMaxBatchMessages || handle_->queued_bytes >= kMaxBatchBytes) flush();
 }
 
-void Socket::send(const std::string& route, const Message& message) {
-  if (handle_->send({route.data(), route.size()}, true)) send(message);
+void Socket::flush() {
+  std::vector<zmq::message_t>& frames = handle_->frames;
+  if (frames.empty()) return;
+  if (frames.back().empty()) frames.pop_back();
+  if (handle_->routed) frames.emplace(frames.begin(), handle_->route.data(), handle_->route.size());
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    // After a failure further on, ZeroMQ swallows frames up to the last one, so it must get them.
+    if (!handle_->send(std::move(frames[i]), i + 1 < frames.size()) && i == 0) break;
+  }
+  frames.clear();
+  handle_->queued_bytes = 0;
 }
 
-std::optional<Socket::Received> Socket::receive() {
-  Received received;
+bool Socket::receive(Received& received) {
+  received.messages.clear();
+  received.malformed = 0;
   zmq::message_t header;
-  if (!handle_->receive(header)) return std::nullopt;
+  if (!handle_->receive(header)) return false;
   if (handle_->routed) {
-    received.route = header.to_string();
-    if (!header.more() || !handle_->receive(header)) return received;
+    received.route.assign(header.data<char>(), header.size());
+    if (!header.more() || !handle_->receive(header)) return true;
   }
-  Buffer data;
-  if (header.more()) {
-    const auto frame = std::make_shared<zmq::message_t>();
-    handle_->receive(*frame);
-    if (frame->more()) {
-      while (handle_->receive(*frame) && frame->more()) {
+  for (bool more = true; more; more = more && handle_->receive(header)) {
+    Buffer data;
+    more = header.more();
+    if (zmq::message_t frame; more && handle_->receive(frame)) {
+      more = frame.more();
+      if (!frame.empty()) {
+        const auto kept = std::make_shared<const zmq::message_t>(std::move(frame));
+        data = {bytes_of(*kept), kept};
       }
-      return received;
     }
-    data = {bytes_of(*frame), frame};
+    std::optional<Message> message = decode(bytes_of(header), std::move(data));
+    if (message) {
+      received.messages.push_back(std::move(*message));
+    } else {
+      ++received.malformed;
+    }
   }
-  received.message = decode(bytes_of(header), std::move(data));
-  return received;
+  return true;
 }
 
 int Socket::descriptor() const { return handle_->socket.get(zmq::sockopt::fd); }

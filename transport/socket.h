@@ -2,8 +2,8 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "transport/address.h"
 #include "transport/message.h"
@@ -28,8 +28,9 @@ class SocketContext {
 class Socket {
  public:
   struct Received {
-    std::string route;               // on a listening socket
-    std::optional<Message> message;  // empty if the bytes were not one
+    std::string route;  // on a listening socket
+    std::vector<Message> messages;
+    std::size_t malformed = 0;  // frames that were not one
   };
 
   // Connects in the background, and again whenever the connection breaks.
@@ -42,9 +43,13 @@ class Socket {
   Socket& operator=(Socket&&) noexcept;
   ~Socket();
 
-  void send(const Message& message);
-  void send(const std::string& route, const Message& message);
-  std::optional<Received> receive();
+  // Small messages that are queued together travel together, which costs the two I/O threads no more than
+  // one does. `route` is for a listening socket.
+  void queue(const Message& message, const std::string& route = {});
+  void flush();
+
+  // One batch, in place of what `received` held. False if there is none.
+  bool receive(Received& received);
 
   // Becomes readable on news, but not for news that some other call on the socket has already seen:
   // before sleeping on it, receive() until nothing comes, or ask readable().

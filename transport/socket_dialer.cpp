@@ -43,11 +43,12 @@ void SocketDialer::stop() {
 
 // --- Sending ---
 
-void SocketDialer::send(MemberIndex owner, const Message& message) {
+void SocketDialer::send(MemberIndex owner, std::span<const Message> messages) {
   const std::lock_guard lock(mutex_);
   Link& link = links_[owner];
   if (!link.socket && !open(owner)) return;
-  link.socket->send(message);
+  for (const Message& message : messages) link.socket->queue(message);
+  link.socket->flush();
   // Sending may have swallowed the signal that the receiver sleeps on.
   if (!link.has_news && link.socket->readable()) announce(link);
 }
@@ -144,10 +145,9 @@ bool SocketDialer::receive(bool signalled) {
 bool SocketDialer::collect(MemberIndex owner) {
   const std::lock_guard lock(mutex_);
   Link& link = links_[owner];
-  for (int i = 0; link.has_news && i < kMessagesPerBatch; ++i) {
-    std::optional<Socket::Received> received = link.socket->receive();
-    link.has_news = received.has_value();
-    if (received && received->message) batch_.push_back(std::move(*received->message));
+  for (int i = 0; link.has_news && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
+    link.has_news = link.socket->receive(received_);
+    std::ranges::move(received_.messages, std::back_inserter(batch_));
   }
   return link.has_news;
 }

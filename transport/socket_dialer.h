@@ -22,7 +22,7 @@ class SocketDialer final : public Dialer {
 
   void start(Requester& requester);
 
-  void send(MemberIndex owner, const Message& message) override;
+  void send(MemberIndex owner, std::span<const Message> messages) override;
   void redial(MemberIndex owner) override;
   void wake() override { own_bell_.ring(); }
   void lend_thread(detail::FutureCore& future) override;
@@ -52,6 +52,7 @@ class SocketDialer final : public Dialer {
   const std::shared_ptr<const Doorbell> callers_bell_ = std::make_shared<const Doorbell>();
 
   std::mutex receiving_;  // held by the one thread that receives, so that messages keep their order
+  Socket::Received received_;
   std::vector<Message> batch_;
   std::vector<MemberIndex> due_;
 

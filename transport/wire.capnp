@@ -1,7 +1,7 @@
 # The Tensorhold protocol, version 1. docs/protocol.md tells the same story from the top.
 #
-# A ZeroMQ message is one frame that holds a Message, in Cap'n Proto's unpacked stream framing and at
-# most 64 MiB long, and for a packet with payload a second frame of raw bytes. Anything else is dropped.
+# A ZeroMQ message holds one or more pairs of frames: a Message, in Cap'n Proto's unpacked stream framing
+# and at most 64 MiB long, then its raw payload, which may be empty. The last frame is left out if it is.
 # Any message may be lost, repeated, late, or reach a later incarnation of its owner.
 #
 # Ordinals are never changed or reused. Durations are in nanoseconds; 2^63 - 1 means for ever.
@@ -126,8 +126,8 @@ struct Status {
 # --- Requests ---
 
 struct Request {
-  # Admitted when its payload is whole, and so in the order sent. It is admitted once or never, and is
-  # never sent under a second lease.
+  # Admitted when its payload is whole, and so in the order sent. It is admitted once or never. Only
+  # fork, lookup, open, survey and inspect, which leave nothing beyond their lease, are sent under a second.
   id @0 :UInt64;          # rises over all the requests of one origin; names the fork or object that it makes
   payloadBytes @1 :UInt64;
   traced @2 :Bool;
@@ -279,6 +279,7 @@ struct Inspect {
 struct SetId {
   name @0 :Text;
   generation @1 :UInt64;  # random, so that a late request never reaches a later set of the same name
+  incarnation @2 :UInt64; # in access and configure: the one that took the part, which tells lost from dropped
 }
 
 struct Setting {

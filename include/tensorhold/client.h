@@ -52,6 +52,13 @@ struct HeldAtClose {
   std::int64_t count = 0;
 };
 
+struct CloseReport {
+  std::vector<HeldAtClose> held;
+
+  // The first error of asynchronous work that nobody has looked at, counting work that close() gave up.
+  std::optional<Error> unseen;
+};
+
 using DebugInfo = std::map<std::string, std::int64_t>;
 
 // A connection to every member of a cluster. Copies share it, and are thread-safe. It closes at
@@ -130,7 +137,7 @@ class Client {
 
   // Gives unfinished requests up to `grace`, fails the rest with kClosed, and ends the leases, which
   // releases every reference. Takes at most half a second beyond `grace`. Harmless to repeat.
-  std::vector<HeldAtClose> close(Duration grace = std::chrono::seconds(2)) const;
+  CloseReport close(Duration grace = std::chrono::seconds(2)) const;
 
   // True after close(), and in a child process that inherited this client.
   bool closed() const;

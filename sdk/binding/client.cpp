@@ -166,13 +166,12 @@ nb::dict debug_info(const Client& client, nb::handle owner, nb::handle timeout) 
   return counts;
 }
 
-nb::list close_client(const Client& client, nb::handle grace) {
+nb::tuple close_client(const Client& client, nb::handle grace) {
   const Duration limit = from_seconds(to_number(grace, "timeout"));
+  const CloseReport report = blocking([&] { return client.close(limit); });
   nb::list rows;
-  for (const HeldAtClose& held : blocking([&] { return client.close(limit); })) {
-    rows.append(nb::make_tuple(from_text(held.site), held.count));
-  }
-  return rows;
+  for (const HeldAtClose& held : report.held) rows.append(nb::make_tuple(from_text(held.site), held.count));
+  return nb::make_tuple(rows, report.unseen ? to_exception(*report.unseen) : nb::none());
 }
 
 // Hands the events of an Observer to a Python callable, on the event thread.

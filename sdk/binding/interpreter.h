@@ -83,6 +83,9 @@ Held hold(nb::handle object);
 // Releases the objects whose last Held is gone.
 void release_dropped();
 
+// The same, at the end of a call from Python.
+void end_call();
+
 // The call context of the Python code that called us, and the interrupt check that suits its thread.
 CallContext callers_context();
 InterruptScope::Check interrupt_check();
@@ -94,7 +97,7 @@ Site callers_site();
 template <class F>
 auto blocking(F work) {
   struct Tidy {
-    ~Tidy() { release_dropped(); }
+    ~Tidy() { end_call(); }
   };
   const Tidy tidy;
   const ContextScope context(callers_context());

@@ -17,6 +17,7 @@ struct Queues {
   TaskQueue callbacks{"tensorhold-callbacks", kMaxCallbackThreads};
   TaskQueue events{"tensorhold-events", 1};
 
+  bool busy = false;  // a call has ended since the last sweep; the GIL guards it
   std::atomic<bool> any_dropped = false;
   std::mutex mutex;  // guards the rest
   std::vector<PyObject*> dropped;
@@ -25,10 +26,11 @@ struct Queues {
 
 Queues* queues = nullptr;
 
-// A busy program releases what was dropped at the end of its next call. The sweep is for one that has gone
-// quiet, and takes its time so as not to compete for the GIL with the other kind.
+// A busy program releases what was dropped at the end of its next call, and the sweep takes its time so as
+// not to compete with it for the GIL. In a quiet one it hurries, since each release may drop the next link of
+// a chain.
 void sweep() {
-  {
+  if (std::exchange(queues->busy, false)) {
     const GilRelease released;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
@@ -47,6 +49,11 @@ void drop(PyObject* object) {
 
 // Even a thread with the GIL puts the release off: it may be inside a lock that a finalizer would need.
 Held hold(nb::handle object) { return {object.inc_ref().ptr(), drop}; }
+
+void end_call() {
+  queues->busy = true;
+  release_dropped();
+}
 
 void release_dropped() {
   if (!queues->any_dropped.load(std::memory_order_relaxed)) return;

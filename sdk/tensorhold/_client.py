@@ -220,11 +220,15 @@ class Client:
     def close(self, *, timeout: float = 2) -> list[HeldAtClose]:
         """Releases every reference. Unfinished requests get up to `timeout`, then fail with Closed.
 
-        Gives the references that the program still held, and logs them at INFO. Harmless to repeat.
+        Gives the references that the program still held, and logs them at INFO. If asynchronous work has
+        failed or is given up, and nobody has looked, it logs a warning. Harmless to repeat.
         """
         handle = self._connected()
-        held = [] if handle is None else [HeldAtClose(*row) for row in handle.close(timeout)]
+        rows, unseen = ([], None) if handle is None else handle.close(timeout)
+        held = [HeldAtClose(*row) for row in rows]
         self._closed = True
+        if unseen is not None:
+            _log.warning("asynchronous work failed unseen; flush() before close() raises this: %s", unseen)
         for site, count in held:
             _log.info("%d reference(s) made at %s were still held at close", count, site)
         return held

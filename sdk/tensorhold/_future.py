@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from . import _core, _process
-from ._errors import Closed, Conflict, InvalidArgument
+from ._errors import Closed, Conflict, InvalidArgument, Timeout
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -136,12 +136,19 @@ class Future(Generic[T]):
         _core.check_timeout(timeout)
         if self.done():
             return
-        if timeout is None and (behind := self._behind) is not None:
-            behind.wait(None)
         with _process.state.future_lock:
             latch = self._latch = self._latch or _core.Latch()
+        # A continuation may return another request's future, whose deadline then counts as well.
+        while timeout is None and self._outcome is None:
+            if (behind := self._behind) is not None:
+                behind.wait(None)
+            try:
+                latch.wait(DEFAULT_TIMEOUT if self._outcome is None else 0)
+            except Timeout:
+                if self._outcome is None and self._behind is behind:
+                    raise
         if self._outcome is None:
-            latch.wait(DEFAULT_TIMEOUT if timeout is None else timeout)
+            latch.wait(timeout)
 
     def _look(self) -> _Outcome:
         outcome = self._settled()

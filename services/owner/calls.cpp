@@ -110,7 +110,13 @@ struct Calls::Job {
     if (result.done() && result.error() == nullptr && result.state().use_count() == 1) {
       return ready_future(sealed(std::move(*result.state()->value)));
     }
-    return result.then([](const Future<Value>& done) { return sealed(done.get()); });
+    return result.then([](const Future<Value>& done) {
+      if (const Error* error = done.error();
+          error != nullptr && error->code() == Code::kClosed && error->owner().empty()) {
+        throw Error::remote({"Closed", "the function ran, but dropped the future that it returned", ""});
+      }
+      return sealed(done.get());
+    });
   }
 };
 
@@ -199,14 +205,19 @@ Future<> Calls::prepare(std::shared_ptr<Job> job, const op::Call& call) {
   }
   ready = await(*job, events);
   co_await on(host_->loop, ready);
-  for (std::size_t i = 0; i < slots.size(); ++i) *slots[i] = values[i].get();
+  std::map<ObjectId, Future<Value>> handed;  // the objects that the function gets itself, and may change
+  if (call.target) handed.emplace(call.target->object, *refs.front().fork()->local());
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    handed.emplace(slots[i]->as<RRef>().fork()->object(), values[i]);
+    *slots[i] = values[i].get();
+  }
   job->queued = host_->now();
   exchange.note(host_->name(), "waiting for references", exchange.admitted, job->queued);
 
   // See Note [Turns].
   ready = await(*job, readiness_of(order));
   co_await on(host_->loop, ready);
-  join_turns(*job, refs);
+  join_turns(*job, handed);
   order.clear();
   ready = await(*job, readiness_of(job->turns));
   co_await on(host_->loop, ready);
@@ -272,14 +283,10 @@ std::vector<Turn> Calls::join_order(const Job& job, const std::vector<RRef>& ref
   return order;
 }
 
-void Calls::join_turns(Job& job, const std::vector<RRef>& refs) {
-  std::map<ObjectId, const Value*> by_id;
-  for (const RRef& ref : refs) {
-    if (const auto& local = ref.fork()->local()) by_id.emplace(ref.fork()->object(), &local->get());
-  }
+void Calls::join_turns(Job& job, const std::map<ObjectId, Future<Value>>& objects) {
   std::set<const void*> joined;
-  for (const auto& [id, value] : by_id) {
-    for_each_leaf(*value, [&](const Value& leaf) {
+  for (const auto& [id, value] : objects) {
+    for_each_leaf(value.get(), [&](const Value& leaf) {
       const auto* hosted = leaf.get_if<Hosted>();
       if (hosted != nullptr && joined.insert(hosted->instance.get()).second)
         job.turns.push_back(turns_.join(hosted->instance.get()));

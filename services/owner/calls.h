@@ -1,6 +1,7 @@
 // Runs registered functions and methods: when their references are ready, and in their turn.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -15,8 +16,9 @@ namespace tensorhold {
 // Note [Turns]
 // A call waits in two kinds of line. At admission it joins one for its lease and each of this owner's objects
 // that it may change, so that one client's calls keep their order even if an earlier one has to wait for an
-// argument. When its references are ready it joins one for each hosted object, and leaves the first kind.
-// Those are all joined in one step of the loop and in one order, so no two calls can wait for each other.
+// argument. When its references are ready it joins one for each hosted object that it is handed, and leaves
+// the first kind. Those are all joined in one step of the loop and in one order, so no two calls can wait for
+// each other. An object that arrives as a reference is not handed over, so the function may call its methods.
 //
 // Confined to the loop.
 class Calls {
@@ -39,7 +41,7 @@ class Calls {
   std::vector<RRef> unpack_arguments(Job& job, const op::Call& call);
   std::shared_ptr<const Function> find_function(const std::string& name) const;
   std::vector<Turn> join_order(const Job& job, const std::vector<RRef>& refs);
-  void join_turns(Job& job, const std::vector<RRef>& refs);
+  void join_turns(Job& job, const std::map<ObjectId, Future<Value>>& objects);
 
   HostPtr host_;
   References& references_;

@@ -37,7 +37,7 @@ class Dispatcher {
   const PartStore& parts() const { return parts_; }
 
   void on_message(const Route& route, const Message& message);
-  void on_malformed_message() { ++counts_.malformed_messages; }
+  void on_malformed_messages(std::size_t count) { counts_.malformed_messages += count; }
   void on_tick();
   Time next_tick() const;
 

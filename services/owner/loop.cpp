@@ -38,13 +38,14 @@ void Loop::post(Task task) {
 
 void Loop::run(Socket& socket, Dispatcher& dispatcher) {
   const int descriptor = socket.descriptor();
-  for (;;) {
+  for (Socket::Received received;;) {
     run_tasks();
     dispatcher.on_tick();
+    socket.flush();
     // Receiving comes last: only a receive that finds nothing makes it safe to sleep on the socket.
-    if (const std::optional<Socket::Received> received = socket.receive()) {
-      received->message ? dispatcher.on_message(received->route, *received->message)
-                        : dispatcher.on_malformed_message();
+    if (socket.receive(received)) {
+      for (const Message& message : received.messages) dispatcher.on_message(received.route, message);
+      dispatcher.on_malformed_messages(received.malformed);
       if (!stopped_) continue;
     }
     {

@@ -103,7 +103,7 @@ class Owner::Running {
         .host = host_,
         .requester = requester,
         .registry = registry,
-        .send = [this](const Route& route, const Message& message) { socket_->send(route, message); },
+        .send = [this](const Route& route, const Message& message) { socket_->queue(message, route); },
         .max_payload_bytes = physical_memory_bytes(),
         .leak_after = options.leak_after,
         .threads = threads,

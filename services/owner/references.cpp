@@ -156,7 +156,7 @@ RRef References::import(const Exchange& exchange, const WireRef& ref, const std:
       table_.fork({ForkTable::kOwnForks, own.fork}, ref, label_of(exchange, name), now, exchange.lessee->ttl);
   const auto confirm = [incarnation = host_->incarnation](const Future<Value>& done) {
     done.get();
-    return Confirmation{incarnation, std::nullopt};
+    return Confirmation{.incarnation = incarnation};
   };
   return RRef(std::make_shared<Fork>(holder_, Fork::Identity{ref.owner, ref.object, own.fork, {}},
                                      created.then(confirm), table_.use(ForkTable::kOwnForks, own, now)));

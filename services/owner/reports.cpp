@@ -161,6 +161,7 @@ Value Reports::objects() const {
   };
 
   for (const auto& [name, entry] : of_.directory_.entries()) {
+    if (entry.lapsed()) continue;
     const auto* ref = std::get_if<RRef>(&entry.state);
     Dict row;
     if (ref != nullptr) {

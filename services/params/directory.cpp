@@ -6,21 +6,17 @@
 #include "rref/holder.h"
 
 namespace tensorhold {
-namespace {
-
-bool died_with_its_owner(const RRef& ref) {
-  const Fork& fork = *ref.fork();
-  return !fork.local() &&
-         fork.confirmation().get().incarnation != fork.holder().requester().incarnation(fork.owner());
+bool Directory::Entry::lapsed() const {
+  const auto* ref = std::get_if<RRef>(&state);
+  if (ref == nullptr || ref->fork()->local()) return false;
+  const Fork& fork = *ref->fork();
+  return fork.confirmation().get().lease != fork.holder().requester().standing(fork.owner()).lease;
 }
-
-}  // namespace
 
 Directory::Entry* Directory::find(const std::string& name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) return nullptr;
-  if (const auto* ref = std::get_if<RRef>(&found->second.state);
-      ref != nullptr && died_with_its_owner(*ref)) {
+  if (found->second.lapsed()) {
     entries_.erase(found);
     return nullptr;
   }

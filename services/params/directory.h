@@ -26,6 +26,9 @@ class Directory {
     std::uint64_t generation = 0;
     std::string creator;
     Time used;
+
+    // Whether it names a reference whose fork has ended, with its owner or with this one's lease there.
+    bool lapsed() const;
   };
   using Entries = std::map<std::string, Entry>;
 

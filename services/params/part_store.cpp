@@ -41,12 +41,12 @@ Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   entry->used = host_->now();
   if (!entries_.emplace(write.set, entry).second) throw conflict("this generation has a part here already");
 
-  const auto made = by_size(host_, exchange, [host = host_, &write](std::shared_ptr<Storage> data) {
-    return std::make_shared<Part>(write.spec, host->self, std::move(data), *host->pool);
-  });
   try {
+    const auto made = by_size(host_, exchange, [host = host_, &write](std::shared_ptr<Storage> data) {
+      return std::make_shared<Part>(write.spec, host->self, std::move(data), *host->pool);
+    });
     entry->part = co_await on(host_->loop, made);
-  } catch (const Error&) {
+  } catch (...) {
     remove(write.set);
     throw;
   }
@@ -88,11 +88,13 @@ result::Numbers PartStore::survey(const std::string& name) const {
 
 const std::shared_ptr<PartStore::Entry>& PartStore::at(const SetId& set) const {
   const auto found = entries_.find(set);
-  if (found == entries_.end() || !found->second->part) {
-    throw not_found("the parameter set '{}' that this handle opened has been dropped; open it again",
-                    printable(set.name));
+  if (found != entries_.end() && found->second->part) return found->second;
+  if (set.incarnation != 0 && set.incarnation != host_->incarnation && survey(set.name).empty()) {
+    throw owner_lost(
+        "the owner has restarted, and lost its part of the set; unless another client has made the set anew, "
+        "drop it and create it again");
   }
-  return found->second;
+  throw not_found("the parameter set that this handle opened has been dropped; open it again");
 }
 
 }  // namespace tensorhold

@@ -114,6 +114,15 @@ TEST_F(Calling, FlushRaisesOnceWhatNobodyLookedAt) {
   EXPECT_EQ(served.count("num_owner_rrefs"), 0);
 }
 
+TEST_F(Calling, PassingAFailedReferenceOnIsNotLookingAtItsError) {
+  client.bind("broken", client.remote("ps-0", "fail"));
+  EXPECT_TRUE(fails_with([&] { client.flush(); }, Code::kRemoteError, "no good"));
+
+  const RRef dependent = client.remote("ps-0", "sum", {client.remote("ps-0", "fail")});
+  EXPECT_TRUE(fails_with([&] { dependent.to_here(); }, Code::kRemoteError, "no good"));
+  client.flush();
+}
+
 TEST_F(Calling, ChainsRunOnUnfinishedResults) {
   const RRef size = client.remote("ps-0", "gated");
   const RRef zeros = client.remote("ps-0", "zeros", {List{size}});

@@ -91,7 +91,8 @@ TEST(Lifetimes, CloseReleasesAndReportsWhatIsStillHeld) {
   leaver.flush();
   const Future<Value> unfinished = leaver.call_async("ps-0", "gated");
 
-  const std::vector<HeldAtClose> report = leaver.close(10ms);
+  const auto [report, unseen] = leaver.close(10ms);
+  EXPECT_TRUE(fails_with([&lost = unseen] { throw lost.value(); }, Code::kClosed, "call 'gated'"));
   ASSERT_EQ(report.size(), 1);
   EXPECT_EQ(std::pair(report[0].site, report[0].count),
             std::pair(std::string(__FILE__) + ":" + std::to_string(line.line), 2L));

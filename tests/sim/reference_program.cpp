@@ -198,7 +198,7 @@ class ReferenceProgram {
     const auto* reply = data != nullptr ? std::get_if<Reply>(&data->packet->body) : nullptr;
     if (reply == nullptr) return;
     const Holder& asker = to.holder();
-    leases_.try_emplace({&asker, reply->id}, data->lease);
+    leases_[{&asker, reply->id}] = data->lease;
     if (std::holds_alternative<result::Created>(reply->result)) {
       created_.try_emplace({asker.requester().config().hello.origin, reply->id},
                            Created{asker.map().index_of(from.name()), data->lease});

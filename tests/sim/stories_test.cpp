@@ -271,7 +271,7 @@ TEST_F(Story, CreateThatWasNeverSentLeavesTheReceiverExpiredWhileItsCreatorLives
   net.release(owner, alice);
 
   EXPECT_TRUE(fails_with([&] { fetch(early); }, Code::kExpired, "never created"));
-  EXPECT_TRUE(alice.holder().requester().has_lease(0));
+  EXPECT_NE(alice.holder().requester().standing(0).lease, 0);
   EXPECT_EQ(also_unsent.error()->outcome(), Outcome::kNotRun);
 }
 
@@ -333,6 +333,70 @@ TEST_F(Story, OldReferenceNeverFindsAnObjectOfTheRestartedOwner) {
   EXPECT_EQ(fetch(y), 8);
   EXPECT_TRUE(fails_with([&] { fetch(x); }, Code::kOwnerLost));
   EXPECT_TRUE(fails_with([&] { net.await(shelve(alice, x)); }, Code::kOwnerLost));
+}
+
+TEST_F(Story, FreshReferenceOfARestartedOwnerReachesAHolderThatHasNotNoticed) {
+  net.await(shelve(alice, put(alice)));
+  owner.crash();
+  net.restart_owner(0);
+  Process& carol = net.start_client("carol");
+  net.await(shelve(carol, put(carol, 8)));
+  EXPECT_EQ(fetch(shelf.at(1)), 8);
+}
+
+TEST_F(Story, DropToADeadOwnerHoldsUpABarrierOnceAndStillGetsThrough) {
+  std::vector<RRef> held = {put_and_confirm(alice), put_and_confirm(alice)};
+  owner.pause();
+  for (const Duration patience : {kTtl + 1s, Duration(1ms)}) {
+    held.pop_back();
+    alice.holder().send_drops();
+    const Future<> barrier = alice.holder().requester().barrier();
+    EXPECT_TRUE(net.run_until([&] { return barrier.done(); }, patience));
+  }
+  owner.resume();
+  EXPECT_TRUE(net.run_until([&] { return objects() == 0; }, 1s));
+}
+
+TEST_F(Story, NameEndsWithItsHomesLeaseOnTheObjectsOwner) {
+  std::string name = "x";
+  while (alice.holder().map().home_of(name) != 1) name += "x";
+  net.await(start_bind(alice.holder(), name, put(alice), {}, {}));
+  bob.pause();
+  net.run_for(2 * kTtl);
+  bob.resume();
+  settle();
+  EXPECT_TRUE(fails_with([&] { net.await(start_lookup(alice.holder(), name, {}, {})); }, Code::kNotFound));
+}
+
+TEST_F(Story, PusherWaitsUntilItsEarlierPushesAreApplied) {
+  const ParameterSet set = open(alice);
+  const MemberIndex home = alice.holder().map().home_of("w");
+  std::set<RequestId> sent;
+  net.tap = [&](const Process& from, const Process&, const Message& message) {
+    const auto* data = std::get_if<Data>(&message);
+    const auto* request = data != nullptr ? std::get_if<Request>(&data->packet->body) : nullptr;
+    if (request != nullptr) sent.insert(request->id);
+    return &from != &net.owner(home) || data == nullptr;  // acknowledgements pass, and replies do not
+  };
+  for (int i = 0; i < 20; ++i) set.push_async(ones());
+  settle();
+  EXPECT_EQ(sent.size(), 7) << "of 160 bytes each, against a limit of 1024";
+
+  net.tap = nullptr;
+  EXPECT_EQ(first_weight(set), 20);
+  net.await(drop_name(alice.client().state()->holder, "w", {}));
+}
+
+TEST_F(Story, OldHandleIsToldOfARestartOnlyUntilTheSetIsMadeAnew) {
+  const ParameterSet old = open(alice);
+  const MemberIndex home = alice.holder().map().home_of("w");
+  net.owner(home).crash();
+  net.restart_owner(home);
+  net.run_for(kTtl);
+  EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kOwnerLost, "lost its part"));
+  EXPECT_TRUE(open(alice).created());
+  EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kNotFound, "open it again"));
+  net.await(drop_name(alice.client().state()->holder, "w", {}));
 }
 
 TEST_F(Story, LeaseHoldsThroughATransferOfManyLeaseTimes) {

@@ -23,8 +23,8 @@ ClusterMap map_of(MemberIndex owners) {
 class World::Line final : public Dialer {
  public:
   explicit Line(Process& process) : process_(process) {}
-  void send(MemberIndex owner, const Message& message) override {
-    process_.world_->send_request(process_, owner, message);
+  void send(MemberIndex owner, std::span<const Message> messages) override {
+    for (const Message& message : messages) process_.world_->send_request(process_, owner, message);
   }
   void redial(MemberIndex) override {}
   void wake() override { process_.world_->tick_by(process_, Time::min()); }

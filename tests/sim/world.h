@@ -73,7 +73,7 @@ class World {
     std::uint64_t seed = 1;
     MemberIndex owners = 2;
     Duration lease_ttl = 2s;
-    FlowLimits limits{.chunk_bytes = 64, .window_bytes = 256, .window_packets = 8};
+    FlowLimits limits{.chunk_bytes = 64, .window_bytes = 256, .window_packets = 8, .unapplied_bytes = 1024};
     std::function<void(Registry&, MemberIndex)> add_functions;
   };
 

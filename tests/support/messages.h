@@ -33,7 +33,7 @@ inline SetSpec sample_spec() {
 
 inline std::vector<Operation> sample_operations() {
   const WireRef ref{0, {21, 22}, 23, 24};
-  const SetId set{"mlp", 31};
+  const SetId set{"mlp", 31, 32};
   return {op::Put{sample_value()},
           op::Fetch{ref, false},
           op::Fetch{ref, true},

@@ -42,8 +42,9 @@ std::string one_of(const std::string& text, const std::vector<std::string>& word
 int whole_number(const std::string& text, int least, int most) {
   int number = 0;
   const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (failure == std::errc() && end == text.data() + text.size() && number >= least && number <= most)
+  if (failure == std::errc() && end == text.data() + text.size() && number >= least && number <= most) {
     return number;
+  }
   throw invalid_argument("'{}' is not a whole number from {} to {}", printable(text), least, most);
 }
 

@@ -68,8 +68,9 @@ Findings revoke_leases(Survey& cluster, const Arguments& arguments) {
   // By id: a holder that restarted under the same name while the user was reading is left alone.
   const List doomed = std::exchange(listing.rows, {});
   std::vector<Future<std::int64_t>> requests;
-  for (const Value& row : doomed)
+  for (const Value& row : doomed) {
     requests.push_back(cluster.client().revoke(text(row, "owner"), text(row, "lease")));
+  }
   for (std::size_t i = 0; i < doomed.size(); ++i) {
     if (!cluster.answered(text(doomed[i], "owner"), requests[i])) continue;
     listing.rows.push_back(with(doomed[i], "result", requests[i].get() > 0 ? "revoked" : "already ended"));

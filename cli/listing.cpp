@@ -14,8 +14,9 @@ std::string json_of(const Value* value) {
   if (value == nullptr || value->is_none()) return "null";
   if (const auto* truth = value->get_if<bool>()) return *truth ? "true" : "false";
   if (const auto* count = value->get_if<std::int64_t>()) return std::to_string(*count);
-  if (const auto* real = value->get_if<double>())
+  if (const auto* real = value->get_if<double>()) {
     return std::isfinite(*real) ? fmt::to_string(*real) : "null";
+  }
   if (const auto* list = value->get_if<List>()) {
     std::string items;
     for (const Value& item : *list) items += (items.empty() ? "" : ", ") + json_of(&item);

@@ -41,8 +41,9 @@ struct Tally {
                    {"bytes", bytes},
                    {"idle_seconds", idle_seconds},
                    {"suspect", suspect}};
-    for (const char* key : {"id", "owner", "type", "holder", "site", "age_seconds"})
+    for (const char* key : {"id", "owner", "type", "holder", "site", "age_seconds"}) {
       fields.emplace_back(key, oldest->at(key));
+    }
     return fields;
   }
 };
@@ -108,8 +109,9 @@ Findings leaks(Survey& cluster, const Arguments&) {
   for (Value& row : add_up(suspects, {"holder", "site", "owner"})) {
     found.listing.rows.push_back(with(std::move(row), "state", "suspect"));
   }
-  for (Value& row : cluster.rows("reclaimed"))
+  for (Value& row : cluster.rows("reclaimed")) {
     found.listing.rows.push_back(with(std::move(row), "state", "reclaimed"));
+  }
   if (!suspects.empty()) {
     found.trouble = fmt::format("{} {} idle for longer than the owners' --leak-after", suspects.size(),
                                 suspects.size() == 1 ? "fork has been" : "forks have been");

@@ -27,8 +27,9 @@ std::map<std::string, Value> Survey::reports(const std::string& topic) {
 
 List Survey::rows(const std::string& topic, const Dict& arguments) {
   std::map<std::string, Future<Value>> requests;
-  for (const std::string& owner : healthy())
+  for (const std::string& owner : healthy()) {
     requests.emplace(owner, client_.inspect(owner, topic, arguments));
+  }
 
   // A long report comes in pages {rows, next}; a short one is just its rows.
   List found;

@@ -120,8 +120,9 @@ std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
   Holder& holder = *state_->holder;
   std::vector<Future<Value>> asked;
   holder.requester().run([&] {
-    for (const Member& member : members())
+    for (const Member& member : members()) {
       asked.push_back(start_inspect(holder, member.name, "objects", {}, timeout));
+    }
     return when_all(asked);
   });
   std::map<std::string, Value> reports;

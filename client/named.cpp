@@ -76,8 +76,9 @@ Future<std::vector<Incarnation>> create(Holder& holder, const SetId& set, const 
   try {
     co_await surveyed;
     writes.check(holder.map());
-    for (std::size_t i = 0; i < writes.size(); ++i)
+    for (std::size_t i = 0; i < writes.size(); ++i) {
       incarnations[writes.owner(i)] = writes.response(i).get().incarnation;
+    }
     const Future<Response> committed =
         holder.requester()
             .submit(holder.map().home_of(set.name), {op::Commit{set, incarnations}, deadline})

@@ -36,8 +36,9 @@ ParameterSet::State::State(std::shared_ptr<Holder> of, const std::string& name, 
       home(holder->map().home_of(name)),
       owners(owners_of(spec, home)),
       optimizer(spec.optimizer) {
-  for (std::uint32_t index = 0; index < spec.keys.size(); ++index)
+  for (std::uint32_t index = 0; index < spec.keys.size(); ++index) {
     key_indexes.emplace(spec.keys[index].name, index);
+  }
 }
 
 const std::string& ParameterSet::name() const { return state_->id.name; }
@@ -99,8 +100,9 @@ void ParameterSet::configure(const Optimizer::Settings& changes, Timeout timeout
   Scatter scatter;
   holder.requester().run([&] {
     const Time deadline = holder.requester().deadline(timeout);
-    for (const MemberIndex owner : state_->owners)
+    for (const MemberIndex owner : state_->owners) {
       scatter.send(holder, owner, {op::Configure{state_->id_for(owner), changes}, deadline});
+    }
     return scatter.finished();
   });
   scatter.check(holder.map());

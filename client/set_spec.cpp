@@ -24,8 +24,9 @@ void check_keys(const std::vector<SetSpec::Key>& keys) {
   std::set<std::string_view> seen;
   for (const SetSpec::Key& key : keys) {
     if (keys.size() > 1 || !key.name.empty()) check_name("a key", key.name);
-    if (!seen.insert(key.name).second)
+    if (!seen.insert(key.name).second) {
       throw invalid_argument("the key '{}' is given twice", printable(key.name));
+    }
   }
 }
 
@@ -44,8 +45,9 @@ std::set<std::string> known_keys(const char* option, const std::vector<std::stri
 std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, MemberIndex home,
                                 MemberIndex members) {
   std::uint64_t total = 0;
-  for (const SetSpec::Key& key : keys)
+  for (const SetSpec::Key& key : keys) {
     total += static_cast<std::uint64_t>(element_count(key.shape)) * size_of(key.stored());
+  }
   const std::uint64_t parts = std::clamp<std::uint64_t>(total / kMinPartBytes, 1, members);
   const std::uint64_t quota = (total + parts - 1) / parts;
 

@@ -30,8 +30,9 @@ std::uint32_t Transfer::index_of(const std::string& key) const {
   if (const auto found = set_->key_indexes.find(key); found != set_->key_indexes.end()) return found->second;
   const std::vector<std::string> keys = ParameterSet(set_).keys();
   if (keys.front().empty()) throw refusal("the set is one bare tensor, and has no key '{}'", printable(key));
-  if (key.empty())
+  if (key.empty()) {
     throw refusal("the set is a dict with the keys {}, not one bare tensor", quoted_list(keys));
+  }
   throw refusal("there is no key '{}' among {}{}", printable(key), quoted_list(keys),
                 did_you_mean(key, keys));
 }
@@ -97,8 +98,9 @@ void Transfer::assign(const Tensors& values) {
 
 void Transfer::pull(const PullOptions& options) {
   pulls_ = true;
-  if (options.dtype && !is_floating(*options.dtype))
+  if (options.dtype && !is_floating(*options.dtype)) {
     throw refusal("dtype must be a float, not {}", name_of(*options.dtype));
+  }
   const auto add = [&](const std::string& key) {
     const SetSpec::Key& stored = set_->spec.keys[index_of(key)];
     if (options.out) {
@@ -175,8 +177,9 @@ Future<Tensors> Transfer::start(Timeout timeout) && {
     std::uint64_t version = ~std::uint64_t{0};
     for (std::size_t i = 0; i < scatter.size(); ++i) {
       const Response& response = scatter.response(i).get();
-      if (reads[i] != response.filled_sink)
+      if (reads[i] != response.filled_sink) {
         throw conflict("an owner's reply has the wrong size").at("", Outcome::kRan);
+      }
       version = std::min(version, response.as<result::Number>());
     }
     if (pulls) set->version = version;

@@ -59,8 +59,9 @@ class Lines {
     Line& line = lines_[key];
     Turn turn = line.join();
     when_done_on(loop_, line.last(), [this, key](const Future<>&) {
-      if (const auto found = lines_.find(key); found != lines_.end() && found->second.last().done())
+      if (const auto found = lines_.find(key); found != lines_.end() && found->second.last().done()) {
         lines_.erase(found);
+      }
     });
     return turn;
   }

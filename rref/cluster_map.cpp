@@ -31,8 +31,9 @@ void check_and_normalize(std::vector<Member>& members) {
     if (address.port == 0) throw invalid_argument("the member '{}' needs a port other than 0", member.name);
     member.address = address.to_string();
     if (!names.insert(member.name).second) throw invalid_argument("duplicate member name '{}'", member.name);
-    if (!addresses.insert(member.address).second)
+    if (!addresses.insert(member.address).second) {
       throw invalid_argument("duplicate member address {}", member.address);
+    }
   }
 }
 

@@ -87,8 +87,9 @@ RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitte
       self->unseen_errors_->add(broken != nullptr ? *broken : *failure, confirmation.future().state());
     }
     pins.reset();
-    if (broken == nullptr)
+    if (broken == nullptr) {
       return confirmation.set_value({response.get().incarnation, response.get().lease, failure});
+    }
     // The owner may have made the fork all the same, and nobody can use it.
     self->drop(owner, id);
     confirmation.set_error(*broken);
@@ -97,8 +98,9 @@ RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitte
 }
 
 RRef Holder::fork(WireRef ref, Time deadline, Site site, std::string name) {
-  if (ref.owner >= map_.size())
+  if (ref.owner >= map_.size()) {
     throw invalid_argument("a reference names member {} of {}", ref.owner, map_.size());
+  }
   ref.fork = 0;  // that was the sender's
   const auto made = requester_->submit(ref.owner, {op::Fork{ref, std::move(name)}, deadline, site});
   RRef forked = track(ref.owner, ref.object, made, site);

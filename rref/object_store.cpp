@@ -133,8 +133,9 @@ void ObjectStore::count_name(Object& object, int change) {
 }
 
 void ObjectStore::count_idle(const Object& object, int change) {
-  if (object.names == 0 && (unnamed_by_last_use_[object.used] += change) == 0)
+  if (object.names == 0 && (unnamed_by_last_use_[object.used] += change) == 0) {
     unnamed_by_last_use_.erase(object.used);
+  }
 }
 
 bool ObjectStore::is_suspect(const Object& object, Duration leak_after, Time now) const {

@@ -159,8 +159,9 @@ Future<std::string> start_share(const std::shared_ptr<Fork>& fork, const ShareOp
       fork->owner(), {op::Share{fork->describe_for(holder), options.ttl, options.uses},
                       holder.requester().deadline(options.timeout), site});
   return made.response.then([fork](const Future<Response>& done) {
-    if (const Error* broken = fork->confirmation().error(); broken != nullptr && done.error() != nullptr)
+    if (const Error* broken = fork->confirmation().error(); broken != nullptr && done.error() != nullptr) {
       throw *broken;
+    }
     const Response& response = done.get();
     return Ticket{fork->holder().map().id(), fork->owner(), response.incarnation,
                   response.as<result::Number>()}

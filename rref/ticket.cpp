@@ -40,8 +40,9 @@ Ticket Ticket::parse(std::string_view text) {
   std::string_view rest = text.substr(kPrefix.size());
   const Ticket ticket{take_hex<std::uint64_t>(rest), take_hex<MemberIndex>(rest), take_hex<Incarnation>(rest),
                       take_hex<std::uint64_t>(rest)};
-  if (ticket.to_string() != text)
+  if (ticket.to_string() != text) {
     throw invalid_argument("the ticket was altered or cut short on its way here");
+  }
   return ticket;
 }
 

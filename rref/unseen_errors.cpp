@@ -7,8 +7,9 @@ namespace tensorhold {
 void UnseenErrors::add(Error error, std::shared_ptr<const detail::FutureCore> future) {
   if (future->seen()) return;
   const std::lock_guard lock(mutex_);
-  if (entries_.size() == kMaxKept)
+  if (entries_.size() == kMaxKept) {
     std::erase_if(entries_, [](const Entry& entry) { return entry.future->seen(); });
+  }
   if (entries_.size() < kMaxKept) entries_.push_back({std::move(error), std::move(future)});
 }
 

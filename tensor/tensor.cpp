@@ -200,8 +200,9 @@ void Tensor::require_span_of(DType dtype) const {
   if (dtype != dtype_) {
     throw invalid_argument("a {} tensor has no {} values; cast() it first", name_of(dtype_), name_of(dtype));
   }
-  if (!contiguous_)
+  if (!contiguous_) {
     throw invalid_argument("the tensor is not contiguous; take the values of a clone() of it");
+  }
 }
 
 }  // namespace tensorhold

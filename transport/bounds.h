@@ -25,8 +25,8 @@ inline constexpr std::size_t kMaxCopiedBytes = std::size_t{256} << 20;
 
 // How bytes flow under one lease. Tests shrink these, so that small tensors take many chunks.
 struct FlowLimits {
-  std::size_t chunk_bytes = std::size_t{512} << 10;  // a multiple of 16
-  std::size_t window_bytes = std::size_t{4} << 20;
+  std::size_t chunk_bytes = std::size_t{1} << 20;  // a multiple of 16
+  std::size_t window_bytes = std::size_t{8} << 20;
   std::size_t window_packets = 1024;
 
   // Chunks are acknowledged as they arrive, so it takes this to make a pusher wait for a slow optimizer.

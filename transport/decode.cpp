@@ -16,8 +16,9 @@ std::string text(capnp::Text::Reader from) { return {from.begin(), from.size()};
 
 template <class Enum>
 Enum enumerator(unsigned number, Enum last) {
-  if (number > static_cast<unsigned>(last))
+  if (number > static_cast<unsigned>(last)) {
     throw invalid_argument("{} is no known {}", number, demangled(typeid(Enum)));
+  }
   return static_cast<Enum>(number);
 }
 
@@ -32,8 +33,9 @@ Duration span_time(std::int64_t nanoseconds) {
 template <class List, class F>
 auto each(List list, F read_item) {
   // Items of no size cost the sender nothing, so the frame's length does not bound their number.
-  if (list.size() > kMaxFrameBytes / 16)
+  if (list.size() > kMaxFrameBytes / 16) {
     throw invalid_argument("a list of {} items is too long", list.size());
+  }
   std::vector<decltype(read_item(list[0]))> items;
   items.reserve(list.size());
   for (auto item : list) items.push_back(read_item(item));
@@ -310,8 +312,9 @@ std::optional<Message> read(wire::Message::Reader from, Buffer data) {
 std::optional<Message> decode(std::span<const std::byte> header, Buffer data) {
   constexpr std::uint32_t kMaxSegments = 512;
   const std::size_t words = header.size() / sizeof(capnp::word);
-  if (words == 0 || header.size() % sizeof(capnp::word) != 0 || header.size() > kMaxFrameBytes)
+  if (words == 0 || header.size() % sizeof(capnp::word) != 0 || header.size() > kMaxFrameBytes) {
     return std::nullopt;
+  }
   std::uint32_t extra_segments = 0;
   std::memcpy(&extra_segments, header.data(), sizeof extra_segments);
   if (extra_segments >= kMaxSegments) return std::nullopt;

@@ -16,8 +16,9 @@ void Exchange::abandon() {
 
 void Exchange::require_wanted(Time now) const {
   require_in_time(now);
-  if (abandoned())
+  if (abandoned()) {
     throw already_closed("{} was given up before it could start", describe(request().operation));
+  }
 }
 
 void Exchange::require_in_time(Time now) const {

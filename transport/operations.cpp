@@ -10,8 +10,9 @@ namespace tensorhold {
 std::string ObjectId::to_string() const { return fmt::format("{:016x}-{}", origin, request); }
 
 std::string_view method_of(const Operation& operation) {
-  if (const auto* call = std::get_if<op::Call>(&operation); call != nullptr && call->keep_result)
+  if (const auto* call = std::get_if<op::Call>(&operation); call != nullptr && call->keep_result) {
     return "remote";
+  }
   if (const auto* access = std::get_if<op::Access>(&operation)) {
     if (access->action == op::Access::Action::kPush) return access->reads.empty() ? "push" : "push_pull";
     if (access->action == op::Access::Action::kAssign) return "assign";

@@ -59,10 +59,12 @@ void add_spans(const Call& call, const std::string& client, Time now) {
   const bool answered = call.reply.id != 0;
   if (!std::holds_alternative<op::Record>(call.request().operation)) {
     call.trace->add({client, what, what, call.submitted, now - call.submitted});
-    if (call.started > call.submitted)
+    if (call.started > call.submitted) {
       call.trace->add({client, "queued", what, call.submitted, call.started - call.submitted});
-    if (call.reply.payload_bytes > 0)
+    }
+    if (call.reply.payload_bytes > 0) {
       call.trace->add({client, "transfer", what, call.answered, now - call.answered});
+    }
   }
   if (!answered) return;
   const Duration round_trip = call.answered - call.started;
@@ -219,8 +221,9 @@ Time Requester::deadline(Timeout timeout) const {
 }
 
 void Requester::require_open() const {
-  if (inherited())
+  if (inherited()) {
     throw already_closed("this handle belongs to the parent process; connect again after fork()");
+  }
   if (closed_) throw already_closed("the client '{}' is closed", printable(config_.hello.holder));
 }
 
@@ -323,8 +326,9 @@ void Requester::call_after(Duration delay, Task task) {
 Future<> Requester::close() {
   Step step(*this);
   if (!locked_->awaiting_goodbyes) locked_->awaiting_goodbyes.emplace();
-  if (!closed_.exchange(true))
+  if (!closed_.exchange(true)) {
     step.with_each([](Session& session, Time now, auto& out) { session.close(now, out); });
+  }
   return locked_->awaiting_goodbyes->future();
 }
 

@@ -43,11 +43,12 @@ void Responder::on_hello(const Route& route, const Hello& hello, Time now, Effec
   welcome.window_bytes = config_.limits.window_bytes;
   welcome.window_packets = static_cast<std::uint32_t>(config_.limits.window_packets);
 
-  if (const auto repeat = by_term_.find({hello.origin, hello.term}); repeat != by_term_.end()) {
+  welcome.refusal = objection_to(hello);
+  if (welcome.refusal) {
+    out.events.emplace_back(TurnedAway{hello.holder.substr(0, kMaxHolderNameBytes), *welcome.refusal});
+  } else if (const auto repeat = by_term_.find({hello.origin, hello.term}); repeat != by_term_.end()) {
     welcome.lease = repeat->second;
     renew(route, welcome.lease, now, out);
-  } else if ((welcome.refusal = objection_to(hello))) {
-    out.events.emplace_back(TurnedAway{hello.holder.substr(0, kMaxHolderNameBytes), *welcome.refusal});
   } else if (hello.ttl != Duration::zero()) {
     welcome.lease = config_.random_id();
     const auto lessee = std::make_shared<const Lessee>(
@@ -83,7 +84,7 @@ std::optional<Error> Responder::objection_to(const Hello& hello) const {
       hello.host.size() > kMaxHolderNameBytes) {
     return invalid_argument("the lease time, holder name or host name is out of bounds");
   }
-  if (leases_.size() >= config_.max_leases) {
+  if (leases_.size() >= config_.max_leases && !by_term_.contains({hello.origin, hello.term})) {
     return resource_exhausted("{} has {} leases, which is its limit; close some clients", name,
                               leases_.size());
   }
@@ -173,8 +174,9 @@ void Responder::on_data(Lease& lease, const Data& data, Time now, Effects& out) 
                packet.body);
   }
   advance(lease, out);
-  if (lease.channel.owes_ack())
+  if (lease.channel.owes_ack()) {
     out.sends.emplace_back(lease.route, Ack{data.lease, lease.channel.take_ack()});
+  }
 }
 
 void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& out) {
@@ -265,8 +267,9 @@ void Responder::advance(Lease& lease, Effects& out) {
 
 std::size_t Responder::unfinished_requests() const {
   std::size_t count = 0;
-  for (const auto& [id, lease] : leases_)
+  for (const auto& [id, lease] : leases_) {
     count += lease->active.size() + lease->small.size() + lease->large.size();
+  }
   return count;
 }
 

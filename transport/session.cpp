@@ -268,8 +268,9 @@ bool Session::send_next(Time now, Effects& out) {
   if (next == pending_.end()) return false;
   const RequestId id = next->first;
   Pending& pending = *next->second;
-  if (pending.number == 0 && unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= limits_.unapplied_bytes)
+  if (pending.number == 0 && unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= limits_.unapplied_bytes) {
     return false;
+  }
 
   Buffer chunk;
   try {

@@ -85,6 +85,10 @@ struct Socket::Handle {
     return despite_signals([&] { return socket.recv(frame, zmq::recv_flags::dontwait); }).has_value();
   }
 
+  int events() const {
+    return despite_signals([this] { return socket.get(zmq::sockopt::events); });
+  }
+
   zmq::socket_t socket;
   bool routed;
   std::string header;  // reused
@@ -106,6 +110,8 @@ Socket Socket::dial(SocketContext& context, const Address& address) try {
   socket.set(zmq::sockopt::linger, 0);
   // Nothing queues while there is no connection, so no request arrives long after it was given up.
   socket.set(zmq::sockopt::immediate, true);
+  // Gives up a connection whose other end has vanished, which TCP alone would try for a quarter of an hour.
+  socket.set(zmq::sockopt::tcp_maxrt, 10'000);
   socket.set(zmq::sockopt::reconnect_ivl, 5);
   socket.set(zmq::sockopt::reconnect_ivl_max, 200);
   socket.connect("tcp://" + address.to_string());
@@ -187,9 +193,9 @@ bool Socket::receive(Received& received) {
 
 int Socket::descriptor() const { return handle_->socket.get(zmq::sockopt::fd); }
 
-bool Socket::readable() const {
-  return (despite_signals([this] { return handle_->socket.get(zmq::sockopt::events); }) & ZMQ_POLLIN) != 0;
-}
+bool Socket::readable() const { return (handle_->events() & ZMQ_POLLIN) != 0; }
+
+bool Socket::connected() const { return (handle_->events() & ZMQ_POLLOUT) != 0; }
 
 std::uint16_t Socket::bound_port() const {
   return Address::parse(handle_->socket.get(zmq::sockopt::last_endpoint)).port;

@@ -56,6 +56,9 @@ class Socket {
   int descriptor() const;
   bool readable() const;
 
+  // Of a dialling socket: whether a connection stands, and takes messages.
+  bool connected() const;
+
   std::uint16_t bound_port() const;
 
  private:

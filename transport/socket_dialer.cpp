@@ -16,8 +16,9 @@ constexpr int kMessagesPerBatch = 64;
 }  // namespace
 
 SocketDialer::SocketDialer(const std::vector<Member>& members) {
-  for (const Member& member : members)
+  for (const Member& member : members) {
     links_.push_back({Address::parse(member.address), std::nullopt, false});
+  }
   unless_lent_.add(sockets_.descriptor(), 0);
 }
 
@@ -55,7 +56,14 @@ void SocketDialer::send(MemberIndex owner, std::span<const Message> messages) {
 
 void SocketDialer::redial(MemberIndex owner) {
   const std::lock_guard lock(mutex_);
-  close(links_[owner]);
+  Link& link = links_[owner];
+  if (!link.socket) return;
+  // A connection that stands may only be slow, and cutting it would lose the chunk on its way.
+  if (!link.socket->connected()) {
+    close(link);
+  } else if (link.socket->readable()) {
+    announce(link);
+  }
 }
 
 bool SocketDialer::open(MemberIndex owner) {

@@ -119,8 +119,9 @@ Operation to_here_async(RRef ref, nb::handle out, nb::handle device, nb::handle 
 
 nb::str share(RRef ref, nb::handle ttl, nb::handle uses, nb::handle timeout) {
   ShareOptions options{.ttl = from_seconds(to_number(ttl, "ttl")), .timeout = to_timeout(timeout)};
-  if (!nb::try_cast(uses, options.uses))
+  if (!nb::try_cast(uses, options.uses)) {
     throw invalid_argument("uses must be an int from 1 to {}", UINT32_MAX);
+  }
   return from_text(blocking([&, site = callers_site()] { return ref.share(options, site); }));
 }
 

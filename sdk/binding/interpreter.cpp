@@ -81,8 +81,9 @@ Site callers_site() {
 }
 
 std::string to_text(nb::handle object, std::string_view what) {
-  if (!PyUnicode_Check(object.ptr()))
+  if (!PyUnicode_Check(object.ptr())) {
     throw invalid_argument("{} must be a str, not {}", what, class_of(object));
+  }
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
   if (text == nullptr) {
@@ -116,8 +117,9 @@ nb::str from_text(std::string_view text) {
 nb::object to_exception(const Error& error) {
   const Error::Details& details = error.details();
   const nb::dict outcomes;
-  for (const auto& [owner, outcome] : details.outcomes)
+  for (const auto& [owner, outcome] : details.outcomes) {
     outcomes[from_text(owner)] = from_text(name_of(outcome));
+  }
   const Thrown& thrown = details.thrown;
   return call_python(
       package().make_error, from_text(name_of(details.code)), from_text(details.message),

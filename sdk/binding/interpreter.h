@@ -119,8 +119,9 @@ class ProcessLocal {
   }
 
   T& get() const {
-    if (stamp_.inherited())
+    if (stamp_.inherited()) {
       throw already_closed("this {} belongs to the process that forked this one", what_);
+    }
     return *value_;
   }
 

@@ -105,8 +105,9 @@ LogSink to_log_sink(nb::handle log) {
 
 int to_count(nb::handle object, std::string_view what) {
   int count = 0;
-  if (!nb::try_cast(object, count))
+  if (!nb::try_cast(object, count)) {
     throw invalid_argument("{} must be a small int, not this {}", what, class_of(object));
+  }
   return count;
 }
 

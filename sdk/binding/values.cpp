@@ -160,8 +160,9 @@ Value Importer::convert(nb::handle object, int depth) {
   if (PyLong_Check(raw)) return to_int64(object);
   if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
   if (PyUnicode_Check(raw)) return to_text(object, "the str");
-  if (PyBytes_Check(raw))
+  if (PyBytes_Check(raw)) {
     return Bytes{{PyBytes_AS_STRING(raw), static_cast<std::size_t>(PyBytes_GET_SIZE(raw))}};
+  }
   if (object.type().is(package().rref)) return to_rref(object);
   if (PyList_Check(raw) || PyTuple_Check(raw) || PyDict_Check(raw)) {
     if (depth == kMaxDepth) {
@@ -217,8 +218,9 @@ Tensor Importer::writable_array(nb::handle object) {
 Tensor Importer::array_or_numbers(nb::handle object, std::optional<DType> numbers) {
   std::optional<Tensor> tensor = array(object, false);
   if (!tensor) tensor = array(numbers_to_numpy(object, numbers), false);
-  if (!tensor)
+  if (!tensor) {
     throw invalid_argument("this {} is neither an array nor a regular list of numbers", class_of(object));
+  }
   return std::move(*tensor);
 }
 

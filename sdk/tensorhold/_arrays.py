@@ -17,7 +17,7 @@ def expose(source: Any, writable: bool) -> object:
     if isinstance(source, np.ndarray | np.generic):
         return _expose_numpy(source, writable)
     if hasattr(type(source), "__dlpack__"):
-        return _expose_dlpack(source)
+        return _expose_dlpack(source, writable)
     try:
         return _expose_numpy(np.asarray(memoryview(source)), writable)
     except TypeError:
@@ -39,9 +39,13 @@ def _expose_numpy(source: Any, writable: bool) -> object:
     return array.astype(array.dtype.newbyteorder("="))
 
 
-def _expose_dlpack(source: Any) -> object:
+def _expose_dlpack(source: Any, writable: bool) -> object:
     if getattr(source, "requires_grad", False):
         source = source.detach()
+    if hasattr(source, "is_neg") and source.is_neg():  # torch keeps the sign aside, and DLPack would lose it
+        if writable:
+            return "it is a negated view: use its resolve_neg()"
+        source = source.resolve_neg()
     try:
         try:
             return source.__dlpack__(max_version=(1, 1))  # only a versioned capsule can say "read-only"

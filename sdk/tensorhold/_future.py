@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
@@ -33,6 +34,19 @@ class _Continuation(NamedTuple):
     context: Context | None = None
 
 
+class _UnreadError:
+    """Logs what a continuation raised if nobody ever reads it, since flush() knows only of requests."""
+
+    __slots__ = ("error",)
+
+    def __init__(self, error: BaseException) -> None:
+        self.error: BaseException | None = error
+
+    def __del__(self) -> None:
+        if self.error is not None and not _process.state.exiting:
+            logging.getLogger("tensorhold").warning("a then() callback failed unseen", exc_info=self.error)
+
+
 class Future(Generic[T]):
     """The result of work that may not have finished. It completes once. Thread-safe and awaitable.
 
@@ -40,7 +54,7 @@ class Future(Generic[T]):
     returns it, and calls `set_result` or `set_exception` when it knows.
     """
 
-    __slots__ = ("__weakref__", "_behind", "_continuations", "_latch", "_outcome", "_pid")
+    __slots__ = ("__weakref__", "_behind", "_continuations", "_latch", "_outcome", "_pid", "_unread")
 
     def __init__(self) -> None:
         self._pid = _process.state.pid
@@ -49,6 +63,7 @@ class Future(Generic[T]):
         self._continuations: list[_Continuation] = []
         self._latch: _core.Latch | None = None  # made by the first thread that waits
         self._behind: _core.Operation | None = None  # the request that this future follows
+        self._unread: _UnreadError | None = None
 
     def done(self) -> bool:
         """Whether it has a result or an error."""
@@ -151,6 +166,8 @@ class Future(Generic[T]):
             latch.wait(timeout)
 
     def _look(self) -> _Outcome:
+        if self._unread is not None:
+            self._unread.error = None
         outcome = self._settled()
         return outcome if isinstance(outcome, tuple) else outcome._look()
 
@@ -201,6 +218,7 @@ class RequestFuture(Future[T]):
         self._pid = _process.state.pid
         self._outcome = None
         self._behind = operation
+        self._unread = None
 
     def done(self) -> bool:
         self._check_process()
@@ -264,6 +282,7 @@ def _run(steps: list[_Step]) -> None:
 def _take_step(steps: list[_Step]) -> None:
     parent, (child, callback, context) = steps.pop()
     if callback is None or context is None:
+        child._unread = parent._unread
         steps += child._settle(parent._settled())
         return
     try:
@@ -274,6 +293,8 @@ def _take_step(steps: list[_Step]) -> None:
                 steps.append((value, forward))
             return
     except BaseException as error:
+        if isinstance(error, Exception):
+            child._unread = _UnreadError(error)
         steps += child._settle((None, error, error.__traceback__))
         if isinstance(error, KeyboardInterrupt):
             raise

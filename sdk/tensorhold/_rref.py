@@ -19,6 +19,8 @@ class RRef:
     __slots__ = ("__weakref__", "_handle")
 
     def __init__(self, handle: _core.RRef) -> None:
+        if not isinstance(handle, _core.RRef):
+            raise InvalidArgument("an RRef is not made directly: use client.put(value) or client.remote(...)")
         self._handle = handle
 
     @property
@@ -51,7 +53,10 @@ class RRef:
         return RequestFuture(self._handle.to_here_async(out, device, timeout))
 
     def local_value(self, *, timeout: float | None = None) -> Any:
-        """The object itself, for code that runs in the owner's process. Its arrays are read-only."""
+        """The object itself, for code that runs in the owner's process. Its arrays are read-only.
+
+        It takes no turn on a hosted object, as `call` does.
+        """
         return self._handle.local_value(timeout)
 
     def type(self, *, timeout: float | None = None) -> str:

@@ -56,7 +56,10 @@ class _Function:
             if isinstance(error, TypeError) and (problem := self._signature.wrong_shape(args, kwargs)):
                 return self._refuse(reply, problem)
             return _fail(reply, error)
-        return _answer(reply, keeps_result, result)
+        try:
+            return _answer(reply, keeps_result, result)
+        finally:
+            del result  # as in _answer()
 
     def _refuse(self, reply: _core.Reply, problem: str) -> None:
         reply.set_bad_arguments(f"{problem}; the signature is {self._signature.text}")
@@ -76,13 +79,16 @@ def _answer(reply: _core.Reply, keeps_result: bool, result: Any) -> None:
                 reply.set_value(result)
                 return
             except InvalidArgument:
-                if not keeps_result or isinstance(result, np.ndarray):
+                # One of these was meant as a value, and hosting it would only hide what is wrong with it.
+                if not keeps_result or cls in (list, tuple, dict, int, str) or isinstance(result, np.ndarray):
                     raise
         if not keeps_result:
             raise InvalidArgument(f"a {cls.__name__} stays on its owner: use remote() to get a reference")
         reply.set_hosted(result, hosted_class(cls))
     except BaseException as error:
         _fail(reply, error)
+    finally:
+        del result  # a failed future holds this frame, and through it the call's arguments
 
 
 def _fail(reply: _core.Reply, error: BaseException) -> None:

@@ -32,8 +32,9 @@ struct Answer {
 Answer answer(const MetricsServer::Source& source, std::string_view method, std::string_view path) {
   if (method != "GET" && method != "HEAD") return {405, "only GET and HEAD are served\n"};
   try {
-    if (path == "/metrics")
+    if (path == "/metrics") {
       return {200, exposition(source.snapshot()), "text/plain; version=0.0.4; charset=utf-8"};
+    }
     if (path == "/healthz") return {200, "ok\n"};
     if (path == "/readyz") return source.ready() ? Answer{200, "ready\n"} : Answer{503, "not ready\n"};
   } catch (...) {
@@ -105,8 +106,9 @@ MetricsServer::MetricsServer(const Address& listen, Source source)
 MetricsServer::~MetricsServer() {
   // civetweb's listener looks at its stop flag only every two seconds, unless a connection wakes it.
   const auto stopped = std::async(std::launch::async, mg_stop, running_->server);
-  while (stopped.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready)
+  while (stopped.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
     knock(running_->address);
+  }
 }
 
 const Address& MetricsServer::address() const { return running_->address; }

@@ -12,10 +12,12 @@ namespace {
 bool is_small(const Invocation& call) {
   double bound = 1;
   const auto count = [&bound](const Value& leaf) {
-    if (const auto* tensor = leaf.get_if<Tensor>())
+    if (const auto* tensor = leaf.get_if<Tensor>()) {
       bound *= static_cast<double>(std::max<std::int64_t>(tensor->size(), 1));
-    if (const auto* extent = leaf.get_if<std::int64_t>())
+    }
+    if (const auto* extent = leaf.get_if<std::int64_t>()) {
       bound *= static_cast<double>(std::max<std::int64_t>(*extent, 1));
+    }
   };
   try {
     for (const Value& argument : call.args) for_each_leaf(argument, count);

@@ -22,8 +22,9 @@ std::vector<std::string> names_in(const Map& functions) {
 }
 
 std::shared_ptr<const Function> find_method(const Value& target, const std::string& name) {
-  if (name.starts_with('_'))
+  if (name.starts_with('_')) {
     throw invalid_argument("methods whose names start with '_' cannot be called from outside");
+  }
   const auto* hosted = target.get_if<Hosted>();
   if (hosted == nullptr) {
     throw not_found("there is no method '{}': the object is a plain {}, so fetch it with to_here",
@@ -48,8 +49,9 @@ std::vector<Value*> by_value_references(const Function& function, Invocation& in
   for (std::size_t i = 0; i < std::min(invocation.args.size(), function.parameters.size()); ++i) {
     search(invocation.args[i], function.parameters.begin() + static_cast<std::ptrdiff_t>(i));
   }
-  for (auto& [name, argument] : invocation.kwargs)
+  for (auto& [name, argument] : invocation.kwargs) {
     search(argument, std::ranges::find(function.parameters, name, &Parameter::name));
+  }
   return found;
 }
 
@@ -168,59 +170,68 @@ Future<Value> Calls::run(ExchangePtr exchange, const op::Call& call, Future<> gi
   co_return co_await on(host_->loop, result);
 }
 
+// See Note [Turns].
 Future<> Calls::prepare(std::shared_ptr<Job> job, const op::Call& call) {
   const Exchange& exchange = *job->exchange;
-  Invocation& invocation = job->invocation;
   job->queued = exchange.admitted;
   if (!call.target) job->function = find_function(call.function);
   const std::vector<RRef> refs = unpack_arguments(*job, call);
   if (refs.empty()) co_return;
 
   std::vector<Turn> order = join_order(*job, refs);
-  std::vector<Future<>> events = {when_confirmed(refs)};
-  for (const RRef& ref : refs) {
-    if (const auto& local = ref.fork()->local(); local && !local->done())
-      events.push_back(completion_of(*local));
-  }
-  Future<> ready = await(*job, events);
+  Future<> ready = await_references(*job, refs);
   co_await on(host_->loop, ready);
-  for (const RRef& ref : refs) {
-    ref.fork()->confirmation().get();
-    if (const auto& local = ref.fork()->local()) local->get();
-  }
-  if (call.target) {
-    const Value& target = refs.front().fork()->local()->get();
-    job->function = find_method(target, call.function);
-    invocation.self = target.as<Hosted>();
-  }
 
-  const std::vector<Value*> slots = by_value_references(*job->function, invocation);
-  std::vector<Future<Value>> values;
-  events.clear();
-  for (const Value* slot : slots) {
-    const std::shared_ptr<Fork>& fork = slot->as<RRef>().fork();
-    const FetchOptions options{std::nullopt, until(exchange.deadline, host_->now())};
-    values.push_back(fork->local() ? *fork->local() : start_fetch(fork, options, {}));
-    if (!values.back().done()) events.push_back(completion_of(values.back()));
+  Handed handed;
+  if (call.target) {
+    const Future<Value>& target = *refs.front().fork()->local();
+    job->function = find_method(target.get(), call.function);
+    job->invocation.self = target.get().as<Hosted>();
+    handed.emplace(call.target->object, target);
   }
-  ready = await(*job, events);
+  ready = replace_by_values(*job, handed);
   co_await on(host_->loop, ready);
-  std::map<ObjectId, Future<Value>> handed;  // the objects that the function gets itself, and may change
-  if (call.target) handed.emplace(call.target->object, *refs.front().fork()->local());
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    handed.emplace(slots[i]->as<RRef>().fork()->object(), values[i]);
-    *slots[i] = values[i].get();
-  }
   job->queued = host_->now();
   exchange.note(host_->name(), "waiting for references", exchange.admitted, job->queued);
 
-  // See Note [Turns].
   ready = await(*job, readiness_of(order));
   co_await on(host_->loop, ready);
   join_turns(*job, handed);
   order.clear();
   ready = await(*job, readiness_of(job->turns));
   co_await on(host_->loop, ready);
+}
+
+// Until all are confirmed, and this owner's own are finished. Fails as the first of them did.
+Future<> Calls::await_references(const Job& job, const std::vector<RRef>& refs) {
+  std::vector<Future<>> events = {when_confirmed(refs)};
+  for (const RRef& ref : refs) {
+    const std::optional<Future<Value>>& local = ref.fork()->local();
+    if (local && !local->done()) events.push_back(completion_of(*local));
+  }
+  const Future<> ready = await(job, std::move(events));
+  co_await on(host_->loop, ready);
+  for (const RRef& ref : refs) {
+    ref.fork()->confirmation().get();
+    if (const auto& local = ref.fork()->local()) local->get();
+  }
+}
+
+// Puts values in place of the references that the function takes by value, fetching other owners'.
+Future<> Calls::replace_by_values(Job& job, Handed& handed) {
+  const std::vector<Value*> slots = by_value_references(*job.function, job.invocation);
+  std::vector<Future<>> events;
+  for (const Value* slot : slots) {
+    const std::shared_ptr<Fork>& fork = slot->as<RRef>().fork();
+    if (handed.contains(fork->object())) continue;
+    const FetchOptions options{std::nullopt, until(job.exchange->deadline, host_->now())};
+    const Future<Value> value = fork->local() ? *fork->local() : start_fetch(fork, options, {});
+    handed.emplace(fork->object(), value);
+    if (!value.done()) events.push_back(completion_of(value));
+  }
+  const Future<> ready = await(job, std::move(events));
+  co_await on(host_->loop, ready);
+  for (Value* slot : slots) *slot = handed.at(slot->as<RRef>().fork()->object()).get();
 }
 
 // Completes when all of `events` have, or fails as soon as the call is given up.
@@ -239,8 +250,9 @@ std::vector<RRef> Calls::unpack_arguments(Job& job, const op::Call& call) {
   const auto import = [&](const WireRef& ref) {
     return refs.emplace_back(references_.import(*job.exchange, ref));
   };
-  if (call.target && call.target->owner != host_->self)
+  if (call.target && call.target->owner != host_->self) {
     throw invalid_argument("the method's object is on another owner");
+  }
   if (call.target) import(*call.target);
 
   Value arguments = unpack(call.arguments, std::move(job.exchange->data), import, kArgumentWrapping);
@@ -283,13 +295,14 @@ std::vector<Turn> Calls::join_order(const Job& job, const std::vector<RRef>& ref
   return order;
 }
 
-void Calls::join_turns(Job& job, const std::map<ObjectId, Future<Value>>& objects) {
+void Calls::join_turns(Job& job, const Handed& objects) {
   std::set<const void*> joined;
   for (const auto& [id, value] : objects) {
     for_each_leaf(value.get(), [&](const Value& leaf) {
       const auto* hosted = leaf.get_if<Hosted>();
-      if (hosted != nullptr && joined.insert(hosted->instance.get()).second)
+      if (hosted != nullptr && joined.insert(hosted->instance.get()).second) {
         job.turns.push_back(turns_.join(hosted->instance.get()));
+      }
     });
   }
 }

@@ -32,16 +32,19 @@ class Calls {
 
  private:
   struct Job;
+  using Handed = std::map<ObjectId, Future<Value>>;  // what a function gets itself, and so may change
 
   Future<Answer> send_back(ExchangePtr exchange, const op::Call& call);
   Future<Value> run(ExchangePtr exchange, const op::Call& call, Future<> given_up);
   Future<> prepare(std::shared_ptr<Job> job, const op::Call& call);
+  Future<> await_references(const Job& job, const std::vector<RRef>& refs);
+  Future<> replace_by_values(Job& job, Handed& handed);
   Future<> await(const Job& job, std::vector<Future<>> events);
 
   std::vector<RRef> unpack_arguments(Job& job, const op::Call& call);
   std::shared_ptr<const Function> find_function(const std::string& name) const;
   std::vector<Turn> join_order(const Job& job, const std::vector<RRef>& refs);
-  void join_turns(Job& job, const std::map<ObjectId, Future<Value>>& objects);
+  void join_turns(Job& job, const Handed& objects);
 
   HostPtr host_;
   References& references_;

@@ -39,8 +39,9 @@ Address listen_address(const std::string& text, bool insecure, const char* expos
 }
 
 int thread_count(int wanted) {
-  if (wanted < 0 || wanted > kMaxThreads)
+  if (wanted < 0 || wanted > kMaxThreads) {
     throw invalid_argument("threads must be from 1 to {}, not {}", kMaxThreads, wanted);
+  }
   return wanted > 0 ? wanted : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 

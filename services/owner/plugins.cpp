@@ -19,8 +19,9 @@ void load_plugin(const std::string& path, Registry& registry) {
 
   const auto version = reinterpret_cast<const char* (*)()>(dlsym(library, "tensorhold_plugin_version"));
   const auto add_to = reinterpret_cast<void (*)(Registry&)>(dlsym(library, "tensorhold_plugin_register"));
-  if (version == nullptr || add_to == nullptr)
+  if (version == nullptr || add_to == nullptr) {
     throw bad("it is not a Tensorhold plugin, since it has no TENSORHOLD_PLUGIN");
+  }
   if (std::string_view(version()) != kVersion) {
     throw bad(
         fmt::format("it was built for version {}, and this is {}; build it again", version(), kVersion));

@@ -10,8 +10,9 @@ namespace tensorhold {
 void Recorder::on_admitted(Exchange& exchange) const {
   if (!exchange.request().traced && recordings_.empty()) return;
   exchange.trace = std::make_shared<Trace>();
-  if (exchange.request().payload_bytes > 0)
+  if (exchange.request().payload_bytes > 0) {
     exchange.note(host_->name(), "transfer", exchange.arrived, exchange.admitted);
+  }
 }
 
 void Recorder::on_answered(const Exchange& exchange, Time now, Reply& reply) const {
@@ -37,8 +38,9 @@ Future<Answer> Recorder::record(const ExchangePtr& exchange, const op::Record& r
     throw invalid_argument("a recording needs a trace, and lasts at most {}",
                            human_duration(kLongestRecording));
   }
-  if (recordings_.size() >= kMaxRecordings)
+  if (recordings_.size() >= kMaxRecordings) {
     throw resource_exhausted("{} recordings are running already", kMaxRecordings);
+  }
   return recordings_.emplace_back(Recording{exchange, host_->now() + record.span, {}}).done.future();
 }
 
@@ -52,8 +54,9 @@ void Recorder::on_tick(Time now) {
 
 Time Recorder::next_tick() const {
   Time next = kNever;
-  for (const Recording& recording : recordings_)
+  for (const Recording& recording : recordings_) {
     next = std::min(next, recording.exchange->abandoned() ? Time::min() : recording.ends);
+  }
   return next;
 }
 

@@ -15,16 +15,19 @@ std::string type_name_of(const std::type_info& type) {
 }
 
 void Signature::name_slots(const std::vector<std::string>& names) {
-  if (names.size() > slots.size())
+  if (names.size() > slots.size()) {
     throw invalid_argument("{} has {} parameters, but {} names", name, slots.size(), names.size());
-  for (std::size_t i = 0; i < slots.size(); ++i)
+  }
+  for (std::size_t i = 0; i < slots.size(); ++i) {
     slots[i].name = i < names.size() ? names[i] : fmt::format("arg{}", i + 1);
+  }
 }
 
 std::string Signature::to_string() const {
   std::string list;
-  for (const Slot& slot : slots)
+  for (const Slot& slot : slots) {
     list += fmt::format("{}{}: {}", list.empty() ? "" : ", ", slot.name, slot.type);
+  }
   return fmt::format("{}({}) -> {}", name, list, result);
 }
 
@@ -32,16 +35,18 @@ std::vector<const Value*> Signature::bind(const Invocation& call) const {
   const auto wrong = [this](const std::string& how) {
     return invalid_argument("{}; the signature is {}", how, to_string());
   };
-  if (call.args.size() > slots.size())
+  if (call.args.size() > slots.size()) {
     throw wrong(fmt::format("{} arguments are too many", call.args.size()));
+  }
   std::vector<const Value*> values(slots.size());
   for (std::size_t i = 0; i < call.args.size(); ++i) values[i] = &call.args[i];
   for (const auto& [keyword, value] : call.kwargs) {
     const auto index =
         static_cast<std::size_t>(std::ranges::find(slots, keyword, &Slot::name) - slots.begin());
     if (index == slots.size()) throw wrong(fmt::format("there is no parameter '{}'", printable(keyword)));
-    if (std::exchange(values[index], &value) != nullptr)
+    if (std::exchange(values[index], &value) != nullptr) {
       throw wrong(fmt::format("'{}' is given twice", keyword));
+    }
   }
   static const Value* const none = new Value();
   for (std::size_t i = 0; i < slots.size(); ++i) {
@@ -77,10 +82,12 @@ Function Signature::with_body(std::function<Future<Value>(Invocation&)> body) co
 
 void add_method(Class& type, const std::string& name, Function method) {
   check_name("a method's name", name);
-  if (name.starts_with('_'))
+  if (name.starts_with('_')) {
     throw invalid_argument("{}.{} could never be called: its name starts with '_'", type.name, name);
-  if (!type.methods.emplace(name, std::move(method)).second)
+  }
+  if (!type.methods.emplace(name, std::move(method)).second) {
     throw conflict("{}.{} is registered twice", type.name, name);
+  }
 }
 
 }  // namespace detail

@@ -80,8 +80,9 @@ result::Opened Directory::describe(const std::string& name, const Entry& entry) 
 }
 
 Result Directory::unname(const std::string& name) {
-  if (find(name) == nullptr)
+  if (find(name) == nullptr) {
     throw not_found("nothing is named '{}'; `psctl ls` lists the names", printable(name));
+  }
   const Entry entry = std::move(entries_.extract(name).mapped());
   return std::holds_alternative<Committed>(entry.state) ? Result(describe(name, entry)) : result::Done();
 }
@@ -99,8 +100,9 @@ void Directory::bind(const std::string& name, RRef ref, const std::string& creat
 
 RRef Directory::lookup(const std::string& name) {
   const Entry* entry = find(name);
-  if (entry == nullptr)
+  if (entry == nullptr) {
     throw not_found("no reference is bound to '{}'; `psctl ls` lists the names", printable(name));
+  }
   if (const auto* ref = std::get_if<RRef>(&entry->state)) return *ref;
   throw conflict("'{}' names a parameter set, not a reference; use parameters", printable(name));
 }

@@ -33,8 +33,9 @@ auto by_size(const HostPtr& host, const ExchangePtr& exchange, F work) {
 Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   check_name("a parameter set's name", write.set.name);
   check_spec(write.spec, host_->map);
-  if (entries_.size() >= kMaxParts)
+  if (entries_.size() >= kMaxParts) {
     throw resource_exhausted("{} parameter sets are the limit; drop some", kMaxParts);
+  }
   // Entered first, so that a removal that comes during the copy is not undone by its end.
   const auto entry = std::make_shared<Entry>();
   entry->creator = exchange->lessee->holder;

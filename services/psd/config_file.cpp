@@ -111,8 +111,9 @@ std::string members_of(const toml::node& node) {
       list += fmt::format("{}={},", name, text_of(*address, wanted));
     }
   } else if (const toml::array* array = node.as_array()) {
-    for (const toml::node& member : *array)
+    for (const toml::node& member : *array) {
       list += text_of(member, R"("NAME=HOST:PORT" for each member)") + ",";
+    }
   } else {
     return text_of(node, R"("NAME=HOST:PORT,...", an array of such pairs or a table)");
   }

@@ -65,8 +65,9 @@ std::optional<Source> read_flags(int argc, const char* const* argv) {
     std::vector<std::string> values = app.get_option(flag)->results();
     if (values.empty()) continue;
     for (const std::string& value : values) {
-      if (value.starts_with("--"))
+      if (value.starts_with("--")) {
         throw invalid_argument("{} needs a value before '{}'", flag, printable(value));
+      }
     }
     if (setting.kind != Setting::Kind::kPaths) values.erase(values.begin(), values.end() - 1);
     source[setting.name] = {flag, std::move(values)};

@@ -30,8 +30,9 @@ class StartReport {
  public:
   StartReport() {
     constexpr const char* kVariable = "TENSORHOLD_REPORT_FD";
-    if (const char* number = std::getenv(kVariable))
+    if (const char* number = std::getenv(kVariable)) {
       std::from_chars(number, number + std::strlen(number), fd_);
+    }
     unsetenv(kVariable);
     if (fd_ <= STDERR_FILENO || fcntl(fd_, F_SETFD, FD_CLOEXEC) != 0) fd_ = -1;
   }

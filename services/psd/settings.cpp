@@ -88,8 +88,9 @@ std::span<const Setting> all_settings() { return kSettings; }
 Settings settings_from(Source chosen) {
   Settings settings;
   for (const Setting& setting : kSettings) {
-    if (!setting.fallback.empty())
+    if (!setting.fallback.empty()) {
       chosen.insert({setting.name, {"default", {std::string(setting.fallback)}}});
+    }
     const auto given = chosen.find(setting.name);
     if (given == chosen.end() || setting.apply == nullptr) continue;
     try {

@@ -54,9 +54,14 @@ def cycle_rate(client, run_cycles, seconds):
 
 def references(effort):
     """create + fetch + drop from Python, against torch RPC doing them one at a time"""
-    torch = Figure("torch RPC, one at a time", "/s")
+    torch = Figure("torch RPC, a Python function", "/s")
+    peers = {"function": torch, "operator": Figure("torch RPC, a torch operator", "/s", against=torch)}
     with one_owner() as (client, _):
-        pairs = [(torch, partial(torch_peer.cycle_rate, effort.seconds))] if torch_peer.available() else []
+        pairs = [
+            (figure, partial(torch_peer.cycle_rate, creator, effort.seconds))
+            for creator, figure in peers.items()
+            if torch_peer.available()
+        ]
         for manner, run, target in (("one at a time", one_at_a_time, 4), ("pipelined", pipelined, 25)):
             for verb, create in creators(client).items():
                 figure = Figure(f"{verb}, {manner}", "/s", against=torch, at_least=target)

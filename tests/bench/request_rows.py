@@ -1,5 +1,8 @@
 """Requests beside the floors of their transport, and the cost of having none."""
 
+import os
+import signal
+import threading
 import time
 
 import numpy as np
@@ -61,6 +64,41 @@ def bulk(effort):
             ours("pull with out=", lambda: parameters.pull(out=out)),
             ours("push + SGD", lambda: parameters.push(gradient)),
         )
+
+
+def interrupt(effort):
+    """from Ctrl-C to KeyboardInterrupt, in calls that wait for a paused owner"""
+
+    def latency(call):
+        sent = []
+        timer = threading.Timer(
+            0.1, lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT))
+        )
+        timer.start()
+        try:
+            call()
+        except KeyboardInterrupt:
+            return (time.perf_counter() - sent[0]) * 1e3
+        raise AssertionError("the call did not wait")
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
+    gradient = np.zeros(64 * MIB // 4, np.float32)
+    with one_owner() as (client, pid):
+        parameters = client.parameters("large", gradient, optimizer=ps.Sum())
+        calls = (
+            parameters.pull,
+            lambda: parameters.push(gradient),
+            lambda: client.parameters("other", gradient),
+            lambda: client.drop("other"),
+            lambda: parameters.pull_async().result(),
+        )
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            worst = max(latency(call) for _ in range(effort.rounds) for call in calls)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        client.flush()
+        return [Figure("the slowest", "ms", [worst], at_most=200)]
 
 
 def idle(effort):

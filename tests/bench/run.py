@@ -14,9 +14,9 @@ from pathlib import Path
 import torch_peer
 from measure import FULL, QUICK
 from reference_rows import churn, object_memory, references
-from request_rows import bulk, idle, round_trip
+from request_rows import bulk, idle, interrupt, round_trip
 
-ROWS = {row.__name__: row for row in (round_trip, bulk, idle, references, object_memory, churn)}
+ROWS = {row.__name__: row for row in (round_trip, bulk, interrupt, idle, references, object_memory, churn)}
 VERDICTS = {True: "met", False: "MISSED", None: "not judged"}
 
 

@@ -30,11 +30,12 @@ def isolation():
     return []
 
 
-def cycle_rate(seconds):
+def cycle_rate(creator, seconds):
+    """`creator` is "function" for a Python function, or "operator" for one of torch's own."""
     # The two meet through a file, because torch's TCP store would listen on every interface.
     with tempfile.TemporaryDirectory() as folder:
         result = subprocess.run(
-            [*isolation(), sys.executable, __file__, f"file://{folder}/store", str(seconds)],
+            [*isolation(), sys.executable, __file__, f"file://{folder}/store", creator, str(seconds)],
             env=os.environ | LOOPBACK_ONLY | {"OMP_NUM_THREADS": "1"},
             capture_output=True,
             text=True,
@@ -57,7 +58,13 @@ def serve(store):
     join("server", 0, store).shutdown()  # which serves until the client shuts down too
 
 
-def main(store, seconds):
+def small_tensor():
+    import torch
+
+    return torch.zeros(16)
+
+
+def main(store, creator, seconds):
     import multiprocessing
 
     import torch
@@ -66,10 +73,13 @@ def main(store, seconds):
     server.start()
     rpc = join("client", 1, store)
 
+    # An operator skips the pickling, and the interpreter on the server.
+    function, args = (small_tensor, ()) if creator == "function" else (torch.zeros, ([16],))
+
     def rate_over(span):
         cycles, start = 0, time.perf_counter()
         while time.perf_counter() - start < span:
-            rpc.remote("server", torch.zeros, args=([16],)).to_here()
+            rpc.remote("server", function, args=args).to_here()
             cycles += 1
         return cycles / (time.perf_counter() - start)
 

@@ -45,8 +45,9 @@ TEST(SetSpec, AnyLargeSetIsCutEvenlyAndCoveredExactly) {
     EXPECT_LE(spec.slices.size(), init.size() + 2);
     const auto bytes = bytes_by_owner(spec);
     ASSERT_EQ(bytes.size(), 3);
-    for (const auto& [owner, share] : bytes)
+    for (const auto& [owner, share] : bytes) {
       EXPECT_LE(std::abs(share - bytes.at(0)), 16) << "round " << round;
+    }
   }
 }
 

@@ -184,3 +184,19 @@ def test_eight_creators_get_one_whole_set_though_the_first_dies_with_the_claim(
     listed = [(info.state, info.creator, info.bytes, len(info.owners)) for info in client.objects()]
     assert listed == [("ready", f"rival-{winner}", 800_000, 2)]
     await_counts(client, home, **{"agent.server_active_calls": 0})
+
+
+def test_a_slow_connection_is_neither_cut_nor_sent_anything_twice(stack, connect, proxy_to):
+    owner = stack.enter_context(ps.local_cluster()).owners[0]
+    proxy = proxy_to(owner)
+    total = connect(proxy.address).parameters("total", np.zeros(4, np.float32), optimizer=ps.Sum())
+    connections = proxy.connections
+
+    proxy.hold()
+    pushed = total.push_async(np.ones(4, np.float32))
+    with pytest.raises(ps.Timeout):
+        pushed.result(4.5)  # past the silence after which a dead socket is replaced
+    proxy.release()
+    pushed.result()
+    assert proxy.connections == connections
+    assert metric(owner.metrics_url, "tensorhold_duplicate_requests_total") == 0

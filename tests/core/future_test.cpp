@@ -21,8 +21,9 @@ int plus_one(const Future<int>& number) { return number.get() + 1; }
 TEST(Future, GivesTheSameErrorEachTimeAndCompletesOnce) {
   const Promise<int> promise;
   promise.set_error(Error(Code::kNotFound, "no such thing"));
-  for (int i = 0; i < 2; ++i)
+  for (int i = 0; i < 2; ++i) {
     EXPECT_TRUE(fails_with([&] { promise.future().get(); }, Code::kNotFound, "no such thing"));
+  }
   EXPECT_TRUE(fails_with([&] { promise.set_value(1); }, Code::kConflict, "already complete"));
   EXPECT_EQ(promise.future().error()->code(), Code::kNotFound);
 }

@@ -62,8 +62,9 @@ TEST(Labels, OneCallSiteIsStoredOnceAndGoesWithItsLastFork) {
 
 TEST(ReclaimLog, ForgetsTheQuietestGroupButNotItsCount) {
   ReclaimLog log;
-  for (std::size_t i = 0; i <= ReclaimLog::kMaxGroups; ++i)
+  for (std::size_t i = 0; i <= ReclaimLog::kMaxGroups; ++i) {
     log.add({std::to_string(i), "a.py:1"}, {1, 8, Time(Duration(i))});
+  }
   EXPECT_EQ(log.recent().size(), ReclaimLog::kMaxGroups);
   EXPECT_FALSE(log.recent().contains({"0", "a.py:1"}));
   EXPECT_EQ(log.totals()[0].forks, ReclaimLog::kMaxGroups + 1);
@@ -71,8 +72,9 @@ TEST(ReclaimLog, ForgetsTheQuietestGroupButNotItsCount) {
 
 TEST(UnseenErrors, ErrorsThatWereSeenNeverCrowdOutOneThatWasNot) {
   const auto errors = std::make_shared<UnseenErrors>();
-  for (std::size_t i = 0; i < 3 * UnseenErrors::kMaxKept; ++i)
+  for (std::size_t i = 0; i < 3 * UnseenErrors::kMaxKept; ++i) {
     errors->watch(failed_future(Error(Code::kTimeout, "seen"))).error();
+  }
   errors->watch(failed_future(Error(Code::kNotFound, "first")));
   errors->watch(failed_future(Error(Code::kNotFound, "second")));
   EXPECT_STREQ(errors->take()->what(), "first");

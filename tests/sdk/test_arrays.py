@@ -200,3 +200,13 @@ def test_torch_tensors_that_require_grad_are_detached(client):
     assert model.push_pull({"weight": torch.ones(2, 3)}, out=weights) is weights
     assert torch.equal(layer.weight, expected)
     assert model.pull(dtype=torch.bfloat16)["bias"].dtype == ml_dtypes.bfloat16
+
+
+def test_a_negated_torch_view_keeps_its_sign(client):
+    torch = pytest.importorskip("torch")
+    negated = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
+    assert negated.is_neg()
+    ref = client.put(negated)
+    assert ref.to_here().tolist() == [-2, 4]
+    with pytest.raises(ps.InvalidArgument, match="negated view"):
+        ref.to_here(out=negated)

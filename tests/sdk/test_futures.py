@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import gc
 import threading
+import time
 import traceback
 import weakref
 
@@ -278,3 +279,22 @@ def test_awaiting_leaves_the_loop_free_and_can_be_cancelled():
     assert asyncio.run(main()) == "from the loop"
     abandoned.set_result("after the loop has closed")
     assert abandoned.result() == "after the loop has closed"
+
+
+def test_a_child_waits_for_the_deadline_of_a_request_that_its_continuation_makes(monkeypatch):
+    monkeypatch.setattr("tensorhold._future.DEFAULT_TIMEOUT", 1.0)
+    with ps.serve(functions={"nap": lambda: time.sleep(2)}) as server, ps.connect(server.address) as client:
+        first = client.call_async("ps-0", "identity", 1)
+        assert first.then(lambda _: client.call_async("ps-0", "nap")).result() is None
+
+
+def test_only_an_error_that_nobody_read_is_logged(caplog):
+    gc.collect()
+    caplog.clear()
+    root = ps.Future()
+    read, unread = root.then(lambda _: {}["read"]), root.then(lambda _: {}["unread"])
+    root.set_result(None)
+    assert isinstance(read.exception(), KeyError)
+    del read, unread
+    gc.collect()
+    assert [record.exc_info[1].args for record in caplog.records] == [("unread",)]

@@ -61,6 +61,7 @@ WAITS = {
     "push": lambda client, model, ref: model.push(np.zeros(1 << 20, np.float32)),
     "back-pressure": flood,
     "parameters": lambda client, model, ref: client.parameters("other", [1.0]),
+    "drop": lambda client, model, ref: client.drop("other"),
     "objects": lambda client, model, ref: client.objects(),
     "flush": lambda client, model, ref: (model.pull_async(), client.flush()),
     "request's future": lambda client, model, ref: model.pull_async().result(),

@@ -1,6 +1,7 @@
 """Python functions and classes on an owner inside this process."""
 
 import asyncio
+import gc
 import logging
 import pickle
 import threading
@@ -342,3 +343,79 @@ def test_a_server_has_psds_options_a_client_and_a_log(caplog):
     with pytest.raises(ps.Closed):
         counter.call("add")
     assert ("tensorhold.owner", logging.DEBUG, "granted a lease to 'solo'") in caplog.record_tuples
+
+
+def test_a_function_can_call_the_object_that_it_gets_as_a_reference():
+    def bump(counter):
+        return counter.call("add", 2, timeout=30)
+
+    with (
+        ps.serve(functions={"Counter": Counter, "bump": bump}) as server,
+        ps.connect(server.address) as client,
+    ):
+        assert client.call("ps-0", "bump", client.remote("ps-0", "Counter", 1)) == 3
+
+
+def test_a_function_that_drops_its_future_is_known_to_have_run():
+    with ps.serve(functions={"forget": lambda: ps.Future()}) as server, ps.connect(server.address) as client:  # noqa: PLW0108
+        with pytest.raises(ps.RemoteError, match="dropped the future") as raised:
+            client.call("ps-0", "forget")
+        assert raised.value.outcome == "ran"
+
+
+def test_close_warns_of_asynchronous_work_that_it_gives_up(caplog):
+    never = ps.Future()
+    with ps.serve(functions={"wait": lambda: never}) as server:
+        client = ps.connect(server.address)
+        client.call_async("ps-0", "wait")
+        client.close(timeout=0.05)
+        never.set_result(None)
+    [warning] = [record for record in caplog.records if record.levelno == logging.WARNING]
+    assert "call 'wait' on ps-0" in warning.getMessage()
+
+
+def test_a_chain_of_hosted_objects_is_freed_on_an_idle_server():
+    class Link:
+        def __init__(self, rest):
+            self.rest = rest
+            alive.add(self)
+
+    alive = weakref.WeakSet()
+    with ps.serve(functions={"Link": Link}) as server, ps.connect(server.address) as client:
+        head = None
+        for _ in range(3000):
+            head = client.remote("ps-0", "Link", head)
+        client.flush()
+        assert len(alive) == 3000
+        head.release()
+        wait_until(lambda: not alive)
+
+
+def test_a_container_that_cannot_be_sent_is_not_hosted_in_silence():
+    with (
+        ps.serve(functions={"state": lambda: {0: "step"}}) as server,
+        ps.connect(server.address) as client,
+        pytest.raises(ps.RemoteError, match="key must be a str"),
+    ):
+        client.remote("ps-0", "state").to_here()
+
+
+def test_returning_a_failed_future_frees_the_arguments_without_the_cyclic_collector():
+    def refuse(ref):
+        future = ps.Future()
+        future.set_exception(KeyError(ref.id))
+        return future
+
+    gc.disable()
+    try:
+        with ps.serve(functions={"refuse": refuse}) as server, ps.connect(server.address) as client:
+            with pytest.raises(ps.RemoteError, match="KeyError"), client.put(1) as ref:
+                client.call("ps-0", "refuse", ref)
+            wait_until(lambda: client.debug_info("ps-0")["num_owner_rrefs"] == 0)
+    finally:
+        gc.enable()
+
+
+def test_an_rref_is_not_made_from_a_value():
+    with pytest.raises(ps.InvalidArgument, match=r"client\.put"):
+        ps.RRef(np.ones(2))

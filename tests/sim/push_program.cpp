@@ -28,8 +28,9 @@ Reading read_marks(std::span<const float> weights) {
   Reading reading{static_cast<int>(weights[0] / kBaseStep), {}};
   for (std::size_t i = 0; i < weights.size(); ++i) {
     const float count = weights[i] - static_cast<float>(reading.base) * kBaseStep;
-    if (count != 0 && count != 1)
+    if (count != 0 && count != 1) {
       throw Violation("a push was applied twice, or two creators' values are mixed");
+    }
     if (i < kMarks) reading.marks[i] = count == 1;
     if (reading.marks[i % kMarks] != (count == 1)) throw Violation("a push was applied in part");
   }
@@ -93,8 +94,9 @@ class PushProgram {
     return pushes_.back().result.then([this, &client](const Future<Tensors>& done) {
       const Error* error = done.error();
       if (error == nullptr) return ready_future();
-      if (!client.alive() || (error->code() != Code::kOwnerLost && error->code() != Code::kNotFound))
+      if (!client.alive() || (error->code() != Code::kOwnerLost && error->code() != Code::kNotFound)) {
         throw *error;
+      }
       // As a program would: start over with a set that is whole.
       handles_.erase(&client);
       if (error->code() == Code::kNotFound) throw *error;
@@ -111,8 +113,9 @@ class PushProgram {
       for (const auto& [set, entry] : world_.owner(index).parts().entries()) {
         if (!entry->part) continue;
         const auto [seen, is_new] = seen_.try_emplace({set.generation, world_.owner(index).name()});
-        if (is_new || seen->second.version != entry->part->version())
+        if (is_new || seen->second.version != entry->part->version()) {
           on_change(seen->second, *entry->part, index);
+        }
       }
     }
   }
@@ -126,8 +129,9 @@ class PushProgram {
     const Reading reading =
         read_marks({reinterpret_cast<const float*>(bytes.bytes.data()), bytes.bytes.size() / sizeof(float)});
 
-    if (reading.marks.count() != part.version())
+    if (reading.marks.count() != part.version()) {
       throw Violation("the version is not the number of pushes applied");
+    }
     for (std::size_t later = 0; later < pushes_.size(); ++later) {
       for (std::size_t earlier = 0; seen.reading.marks[later] && earlier < later; ++earlier) {
         if (pushes_[earlier].client == pushes_[later].client && reading.marks[earlier] &&
@@ -167,8 +171,9 @@ class PushProgram {
     const std::size_t share = weights.size() / parts_;
     for (int part = 0; part < parts_; ++part) {
       const Reading reading = read_marks(weights.subspan(part * share, share));
-      if (reading.base != static_cast<int>(weights[0] / kBaseStep))
+      if (reading.base != static_cast<int>(weights[0] / kBaseStep)) {
         throw Violation("two creators' values are mixed");
+      }
       for (std::size_t other = 0; other < pushes_.size(); ++other) {
         const Push& push = pushes_[other];
         if (push.client != pushes_[number].client || push.generation != pushes_[number].generation) continue;

@@ -8,8 +8,9 @@ Storm::Storm(World& world) : world_(world), calm_(world.below(3) == 0) {
   world.weather = {.loss = static_cast<double>(world.below(calm_ ? 10 : 25)) / 100,
                    .duplication = static_cast<double>(world.below(20)) / 100,
                    .jitter = world.up_to(calm_ ? 20ms : 60ms)};
-  for (std::size_t i = 0; i < kClients; ++i)
+  for (std::size_t i = 0; i < kClients; ++i) {
     clients_.push_back(&world.start_client(fmt::format("client-{}", i)));
+  }
 }
 
 void Storm::advance() {

@@ -13,8 +13,9 @@ constexpr Duration kLatency = 100us;
 
 ClusterMap map_of(MemberIndex owners) {
   std::vector<Member> members;
-  for (MemberIndex i = 0; i < owners; ++i)
+  for (MemberIndex i = 0; i < owners; ++i) {
     members.push_back({fmt::format("ps-{}", i), fmt::format("sim:{}", i + 1)});
+  }
   return ClusterMap(members);
 }
 

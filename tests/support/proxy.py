@@ -41,6 +41,7 @@ class Proxy:
     Attributes:
         tamper: tamper(direction, message) gives the messages to deliver in that one's place.
         passed: How many messages have come through, by direction.
+        connections: How many it has accepted.
         cuts: How many connections `cut` has broken.
     """
 
@@ -51,6 +52,7 @@ class Proxy:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.tamper = lambda direction, message: [message]
         self.passed = collections.Counter()
+        self.connections = 0
         self.cuts = 0
         self._flowing = threading.Event()
         self._flowing.set()
@@ -98,6 +100,7 @@ class Proxy:
             link = (near, far)
             with self._lock:
                 self._links.append(link)
+                self.connections += 1
             replies = threading.Thread(target=self._pump, args=(far, near, DOWN), daemon=True)
             replies.start()
             self._pump(near, far, UP)

@@ -75,8 +75,9 @@ class Model {
 
 Tensor random_tensor(std::mt19937& random, std::int64_t size, float low = -1) {
   Tensor tensor = Tensor::empty({size});
-  for (float& value : tensor.mutable_values<float>())
+  for (float& value : tensor.mutable_values<float>()) {
     value = std::uniform_real_distribution(low, 1.0F)(random);
+  }
   return tensor;
 }
 

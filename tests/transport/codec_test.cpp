@@ -72,8 +72,9 @@ TEST(Codec, NoBytesCanHurtTheDecoder) {
   int refused = 0;
   for (const Message& message : sample_messages()) {
     const std::string header = encoded(message);
-    for (std::size_t length = 0; length < header.size(); length += 8)
+    for (std::size_t length = 0; length < header.size(); length += 8) {
       EXPECT_FALSE(decoded(header.substr(0, length)));
+    }
     for (int round = 0; round < 200; ++round) {
       std::string damaged = header;
       for (int i = 0; i < 3; ++i) damaged[random() % damaged.size()] = static_cast<char>(random());

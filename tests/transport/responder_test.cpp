@@ -27,8 +27,9 @@ class Responding : public testing::Test {
     responder.on_message("route", message, now, out);
     std::vector<ExchangePtr> admitted;
     for (const Responder::Event& event : out.events) {
-      if (const auto* request = std::get_if<Responder::Admitted>(&event))
+      if (const auto* request = std::get_if<Responder::Admitted>(&event)) {
         admitted.push_back(request->exchange);
+      }
     }
     return admitted;
   }
@@ -63,6 +64,10 @@ TEST_F(Responding, TurnsAwayByNameWhatDoesNotBelong) {
   expect_refusal({.member = "ps-1", .ttl = 1s}, Code::kConflict, "it is ps-0 that listens");
   expect_refusal({.ttl = -1s}, Code::kInvalidArgument, "out of bounds");
   EXPECT_EQ(responder.lease_count(), 0);
+
+  // A client that reaches this owner under two names must not get one lease twice.
+  lease();
+  expect_refusal({.member = "ps-1", .origin = origins, .term = 1, .ttl = 1s}, Code::kConflict, "it is ps-0");
 }
 
 TEST_F(Responding, LeasesHaveALimitAndARepeatedHelloTakesNone) {

@@ -14,7 +14,8 @@ namespace tensorhold {
 class Turn {
  public:
   Turn(Future<> ready, Promise<> over) : ready_(std::move(ready)), over_(std::move(over)) {}
-  Turn(Turn&& other) noexcept : ready_(other.ready_), over_(std::exchange(other.over_, std::nullopt)) {}
+  Turn(Turn&& other) noexcept
+      : ready_(std::move(other.ready_)), over_(std::exchange(other.over_, std::nullopt)) {}
   Turn& operator=(Turn&&) = delete;
   ~Turn() {
     if (!over_) return;

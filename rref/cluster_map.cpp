@@ -71,6 +71,7 @@ MemberIndex ClusterMap::index_of(std::string_view name) const {
   const auto found = std::ranges::find(members_, name, &Member::name);
   if (found != members_.end()) return static_cast<MemberIndex>(found - members_.begin());
   std::vector<std::string> names;
+  names.reserve(members_.size());
   for (const Member& member : members_) names.push_back(member.name);
   throw not_found("there is no member '{}'; the members are {}", printable(name), quoted_list(names));
 }

@@ -167,7 +167,8 @@ void Holder::count(Site site, std::int64_t change) {
   counters_.forks += change;
   const std::lock_guard lock(mutex_);
   const auto held = held_.try_emplace({site.file, site.line}).first;
-  if ((held->second += change) == 0) held_.erase(held);
+  held->second += change;
+  if (held->second == 0) held_.erase(held);
 }
 
 Site Holder::intern(const std::string& file, std::uint32_t line) {

@@ -1,7 +1,7 @@
 // Walking a value.
 #pragma once
 
-#include <type_traits>
+#include <functional>
 
 #include "tensorhold/value.h"
 
@@ -17,7 +17,7 @@ void for_each_leaf(V& value, F&& visit, int depth = 0) {
     if (depth >= kMaxDepth) throw_too_deep();
     for (auto& item : items) for_each_leaf(item_of(item), visit, depth + 1);
   };
-  const auto itself = [](V& item) -> V& { return item; };
+  const std::identity itself;
   if (auto* list = std::get_if<List>(&value.variant())) {
     descend(*list, itself);
   } else if (auto* tuple = std::get_if<Tuple>(&value.variant())) {

@@ -133,9 +133,10 @@ void ObjectStore::count_name(Object& object, int change) {
 }
 
 void ObjectStore::count_idle(const Object& object, int change) {
-  if (object.names == 0 && (unnamed_by_last_use_[object.used] += change) == 0) {
-    unnamed_by_last_use_.erase(object.used);
-  }
+  if (object.names > 0) return;
+  const auto count = unnamed_by_last_use_.try_emplace(object.used).first;
+  count->second += change;
+  if (count->second == 0) unnamed_by_last_use_.erase(count);
 }
 
 bool ObjectStore::is_suspect(const Object& object, Duration leak_after, Time now) const {

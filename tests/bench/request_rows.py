@@ -1,6 +1,7 @@
 """Requests beside the floors of their transport, and the cost of having none."""
 
 import os
+import random
 import signal
 import threading
 import time
@@ -72,7 +73,8 @@ def interrupt(effort):
     def latency(call):
         sent = []
         timer = threading.Timer(
-            0.1, lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT))
+            random.uniform(0.05, 0.15),
+            lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT)),
         )
         timer.start()
         try:

@@ -92,6 +92,7 @@ TEST(Future, CallbacksRunInTheContextOfWhoeverAddedThem) {
 TEST(Future, CallbacksThatRaceWithCompletionRunExactlyOnce) {
   ThreadPool pool(2);
   std::vector<Future<int>> children;
+  children.reserve(2000);
   for (int i = 0; i < 2000; ++i) children.push_back(run_on(pool, [i] { return i; }).then(plus_one));
   when_all(children).get();
   for (int i = 0; i < 2000; ++i) ASSERT_EQ(children[i].get(), i + 1);

@@ -149,7 +149,8 @@ def test_a_function_may_answer_later(serving):
     assert request.exception().type == "KeyError"
     request = start()
     waiting.clear()
-    assert "abandoned" in str(request.exception())
+    assert "dropped the future" in request.exception().text
+    assert request.exception().outcome == "ran"
 
 
 def test_a_coroutine_function_is_run_to_its_end(serving):
@@ -354,13 +355,6 @@ def test_a_function_can_call_the_object_that_it_gets_as_a_reference():
         ps.connect(server.address) as client,
     ):
         assert client.call("ps-0", "bump", client.remote("ps-0", "Counter", 1)) == 3
-
-
-def test_a_function_that_drops_its_future_is_known_to_have_run():
-    with ps.serve(functions={"forget": lambda: ps.Future()}) as server, ps.connect(server.address) as client:  # noqa: PLW0108
-        with pytest.raises(ps.RemoteError, match="dropped the future") as raised:
-            client.call("ps-0", "forget")
-        assert raised.value.outcome == "ran"
 
 
 def test_close_warns_of_asynchronous_work_that_it_gives_up(caplog):

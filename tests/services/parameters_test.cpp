@@ -48,6 +48,7 @@ TEST(Parameters, ManyCreatorsHaveOneWinner) {
   std::vector<std::optional<ParameterSet>> sets(6);
   {
     std::vector<std::jthread> creators;
+    creators.reserve(sets.size());
     for (std::size_t i = 0; i < sets.size(); ++i) {
       creators.emplace_back([&, i] {
         sets[i] =

@@ -1,11 +1,17 @@
-// Linked with one safeguard taken out of the product: succeeds only if the simulator notices.
+// Linked with one safeguard taken out of the product. Succeeds only if some seed shows the violation that
+// the argument names, which is the one that this safeguard is there to prevent.
 #include <cstdio>
 
 #include "sim/programs.h"
 
-int main() {
+int main(int argc, char** argv) {
   using namespace tensorhold::sim;
-  const Sweep result = sweep(run_references, 1, 2000);
-  std::puts(result.violation.value_or("no seed noticed that the safeguard is gone").c_str());
-  return result.violation ? 0 : 1;
+  for (std::uint64_t seed = 1; argc == 2 && seed <= 2000; ++seed) {
+    const std::string violation = sweep(run_references, seed, 1).violation.value_or("");
+    if (violation.find(argv[1]) == std::string::npos) continue;
+    std::puts(violation.c_str());
+    return 0;
+  }
+  std::puts("no seed noticed that the safeguard is gone");
+  return 1;
 }

@@ -81,7 +81,7 @@ class ReferenceProgram {
       once(tag);
       std::deque<RRef>& shelf = shelves_[self];
       if (shelf.empty()) return std::nullopt;
-      const RRef ref = shelf.front();
+      RRef ref = shelf.front();
       shelf.pop_front();
       return ref;
     });
@@ -139,7 +139,7 @@ class ReferenceProgram {
     }
     if (own.empty()) return std::nullopt;
     const std::size_t index = world_.chance(0.5) ? own.back() : own[world_.below(own.size())];
-    const RRef ref = handles_[index].ref;
+    RRef ref = handles_[index].ref;
     if (world_.chance(0.5)) handles_.erase(handles_.begin() + static_cast<std::ptrdiff_t>(index));
     return ref;
   }

@@ -13,6 +13,7 @@ constexpr Duration kLatency = 100us;
 
 ClusterMap map_of(MemberIndex owners) {
   std::vector<Member> members;
+  members.reserve(owners);
   for (MemberIndex i = 0; i < owners; ++i) {
     members.push_back({fmt::format("ps-{}", i), fmt::format("sim:{}", i + 1)});
   }

@@ -14,7 +14,7 @@ class SmallStacks {
     pthread_getattr_default_np(&usual_);
     pthread_attr_t small;
     pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, std::size_t{256} << 10);
+    pthread_attr_setstacksize(&small, kSanitizerBytes + (std::size_t{256} << 10));
     pthread_setattr_default_np(&small);
     pthread_attr_destroy(&small);
   }
@@ -26,6 +26,12 @@ class SmallStacks {
   }
 
  private:
+#ifdef __SANITIZE_THREAD__
+  static constexpr std::size_t kSanitizerBytes = std::size_t{1} << 20;  // its thread-locals lie on the stack
+#else
+  static constexpr std::size_t kSanitizerBytes = 0;
+#endif
+
   pthread_attr_t usual_{};
 };
 

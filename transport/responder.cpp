@@ -269,6 +269,8 @@ std::size_t Responder::unfinished_requests() const {
   std::size_t count = 0;
   for (const auto& [id, lease] : leases_) {
     count += lease->active.size() + lease->small.size() + lease->large.size();
+    // A reply is not sent whole until it is acknowledged: closing the socket could still lose it.
+    if (!lease->channel.all_acknowledged()) ++count;
   }
   return count;
 }

@@ -107,6 +107,9 @@ void Session::on_tick(Time now, Effects& out) {
       backoff_ = std::min(backoff_ * 2, kLongestRetry);
       retry_at_ = now + backoff_;
       knock(now, out);
+    } else if (channel_) {
+      // No request will carry it, and an owner that is stopping waits for it.
+      out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
     } else {
       greeting_since_.reset();
     }

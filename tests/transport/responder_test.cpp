@@ -123,6 +123,15 @@ TEST_F(Responding, KeepsToTheWindowAndLetsSmallRepliesOvertake) {
   EXPECT_EQ(std::get<Reply>(std::get<Data>(out.sends[0].second).packet->body).id, 2);
 }
 
+TEST_F(Responding, ARequestIsUnfinishedUntilItsReplyIsAcknowledged) {
+  const LeaseId id = lease();
+  deliver(request(id, 1));
+  responder.answer(id, {.id = 1}, {}, out);
+  EXPECT_EQ(responder.unfinished_requests(), 1);
+  deliver(Ack{id, 1});
+  EXPECT_EQ(responder.unfinished_requests(), 0);
+}
+
 TEST_F(Responding, NeedsNoTickWithoutALease) {
   lease();
   const Time granted = now;

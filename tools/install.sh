@@ -23,6 +23,7 @@ build     libabsl-dev            has_header absl/container/flat_hash_map.h
 build     libfmt-dev             has_header fmt/format.h
 build     libspdlog-dev          has_header spdlog/spdlog.h
 build     libxxhash-dev          has_header xxhash.h
+build     nlohmann-json3-dev     has_header nlohmann/json.hpp
 build     libcli11-dev           has_header CLI/CLI.hpp
 build     libtomlplusplus-dev    has_header toml++/toml.h
 build     prometheus-cpp-dev     has_header prometheus/exposer.h

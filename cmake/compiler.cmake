@@ -25,6 +25,10 @@ if(TENSORHOLD_WERROR)
   list(APPEND cxx_options -Werror)
 endif()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  list(APPEND cxx_options -include${PROJECT_SOURCE_DIR}/tools/capnp_fix.h)
+endif()
+
 if(TENSORHOLD_SANITIZE)
   list(APPEND cxx_options -fsanitize=${TENSORHOLD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENSORHOLD_SANITIZE})

@@ -1,3 +1,9 @@
+option(TENSORHOLD_FUZZ "Build the libFuzzer targets in place of the tests; needs Clang" OFF)
+add_subdirectory(fuzz)
+if(TENSORHOLD_FUZZ)
+  return()
+endif()
+
 find_package(GTest REQUIRED)
 include(GoogleTest)
 

@@ -35,6 +35,8 @@ gtest     libgmock-dev           has_header gmock/gmock.h
 demo      dataset-fashion-mnist  test -d ${FASHION_MNIST_DIR:-/usr/share/datasets/fashion-mnist}
 data      wordnet-base           test -f ${WORDNET_DIR:-/usr/share/wordnet}/data.noun
 bundle    patchelf               has_program patchelf
+fuzz      clang-19               has_program clang++-19
+fuzz      libclang-rt-19-dev     has_libfuzzer
 lint      git                    has_program git
 lint      clang-format-19        has_program clang-format-19
 lint      clang-tidy-19          has_program clang-tidy-19
@@ -59,6 +61,10 @@ has_header() {
 
 has_python_headers() {
   [[ -f $("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null)/Python.h ]]
+}
+
+has_libfuzzer() {
+  compgen -G "$(clang++-19 -print-resource-dir 2>/dev/null)/lib/*/libclang_rt.fuzzer*.a" >/dev/null
 }
 
 as_root() {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "tensorhold/initializer.h"
+#include "tensorhold/optimizer.h"
 #include "tensorhold/time.h"
 
 namespace tensorhold::cli {
@@ -39,6 +41,14 @@ struct Arguments {
   // trace
   Duration span = std::chrono::seconds(5);
   std::string file;
+
+  // import and export, which also take name, file and yes
+  std::optional<std::string> key;
+  std::optional<Optimizer> optimizer;
+  std::optional<Initializer> init;
+  std::vector<std::string> frozen;  // keys, or patterns as in a shell
+  bool table = false;
+  bool partial = false;
 };
 
 }  // namespace tensorhold::cli

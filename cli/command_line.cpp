@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "recipes.h"
 #include "tensorhold/version.h"
 
 namespace tensorhold::cli {
@@ -94,6 +95,41 @@ void declare_global_flags(CLI::App& app, Arguments& out) {
              });
 }
 
+void declare_import(CLI::App& command, Arguments& out) {
+  command.add_option("NAME", out.name, "A parameter set or a table; created if the name is free")
+      ->type_name("")
+      ->required();
+  command.add_option("FILE", out.file, "A safetensors or .npy file")->type_name("")->required();
+  add_option(command, "--key", "KEY", "Take only this tensor; of a .npy, the key that it is for",
+             [&](const std::string& text) { out.key = text; });
+  command.add_flag("--table", out.table, "Create a table, whose ids are the numbers of a matrix's rows");
+  CLI::Option* optimizer = add_option(
+      command, "--optimizer", "KIND,KEY=VALUE...", "For what is created; without one it takes no push",
+      [&](const std::string& text) { out.optimizer = parse_optimizer(text); });
+  add_option(command, "--frozen", "KEY,...", "Keys of a new set, or patterns with *, that take no gradient",
+             [&](const std::string& text) { out.frozen = split_commas(text); })
+      ->join(',')
+      ->needs(optimizer);
+  add_option(command, "--init", "KIND,KEY=VALUE...", "For the other rows of a new table [zeros]",
+             [&](const std::string& text) { out.init = parse_initializer(text); });
+  command.add_flag("--partial", out.partial, "Let the file lack some of the set's keys");
+  command.add_flag("-y,--yes", out.yes, "Overwrite without asking");
+}
+
+void declare_export(CLI::App& command, Arguments& out) {
+  command.add_option("NAME", out.name, "As psctl ls shows it")->type_name("")->required();
+  add_option(command, "FILE", "", "Ends in .safetensors or .npy", [&](const std::string& text) {
+    if (!text.ends_with(".safetensors") && !text.ends_with(".npy")) {
+      throw invalid_argument("'{}' must end in .safetensors or .npy, which tells the format",
+                             printable(text));
+    }
+    out.file = text;
+  })->required();
+  add_option(command, "--key", "KEY", "Write only this key",
+             [&](const std::string& text) { out.key = text; });
+  command.add_flag("-y,--yes", out.yes, "Overwrite without asking");
+}
+
 void declare_commands(CLI::App& app, CommandLine& line) {
   Arguments& out = line.arguments;
   const auto command = [&line](CLI::App& parent, const char* name, Query query, const char* help,
@@ -132,6 +168,15 @@ void declare_commands(CLI::App& app, CommandLine& line) {
   add_words(remove, "NAME", "As psctl ls shows them",
             [&](const std::vector<std::string>& words) { out.names = words; });
   remove.add_flag("-y,--yes", out.yes, "Do not ask for confirmation");
+
+  declare_import(
+      command(app, "import", import_file, "Load a safetensors or .npy file into a set or a table",
+              "psctl import model model.safetensors --optimizer adam,lr=1e-3 --frozen '*.running_*'\n"
+              "  psctl import tokens model.safetensors --table --key wte.weight"),
+      out);
+  declare_export(command(app, "export", export_file, "Save a set, a publication or a table as such a file",
+                         "psctl export model model.safetensors"),
+                 out);
 
   CLI::App& holders =
       command(app, "leases", leases, "Who holds a lease, and what hangs on it", "psctl leases");

@@ -29,6 +29,10 @@ Findings describe(Survey& cluster, const Arguments& arguments);
 Findings alter(Survey& cluster, const Arguments& arguments);
 Findings remove_objects(Survey& cluster, const Arguments& arguments);
 
+// import.cpp and export.cpp
+Findings import_file(Survey& cluster, const Arguments& arguments);
+Findings export_file(Survey& cluster, const Arguments& arguments);
+
 // leases.cpp
 Findings leases(Survey& cluster, const Arguments& arguments);
 Findings revoke_leases(Survey& cluster, const Arguments& arguments);

@@ -1,5 +1,6 @@
 #include "named_object.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/fail.h"
@@ -32,6 +33,19 @@ const Value* NamedObject::detail(std::string_view key) const {
   return parts.empty() ? nullptr : parts.front().at("details").find(key);
 }
 
+std::vector<TensorOutline> NamedObject::outlines() const {
+  const Value* keys = detail("keys");
+  if (keys == nullptr) throw conflict("no owner has told the keys of '{}'", printable(info.name));
+  std::vector<TensorOutline> found;
+  for (const Value& key : keys->as<List>()) {
+    Shape shape;
+    for (const Value& extent : key.at("shape").as<List>()) shape.push_back(extent.as<std::int64_t>());
+    found.push_back(
+        {key.at("name").as<std::string>(), parse_dtype(key.at("dtype").as<std::string>()), std::move(shape)});
+  }
+  return found;
+}
+
 std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
   const std::map<std::string, Value> reports = cluster.reports("objects", {{"name", name}});
   std::set<std::int64_t> generations;
@@ -46,6 +60,14 @@ std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
   objects.reserve(generations.size());
   for (const std::int64_t generation : generations) objects.push_back(one_generation(reports, generation));
   return objects;
+}
+
+NamedObject ready_one(const std::vector<NamedObject>& found, std::string_view consequence) {
+  const auto whole =
+      std::ranges::find(found, "ready", [](const NamedObject& each) { return each.info.state; });
+  if (whole != found.end()) return *whole;
+  const ObjectInfo& first = found.front().info;
+  throw conflict("'{}' is {}, so {}; see psctl describe", printable(first.name), first.state, consequence);
 }
 
 Error no_such_object(const Survey& cluster, const std::string& name, const std::vector<ObjectInfo>& objects) {

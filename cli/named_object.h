@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "survey.h"
+#include "tensor/safetensors.h"
 
 namespace tensorhold::cli {
 
@@ -14,10 +15,16 @@ struct NamedObject {
 
   // A detail that all parts have in common. Null if this kind has none such, or no part was found.
   const Value* detail(std::string_view key) const;
+
+  // The keys of a set or a publication, with the dtypes that they are stored in.
+  std::vector<TensorOutline> outlines() const;
 };
 
 // Each generation under `name`: more than one only if a creator died. Throws kNotFound if there is none.
 std::vector<NamedObject> look_up(Survey& cluster, const std::string& name);
+
+// The generation that is whole. Throws kConflict, with the state and its `consequence`, if none is.
+NamedObject ready_one(const std::vector<NamedObject>& found, std::string_view consequence);
 
 // The kNotFound for a name that is not among `objects`, with the nearest one that is.
 Error no_such_object(const Survey& cluster, const std::string& name, const std::vector<ObjectInfo>& objects);

@@ -107,18 +107,12 @@ Dict description_of(const NamedObject& object) {
 
 // A change that reached only some parts would leave their owners with different settings.
 NamedObject alterable(Survey& cluster, const std::string& name) {
-  const std::vector<NamedObject> found = look_up(cluster, name);
-  const auto whole =
-      std::ranges::find(found, "ready", [](const NamedObject& each) { return each.info.state; });
-  if (whole == found.end()) {
-    throw conflict("'{}' is {}, so nothing was altered; see psctl describe", printable(name),
-                   found.front().info.state);
-  }
-  const Value* settings = whole->detail("settings");
+  NamedObject whole = ready_one(look_up(cluster, name), "nothing was altered");
+  const Value* settings = whole.detail("settings");
   if (settings == nullptr || settings->as<Dict>().empty()) {
-    throw invalid_argument("{} '{}' has no settings", whole->info.kind, printable(name));
+    throw invalid_argument("{} '{}' has no settings", whole.info.kind, printable(name));
   }
-  return *whole;
+  return whole;
 }
 
 Optimizer::Settings parse_changes(const Arguments& arguments, const Value& settings) {

@@ -1,6 +1,10 @@
+import itertools
 import json
 
+import ml_dtypes  # noqa: F401 (gives NumPy the names of the narrow floats)
+import numpy as np
 import pytest
+import safetensors.numpy
 from support.programs import run
 
 import tensorhold as ps
@@ -55,3 +59,32 @@ def alice(cluster):
 def bob(cluster):
     with ps.connect(cluster.address, name="bob") as client:
         yield client
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Saves a dict with safetensors, or an array with NumPy, under a name that does not tell which."""
+    paths = (tmp_path / f"input-{number}" for number in itertools.count())
+
+    def save(content):
+        path = next(paths)
+        if isinstance(content, dict):
+            safetensors.numpy.save_file(content, path, metadata={"format": "np"})
+        else:
+            with path.open("wb") as file:
+                np.save(file, content)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def every_dtype():
+    """Random bits, NaNs among them, in each dtype. The odd sizes would leave wider dtypes unaligned."""
+    names = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    names += ["float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64"]
+    random = np.random.default_rng(0)
+    arrays = {
+        name: np.frombuffer(random.bytes(15 * np.dtype(name).itemsize), name).reshape(3, 5) for name in names
+    }
+    return arrays | {"bool": np.array([True, False, True]), "0-d": np.array(7), "émpty": np.zeros((0, 2))}

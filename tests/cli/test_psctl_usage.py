@@ -17,6 +17,8 @@ COMMANDS = [
     "describe",
     "alter",
     "rm",
+    "import",
+    "export",
     "leases",
     "refs",
     "leaks",

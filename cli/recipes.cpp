@@ -1,0 +1,94 @@
+#include "recipes.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace tensorhold::cli {
+namespace {
+
+struct Recipe {
+  std::size_t kind = 0;  // among those that were offered
+  Optimizer::Settings settings;
+};
+
+std::string in_lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+double parse_value(std::string_view key, std::string_view text) {
+  if (const std::string word = in_lower_case(text); word == "true" || word == "false")
+    return word == "true" ? 1 : 0;
+  double number = 0;
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
+  if (failure == std::errc() && end == text.end() && std::isfinite(number)) return number;
+  throw invalid_argument("{}: '{}' is not a number", printable(key), printable(text));
+}
+
+Recipe parse_recipe(std::string_view text, const std::vector<std::string>& kinds) {
+  const std::vector<std::string> words = split_commas(text);
+  const std::string kind = words.empty() ? "" : in_lower_case(words.front());
+  Recipe recipe{static_cast<std::size_t>(std::ranges::find(kinds, kind) - kinds.begin())};
+  if (recipe.kind == kinds.size()) {
+    throw invalid_argument("'{}' is not one of {}{}", printable(kind), quoted_list(kinds),
+                           did_you_mean(kind, kinds));
+  }
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::size_t sign = words[i].find('=');
+    if (sign == std::string::npos) throw invalid_argument("'{}' is not KEY=VALUE", printable(words[i]));
+    const std::string key = words[i].substr(0, sign);
+    if (!recipe.settings.emplace(key, parse_value(key, words[i].substr(sign + 1))).second) {
+      throw invalid_argument("'{}' is given twice", printable(key));
+    }
+  }
+  return recipe;
+}
+
+std::uint64_t as_seed(double value) {
+  constexpr double kExactBelow = 0x1p53;
+  if (value >= 0 && value < kExactBelow && value == std::floor(value))
+    return static_cast<std::uint64_t>(value);
+  throw invalid_argument("seed must be a whole number from 0 to 2^53 - 1, not {}", value);
+}
+
+}  // namespace
+
+Optimizer parse_optimizer(std::string_view text) {
+  std::vector<std::string> kinds;
+  for (int kind = 0; kind <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++kind) {
+    kinds.push_back(in_lower_case(name_of(static_cast<Optimizer::Kind>(kind))));
+  }
+  const Recipe recipe = parse_recipe(text, kinds);
+  return {static_cast<Optimizer::Kind>(recipe.kind), recipe.settings};
+}
+
+Initializer parse_initializer(std::string_view text) {
+  const std::vector<std::string> kinds = {"zeros", "constant", "normal", "uniform"};
+  Recipe recipe = parse_recipe(text, kinds);
+  const std::string& kind = kinds[recipe.kind];
+  std::vector<std::string> known;
+  const auto take = [&](const char* key, double otherwise) {
+    const auto given = recipe.settings.extract(known.emplace_back(key));
+    return given ? given.mapped() : otherwise;
+  };
+  Initializer init = Zeros();
+  if (kind == "constant") init = Constant{take("value", Constant().value)};
+  if (kind == "normal") init = Normal{take("std", Normal().std), as_seed(take("seed", 0))};
+  if (kind == "uniform") {
+    init = Uniform{take("low", Uniform().low), take("high", Uniform().high), as_seed(take("seed", 0))};
+  }
+  if (!recipe.settings.empty()) {
+    throw invalid_argument("{} has no setting '{}' (it has {})", kind,
+                           printable(recipe.settings.begin()->first),
+                           known.empty() ? "none" : quoted_list(known));
+  }
+  return init;
+}
+
+}  // namespace tensorhold::cli

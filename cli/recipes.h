@@ -1,0 +1,15 @@
+// Optimizers and initializers as people write them: a kind and its settings, as in "adam,lr=1e-3".
+#pragma once
+
+#include <string_view>
+
+#include "tensorhold/initializer.h"
+#include "tensorhold/optimizer.h"
+
+namespace tensorhold::cli {
+
+// Both throw kInvalidArgument, naming what they know.
+Optimizer parse_optimizer(std::string_view text);
+Initializer parse_initializer(std::string_view text);
+
+}  // namespace tensorhold::cli

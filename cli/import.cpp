@@ -29,8 +29,12 @@ std::optional<NamedObject> holder_of_name(Survey& cluster, const std::string& na
   }
   // What a dead creator left does not hold the name.
   std::erase_if(found, [](const NamedObject& each) { return each.info.state == "uncommitted"; });
-  if (found.empty()) return std::nullopt;
-  return ready_one(found, "nothing was imported");
+  if (!found.empty()) return ready_one(found, "nothing was imported");
+  // The name may be taken there, and creating would wait for as long as the whole file is allowed.
+  if (!cluster.failures().empty()) {
+    throw unavailable("'{}' cannot be created while an owner is down; see psctl status", printable(name));
+  }
+  return std::nullopt;
 }
 
 void check_flags_against(const ObjectInfo& existing, const Arguments& arguments) {

@@ -84,6 +84,12 @@ def test_a_set_in_training_is_exported_at_one_version(ctl_for, folder):
         assert (array == 1 + row["version"]).all()
 
 
+def test_an_open_round_does_not_hold_up_an_export(ctl, alice, folder):
+    alice.parameters("m", MATRIX, optimizer=ps.Sum(), consistency=ps.Sync(workers=2)).push(MATRIX)
+    ctl("export", "m", folder / "m.npy")
+    assert_array_equal(np.load(folder / "m.npy"), MATRIX)
+
+
 def test_a_publication_gives_its_current_version(ctl, alice, folder):
     alice.publish("p", {"old": MATRIX})
     alice.publish("p", {"new": 2 * MATRIX})

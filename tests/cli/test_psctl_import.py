@@ -223,6 +223,13 @@ def test_wrong_flags_create_nothing(ctl, saved, flags, status, message):
     assert ctl.json("ls") == []
 
 
+def test_nothing_is_created_while_an_owner_is_down(ctl, cluster, saved):
+    cluster.owners[1].kill()
+    said = ctl("import", "m", saved(MATRIX), "--timeout", "1s", status=1).stderr
+    assert "no answer from ps-1" in said
+    assert "cannot be created while an owner is down" in said
+
+
 def test_a_publication_takes_no_import(ctl, alice, saved):
     alice.publish("p", {"w": MATRIX})
     assert "is a publication" in ctl("import", "p", saved({"w": MATRIX}), "--yes", status=1).stderr

@@ -1,11 +1,11 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(psctl
-  batches.cpp command_line.cpp confirm.cpp export.cpp export_table.cpp import.cpp import_set.cpp import_table.cpp
-  input_file.cpp keys.cpp leases.cpp listing.cpp main.cpp members.cpp named_object.cpp objects.cpp
-  output_file.cpp progress.cpp recipes.cpp references.cpp settings.cpp survey.cpp trace.cpp up.cpp)
+  backups.cpp batches.cpp checkpoints.cpp command_line.cpp confirm.cpp export.cpp export_table.cpp import.cpp
+  import_set.cpp import_table.cpp input_file.cpp keygen.cpp keys.cpp leases.cpp listing.cpp main.cpp members.cpp
+  named_object.cpp objects.cpp output_file.cpp progress.cpp recipes.cpp references.cpp settings.cpp survey.cpp trace.cpp up.cpp)
 target_link_libraries(psctl PRIVATE tensorhold::client CLI11::CLI11)
-tensorhold_see_layers(psctl core tensor) # tensor, for the file formats
+tensorhold_see_layers(psctl core tensor transport) # for the formats of tensors' and keys' files
 
 # Reading flags takes no time however it is compiled, and CLI11 is slow to optimize.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

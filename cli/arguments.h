@@ -20,11 +20,13 @@ struct Arguments {
   std::string address;  // empty: $TENSORHOLD_ADDR, then the default
   Duration timeout = std::chrono::seconds(5);
   Format format = Format::kTable;
+  std::string key_file;  // empty: $TENSORHOLD_KEY_FILE, or none
 
   // up
   int owners = 1;
   std::optional<std::uint16_t> port;
   std::vector<std::string> psd_flags;
+  std::string data_dir;
 
   // describe and alter
   std::string name;
@@ -49,6 +51,12 @@ struct Arguments {
   std::vector<std::string> frozen;  // keys, or patterns as in a shell
   bool table = false;
   bool partial = false;
+
+  // checkpoint, backup, restore and keygen, which also take name, names and yes
+  std::string tag;
+  std::string folder;
+  bool replace = false;
+  std::string role;
 };
 
 }  // namespace tensorhold::cli

@@ -87,12 +87,91 @@ void declare_global_flags(CLI::App& app, Arguments& out) {
   add_option(app, "--addr", "HOST:PORT",
              fmt::format("Any member, or a comma list [$TENSORHOLD_ADDR, {}]", kDefaultAddress),
              [&](const std::string& text) { out.address = text; });
+  add_option(app, "--key-file", "FILE", "A key from psctl keygen [$TENSORHOLD_KEY_FILE]",
+             [&](const std::string& text) { out.key_file = text; });
   add_option(app, "--timeout", "TIME", "How long to wait for an owner [5s]",
              [&](const std::string& text) { out.timeout = some_time(text); });
   add_option(app, "-o,--output", "table|json", "JSON has sizes in bytes and times in seconds [table]",
              [&](const std::string& text) {
                out.format = one_of(text, {"table", "json"}) == "json" ? Format::kJson : Format::kTable;
              });
+}
+
+// Adds a command that runs `action`: a Query, an Errand, or null.
+struct Declare {
+  template <class Action>
+  CLI::App& operator()(CLI::App& parent, const char* name, Action action, const char* help,
+                       const char* example) const {
+    const auto choose = [&line = line, action](std::size_t) {
+      if constexpr (std::is_same_v<Action, Errand>) {
+        line.errand = action;
+      } else {
+        line.query = action;
+      }
+    };
+    return *parent.add_subcommand(name, help)
+                ->footer(fmt::format(
+                    "Example:\n  {}\n\nFor --addr, --key-file, --timeout and -o, see psctl --help.", example))
+                ->preparse_callback(choose);
+  }
+
+  CommandLine& line;
+};
+
+void add_folder(CLI::App& command, const char* help, Arguments& out) {
+  add_option(command, "DIR", "", help, [&out](const std::string& text) {
+    if (text.empty()) throw invalid_argument("the path is empty");
+    out.folder = text;
+  })->required();
+}
+
+void declare_checkpoints(CLI::App& app, Declare command, Arguments& out) {
+  CLI::App& family = command(app, "checkpoint", list_checkpoints, "The checkpoints on the owners' disks",
+                             "psctl checkpoint create --tag epoch-3");
+  family.require_subcommand(0, 1);
+  CLI::App& create = command(family, "create", create_checkpoint, "Have every owner take one now",
+                             "psctl checkpoint create --tag epoch-3 --only users --only items");
+  const auto take_tag = [&out](const std::string& text) {
+    check_name("a tag", text);
+    out.tag = text;
+  };
+  add_option(create, "TAG,--tag", "TAG",
+             "Keep it until it is removed, in place of an earlier one with this tag", take_tag);
+  create.add_option("--only", out.names, "Only this object; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  command(family, "list", list_checkpoints, "Each checkpoint, and who has it", "psctl checkpoint list");
+  for (CLI::App* tagged :
+       {&command(family, "restore", restore_checkpoint, "Return to a tagged one, while the cluster runs",
+                 "psctl checkpoint restore epoch-3"),
+        &command(family, "rm", remove_checkpoint, "Remove a tagged one", "psctl checkpoint rm epoch-3")}) {
+    add_option(*tagged, "TAG", "", "As psctl checkpoint list shows it", take_tag)->required();
+    tagged->add_flag("-y,--yes", out.yes, "Do not ask for confirmation");
+  }
+  add_folder(command(family, "verify", verify, "Read checkpoints on this machine, and report damage",
+                     "psctl checkpoint verify /var/lib/tensorhold"),
+             "A data directory, a backup or one checkpoint", out);
+
+  add_folder(command(app, "backup", backup, "Copy every set, table and publication to this machine",
+                     "psctl backup monday"),
+             "A new folder", out);
+  CLI::App& back =
+      command(app, "restore", restore, "Copy a backup into a cluster of any size", "psctl restore monday");
+  add_folder(back, "From psctl backup", out);
+  back.add_flag("--replace", out.replace, "Drop the objects that have the same names");
+  back.add_flag("-y,--yes", out.yes, "Replace without asking");
+}
+
+void declare_keygen(CLI::App& command, Arguments& out) {
+  add_folder(command, "Where the keys go", out);
+  CLI::Option* add = add_option(command, "--add", "NAME", "One more key, for the set that is in DIR",
+                                [&](const std::string& text) {
+                                  check_name("a name", text);
+                                  out.name = text;
+                                });
+  add_option(command, "--role", "reader|worker|admin", "Of that key [worker]", [&](const std::string& text) {
+    out.role = one_of(text, {"reader", "worker", "admin"});
+  })->needs(add);
 }
 
 void declare_import(CLI::App& command, Arguments& out) {
@@ -132,14 +211,7 @@ void declare_export(CLI::App& command, Arguments& out) {
 
 void declare_commands(CLI::App& app, CommandLine& line) {
   Arguments& out = line.arguments;
-  const auto command = [&line](CLI::App& parent, const char* name, Query query, const char* help,
-                               const char* example) -> CLI::App& {
-    return *parent.add_subcommand(name, help)
-                ->footer(
-                    fmt::format("Example:\n  {}\n\nFor --addr, --timeout and -o, see psctl --help.", example))
-                ->preparse_callback([&line, query](std::size_t) { line.query = query; });
-  };
-
+  const Declare command{line};
   CLI::App& up = command(app, "up", nullptr, "Run a local cluster in the foreground",
                          "psctl up --owners 2 -- --plugin ./libfunctions.so --log-level info");
   add_option(up, "--owners", "N", "How many owners [1]",
@@ -147,9 +219,14 @@ void declare_commands(CLI::App& app, CommandLine& line) {
   add_option(
       up, "--port", "PORT", "Of ps-0; 0 takes a free one [7420 if it is free]",
       [&](const std::string& text) { out.port = static_cast<std::uint16_t>(whole_number(text, 0, 65535)); });
+  add_option(up, "--data-dir", "DIR", "Each owner keeps checkpoints in a folder there [none]",
+             [&](const std::string& text) {
+               if (text.empty()) throw invalid_argument("the path is empty");
+               out.data_dir = text;
+             });
   up.add_option("psd-flags", out.psd_flags, "After --: flags for every psd")->type_name("");
 
-  command(app, "status", status, "Each member's health, version, memory, leases and references",
+  command(app, "status", status, "Each member's health, version, memory, leases and checkpoint age",
           "psctl status");
   command(app, "ls", list_objects, "Named objects", "psctl ls -o json");
 
@@ -176,6 +253,11 @@ void declare_commands(CLI::App& app, CommandLine& line) {
       out);
   declare_export(command(app, "export", export_file, "Save a set, a publication or a table as such a file",
                          "psctl export model model.safetensors"),
+                 out);
+
+  declare_checkpoints(app, command, out);
+  declare_keygen(command(app, "keygen", keygen, "Write the keys for a cluster and its clients",
+                         "psctl keygen keys\n  psctl keygen keys --add alice --role admin"),
                  out);
 
   CLI::App& holders =

@@ -9,6 +9,7 @@
 namespace tensorhold::cli {
 
 struct CommandLine {
+  Errand errand = nullptr;
   Query query = nullptr;  // null for `up`, which makes a cluster instead of asking one
   Arguments arguments;
 };

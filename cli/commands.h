@@ -17,6 +17,7 @@ struct Findings {
 };
 
 using Query = Findings (*)(Survey&, const Arguments&);
+using Errand = Findings (*)(const Arguments&);  // needs no cluster
 
 // members.cpp
 Findings status(Survey& cluster, const Arguments& arguments);
@@ -32,6 +33,20 @@ Findings remove_objects(Survey& cluster, const Arguments& arguments);
 // import.cpp and export.cpp
 Findings import_file(Survey& cluster, const Arguments& arguments);
 Findings export_file(Survey& cluster, const Arguments& arguments);
+
+// checkpoints.cpp
+Findings create_checkpoint(Survey& cluster, const Arguments& arguments);
+Findings list_checkpoints(Survey& cluster, const Arguments& arguments);
+Findings restore_checkpoint(Survey& cluster, const Arguments& arguments);
+Findings remove_checkpoint(Survey& cluster, const Arguments& arguments);
+
+// backups.cpp
+Findings backup(Survey& cluster, const Arguments& arguments);
+Findings restore(Survey& cluster, const Arguments& arguments);
+Findings verify(const Arguments& arguments);
+
+// keygen.cpp
+Findings keygen(const Arguments& arguments);
 
 // leases.cpp
 Findings leases(Survey& cluster, const Arguments& arguments);

@@ -23,6 +23,16 @@ std::vector<std::string> failures_of(const Survey& cluster) {
   return lines;
 }
 
+ExitStatus show(const Findings& found, std::vector<std::string> troubles, Format format) {
+  if (!found.trouble.empty()) troubles.push_back(found.trouble);
+  if (!(std::cout << render(found.listing, format) << std::flush)) {
+    const std::string why = std::generic_category().message(errno);
+    throw unavailable("cannot write the output: {}", why);
+  }
+  for (const std::string& trouble : troubles) complain(trouble);
+  return troubles.empty() ? kFine : kFoundTrouble;
+}
+
 ExitStatus ask(Query query, const Arguments& arguments) {
   std::optional<Survey> cluster(std::in_place, arguments);
   Findings found;
@@ -36,19 +46,14 @@ ExitStatus ask(Query query, const Arguments& arguments) {
   cluster.reset();  // before the output, whose reader may be slow or gone
 
   if (!troubles.empty()) found.listing.when_empty.clear();  // a missing owner may have some
-  if (!found.trouble.empty()) troubles.push_back(found.trouble);
-  if (!(std::cout << render(found.listing, arguments.format) << std::flush)) {
-    const std::string why = std::generic_category().message(errno);
-    throw unavailable("cannot write the output: {}", why);
-  }
-  for (const std::string& trouble : troubles) complain(trouble);
-  return troubles.empty() ? kFine : kFoundTrouble;
+  return show(found, std::move(troubles), arguments.format);
 }
 
 ExitStatus run(int argc, const char* const* argv) {
   try {
     const std::optional<CommandLine> line = read_command_line(argc, argv);
     if (!line) return kFine;
+    if (line->errand != nullptr) return show(line->errand(line->arguments), {}, line->arguments.format);
     return line->query != nullptr ? ask(line->query, line->arguments) : up(line->arguments);
   } catch (...) {
     const Error error = Error::current();

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "commands.h"
+#include "core/fail.h"
+#include "core/text.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -22,14 +24,16 @@ std::vector<Column> gpu_columns() {
           {"cache_misses", "CACHE-MISSES", Unit::kCount}};
 }
 
-// What went wrong with the first of the owner's GPUs that has failed, or null.
-const Value* gpu_failure_in(const Value& report) {
-  const Value* const gpus = report.find("devices");
-  if (gpus == nullptr) return nullptr;
-  for (const Value& gpu : gpus->as<List>()) {
-    if (!gpu.at("error").is_none()) return &gpu.at("error");
+// What is wrong with an owner that serves, or "".
+std::string failure_in(const Value& report) {
+  if (const Value* gpus = report.find("devices")) {
+    for (const Value& gpu : gpus->as<List>()) {
+      if (!gpu.at("error").is_none()) return gpu.at("error").as<std::string>();
+    }
   }
-  return nullptr;
+  const Value* const error = report.find("checkpoint_error");
+  return error == nullptr || error->is_none() ? ""
+                                              : "its last checkpoint failed: " + error->as<std::string>();
 }
 
 }  // namespace
@@ -46,6 +50,13 @@ Findings status(Survey& cluster, const Arguments&) {
                               {"reference_bytes", "REF-SIZE", Unit::kBytes},
                               {"objects", "OBJECTS", Unit::kCount},
                               {"object_bytes", "OBJECT-SIZE", Unit::kBytes},
+                              {"checkpoint_age_seconds", "CHECKPOINT", Unit::kSeconds},
+                              {"checkpoint_error"},
+                              {"damaged_checkpoints"},
+                              {"rollback_age_seconds"},
+                              {"data_dir"},
+                              {"memory_charged_bytes"},
+                              {"memory_limit_bytes"},
                               {"forks"},
                               {"leak_suspects"},
                               {"pid"},
@@ -56,9 +67,10 @@ Findings status(Survey& cluster, const Arguments&) {
   std::string trouble;
   for (const Member& member : cluster.client().members()) {
     if (const auto report = reports.find(member.name); report != reports.end()) {
-      const Value* const failure = gpu_failure_in(report->second);
-      if (failure != nullptr) trouble = member.name + ": " + failure->as<std::string>();
-      listing.rows.push_back(with(report->second, "state", failure != nullptr ? "degraded" : "up"));
+      const std::string failure = failure_in(report->second);
+      if (!failure.empty())
+        trouble += fmt::format("{}{}: {}", trouble.empty() ? "" : "\n", member.name, printable(failure));
+      listing.rows.push_back(with(report->second, "state", failure.empty() ? "up" : "degraded"));
     } else {
       const Error& error = cluster.failures().at(member.name);
       listing.rows.emplace_back(Dict{{"name", member.name},

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "confirm.h"
+#include "core/clock.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "named_object.h"
@@ -47,7 +48,8 @@ std::vector<Column> description_columns() {
   std::vector<Column> columns = summary_columns();
   columns.insert(
       columns.end(),
-      {{"dim", "DIM", Unit::kCount},
+      {{"rollback_age_seconds", "LAST-ROLLBACK", Unit::kSeconds},
+       {"dim", "DIM", Unit::kCount},
        {"init", "INIT"},
        {"lookups", "LOOKUPS", Unit::kCount},
        {"misses", "MISSES", Unit::kCount},
@@ -74,6 +76,9 @@ std::vector<Column> description_columns() {
 
 Dict description_of(const NamedObject& object) {
   Dict row = summary_of(object.info);
+  if (const double time = object.info.rolled_back; time > 0) {
+    row.emplace_back("rollback_age_seconds", std::max(unix_seconds() - time, 0.0));
+  }
   for (const char* key :
        {"dim", "init", "device", "consistency", "departed", "settings", "workers", "keys"}) {
     if (const Value* detail = object.detail(key)) row.emplace_back(key, *detail);
@@ -144,9 +149,9 @@ Findings describe(Survey& cluster, const Arguments& arguments) {
   for (const NamedObject& object : look_up(cluster, arguments.name)) {
     found.listing.rows.emplace_back(description_of(object));
     if (object.info.state == "incomplete" && cluster.failures().empty()) {
-      found.trouble =
-          fmt::format("an owner restarted and lost its part of '{}': remove it, and make it again",
-                      printable(arguments.name));
+      found.trouble = fmt::format(
+          "an owner restarted and lost its part of '{}': restore it, or remove it and make it again",
+          printable(arguments.name));
     }
   }
   return found;

@@ -1,9 +1,12 @@
 #include "survey.h"
 
+#include "core/fail.h"
+
 namespace tensorhold::cli {
 
 Survey::Survey(const Arguments& arguments)
-    : client_(connect(arguments.address, {.name = "psctl", .timeout = arguments.timeout})) {}
+    : client_(connect(arguments.address,
+                      {.name = "psctl", .timeout = arguments.timeout, .key_file = arguments.key_file})) {}
 
 Survey::~Survey() { client_.close(Duration::zero()); }
 
@@ -13,6 +16,11 @@ std::vector<std::string> Survey::healthy() const {
     if (!failures_.contains(member.name)) names.push_back(member.name);
   }
   return names;
+}
+
+void Survey::require_all(std::string_view consequence) {
+  reports("status");
+  if (!failures_.empty()) throw unavailable("every owner is needed for this; {}", consequence);
 }
 
 std::map<std::string, Future<Value>> Survey::ask_all(const std::string& topic, const Dict& arguments) const {

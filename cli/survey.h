@@ -34,6 +34,9 @@ class Survey {
     return request.error() == nullptr;
   }
 
+  // Asks whether they are there. Throws kUnavailable, ending in `consequence`, if any has failed.
+  void require_all(std::string_view consequence);
+
   // The members that have not failed so far. Asking the others again would cost another timeout.
   std::vector<std::string> healthy() const;
 

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "core/fail.h"
+#include "core/text.h"
 #include "tensorhold/local_cluster.h"
 
 namespace tensorhold::cli {
@@ -18,7 +19,9 @@ static_assert(std::string_view(kDefaultAddress).ends_with(":7420"));
 void start(std::optional<LocalCluster>& cluster, const Arguments& arguments) {
   LocalClusterOptions options{.owners = arguments.owners,
                               .args = arguments.psd_flags,
-                              .first_port = arguments.port.value_or(kDefaultPort)};
+                              .first_port = arguments.port.value_or(kDefaultPort),
+                              .data_dir = arguments.data_dir};
+  if (!arguments.data_dir.empty()) options.timeout = std::chrono::hours(1);  // a checkpoint takes its time
   try {
     cluster.emplace(options);
   } catch (const Error& error) {
@@ -29,7 +32,7 @@ void start(std::optional<LocalCluster>& cluster, const Arguments& arguments) {
   }
 }
 
-void announce(const LocalCluster& cluster, Format format) {
+void announce(const LocalCluster& cluster, const Arguments& arguments) {
   Listing listing{.columns = {{"name", "NAME"},
                               {"address", "ADDRESS"},
                               {"pid", "PID", Unit::kCount},
@@ -40,8 +43,11 @@ void announce(const LocalCluster& cluster, Format format) {
                                    {"pid", owner.pid()},
                                    {"metrics_url", owner.metrics_url()}});
   }
-  std::cout << render(listing, format) << std::flush;
-  std::cerr << "\nThe cluster keeps everything in memory. Ctrl-C stops it. To reach it:\n"
+  std::cout << render(listing, arguments.format) << std::flush;
+  std::cerr << "\nThe cluster keeps "
+            << (arguments.data_dir.empty() ? "everything in memory"
+                                           : "its data in " + printable(arguments.data_dir))
+            << ". Ctrl-C stops it. To reach it:\n"
             << "  export TENSORHOLD_ADDR=" << cluster.address() << "\n";
 }
 
@@ -55,7 +61,7 @@ ExitStatus up(const Arguments& arguments) {
 
   std::optional<LocalCluster> cluster;
   start(cluster, arguments);
-  announce(*cluster, arguments.format);
+  announce(*cluster, arguments);
 
   std::vector<LocalOwner> running = cluster->owners();
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGCHLD;) {

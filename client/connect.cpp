@@ -23,6 +23,12 @@ std::vector<Address> seeds_from(const std::string& given) {
   return seeds;
 }
 
+std::optional<Credentials> keys_from(const std::string& given) {
+  const char* const variable = std::getenv("TENSORHOLD_KEY_FILE");  // NOLINT(concurrency-mt-unsafe)
+  const std::string path = given.empty() && variable != nullptr ? variable : given;
+  return path.empty() ? std::nullopt : std::optional(Credentials::read(path));
+}
+
 Error nobody_at(const std::vector<Address>& seeds, Duration waited) {
   std::string list;
   for (const Address& seed : seeds) list += (list.empty() ? "" : ", ") + seed.to_string();
@@ -55,11 +61,11 @@ Hello hello_from(const ClientOptions& options) {
 }
 
 std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptions& options, MemberIndex near,
-                                        const std::string& near_address) {
-  Requester::Config config{hello_from(options), map.members(), options.timeout, {}};
+                                        const std::string& near_address, std::optional<Credentials> keys) {
+  Requester::Config config{hello_from(options), map.members(), options.timeout, {}, options.on_rollback};
   config.hello.cluster = map.id();
   config.members.at(near).address = near_address;
-  return dial(std::move(config), options.close_in_background);
+  return dial(std::move(config), std::move(keys), options.close_in_background);
 }
 
 Client connect(const std::string& address, const ClientOptions& options) {
@@ -68,19 +74,23 @@ Client connect(const std::string& address, const ClientOptions& options) {
   hello.ttl = Duration::zero();
   const std::vector<Address> seeds = seeds_from(address);
   std::optional<Discovery> found;
-  greet(seeds, hello, options.timeout, [&found](const Discovery& first) {
+  std::optional<Credentials> keys = keys_from(options.key_file);
+  greet(seeds, hello, keys, options.timeout, [&found](const Discovery& first) {
     found = first;
     return false;
   });
   if (!found) throw nobody_at(seeds, options.timeout);
 
   const Welcome& welcome = found->welcome;
-  if (welcome.refusal) throw *welcome.refusal;
+  if (const std::optional<Error>& refusal = welcome.refusal) {
+    throw Error(refusal->code(),
+                fmt::format("cannot connect to {}: {}", found->address.to_string(), refusal->what()));
+  }
   ClusterMap map(welcome.members, welcome.epoch);
   if (map.id() != welcome.cluster || welcome.member >= map.size()) {
     throw conflict("the psd at {} sent a cluster map that does not add up", found->address.to_string());
   }
-  auto requester = dial_cluster(map, options, welcome.member, found->address.to_string());
+  auto requester = dial_cluster(map, options, welcome.member, found->address.to_string(), std::move(keys));
   return Client(std::make_shared<Client::State>(Holder::make(std::move(map), std::move(requester))));
 }
 

@@ -8,9 +8,8 @@
 namespace tensorhold {
 
 void check_keys(std::string_view what, const std::vector<SetSpec::Key>& keys) {
-  if (keys.empty() || keys.size() > kMaxKeys) {
-    throw invalid_argument("{} has 1 to {} keys, not {}", what, kMaxKeys, keys.size());
-  }
+  if (keys.empty()) throw invalid_argument("{} has 1 to {} keys, not 0", what, kMaxKeys);
+  if (keys.size() > kMaxKeys) throw past_limit("{} has 1 to {} keys, not {}", what, kMaxKeys, keys.size());
   std::set<std::string_view> seen;
   for (const SetSpec::Key& key : keys) {
     if (keys.size() > 1 || !key.name.empty()) check_name("a key", key.name);

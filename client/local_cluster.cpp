@@ -284,6 +284,10 @@ LocalCluster::LocalCluster(const LocalClusterOptions& options) {
                        "--metrics-listen=" + process.metrics_port.address,
                        "--log-level=warning",
                        fmt::format("--parent-pid={}", getpid())};
+    if (!options.data_dir.empty()) {
+      process.command.push_back("--data-dir=" +
+                                (std::filesystem::absolute(options.data_dir) / process.name).string());
+    }
     process.command.insert(process.command.end(), options.args.begin(), options.args.end());
     process.launch();
   }

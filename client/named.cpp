@@ -1,6 +1,5 @@
 #include "client/named.h"
 
-#include "client/scatter.h"
 #include "client/set_spec.h"
 #include "client/set_state.h"
 #include "client/table_spec.h"
@@ -15,44 +14,11 @@ namespace {
 // Tidying up must not make a name depend on owners that hold none of it. What is missed shows in `ls`.
 constexpr Duration kTidyingTime = std::chrono::seconds(1);
 
-using Parts = std::vector<std::pair<MemberIndex, std::uint64_t>>;  // owner and generation
-
-Future<Parts> survey(Holder& holder, const std::string& name, Time deadline) {
-  const Time now = holder.requester().now();
-  Scatter asked;
-  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
-    asked.send(holder, owner, {op::Survey{name}, now + std::min(kTidyingTime, until(deadline, now) / 2)});
-  }
-  return asked.finished().then([asked](const Future<>&) {
-    Parts parts;
-    for (std::size_t i = 0; i < asked.size(); ++i) {
-      if (asked.response(i).error() != nullptr) continue;
-      for (const std::uint64_t generation : asked.response(i).get().as<result::Numbers>()) {
-        parts.emplace_back(asked.owner(i), generation);
-      }
-    }
-    return parts;
-  });
-}
-
-// Also for a caller that has run out of time. It never fails.
-Future<> tidy(Holder& holder, const std::string& name, const Parts& parts) {
-  Scatter asked;
-  try {
-    for (const auto& [owner, generation] : parts) {
-      asked.send(holder, owner, {op::Remove{{name, generation}}, holder.requester().now() + kTidyingTime});
-    }
-  } catch (const Error&) {
-    return ready_future();  // closed or interrupted
-  }
-  return asked.finished();
-}
-
-Scatter write_parts(Holder& holder, const SetId& set, const SetSpec& spec, const Tensors& init,
-                    Time deadline) {
+Scatter write_parts(Holder& holder, const op::Write& part, const Tensors& init, Time deadline) {
+  const SetSpec& spec = part.spec;
   std::map<MemberIndex, Submission> writes;
-  for (const MemberIndex owner : owners_of(set.name, spec, holder.map())) {
-    Submission write{op::Write{set, spec}, deadline};
+  for (const MemberIndex owner : owners_of(part.set.name, spec, holder.map())) {
+    Submission write{part, deadline};
     for (const SetSpec::Slice& slice : spec.slices) {
       if (slice.owner != owner) continue;
       write.payload.add(init[slice.key].second, slice.first, slice.count, spec.keys[slice.key].stored());
@@ -66,40 +32,35 @@ Scatter write_parts(Holder& holder, const SetId& set, const SetSpec& spec, const
 }
 
 // Under a claim on the name. Gives the incarnations that took the parts.
-Future<std::vector<Incarnation>> create(Holder& holder, const SetId& set, const SetSpec& spec,
-                                        const Tensors& init, Time deadline) {
+Future<std::vector<Incarnation>> create(Holder& holder, const op::Write& part, const Tensors& init,
+                                        Time deadline) {
+  const SetId& set = part.set;
   const Future<Parts> surveyed = survey(holder, set.name, deadline);
-  const Scatter writes = write_parts(holder, set, spec, init, deadline);
+  const Scatter writes = write_parts(holder, part, init, deadline);
   const Future<> written = writes.finished();
   co_await written;
 
-  std::vector<Incarnation> incarnations(holder.map().size());
+  std::vector<Incarnation> incarnations;
   Parts own;
   for (std::size_t i = 0; i < writes.size(); ++i) own.emplace_back(writes.owner(i), set.generation);
   bool may_be_committed = false;
   try {
     co_await surveyed;
     writes.check(holder.map());
-    for (std::size_t i = 0; i < writes.size(); ++i) {
-      incarnations[writes.owner(i)] = writes.response(i).get().incarnation;
-    }
-    const Future<Response> committed =
-        holder.requester()
-            .submit(holder.map().home_of(set.name), {op::Commit{set, incarnations}, deadline})
-            .response;
+    const auto committed = commit(holder, set, writes, deadline);
     may_be_committed = true;
-    co_await committed;
+    incarnations = co_await committed;
   } catch (const Error& error) {
     if (may_be_committed && error.outcome() != Outcome::kNotRun) throw;
     const ContextScope uninterrupted({.observed = CallContext::current().observed});
     tidy(holder, set.name, own);
     throw Error(error.code(),
-                fmt::format("the {} was not created: {}", spec.table ? "table" : "set", error.what()))
+                fmt::format("the {} was not created: {}", part.spec.table ? "table" : "set", error.what()))
         .at(error.owner(), Outcome::kNotRun);
   }
 
   Parts strays = surveyed.get();
-  std::erase_if(strays, [&set](const auto& part) { return part.second == set.generation; });
+  std::erase_if(strays, [&set](const auto& found) { return found.second == set.generation; });
   const Future<> tidied = tidy(holder, set.name, strays);
   co_await tidied;
   co_return incarnations;
@@ -121,7 +82,8 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
       }
       attempt.generation = response.as<result::Number>();
       if (!init) throw conflict("the owner granted a claim that was not asked for");
-      const auto creation = create(*holder, attempt, wanted, *init, deadline);
+      const op::Write part{attempt, wanted, response.history};
+      const auto creation = create(*holder, part, *init, deadline);
       co_await creation;
       const result::Opened made{attempt.generation, wanted, creation.get()};
       co_return Opening{holder, name, made, true};
@@ -138,6 +100,52 @@ Handle handle(const Future<Opening>& opening) {
 }
 
 }  // namespace
+
+Future<Parts> survey(Holder& holder, const std::string& name, Time deadline) {
+  const Time now = holder.requester().now();
+  Scatter asked;
+  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
+    asked.send(holder, owner, {op::Survey{name}, now + std::min(kTidyingTime, until(deadline, now) / 2)});
+  }
+  return asked.finished().then([asked](const Future<>&) {
+    Parts parts;
+    for (std::size_t i = 0; i < asked.size(); ++i) {
+      if (asked.response(i).error() != nullptr) continue;
+      for (const std::uint64_t generation : asked.response(i).get().as<result::Numbers>()) {
+        parts.emplace_back(asked.owner(i), generation);
+      }
+    }
+    return parts;
+  });
+}
+
+// Also for a caller that has run out of time.
+Future<> tidy(Holder& holder, const std::string& name, const Parts& parts) {
+  Scatter asked;
+  try {
+    for (const auto& [owner, generation] : parts) {
+      asked.send(holder, owner, {op::Remove{{name, generation}}, holder.requester().now() + kTidyingTime});
+    }
+  } catch (const Error&) {
+    return ready_future();  // closed or interrupted
+  }
+  return asked.finished();
+}
+
+Future<std::vector<Incarnation>> commit(Holder& holder, const SetId& set, const Scatter& written,
+                                        Time deadline) {
+  std::vector<Incarnation> takers(holder.map().size());
+  for (std::size_t i = 0; i < written.size(); ++i) {
+    const Response& response = written.response(i).get();
+    takers[written.owner(i)] = response.history != 0 ? response.history : response.incarnation;
+  }
+  return holder.requester()
+      .submit(holder.map().home_of(set.name), {op::Commit{set, takers}, deadline})
+      .response.then([takers](const Future<Response>& done) {
+        done.get();
+        return takers;
+      });
+}
 
 Future<ParameterSet> open_set(const std::shared_ptr<Holder>& holder, const std::string& name,
                               std::optional<Tensors> init, const ParameterOptions& options) {

@@ -14,7 +14,7 @@
 #include <optional>
 #include <string>
 
-#include "rref/holder.h"
+#include "client/scatter.h"
 #include "tensorhold/parameters.h"
 #include "tensorhold/table.h"
 
@@ -28,5 +28,17 @@ Future<Table> open_table(const std::shared_ptr<Holder>& holder, const std::strin
                          const TableOptions& options);
 
 Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout timeout);
+
+// --- The steps of a creation, for those who bring the parts themselves ---
+
+using Parts = std::vector<std::pair<MemberIndex, std::uint64_t>>;  // owner and generation
+
+// Neither fails, and neither waits long for any owner.
+Future<Parts> survey(Holder& holder, const std::string& name, Time deadline);
+Future<> tidy(Holder& holder, const std::string& name, const Parts& parts);
+
+// `written` has succeeded. Gives, by member, what tells a part that is lost from one that was dropped.
+Future<std::vector<Incarnation>> commit(Holder& holder, const SetId& set, const Scatter& written,
+                                        Time deadline);
 
 }  // namespace tensorhold

@@ -10,6 +10,7 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
     ObjectInfo info;
     std::string home;
     std::int64_t parts = 0;
+    bool in_use = false;
   };
   std::map<std::pair<std::string, std::int64_t>, Merged> by_generation;
   for (const auto& [owner, report] : reports) {
@@ -33,6 +34,9 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
       info.idle = first ? idle : std::min(info.idle, idle);
       info.bytes += number("bytes");
       if (row.find("rows") != nullptr) info.rows += number("rows");
+      if (const Value* used = row.find("in_use")) merged.in_use |= used->as<bool>();
+      if (const Value* time = row.find("rolled_back"))
+        info.rolled_back = std::max(info.rolled_back, time->as<double>());
       info.optimizer = text("optimizer");
       info.owners.push_back(row.find("owner") != nullptr ? text("owner") : owner);
       merged.parts = number("parts");
@@ -42,7 +46,8 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
   std::vector<ObjectInfo> objects;
   for (auto& [key, merged] : by_generation) {
     ObjectInfo& info = objects.emplace_back(std::move(merged.info));
-    if (info.state.empty()) info.state = reports.contains(merged.home) ? "uncommitted" : "incomplete";
+    if (info.state.empty())
+      info.state = reports.contains(merged.home) && !merged.in_use ? "uncommitted" : "incomplete";
     if (info.state == "ready" && std::ssize(info.owners) < merged.parts) info.state = "incomplete";
   }
   return objects;

@@ -9,11 +9,12 @@
 namespace tensorhold {
 
 struct Snapshot::Contents {
-  Contents(std::string of, std::int64_t number, std::vector<SetSpec::Key> listed)
-      : name(std::move(of)), version(number), keys(std::move(listed)) {}
+  Contents(std::string of, std::int64_t number, HistoryId within, std::vector<SetSpec::Key> listed)
+      : name(std::move(of)), version(number), history(within), keys(std::move(listed)) {}
 
   const std::string name;
   const std::int64_t version;
+  const HistoryId history;  // of the home; in another, the same number may stand for other values
   const std::vector<SetSpec::Key> keys;
   const KeyIndex index{keys, "publication"};
 };
@@ -42,8 +43,13 @@ Future<std::int64_t> await_publication(RRef given, Future<Response> published, s
   }
 }
 
+struct Held {
+  std::shared_ptr<const Snapshot::Contents> contents;
+  RRef ref;
+};
+
 // The reverse of describe_version().
-Snapshot snapshot_from(const std::string& name, const List& described) {
+Held held_from(const std::string& name, const List& described) {
   if (described.size() != 3) throw conflict("the owner's reply is of the wrong kind");
   std::vector<SetSpec::Key> keys;
   for (const Value& item : described[1].as<List>()) {
@@ -57,8 +63,9 @@ Snapshot snapshot_from(const std::string& name, const List& described) {
   }
   check_keys("a publication", keys);
   const auto& ref = described[2].as<RRef>();
-  ref.fork()->confirmation().get();
-  return {std::make_shared<const Snapshot::Contents>(name, described[0].as<std::int64_t>(), std::move(keys)),
+  const HistoryId history = ref.fork()->confirmation().get().history;
+  return {std::make_shared<const Snapshot::Contents>(name, described[0].as<std::int64_t>(), history,
+                                                     std::move(keys)),
           ref};
 }
 
@@ -86,6 +93,75 @@ Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared
     scatter.check(source->holder().map());
     return std::move(pulled);
   });
+}
+
+// Note [Versions and restarts]
+// A version is held by reference, and references end with their owner's incarnation, while the publication
+// lives on. So each of the three operations on one starts again when a restart has come between its steps.
+
+Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, Time deadline,
+                                     Site site, std::shared_ptr<SeenVersions> seen) {
+  const MemberIndex home = holder.map().home_of(publish.name);
+  RRef ref = start_put(holder, home, version, true, deadline, site);
+  ref.fork()->confirmation().state()->mark_seen();
+  publish.ref = {home, ref.fork()->object(), 0, ref.fork()->id()};
+  Future<Response> published = holder.requester().submit(home, {publish, deadline, site}).response;
+  return await_publication(std::move(ref), std::move(published), publish.name, seen)
+      .then([holder = holder.shared_from_this(), publish, version = std::move(version), deadline, site,
+             seen](const Future<std::int64_t>& done) mutable {
+        Value again = std::exchange(version, {});
+        const Error* const error = done.error();
+        const bool was_cut = error != nullptr && error->outcome() == Outcome::kNotRun &&
+                             (error->code() == Code::kOwnerLost || error->code() == Code::kExpired);
+        return was_cut ? publish_version(*holder, publish, std::move(again), deadline, site, seen) : done;
+      });
+}
+
+Future<std::optional<Held>> ask_latest(std::shared_ptr<Holder> holder, Submission request) {
+  const std::string name = std::get<op::Latest>(request.operation).name;
+  for (;;) {
+    const Future<Value> asked = request_value(*holder, holder->map().home_of(name), request);
+    const Future<> answered = completion_of(asked);
+    co_await answered;
+    if (asked.get().is_none()) co_return std::nullopt;
+    // Moved out, so that the caller's release is the last.
+    const Value described = std::move(*asked.state()->value);
+    try {
+      co_return held_from(name, described.as<Tuple>().items);
+    } catch (const Error& error) {
+      if (error.code() != Code::kOwnerLost) throw;
+    }
+  }
+}
+
+Future<Tensors> pull_snapshot(const std::shared_ptr<const Snapshot::Contents>& contents,
+                              const std::shared_ptr<Fork>& fork, const PullOptions& options);
+
+Future<Tensors> pull_again(std::shared_ptr<Holder> holder, std::shared_ptr<const Snapshot::Contents> contents,
+                           PullOptions options, Time deadline, Error cause) {
+  const Submission request{op::Latest{contents->name, 0, Otherwise::kNone}, deadline};
+  const Future<std::optional<Held>> asked = ask_latest(holder, request);
+  const std::optional<Held> current = co_await asked;
+  if (!current || current->contents->version != contents->version || contents->history == 0 ||
+      current->contents->history != contents->history) {
+    throw cause;
+  }
+  options.timeout = until(deadline, holder->requester().now());
+  const Future<Tensors> pulled = pull_snapshot(contents, current->ref.fork(), options);
+  co_return co_await pulled;
+}
+
+Future<Tensors> pull_snapshot(const std::shared_ptr<const Snapshot::Contents>& contents,
+                              const std::shared_ptr<Fork>& fork, const PullOptions& options) {
+  const Time deadline = fork->holder().requester().deadline(options.timeout);
+  return start_pull(*contents, fork, options)
+      .then([holder = fork->holder().shared_from_this(), contents, given = std::optional(options),
+             deadline](const Future<Tensors>& done) mutable {
+        PullOptions again = *std::exchange(given, std::nullopt);
+        const Error* const error = done.error();
+        if (error == nullptr || error->code() != Code::kOwnerLost) return done;
+        return pull_again(holder, contents, std::move(again), deadline, *error);
+      });
 }
 
 }  // namespace
@@ -121,16 +197,10 @@ Future<std::int64_t> start_publish(const Client::State& client, const std::strin
   Value version = Dict(tensors.begin(), tensors.end());
   keys_of_version(version);
 
-  const MemberIndex home = holder.map().home_of(name);
-  const Time deadline = holder.requester().deadline(options.timeout);
-  RRef ref = start_put(holder, home, std::move(version), true, deadline, site);
-  ref.fork()->confirmation().state()->mark_seen();
-  const op::Publish publish{name,
-                            {home, ref.fork()->object(), 0, ref.fork()->id()},
-                            options.version.value_or(client.seen_versions->of(name) + 1),
-                            options.version.has_value()};
-  Future<Response> published = holder.requester().submit(home, {publish, deadline, site}).response;
-  return await_publication(std::move(ref), std::move(published), name, client.seen_versions);
+  const op::Publish publish{
+      name, {}, options.version.value_or(client.seen_versions->of(name) + 1), options.version.has_value()};
+  return publish_version(holder, publish, std::move(version), holder.requester().deadline(options.timeout),
+                         site, client.seen_versions);
 }
 
 Future<std::optional<Snapshot>> start_latest(const Client::State& client, const std::string& name,
@@ -147,15 +217,13 @@ Future<std::optional<Snapshot>> start_latest(const Client::State& client, const 
   const Time deadline = holder.requester().deadline(only_asks ? Timeout() : options.timeout);
   const char* const advice =
       latest.otherwise == Otherwise::kWait ? "no newer version came, so check on the publisher" : nullptr;
-  return request_value(holder, holder.map().home_of(name),
-                       {.operation = latest, .deadline = deadline, .site = site, .advice = advice})
-      .then([name, seen = client.seen_versions](const Future<Value>& done) -> std::optional<Snapshot> {
-        if (done.get().is_none()) return std::nullopt;
-        // Moved out, so that the caller's release is the last.
-        const Value described = std::move(*done.state()->value);
-        Snapshot snapshot = snapshot_from(name, described.as<Tuple>().items);
-        seen->note(name, std::min(snapshot.version(), kMaxVersion));
-        return snapshot;
+  return ask_latest(client.holder,
+                    {.operation = latest, .deadline = deadline, .site = site, .advice = advice})
+      .then([name, seen = client.seen_versions](const auto& done) -> std::optional<Snapshot> {
+        if (!done.get()) return std::nullopt;
+        Held held = *std::exchange(*done.state()->value, std::nullopt);
+        seen->note(name, std::min(held.contents->version, kMaxVersion));
+        return Snapshot(std::move(held.contents), std::move(held.ref));
       });
 }
 
@@ -164,11 +232,11 @@ std::int64_t Snapshot::version() const { return contents_->version; }
 std::vector<std::string> Snapshot::keys() const { return names_of(contents_->keys); }
 
 Tensors Snapshot::pull(const PullOptions& options) const {
-  return fork()->holder().requester().run([&] { return start_pull(*contents_, fork(), options); });
+  return fork()->holder().requester().run([&] { return pull_snapshot(contents_, fork(), options); });
 }
 
 Future<Tensors> Snapshot::pull_async(const PullOptions& options) const {
-  return fork()->holder().unseen_errors().watch(start_pull(*contents_, fork(), options));
+  return fork()->holder().unseen_errors().watch(pull_snapshot(contents_, fork(), options));
 }
 
 const std::shared_ptr<Fork>& Snapshot::fork() const {

@@ -3,6 +3,16 @@
 #include "core/fail.h"
 
 namespace tensorhold {
+namespace {
+
+// A rollback is told only once. That the object was dropped explains what the other owners say, even one
+// that has lost its part.
+int rank_of(const Error& error) {
+  if (error.code() == Code::kRolledBack) return 2;
+  return error.code() == Code::kNotFound ? 1 : 0;
+}
+
+}  // namespace
 
 Scatter::Scatter(Holder& holder, std::map<MemberIndex, Submission> requests) {
   for (const auto& [owner, request] : requests) holder.requester().await_room(owner, request.deadline);
@@ -18,9 +28,8 @@ void Scatter::send(Holder& holder, MemberIndex owner, Submission submission) {
 void Scatter::check(const ClusterMap& map) const {
   const Error* reported = nullptr;
   for (const Future<Response>& response : responses_) {
-    // That the object was dropped explains what the other owners say, even one that has lost its part.
     const Error* error = response.error();
-    if (error != nullptr && (reported == nullptr || error->code() == Code::kNotFound)) reported = error;
+    if (error != nullptr && (reported == nullptr || rank_of(*error) > rank_of(*reported))) reported = error;
   }
   if (reported == nullptr) {
     for (std::size_t i = 0; i < size(); ++i) {

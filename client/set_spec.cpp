@@ -108,7 +108,17 @@ SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOp
     spec.keys.push_back({key, tensor.shape(), tensor.dtype(), trainable, !no_decay.contains(key)});
   }
   check_keys("a parameter set", spec.keys);
+  place(spec, name, map);
+  return spec;
+}
+
+void place(SetSpec& spec, const std::string& name, const ClusterMap& map) {
   spec.slices = cut(spec.keys, map.home_of(name), map.size(), spec.has_workers() ? 1 : map.size());
+}
+
+SetSpec whole_at(MemberIndex home, std::vector<SetSpec::Key> keys) {
+  SetSpec spec{.keys = std::move(keys)};
+  spec.slices = cut(spec.keys, home, home + 1, 1);
   return spec;
 }
 

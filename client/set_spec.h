@@ -17,6 +17,12 @@ inline constexpr std::uint64_t kMinPartBytes = std::uint64_t{128} << 10;
 SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOptions& options,
                  const ClusterMap& map);
 
+// Cuts the keys of a set's `spec` over the members of `map`, as plan_set() does.
+void place(SetSpec& spec, const std::string& name, const ClusterMap& map);
+
+// A set that has `keys` whole at `home`.
+SetSpec whole_at(MemberIndex home, std::vector<SetSpec::Key> keys);
+
 // For a set's or a table's spec from the network. Throws kInvalidArgument.
 void check_spec(const SetSpec& spec, const ClusterMap& map);
 

@@ -9,6 +9,7 @@
 #include "client/used_gpus.h"
 #include "rref/holder.h"
 #include "tensorhold/client.h"
+#include "transport/keys.h"
 
 namespace tensorhold {
 
@@ -27,6 +28,6 @@ Hello hello_from(const ClientOptions& options);
 // A requester over the real network for all of `map`. The member `near` is dialled at `near_address`,
 // which is known to work from here, as its listed address may not.
 std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptions& options, MemberIndex near,
-                                        const std::string& near_address);
+                                        const std::string& near_address, std::optional<Credentials> keys);
 
 }  // namespace tensorhold

@@ -30,7 +30,9 @@ void TableBatch::add_ids(const Tensor& ids) {
   if (is_floating(ids.dtype()) || ids.dtype() == DType::kBool)
     throw refusal("ids must be integers, not {}", name_of(ids.dtype()));
   id_count_ += ids.size();
-  if (id_count_ > DistinctIds::kMaxIds) throw refusal("one call takes at most {} ids", DistinctIds::kMaxIds);
+  if (id_count_ > DistinctIds::kMaxIds) {
+    throw past_limit("{}", refusal("one call takes at most {} ids", DistinctIds::kMaxIds).what());
+  }
   ids_.push_back(ids);
 }
 

@@ -11,6 +11,9 @@ class Clock {
   virtual Time now() const = 0;
 };
 
+// Only for what people read: no wait or deadline depends on it.
+inline double unix_seconds() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
+
 class SteadyClock final : public Clock {
  public:
   Time now() const override { return Time::clock::now(); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -18,6 +19,10 @@ class Executor {
 
   // Thread-safe, and never runs the task before it returns. A stopped executor drops it.
   virtual void post(Task task) = 0;
+
+  // The same, for work that one `party` may bring any amount of. An executor with a queue takes the parties
+  // in turn.
+  virtual void post_for(std::uint64_t /*party*/, Task task) { post(std::move(task)); }
 };
 
 // The future of `work()`, run on `executor`.

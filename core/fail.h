@@ -29,9 +29,16 @@ inline constexpr ErrorMaker<Code::kConflict> conflict;
 inline constexpr ErrorMaker<Code::kStale> stale;
 inline constexpr ErrorMaker<Code::kExpired> expired;
 inline constexpr ErrorMaker<Code::kOwnerLost> owner_lost;
+inline constexpr ErrorMaker<Code::kRolledBack> rolled_back;
 inline constexpr ErrorMaker<Code::kResourceExhausted> resource_exhausted;
 inline constexpr ErrorMaker<Code::kPermissionDenied> permission_denied;
 inline constexpr ErrorMaker<Code::kClosed> already_closed;
+
+// For an argument that no owner could take, however idle.
+template <class... Args>
+Error past_limit(fmt::format_string<Args...> format, Args&&... args) {
+  return Error({.message = fmt::vformat(format, fmt::make_format_args(args...)), .past_limit = true});
+}
 
 // A type as its source spells it.
 std::string demangled(const std::type_info& type);

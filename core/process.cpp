@@ -4,6 +4,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -46,8 +47,24 @@ std::uint64_t resident_bytes() {
   return resident_pages * page_bytes();
 }
 
-std::uint64_t physical_memory_bytes() {
-  return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
+std::uint64_t usable_memory_bytes(const std::string& root) {
+  std::uint64_t least = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
+  std::ifstream memberships(root + "/proc/self/cgroup");
+  // Each line is number:controllers:path, and version 2 names no controller.
+  for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
+                                              std::getline(memberships, controllers, ':') &&
+                                              std::getline(memberships, path);) {
+    if (!controllers.empty() && controllers != "memory") continue;
+    const char* const file = controllers.empty() ? "memory.max" : "memory.limit_in_bytes";
+    // A container may see its own group as the top, whatever the path says.
+    for (path += '/'; path.find('/') != std::string::npos;) {
+      path.erase(path.rfind('/'));
+      std::uint64_t limit = 0;
+      std::ifstream setting(fmt::format("{}/sys/fs/cgroup/{}{}/{}", root, controllers, path, file));
+      if (setting >> limit) least = std::min(least, limit);
+    }
+  }
+  return least;
 }
 
 }  // namespace tensorhold

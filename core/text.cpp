@@ -81,7 +81,7 @@ bool is_utf8(std::string_view text) {
 void check_name(std::string_view what, std::string_view name) {
   if (name.empty()) throw invalid_argument("{} must not be empty", what);
   if (name.size() > kMaxNameBytes) {
-    throw invalid_argument("{} has {} bytes; the limit is {}", what, name.size(), kMaxNameBytes);
+    throw past_limit("{} has {} bytes; the limit is {}", what, name.size(), kMaxNameBytes);
   }
   if (!is_utf8(name)) throw invalid_argument("{} '{}' is not valid UTF-8", what, printable(name));
 }

@@ -39,6 +39,7 @@ Duration parse_duration(std::string_view text);
 std::uint64_t parse_bytes(std::string_view text);
 
 std::string human_duration(Duration duration);  // "250ms", "9.5s", "3m12s"
+std::string utc_time(double unix_seconds);      // "2026-01-31T12:00:00Z"
 std::string human_bytes(std::uint64_t bytes);   // "512 B", "1.5 MiB"
 
 }  // namespace tensorhold

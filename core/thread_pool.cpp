@@ -4,18 +4,20 @@
 
 #include <csignal>
 
+#include "core/memory_budget.h"
 #include "core/thread_state.h"
 
 namespace tensorhold {
 
 std::thread start_thread(const char* name, Task body) {
-  return std::thread([name, body = std::move(body)] {
+  return std::thread([name, body = std::move(body), budget = MemoryBudget::current()] {
     sigset_t signals;
     sigfillset(&signals);
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, fault);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     pthread_setname_np(pthread_self(), name);
     const NoWaitScope no_wait;
+    const BudgetScope charged(budget);
     body();
   });
 }
@@ -24,17 +26,17 @@ ThreadPool::ThreadPool(int threads, const char* name) {
   for (int i = 0; i < threads; ++i) threads_.push_back(start_thread(name, [this] { work(); }));
 }
 
-void ThreadPool::post(Task task) {
+void ThreadPool::post_for(std::uint64_t party, Task task) {
   {
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
-    tasks_.push_back(std::move(task));
+    tasks_[party].push_back(std::move(task));
   }
   posted_.notify_one();
 }
 
 void ThreadPool::stop() {
-  std::deque<Task> dropped;
+  decltype(tasks_) dropped;
   {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
@@ -50,8 +52,12 @@ void ThreadPool::work() {
     std::unique_lock lock(mutex_);
     posted_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
     if (stopped_) return;
-    const Task task = std::move(tasks_.front());
-    tasks_.pop_front();
+    auto next = tasks_.upper_bound(last_served_);
+    if (next == tasks_.end()) next = tasks_.begin();
+    last_served_ = next->first;
+    const Task task = std::move(next->second.front());
+    next->second.pop_front();
+    if (next->second.empty()) tasks_.erase(next);
     lock.unlock();
     task();
   }

@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -11,10 +12,11 @@
 
 namespace tensorhold {
 
-// A named thread on which waiting for a future throws, and which leaves signals to the program's own.
+// A named thread on which waiting for a future throws, and which leaves signals to the program's own. It
+// has this thread's memory budget.
 std::thread start_thread(const char* name, Task body);
 
-// Runs tasks in the order posted, on a fixed number of threads.
+// Runs each party's tasks in the order posted, on a fixed number of threads.
 class ThreadPool final : public Executor {
  public:
   explicit ThreadPool(int threads, const char* name = "th-worker");
@@ -22,7 +24,8 @@ class ThreadPool final : public Executor {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() override { stop(); }
 
-  void post(Task task) override;
+  void post(Task task) override { post_for(0, std::move(task)); }
+  void post_for(std::uint64_t party, Task task) override;
 
   // Waits for the tasks that are running, and drops the rest.
   void stop();
@@ -30,9 +33,10 @@ class ThreadPool final : public Executor {
  private:
   void work();
 
-  std::mutex mutex_;  // guards tasks_ and stopped_
+  std::mutex mutex_;  // guards all but threads_
   std::condition_variable posted_;
-  std::deque<Task> tasks_;
+  std::map<std::uint64_t, std::deque<Task>> tasks_;  // by party; none is empty
+  std::uint64_t last_served_ = 0;
   bool stopped_ = false;
   std::vector<std::thread> threads_;
 };

@@ -9,6 +9,8 @@
 
 namespace tensorhold {
 
+class MemoryBudget;
+
 namespace detail {
 class StreamChoice;
 }
@@ -18,6 +20,7 @@ struct ThreadState {
   detail::StreamChoice* streams = nullptr;  // the innermost scope that chose current streams
   InterruptScope::Check interrupt_check = nullptr;
   bool may_wait = true;
+  std::shared_ptr<MemoryBudget> budget;  // see Note [Budget]
 
   int depth = 0;  // of run_flattened()
   std::deque<std::function<void()>> put_off;

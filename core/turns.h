@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "core/executor.h"
 
@@ -67,7 +68,17 @@ class Lines {
     return turn;
   }
 
+  bool contains(const Key& key) const { return lines_.contains(key); }
   bool empty() const { return lines_.empty(); }
+
+  // Completes when all who have joined the lines from `first` to `last` so far are through.
+  Future<> through(const Key& first, const Key& last) const {
+    std::vector<Future<>> ends;
+    for (auto line = lines_.lower_bound(first); line != lines_.upper_bound(last); ++line) {
+      ends.push_back(line->second.last());
+    }
+    return when_all(ends);
+  }
 
  private:
   std::shared_ptr<Executor> loop_;

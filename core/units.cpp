@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <ctime>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -71,6 +72,15 @@ std::string human_duration(Duration duration) {
   if (whole < 3600) return fmt::format("{}m{}s", whole / 60, whole % 60);
   if (whole < 86400) return fmt::format("{}h{}m", whole / 3600, whole % 3600 / 60);
   return fmt::format("{}d{}h", whole / 86400, whole % 86400 / 3600);
+}
+
+std::string utc_time(double unix_seconds) {
+  constexpr double kYear10000 = 253'402'300'800;
+  const auto seconds = static_cast<std::time_t>(std::clamp(unix_seconds, 0.0, kYear10000 - 1));
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&seconds, &parts));
+  return text.data();
 }
 
 std::string human_bytes(std::uint64_t bytes) {

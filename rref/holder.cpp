@@ -88,7 +88,8 @@ RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitte
     }
     pins.reset();
     if (broken == nullptr) {
-      return confirmation.set_value({response.get().incarnation, response.get().lease, failure});
+      return confirmation.set_value(
+          {response.get().incarnation, response.get().lease, failure, response.get().history});
     }
     // The owner may have made the fork all the same, and nobody can use it.
     self->drop(owner, id);

@@ -25,6 +25,7 @@ struct Confirmation {
   Incarnation incarnation = 0;
   LeaseId lease = 0;             // that the fork hangs on; 0 for an owner's own
   std::optional<Error> failure;  // what the function behind the object threw
+  HistoryId history = 0;
 };
 
 // One share in an object: what the copies of an RRef have in common. Constant; destroying it drops it.

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "rref/leaves.h"
 #include "tensor/devices.h"
+#include "tensor/storage.h"
 
 namespace tensorhold {
 namespace {
@@ -67,6 +68,17 @@ std::uint64_t gpu_bytes_of(const Value& value) {
   return bytes;
 }
 
+std::uint64_t unbudgeted_bytes_of(const Value& value) {
+  if (const Tensor* small = small_tensor_in(value)) return small->bytes();
+  std::uint64_t bytes = 0;
+  for_each_leaf(value, [&](const Value& leaf) {
+    const auto* tensor = leaf.get_if<Tensor>();
+    const bool counted = tensor != nullptr && (!tensor->device().is_host() || tensor->storage()->budgeted);
+    bytes += sizeof(Value) + (counted ? 0 : bytes_of(leaf));
+  });
+  return bytes;
+}
+
 Tick ObjectStore::tick(Time now) const { return static_cast<Tick>((now - start_) / kTickLength); }
 
 Duration ObjectStore::since(Tick then, Time now) const { return (tick(now) - then) * kTickLength; }
@@ -108,6 +120,8 @@ void ObjectStore::finish(const ObjectId& id, ValueOrError result, TableEffects& 
     bytes_ += object.bytes;
     object.gpu_bytes = gpu_bytes_of(*value);
     gpu_bytes_ += object.gpu_bytes;
+    object.unbudgeted_bytes = unbudgeted_bytes_of(*value);
+    unbudgeted_bytes_ += object.unbudgeted_bytes;
     if (const Tensor* small = small_tensor_in(*value)) object.content = compact(*small);
   }
   out.completions.emplace_back(std::move(waiting.mapped()), std::move(result));
@@ -153,6 +167,7 @@ void ObjectStore::count_idle(const Object& object, int change) {
 }
 
 void ObjectStore::uncount_bytes(Object& object) {
+  unbudgeted_bytes_ -= std::exchange(object.unbudgeted_bytes, 0);
   bytes_ -= std::exchange(object.bytes, 0);
   gpu_bytes_ -= std::exchange(object.gpu_bytes, 0);
 }

@@ -31,6 +31,7 @@ struct Object {
   Tick used = 0;
   std::uint64_t bytes = 0;
   std::uint64_t gpu_bytes = 0;
+  std::uint64_t unbudgeted_bytes = 0;
 
   // A small tensor is kept as its bare dtype, shape and elements, in a quarter of the memory.
   std::variant<std::string, Future<Value>> content;
@@ -68,6 +69,7 @@ class ObjectStore {
   std::size_t size() const { return objects_.size(); }
   std::uint64_t bytes() const { return bytes_; }
   std::uint64_t gpu_bytes() const { return gpu_bytes_; }  // among bytes()
+  std::uint64_t unbudgeted_bytes() const { return unbudgeted_bytes_; }
 
  private:
   void count_idle(const Object& object, int change);
@@ -80,10 +82,14 @@ class ObjectStore {
   absl::btree_map<Tick, std::int64_t> unnamed_by_last_use_;
   std::uint64_t bytes_ = 0;
   std::uint64_t gpu_bytes_ = 0;
+  std::uint64_t unbudgeted_bytes_ = 0;
 };
 
 // What a value's tensors, strings and numbers take.
 std::uint64_t bytes_of(const Value& value);
 std::uint64_t gpu_bytes_of(const Value& value);  // among those
+
+// The host memory that keeping a value takes, beyond the storages that a budget has been charged for.
+std::uint64_t unbudgeted_bytes_of(const Value& value);
 
 }  // namespace tensorhold

@@ -143,7 +143,7 @@ class Unpacker {
 
 }  // namespace
 
-void throw_too_deep() { throw invalid_argument("the value is nested more than {} levels deep", kMaxDepth); }
+void throw_too_deep() { throw past_limit("the value is nested more than {} levels deep", kMaxDepth); }
 
 Pins::~Pins() {
   for (const auto& fork : forks_) --fork->holder().counters().pending_children;

@@ -96,7 +96,9 @@ class BufferPool::Shelves::Loan final : public Storage {
   Loan(Blocks one, std::size_t bytes, const std::shared_ptr<Shelves>& shelves)
       : Storage({one.front().memory->data(), bytes}, Device{}, Access::kOwned),
         one_(std::move(one)),
-        shelves_(shelves) {}
+        shelves_(shelves) {
+    budgeted = one_.front().memory->budgeted;
+  }
 
   ~Loan() override {
     if (const auto shelves = shelves_.lock(); shelves && !shelves->process.inherited()) shelves->put(one_);
@@ -136,6 +138,11 @@ Tensor BufferPool::empty(Shape shape, DType dtype) {
 
 void BufferPool::trim() {
   if (!shelves_->process.inherited()) shelves_->take_stale().clear();
+}
+
+void BufferPool::clear() {
+  trim();
+  trim();
 }
 
 void BufferPool::on_tick(Time now) {

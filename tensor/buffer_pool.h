@@ -33,6 +33,7 @@ class BufferPool {
 
   // Frees the buffers that have lain idle since the previous call.
   void trim();
+  void clear();  // and all the others
 
   // Trims this pool and those of the GPUs every few seconds, for a driver that calls it by next_trim(). That
   // is kNever while there is nothing to trim.

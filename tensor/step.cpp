@@ -1,6 +1,7 @@
 #include "tensor/step.h"
 
 #include "core/fail.h"
+#include "core/memory_budget.h"
 #include "tensor/arithmetic.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/update.h"
@@ -16,6 +17,7 @@ bool keeps(const rules::Any& rule, std::size_t moment) {
 }
 
 Tensor initial_moment(const Optimizer& optimizer, std::int64_t count, Device device) {
+  if (device.is_host()) require_room_for_object(static_cast<std::uint64_t>(count) * sizeof(float));
   const auto start = optimizer.settings().find("initial_accumulator_value");
   if (start == optimizer.settings().end() || start->second == 0) {
     return Tensor::zeros({count}, DType::kFloat32, device);

@@ -36,6 +36,8 @@ class Storage {
   void freeze() { access_.store(Access::kFrozen, std::memory_order_relaxed); }
   void thaw() { access_.store(Access::kOwned, std::memory_order_relaxed); }
 
+  bool budgeted = false;  // whether it is charged to an owner; set by whoever makes it
+
  protected:
   enum class Access : std::uint8_t { kOwned, kFrozen, kBorrowed, kBorrowedConst };
 

@@ -58,7 +58,7 @@ std::span<std::byte> reach(std::byte* first, const Shape& shape, const Strides& 
 
 std::int64_t element_count(const Shape& shape) {
   if (shape.size() > kMaxRank) {
-    throw invalid_argument("a shape has {} dimensions; the limit is {}", shape.size(), kMaxRank);
+    throw past_limit("a shape has {} dimensions; the limit is {}", shape.size(), kMaxRank);
   }
   std::int64_t product = 1;
   bool empty = false;

@@ -174,7 +174,9 @@ op::Call read(wire::Call::Reader from) {
           each(from.getArguments(), read_node), from.getKeepResult()};
 }
 
-op::Write read(wire::Write::Reader from) { return {read(from.getSet()), read(from.getSpec())}; }
+op::Write read(wire::Write::Reader from) {
+  return {read(from.getSet()), read(from.getSpec()), from.getHomeHistory()};
+}
 
 op::Access::Piece read_piece(wire::Access::Piece::Reader from) {
   return {from.getSlice(), dtype(from.getDtype())};
@@ -202,6 +204,15 @@ op::Publish read(wire::Publish::Reader from) {
 op::Latest read(wire::Latest::Reader from) {
   return {text(from.getName()), from.getLeast(),
           enumerator(static_cast<unsigned>(from.getOtherwise()), op::Latest::Otherwise::kNone)};
+}
+
+op::Checkpoint read(wire::Checkpoint::Reader from) {
+  return {enumerator(static_cast<unsigned>(from.getAction()), op::Checkpoint::Action::kRestore),
+          text(from.getTag()), from.getId(), each(from.getNames(), text), numbers(from.getGenerations())};
+}
+
+op::Load read(wire::Load::Reader from) {
+  return {text(from.getRecord()), each(from.getPage(), read_node), from.getLast()};
 }
 
 Operation read_operation(wire::Request::Reader from) {
@@ -269,6 +280,12 @@ Operation read_operation(wire::Request::Reader from) {
       return read(from.getLatest());
     case wire::Request::SELECT:
       return op::Select{read(from.getSelect().getRef()), each(from.getSelect().getPieces(), read_piece)};
+    case wire::Request::CHECKPOINT:
+      return read(from.getCheckpoint());
+    case wire::Request::DUMP:
+      return op::Dump{from.getDump()};
+    case wire::Request::LOAD:
+      return read(from.getLoad());
     default:
       throw invalid_argument("its operation is unknown");
   }
@@ -342,9 +359,21 @@ Data read(wire::Segment::Reader from, Buffer data) {
 }
 
 Hello read(wire::Hello::Reader from) {
-  return {from.getProtocol(),     from.getCluster(),    text(from.getMember()),
-          from.getOrigin(),       from.getTerm(),       Duration(from.getTtl()),
-          text(from.getHolder()), text(from.getHost()), from.getPid()};
+  return {from.getProtocol(), from.getCluster(),       text(from.getMember()), from.getOrigin(),
+          from.getTerm(),     Duration(from.getTtl()), text(from.getHolder()), text(from.getHost()),
+          from.getPid(),      from.getFollows()};
+}
+
+History read(wire::History::Reader from) { return {from.getId(), text(from.getStart())}; }
+
+Refused read(wire::Refused::Reader from) {
+  Refused refused{from.getLease(), from.getIncarnation(), read(from.getHistory()),
+                  span_time(from.getUptime())};
+  if (from.hasFarewell()) {
+    const auto said = from.getFarewell();
+    refused.farewell = {said.getAdmitted(), numbers(said.getDeferred()), numbers(said.getPushed())};
+  }
+  return refused;
 }
 
 Welcome read(wire::Welcome::Reader from) {
@@ -360,7 +389,9 @@ Welcome read(wire::Welcome::Reader from) {
           .member = from.getMember(),
           .window_bytes = from.getWindowBytes(),
           .window_packets = from.getWindowPackets(),
-          .max_payload_bytes = from.getMaxPayloadBytes()};
+          .max_payload_bytes = from.getMaxPayloadBytes(),
+          .history = read(from.getHistory()),
+          .share_bytes = from.getShareBytes()};
 }
 
 Probe read(wire::Probe::Reader from) {
@@ -389,7 +420,7 @@ std::optional<Message> read(wire::Message::Reader from, Buffer data) {
     case wire::Message::BYE:
       return Bye{from.getBye()};
     case wire::Message::REFUSED:
-      return Refused{from.getRefused().getLease(), from.getRefused().getIncarnation()};
+      return read(from.getRefused());
     default:
       return std::nullopt;
   }

@@ -51,6 +51,7 @@ class OpenRequesters {
 };
 
 std::optional<Welcome> receive_welcome(Socket& socket) {
+  if (std::optional<Error> denial = socket.denial()) return Welcome{.refusal = std::move(denial)};
   for (Socket::Received received; socket.receive(received);) {
     for (const Message& message : received.messages) {
       if (const auto* welcome = std::get_if<Welcome>(&message)) return *welcome;
@@ -61,12 +62,12 @@ std::optional<Welcome> receive_welcome(Socket& socket) {
 
 }  // namespace
 
-void greet(const std::vector<Address>& addresses, const Hello& hello, Duration limit,
-           const std::function<bool(const Discovery&)>& heard) {
+void greet(const std::vector<Address>& addresses, const Hello& hello, const std::optional<Credentials>& keys,
+           Duration limit, const std::function<bool(const Discovery&)>& heard) {
   SocketContext context;
   const Doorbell doorbell;
   std::list<std::pair<Address, Socket>> silent;
-  for (const Address& address : addresses) silent.emplace_back(address, Socket::dial(context, address));
+  for (const Address& address : addresses) silent.emplace_back(address, Socket::dial(context, address, keys));
 
   const Time deadline = after(Time::clock::now(), limit);
   Time next_hello;
@@ -93,7 +94,8 @@ void greet(const std::vector<Address>& addresses, const Hello& hello, Duration l
   }
 }
 
-std::shared_ptr<Requester> dial(Requester::Config config, bool in_background) {
+std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credentials> keys,
+                                bool in_background) {
   const auto dispose = [in_background](Requester* requester) {
     if (requester->inherited()) return;
     const auto end = [requester] {
@@ -105,7 +107,7 @@ std::shared_ptr<Requester> dial(Requester::Config config, bool in_background) {
     if (in_background || !ThreadState::current().may_wait) return std::thread(end).detach();
     end();
   };
-  auto dialer = std::make_unique<SocketDialer>(config.members);
+  auto dialer = std::make_unique<SocketDialer>(config.members, std::move(keys));
   SocketDialer& threads = *dialer;
   const std::shared_ptr<Requester> requester(
       new Requester(std::move(config), std::make_shared<SteadyClock>(), std::move(dialer)), dispose);

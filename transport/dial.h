@@ -6,22 +6,24 @@
 #include <vector>
 
 #include "transport/address.h"
+#include "transport/keys.h"
 #include "transport/requester.h"
 
 namespace tensorhold {
 
 struct Discovery {
   Address address;  // the one that answered
-  Welcome welcome;
+  Welcome welcome;  // only a refusal, if the owner did not take the key
 };
 
 // Says `hello` to all of `addresses` at once, and hands each one's answer to `heard`. Ends when that says
 // false, when all have answered, or after `limit`. Waits, and can be interrupted.
-void greet(const std::vector<Address>& addresses, const Hello& hello, Duration limit,
-           const std::function<bool(const Discovery&)>& heard);
+void greet(const std::vector<Address>& addresses, const Hello& hello, const std::optional<Credentials>& keys,
+           Duration limit, const std::function<bool(const Discovery&)>& heard);
 
 // A requester over ZeroMQ. Dropping the last reference shuts it down: on a thread made for that if
 // `in_background`, or if the dropping thread may not wait. So does exit().
-std::shared_ptr<Requester> dial(Requester::Config config, bool in_background);
+std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credentials> keys,
+                                bool in_background);
 
 }  // namespace tensorhold

@@ -157,6 +157,11 @@ void write(wire::SetSpec::Builder to, const SetSpec& spec) {
   fill(optimizer.initSettings(count(spec.optimizer->settings())), spec.optimizer->settings(), write_setting);
 }
 
+void write(wire::History::Builder to, const History& history) {
+  to.setId(history.id);
+  to.setStart(text(history.start));
+}
+
 void write_piece(wire::Access::Piece::Builder to, const op::Access::Piece& piece) {
   to.setSlice(piece.slice);
   to.setDtype(byte(piece.dtype));
@@ -223,6 +228,7 @@ struct OperationWriter {
     auto body = extended ? to.initWriteExtended() : to.initWrite();
     write(body.initSet(), part.set);
     write(body.initSpec(), part.spec);
+    body.setHomeHistory(part.home_history);
   }
   void operator()(const op::Commit& commit) {
     auto body = to.initCommit();
@@ -278,6 +284,22 @@ struct OperationWriter {
     auto body = to.initSelect();
     write(body.initRef(), select.ref);
     fill(body.initPieces(count(select.pieces)), select.pieces, write_piece);
+  }
+  void operator()(const op::Checkpoint& checkpoint) {
+    auto body = to.initCheckpoint();
+    body.setAction(static_cast<wire::Checkpoint::Action>(checkpoint.action));
+    body.setTag(text(checkpoint.tag));
+    body.setId(checkpoint.id);
+    body.setGenerations(array(checkpoint.generations));
+    auto names = body.initNames(count(checkpoint.names));
+    for (unsigned i = 0; i < names.size(); ++i) names.set(i, text(checkpoint.names[i]));
+  }
+  void operator()(const op::Dump& dump) { to.setDump(dump.anew); }
+  void operator()(const op::Load& load) {
+    auto body = to.initLoad();
+    body.setRecord(text(load.record));
+    fill(body.initPage(count(load.page)), load.page, write_node);
+    body.setLast(load.last);
   }
 
   wire::Request::Builder to;
@@ -339,6 +361,7 @@ struct MessageWriter {
     body.setHolder(text(hello.holder));
     body.setHost(text(hello.host));
     body.setPid(hello.pid);
+    body.setFollows(hello.follows);
   }
   void operator()(const Welcome& welcome) {
     auto body = to.initWelcome();
@@ -357,6 +380,8 @@ struct MessageWriter {
     body.setWindowBytes(welcome.window_bytes);
     body.setWindowPackets(welcome.window_packets);
     body.setMaxPayloadBytes(welcome.max_payload_bytes);
+    write(body.initHistory(), welcome.history);
+    body.setShareBytes(welcome.share_bytes);
   }
   void operator()(const Data& data) {
     auto body = to.initData();
@@ -399,6 +424,13 @@ struct MessageWriter {
     auto body = to.initRefused();
     body.setLease(refused.lease);
     body.setIncarnation(refused.incarnation);
+    write(body.initHistory(), refused.history);
+    body.setUptime(refused.uptime.count());
+    if (!refused.farewell) return;
+    auto farewell = body.initFarewell();
+    farewell.setAdmitted(refused.farewell->admitted);
+    farewell.setDeferred(array(refused.farewell->deferred));
+    farewell.setPushed(array(refused.farewell->pushed));
   }
 
   wire::Message::Builder to;

@@ -7,7 +7,9 @@
 #include <string>
 
 #include "tensorhold/future.h"
+#include "transport/keys.h"
 #include "transport/message.h"
+#include "transport/reply_backlog.h"
 
 namespace tensorhold {
 
@@ -21,6 +23,8 @@ struct Lessee {
   std::uint32_t pid = 0;
   Duration ttl{};
   Time since;
+  KeyId key;             // that opened it; empty on an owner without keys
+  bool follows = false;  // its client sends again what a Farewell lists
 };
 
 // An admitted request. Confined to the owner's loop, unless a member says otherwise.
@@ -42,13 +46,16 @@ class Exchange {
 
   std::shared_ptr<const Lessee> lessee;
   std::shared_ptr<const Packet> packet;
-  std::shared_ptr<Storage> data;  // the payload, for a service to take
-  std::optional<Error> refusal;   // set if the payload could not be received
+  std::shared_ptr<const ReplyBacklog> backlog;  // the lease's
+  std::shared_ptr<Storage> data;                // the payload, for a service to take
+  std::uint64_t counted_bytes = 0;              // of it, against the lease's share
+  std::optional<Error> refusal;                 // set if the payload could not be received
   std::shared_ptr<Trace> trace;
   Time arrived;   // the first packet
   Time admitted;  // the last
   Time deadline;
-  bool parked = false;  // it waits for what other clients may never do, and has nothing half done
+  bool parked = false;       // it waits for what other clients may never do, and has nothing half done
+  bool has_written = false;  // and has only its reads left
 
  private:
   std::atomic<bool> abandoned_ = false;

@@ -1,6 +1,7 @@
 // The messages between a client and an owner, as plain structs. wire.capnp documents each of them.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -65,7 +66,21 @@ struct Hello {
   std::string holder;
   std::string host;
   std::uint32_t pid = 0;
+  bool follows = false;
 };
+
+struct History {
+  HistoryId id = 0;
+  std::string start;
+};
+
+struct Farewell {
+  RequestId admitted = 0;
+  std::vector<RequestId> deferred;  // both are sorted
+  std::vector<RequestId> pushed;
+};
+
+using Farewells = std::map<LeaseId, Farewell>;
 
 struct Welcome {
   std::uint32_t protocol = kProtocolVersion;
@@ -80,6 +95,8 @@ struct Welcome {
   std::uint64_t window_bytes = 0;
   std::uint32_t window_packets = 0;
   std::uint64_t max_payload_bytes = 0;
+  History history;
+  std::uint64_t share_bytes = 0;
 };
 
 struct Data {
@@ -119,6 +136,9 @@ struct Bye {
 struct Refused {
   LeaseId lease = 0;
   Incarnation incarnation = 0;
+  History history;
+  Duration uptime{};
+  std::optional<Farewell> farewell;
 };
 
 using Message = std::variant<Hello, Welcome, Data, Ack, Probe, Status, Bye, Refused>;

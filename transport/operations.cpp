@@ -28,11 +28,16 @@ std::string_view method_of(const Operation& operation) {
                                             "assign_rows", "remove_rows", "count_rows"};
     return kActions.at(static_cast<std::size_t>(rows->action));
   }
+  if (const auto* checkpoint = std::get_if<op::Checkpoint>(&operation)) {
+    static constexpr std::array kActions = {"checkpoint", "supersede_checkpoint", "remove_checkpoint",
+                                            "check_checkpoint", "restore_checkpoint"};
+    return kActions.at(static_cast<std::size_t>(checkpoint->action));
+  }
   static constexpr std::array kMethods = {
-      "unreadable", "put",    "fetch",  "fork",      "drop",    "call",    "share",
-      "adopt",      "bind",   "lookup", "open",      "write",   "commit",  "unname",
-      "survey",     "remove", "pull",   "configure", "reject",  "inspect", "revoke",
-      "record",     "leave",  "rows",   "scan",      "publish", "latest",  "pull_snapshot"};
+      "unreadable", "put",       "fetch",  "fork",          "drop",       "call",   "share",  "adopt",
+      "bind",       "lookup",    "open",   "write",         "commit",     "unname", "survey", "remove",
+      "pull",       "configure", "reject", "inspect",       "revoke",     "record", "leave",  "rows",
+      "scan",       "publish",   "latest", "pull_snapshot", "checkpoint", "dump",   "load"};
   static_assert(kMethods.size() == std::variant_size_v<Operation>);
   return kMethods.at(operation.index());
 }
@@ -49,6 +54,10 @@ std::string_view subject_of(const Operation& operation) {
       return what.function;
     } else if constexpr (requires { what.topic; }) {
       return what.topic;
+    } else if constexpr (requires { what.holder; }) {
+      return what.holder;
+    } else if constexpr (requires { what.tag; }) {
+      return what.tag;
     } else {
       return "";
     }
@@ -61,6 +70,12 @@ std::string describe(const Operation& operation) {
   const std::string_view subject = subject_of(operation);
   if (subject.empty()) return std::string(method_of(operation));
   return fmt::format("{} '{}'", method_of(operation), printable(subject.substr(0, kLongestSubject)));
+}
+
+bool concerns_named_objects(const Operation& operation) {
+  return is_one_of<op::Access, op::Rows, op::Open, op::Write, op::Commit, op::Unname, op::Remove,
+                   op::Configure, op::Leave, op::Scan, op::Publish, op::Latest, op::Checkpoint, op::Dump,
+                   op::Load>(operation);
 }
 
 }  // namespace tensorhold

@@ -21,6 +21,7 @@
 namespace tensorhold {
 
 using Incarnation = std::uint64_t;
+using HistoryId = std::uint64_t;
 using LeaseId = std::uint64_t;
 using MemberIndex = std::uint32_t;
 using RequestId = std::uint64_t;
@@ -162,6 +163,7 @@ struct Open {
 struct Write {
   SetId set;
   SetSpec spec;
+  HistoryId home_history = 0;
 };
 struct Commit {
   SetId set;
@@ -245,13 +247,35 @@ struct Select {
   WireRef ref;
   std::vector<Access::Piece> pieces;
 };
+struct Checkpoint {
+  enum class Action : std::uint8_t { kCreate, kSupersede, kRemove, kCheck, kRestore };
+
+  Action action = Action::kCreate;
+  std::string tag;
+  std::uint64_t id = 0;
+  std::vector<std::string> names;
+  std::vector<std::uint64_t> generations;
+};
+struct Dump {
+  bool anew = false;
+};
+struct Load {
+  std::string record;
+  WireValue page;
+  bool last = false;
+};
 }  // namespace op
+
+template <class... Kinds, class Variant>
+bool is_one_of(const Variant& variant) {
+  return (std::holds_alternative<Kinds>(variant) || ...);
+}
 
 using Operation =
     std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share, op::Adopt,
                  op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname, op::Survey, op::Remove,
                  op::Access, op::Configure, op::Reject, op::Inspect, op::Revoke, op::Record, op::Leave,
-                 op::Rows, op::Scan, op::Publish, op::Latest, op::Select>;
+                 op::Rows, op::Scan, op::Publish, op::Latest, op::Select, op::Checkpoint, op::Dump, op::Load>;
 
 // "push", "call", ...: the label in metrics, events and traces.
 std::string_view method_of(const Operation& operation);
@@ -261,6 +285,9 @@ std::string_view subject_of(const Operation& operation);
 
 // Both, for a person: "push 'mlp'".
 std::string describe(const Operation& operation);
+
+// Whether it reads or changes what a checkpoint holds.
+bool concerns_named_objects(const Operation& operation);
 
 namespace result {
 struct Done {};

@@ -42,6 +42,7 @@ class Payload {
   void add(Tensor tensor);
 
   std::uint64_t bytes() const { return bytes_; }
+  const Storage* first_storage() const { return runs_.empty() ? nullptr : runs_[0].tensor.storage().get(); }
 
   // For a source, before it is read: starts to bring what its GPU tensors hold at this point of the current
   // streams to the host. Harmless to repeat. See Note [Holds].
@@ -112,6 +113,8 @@ class Arrival {
   // Throws kInvalidArgument, changing nothing, for a chunk of an impossible size, and what a GPU does.
   void append(std::span<const std::byte> chunk);
   bool whole() const { return filled_ == sink_.bytes(); }
+
+  Payload take_sink() { return std::move(sink_); }
 
   // Null if there was a sink, or no bytes.
   const std::shared_ptr<Storage>& buffer() const { return buffer_; }

@@ -8,10 +8,11 @@ namespace tensorhold {
 
 void ReplyQueue::add(Reply reply, Payload payload) {
   Lane& lane = payload.bytes() <= limits_.chunk_bytes ? small_ : large_;
+  std::shared_ptr<void> counted = lane.size() > 0 ? backlog_->count(payload) : nullptr;
   if (payload.is_at_hand()) {
-    lane.queue.push_back({std::move(reply), std::move(payload)});
+    lane.queue.push_back({std::move(reply), std::move(payload), std::move(counted)});
   } else {
-    lane.aside.push_back({std::move(reply), std::move(payload)});
+    lane.aside.push_back({std::move(reply), std::move(payload), std::move(counted)});
   }
 }
 
@@ -27,6 +28,7 @@ std::optional<Packet> ReplyQueue::next(BufferPool& pool, std::vector<Future<>>& 
   std::deque<Outgoing>& queue = small_.queue.empty() ? large_.queue : small_.queue;
   if (queue.empty() || !is_readable(queue.front(), awaited)) return std::nullopt;
   Outgoing& first = queue.front();
+  first.counted.reset();
   std::optional<Packet> packet = Packet{Chunk{first.reply.id}, {}};
   try {
     packet->data = first.payload.read(first.sent_bytes, limits_.chunk_bytes, pool);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "transport/message.h"
+#include "transport/reply_backlog.h"
 
 namespace tensorhold {
 
@@ -16,7 +17,8 @@ namespace tensorhold {
 class ReplyQueue {
  public:
   // `owner` is the name that a failure is told under.
-  ReplyQueue(const FlowLimits& limits, std::string owner) : limits_(limits), owner_(std::move(owner)) {}
+  ReplyQueue(const FlowLimits& limits, std::string owner, std::uint64_t share_bytes)
+      : limits_(limits), owner_(std::move(owner)), backlog_(std::make_shared<ReplyBacklog>(share_bytes)) {}
 
   void add(Reply reply, Payload payload);
   void forget(RequestId id);
@@ -28,11 +30,13 @@ class ReplyQueue {
   void stage(std::vector<Future<>>& awaited);
 
   std::size_t size() const { return small_.size() + large_.size(); }
+  const std::shared_ptr<ReplyBacklog>& backlog() const { return backlog_; }
 
  private:
   struct Outgoing {
     Reply reply;
     Payload payload;
+    std::shared_ptr<void> counted;  // while it waits behind another
     std::uint64_t sent_bytes = 0;
     bool staged = false;
   };
@@ -49,6 +53,7 @@ class ReplyQueue {
 
   FlowLimits limits_;
   std::string owner_;
+  std::shared_ptr<ReplyBacklog> backlog_;
   Lane small_;
   Lane large_;
 };

@@ -121,8 +121,9 @@ class Requester::Step {
     }
     lock_.unlock();
     for (const auto& [owner, awaited] : awaited_) self_.resume_after(awaited, owner);
-    if (finished_.empty() && ready_.empty()) return;
+    if (finished_.empty() && ready_.empty() && rollbacks_.empty()) return;
     const NoWaitScope no_wait;
+    for (const Error& rollback : rollbacks_) self_.config_.warn_of_rollback(rollback);
     for (std::unique_ptr<Pending>& pending : finished_) {
       complete(static_cast<Call&>(*pending));
       pending.reset();
@@ -139,6 +140,7 @@ class Requester::Step {
 
     if (std::exchange(effects.redial, false)) self_.dialer_->redial(owner);
     if (effects.awaited) awaited_.emplace_back(owner, *std::exchange(effects.awaited, std::nullopt));
+    if (effects.rollback) rollbacks_.push_back(*std::exchange(effects.rollback, std::nullopt));
     if (!effects.sends.empty()) {
       state_.held += effects.sends.size();
       state_.send_by = std::min(state_.send_by, state_.held < kMostHeld ? now_ + hold : now_);
@@ -192,7 +194,8 @@ class Requester::Step {
                       false,
                       call.missed_sink,
                       call.incarnation,
-                      call.lease};
+                      call.lease,
+                      call.history};
     response.filled_sink = call.reply.payload_bytes > 0 && !response.data;
     if (call.reply.held) {
       response.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner,
@@ -210,6 +213,7 @@ class Requester::Step {
   const Time now_ = self_.now();
   std::vector<std::unique_ptr<Pending>> finished_;
   std::vector<Promise<>> ready_;
+  std::vector<Error> rollbacks_;
   std::vector<std::pair<MemberIndex, Future<>>> awaited_;
 };
 
@@ -222,7 +226,8 @@ Requester::Requester(Config config, std::shared_ptr<const Clock> clock, std::uni
   for (const Member& member : config_.members) {
     Hello hello = config_.hello;
     hello.member = member.name;
-    locked_->sessions.emplace_back(std::move(hello), member.address, config_.limits, pool_);
+    locked_->sessions.emplace_back(std::move(hello), member.address, config_.limits, pool_,
+                                   !config_.warn_of_rollback);
   }
 }
 
@@ -402,6 +407,10 @@ void Requester::on_messages(MemberIndex owner, std::span<const Message> messages
   for (const Message& message : messages) {
     step.with(owner, [&](Session& session, Time now, auto& out) { session.on_message(message, now, out); });
   }
+}
+
+void Requester::on_denied(MemberIndex owner, const Error& denial) {
+  Step(*this).with(owner, [&](Session& session, Time, auto& out) { session.on_denied(denial, out); });
 }
 
 Time Requester::on_tick() {

@@ -74,6 +74,7 @@ struct Response {
   bool missed_sink = false;  // there was one, of another size
   Incarnation incarnation = 0;
   LeaseId lease = 0;
+  HistoryId history = 0;
   std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
 };
 
@@ -85,6 +86,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
     std::vector<Member> members;  // with the addresses that are dialled
     Duration timeout{};
     FlowLimits limits;
+    std::function<void(const Error&)> warn_of_rollback;  // if there is none, a rollback fails a request
   };
 
   struct Submitted {
@@ -148,6 +150,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
   // --- For the dialer ---
 
   void on_messages(MemberIndex owner, std::span<const Message> messages);
+  void on_denied(MemberIndex owner, const Error& denial);
   Time on_tick();  // gives the time of the next
   void renew();    // runs no callback, so a thread of its own can always call it in time
 

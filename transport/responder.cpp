@@ -14,21 +14,23 @@ Duration tick_period_for(Duration ttl) { return std::min<Duration>(ttl / 8, std:
 
 }  // namespace
 
-void Responder::on_message(const Route& route, const Message& message, Time now, Effects& out) {
+void Responder::on_message(const Route& route, const Message& message, Time now, Effects& out,
+                           const KeyId& key) {
+  const Sender from{route, key};
   std::visit(Overloaded{
-                 [&](const Hello& hello) { on_hello(route, hello, now, out); },
+                 [&](const Hello& hello) { on_hello(from, hello, now, out); },
                  [&](const Data& data) {
-                   if (Lease* lease = renew(route, data.lease, now, out)) on_data(*lease, data, now, out);
+                   if (Lease* lease = renew(from, data.lease, now, out)) on_data(*lease, data, now, out);
                  },
                  [&](const Ack& ack) {
-                   Lease* lease = renew(route, ack.lease, now, out);
+                   Lease* lease = renew(from, ack.lease, now, out);
                    if (lease != nullptr && lease->channel.on_ack(ack.ack)) advance(*lease, out);
                  },
                  [&](const Probe& probe) {
-                   if (Lease* lease = renew(route, probe.lease, now, out)) on_probe(*lease, probe, out);
+                   if (Lease* lease = renew(from, probe.lease, now, out)) on_probe(*lease, probe, out);
                  },
                  [&](const Bye& bye) {
-                   if (renew(route, bye.lease, now, out) != nullptr) end(bye.lease, LeaseEnd::kClosed, out);
+                   if (renew(from, bye.lease, now, out) != nullptr) end(bye.lease, LeaseEnd::kClosed, out);
                  },
                  [](const auto&) {},
              },
@@ -37,37 +39,48 @@ void Responder::on_message(const Route& route, const Message& message, Time now,
 
 // --- Leases ---
 
-void Responder::on_hello(const Route& route, const Hello& hello, Time now, Effects& out) {
+void Responder::on_hello(Sender from, const Hello& hello, Time now, Effects& out) {
+  if (said_goodbye_) return;  // the next incarnation will answer
   Welcome welcome = config_.identity;
   welcome.term = hello.term;
   welcome.window_bytes = config_.limits.window_bytes;
   welcome.window_packets = static_cast<std::uint32_t>(config_.limits.window_packets);
 
-  welcome.refusal = objection_to(hello);
+  welcome.refusal = objection_to(hello, from.key);
   if (welcome.refusal) {
     out.events.emplace_back(TurnedAway{hello.holder.substr(0, kMaxHolderNameBytes), *welcome.refusal});
   } else if (const auto repeat = by_term_.find({hello.origin, hello.term}); repeat != by_term_.end()) {
     welcome.lease = repeat->second;
-    renew(route, welcome.lease, now, out);
+    renew(from, welcome.lease, now, out);
   } else if (hello.ttl != Duration::zero()) {
     welcome.lease = config_.random_id();
-    const auto lessee = std::make_shared<const Lessee>(
-        Lessee{welcome.lease, hello.origin, hello.term, hello.holder, hello.host, hello.pid, hello.ttl, now});
+    const auto lessee = std::make_shared<const Lessee>(Lessee{welcome.lease, hello.origin, hello.term,
+                                                              hello.holder, hello.host, hello.pid, hello.ttl,
+                                                              now, from.key, hello.follows});
     tick_period_ = std::min(leases_.empty() ? kForever : tick_period_, tick_period_for(hello.ttl));
     next_tick_ = std::min(next_tick(), now + tick_period_);
-    leases_.emplace(welcome.lease, std::make_unique<Lease>(Lease{
-                                       lessee, Channel(welcome.lease, config_.limits),
-                                       ReplyQueue(config_.limits, welcome.members.at(welcome.member).name),
-                                       route, now + hello.ttl}));
+    leases_.emplace(
+        welcome.lease,
+        std::make_unique<Lease>(
+            Lease{lessee, Channel(welcome.lease, config_.limits),
+                  ReplyQueue(config_.limits, welcome.members.at(welcome.member).name, welcome.share_bytes),
+                  from.route, now + hello.ttl}));
     by_term_.emplace(std::pair(hello.origin, hello.term), welcome.lease);
     out.events.emplace_back(Granted{lessee});
   }
-  out.sends.emplace_back(route, std::move(welcome));
+  out.sends.emplace_back(from.route, std::move(welcome));
 }
 
-std::optional<Error> Responder::objection_to(const Hello& hello) const {
+std::optional<Error> Responder::objection_to(const Hello& hello, const KeyId& key) const {
   const Welcome& self = config_.identity;
   const std::string& name = self.members.at(self.member).name;
+  if (config_.knows && !config_.knows(key)) return permission_denied("{} no longer takes this key", name);
+  // Objects are named by their creator's origin, so nobody may speak as another's.
+  if (const auto same = by_term_.lower_bound({hello.origin, 0});
+      same != by_term_.end() && same->first.first == hello.origin &&
+      leases_.at(same->second)->lessee->key != key) {
+    return permission_denied("a client with another key has this origin");
+  }
   if (hello.protocol != kProtocolVersion) {
     return conflict("{} speaks protocol {}, not {}; upgrade the older side", name, kProtocolVersion,
                     hello.protocol);
@@ -92,16 +105,43 @@ std::optional<Error> Responder::objection_to(const Hello& hello) const {
   return std::nullopt;
 }
 
-Responder::Lease* Responder::renew(const Route& route, LeaseId id, Time now, Effects& out) {
+Responder::Lease* Responder::renew(Sender from, LeaseId id, Time now, Effects& out) {
   const auto found = leases_.find(id);
-  if (found == leases_.end()) {
-    out.sends.emplace_back(route, Refused{id, config_.identity.incarnation});
+  if (found == leases_.end() || found->second->lessee->key != from.key) {
+    refuse(from.route, id, now - config_.started, out);
     return nullptr;
   }
   Lease& lease = *found->second;
-  lease.route = route;
+  lease.route = from.route;
   lease.expires = now + lease.lessee->ttl;
   return &lease;
+}
+
+void Responder::refuse(const Route& route, LeaseId lease, Duration uptime, Effects& out) const {
+  Refused refused{lease, config_.identity.incarnation, config_.identity.history, uptime};
+  if (const auto said = config_.farewells.find(lease); said != config_.farewells.end()) {
+    refused.farewell = said->second;
+  }
+  // A client that knows no farewell would take its lease for expired.
+  if (refused.farewell || !said_goodbye_) out.sends.emplace_back(route, std::move(refused));
+}
+
+const Farewells& Responder::say_goodbye(Effects& out) {
+  said_goodbye_ = true;
+  config_.farewells.clear();
+  while (!leases_.empty()) {
+    const LeaseId id = leases_.begin()->first;
+    Lease& lease = *leases_.begin()->second;
+    std::vector<ExchangePtr> parked;
+    for (const auto& [request, exchange] : lease.active) {
+      if (exchange->parked) parked.push_back(exchange);
+    }
+    for (const ExchangePtr& exchange : parked) defer(*exchange, out);
+    std::ranges::sort(lease.farewell.deferred);
+    if (lease.lessee->follows) config_.farewells.emplace(id, std::move(lease.farewell));
+    end(id, LeaseEnd::kGoodbye, out);
+  }
+  return config_.farewells;
 }
 
 void Responder::on_tick(Time now, Effects& out) {
@@ -127,7 +167,7 @@ void Responder::end(LeaseId lease, LeaseEnd reason, Effects& out) {
   leases_.erase(found);
   by_term_.erase({ended->lessee->origin, ended->lessee->term});
 
-  out.sends.emplace_back(ended->route, Refused{lease, config_.identity.incarnation});
+  refuse(ended->route, lease, {}, out);
   for (auto& [id, exchange] : ended->active) out.events.emplace_back(Abandoned{std::move(exchange)});
   out.events.emplace_back(Ended{ended->lessee, reason});
   out.events.emplace_back(Released{std::make_shared<decltype(ended->kept)>(std::move(ended->kept))});
@@ -157,7 +197,8 @@ void Responder::on_data(Lease& lease, const Data& data, Time now, Effects& out) 
   lease.channel.on_ack(data.ack);
   const Packet& packet = *data.packet;
   const bool is_request = std::holds_alternative<Request>(packet.body);
-  const std::size_t open = lease.active.size() + lease.kept.size() + lease.replies.size();
+  const std::size_t open =
+      lease.active.size() + lease.kept.size() + lease.replies.size() + lease.farewell.deferred.size();
   const Channel::Verdict verdict = is_request && open >= config_.max_open_requests
                                        ? Channel::Verdict::kEarly
                                        : lease.channel.receive(data);
@@ -188,16 +229,15 @@ void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& ou
   auto exchange = std::make_shared<Exchange>();
   exchange->lessee = lease.lessee;
   exchange->packet = data.packet;
+  exchange->backlog = lease.replies.backlog();
   exchange->arrived = now;
   exchange->deadline = after(now, std::max(data.remaining, Duration::zero()));
   try {
     exchange->require_in_time(now);
-    if (request.payload_bytes > config_.identity.max_payload_bytes) {
-      throw resource_exhausted("a request may carry at most {}",
-                               human_bytes(config_.identity.max_payload_bytes));
-    }
-    lease.upload = Upload{exchange, Arrival(request.payload_bytes, pool_,
-                                            config_.landing ? config_.landing(request.operation) : Device())};
+    require_room(lease, request.payload_bytes);
+    lease.upload =
+        Upload{exchange, Arrival(request.payload_bytes, pool_,
+                                 config_.landing ? config_.landing(*lease.lessee, request) : Device())};
   } catch (const Error& refusal) {
     exchange->refusal = refusal;
     return admit(lease, std::move(exchange), out);
@@ -205,7 +245,19 @@ void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& ou
   on_chunk(lease, data.packet->data, out);
 }
 
-void Responder::on_chunk(Lease& lease, const Buffer& chunk, Effects& out) {
+void Responder::require_room(const Lease& lease, std::uint64_t payload_bytes) const {
+  const Welcome& limits = config_.identity;
+  if (payload_bytes > limits.max_payload_bytes) {
+    throw resource_exhausted("a request may carry at most {}", human_bytes(limits.max_payload_bytes));
+  }
+  if (payload_bytes > 0 && limits.share_bytes != 0 && lease.active_bytes >= limits.share_bytes) {
+    throw resource_exhausted(
+        "this client has {} in unanswered requests, and its share is {}; wait for them first",
+        human_bytes(lease.active_bytes), human_bytes(limits.share_bytes));
+  }
+}
+
+void Responder::on_chunk(Lease& lease, const Buffer& chunk, Effects& out) const {
   Upload& upload = *lease.upload;
   try {
     upload.arrival.append(chunk.bytes);
@@ -218,15 +270,51 @@ void Responder::on_chunk(Lease& lease, const Buffer& chunk, Effects& out) {
   lease.upload.reset();
 }
 
-void Responder::admit(Lease& lease, ExchangePtr exchange, Effects& out) {
-  if (lease.active.emplace(exchange->request().id, exchange).second) {
-    out.events.emplace_back(Admitted{std::move(exchange)});
+void Responder::admit(Lease& lease, ExchangePtr exchange, Effects& out) const {
+  const Request& request = exchange->request();
+  if (!lease.active.emplace(request.id, exchange).second) return;
+  lease.farewell.admitted = request.id;
+  // One request counts for half the share at most, so that it shuts none of its client's other threads out.
+  if (!exchange->refusal)
+    exchange->counted_bytes = std::min(request.payload_bytes, config_.identity.share_bytes / 2);
+  lease.active_bytes += exchange->counted_bytes;
+  out.events.emplace_back(Admitted{std::move(exchange)});
+}
+
+// Null if the request is not active.
+ExchangePtr Responder::retire(Lease& lease, RequestId id) {
+  auto active = lease.active.extract(id);
+  if (!active) return nullptr;
+  lease.active_bytes -= active.mapped()->counted_bytes;
+  return std::move(active.mapped());
+}
+
+void Responder::defer(const Exchange& exchange, Effects& out) {
+  const auto found = leases_.find(exchange.lessee->lease);
+  ExchangePtr retired = found != leases_.end() ? retire(*found->second, exchange.request().id) : nullptr;
+  if (!retired) return;
+  Farewell& farewell = found->second->farewell;
+  (exchange.has_written ? farewell.pushed : farewell.deferred).push_back(exchange.request().id);
+  out.events.emplace_back(Abandoned{std::move(retired)});
+}
+
+bool Responder::has_deferred(LeaseId lease) const {
+  const auto found = leases_.find(lease);
+  return found != leases_.end() && !found->second->farewell.deferred.empty();
+}
+
+bool Responder::is_at_work(bool (*counts)(const Operation&)) const {
+  for (const auto& [id, lease] : leases_) {
+    for (const auto& [request, exchange] : lease->active) {
+      if (!exchange->parked && counts(exchange->request().operation)) return true;
+    }
   }
+  return false;
 }
 
 void Responder::on_forget(Lease& lease, RequestId id, Effects& out) {
   if (lease.last_request == id) lease.upload.reset();
-  if (auto active = lease.active.extract(id)) out.events.emplace_back(Abandoned{std::move(active.mapped())});
+  if (ExchangePtr active = retire(lease, id)) out.events.emplace_back(Abandoned{std::move(active)});
   if (auto kept = lease.kept.extract(id)) out.events.emplace_back(Released{std::move(kept.mapped())});
   lease.replies.forget(id);
 }
@@ -235,7 +323,7 @@ void Responder::on_forget(Lease& lease, RequestId id, Effects& out) {
 
 void Responder::answer(LeaseId lease, Reply reply, Answer answer, Effects& out) {
   const auto found = leases_.find(lease);
-  if (found == leases_.end() || found->second->active.erase(reply.id) == 0) {
+  if (found == leases_.end() || !retire(*found->second, reply.id)) {
     if (answer.kept) out.events.emplace_back(Released{std::move(answer.kept)});
     return;
   }

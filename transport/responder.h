@@ -2,7 +2,6 @@
 #pragma once
 
 #include <absl/container/btree_map.h>
-#include <absl/container/flat_hash_map.h>
 
 #include <deque>
 #include <functional>
@@ -20,20 +19,24 @@ namespace tensorhold {
 // The network's name for a connection. It says where replies go, never who is speaking.
 using Route = std::string;
 
-enum class LeaseEnd : std::uint8_t { kExpired, kRevoked, kClosed };
+enum class LeaseEnd : std::uint8_t { kExpired, kRevoked, kClosed, kGoodbye };
 
 // Events and time in, effects out: no socket, lock, thread or clock.
 class Responder {
  public:
   struct Config {
-    Welcome identity;  // incarnation, cluster, epoch, members, member and max_payload_bytes
+    Welcome identity;  // all that does not depend on the Hello, or on `limits`
     FlowLimits limits;
     std::size_t max_leases = 16'384;
     std::size_t max_open_requests = 2 * kMaxPendingRequests;  // per lease; further packets are not taken
     std::function<std::uint64_t()> random_id;
 
     // Where a request's payload goes as it arrives; default: the host. What it throws refuses the request.
-    std::function<Device(const Operation&)> landing;
+    std::function<Device(const Lessee&, const Request&)> landing;
+
+    std::function<bool(const KeyId&)> knows;  // whether a key may take a lease; default: any
+    Time started;
+    Farewells farewells;  // of the incarnation before, if it stopped cleanly
   };
 
   struct Granted {
@@ -78,7 +81,8 @@ class Responder {
 
   Responder(Config config, BufferPool& pool) : config_(std::move(config)), pool_(pool) {}
 
-  void on_message(const Route& route, const Message& message, Time now, Effects& out);
+  // `key` is the one that the connection was made with.
+  void on_message(const Route& route, const Message& message, Time now, Effects& out, const KeyId& key = {});
   void on_tick(Time now, Effects& out);
   Time next_tick() const { return leases_.empty() ? kNever : next_tick_; }
 
@@ -87,6 +91,16 @@ class Responder {
 
   void resume(LeaseId lease, Effects& out);
   void end(LeaseId lease, LeaseEnd reason, Effects& out);
+
+  // Leaves an admitted request unanswered, for the next incarnation to run.
+  void defer(const Exchange& exchange, Effects& out);
+  bool has_deferred(LeaseId lease) const;
+
+  // Defers the parked requests, ends every lease, and grants none from now on.
+  const Farewells& say_goodbye(Effects& out);
+
+  // Whether any request that `counts` picks is neither answered nor parked.
+  bool is_at_work(bool (*counts)(const Operation&)) const;
 
   std::vector<LeaseInfo> leases() const;
   std::size_t lease_count() const { return leases_.size(); }
@@ -108,29 +122,40 @@ class Responder {
     Route route;
     Time expires;
     RequestId last_request = 0;
+    Farewell farewell;               // so far
+    std::uint64_t active_bytes = 0;  // what `active` counts for
     std::optional<Upload> upload;
     absl::btree_map<RequestId, ExchangePtr> active;
     absl::btree_map<RequestId, std::shared_ptr<void>> kept;
   };
 
-  void on_hello(const Route& route, const Hello& hello, Time now, Effects& out);
-  std::optional<Error> objection_to(const Hello& hello) const;
-  Lease* renew(const Route& route, LeaseId id, Time now, Effects& out);
+  struct Sender {
+    const Route& route;
+    const KeyId& key;
+  };
+
+  void on_hello(Sender from, const Hello& hello, Time now, Effects& out);
+  std::optional<Error> objection_to(const Hello& hello, const KeyId& key) const;
+  Lease* renew(Sender from, LeaseId id, Time now, Effects& out);
+  void refuse(const Route& route, LeaseId lease, Duration uptime, Effects& out) const;
+  void require_room(const Lease& lease, std::uint64_t payload_bytes) const;
+  static ExchangePtr retire(Lease& lease, RequestId id);
   void on_probe(Lease& lease, const Probe& probe, Effects& out);
   void on_data(Lease& lease, const Data& data, Time now, Effects& out);
   void on_request(Lease& lease, const Data& data, Time now, Effects& out);
-  static void on_chunk(Lease& lease, const Buffer& chunk, Effects& out);
+  void on_chunk(Lease& lease, const Buffer& chunk, Effects& out) const;
   static void on_forget(Lease& lease, RequestId id, Effects& out);
-  static void admit(Lease& lease, ExchangePtr exchange, Effects& out);
+  void admit(Lease& lease, ExchangePtr exchange, Effects& out) const;
   void advance(Lease& lease, Effects& out);
 
   Config config_;
   BufferPool& pool_;
   absl::btree_map<LeaseId, std::unique_ptr<Lease>> leases_;
-  absl::flat_hash_map<std::pair<Incarnation, std::uint64_t>, LeaseId> by_term_;
+  absl::btree_map<std::pair<Incarnation, std::uint64_t>, LeaseId> by_term_;
   Time next_tick_ = kNever;
   Duration tick_period_ = kForever;
   std::uint64_t repeated_requests_ = 0;
+  bool said_goodbye_ = false;
 };
 
 }  // namespace tensorhold

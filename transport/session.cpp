@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/overloaded.h"
 #include "core/text.h"
+#include "transport/retrial.h"
 
 namespace tensorhold {
 namespace {
@@ -21,13 +22,12 @@ constexpr Duration kFirstRedial = milliseconds(3000);
 constexpr Duration kLongestRedial = milliseconds(30'000);
 constexpr int kRenewalsPerTtl = 4;
 
-// Running one of these again does no harm: what it made hung on the lease that has ended.
-bool may_repeat(const Pending& pending) {
-  const Operation& operation = pending.request().operation;
-  return pending.reply.id == 0 && pending.payload.bytes() == 0 &&
-         (std::holds_alternative<op::Fork>(operation) || std::holds_alternative<op::Lookup>(operation) ||
-          std::holds_alternative<op::Open>(operation) || std::holds_alternative<op::Survey>(operation) ||
-          std::holds_alternative<op::Latest>(operation) || std::holds_alternative<op::Inspect>(operation));
+// Not those that begin a recovery, nor those whose errors may go unseen. Publishing a version, and waiting
+// for a newer one, mean the same whatever was lost.
+bool can_bring_news(const Operation& operation) {
+  if (const auto* latest = std::get_if<op::Latest>(&operation))
+    return latest->otherwise != op::Latest::Otherwise::kWait;
+  return is_one_of<op::Access, op::Rows, op::Open, op::Configure, op::Scan>(operation);
 }
 
 std::uint64_t unapplied_bytes_of(const Pending& pending) {
@@ -53,8 +53,15 @@ bool take_late_contents(Pending& pending, Session::Effects& out) {
 
 }  // namespace
 
-Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool)
-    : hello_(std::move(hello)), address_(std::move(address)), limits_(limits), pool_(pool) {}
+Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
+                 bool raises_rollbacks)
+    : hello_(std::move(hello)),
+      address_(std::move(address)),
+      limits_(limits),
+      pool_(pool),
+      raises_rollbacks_(raises_rollbacks) {
+  hello_.follows = true;
+}
 
 // --- Events ---
 
@@ -84,6 +91,7 @@ void Session::abandon(const std::function<bool(const Pending&)>& unwanted, Time 
 
 void Session::close(Time now, Effects& out) {
   closed_ = true;
+  following_ = false;
   give_up_if([](const Pending&) { return true; }, already_closed("the client was closed"), out);
   restart_retries(now);
   if (channel_) knock(now, out);
@@ -104,7 +112,7 @@ void Session::on_message(const Message& message, Time now, Effects& out) {
                    if (ours(status.lease)) on_status(status, now, out);
                  },
                  [&](const Refused& refused) {
-                   if (ours(refused.lease)) on_refused(refused, out);
+                   if (ours(refused.lease)) on_refused(refused, now, out);
                  },
                  [](const auto&) {},
              },
@@ -155,6 +163,7 @@ Time Session::next_tick() const {
 void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
   if (welcome.term != hello_.term || channel_ || !greeting_since_) return;
   const Time asked = *std::exchange(greeting_since_, std::nullopt);
+  following_ = false;
   if (welcome.lease == 0) {
     const Error refusal = welcome.refusal.value_or(conflict("the owner granted no lease"));
     return give_up_if([](const Pending&) { return true; }, refusal, out);
@@ -165,6 +174,10 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
   channel_.emplace(welcome.lease, limits);
   incarnation_ = welcome.incarnation;
   max_payload_bytes_ = welcome.max_payload_bytes;
+  max_unapplied_bytes_ = limits_.unapplied_bytes;
+  if (welcome.share_bytes != 0)
+    max_unapplied_bytes_ = std::min(max_unapplied_bytes_, welcome.share_bytes / 2);
+  note_history(welcome.history, out);
   known_alive_ = last_probe_ = asked;
   restart_retries(now);
   if (closed_ || overdue(now)) knock(now, out);
@@ -194,6 +207,9 @@ void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects
     return;
   }
   pending.reply = reply;
+  if (auto* failure = std::get_if<Error>(&pending.reply.result); failure != nullptr && pending.has_written) {
+    *failure = failure->at(failure->owner(), Outcome::kRan);
+  }
   pending.answered = now;
   try {
     const bool fits = pending.sink && pending.sink->bytes() == reply.payload_bytes;
@@ -201,7 +217,8 @@ void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects
     const auto* value = std::get_if<WireValue>(&reply.result);
     const Device device = value != nullptr ? landing_of(*value, pending.device) : Device();
     Download download{reply.id,
-                      fits ? Arrival(std::move(*pending.sink)) : Arrival(reply.payload_bytes, pool_, device)};
+                      fits ? Arrival(std::move(*pending.sink)) : Arrival(reply.payload_bytes, pool_, device),
+                      fits};
     pending.sink.reset();
     if (!append(download, data, out)) download_ = std::move(download);
   } catch (const Error& no_memory) {
@@ -222,6 +239,7 @@ bool Session::append(Download& download, const Buffer& data, Effects& out) {
   pending.data = download.arrival.buffer();
   pending.lease = channel_->lease();
   pending.incarnation = incarnation_;
+  pending.history = history_;
   // A large reply pins its source, which a push would then have to copy.
   if (pending.reply.payload_bytes >= Payload::kMinSharedBytes) {
     out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
@@ -247,18 +265,65 @@ void Session::on_status(const Status& status, Time now, Effects& out) {
   }
 }
 
-void Session::on_refused(const Refused& refused, Effects& out) {
-  const Error cause = refused.incarnation != incarnation_
-                          ? owner_lost("the owner restarted")
-                          : expired("this client's lease ended: it was revoked, or not renewed for {}",
-                                    human_duration(hello_.ttl));
-  // What has never been sent stays, and goes under the next lease.
-  give_up_if([](const Pending& pending) { return pending.number != 0 && !may_repeat(pending); }, cause, out);
-  for (auto& [id, pending] : pending_) pending->number = 0;
+void Session::on_refused(const Refused& refused, Time now, Effects& out) {
+  const bool restarted = refused.farewell || refused.incarnation != incarnation_;
+  const Error cause = restarted ? owner_lost("the owner {}", refused.farewell ? "stopped" : "restarted")
+                                : expired("this client's lease ended: it was revoked, or not renewed for {}",
+                                          human_duration(hello_.ttl));
+  note_history(refused.history, out);
+  if (download_ && download_->into_sink) pending_.at(download_->id)->sink = download_->arrival.take_sink();
+  download_.reset();
+
+  // What has never been sent stays too, and goes under the next lease.
+  std::vector<RequestId> lost;
+  for (auto& [id, pending] : pending_) {
+    if (pending->number == 0) continue;
+    if (const Retrial retrial = retrial_of(*pending, refused, restarted, now); retrial != Retrial::kNone) {
+      unapplied_bytes_ -= unapplied_bytes_of(*pending);
+      rewind(*pending, retrial);
+    } else {
+      lost.push_back(id);
+    }
+  }
+  for (const RequestId id : lost)
+    give_up(id, news_for(pending_.at(id)->request().operation).value_or(cause), out);
   last_started_ = 0;
   incarnation_ = refused.incarnation;
+  following_ = refused.farewell.has_value();
   channel_.reset();
   forgets_.clear();
+}
+
+void Session::on_denied(const Error& denial, Effects& out) {
+  following_ = false;
+  greeting_since_.reset();
+  give_up_if([](const Pending&) { return true; }, denial, out);
+  // Only a new connection is turned away, and the key that opened the lease will not get another.
+  channel_.reset();
+  forgets_.clear();
+}
+
+void Session::note_history(const History& history, Effects& out) {
+  const HistoryId before = std::exchange(history_, history.id);
+  if (before == history.id || before == 0 || !used_named_objects_) return;
+  const std::string news = fmt::format("restarted, and went back to {}; what it applied since is lost",
+                                       history.start.empty() ? "an earlier state" : printable(history.start));
+  if (raises_rollbacks_) {
+    untold_rollback_ = rolled_back("the owner {}. The next call goes ahead", news);
+  } else {
+    out.rollback = rolled_back("{} {}", hello_.member, news).at(hello_.member, Outcome::kNotRun);
+  }
+}
+
+std::optional<Error> Session::news_for(const Operation& operation) {
+  if (!untold_rollback_) return std::nullopt;
+  // Whoever returns to a tag has no use for it.
+  const auto* checkpoint = std::get_if<op::Checkpoint>(&operation);
+  if (checkpoint != nullptr && checkpoint->action == op::Checkpoint::Action::kRestore)
+    untold_rollback_.reset();
+  // Nor may a tag be given to a state that its user does not know of.
+  const bool saves = checkpoint != nullptr && checkpoint->action == op::Checkpoint::Action::kCreate;
+  return saves || can_bring_news(operation) ? std::exchange(untold_rollback_, std::nullopt) : std::nullopt;
 }
 
 // --- What the client says ---
@@ -266,7 +331,7 @@ void Session::on_refused(const Refused& refused, Effects& out) {
 void Session::advance(Time now, Effects& out) {
   if (closed_) return;
   if (!channel_) {
-    if (pending_.empty() || greeting_since_) return;
+    if (!busy(now) || greeting_since_) return;
     ++hello_.term;
     greeting_since_ = now;
     backoff_ = kFirstHelloRetry;
@@ -320,14 +385,18 @@ bool Session::send_next(Time now, Effects& out) {
 }
 
 // Throws if the request can never go.
-bool Session::may_send(Pending& pending, Effects& out) const {
+bool Session::may_send(Pending& pending, Effects& out) {
   if (pending.late_contents && !take_late_contents(pending, out)) return false;
   if (pending.payload.bytes() > max_payload_bytes_) {
     throw resource_exhausted("it carries {}, and the owner takes at most {}",
                              human_bytes(pending.payload.bytes()), human_bytes(max_payload_bytes_));
   }
-  if (pending.number == 0 && unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= limits_.unapplied_bytes)
-    return false;
+  if (pending.number == 0) {
+    const Operation& operation = pending.request().operation;
+    if (const std::optional<Error> news = news_for(operation)) throw *news;
+    used_named_objects_ |= concerns_named_objects(operation);
+    if (unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= max_unapplied_bytes_) return false;
+  }
   return pending.payload.is_readable(pending.sent_bytes, limits_.chunk_bytes, out.awaited);
 }
 
@@ -380,6 +449,7 @@ void Session::give_up(RequestId id, const Error& cause, Effects& out) {
     channel_->cancel(pending.number);
     forgets_.push_back(id);
   }
+  if (pending.has_written) outcome = Outcome::kRan;
   if (download_ && download_->id == id) download_.reset();
 
   constexpr std::array kVerdicts = {"It did not run", "It ran", "It may or may not have run"};
@@ -416,7 +486,7 @@ bool Session::overdue(Time now) const {
 }
 
 bool Session::busy(Time now) const {
-  if (!channel_) return !pending_.empty();
+  if (!channel_) return !pending_.empty() || following_;
   return closed_ || !pending_.empty() || !forgets_.empty() || !channel_->all_acknowledged() || overdue(now);
 }
 

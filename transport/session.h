@@ -34,6 +34,7 @@ struct Pending {
 
   std::uint64_t number = 0;  // of the head; 0 until that has been sent
   std::uint64_t sent_bytes = 0;
+  bool has_written = false;  // under an earlier lease; only its reads are left
   Time started;
   Time answered;
 
@@ -44,6 +45,7 @@ struct Pending {
   bool missed_sink = false;
   LeaseId lease = 0;
   Incarnation incarnation = 0;
+  HistoryId history = 0;
 };
 
 // Events and time in, effects out: no socket, lock, thread or clock. Once a request is among the
@@ -55,10 +57,13 @@ class Session {
     std::vector<std::unique_ptr<Pending>> finished;
     std::optional<Future<>> awaited;  // call resume() when it is complete
     bool redial = false;              // the connection has been silent for long
+    std::optional<Error> rollback;    // to warn of
   };
 
   // `hello.member` names the owner, which is dialled at `address`.
-  Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool);
+  // A rollback fails one request if `raises_rollbacks`, and else is an effect.
+  Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
+          bool raises_rollbacks = true);
 
   // Ids must rise.
   void submit(std::unique_ptr<Pending> pending, Time now, Effects& out);
@@ -74,6 +79,7 @@ class Session {
 
   void resume(Time now, Effects& out) { advance(now, out); }
   void on_message(const Message& message, Time now, Effects& out);
+  void on_denied(const Error& denial, Effects& out);  // the owner does not take this client's key
   void on_tick(Time now, Effects& out);
   Time next_tick() const;
 
@@ -93,18 +99,21 @@ class Session {
   struct Download {
     RequestId id = 0;
     Arrival arrival;
+    bool into_sink = false;
   };
 
   void on_welcome(const Welcome& welcome, Time now, Effects& out);
   void on_data(const Data& data, Time now, Effects& out);
   void on_reply(const Reply& reply, const Buffer& data, Time now, Effects& out);
   void on_status(const Status& status, Time now, Effects& out);
-  void on_refused(const Refused& refused, Effects& out);
+  void on_refused(const Refused& refused, Time now, Effects& out);
+  void note_history(const History& history, Effects& out);
+  std::optional<Error> news_for(const Operation& operation);
   bool append(Download& download, const Buffer& data, Effects& out);
 
   void advance(Time now, Effects& out);
   bool send_next(Time now, Effects& out);
-  bool may_send(Pending& pending, Effects& out) const;
+  bool may_send(Pending& pending, Effects& out);
   void knock(Time now, Effects& out);
   void probe(bool resend, Time now, Effects& out);
   void expect_answer(Time now);
@@ -137,6 +146,13 @@ class Session {
   std::uint64_t max_payload_bytes_ = 0;
   std::optional<Time> greeting_since_;
   bool closed_ = false;
+  bool following_ = false;  // the owner said goodbye, and its rounds will wait for this client to come back
+  std::uint64_t max_unapplied_bytes_ = 0;
+
+  bool raises_rollbacks_;
+  HistoryId history_ = 0;
+  bool used_named_objects_ = false;
+  std::optional<Error> untold_rollback_;
 
   Time known_alive_;  // the owner renewed the lease at this time or later
   Time last_probe_;

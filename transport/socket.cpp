@@ -1,9 +1,8 @@
 #include "transport/socket.h"
 
-#include <zmq.hpp>
-
 #include "core/fail.h"
 #include "transport/codec.h"
+#include "transport/handshakes.h"
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
@@ -14,6 +13,9 @@ namespace {
 
 // Far above what the windows let a working peer have in flight.
 constexpr int kHighWaterMark = 16'384;
+
+// Three for each member of the largest cluster, and those that are being closed.
+constexpr int kMaxSockets = 16'384;
 
 // Below this, ZeroMQ's own copy is cheaper than a hand-over.
 constexpr std::size_t kMinSharedFrameBytes = 4096;
@@ -39,28 +41,14 @@ zmq::message_t frame_of(const Buffer& buffer) {
   return {const_cast<std::byte*>(buffer.bytes.data()), buffer.bytes.size(), let_go, keep};
 }
 
-template <class F>
-auto despite_signals(F call) {
-  for (;;) {
-    try {
-      return call();
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) throw;
-    }
-  }
-}
-
 std::span<const std::byte> bytes_of(const zmq::message_t& frame) {
   return {frame.data<std::byte>(), frame.size()};
 }
 
 }  // namespace
 
-struct SocketContext::Handle {
-  zmq::context_t context;
-};
-
 SocketContext::SocketContext() try : handle_(std::make_unique<Handle>()) {
+  handle_->context.set(zmq::ctxopt::max_sockets, kMaxSockets);
 } catch (const zmq::error_t& error) {
   throw resource_exhausted("cannot start ZeroMQ: {}", error.what());
 }
@@ -68,29 +56,39 @@ SocketContext::SocketContext() try : handle_(std::make_unique<Handle>()) {
 SocketContext::~SocketContext() = default;
 
 struct Socket::Handle {
-  Handle(zmq::context_t& context, zmq::socket_type type, const Address& address)
-      : socket(context, type), routed(type == zmq::socket_type::router) {
+  Handle(SocketContext& within, zmq::socket_type type, Address at, const std::optional<Credentials>& keys)
+      : context(within),
+        address(std::move(at)),
+        socket(context.handle().context, type),
+        routed(type == zmq::socket_type::router),
+        keyed(keys.has_value()) {
     socket.set(zmq::sockopt::sndhwm, kHighWaterMark);
     socket.set(zmq::sockopt::rcvhwm, kHighWaterMark);
     socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(kMaxFrameBytes));
     socket.set(zmq::sockopt::ipv6, address.is_ipv6());
-  }
-
-  bool send(zmq::message_t frame, bool more) {
-    const auto flags = zmq::send_flags::dontwait | (more ? zmq::send_flags::sndmore : zmq::send_flags::none);
-    return despite_signals([&] { return socket.send(frame, flags); }).has_value();
-  }
-
-  bool receive(zmq::message_t& frame) {
-    return despite_signals([&] { return socket.recv(frame, zmq::recv_flags::dontwait); }).has_value();
+    if (!keys) return;
+    if (routed) {
+      socket.set(zmq::sockopt::curve_server, true);
+      socket.set(zmq::sockopt::zap_domain, "tensorhold");
+    } else {
+      socket.set(zmq::sockopt::curve_serverkey, keys->cluster);
+      socket.set(zmq::sockopt::curve_publickey, keys->own);
+    }
+    socket.set(zmq::sockopt::curve_secretkey, keys->secret);
   }
 
   int events() const {
     return despite_signals([this] { return socket.get(zmq::sockopt::events); });
   }
 
+  SocketContext& context;
+  Address address;
   zmq::socket_t socket;
   bool routed;
+  bool keyed;
+  std::optional<Handshakes> handshakes;
+  std::optional<Socket> witness;  // see denial()
+  bool owner_has_keys = false;
   std::string header;  // reused
 
   // The batch that is being queued.
@@ -104,9 +102,11 @@ Socket::Socket(Socket&&) noexcept = default;
 Socket& Socket::operator=(Socket&&) noexcept = default;
 Socket::~Socket() = default;
 
-Socket Socket::dial(SocketContext& context, const Address& address) try {
-  auto handle = std::make_unique<Handle>(context.handle_->context, zmq::socket_type::dealer, address);
+Socket Socket::dial(SocketContext& context, const Address& address,
+                    const std::optional<Credentials>& keys) try {
+  auto handle = std::make_unique<Handle>(context, zmq::socket_type::dealer, address, keys);
   zmq::socket_t& socket = handle->socket;
+  handle->handshakes.emplace(context.handle().context, socket);
   socket.set(zmq::sockopt::linger, 0);
   // Nothing queues while there is no connection, so no request arrives long after it was given up.
   socket.set(zmq::sockopt::immediate, true);
@@ -120,8 +120,9 @@ Socket Socket::dial(SocketContext& context, const Address& address) try {
   throw unavailable("cannot dial {}: {}", address.to_string(), error.what());
 }
 
-Socket Socket::listen(SocketContext& context, const Address& address) try {
-  auto handle = std::make_unique<Handle>(context.handle_->context, zmq::socket_type::router, address);
+Socket Socket::listen(SocketContext& context, const Address& address,
+                      const std::optional<Credentials>& keys) try {
+  auto handle = std::make_unique<Handle>(context, zmq::socket_type::router, address, keys);
   zmq::socket_t& socket = handle->socket;
   socket.set(zmq::sockopt::linger, 200);  // for the last replies
   socket.set(zmq::sockopt::backlog, 4096);
@@ -149,32 +150,38 @@ void Socket::queue(const Message& message, const std::string& route) {
   if (frames.size() >= 2 * kMaxBatchMessages || handle_->queued_bytes >= kMaxBatchBytes) flush();
 }
 
-void Socket::flush() {
+bool Socket::flush() {
   std::vector<zmq::message_t>& frames = handle_->frames;
-  if (frames.empty()) return;
+  if (frames.empty()) return true;
   if (frames.back().empty()) frames.pop_back();
   if (handle_->routed) frames.emplace(frames.begin(), handle_->route.data(), handle_->route.size());
-  for (std::size_t i = 0; i < frames.size(); ++i) {
-    // After a failure further on, ZeroMQ swallows frames up to the last one, so it must get them.
-    if (!handle_->send(std::move(frames[i]), i + 1 < frames.size()) && i == 0) break;
-  }
+  const auto send = [&](std::size_t i) {
+    return send_frame(handle_->socket, std::move(frames[i]), i + 1 < frames.size());
+  };
+  const bool taken = send(0);
+  // After a failure further on, ZeroMQ swallows frames up to the last one, so it must get them.
+  for (std::size_t i = 1; taken && i < frames.size(); ++i) send(i);
   frames.clear();
   handle_->queued_bytes = 0;
+  return taken;
 }
 
 bool Socket::receive(Received& received) {
   received.messages.clear();
   received.malformed = 0;
+  zmq::socket_t& socket = handle_->socket;
   zmq::message_t header;
-  if (!handle_->receive(header)) return false;
+  if (!receive_frame(socket, header)) return false;
   if (handle_->routed) {
     received.route.assign(header.data<char>(), header.size());
-    if (!header.more() || !handle_->receive(header)) return true;
+    if (!header.more() || !receive_frame(socket, header)) return true;
+    const char* const key = handle_->keyed ? zmq_msg_gets(header.handle(), "User-Id") : nullptr;
+    received.key = key != nullptr ? key : "";
   }
-  for (bool more = true; more; more = more && handle_->receive(header)) {
+  for (bool more = true; more; more = more && receive_frame(socket, header)) {
     Buffer data;
     more = header.more();
-    if (zmq::message_t frame; more && handle_->receive(frame)) {
+    if (zmq::message_t frame; more && receive_frame(socket, frame)) {
       more = frame.more();
       if (!frame.empty()) {
         const auto kept = std::make_shared<const zmq::message_t>(std::move(frame));
@@ -196,6 +203,39 @@ int Socket::descriptor() const { return handle_->socket.get(zmq::sockopt::fd); }
 bool Socket::readable() const { return (handle_->events() & ZMQ_POLLIN) != 0; }
 
 bool Socket::connected() const { return (handle_->events() & ZMQ_POLLOUT) != 0; }
+
+std::optional<Error> Socket::denial() {
+  constexpr int kSuspicious = 3;
+  Handle& self = *handle_;
+  Handshakes::Tally& tally = self.handshakes.value().tally();
+  if (tally.key_refused) {
+    return permission_denied(
+        "the owner does not know this key; add it to the --authorized-keys of every psd");
+  }
+  if (tally.other_mechanism) {
+    return self.keyed
+               ? permission_denied("the owner runs without keys; give no key file, or start it with keys")
+               : permission_denied(
+                     "the owner wants a key; give key_file, --key-file or $TENSORHOLD_KEY_FILE");
+  }
+
+  // An owner hangs up without a word on a key for another cluster. So does a proxy whose owner is down. A
+  // socket without keys tells them apart, since an owner says that it wants one.
+  if (tally.cut_off == 0) self.witness.reset();  // a handshake has succeeded
+  if (!self.keyed || tally.cut_off < kSuspicious) return std::nullopt;
+  if (!self.witness) {
+    self.witness = dial(self.context, self.address, std::nullopt);
+    self.owner_has_keys = false;
+  }
+  if (self.owner_has_keys) {
+    return permission_denied(
+        "the key file is for another cluster; use one that was made with this cluster's keys");
+  }
+  // The owner may have come up only now, so the count starts again.
+  self.owner_has_keys = self.witness->denial().has_value();
+  if (self.owner_has_keys) tally.cut_off = 1;
+  return std::nullopt;
+}
 
 std::uint16_t Socket::bound_port() const {
   return Address::parse(handle_->socket.get(zmq::sockopt::last_endpoint)).port;

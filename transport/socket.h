@@ -1,4 +1,4 @@
-// Messages over ZeroMQ: the only place that knows it.
+// Messages over ZeroMQ.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transport/address.h"
+#include "transport/keys.h"
 #include "transport/message.h"
 
 namespace tensorhold {
@@ -18,9 +19,10 @@ class SocketContext {
   SocketContext& operator=(const SocketContext&) = delete;
   ~SocketContext();
 
- private:
-  friend class Socket;
   struct Handle;
+  Handle& handle() { return *handle_; }
+
+ private:
   std::unique_ptr<Handle> handle_;
 };
 
@@ -29,15 +31,17 @@ class Socket {
  public:
   struct Received {
     std::string route;  // on a listening socket
+    KeyId key;          // on one that has keys: the sender's
     std::vector<Message> messages;
     std::size_t malformed = 0;  // frames that were not one
   };
 
   // Connects in the background, and again whenever the connection breaks.
-  static Socket dial(SocketContext& context, const Address& address);
+  static Socket dial(SocketContext& context, const Address& address, const std::optional<Credentials>& keys);
 
-  // `address` is resolved. Throws kUnavailable.
-  static Socket listen(SocketContext& context, const Address& address);
+  // `address` is resolved. With keys, the context must have a Gate. Throws kUnavailable.
+  static Socket listen(SocketContext& context, const Address& address,
+                       const std::optional<Credentials>& keys);
 
   Socket(Socket&&) noexcept;
   Socket& operator=(Socket&&) noexcept;
@@ -46,7 +50,7 @@ class Socket {
   // Small messages that are queued together travel together, which costs the two I/O threads no more than
   // one does. `route` is for a listening socket.
   void queue(const Message& message, const std::string& route = {});
-  void flush();
+  bool flush();  // false if there is no connection, or no room
 
   // One batch, in place of what `received` held. False if there is none.
   bool receive(Received& received);
@@ -58,6 +62,9 @@ class Socket {
 
   // Of a dialling socket: whether a connection stands, and takes messages.
   bool connected() const;
+
+  // Of a dialling socket: a kPermissionDenied once the owner has turned it away. It is then of no more use.
+  std::optional<Error> denial();
 
   std::uint16_t bound_port() const;
 

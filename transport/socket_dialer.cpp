@@ -15,7 +15,8 @@ constexpr int kMessagesPerBatch = 64;
 
 }  // namespace
 
-SocketDialer::SocketDialer(const std::vector<Member>& members) {
+SocketDialer::SocketDialer(const std::vector<Member>& members, std::optional<Credentials> keys)
+    : keys_(std::move(keys)) {
   for (const Member& member : members) {
     links_.push_back({Address::parse(member.address), std::nullopt, false});
   }
@@ -47,11 +48,23 @@ void SocketDialer::stop() {
 void SocketDialer::send(MemberIndex owner, std::span<const Message> messages) {
   const std::lock_guard lock(mutex_);
   Link& link = links_[owner];
-  if (!link.socket && !open(owner)) return;
+  if (link.denial || (!link.socket && !open(owner))) return;
   for (const Message& message : messages) link.socket->queue(message);
-  link.socket->flush();
+  const bool taken = link.socket->flush();
   // Sending may have swallowed the signal that the receiver sleeps on.
   if (!link.has_news && link.socket->readable()) announce(link);
+  if (!taken) look_for_denial(link);
+}
+
+void SocketDialer::look_for_denial(Link& link) {
+  try {
+    link.denial = link.socket->denial();
+  } catch (const Error&) {
+    return;  // out of descriptors; the next message looks again
+  }
+  if (!link.denial) return;
+  close(link);
+  announce(link);
 }
 
 void SocketDialer::redial(MemberIndex owner) {
@@ -70,7 +83,7 @@ bool SocketDialer::open(MemberIndex owner) {
   if (stopped_) return false;
   Link& link = links_[owner];
   try {
-    Socket socket = Socket::dial(*context_, link.address);
+    Socket socket = Socket::dial(*context_, link.address, keys_);
     sockets_.add(socket.descriptor(), owner);
     link.socket = std::move(socket);
   } catch (const Error&) {
@@ -143,16 +156,20 @@ bool SocketDialer::receive(bool signalled) {
   }
   bool more = false;
   for (const MemberIndex owner : due_) {
-    more |= collect(owner);
+    std::optional<Error> denial;
+    more |= collect(owner, denial);
+    if (denial) requester_->on_denied(owner, *denial);
     if (!batch_.empty()) requester_->on_messages(owner, batch_);
     batch_.clear();
   }
   return more;
 }
 
-bool SocketDialer::collect(MemberIndex owner) {
+bool SocketDialer::collect(MemberIndex owner, std::optional<Error>& denial) {
   const std::lock_guard lock(mutex_);
   Link& link = links_[owner];
+  denial = std::exchange(link.denial, std::nullopt);
+  if (!link.socket) link.has_news = false;
   for (int i = 0; link.has_news && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
     link.has_news = link.socket->receive(received_);
     std::ranges::move(received_.messages, std::back_inserter(batch_));

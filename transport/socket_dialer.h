@@ -18,7 +18,7 @@ namespace tensorhold {
 // no caller does. A second only renews the leases, so that no callback can hold that up.
 class SocketDialer final : public Dialer {
  public:
-  explicit SocketDialer(const std::vector<Member>& members);
+  SocketDialer(const std::vector<Member>& members, std::optional<Credentials> keys);
 
   void start(Requester& requester);
 
@@ -33,17 +33,20 @@ class SocketDialer final : public Dialer {
     Address address;
     std::optional<Socket> socket;  // opened at its first message
     bool has_news = false;         // which its descriptor may not show
+    std::optional<Error> denial;   // which is news too
   };
 
   void run();
   void renew();
   bool receive(bool signalled);
-  bool collect(MemberIndex owner);
+  bool collect(MemberIndex owner, std::optional<Error>& denial);
 
   bool open(MemberIndex owner);
   void close(Link& link);
   void announce(Link& link);
+  void look_for_denial(Link& link);
 
+  const std::optional<Credentials> keys_;
   Requester* requester_ = nullptr;
   std::optional<SocketContext> context_{std::in_place};
   PollSet sockets_;

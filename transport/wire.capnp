@@ -39,6 +39,7 @@ struct Hello {
   holder @6 :Text;
   host @7 :Text;
   pid @8 :UInt32;
+  follows @9 :Bool;       # the client knows what to do with a Farewell
 }
 
 struct Welcome {
@@ -55,6 +56,8 @@ struct Welcome {
   windowBytes @9 :UInt64;
   windowPackets @10 :UInt32;
   maxPayloadBytes @11 :UInt64;
+  history @12 :History;
+  shareBytes @13 :UInt64; # what the lease may have in unanswered requests, and in waiting replies; 0 for any
 
   struct Member {
     name @0 :Text;
@@ -67,6 +70,23 @@ struct Refused {
   # that lease. The incarnation tells an ended lease from a restarted owner.
   lease @0 :UInt64;
   incarnation @1 :UInt64;
+  history @2 :History;
+  uptime @3 :Int64;       # a request that was first sent more lately than this reached no earlier incarnation
+  farewell @4 :Farewell;  # if a clean stop ended the lease. The next incarnation gives the same one
+}
+
+struct History {
+  # An owner's named objects have one history for as long as nothing is lost: across clean stops, but not
+  # across a crash. A client that finds another under a new lease tells its user, before any request on them.
+  id @0 :UInt64;          # 0 from an owner that keeps no track
+  start @1 :Text;         # for people: what the owner went back to when this history began
+}
+
+struct Farewell {
+  # Which requests did not run. The client sends them again, in order, to the next incarnation.
+  admitted @0 :UInt64;    # all after this one
+  deferred @1 :List(UInt64);  # and these
+  pushed @2 :List(UInt64);    # of these only the writes ran, so they go again as pulls
 }
 
 # --- Delivery ---
@@ -126,8 +146,8 @@ struct Status {
 # --- Requests ---
 
 struct Request {
-  # Admitted when its payload is whole, and so in the order sent. It is admitted once or never. Only
-  # fork, lookup, latest, open, survey and inspect, which leave nothing beyond their lease, go under a second.
+  # Admitted when its payload is whole, and so in the order sent. It is admitted once or never. It goes under
+  # a second lease only if a Refused proves that it did not run, or if it leaves nothing beyond its lease.
   id @0 :UInt64;          # rises over all the requests of one origin; names the fork or object that it makes
   payloadBytes @1 :UInt64;
   traced @2 :Bool;
@@ -168,6 +188,10 @@ struct Request {
     latest @34 :Latest;         # at the name's home. -> value, held: None, or (version, keys, reference)
     select @35 :Select;         # -> done, with the tensors in the payload
     putOnDevice @36 :PutOnDevice;  # a put whose tensors are kept on a GPU. -> created
+    checkpoint @37 :Checkpoint;
+    dump @38 :Bool;             # the next of the owner's named objects, or of a page of it; true starts anew.
+                                # -> value: a record as a str, a page as a dict of tensors, or None at the end
+    load @39 :Load;             # -> done
   }
 }
 
@@ -294,7 +318,8 @@ struct Inspect {
 struct SetId {
   name @0 :Text;
   generation @1 :UInt64;  # random, so that a late request never reaches a later set of the same name
-  incarnation @2 :UInt64; # in access and configure: the one that took the part, which tells lost from dropped
+  incarnation @2 :UInt64; # in access and configure: the one that took the part, or its history, which
+                          # tells lost from dropped
 }
 
 struct Setting {
@@ -376,6 +401,8 @@ struct Write {
   # The payload is this owner's slices, as they are stored.
   set @0 :SetId;
   spec @1 :SetSpec;
+  homeHistory @2 :UInt64; # refused while a part of this name is in use that the home made in another history:
+                          # the home has lost that object, and nobody has dropped it
 }
 
 struct Commit {
@@ -465,4 +492,33 @@ struct Latest {
 struct Select {
   ref @0 :Ref;            # to a dict of tensors
   pieces @1 :List(Access.Piece);  # `slice` is a place in the dict
+}
+
+# --- Checkpoints and backups ---
+#
+# docs/formats.md specifies records and pages.
+
+struct Checkpoint {
+  action @0 :Action;
+  tag @1 :Text;
+  id @2 :UInt64;          # random, and the same on all owners
+  names @3 :List(Text);   # to create: only these objects, or all if there is none. To restore: these
+  generations @4 :List(UInt64);  # to restore: one for each name; its other generations are removed
+
+  enum Action {
+    create @0;            # after the lease's earlier requests on sets and tables. -> number, of bytes written
+    supersede @1;         # removes the checkpoints that have the tag, but for the one with the id. -> number
+    remove @2;            # all that have the tag. -> number
+    check @3;             # fails as a restore would for damage or lack of room. -> value: a tuple for each
+                          # part, of its name, its generation and, at the home, the number of parts
+    restore @4;           # -> done
+  }
+}
+
+struct Load {
+  # Like a write, for a part that comes with its optimizer state, in many requests. A lease loads one at a
+  # time, and nothing of it shows before the last.
+  record @0 :Text;        # if set, starts a part
+  page @1 :List(Node);    # a dict of tensors
+  last @2 :Bool;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -27,6 +28,18 @@ struct ClientOptions {
 
   // Whether dropping the last handle leaves the closing to a thread, instead of waiting for it.
   bool close_in_background = false;
+
+  std::string key_file;  // from `psctl keygen`; default: $TENSORHOLD_KEY_FILE, or none
+
+  // When an owner whose named objects this client has used crashes, one call throws kRolledBack. If this is
+  // set it is called instead, on any thread, where it must neither wait nor throw.
+  std::function<void(const Error&)> on_rollback;
+};
+
+struct CheckpointOptions {
+  std::string tag;                 // keeps it until it is removed, in place of an earlier one with that tag
+  std::vector<std::string> names;  // only these objects; default: all
+  Timeout timeout;
 };
 
 struct PutOptions {
@@ -46,7 +59,8 @@ struct ObjectInfo {
   std::string optimizer;  // empty if there is none
   std::int64_t version = 0;
   Duration idle{};
-  std::int64_t rows = 0;  // of a table
+  std::int64_t rows = 0;   // of a table
+  double rolled_back = 0;  // when a part of it last went back to a checkpoint, in Unix seconds; 0 for never
 };
 
 // References that a client still held when it closed, by the line that made them.
@@ -142,6 +156,18 @@ class Client {
   // Removes a named object, and whatever dead creators left under its name.
   void drop(const std::string& name, Timeout timeout = {}) const;
 
+  // --- Checkpoints ---
+
+  // Has every owner write its sets, tables and publications to its data directory, and gives the bytes
+  // written. It is consistent per row and per slice; with pushes paused, it is exact.
+  std::uint64_t checkpoint(const CheckpointOptions& options = {}) const;
+
+  // Returns the objects of a tagged checkpoint to what they were, and gives their names. Others stay as they
+  // are. It changes nothing unless every owner has the checkpoint undamaged.
+  std::vector<std::string> restore(const std::string& tag, Timeout timeout = {}) const;
+
+  void remove_checkpoint(const std::string& tag, Timeout timeout = {}) const;
+
   // --- Looking inside ---
 
   DebugInfo debug_info() const;  // this client's
@@ -178,7 +204,8 @@ class Client {
 };
 
 // `address` is host:port of any member, or a comma list of them; if empty, $TENSORHOLD_ADDR, then
-// kDefaultAddress. Throws kUnavailable if none answers within options.timeout.
+// kDefaultAddress. Throws kUnavailable if none answers within options.timeout, and kPermissionDenied at once
+// for a wrong or missing key.
 Client connect(const std::string& address = {}, const ClientOptions& options = {});
 
 // The rows of Client::objects(), from the "objects" reports of the owners that answered.

@@ -50,6 +50,9 @@ class Error : public std::exception {
     Outcome outcome = Outcome::kNotRun;
     std::map<std::string, Outcome> outcomes;  // by owner, when the request went to several
     Thrown thrown;                            // for kRemoteError
+
+    // Of a kInvalidArgument: nothing is wrong but the size, as with a name that is too long.
+    bool past_limit = false;
   };
 
   Error(Code code, std::string message);

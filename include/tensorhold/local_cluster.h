@@ -40,6 +40,7 @@ struct LocalClusterOptions {
   std::string psd;                              // the program; default: the one installed with this library
   Duration timeout = std::chrono::seconds(30);  // for a start or a stop
   std::uint16_t first_port = 0;                 // of ps-0; 0 takes a free one
+  std::string data_dir;  // each owner's is the folder of its name in there; default: all in memory
 };
 
 // Owners ps-0, ps-1, ... on free loopback ports, from construction until stop() or destruction.

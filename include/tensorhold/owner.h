@@ -23,7 +23,7 @@ struct OwnerOptions {
   std::string listen = "127.0.0.1:0";  // port 0 takes a free one
   std::vector<Member> members;         // must include `name`; default: a cluster of one
   std::string metrics_listen;          // default: no metrics port
-  bool insecure = false;               // allows either address to be other than loopback
+  bool insecure = false;               // allows addresses beyond loopback without keys
   int threads = 0;                     // workers for large kernels and functions; default: one per core
   Duration leak_after = std::chrono::minutes(10);
   Duration lease_ttl = std::chrono::seconds(10);  // of this owner's own leases on its peers
@@ -32,11 +32,23 @@ struct OwnerOptions {
   LogSink log;                                    // default: none
   std::vector<Device> devices;                    // the GPUs that it may keep objects on; default: none
   std::uint64_t max_device_memory = 0;  // in bytes, for all this process's tensors on each; 0: no limit
+
+  std::string data_dir;                                 // default: everything is in memory
+  Duration checkpoint_every = std::chrono::minutes(5);  // from the end of one to the next; kForever for never
+  int keep_checkpoints = 3;                             // beside the tagged ones
+
+  // In bytes, for objects, requests and replies. Default: nine tenths of the cgroup's or the machine's.
+  std::uint64_t max_memory = 0;
+
+  // Both or neither, from `psctl keygen`.
+  std::string key_file;
+  std::string authorized_keys;
 };
 
 // Serves from construction until close() or destruction. The constructor throws kInvalidArgument for
-// a bad option or plugin, kPermissionDenied for an open address without `insecure`, and kUnavailable
-// for a port that cannot be bound. Thread-safe.
+// a bad option or plugin, kPermissionDenied for an open address with neither keys nor `insecure`,
+// kUnavailable for a port that cannot be bound, and kConflict for a data directory that it cannot use. It
+// returns once the last checkpoint is restored. Thread-safe.
 class Owner {
  public:
   explicit Owner(OwnerOptions options);
@@ -51,8 +63,13 @@ class Owner {
   // The owner's own client, through which its functions reach the cluster.
   const Client& client() const;
 
+  // Reads `authorized_keys` again, and ends the leases of keys that are gone. Throws kInvalidArgument,
+  // changing nothing.
+  void reload_keys();
+
   // Refuses new requests, gives started ones up to `grace` to finish and be answered, and stops.
-  // C++ functions that are running are waited for. Harmless to repeat.
+  // C++ functions that are running are waited for. With a data directory it takes a last checkpoint, and
+  // throws, once it has stopped, if that failed. Harmless to repeat.
   void close(Duration grace = std::chrono::seconds(5));
 
  private:

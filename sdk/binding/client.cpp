@@ -9,6 +9,7 @@
 #include "binding/task_queue.h"
 #include "binding/values.h"
 #include "client/state.h"
+#include "core/text.h"
 
 namespace tensorhold::python {
 namespace {
@@ -22,12 +23,15 @@ std::vector<std::weak_ptr<Holder>>& connected_clients() {
   return *clients;
 }
 
-Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, nb::handle lease_ttl) {
+Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, nb::handle lease_ttl,
+                      nb::handle key_file, bool warns) {
   const std::string where = address.is_none() ? "" : to_text(address, "address");
   const ClientOptions options{.name = name.is_none() ? "" : to_text(name, "name"),
                               .timeout = from_seconds(to_number(timeout, "timeout")),
                               .lease_ttl = from_seconds(to_number(lease_ttl, "lease_ttl")),
-                              .close_in_background = true};
+                              .close_in_background = true,
+                              .key_file = key_file.is_none() ? "" : to_text(key_file, "key_file"),
+                              .on_rollback = warns ? queue_rollback_warning : nullptr};
   callback_queue().start();
   Client client = blocking([&] { return connect(where, options); });
   std::erase_if(connected_clients(), [](const auto& holder) { return holder.expired(); });
@@ -157,6 +161,25 @@ nb::list objects(const Client& client, nb::handle timeout) {
   return rows;
 }
 
+std::uint64_t checkpoint(const Client& client, nb::handle tag, nb::handle names, nb::handle timeout) {
+  CheckpointOptions options{.timeout = to_timeout(timeout)};
+  if (!tag.is_none()) check_name("a tag", options.tag = to_text(tag, "tag"));
+  if (!names.is_none()) options.names = to_texts(names, "names");
+  if (!names.is_none() && options.names.empty()) throw invalid_argument("names is empty; give None for all");
+  return blocking([&] { return client.checkpoint(options); });
+}
+
+nb::list restore(const Client& client, nb::handle tag, nb::handle timeout) {
+  return from_texts(blocking(
+      [&, text = to_text(tag, "tag"), limit = to_timeout(timeout)] { return client.restore(text, limit); }));
+}
+
+void remove_checkpoint(const Client& client, nb::handle tag, nb::handle timeout) {
+  blocking([&, text = to_text(tag, "tag"), limit = to_timeout(timeout)] {
+    client.remove_checkpoint(text, limit);
+  });
+}
+
 nb::dict debug_info(const Client& client, nb::handle owner, nb::handle timeout) {
   const bool own = owner.is_none();
   const DebugInfo info =
@@ -251,6 +274,9 @@ void bind_client(nb::module_& module) {
                client.drop(text, limit);
              });
            })
+      .def("checkpoint", checkpoint)
+      .def("restore", restore)
+      .def("remove_checkpoint", remove_checkpoint)
       .def("debug_info", debug_info)
       .def("flush",
            [](const Client& client, nb::handle timeout) {

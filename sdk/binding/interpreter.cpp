@@ -3,6 +3,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+#include "core/process_wide.h"
 #include "tensorhold/observe.h"
 
 namespace tensorhold::python {
@@ -12,6 +17,12 @@ namespace {
 struct Interrupted {};
 
 unsigned long main_thread = 0;
+
+struct Warnings {
+  std::mutex mutex;  // guards `queued`
+  std::deque<std::string> queued;
+};
+std::atomic<bool> any_warning = false;
 
 void check_signals() {
   const nb::gil_scoped_acquire gil;
@@ -56,6 +67,30 @@ Package& package() {
 
 void park() {
   for (;;) pause();
+}
+
+void queue_rollback_warning(const Error& rollback) {
+  auto& warnings = process_wide<Warnings>();
+  const std::lock_guard lock(warnings.mutex);
+  warnings.queued.emplace_back(rollback.what());
+  any_warning = true;
+}
+
+void give_warnings() {
+  while (any_warning.load(std::memory_order_relaxed)) {
+    auto& warnings = process_wide<Warnings>();
+    std::unique_lock lock(warnings.mutex);
+    if (warnings.queued.empty()) return;
+    const std::string message = std::move(warnings.queued.front());
+    warnings.queued.pop_front();
+    any_warning = !warnings.queued.empty();
+    lock.unlock();
+    constexpr int kPackagesCaller = 2;
+    const auto warn = [&] {
+      return PyErr_WarnEx(package().rollback_warning.ptr(), message.c_str(), kPackagesCaller);
+    };
+    if (or_park(warn) != 0) throw nb::python_error();
+  }
 }
 
 CallContext callers_context() {
@@ -122,8 +157,8 @@ nb::object to_exception(const Error& error) {
   }
   const Thrown& thrown = details.thrown;
   return call_python(
-      package().make_error, from_text(name_of(details.code)), from_text(details.message),
-      from_text(details.owner), from_text(name_of(details.outcome)), outcomes,
+      package().make_error, from_text(details.past_limit ? "PastLimit" : name_of(details.code)),
+      from_text(details.message), from_text(details.owner), from_text(name_of(details.outcome)), outcomes,
       nb::make_tuple(from_text(thrown.type), from_text(thrown.text), from_text(thrown.traceback)));
 }
 
@@ -137,17 +172,18 @@ void bind_interpreter(nb::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
   nb::register_exception_translator(translate);
 
-  module.def("attach",
-             [](nb::object make_error, nb::object rref, nb::object device_array, nb::object expose_array,
-                nb::object current_stream, nb::object start_thread, nb::object context) {
-               package() = {make_error.release(),
-                            rref.release(),
-                            device_array.release(),
-                            expose_array.release(),
-                            current_stream.release(),
-                            start_thread.release(),
-                            nb::getattr(context, "get").release()};
-             });
+  module.def("attach", [](nb::object make_error, nb::object rref, nb::object device_array,
+                          nb::object expose_array, nb::object current_stream, nb::object start_thread,
+                          nb::object context, nb::object rollback_warning) {
+    package() = {make_error.release(),
+                 rref.release(),
+                 device_array.release(),
+                 expose_array.release(),
+                 current_stream.release(),
+                 start_thread.release(),
+                 nb::getattr(context, "get").release(),
+                 rollback_warning.release()};
+  });
 
   nb::class_<CallContext>(module, "Context")
       .def_static("traced", traced)

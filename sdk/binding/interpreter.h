@@ -33,13 +33,14 @@ namespace nb = nanobind;
 
 // What the package lends to the binding when it is imported. It is never released.
 struct Package {
-  nb::handle make_error;      // (code, message, owner, outcome, outcomes, thrown) -> exception
-  nb::handle rref;            // the class RRef
-  nb::handle device_array;    // the class DeviceArray
-  nb::handle expose_array;    // (object, writable) -> see _arrays.expose()
-  nb::handle current_stream;  // (a GPU's index) -> a stream's handle
-  nb::handle start_thread;    // (name, target)
-  nb::handle get_context;     // of a ContextVar: Python code's call context, which follows asyncio's tasks
+  nb::handle make_error;        // (code, message, owner, outcome, outcomes, thrown) -> exception
+  nb::handle rref;              // the class RRef
+  nb::handle device_array;      // the class DeviceArray
+  nb::handle expose_array;      // (object, writable) -> see _arrays.expose()
+  nb::handle current_stream;    // (a GPU's index) -> a stream's handle
+  nb::handle start_thread;      // (name, target)
+  nb::handle get_context;       // of a ContextVar: Python code's call context, which follows asyncio's tasks
+  nb::handle rollback_warning;  // the class RollbackWarning
 };
 
 Package& package();
@@ -95,9 +96,13 @@ InterruptScope::Check interrupt_check();
 // The line that called the package's function that called us.
 Site callers_site();
 
-// Runs `work`, which may wait, without the GIL and in the caller's context. Ctrl-C ends its waits.
+// Any thread may queue a warning. It is given at the end of the next call from Python, whose caller then sees
+// it under its own filters.
+void queue_rollback_warning(const Error& rollback);
+void give_warnings();
+
 template <class F>
-auto blocking(F work) {
+auto without_gil(F& work) {
   struct Tidy {
     ~Tidy() { end_call(); }
   };
@@ -106,6 +111,19 @@ auto blocking(F work) {
   const InterruptScope interrupt(interrupt_check());
   const GilRelease released;
   return work();
+}
+
+// Runs `work`, which may wait, without the GIL and in the caller's context. Ctrl-C ends its waits.
+template <class F>
+auto blocking(F work) {
+  if constexpr (std::is_void_v<decltype(work())>) {
+    without_gil(work);
+    give_warnings();
+  } else {
+    auto result = without_gil(work);
+    give_warnings();
+    return result;
+  }
 }
 
 // Something whose locks and threads stay behind at fork(): a child neither uses nor destroys it.

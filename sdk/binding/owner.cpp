@@ -144,6 +144,13 @@ LocalServer serve(const nb::dict& settings, const nb::dict& functions, const nb:
     options.devices.push_back(Device::parse(device));
   }
   options.max_device_memory = to_bytes(settings["max_device_memory"], "max_device_memory");
+  options.max_memory = to_bytes(settings["max_memory"], "max_memory");
+  options.data_dir = text("data_dir");
+  options.checkpoint_every =
+      to_optional_duration(settings["checkpoint_every"], "checkpoint_every").value_or(kForever);
+  options.keep_checkpoints = to_count(settings["keep_checkpoints"], "keep_checkpoints");
+  options.key_file = text("key_file");
+  options.authorized_keys = text("authorized_keys");
   if (!settings["members"].is_none()) options.members = parse_members(text("members"));
   callback_queue().start();
   event_queue().start();
@@ -165,6 +172,7 @@ void bind_server(nb::module_& module) {
       .def("address", [](const LocalServer& server) { return from_text(server.get().address()); })
       .def("metrics_url", [](const LocalServer& server) { return from_text(server.get().metrics_url()); })
       .def("client", [](const LocalServer& server) -> Client { return server.get().client(); })
+      .def("reload_keys", [](const LocalServer& server) { blocking([&] { server.get().reload_keys(); }); })
       .def("close", [](const LocalServer& server, nb::handle grace) {
         blocking([&, limit = from_seconds(to_number(grace, "timeout"))] { server.get().close(limit); });
       });
@@ -183,10 +191,14 @@ void bind_local_cluster(nb::module_& module) {
 
   nb::class_<LocalCluster>(module, "LocalCluster")
       .def("__init__",
-           [](LocalCluster* self, nb::handle owners, nb::handle args, nb::handle psd, nb::handle timeout) {
-             const LocalClusterOptions options{to_count(owners, "owners"), to_texts(args, "args"),
+           [](LocalCluster* self, nb::handle owners, nb::handle args, nb::handle psd, nb::handle timeout,
+              nb::handle data_dir) {
+             const LocalClusterOptions options{to_count(owners, "owners"),
+                                               to_texts(args, "args"),
                                                to_text(psd, "psd"),
-                                               from_seconds(to_number(timeout, "timeout"))};
+                                               from_seconds(to_number(timeout, "timeout")),
+                                               0,
+                                               data_dir.is_none() ? "" : to_text(data_dir, "data_dir")};
              blocking([&] { new (self) LocalCluster(options); });
            })
       .def("address", [](const LocalCluster& cluster) { return from_text(cluster.address()); })

@@ -196,7 +196,7 @@ Value Importer::convert(nb::handle object, int depth) {
   if (object.type().is(package().rref)) return to_rref(object);
   if (PyList_Check(raw) || PyTuple_Check(raw) || PyDict_Check(raw)) {
     if (depth == kMaxDepth) {
-      throw invalid_argument("values may nest {} deep, and this one is deeper or contains itself", kMaxDepth);
+      throw past_limit("values may nest {} deep, and this one is deeper or contains itself", kMaxDepth);
     }
     if (PyDict_Check(raw)) return convert_entries(object, depth + 1);
     List items = convert_items(object, depth + 1);

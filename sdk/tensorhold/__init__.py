@@ -26,6 +26,7 @@ from ._errors import (
     PermissionDenied,
     RemoteError,
     ResourceExhausted,
+    RollbackWarning,
     RolledBack,
     Stale,
     Timeout,
@@ -77,6 +78,7 @@ __all__ = [
     "RRef",
     "RemoteError",
     "ResourceExhausted",
+    "RollbackWarning",
     "RolledBack",
     "RowwiseAdagrad",
     "Server",
@@ -106,4 +108,5 @@ _core.attach(
     _devices.current_stream,
     _process.start_thread,
     _process.call_context,
+    RollbackWarning,
 )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, Literal, NamedTuple, Self, overload
 
 from . import _core, _process
 from ._arrays import dtype_name
@@ -14,6 +15,7 @@ from ._future import Future, RequestFuture
 from ._initializers import Initializer
 from ._optimizers import Optimizer, check_rule
 from ._parameters import ParameterSet
+from ._paths import Path, absolute
 from ._rref import RRef
 from ._snapshot import Snapshot
 from ._table import Table, native_pulls, native_pushes
@@ -60,10 +62,18 @@ class Settings(NamedTuple):
     name: str | None
     timeout: float
     lease_ttl: float
+    key_file: str | None = None
+    warns: bool = False
 
 
 def connect(
-    address: str | None = None, *, name: str | None = None, timeout: float = 60, lease_ttl: float = 10
+    address: str | None = None,
+    *,
+    name: str | None = None,
+    timeout: float = 60,
+    lease_ttl: float = 10,
+    key_file: Path | None = None,
+    on_rollback: Literal["raise", "warn"] = "raise",
 ) -> Client:
     """Connects to a cluster. Raises Unavailable if no member answers within `timeout`.
 
@@ -72,8 +82,17 @@ def connect(
         name: How `psctl` shows this client. Default: the program and its pid.
         timeout: Seconds for connecting, and for every call that gives none. `math.inf` is no limit.
         lease_ttl: Seconds after this process's death in which the owners free what it held.
+        key_file: From `psctl keygen`. Default: $TENSORHOLD_KEY_FILE, or none. A wrong or missing key raises
+            PermissionDenied at once.
+        on_rollback: After an owner's crash, one call raises RolledBack, or gives a RollbackWarning.
     """
-    settings = Settings(address, name, timeout, lease_ttl)
+    if on_rollback not in ("raise", "warn"):
+        raise InvalidArgument(f'on_rollback must be "raise" or "warn", not {on_rollback!r}')
+    if key_file is None:
+        key_file = os.environ.get("TENSORHOLD_KEY_FILE") or None
+    settings = Settings(
+        address, name, timeout, lease_ttl, absolute(key_file, "key_file"), on_rollback == "warn"
+    )
     handle = _open(settings)
     if not address:  # a copy must reach this cluster, whatever its environment says
         settings = settings._replace(address=",".join(address for _, address in handle.members()))
@@ -337,6 +356,31 @@ class Client:
     def drop(self, name: str, *, timeout: float | None = None) -> None:
         """Removes a named object."""
         self._native().drop(name, timeout)
+
+    def checkpoint(
+        self, tag: str | None = None, names: Iterable[str] | None = None, *, timeout: float | None = None
+    ) -> int:
+        """Has every owner write its sets, tables and publications to disk, and gives the bytes written.
+
+        It is consistent per row and per slice while pushes go on, and exact if they are paused.
+
+        Args:
+            tag: Keeps it until `remove_checkpoint`, in place of an earlier one with that tag.
+            names: Only these objects.
+        """
+        return self._native().checkpoint(tag, names, timeout)
+
+    def restore(self, tag: str, *, timeout: float | None = None) -> list[str]:
+        """Returns the objects of a tagged checkpoint to what they were, and gives their names.
+
+        Handles on them go on working, and other objects stay as they are. Nothing changes unless every owner
+        has the checkpoint undamaged.
+        """
+        return self._native().restore(tag, timeout)
+
+    def remove_checkpoint(self, tag: str, *, timeout: float | None = None) -> None:
+        """Removes a tagged checkpoint from every owner's disk."""
+        self._native().remove_checkpoint(tag, timeout)
 
     def debug_info(self, owner: str | None = None, *, timeout: float | None = None) -> dict[str, int]:
         """Counts of references, leases and pending work: this client's, or those of `owner`."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from . import _core, _process
+from ._paths import Path, absolute
 from ._programs import program_path
 
 
@@ -58,11 +59,11 @@ class LocalCluster:
 
     __slots__ = ("_handle", "address", "owners")
 
-    def __init__(self, handle: _core.LocalCluster) -> None:
+    def __init__(self, handle: _core.LocalCluster, durable: bool = False) -> None:
         self._handle = handle
         self.address = handle.address()
         self.owners = [LocalOwner(owner) for owner in handle.owners()]
-        _process.keep_running(self, self._kill)
+        _process.keep_running(self, self.stop if durable else self._kill)
 
     def stop(self) -> None:
         """Stops every owner. Harmless to repeat."""
@@ -83,11 +84,17 @@ class LocalCluster:
             owner.kill()
 
 
-def local_cluster(owners: int = 1, *, args: Iterable[str] = (), timeout: float = 30) -> LocalCluster:
+def local_cluster(
+    owners: int = 1, *, data_dir: Path | None = None, args: Iterable[str] = (), timeout: float = 30
+) -> LocalCluster:
     """Starts `owners` psd processes on free loopback ports, and waits until they serve.
 
     Args:
+        data_dir: Each owner keeps its checkpoints in the folder of its name there, and starts from them.
         args: More flags for every psd.
         timeout: Seconds for each start or stop.
     """
-    return LocalCluster(_core.LocalCluster(owners, args, str(program_path("psd")), timeout))
+    return LocalCluster(
+        _core.LocalCluster(owners, args, str(program_path("psd")), timeout, absolute(data_dir, "data_dir")),
+        data_dir is not None,
+    )

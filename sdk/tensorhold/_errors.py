@@ -62,7 +62,7 @@ class OwnerLost(Error):
 
 
 class RolledBack(Error):
-    """The owner went back to a checkpoint."""
+    """The owner crashed and went back to a checkpoint. Raised once; the next call goes ahead."""
 
 
 class RemoteError(Error):
@@ -91,11 +91,21 @@ class Closed(Error):
     """It was used after its close or release, or in a process that only inherited it."""
 
 
+class RollbackWarning(RuntimeWarning):
+    """What `on_rollback="warn"` gives in place of RolledBack."""
+
+
+class PastLimitError(ResourceExhausted, InvalidArgument):
+    """An argument that no owner could take, such as a name that is too long. It is caught as either."""
+
+
 _BY_CODE = {error.__name__: error for error in Error.__subclasses__()}
 
 # Tracebacks and pickles then name them as users do.
-for _error in (Error, *_BY_CODE.values()):
+for _error in (Error, RollbackWarning, *_BY_CODE.values()):
     _error.__module__ = "tensorhold"
+
+_BY_CODE["PastLimit"] = PastLimitError
 
 
 def from_native(

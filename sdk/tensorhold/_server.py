@@ -9,6 +9,7 @@ from . import _core, _process, _served
 from ._client import Client, Settings
 from ._errors import InvalidArgument
 from ._observe import await_events
+from ._paths import Path, absolute
 
 _log = logging.getLogger("tensorhold.owner")
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
@@ -26,19 +27,26 @@ class Server:
 
     __slots__ = ("_handle", "address", "client", "metrics_url", "name")
 
-    def __init__(self, handle: _core.Server, lease_ttl: float) -> None:
+    def __init__(self, handle: _core.Server, lease_ttl: float, key_file: str | None = None) -> None:
         self._handle = handle
         self.name = handle.name()
         self.address = handle.address()
         self.metrics_url = handle.metrics_url() or None
-        self.client = Client(Settings(self.address, None, 60, lease_ttl), handle.client())
+        self.client = Client(Settings(self.address, None, 60, lease_ttl, key_file), handle.client())
         _process.keep_running(self, lambda: self.close(timeout=_process.EXIT_GRACE))
 
     def close(self, *, timeout: float = 5) -> None:
-        """Refuses new requests, gives started ones up to `timeout`, and stops. Harmless to repeat."""
+        """Refuses new requests, gives started ones up to `timeout`, and stops. Harmless to repeat.
+
+        With a `data_dir` it takes a last checkpoint, and raises, once it has stopped, if that failed.
+        """
         self._handle.close(timeout)
         _process.forget(self)
         await_events(_process.EXIT_GRACE)
+
+    def reload_keys(self) -> None:
+        """Reads `authorized_keys` again, as psd does at SIGHUP."""
+        self._handle.reload_keys()
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +72,12 @@ def serve(
     insecure: bool = False,
     devices: str | Iterable[object] = (),
     max_device_memory: int | str | None = None,
+    data_dir: Path | None = None,
+    checkpoint_every: float | None = 300,
+    keep_checkpoints: int = 3,
+    max_memory: int | str | None = None,
+    key_file: Path | None = None,
+    authorized_keys: Path | None = None,
 ) -> Server:
     """Starts an owner inside this process: all that psd is, with Python functions and classes too.
 
@@ -82,11 +96,17 @@ def serve(
         leak_after: Seconds without use after which a reference is a leak suspect.
         lease_ttl: Seconds, for this owner's own leases on its peers.
         plugins: Shared libraries with more functions.
-        insecure: Allows `listen` to be other than loopback. Anyone who reaches the port can then do anything.
+        insecure: Allows `listen` beyond loopback without keys. Anyone who reaches it can then do anything.
         devices: The GPUs that it may keep objects on, as a list or "cuda:0,cuda:1". Functions get the tensors
             of such objects as DeviceArrays.
         max_device_memory: Bytes, or a size such as "16GiB", for all of Tensorhold's tensors in this process
             on each of them. Default: no limit.
+        data_dir: Where its checkpoints go, and come from at its start. Default: everything is in memory.
+        checkpoint_every: Seconds from the end of one checkpoint to the next, or None for never.
+        keep_checkpoints: How many to keep, beside the tagged ones.
+        max_memory: Bytes, or a size, for its objects, requests and replies. Default: 90% of what there is.
+        key_file: The owner.key from `psctl keygen`.
+        authorized_keys: The list of keys that it lets in.
     """
     if functions is None:
         functions = {}
@@ -101,6 +121,7 @@ def serve(
     if isinstance(devices, str):
         devices = devices.replace(",", " ").split()
     listed = devices if isinstance(devices, Iterable) else [devices]  # a torch.device
+    key_file = absolute(key_file, "key_file")
     settings = {
         "name": name,
         "listen": listen,
@@ -113,13 +134,19 @@ def serve(
         "insecure": insecure,
         "devices": [str(device) for device in listed],
         "max_device_memory": max_device_memory,
+        "data_dir": absolute(data_dir, "data_dir"),
+        "checkpoint_every": checkpoint_every,
+        "keep_checkpoints": keep_checkpoints,
+        "max_memory": max_memory,
+        "key_file": key_file,
+        "authorized_keys": absolute(authorized_keys, "authorized_keys"),
     }
     boxed = {key: _served.box(key, target) for key, target in functions.items()}
     classes = {
         _served.hosted_class(target): None for target in functions.values() if isinstance(target, type)
     }
     _process.watch_exit()
-    return Server(_core.serve(settings, boxed, list(classes), _forward_log), lease_ttl)
+    return Server(_core.serve(settings, boxed, list(classes), _forward_log), lease_ttl, key_file)
 
 
 def _forward_log(level: int, line: str) -> None:

@@ -25,7 +25,9 @@ class Page {
     return open(name, help, MetricType::Histogram);
   }
 
-  void add(std::uint64_t value, Labels labels = {}) {
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  void add(Number value, Labels labels = {}) {
     prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
     sample.label = std::move(labels);
     sample.gauge.value = sample.counter.value = static_cast<double>(value);
@@ -85,6 +87,9 @@ void add_requests(Page& page, const MetricsSnapshot& now) {
   page.counter("malformed_messages_total", "Messages that could not be decoded, and were dropped.")
       .add(now.malformed_messages);
 
+  page.counter("keys_refused_total", "Connections that were turned away for a key that is not authorized.")
+      .add(now.keys_refused);
+
   page.counter("requests_total", "Requests answered, by method and by OK or the name of the error.");
   for (const auto& [method, stats] : now.methods) {
     for (const auto& [code, count] : stats.by_code) {
@@ -105,7 +110,10 @@ void add_storage(Page& page, const MetricsSnapshot& now) {
     page.add(stats.bytes_reserved - std::min(stats.bytes_reserved, stats.bytes_in_use),
              {{"device", device}, {"kind", "idle"}});
   }
-  page.gauge("memory_limit_bytes", "The limit on the tensors of each device that has one.");
+  page.gauge("memory_charged_bytes", "The host memory that counts against --max-memory.")
+      .add(now.memory_charged);
+  page.gauge("memory_limit_bytes", "The limit on the memory of each device that has one.");
+  page.add(now.memory_limit, {{"device", "cpu"}});
   for (const auto& [device, stats] : now.gpus) {
     if (stats.limit_bytes > 0) page.add(stats.limit_bytes, {{"device", device}});
   }
@@ -167,6 +175,20 @@ void add_training(Page& page, const MetricsSnapshot& now) {
   for (const auto& [name, version] : now.published_versions) page.add(version, {{"object", name}});
 }
 
+void add_checkpoints(Page& page, const CheckpointStats& now) {
+  page.gauge("checkpoint_last_success_timestamp_seconds",
+             "When the newest sound checkpoint of everything began, or 0.")
+      .add(now.last_success);
+  page.gauge("checkpoint_bytes", "Size of that checkpoint.").add(now.last_bytes);
+  page.gauge("checkpoint_duration_seconds", "How long the last checkpoint of this run took.")
+      .add(now.last_seconds);
+  page.counter("checkpoint_failures_total", "Checkpoints that could not be written.").add(now.failures);
+  page.gauge("checkpoints_damaged", "Checkpoints in the data directory that were found to be damaged.")
+      .add(now.damaged);
+  page.gauge("rollback_timestamp_seconds", "When this owner last came back from a crash, or 0.")
+      .add(now.rolled_back);
+}
+
 }  // namespace
 
 std::string exposition(const MetricsSnapshot& snapshot) {
@@ -178,6 +200,7 @@ std::string exposition(const MetricsSnapshot& snapshot) {
   add_storage(page, snapshot);
   add_tables(page, snapshot);
   add_training(page, snapshot);
+  add_checkpoints(page, snapshot.checkpoints);
   add_gpus(page, snapshot);
   return page.text();
 }

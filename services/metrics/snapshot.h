@@ -51,6 +51,18 @@ struct TrainingStats {
   std::uint64_t short_rounds = 0;
 };
 
+// Times are in Unix seconds, and 0 for never.
+struct CheckpointStats {
+  bool enabled = false;
+  double last_success = 0;  // when the newest sound checkpoint of everything began
+  std::uint64_t last_bytes = 0;
+  double last_seconds = 0;
+  std::uint64_t failures = 0;
+  std::uint64_t damaged = 0;
+  std::string error;  // of the last attempt
+  double rolled_back = 0;
+};
+
 struct Reclaimed {
   std::uint64_t forks = 0;
   std::uint64_t bytes = 0;
@@ -84,6 +96,10 @@ struct MetricsSnapshot {
   std::map<std::string, std::uint64_t> workers;
   std::map<std::string, std::uint64_t> published_versions;
   TrainingStats training;
+  CheckpointStats checkpoints;
+  std::uint64_t memory_limit = 0;
+  std::uint64_t memory_charged = 0;
+  std::uint64_t keys_refused = 0;
 
   std::map<std::string, DeviceStats> gpus;  // by "cuda:N"
 };

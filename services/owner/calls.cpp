@@ -151,6 +151,7 @@ Future<Answer> Calls::send_back(ExchangePtr exchange, const op::Call& call) {
 }
 
 Future<Value> Calls::run(ExchangePtr exchange, const op::Call& call, Future<> given_up) {
+  if (!call.keep_result) exchange->backlog->require_room();
   const auto job =
       std::make_shared<Job>(Job{host_, launcher_, client_, std::move(exchange), std::move(given_up)});
   const Future<> prepared = prepare(job, call);
@@ -172,7 +173,7 @@ Future<Value> Calls::run(ExchangePtr exchange, const op::Call& call, Future<> gi
   } else if (function->executor) {
     function->executor(std::move(task));
   } else {
-    host_->workers->post(std::move(task));
+    host_->workers->post_for(job->exchange->lessee->lease, std::move(task));
   }
   co_return co_await on(host_->loop, result);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/state.h"
+#include "core/coroutine.h"
 #include "core/fail.h"
 #include "core/overloaded.h"
 #include "services/owner/reports.h"
@@ -13,12 +14,14 @@ namespace {
 constexpr std::array<std::string_view, 2> kRejectionNames = {"not_finite", "malformed"};
 constexpr std::string_view kStalePush = "stale";
 
+// What is still at work by then ends with its outcome unknown.
+constexpr Duration kLongestWaitForQuiet = std::chrono::seconds(10);
+
 Future<Answer> now(Result result = {}) { return ready_future(Answer{std::move(result)}); }
 
 // Work that has started may need these to finish.
 bool goes_on_while_draining(const Operation& operation) {
-  return std::holds_alternative<op::Fork>(operation) || std::holds_alternative<op::Drop>(operation) ||
-         std::holds_alternative<op::Fetch>(operation) || std::holds_alternative<op::Select>(operation);
+  return is_one_of<op::Fork, op::Drop, op::Fetch, op::Select, op::Publish>(operation);
 }
 
 bool is_push(const Operation& operation) {
@@ -30,11 +33,12 @@ bool is_push(const Operation& operation) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Config config)
+Dispatcher::Dispatcher(Config config, Recovered recovered)
     : config_(std::move(config)),
       host_(*config_.host),
       started_(host_.now()),
-      responder_(responder_config(), *host_.pool),
+      history_(std::move(recovered.history)),
+      responder_(responder_config(std::move(recovered.farewells)), *host_.pool),
       references_(config_.host, config_.requester),
       client_(std::make_shared<Client::State>(references_.holder())),
       calls_(config_.host, references_, client_, config_.registry),
@@ -43,31 +47,50 @@ Dispatcher::Dispatcher(Config config)
       tables_(config_.host, parts_),
       directory_(config_.host, parts_),
       names_(config_.host, references_, directory_),
-      recorder_(config_.host) {
+      recorder_(config_.host),
+      installer_(config_.host, parts_, directory_, sets_, tables_,
+                 [this](const Record& record, Dict tensors) { names_.restore(record, std::move(tensors)); }),
+      checkpoints_(config_.host, config_.checkpoints, installer_, config_.log, recovered.rolled_back),
+      backups_(config_.host, installer_),
+      permissions_(parts_, directory_, config_.log) {
+  if (config_.keyring) permissions_.set_keys(config_.keyring->authorized());
+  // No part is in anyone's turn yet, so each is installed at once.
+  for (Loaded& object : recovered.objects) installer_.install(std::move(object)).get();
   for (const std::string_view reason : kRejectionNames) counts_.pushes_rejected[reason] = 0;
   counts_.pushes_rejected[kStalePush] = 0;
 }
 
-Responder::Config Dispatcher::responder_config() const {
+Responder::Config Dispatcher::responder_config(Farewells farewells) {
   return {.identity = {.incarnation = host_.incarnation,
                        .cluster = host_.map.id(),
                        .epoch = host_.map.epoch(),
                        .members = host_.map.members(),
                        .member = host_.self,
-                       .max_payload_bytes = config_.max_payload_bytes},
+                       .max_payload_bytes = config_.max_payload_bytes,
+                       .history = history_,
+                       .share_bytes = config_.share_bytes},
           .limits = config_.limits,
           .random_id = host_.random_id,
-          .landing = [this](const Operation& operation) { return landing_for(operation); }};
+          .landing = [this](const Lessee& lessee,
+                            const Request& request) { return landing_for(lessee, request); },
+          .knows = [this](const KeyId& key) { return permissions_.knows(key); },
+          .started = started_,
+          .farewells = std::move(farewells)};
 }
 
-// What is meant for a GPU goes there a chunk at a time, while the next is on the network.
-Device Dispatcher::landing_for(const Operation& operation) const {
+// Decides before anything is allocated. What is meant for a GPU goes there a chunk at a time, while the next
+// is on the network.
+Device Dispatcher::landing_for(const Lessee& lessee, const Request& request) const {
+  const Operation& operation = request.operation;
+  permissions_.require(lessee, operation);
   if (const auto* put = std::get_if<op::Put>(&operation)) {
     require_served(put->device, host_.gpus);
+    if (put->device.is_host()) require_room_for_object(request.payload_bytes);
     return landing_of(put->value, put->device);
   }
   if (const auto* write = std::get_if<op::Write>(&operation)) {
     require_served(write->spec.device, host_.gpus);
+    if (write->spec.device.is_host()) require_room_for_object(request.payload_bytes);
     return write->spec.device;
   }
   const auto* access = std::get_if<op::Access>(&operation);
@@ -76,8 +99,17 @@ Device Dispatcher::landing_for(const Operation& operation) const {
   return found != parts_.entries().end() ? found->second->spec().device : Device();
 }
 
-void Dispatcher::on_message(const Route& route, const Message& message) {
-  responder_.on_message(route, message, host_.now(), effects_);
+void Dispatcher::on_message(const Route& route, const Message& message, const KeyId& key) {
+  responder_.on_message(route, message, host_.now(), effects_, key);
+  apply();
+}
+
+void Dispatcher::on_keys_reloaded() {
+  permissions_.set_keys(config_.keyring->authorized());
+  for (const Responder::LeaseInfo& lease : responder_.leases()) {
+    if (!permissions_.knows(lease.lessee->key))
+      responder_.end(lease.lessee->lease, LeaseEnd::kRevoked, effects_);
+  }
   apply();
 }
 
@@ -89,13 +121,18 @@ void Dispatcher::on_tick() {
   recorder_.on_tick(now);
   sets_.on_tick(now);
   tables_.on_tick(now);
+  checkpoints_.on_tick(now);
   host_.pool->on_tick(now);
+  if (quiet_ && (now >= quiet_by_ || !responder_.is_at_work(concerns_named_objects))) {
+    std::exchange(quiet_, std::nullopt)->set_value();
+  }
   if (drained_ && responder_.all_delivered()) std::exchange(drained_, std::nullopt)->set_value();
 }
 
 Time Dispatcher::next_tick() const {
   return std::min({responder_.next_tick(), references_.table().next_tick(), recorder_.next_tick(),
-                   sets_.next_tick(), tables_.next_tick(), host_.pool->next_trim()});
+                   sets_.next_tick(), tables_.next_tick(), checkpoints_.next_tick(), host_.pool->next_trim(),
+                   quiet_ ? quiet_by_ : kNever});
 }
 
 Future<> Dispatcher::drain() {
@@ -104,9 +141,21 @@ Future<> Dispatcher::drain() {
   return drained_->future();
 }
 
+Future<> Dispatcher::stop() {
+  if (!checkpoints_.enabled()) co_return;
+  quiet_by_ = host_.now() + kLongestWaitForQuiet;
+  const Future<> quiet = quiet_.emplace().future();
+  co_await quiet;  // in the very tick that finds it so
+  const CleanStop mark{.history = history_, .farewells = responder_.say_goodbye(effects_)};
+  apply();
+  const Future<> saved = checkpoints_.stop(mark);
+  co_await on(host_.loop, saved);
+}
+
 bool Dispatcher::empty() const {
   return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() && sets_.idle() &&
-         names_.idle() && parts_.entries().empty() && directory_.entries().empty() && active_ == 0;
+         names_.idle() && backups_.idle() && parts_.entries().empty() && directory_.entries().empty() &&
+         active_ == 0;
 }
 
 // Handling one event may add more, which wait their turn here.
@@ -120,6 +169,7 @@ void Dispatcher::apply() {
     std::visit(Overloaded{
                    [&](const Responder::Granted& granted) {
                      references_.on_lease_start(*granted.lessee);
+                     sets_.on_lease_start(*granted.lessee);
                      log(LogLevel::kDebug, fmt::format("granted a lease to '{}'", granted.lessee->holder));
                    },
                    [&](const Responder::Ended& ended) { on_ended(ended); },
@@ -148,7 +198,10 @@ void Dispatcher::apply() {
 void Dispatcher::on_ended(const Responder::Ended& ended) {
   const Lessee& lessee = *ended.lessee;
   const std::string who = fmt::format("'{}' (pid {} on {})", lessee.holder, lessee.pid, lessee.host);
+  backups_.on_lease_end(lessee.lease);
   switch (ended.reason) {
+    case LeaseEnd::kGoodbye:  // its client stays a worker
+      return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
     case LeaseEnd::kExpired:
       ++counts_.leases_expired;
       log(LogLevel::kWarning, fmt::format("the lease of {} expired; freeing what it held", who));
@@ -165,7 +218,16 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
   }
 }
 
+// After one request of a lease, all are, since they may depend on it. This owner's own client ends with it.
+bool Dispatcher::is_for_the_next_incarnation(const Exchange& exchange) const {
+  const Lessee& lessee = *exchange.lessee;
+  return draining_ && checkpoints_.enabled() && lessee.follows &&
+         lessee.origin != config_.requester->config().hello.origin &&
+         (!goes_on_while_draining(exchange.request().operation) || responder_.has_deferred(lessee.lease));
+}
+
 void Dispatcher::on_admitted(const ExchangePtr& exchange) {
+  if (is_for_the_next_incarnation(*exchange)) return responder_.defer(*exchange, effects_);
   exchange->admitted = host_.now();
   recorder_.on_admitted(*exchange);
   ++active_;
@@ -207,7 +269,9 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
           [&](const op::Publish& publish) { return names_.publish(exchange, publish); },
           [&](const op::Latest& latest) { return names_.latest(exchange, latest); },
           [&](const op::Select& select) { return ready_future(references_.select(*exchange, select)); },
-          [&](const op::Open& open) { return directory_.open(exchange, open); },
+          [&](const op::Open& open) {
+            return directory_.open(exchange, open, permissions_.has_role(*exchange->lessee, Role::kWorker));
+          },
           [&](const op::Write& write) { return parts_.write(exchange, write); },
           [&](const op::Commit& commit) {
             directory_.commit(commit);
@@ -238,6 +302,13 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
           },
           [&](const op::Revoke& revocation) { return now(revoke(*exchange, revocation)); },
           [&](const op::Record& record) { return recorder_.record(exchange, record); },
+          [&](const op::Checkpoint& checkpoint) { return checkpoints_.serve(exchange, checkpoint); },
+          [&](const op::Dump& dump) {
+            return backups_.dump(exchange, dump).then([this](const Future<Value>& item) {
+              return references_.answer_with(item.get());
+            });
+          },
+          [&](const op::Load& load) { return backups_.load(exchange, load); },
       },
       operation);
 }
@@ -287,10 +358,6 @@ result::Number Dispatcher::revoke(const Exchange& exchange, const op::Revoke& re
     ++ended;
   }
   return ended;
-}
-
-void Dispatcher::log(LogLevel level, const std::string& message) const {
-  if (config_.log) config_.log(level, message);
 }
 
 }  // namespace tensorhold

@@ -5,9 +5,14 @@
 #include <memory>
 #include <optional>
 
+#include "services/checkpoint/backups.h"
+#include "services/checkpoint/checkpoints.h"
+#include "services/checkpoint/recovery.h"
 #include "services/metrics/snapshot.h"
 #include "services/owner/calls.h"
+#include "services/owner/keyring.h"
 #include "services/owner/names.h"
+#include "services/owner/permissions.h"
 #include "services/owner/recorder.h"
 #include "services/params/sets.h"
 #include "services/params/tables.h"
@@ -27,18 +32,22 @@ class Dispatcher {
     std::function<void(const Route&, const Message&)> send;
     FlowLimits limits;
     std::uint64_t max_payload_bytes = 0;
+    std::uint64_t share_bytes = 0;
     Duration leak_after{};
     int threads = 0;
-    LogSink log;
+    LogSink log = [](LogLevel, std::string_view) {};
+    Checkpoints::Config checkpoints;
+    std::shared_ptr<const Keyring> keyring;
   };
 
-  explicit Dispatcher(Config config);
+  Dispatcher(Config config, Recovered recovered);
 
   const Client& client() const { return client_; }
   const ForkTable& forks() const { return references_.table(); }
   const PartStore& parts() const { return parts_; }
 
-  void on_message(const Route& route, const Message& message);
+  void on_message(const Route& route, const Message& message, const KeyId& key = {});
+  void on_keys_reloaded();
   void on_malformed_messages(std::size_t count) { counts_.malformed_messages += count; }
   void on_tick();
   Time next_tick() const;
@@ -46,14 +55,19 @@ class Dispatcher {
   // Refuses new work from now on. The future completes when all that was admitted has been answered.
   Future<> drain();
 
+  // After drain(), whether or not that is complete. With a data directory: lets the work on named objects
+  // end, says goodbye, and takes the last checkpoint.
+  Future<> stop();
+
   // Whether nothing at all is kept: no lease, reference, name or part.
   bool empty() const;
 
  private:
   friend class Reports;
 
-  Responder::Config responder_config() const;
-  Device landing_for(const Operation& operation) const;
+  Responder::Config responder_config(Farewells farewells);
+  Device landing_for(const Lessee& lessee, const Request& request) const;
+  bool is_for_the_next_incarnation(const Exchange& exchange) const;
   void apply();
   void on_ended(const Responder::Ended& ended);
   void on_admitted(const ExchangePtr& exchange);
@@ -64,11 +78,12 @@ class Dispatcher {
 
   Future<Answer> configure(const ExchangePtr& exchange, const op::Configure& configure);
   result::Number revoke(const Exchange& exchange, const op::Revoke& revoke);
-  void log(LogLevel level, const std::string& message) const;
+  void log(LogLevel level, const std::string& message) const { config_.log(level, message); }
 
   Config config_;
   const Host& host_;
   Time started_;
+  History history_;
   Responder responder_;
   Responder::Effects effects_;
   bool applying_ = false;
@@ -82,12 +97,18 @@ class Dispatcher {
   Directory directory_;
   Names names_;
   Recorder recorder_;
+  Installer installer_;
+  Checkpoints checkpoints_;
+  Backups backups_;
+  Permissions permissions_;
 
   MetricsSnapshot counts_;  // only its counters; Reports adds the gauges
   std::int64_t active_ = 0;
 
   bool draining_ = false;
   std::optional<Promise<>> drained_;
+  std::optional<Promise<>> quiet_;  // no named object is being worked on
+  Time quiet_by_ = kNever;
 };
 
 }  // namespace tensorhold

@@ -46,7 +46,8 @@ void Loop::run(Socket& socket, Dispatcher& dispatcher) {
     socket.flush();
     // Receiving comes last: only a receive that finds nothing makes it safe to sleep on the socket.
     if (socket.receive(received)) {
-      for (const Message& message : received.messages) dispatcher.on_message(received.route, message);
+      for (const Message& message : received.messages)
+        dispatcher.on_message(received.route, message, received.key);
       dispatcher.on_malformed_messages(received.malformed);
       if (!stopped_) continue;
     }

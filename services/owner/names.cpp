@@ -25,6 +25,7 @@ Future<Answer> Names::publish(ExchangePtr exchange, const op::Publish& publish) 
   const RRef ref = references_.import(*exchange, publish.ref, publish.name);
   const Future<Value> value = ref.fork()->local().value();
   co_await on(host_->loop, value);
+  if (gpu_bytes_of(value.get()) > 0) throw invalid_argument("a version must be stored in host memory");
   exchange->require_wanted(host_->now());
 
   const Directory::Published* const current = directory_.publication(publish.name);
@@ -40,6 +41,16 @@ Future<Answer> Names::publish(ExchangePtr exchange, const op::Publish& publish) 
                      exchange->lessee->holder);
   waiters_.wake(publish.name);
   co_return Answer{static_cast<result::Number>(version)};
+}
+
+void Names::restore(const Record& record, Dict tensors) {
+  const Value value = std::move(tensors);
+  Directory::Published published{static_cast<std::int64_t>(record.version), keys_of_version(value),
+                                 bytes_of(value), references_.keep(value, record.id.name)};
+  directory_.restore(
+      record.id.name,
+      {.state = std::move(published), .creator = record.creator, .rolled_back = record.rolled_back});
+  waiters_.wake(record.id.name);
 }
 
 Future<Answer> Names::latest(ExchangePtr exchange, const op::Latest& latest) {

@@ -19,6 +19,9 @@ class Names {
   Future<Answer> publish(ExchangePtr exchange, const op::Publish& publish);
   Future<Answer> latest(ExchangePtr exchange, const op::Latest& latest);
 
+  // Makes `tensors` the current version, whatever has the name.
+  void restore(const Record& record, Dict tensors);
+
   bool idle() const { return waiters_.empty(); }
 
  private:

@@ -72,6 +72,7 @@ class ObjectReport {
     } else if (const auto* published = std::get_if<Directory::Published>(&entry.state)) {
       kind = "publication";
       row = content(published->bytes, entry.used, static_cast<std::uint64_t>(published->version), "", 1);
+      row.emplace_back("rolled_back", entry.rolled_back);
       if (detailed_) details = {{"settings", Dict()}, {"keys", describe_keys(published->keys)}};
     }
     if (detailed_ && !row.empty()) row.emplace_back("details", std::move(details));
@@ -85,6 +86,7 @@ class ObjectReport {
     Dict row = content(usage.total_bytes(), entry.used, usage.version,
                        spec.optimizer ? name_of(spec.optimizer->kind()) : "",
                        owners_of(set.name, spec, host_.map).size());
+    extend(row, {{"in_use", entry.in_use}, {"rolled_back", entry.rolled_back}});
     if (entry.shard) row.emplace_back("rows", entry.shard->status().stats.rows);
     if (detailed_) row.emplace_back("details", details_of(entry));
     add_row(set, entry.shard ? "table" : "parameters", entry.creator, std::move(row));

@@ -1,6 +1,7 @@
 #include "tensorhold/owner.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <mutex>
 
 #include "client/state.h"
@@ -14,6 +15,7 @@
 #include "services/owner/reports.h"
 #include "tensor/devices.h"
 #include "transport/dial.h"
+#include "transport/gate.h"
 
 namespace tensorhold {
 namespace {
@@ -53,10 +55,33 @@ Address listen_address(const std::string& text, bool insecure, const char* expos
   if (!address.is_loopback() && !insecure) {
     throw permission_denied(
         "refusing to listen on {}: anyone who can reach it could {}; "
-        "listen on 127.0.0.1, or pass --insecure on a network that you trust",
+        "listen on 127.0.0.1, give it keys from `psctl keygen`, or pass --insecure on a network that you "
+        "trust",
         address.to_string(), exposed);
   }
   return address;
+}
+
+void check_limits(const OwnerOptions& options) {
+  constexpr std::uint64_t kLeastMemory = std::uint64_t{16} << 20;
+  if (options.leak_after <= Duration::zero()) throw invalid_argument("leak_after must be above 0");
+  if (options.checkpoint_every <= Duration::zero())
+    throw invalid_argument("checkpoint_every must be above 0");
+  if (options.keep_checkpoints < 1) throw invalid_argument("keep_checkpoints must be at least 1");
+  if (options.max_memory > 0 && options.max_memory < kLeastMemory) {
+    throw invalid_argument("max_memory must be at least {}, not {}", human_bytes(kLeastMemory),
+                           human_bytes(options.max_memory));
+  }
+}
+
+std::shared_ptr<Keyring> keyring_for(const OwnerOptions& options, const LogSink& log) {
+  if (options.key_file.empty() != options.authorized_keys.empty()) {
+    throw invalid_argument("--key-file and --authorized-keys go together; `psctl keygen` writes both");
+  }
+  if (options.key_file.empty()) return nullptr;
+  if (options.insecure)
+    throw invalid_argument("--insecure is for an owner without keys; give one or the other");
+  return std::make_shared<Keyring>(options.key_file, options.authorized_keys, log);
 }
 
 int thread_count(int wanted) {
@@ -76,15 +101,15 @@ MemberIndex own_index(const ClusterMap& map, const std::string& name) {
 
 // Of any two owners, the one that starts later finds the other up, so one look is enough. The peers
 // that disagree log it too.
-void check_peers(const Host& host, Hello hello, const LogSink& log) {
+void check_peers(const Host& host, Hello hello, const std::optional<Credentials>& keys, const LogSink& log) {
   hello.ttl = Duration::zero();
   std::vector<Address> peers;
   for (const Member& member : host.map.members()) {
     if (member.name != host.name()) peers.push_back(Address::parse(member.address));
   }
   try {
-    greet(peers, hello, kPeerCheckTime, [&](const Discovery& peer) {
-      if (peer.welcome.refusal && log) {
+    greet(peers, hello, keys, kPeerCheckTime, [&](const Discovery& peer) {
+      if (peer.welcome.refusal) {
         log(LogLevel::kError,
             fmt::format("the peer at {} refuses {}, whose list is {}: {}", peer.address.to_string(),
                         host.name(), to_string(host.map.members()), peer.welcome.refusal->what()));
@@ -92,7 +117,7 @@ void check_peers(const Host& host, Hello hello, const LogSink& log) {
       return true;
     });
   } catch (const Error& error) {
-    if (log) log(LogLevel::kWarning, fmt::format("could not check the peers: {}", error.what()));
+    log(LogLevel::kWarning, fmt::format("could not check the peers: {}", error.what()));
   }
 }
 
@@ -102,49 +127,76 @@ void check_peers(const Host& host, Hello hello, const LogSink& log) {
 class Owner::Running {
  public:
   explicit Running(OwnerOptions options)
-      : bound_(listen_address(options.listen, options.insecure, "read and change everything")) {
-    if (options.leak_after <= Duration::zero()) throw invalid_argument("leak_after must be above 0");
+      : log_(options.log ? options.log : [](LogLevel, std::string_view) {}),
+        keyring_(keyring_for(options, log_)),
+        bound_(listen_address(options.listen, options.insecure || keyring_, "read and change everything")) {
+    check_limits(options);
     const int threads = thread_count(options.threads);
     for (const std::string& plugin : options.plugins) load_plugin(plugin, options.functions);
     std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
-    const auto registry = std::make_shared<const Registry>(std::move(options.functions));
-    socket_ = Socket::listen(*context_, bound_);
-    bound_.port = socket_->bound_port();
-    const Address near{bound_.is_wildcard() ? (bound_.is_ipv6() ? "::1" : "127.0.0.1") : bound_.host,
-                       bound_.port};
-    address_ = near.to_string();
-
+    const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
+    listen(keys);
     ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
                                            : options.members);
     const MemberIndex self = own_index(map, options.name);
-    const auto requester =
-        dial_cluster(map, {.name = options.name, .lease_ttl = options.lease_ttl}, self, address_);
-    workers_ = std::make_shared<ThreadPool>(threads);
-    host_ = std::make_shared<const Host>(Host{std::move(map), self, random_id(),
-                                              std::make_shared<SteadyClock>(), loop_, workers_,
-                                              std::make_shared<BufferPool>(), random_id, std::move(gpus)});
-    dispatcher_.emplace(Dispatcher::Config{
-        .host = host_,
-        .requester = requester,
-        .registry = registry,
-        .send = [this](const Route& route, const Message& message) { socket_->queue(message, route); },
-        .max_payload_bytes = physical_memory_bytes(),
-        .leak_after = options.leak_after,
-        .threads = threads,
-        .log = options.log});
-    client_ = dispatcher_->client();
-
     if (!options.metrics_listen.empty()) {
-      serve_metrics(listen_address(options.metrics_listen, options.insecure,
+      serve_metrics(listen_address(options.metrics_listen, options.insecure || keyring_,
                                    "read the metrics and the objects' names"));
     }
-    loop_->start(*socket_, *dispatcher_);
-    ready_ = true;
-    if (host_->map.size() > 1) {
-      peer_check_ = start_thread("th-peers", [host = host_, hello = requester->config().hello,
-                                              log = options.log] { check_peers(*host, hello, log); });
+
+    const auto pool = std::make_shared<BufferPool>();
+    const std::uint64_t limit = options.max_memory > 0 ? options.max_memory : usable_memory_bytes() / 10 * 9;
+    const BudgetScope charged(std::make_shared<MemoryBudget>(limit, [weak = std::weak_ptr(pool)] {
+      if (const auto alive = weak.lock()) alive->clear();
+    }));
+    const auto requester =
+        dial_cluster(map, {.name = options.name, .lease_ttl = options.lease_ttl}, self, address_, keys);
+    workers_ = std::make_shared<ThreadPool>(threads);
+    const auto host =
+        std::make_shared<Host>(Host{std::move(map), self, random_id(), std::make_shared<SteadyClock>(), loop_,
+                                    workers_, pool, random_id, std::move(gpus)});
+    Checkpoints::Config checkpoints{.period = options.checkpoint_every, .keep = options.keep_checkpoints};
+    if (!options.data_dir.empty()) {
+      checkpoints.directory = std::make_shared<DataDirectory>(
+          system_disk(), std::filesystem::absolute(options.data_dir), Seat::of(host->map, self));
+      checkpoints.disk_thread = disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
     }
+    Recovered recovered =
+        checkpoints.directory ? recover(host, *checkpoints.directory, log_) : start_afresh(*host);
+    host->history = recovered.history.id;
+    host_ = host;
+    dispatcher_.emplace(
+        Dispatcher::Config{
+            .host = host_,
+            .requester = requester,
+            .registry = std::make_shared<const Registry>(std::move(options.functions)),
+            .send = [this](const Route& route, const Message& message) { socket_->queue(message, route); },
+            .max_payload_bytes = limit,
+            .share_bytes = limit / 4,
+            .leak_after = options.leak_after,
+            .threads = threads,
+            .log = log_,
+            .checkpoints = std::move(checkpoints),
+            .keyring = keyring_},
+        std::move(recovered));
+    client_ = dispatcher_->client();
+
+    loop_->start(*socket_, *dispatcher_);
+    restored_ = ready_ = true;
+    if (host_->map.size() > 1) {
+      peer_check_ = start_thread("th-peers", [host = host_, hello = requester->config().hello, keys,
+                                              log = log_] { check_peers(*host, hello, keys, log); });
+    }
+  }
+
+  void reload_keys() {
+    if (stamp_.inherited()) return;
+    if (!keyring_) throw invalid_argument("this owner has no keys to reload");
+    const std::lock_guard lock(closing_);
+    if (!dispatcher_) return;
+    keyring_->reload();
+    run_on(*loop_, [this] { dispatcher_->on_keys_reloaded(); }).get();
   }
 
   void close(Duration grace) {
@@ -156,22 +208,36 @@ class Owner::Running {
     run_on(*loop_, [this] { return dispatcher_->drain(); }).wait_for(grace);
 
     const InterruptScope undisturbed(nullptr);
+    const Future<> saved = run_on(*loop_, [this] { return dispatcher_->stop(); });
+    saved.wait_for(kForever);
     client_->close(std::chrono::milliseconds(100));  // while the loop can still answer its goodbye
     metrics_.reset();
     if (peer_check_.joinable()) peer_check_.join();
     loop_->stop();
     workers_->stop();
+    if (disk_thread_) disk_thread_->stop();
     dispatcher_.reset();
     claimed_.reset();
     socket_.reset();
+    gate_.reset();
     context_.reset();
+    saved.get();
   }
 
  private:
   friend class Owner;
 
+  void listen(const std::optional<Credentials>& keys) {
+    if (keyring_) gate_.emplace(*context_, std::bind_front(&Keyring::admits, keyring_));
+    socket_ = Socket::listen(*context_, bound_, keys);
+    bound_.port = socket_->bound_port();
+    const char* const loopback = bound_.is_ipv6() ? "::1" : "127.0.0.1";
+    address_ = Address{bound_.is_wildcard() ? loopback : bound_.host, bound_.port}.to_string();
+  }
+
   void serve_metrics(const Address& listen) {
     const auto snapshot = [this] {
+      if (!restored_) throw unavailable("the owner is starting");
       return run_on(*loop_, [this] { return Reports(*dispatcher_).metrics(); }).get(kScrapeTime);
     };
     metrics_.emplace(listen, MetricsServer::Source{snapshot, [this] { return ready_.load(); }});
@@ -179,17 +245,22 @@ class Owner::Running {
   }
 
   const ProcessStamp stamp_;
+  const LogSink log_;
+  const std::shared_ptr<Keyring> keyring_;
   Address bound_;
   std::string address_;
   std::string metrics_url_;
+  std::atomic<bool> restored_ = false;
   std::atomic<bool> ready_ = false;
   std::mutex closing_;
   std::optional<ClaimedGpus> claimed_;
 
   std::optional<SocketContext> context_{std::in_place};
+  std::optional<Gate> gate_;
   std::optional<Socket> socket_;
   const std::shared_ptr<Loop> loop_ = std::make_shared<Loop>();
   std::shared_ptr<ThreadPool> workers_;
+  std::shared_ptr<ThreadPool> disk_thread_;
   HostPtr host_;
   std::optional<Dispatcher> dispatcher_;
   std::optional<Client> client_;
@@ -205,13 +276,19 @@ Owner::~Owner() {
     return;
   }
   const InterruptScope undisturbed(nullptr);
-  close();
+  ThreadState::current().require_may_wait();
+  try {
+    close();
+  } catch (const Error&) {
+    // The last checkpoint failed, which is in the log.
+  }
 }
 
 const std::string& Owner::name() const { return running_->host_->name(); }
 const std::string& Owner::address() const { return running_->address_; }
 std::string Owner::metrics_url() const { return running_->metrics_url_; }
 const Client& Owner::client() const { return *running_->client_; }
+void Owner::reload_keys() { running_->reload_keys(); }
 void Owner::close(Duration grace) { running_->close(grace); }
 
 }  // namespace tensorhold

@@ -10,6 +10,10 @@
 namespace tensorhold {
 namespace {
 
+// What the tables take, roughly.
+constexpr std::uint64_t kBytesPerObject = 160;
+constexpr std::uint64_t kBytesPerFork = 48;
+
 Label label_of(const Exchange& exchange, std::string_view name = {}) {
   return {exchange.request().file, exchange.request().line, name};
 }
@@ -49,6 +53,9 @@ References::References(HostPtr host, std::shared_ptr<Requester> requester)
       table_(host_->name(), host_->incarnation, host_->now()) {}
 
 void References::apply() {
+  const ObjectStore& objects = table_.objects();
+  charge_.set(objects.unbudgeted_bytes() + objects.size() * kBytesPerObject +
+              table_.fork_count() * kBytesPerFork);
   if (effects_.completions.empty() && effects_.freed.empty()) return;
   for (auto& [promise, result] : std::exchange(effects_, {}).completions) {
     if (auto* value = std::get_if<Value>(&result)) {
@@ -79,6 +86,12 @@ Future<Answer> References::create(ExchangePtr exchange, Producer produce) {
   try {
     const Future<Value> produced = produce(freed);
     result = co_await on(host_->loop, produced);
+    try {
+      require_room_for_object(unbudgeted_bytes_of(std::get<Value>(result)));
+    } catch (const Error& lack) {
+      throw lack.at("", std::holds_alternative<op::Call>(exchange->request().operation) ? Outcome::kRan
+                                                                                        : Outcome::kNotRun);
+    }
   } catch (...) {
     result = attribute(Error::current(), *exchange, host_->name());
   }
@@ -177,12 +190,24 @@ RRef References::import(const Exchange& exchange, const WireRef& ref, const std:
   own.fork = table_.mint_fork_id();
   const Future<Value> created =
       table_.fork({ForkTable::kOwnForks, own.fork}, ref, label_of(exchange, name), now, exchange.lessee->ttl);
+  return own_fork(own, created);
+}
+
+RRef References::keep(Value value, const std::string& name) {
+  const ObjectId id = table_.create_own({.name = name}, host_->now());
+  table_.finish(id, std::move(value), effects_);
+  apply();
+  return own_fork({host_->self, id, host_->incarnation, id.request}, ready_future(Value()));
+}
+
+RRef References::own_fork(const WireRef& own, const Future<Value>& created) {
   const auto confirm = [incarnation = host_->incarnation](const Future<Value>& done) {
     done.get();
     return Confirmation{.incarnation = incarnation};
   };
-  return RRef(std::make_shared<Fork>(holder_, Fork::Identity{ref.owner, ref.object, own.fork, {}},
-                                     created.then(confirm), table_.use(ForkTable::kOwnForks, own, now)));
+  return RRef(std::make_shared<Fork>(holder_, Fork::Identity{own.owner, own.object, own.fork, {}},
+                                     created.then(confirm),
+                                     table_.use(ForkTable::kOwnForks, own, host_->now())));
 }
 
 Answer References::answer_with(const Value& value) const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/memory_budget.h"
 #include "rref/fork_table.h"
 #include "rref/holder.h"
 #include "services/params/host.h"
@@ -40,6 +41,9 @@ class References {
   // This owner's own fork of a reference in a request; it may not be confirmed yet.
   RRef import(const Exchange& exchange, const WireRef& ref, const std::string& name = {});
 
+  // A new object with `value`, whose tensors are frozen, and this owner's own fork of it.
+  RRef keep(Value value, const std::string& name);
+
   // A reply with `value`, whose tensors are frozen. It pins the references; see Note [Pins].
   Answer answer_with(const Value& value) const;
 
@@ -47,12 +51,14 @@ class References {
   class Local;
 
   Future<Value> stored(ExchangePtr exchange, const op::Put& put);
+  RRef own_fork(const WireRef& own, const Future<Value>& created);
   void apply();
 
   HostPtr host_;
   std::shared_ptr<Holder> holder_;
   ForkTable table_;
   TableEffects effects_;
+  Charge charge_;  // for the table, and for what its objects hold beside budgeted tensors
 };
 
 // `error` as the caller of `exchange` should hear it: saying where it arose, unless it does already.

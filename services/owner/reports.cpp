@@ -57,10 +57,11 @@ Value Reports::on(Exchange& exchange, const op::Inspect& inspect) const {
   if (topic == "functions") return functions();
   if (topic == "refs") return refs(arguments);
   if (topic == "reclaimed") return reclaimed();
+  if (topic == "checkpoints") return checkpoints();
   if (topic == "devices") return describe_gpus(gpu_stats());
   throw not_found(
-      "there is no such report; there are status, debug_info, leases, objects, functions, refs, reclaimed "
-      "and devices");
+      "there is no such report; there are status, debug_info, leases, objects, functions, refs, reclaimed, "
+      "checkpoints and devices");
 }
 
 MetricsSnapshot Reports::metrics() const {
@@ -84,6 +85,12 @@ MetricsSnapshot Reports::metrics() const {
   snapshot.duplicate_requests = of_.responder_.repeated_requests();
 
   snapshot.training = of_.sets_.stats();
+  snapshot.checkpoints = of_.checkpoints_.stats();
+  snapshot.keys_refused = of_.config_.keyring ? of_.config_.keyring->refusals() : 0;
+  if (const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current()) {
+    snapshot.memory_limit = budget->limit();
+    snapshot.memory_charged = budget->used();
+  }
 
   auto& memory = snapshot.host_memory_bytes;
   memory = {{"buffers", of_.host_.pool->idle_bytes()},
@@ -146,6 +153,10 @@ Value Reports::status() const {
   const MetricsSnapshot numbers = metrics();
   std::uint64_t object_bytes = 0;
   for (const auto& [name, bytes] : numbers.object_bytes) object_bytes += bytes;
+  const CheckpointStats& saved = numbers.checkpoints;
+  const auto age = [](double time) {
+    return time > 0 ? Value(std::max(unix_seconds() - time, 0.0)) : Value();
+  };
   return Dict{{"name", numbers.owner},
               {"version", kVersion},
               {"address", of_.host_.map.members()[of_.host_.self].address},
@@ -153,6 +164,13 @@ Value Reports::status() const {
               {"cluster_id", fmt::format("{:016x}", of_.host_.map.id())},
               {"uptime_seconds", to_seconds(now_ - of_.started_)},
               {"memory_bytes", resident_bytes()},
+              {"memory_charged_bytes", numbers.memory_charged},
+              {"memory_limit_bytes", numbers.memory_limit},
+              {"data_dir", saved.enabled ? Value(of_.config_.checkpoints.directory->path()) : Value()},
+              {"checkpoint_age_seconds", age(saved.last_success)},
+              {"checkpoint_error", saved.error.empty() ? Value() : Value(saved.error)},
+              {"damaged_checkpoints", saved.damaged},
+              {"rollback_age_seconds", age(saved.rolled_back)},
               {"leases", std::max<std::uint64_t>(numbers.leases, 1) - 1},
               {"references", numbers.rref_owned},
               {"reference_bytes", numbers.rref_owned_bytes},
@@ -247,6 +265,22 @@ Value Reports::refs(const Value& arguments) const {
       table_.scan(from_start ? ForkTable::ForkKey() : parse_cursor(cursor->as<std::string>()), now_, visit);
   return Dict{{"rows", std::move(rows)},
               {"next", next ? Value(fmt::format("{:x}:{:x}", next->lease, next->id)) : Value()}};
+}
+
+Value Reports::checkpoints() const {
+  List rows;
+  for (const auto& [number, heading, bytes, objects, damage] : of_.checkpoints_.entries()) {
+    rows.emplace_back(Dict{{"number", number},
+                           {"id", heading.id},
+                           {"tag", heading.tag},
+                           {"cause", heading.cause},
+                           {"time", heading.time},
+                           {"names", List(heading.names.begin(), heading.names.end())},
+                           {"objects", objects},
+                           {"bytes", bytes},
+                           {"damage", damage}});
+  }
+  return rows;
 }
 
 Value Reports::reclaimed() const {

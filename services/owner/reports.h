@@ -27,6 +27,7 @@ class Reports {
   Value functions() const;
   Value refs(const Value& arguments) const;
   Value reclaimed() const;
+  Value checkpoints() const;
 
   const Dispatcher& of_;
   const ForkTable& table_;

@@ -21,13 +21,26 @@ class Admissions {
 
   // Counts a pull. True if that makes `needed`, and then the id is forgotten.
   bool admits(std::int64_t id, std::int64_t needed) {
+    if (++count_of(id) < needed) return false;
+    group_of(id).recent.erase(id);
+    return true;
+  }
+
+  // Makes the id a recent one.
+  std::int64_t& count_of(std::int64_t id) {
     auto& [recent, earlier] = group_of(id);
     if (recent.size() >= kGeneration) earlier = std::exchange(recent, {});
-    const auto count = recent.try_emplace(id).first;
-    if (const auto carried = earlier.extract(id)) count->second = carried.mapped();
-    if (++count->second < needed) return false;
-    recent.erase(count);
-    return true;
+    std::int64_t& count = recent[id];
+    if (const auto carried = earlier.extract(id)) count = carried.mapped();
+    return count;
+  }
+
+  // Calls visit(id, count), for the earlier generation first.
+  template <class F>
+  void for_each_in(std::size_t group, F visit) const {
+    for (const Counts* counts : {&groups_[group].earlier, &groups_[group].recent}) {
+      for (const auto& [id, count] : *counts) visit(id, count);
+    }
   }
 
   void forget(std::int64_t id) {

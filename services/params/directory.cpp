@@ -51,11 +51,14 @@ Directory::Entry& Directory::insert(const std::string& name, Entry entry) {
   return entries_.emplace(name, std::move(entry)).first->second;
 }
 
-Future<Answer> Directory::open(ExchangePtr exchange, const op::Open& open) {
+Future<Answer> Directory::open(ExchangePtr exchange, const op::Open& open, bool may_create) {
   for (;;) {
     exchange->require_wanted(host_->now());
     const Entry* entry = find(open.name);
     const char* const wanted = open.table ? "table" : "parameter set";
+    if (entry == nullptr && open.claim && !may_create) {
+      throw permission_denied("there is no such {}, and a reader's key cannot create it", wanted);
+    }
     if (entry == nullptr && open.claim) co_return grant_claim(open, exchange->lessee->holder);
     if (entry == nullptr) {
       throw not_found("there is no {} '{}'; give {} to create it", wanted, printable(open.name),
@@ -136,6 +139,11 @@ const Directory::Published* Directory::publication(const std::string& name) {
   if (entry == nullptr) return nullptr;
   if (const auto* published = std::get_if<Published>(&entry->state)) return published;
   throw other_kind(name, *entry, "publication");
+}
+
+void Directory::restore(const std::string& name, Entry entry) {
+  const auto replaced = entries_.extract(name);
+  insert(name, std::move(entry));
 }
 
 void Directory::publish(const std::string& name, Published version, const std::string& publisher) {

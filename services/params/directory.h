@@ -32,7 +32,8 @@ class Directory {
     std::uint64_t generation = 0;
     std::string creator;
     Time used;
-    bool is_table = false;  // what is claimed or committed
+    bool is_table = false;   // what is claimed or committed
+    double rolled_back = 0;  // of a publication, as for a part
 
     const char* noun() const;
 
@@ -43,7 +44,7 @@ class Directory {
 
   Directory(HostPtr host, const PartStore& parts) : host_(std::move(host)), parts_(parts) {}
 
-  Future<Answer> open(ExchangePtr exchange, const op::Open& open);
+  Future<Answer> open(ExchangePtr exchange, const op::Open& open, bool may_create);
   void commit(const op::Commit& commit);
   Result unname(const std::string& name);
 
@@ -54,6 +55,9 @@ class Directory {
   // Null if the name is free. Throws kConflict if it is something else.
   const Published* publication(const std::string& name);
   void publish(const std::string& name, Published version, const std::string& publisher);
+
+  // In place of whatever has the name.
+  void restore(const std::string& name, Entry entry);
 
   const Entries& entries() const { return entries_; }
 

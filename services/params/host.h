@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,9 +26,11 @@ struct Host {
   std::shared_ptr<BufferPool> pool;
   std::function<std::uint64_t()> random_id;  // for the loop
   std::vector<Device> gpus;                  // that objects may be kept on
+  HistoryId history = 0;
 
   const std::string& name() const { return map.name_of(self); }
   Time now() const { return clock->now(); }
+  void require_own_ids(std::span<const std::int64_t> ids) const;  // throws kInvalidArgument
 };
 
 // Throws kInvalidArgument, naming `device`, unless it is the host or among `gpus`.

@@ -3,6 +3,7 @@
 #include "client/keys.h"
 #include "client/tunables.h"
 #include "core/fail.h"
+#include "core/memory_budget.h"
 #include "tensor/staging.h"
 #include "tensor/storage.h"
 
@@ -73,6 +74,7 @@ Payload Part::read(const std::vector<op::Access::Piece>& pieces) {
 void Part::add_to_round(const std::vector<Write>& writes) {
   for (const Write& write : writes) {
     if (write.slice->sum) continue;
+    if (spec_.device.is_host()) require_room_for_object(write.slice->weights.bytes());
     state_bytes_ +=
         write.slice->sum.emplace(Tensor::empty(write.given.shape(), DType::kFloat32, spec_.device)).bytes();
   }
@@ -138,6 +140,9 @@ void Part::make_room(Write& write, bool is_push, BufferPool& pool) {
   const Tensor& weights = write.slice->weights;
   if (!is_sole_holder(weights.storage())) write.fresh = allocate(weights.shape(), weights.dtype(), pool);
   if (!is_push) return;
+  for (std::optional<Tensor>& moment : write.slice->state.moments) {
+    if (moment && spec_.device.is_host() && !is_sole_holder(moment->storage())) moment = moment->clone();
+  }
   const std::size_t before = write.slice->state.bytes();
   prepare_step(*spec_.optimizer, weights.size(), write.slice->state, spec_.device);
   state_bytes_ += write.slice->state.bytes() - before;

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "archive/page.h"
 #include "rref/cluster_map.h"
 #include "tensor/step.h"
 #include "transport/operations.h"
@@ -25,6 +26,21 @@ class Part {
  public:
   // `spec` has been checked, and `data` has the slices of `self`. Throws kInvalidArgument.
   Part(SetSpec spec, MemberIndex self, std::shared_ptr<Storage> data, BufferPool& pool);
+
+  // One that has no weights until they are loaded.
+  Part(SetSpec spec, MemberIndex self, std::uint64_t version);
+
+  // --- Checkpoints ---
+
+  // These throw kInvalidArgument unless the runs cover the slices, once each.
+  void load(const Run& run, BufferPool& pool);
+  void finish_loading();
+
+  // The slices from number `next` on, which it advances: up to `bytes` of them, but at least one. Host
+  // tensors stay as they are while they are held, like the weights of a pull.
+  std::vector<Run> pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const;
+
+  // --- Requests ---
 
   // Applies all the writes or, throwing, none, unless a GPU fails midway; it throws too if the reads are
   // wrong. Under Sync a push is only added to the round's sums.
@@ -50,6 +66,7 @@ class Part {
     bool decay = true;
     std::optional<Tensor> sum;  // of the open round's gradients, scaled
     bool summed = false;
+    std::map<std::int64_t, std::int64_t> loaded;  // the runs so far: where each begins and ends
   };
   struct Write {
     Slice* slice = nullptr;
@@ -58,6 +75,7 @@ class Part {
   };
 
   Tensor allocate(const Shape& shape, DType dtype, BufferPool& pool) const;
+  void load(const Run& run, const SetSpec::Slice& place, Slice& slice, BufferPool& pool);
   std::vector<Slice*> slices_for(const std::vector<op::Access::Piece>& pieces);
   std::vector<Write> writes_of(const op::Access& access, std::shared_ptr<Storage> data);
   void make_room(Write& write, bool is_push, BufferPool& pool);
@@ -66,6 +84,7 @@ class Part {
 
   SetSpec spec_;
   std::map<std::uint32_t, Slice> slices_;
+  std::map<std::pair<std::string_view, std::int64_t>, std::uint32_t> ends_;  // while loading: by key and end
   std::uint64_t weight_bytes_ = 0;
   std::atomic<std::uint64_t> state_bytes_ = 0;
   std::atomic<std::uint64_t> version_ = 0;

@@ -17,13 +17,13 @@ PartStore::Usage PartStore::Entry::usage() const {
 Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   check_name("a name", write.set.name);
   check_spec(write.spec, host_->map);
-  if (entries_.size() >= kMaxParts)
-    throw resource_exhausted("{} parameter sets and tables are the limit; drop some", kMaxParts);
+  require_not_orphaned(write);
+  if (entries_.contains(write.set)) throw conflict("this generation has a part here already");
   // Entered first, so that a removal that comes during the copy is not undone by its end.
-  const auto entry = std::make_shared<Entry>();
+  const auto entry = find_or_add(write.set);
+  entry->home_history = write.home_history;
   entry->creator = exchange->lessee->holder;
   entry->used = host_->now();
-  if (!entries_.emplace(write.set, entry).second) throw conflict("this generation has a part here already");
 
   try {
     if (write.spec.table) {
@@ -43,6 +43,42 @@ Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   co_return Answer();
 }
 
+// Otherwise a restarted trainer would make an empty table, and tidy away all that is left of the old one.
+void PartStore::require_not_orphaned(const op::Write& write) const {
+  for (const std::uint64_t generation : survey(write.set.name)) {
+    const Entry& other = *entries_.at({write.set.name, generation});
+    if (other.in_use && other.home_history != 0 && write.home_history != 0 &&
+        other.home_history != write.home_history) {
+      throw owner_lost(
+          "{} has restarted, and lost its part of the earlier '{}'; restore that, or drop it first",
+          host_->map.name_of(host_->map.home_of(write.set.name)), printable(write.set.name));
+    }
+  }
+}
+
+std::shared_ptr<PartStore::Entry> PartStore::find_or_add(const SetId& set) {
+  if (const auto found = entries_.find(set); found != entries_.end()) return found->second;
+  if (entries_.size() >= kMaxParts) {
+    throw resource_exhausted("{} parameter sets and tables are the limit; drop some", kMaxParts);
+  }
+  return entries_.emplace(set, std::make_shared<Entry>()).first->second;
+}
+
+std::vector<Turn> PartStore::join_own_lines(const Exchange& exchange,
+                                            std::span<const std::shared_ptr<Entry>> entries) {
+  const auto key_of = [&exchange](const std::shared_ptr<Entry>& entry) {
+    return std::pair(exchange.lessee->lease, reinterpret_cast<std::uintptr_t>(entry.get()));
+  };
+  const auto is_free = [&](const auto& entry) {
+    return entry->line.last().done() && !own_lines_.contains(key_of(entry));
+  };
+  std::vector<Turn> turns;
+  if (std::ranges::all_of(entries, is_free)) return turns;
+  turns.reserve(entries.size());
+  for (const auto& entry : entries) turns.push_back(own_lines_.join(key_of(entry)));
+  return turns;
+}
+
 result::Numbers PartStore::survey(const std::string& name) const {
   result::Numbers generations;
   for (auto entry = entries_.lower_bound({name, 0}); entry != entries_.end() && entry->first.name == name;
@@ -56,6 +92,7 @@ void PartStore::remove(const SetId& set) {
   const auto found = entries_.find(set);
   if (found == entries_.end()) return;
   std::shared_ptr<Shard> shard = found->second->shard;
+  if (found->second->from_disk) dropped_.insert(set.generation);
   entries_.erase(found);
   // Giving gigabytes back would hold up the loop.
   if (shard) host_->workers->post([doomed = std::move(shard)] {});
@@ -64,10 +101,12 @@ void PartStore::remove(const SetId& set) {
 const std::shared_ptr<PartStore::Entry>& PartStore::at(const SetId& set, const char* noun) const {
   const auto found = entries_.find(set);
   if (found != entries_.end() && found->second->ready()) return found->second;
-  if (set.incarnation != 0 && set.incarnation != host_->incarnation && survey(set.name).empty()) {
+  const bool was_here = set.incarnation == 0 || set.incarnation == host_->incarnation ||
+                        set.incarnation == host_->history || dropped_.contains(set.generation);
+  if (!was_here && survey(set.name).empty()) {
     throw owner_lost(
         "the owner has restarted, and lost its part of the {} '{}'; unless another client has made it anew, "
-        "drop it and create it again",
+        "restore it, or drop it and create it again",
         noun, printable(set.name));
   }
   throw not_found("the {} '{}' that this handle opened has been dropped; open it again", noun,

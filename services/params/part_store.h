@@ -3,6 +3,8 @@
 
 #include <map>
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
 
 #include "core/turns.h"
@@ -33,10 +35,18 @@ class PartStore {
     bool ready() const { return part || shard; }  // not while it is being written
     const SetSpec& spec() const { return part ? part->spec() : table_spec; }
     Usage usage() const;
+    void note_use(Time now) {
+      used = now;
+      in_use = true;
+    }
 
     Line line;
     std::string creator;
     Time used;
+    bool in_use = false;  // which proves, away from the home, that it was committed
+    HistoryId home_history = 0;
+    double rolled_back = 0;  // when it last was, in Unix seconds
+    bool from_disk = false;
 
     std::shared_ptr<Part> part;
     std::optional<Rounds> rounds;  // of a set with workers
@@ -48,11 +58,24 @@ class PartStore {
   };
   using Entries = std::map<SetId, std::shared_ptr<Entry>>;
 
-  explicit PartStore(HostPtr host) : host_(std::move(host)) {}
+  explicit PartStore(HostPtr host) : host_(std::move(host)), own_lines_(host_->loop) {}
 
   Future<Answer> write(ExchangePtr exchange, const op::Write& write);
   result::Numbers survey(const std::string& name) const;
   void remove(const SetId& set);
+
+  // The entry that there is, or else a new one that is not ready. Throws kResourceExhausted.
+  std::shared_ptr<Entry> find_or_add(const SetId& set);
+
+  // Note [Fair lines]
+  // A client may have thousands of requests for one part, and the others must not wait behind them all. So a
+  // request first takes its turn among those of its own lease, and only then joins the part's line.
+  std::vector<Turn> join_own_lines(const Exchange& exchange, std::span<const std::shared_ptr<Entry>> entries);
+
+  // Completes when the requests that are in the lease's own lines are through.
+  Future<> caught_up(LeaseId lease) const {
+    return own_lines_.through({lease, 0}, {lease, ~std::uintptr_t{0}});
+  }
 
   // These throw kNotFound or kOwnerLost, and the last two kConflict for the other kind.
   const std::shared_ptr<Entry>& at(const SetId& set, const char* noun = "object") const;
@@ -62,8 +85,12 @@ class PartStore {
   const Entries& entries() const { return entries_; }
 
  private:
+  void require_not_orphaned(const op::Write& write) const;
+
   HostPtr host_;
   Entries entries_;
+  Lines<std::pair<LeaseId, std::uintptr_t>> own_lines_;  // by lease and entry
+  std::set<std::uint64_t> dropped_;                      // generations that came from disk, and were removed
 };
 
 }  // namespace tensorhold

@@ -1,7 +1,10 @@
 // The rows of a table in the order of their last use. Only a table with a ttl or max_rows pays for it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "services/params/slabs.h"
 #include "tensorhold/time.h"
@@ -36,6 +39,15 @@ class Recency {
   void touch(RowNumber row, Time now) {
     remove(row);
     add(row, link(row).id, now);
+  }
+
+  // For rows that were added out of order.
+  void sort() {
+    std::vector<std::pair<Time, RowNumber>> order;
+    for (RowNumber row = oldest_; row != kNoRow; row = link(row).newer) order.emplace_back(used(row), row);
+    std::ranges::sort(order);
+    oldest_ = newest_ = kNoRow;
+    for (const auto& [time, row] : order) add(row, link(row).id, time);
   }
 
   Time used(RowNumber row) const { return link(row).used; }

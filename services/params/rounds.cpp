@@ -37,14 +37,18 @@ void Rounds::join(const Lessee& pusher) {
   // Its first push leaves it level, or workers that start together would be one apart for good.
   const bool levelled = !synchronous() && !workers_.empty();
   const std::int64_t level = levelled ? slowest() : 0;
-  workers_.emplace(pusher.lease, Worker{pusher.holder, pusher.origin, level, levelled});
-  levels_.insert(level);
-  if (!counted_.contains(pusher.origin)) awaited_.insert(pusher.lease);
+  add({pusher.lease, pusher.origin, pusher.holder, pusher.ttl, level, levelled});
   if (departed_.empty()) return;
   const auto itself = std::ranges::find_if(departed_, [&pusher](const Departure& gone) {
     return gone.worker.origin == pusher.origin || gone.worker.holder == pusher.holder;
   });
   departed_.erase(itself != departed_.end() ? itself : departed_.begin());
+}
+
+void Rounds::add(const Worker& worker) {
+  if (!workers_.emplace(worker.lease, worker).second) return;
+  levels_.insert(worker.pushes);
+  if (!counted_.contains(worker.origin)) awaited_.insert(worker.lease);
 }
 
 void Rounds::count(const Lessee& pusher, Time now) {
@@ -109,6 +113,36 @@ void Rounds::close() {
   counted_.clear();
   quorum_since_.reset();
   for (const auto& [lease, worker] : workers_) awaited_.insert(awaited_.end(), lease);
+}
+
+void Rounds::rewind(const Consistency& consistency, std::uint64_t version) {
+  consistency_ = consistency;
+  close();
+  closed_ = version;
+}
+
+OpenRound Rounds::save() const {
+  OpenRound round{.counted = {counted_.begin(), counted_.end()}};
+  for (const auto& [lease, worker] : workers_) round.workers.push_back(worker);
+  return round;
+}
+
+void Rounds::resume(const OpenRound& round, Time now) {
+  if (synchronous()) counted_.insert(round.counted.begin(), round.counted.end());
+  for (const Worker& worker : round.workers) {
+    add(worker);
+    resumed_[worker.origin] = worker.lease;
+  }
+  configure(consistency_, now);
+}
+
+void Rounds::welcome_back(const Lessee& lessee) {
+  const auto old_lease = resumed_.extract(lessee.origin);
+  auto worker = old_lease ? workers_.extract(old_lease.mapped()) : decltype(workers_)::node_type();
+  if (!worker) return;
+  if (awaited_.erase(worker.key()) > 0) awaited_.insert(lessee.lease);
+  worker.key() = worker.mapped().lease = lessee.lease;
+  workers_.insert(std::move(worker));
 }
 
 std::vector<Rounds::WorkerInfo> Rounds::workers() const {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "archive/record.h"
 #include "transport/exchange.h"
 
 namespace tensorhold {
@@ -46,29 +47,34 @@ class Rounds {
   std::int64_t gradients() const { return std::ssize(counted_); }
   void close();
 
+  // The set has gone back to `version`. The workers stay, and the open round starts again.
+  void rewind(const Consistency& consistency, std::uint64_t version);
+
+  // Across a clean stop. The workers go by their old leases until their clients have taken new ones.
+  OpenRound save() const;
+  void resume(const OpenRound& round, Time now);
+  void welcome_back(const Lessee& lessee);
+
   std::vector<WorkerInfo> workers() const;
   std::vector<std::string> departed() const;  // those for whom nobody has come, and how they went
 
  private:
-  struct Worker {
-    std::string holder;
-    Incarnation origin = 0;
-    std::int64_t pushes = 0;  // under Bounded, its first counts for as many as the slowest had then
-    bool next_is_counted = false;
-  };
+  using Worker = OpenRound::Worker;
   struct Departure {
     Worker worker;
     std::string_view how;
   };
 
   void join(const Lessee& pusher);
+  void add(const Worker& worker);
   std::int64_t slowest() const { return levels_.empty() ? 0 : *levels_.begin(); }
   std::int64_t quorum() const;
   void note_quorum(Time now);
 
   Consistency consistency_;
   std::map<LeaseId, Worker> workers_;
-  std::multiset<std::int64_t> levels_;  // the workers' pushes
+  std::map<Incarnation, LeaseId> resumed_;  // those that have not come back yet
+  std::multiset<std::int64_t> levels_;      // the workers' pushes
 
   std::uint64_t closed_ = 0;  // rounds so far, which is the set's version
   std::set<Incarnation> counted_;

@@ -11,6 +11,9 @@ using Action = op::Access::Action;
 
 constexpr Duration kRetryTime = std::chrono::seconds(1);
 
+// Well above the pauses between a client's attempts to connect.
+constexpr Duration kLeastTimeToReturn = std::chrono::seconds(2);
+
 }  // namespace
 
 Future<Answer> Sets::access(ExchangePtr exchange, const op::Access& access) {
@@ -20,10 +23,13 @@ Future<Answer> Sets::access(ExchangePtr exchange, const op::Access& access) {
 }
 
 Future<Answer> Sets::access_at_once(ExchangePtr exchange, const op::Access& access, EntryPtr entry) {
+  const std::vector<Turn> own_turns = parts_.join_own_lines(*exchange, {&entry, 1});
+  for (const Turn& own : own_turns) co_await on(host_->loop, own.ready());
   const Turn turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
-  entry->used = host_->now();
+  entry->note_use(host_->now());
   exchange->require_wanted(entry->used);
+  if (!access.reads.empty()) exchange->backlog->require_room();
   note_staleness(access, *entry->part);
 
   const auto done =
@@ -43,6 +49,7 @@ Future<Answer> Sets::access_as_worker(ExchangePtr exchange, const op::Access& ac
     const Future<> written = write_as_worker(exchange, access, entry);
     co_await on(host_->loop, written);
     if (access.reads.empty()) co_return Answer{entry->part->version()};
+    exchange->has_written = true;
   }
 
   try {
@@ -50,8 +57,9 @@ Future<Answer> Sets::access_as_worker(ExchangePtr exchange, const op::Access& ac
     co_await on(host_->loop, free);
     const Turn turn = entry->line.join();
     co_await on(host_->loop, turn.ready());
-    entry->used = host_->now();
+    entry->note_use(host_->now());
     exchange->require_wanted(entry->used);
+    exchange->backlog->require_room();
     co_return Answer{entry->part->version(), entry->part->read(access.reads), nullptr};
   } catch (const Error& error) {
     if (!writes) throw;
@@ -65,7 +73,7 @@ Future<> Sets::write_as_worker(ExchangePtr exchange, const op::Access& access, E
   // The round may have become due while its closing stands behind this request in the line.
   const Future<> caught_up = close_if_due(access.set, entry);
   co_await on(host_->loop, caught_up);
-  entry->used = host_->now();
+  entry->note_use(host_->now());
   exchange->require_wanted(entry->used);
 
   Rounds& rounds = entry->rounds.value();
@@ -104,9 +112,16 @@ Future<> Sets::await_others(ExchangePtr exchange, const SetId& set, EntryPtr ent
 
 Future<Answer> Sets::configure(ExchangePtr exchange, const op::Configure& configure) {
   const EntryPtr entry = parts_.set_at(configure.set);
-  const Turn own_turn = own_lines_.join({exchange->lessee->lease, configure.set.generation});
-  const Future<> ready = entry->rounds ? park(host_->loop, exchange, own_turn.ready()) : ready_future();
-  co_await on(host_->loop, ready);
+  std::vector<Turn> own_turns;
+  if (entry->rounds) {
+    own_turns.push_back(own_lines_.join({exchange->lessee->lease, configure.set.generation}));
+  } else {
+    own_turns = parts_.join_own_lines(*exchange, {&entry, 1});
+  }
+  for (const Turn& own : own_turns) {
+    const Future<> ready = entry->rounds ? park(host_->loop, exchange, own.ready()) : own.ready();
+    co_await on(host_->loop, ready);
+  }
   const Turn turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
   exchange->require_wanted(host_->now());
@@ -141,7 +156,37 @@ void Sets::on_lease_end(LeaseId lease, std::string_view how) {
   }
 }
 
+void Sets::on_installed(const SetId& set, PartStore::Entry& entry, const std::optional<OpenRound>& round) {
+  const SetSpec& spec = entry.spec();
+  if (!spec.has_workers()) return;
+  if (!entry.rounds) entry.rounds.emplace(spec.consistency);
+  entry.rounds->rewind(spec.consistency, entry.part->version());
+  entry.stuck.reset();
+  if (round) {
+    entry.rounds->resume(*round, host_->now());
+    for (const OpenRound::Worker& worker : round->workers) {
+      absent_.emplace(after(host_->now(), std::max(worker.ttl, kLeastTimeToReturn)), worker.lease);
+    }
+  }
+  review(set, entry);
+}
+
+void Sets::on_lease_start(const Lessee& lessee) {
+  if (absent_.empty()) return;
+  for (const auto& [set, entry] : parts_.entries()) {
+    if (entry->rounds) entry->rounds->welcome_back(lessee);
+  }
+}
+
+Time Sets::next_tick() const {
+  return std::min(closings_.empty() ? kNever : closings_.begin()->first,
+                  absent_.empty() ? kNever : absent_.begin()->first);
+}
+
 void Sets::on_tick(Time now) {
+  while (!absent_.empty() && absent_.begin()->first <= now) {
+    on_lease_end(absent_.extract(absent_.begin()).value().second, "did not come back after a restart");
+  }
   while (next_tick() <= now) {
     const SetId set = std::move(closings_.extract(closings_.begin()).value().second);
     if (const auto found = parts_.entries().find(set); found != parts_.entries().end())

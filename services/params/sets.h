@@ -23,9 +23,11 @@ class Sets {
   Future<Answer> leave(ExchangePtr exchange, const op::Leave& leave);
 
   void on_removed(const SetId& set) { reset(set); }
+  void on_installed(const SetId& set, PartStore::Entry& entry, const std::optional<OpenRound>& round);
+  void on_lease_start(const Lessee& lessee);
   void on_lease_end(LeaseId lease, std::string_view how);
   void on_tick(Time now);
-  Time next_tick() const { return closings_.empty() ? kNever : closings_.begin()->first; }
+  Time next_tick() const;
 
   const TrainingStats& stats() const { return stats_; }
   bool idle() const { return own_lines_.empty() && waiters_.empty() && closings_.empty(); }
@@ -50,6 +52,8 @@ class Sets {
   Lines<std::pair<LeaseId, std::uint64_t>> own_lines_;  // by lease and generation
   Waiters waiters_;
   std::set<std::pair<Time, SetId>> closings_;
+  std::set<std::pair<Time, LeaseId>>
+      absent_;  // workers from before a clean stop, and when they count as gone
   TrainingStats stats_;
 };
 

@@ -47,14 +47,19 @@ std::vector<RowNumber> Shard::find(Ids ids, Time now) {
   return rows;
 }
 
-RowNumber Shard::insert(std::int64_t id, Time now) {
+std::pair<RowNumber, bool> Shard::make_row(std::int64_t id, Time used) {
   if (recency_ && store_.next_number() != kNoRow) recency_->reach(store_.next_number());
   const auto [row, is_new] = store_.insert(id);
+  if (recency_ && is_new) recency_->add(row, id, used);
+  return {row, is_new};
+}
+
+RowNumber Shard::insert(std::int64_t id, Time now) {
+  const auto [row, is_new] = make_row(id, now);
   if (!is_new) return row;  // the ids were not distinct after all
   const std::span<float> floats(store_.at(row), layout_.floats);
   initializer_.fill(id, floats.first(layout_.dim));
   std::ranges::fill(floats.subspan(layout_.dim), layout_.initial_state);
-  if (recency_) recency_->add(row, id, now);
   if (table().admit_after > 1) admissions_->forget(id);
   ++stats_.admissions;
   return row;
@@ -140,41 +145,6 @@ std::uint64_t Shard::remove(Ids ids, Time now) {
   return before - store_.size();
 }
 
-// A row's place never changes, so a cursor over places sees each row once, whatever happens between pages.
-Shard::Page Shard::scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool) const {
-  struct Found {
-    std::uint64_t place;
-    std::int64_t id;
-    RowNumber row;
-  };
-  constexpr std::size_t kBytesPerLookUp = 64;
-  const std::size_t most = std::max<std::size_t>(bytes / (layout_.dim * sizeof(float) + kBytesPerLookUp), 1);
-  std::vector<Found> found;
-  for (auto slot = static_cast<std::uint32_t>(cursor / ClusterMap::kPlacesPerSlot);
-       slot < ClusterMap::kSlots && found.size() <= most; ++slot) {
-    store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
-      const std::uint64_t place = ClusterMap::place_of(id);
-      if (place >= cursor && expiry_of(row) > now) found.push_back({place, id, row});
-    });
-  }
-  std::optional<std::uint64_t> next;
-  if (found.size() > most) {
-    std::ranges::nth_element(found, found.begin() + static_cast<std::ptrdiff_t>(most), {}, &Found::place);
-    next = found[most].place;
-    found.resize(most);
-  }
-
-  Page page{pool.empty({std::ssize(found)}, DType::kInt64),
-            pool.empty({std::ssize(found), table().dim}, DType::kFloat32), next};
-  const std::span<std::int64_t> ids = page.ids.mutable_values<std::int64_t>();
-  const std::span<float> rows = page.rows.mutable_values<float>();
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    ids[i] = found[i].id;
-    std::copy_n(store_.at(found[i].row), layout_.dim, &rows[i * layout_.dim]);
-  }
-  return page;
-}
-
 // --- Limits ---
 
 bool Shard::over_share() const {
@@ -197,6 +167,7 @@ void Shard::settle(Time now, std::size_t most) {
   }
 
   stats_.rows = store_.size();
+  indexes_charge_.set(store_.index_bytes() + admissions_->bytes());
   const std::size_t weight_bytes = store_.row_bytes() / layout_.floats * layout_.dim;
   const std::lock_guard lock(mutex_);
   status_ = {stats_,

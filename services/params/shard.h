@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "archive/page.h"
+#include "core/memory_budget.h"
 #include "rref/cluster_map.h"
 #include "services/metrics/snapshot.h"
 #include "services/params/recency.h"
@@ -35,11 +37,11 @@ class Shard {
     Time next_sweep = kNever;  // when a row is due to go
   };
 
-  struct Page {
-    Tensor ids;
-    Tensor rows;
+  struct Scanned {
+    RowPage rows;
     std::optional<std::uint64_t> next;
   };
+  enum class Detail : std::uint8_t { kWeights, kEverything };
 
   // `spec` is a table's, and has been checked.
   Shard(const std::string& name, SetSpec spec, MemberIndex self, MemberIndex members);
@@ -59,7 +61,15 @@ class Shard {
   std::uint64_t remove(Ids ids, Time now);
 
   // The rows from the place `cursor` on, up to about `bytes` of them.
-  Page scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool) const;
+  Scanned scan(std::uint64_t cursor, std::size_t bytes, Detail detail, Time now, BufferPool& pool) const;
+
+  // The ids that are on their way to a row, for `share` from 0 to kCountPages - 1.
+  static constexpr std::size_t kCountPages = 4;
+  RowPage admission_counts(std::size_t share) const;
+
+  // Into a new shard. `now` is the same for all its pages. Throws kInvalidArgument or kResourceExhausted.
+  void load(const RowPage& page, Time now);
+  void finish_loading(std::uint64_t steps, Time now);
 
   // Lets up to `most` rows go that are expired or beyond this owner's share, and updates status().
   void settle(Time now, std::size_t most);
@@ -74,6 +84,7 @@ class Shard {
 
  private:
   std::vector<RowNumber> find(Ids ids, Time now);
+  std::pair<RowNumber, bool> make_row(std::int64_t id, Time used);
   RowNumber insert(std::int64_t id, Time now);
   void erase(std::int64_t id);
   std::vector<float*> addresses_of(std::span<const RowNumber> rows) const;
@@ -88,6 +99,7 @@ class Shard {
   RowStore store_;
   std::optional<Recency> recency_;
   std::unique_ptr<Admissions> admissions_;
+  Charge indexes_charge_;
   TableStats stats_;
   std::int64_t steps_ = 0;
 

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "core/memory_budget.h"
+
 namespace tensorhold {
 namespace {
 
@@ -20,6 +22,7 @@ void Slabs::reach(RowNumber last) {
   while (last >= capacity_) {
     const bool adds = capacity_ == 0 || capacity_ >= per_slab;
     const std::size_t records = std::min(std::bit_ceil(std::size_t{last} + 1), per_slab);
+    require_room_for_object(records * record_bytes_);
     std::shared_ptr<Storage> slab = Storage::allocate(records * record_bytes_);
     if (adds) {
       starts_.resize(slabs_.size() + 1);

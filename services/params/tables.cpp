@@ -75,10 +75,7 @@ class RowAccess {
 
   Share read(PayloadReader& payload, const op::Rows::Batch& batch, Shard& shard) const {
     Share share{shard, payload.next(DType::kInt64, {batch.ids})};
-    const auto is_ours = [this](std::int64_t id) {
-      return host_.map.owner_of_slot(ClusterMap::slot_of(id)) == host_.self;
-    };
-    if (!std::ranges::all_of(share.ids(), is_ours)) throw invalid_argument("an id belongs to another owner");
+    host_.require_own_ids(share.ids());
     if (!is_floating(batch.dtype)) throw invalid_argument("rows cannot travel as {}", name_of(batch.dtype));
 
     const Shape shape = {batch.ids, shard.table().dim};
@@ -135,17 +132,20 @@ std::vector<Tables::EntryPtr> Tables::entries_for(const op::Rows& rows) const {
 
 Future<Answer> Tables::access(ExchangePtr exchange, const op::Rows& rows) {
   const std::vector<EntryPtr> entries = entries_for(rows);
+  const std::vector<Turn> own_turns = parts_.join_own_lines(*exchange, entries);
+  for (const Turn& turn : own_turns) co_await on(host_->loop, turn.ready());
   std::vector<Turn> turns;
   turns.reserve(entries.size());
   for (const EntryPtr& entry : entries) turns.push_back(entry->line.join());
   for (const Turn& turn : turns) co_await on(host_->loop, turn.ready());
   const Time now = host_->now();
   exchange->require_wanted(now);
+  if (rows.reads()) exchange->backlog->require_room();
 
   Shards shards;
   shards.reserve(entries.size());
   for (const EntryPtr& entry : entries) {
-    if (rows.action != Action::kCount) entry->used = now;
+    if (rows.action != Action::kCount) entry->note_use(now);
     shards.push_back(entry->shard);
   }
   const auto done = by_size(host_, exchange, is_small(rows, shards),
@@ -159,17 +159,21 @@ Future<Answer> Tables::access(ExchangePtr exchange, const op::Rows& rows) {
 
 Future<Answer> Tables::scan(ExchangePtr exchange, const op::Scan& scan) {
   const EntryPtr entry = parts_.table_at(scan.set);
+  const std::vector<Turn> own_turns = parts_.join_own_lines(*exchange, {&entry, 1});
+  for (const Turn& own : own_turns) co_await on(host_->loop, own.ready());
   const Turn turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
-  entry->used = host_->now();
+  entry->note_use(host_->now());
   exchange->require_wanted(entry->used);
+  exchange->backlog->require_room();
 
   const auto done = run_on(*host_->workers, [host = host_, shard = entry->shard, cursor = scan.cursor] {
-    const Shard::Page page = shard->scan(cursor, kScanBytes, host->now(), *host->pool);
+    const auto [page, next] =
+        shard->scan(cursor, kScanBytes, Shard::Detail::kWeights, host->now(), *host->pool);
     result::Numbers numbers = {static_cast<std::uint64_t>(page.ids.size())};
-    if (page.next) numbers.push_back(*page.next);
+    if (next) numbers.push_back(*next);
     Payload payload;
-    for (const Tensor& tensor : {page.ids, page.rows}) {
+    for (const Tensor& tensor : {page.ids, page.weights.value()}) {
       tensor.freeze();
       payload.add(tensor);
     }
@@ -180,6 +184,8 @@ Future<Answer> Tables::scan(ExchangePtr exchange, const op::Scan& scan) {
 
 Future<Answer> Tables::configure(ExchangePtr exchange, const op::Configure& configure) {
   const EntryPtr entry = parts_.table_at(configure.set);
+  const std::vector<Turn> own_turns = parts_.join_own_lines(*exchange, {&entry, 1});
+  for (const Turn& own : own_turns) co_await on(host_->loop, own.ready());
   const Turn turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
   exchange->require_wanted(host_->now());

@@ -15,6 +15,7 @@ class Tables {
   Future<Answer> scan(ExchangePtr exchange, const op::Scan& scan);
   Future<Answer> configure(ExchangePtr exchange, const op::Configure& configure);
 
+  void on_installed(const Shard& shard) { plan_sweep(shard); }
   void on_tick(Time now);
   Time next_tick() const { return next_sweep_; }
 

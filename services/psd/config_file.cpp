@@ -1,72 +1,24 @@
 #include "config_file.h"
 
-#include <iconv.h>
+#include <fmt/format.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
-#include <system_error>
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "core/text_file.h"
 
 namespace tensorhold::psd {
 namespace {
 
 using Kind = Setting::Kind;
 
-constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
-
-std::string read_bytes(const std::string& path) {
-  std::string bytes(kMaxFileBytes + 1, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file.is_open() || file.read(bytes.data(), std::ssize(bytes)).bad()) {
-    const std::string why = std::generic_category().message(errno);
-    throw invalid_argument("cannot read the config file '{}': {}", printable(path), why);
-  }
-  if (!file.eof()) {
-    throw invalid_argument("{}: a config file has at most {}", printable(path), human_bytes(kMaxFileBytes));
-  }
-  bytes.resize(static_cast<std::size_t>(file.gcount()));
-  return bytes;
-}
-
-// Windows PowerShell and Notepad write UTF-16. What cannot be converted is returned as it came.
-std::string from_utf16(std::string bytes) {
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return bytes;
-  std::string text(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  text.resize(text.size() - out_left);
-  return in_left == 0 ? text : bytes;
-}
-
 toml::table parse(const std::string& path) {
-  const std::string text = from_utf16(read_bytes(path));
-  std::vector<std::string> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) {
-    if (!is_utf8(line) || line.find('\0') != std::string::npos) {
-      throw invalid_argument("{}:{}: this is not UTF-8 text; save the file as UTF-8", printable(path),
-                             lines.size() + 1);
-    }
-    if (line.ends_with('\r')) line.pop_back();
-    if (line.find('\r') != std::string::npos) {
-      throw invalid_argument("{}:{}: a line ends in a bare CR; save the file with LF or CRLF line ends",
-                             printable(path), lines.size() + 1);
-    }
-    lines.push_back(std::move(line));
-  }
+  const std::vector<std::string> lines = read_lines(path, "config file");
+  const std::string text = fmt::format("{}\n", fmt::join(lines, "\n"));
   try {
     return toml::parse(std::string_view(text));
   } catch (const toml::parse_error& error) {
@@ -129,13 +81,15 @@ std::string list_of(const toml::node& node) {
   return list;
 }
 
+std::string path_of(const toml::node& node, const std::filesystem::path& folder) {
+  const std::string path = text_of(node, "a path in quotes");
+  return path.empty() ? path : (folder / path).string();
+}
+
 std::vector<std::string> paths_of(const toml::node& node, const std::filesystem::path& folder) {
-  const auto path = [&](const toml::node& item) {
-    return (folder / text_of(item, "a path in quotes")).string();
-  };
-  if (!node.is_array()) return {path(node)};
+  if (!node.is_array()) return {path_of(node, folder)};
   std::vector<std::string> paths;
-  for (const toml::node& item : *node.as_array()) paths.push_back(path(item));
+  for (const toml::node& item : *node.as_array()) paths.push_back(path_of(item, folder));
   return paths;
 }
 
@@ -159,6 +113,8 @@ std::vector<std::string> values_of(const toml::node& node, Kind kind, const std:
       return {members_of(node)};
     case Kind::kPaths:
       return paths_of(node, folder);
+    case Kind::kPath:
+      return {path_of(node, folder)};
     case Kind::kText:
       break;
   }

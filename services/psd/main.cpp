@@ -1,6 +1,7 @@
 // psd: an Owner with flags, a log and a clean stop.
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -62,17 +63,40 @@ void keep_freed_memory() {
 #endif
 }
 
+// Each client takes a descriptor, and the usual limit of 1,024 is only there for select().
+void allow_many_clients() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void reload_keys(Owner& owner, const LogSink& log) {
+  try {
+    owner.reload_keys();
+  } catch (const Error& error) {
+    log(LogLevel::kError, fmt::format("got SIGHUP, and nothing has changed: {}", error.what()));
+  }
+}
+
 void serve(const Settings& settings, const StopRequest& stop, StartReport& report) {
   const LogSink& log = settings.owner.log;
   Owner owner(settings.owner);
+  const std::string& data_dir = settings.owner.data_dir;
   const std::size_t members = settings.owner.members.size();
-  log(LogLevel::kInfo, fmt::format("psd {} serves on {}: a cluster of {}, in memory", kVersion,
-                                   owner.address(), members <= 1 ? "one" : std::to_string(members)));
+  log(LogLevel::kInfo, fmt::format("psd {} serves on {}: a cluster of {}, {}{}", kVersion, owner.address(),
+                                   members <= 1 ? "one" : std::to_string(members),
+                                   data_dir.empty() ? "in memory" : "with its data in " + data_dir,
+                                   settings.owner.key_file.empty() ? "" : ", with keys"));
   if (!owner.metrics_url().empty()) log(LogLevel::kInfo, "metrics are at " + owner.metrics_url());
   report.send("ready");
 
-  log(LogLevel::kInfo, "stopping: " + stop.await());
-  owner.close();
+  log(LogLevel::kInfo, "stopping: " + stop.await([&] { reload_keys(owner, log); }));
+  try {
+    owner.close();
+  } catch (const Error& error) {
+    throw unavailable("stopped, but not cleanly: {}", error.what());
+  }
   log(LogLevel::kInfo, "stopped");
 }
 
@@ -108,6 +132,8 @@ int run(int argc, const char* const* argv) {
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes fails a checkpoint, as a full disk does
+  tensorhold::psd::allow_many_clients();
   tensorhold::psd::keep_freed_memory();
   return tensorhold::psd::run(argc, argv);
 }

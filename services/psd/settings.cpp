@@ -51,6 +51,17 @@ LogLevel log_level(Text text) {
 
 std::string address(Text text) { return Address::parse(text).to_string(); }
 
+// An unset shell variable must not switch checkpoints or keys off.
+Text path(Text text) {
+  if (text.empty()) throw invalid_argument("the path is empty");
+  return text;
+}
+
+Duration period(Text text) {
+  const Duration duration = lowercase(text) == "off" ? Duration::zero() : parse_duration(text);
+  return duration == Duration::zero() ? kForever : duration;
+}
+
 std::vector<Device> devices(Text text) {
   std::vector<Device> listed;
   for (Text name : split_commas(text)) listed.push_back(Device::parse(lowercase(name)));
@@ -69,6 +80,15 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"metrics-listen", Kind::kText, "HOST:PORT|off", "127.0.0.1:9420",
      "Where to serve /metrics, /healthz and /readyz",
      [](Settings& s, Text text) { s.owner.metrics_listen = lowercase(text) == "off" ? "" : address(text); }},
+    {"data-dir", Kind::kPath, "DIR", "", "Where checkpoints go; default: everything is in memory",
+     [](Settings& s, Text text) { s.owner.data_dir = path(text); }},
+    {"checkpoint-every", Kind::kDuration, "TIME|off", "5m", "From the end of one checkpoint to the next",
+     [](Settings& s, Text text) { s.owner.checkpoint_every = period(text); }},
+    {"keep-checkpoints", Kind::kNumber, "N", "3", "How many to keep, beside the tagged ones",
+     [](Settings& s, Text text) { s.owner.keep_checkpoints = whole_number(text, 1, 1000); }},
+    {"max-memory", Kind::kSize, "SIZE", "",
+     "For objects, requests and replies; default: 90% of what there is",
+     [](Settings& s, Text text) { s.owner.max_memory = parse_bytes(text); }},
     {"leak-after", Kind::kDuration, "TIME", "10m", "A reference idle for this long is a leak suspect",
      [](Settings& s, Text text) { s.owner.leak_after = parse_duration(text); }},
     {"lease-ttl", Kind::kDuration, "TIME", "10s", "How long peers keep what this owner holds if it dies",
@@ -81,7 +101,12 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Settings& s, Text text) { s.owner.max_device_memory = parse_bytes(text); }},
     {"plugin", Kind::kPaths, "LIB.so", "", "A library of functions and classes; may be repeated",
      [](Settings& s, Text text) { s.owner.plugins.push_back(text); }},
-    {"insecure", Kind::kSwitch, "", "", "Allow an address beyond loopback, where anyone can read and write",
+    {"key-file", Kind::kPath, "FILE", "", "The owner.key from psctl keygen",
+     [](Settings& s, Text text) { s.owner.key_file = path(text); }},
+    {"authorized-keys", Kind::kPath, "FILE", "", "Who may connect, and in which role; SIGHUP reads it again",
+     [](Settings& s, Text text) { s.owner.authorized_keys = path(text); }},
+    {"insecure", Kind::kSwitch, "", "",
+     "Allow an address beyond loopback without keys, where anyone can read and write",
      [](Settings& s, Text text) { s.owner.insecure = truth(text); }},
     {"log-level", Kind::kText, "LEVEL", "info", "debug, info, warning or error",
      [](Settings& s, Text text) { s.log_level = log_level(text); }},

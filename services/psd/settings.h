@@ -21,7 +21,17 @@ struct Settings {
 };
 
 struct Setting {
-  enum class Kind : std::uint8_t { kText, kNumber, kDuration, kSize, kSwitch, kMembers, kList, kPaths };
+  enum class Kind : std::uint8_t {
+    kText,
+    kNumber,
+    kDuration,
+    kSize,
+    kSwitch,
+    kMembers,
+    kList,
+    kPath,
+    kPaths
+  };
 
   std::string_view name;  // the flag without its dashes
   Kind kind;

@@ -1,6 +1,7 @@
 // The ways in which psd is asked to stop: SIGTERM, SIGINT, or the end of the process that it follows.
 #pragma once
 
+#include <functional>
 #include <string>
 
 namespace tensorhold::psd {
@@ -15,7 +16,8 @@ class StopRequest {
   ~StopRequest();
 
   // Sleeps until a request comes, and says which. From then on, a SIGINT ends the process at once.
-  std::string await() const;
+  // Meanwhile, each SIGHUP goes to `on_hangup`.
+  std::string await(const std::function<void()>& on_hangup) const;
 
  private:
   bool parent_is_gone() const;

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "core/fail.h"
+#include "core/memory_budget.h"
 #include "core/text.h"
 #include "tensor/storage.h"
 
@@ -51,10 +52,12 @@ struct TailAllocator {
 };
 
 // The reference counts, this header and the bytes are one allocation.
-class SmallStorage final : public Storage {
+class SmallStorage final : Charge, public Storage {
  public:
   SmallStorage(std::byte* const* tail, std::size_t bytes)
-      : Storage({*tail, bytes}, Device{}, Access::kOwned) {}
+      : Charge(bytes), Storage({*tail, bytes}, Device{}, Access::kOwned) {
+    budgeted = MemoryBudget::current() != nullptr;
+  }
 };
 
 std::span<std::byte> map_on_huge_page_boundary(std::size_t bytes) {
@@ -74,10 +77,13 @@ std::span<std::byte> map_on_huge_page_boundary(std::size_t bytes) {
   return {start, bytes};
 }
 
-class MappedStorage final : public Storage {
+// The charge is a base, so that it is made before the memory is taken.
+class MappedStorage final : Charge, public Storage {
  public:
   explicit MappedStorage(std::size_t bytes)
-      : Storage(map_on_huge_page_boundary(bytes), Device{}, Access::kOwned) {}
+      : Charge(bytes), Storage(map_on_huge_page_boundary(bytes), Device{}, Access::kOwned) {
+    budgeted = MemoryBudget::current() != nullptr;
+  }
   ~MappedStorage() override { munmap(data(), size()); }
 };
 

@@ -169,7 +169,9 @@ def test_an_old_handle_never_reaches_a_new_set_of_its_name(client, model):
 def test_a_set_that_lost_a_part_says_so_until_it_is_made_again(cluster, client, model, lost):
     cluster.owners[lost].kill()
     cluster.owners[lost].start()
-    for _ in range(2):  # under the old lease, and under a new one
+    with pytest.raises(ps.RolledBack, match="no --data-dir"):
+        model.pull()
+    for _ in range(2):
         with pytest.raises(ps.OwnerLost) as raised:
             model.pull()
         assert raised.value.owner == f"ps-{lost}"

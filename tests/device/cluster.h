@@ -21,7 +21,8 @@ struct GpuCluster {
       std::deque<Socket> placeholders;
       while (members.size() < size) {
         const int port =
-            placeholders.emplace_back(Socket::listen(context, Address::parse("127.0.0.1:0"))).bound_port();
+            placeholders.emplace_back(Socket::listen(context, Address::parse("127.0.0.1:0"), std::nullopt))
+                .bound_port();
         members.push_back({"ps-" + std::to_string(members.size()), "127.0.0.1:" + std::to_string(port)});
       }
     }

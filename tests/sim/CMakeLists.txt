@@ -1,10 +1,12 @@
-add_library(sim STATIC push_program.cpp reference_program.cpp storm.cpp training_program.cpp world.cpp)
+add_library(sim STATIC
+  fake_disk.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp training_program.cpp world.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
 
 tensorhold_test(sim
-  SOURCES crash_stories_test.cpp damage_test.cpp race_stories_test.cpp seeds_test.cpp training_stories_test.cpp
+  SOURCES crash_stories_test.cpp damage_test.cpp race_stories_test.cpp restart_stories_test.cpp seeds_test.cpp
+          training_stories_test.cpp
   LIBRARIES sim)
 if(TENSORHOLD_SANITIZE)
   target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=200)
@@ -15,15 +17,18 @@ target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=2000)
 add_library(mutant_main OBJECT mutant.cpp)
 target_link_libraries(mutant_main PRIVATE sim)
 
-# Proves that the simulator can fail: without `safeguard`, the test wants the violation `expected`.
+# Proves that the simulator can fail: without `safeguard`, the test wants the violation `expected`. A further
+# argument chooses the program with power cuts.
 function(mutant name file safeguard without expected)
   tensorhold_mutant(sim_without_${name} ${file} "${safeguard}" "${without}")
   target_compile_options(sim_without_${name} PRIVATE -O1)
   target_link_libraries(sim_without_${name} PRIVATE mutant_main sim)
-  add_test(NAME Mutant.without_${name} COMMAND sim_without_${name} "${expected}")
+  add_test(NAME Mutant.without_${name} COMMAND sim_without_${name} "${expected}" ${ARGN})
   set_tests_properties(Mutant.without_${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
 mutant(pin rref/packing.cpp "forks_.push_back(std::move(fork))" "" "its last holder dropped it")
 mutant(watermark rref/fork_table.cpp "admitted || ref.incarnation" "ref.incarnation" "brought a freed object back")
 mutant(duplicate_check transport/channel.cpp "return Verdict::kRepeat" "return Verdict::kNext" "ran twice")
+mutant(file_sync archive/folder.cpp "unsynced_.front()->sync()" "" "damaged" power)
+mutant(folder_sync archive/folder.cpp "disk_.sync_folder(above_)" "" "older than" power)

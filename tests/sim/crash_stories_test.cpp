@@ -192,6 +192,7 @@ TEST_F(Story, OldHandleIsToldOfARestartOnlyUntilTheSetIsMadeAnew) {
   net.owner(home).crash();
   net.restart_owner(home);
   net.run_for(kTtl);
+  EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kRolledBack, "no --data-dir"));
   EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kOwnerLost, "lost its part"));
   EXPECT_TRUE(open(alice).created());
   EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kNotFound, "open it again"));

@@ -6,8 +6,9 @@
 
 int main(int argc, char** argv) {
   using namespace tensorhold::sim;
-  for (std::uint64_t seed = 1; argc == 2 && seed <= 2000; ++seed) {
-    const std::string violation = sweep(run_references, seed, 1).violation.value_or("");
+  for (std::uint64_t seed = 1; argc >= 2 && seed <= 2000; ++seed) {
+    const std::string violation =
+        sweep(argc > 2 ? run_power_cuts : run_references, seed, 1).violation.value_or("");
     if (violation.find(argv[1]) == std::string::npos) continue;
     std::puts(violation.c_str());
     return 0;

@@ -23,6 +23,12 @@ Coverage run_pushes(std::uint64_t seed);
 // Trains in rounds, pushes to a table, and publishes and reads versions.
 Coverage run_training(std::uint64_t seed);
 
+// Trains while owners stop and start again, which must fail nothing and lose nothing.
+Coverage run_clean_restarts(std::uint64_t seed);
+
+// Trains while an owner's power is cut, at any step of its checkpoints.
+Coverage run_power_cuts(std::uint64_t seed);
+
 struct Sweep {
   Coverage coverage;
   std::optional<std::string> violation;  // the first, with the command that replays it

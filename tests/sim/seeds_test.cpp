@@ -13,14 +13,16 @@ std::optional<std::uint64_t> variable(const char* name) {
   return text != nullptr && *text != '\0' ? std::optional(std::stoull(text)) : std::nullopt;
 }
 
-void expect_no_violation(Coverage (*program)(std::uint64_t)) {
+// A seed of `cost` takes about as long as that many ordinary ones.
+void expect_no_violation(Coverage (*program)(std::uint64_t), std::uint64_t cost = 1, bool fails = true) {
   const std::optional<std::uint64_t> only = variable("TENSORHOLD_SIM_SEED");
-  const std::uint64_t seeds = only ? 1 : variable("TENSORHOLD_SIM_SEEDS").value_or(TENSORHOLD_DEFAULT_SEEDS);
+  const std::uint64_t seeds =
+      only ? 1 : variable("TENSORHOLD_SIM_SEEDS").value_or(TENSORHOLD_DEFAULT_SEEDS) / cost;
   const Sweep result = sweep(program, only.value_or(1), seeds);
   ASSERT_EQ(result.violation, std::nullopt);
   if (seeds < 100) return;
   EXPECT_GT(result.coverage.succeeded, 20 * seeds) << "the faults leave too little that works";
-  EXPECT_GT(result.coverage.failed, seeds) << "the faults hardly hurt";
+  EXPECT_EQ(result.coverage.failed > seeds, fails) << "the faults hardly hurt";
 }
 
 TEST(Seeds, ReferencesKeepTheirPromises) { expect_no_violation(run_references); }
@@ -29,8 +31,12 @@ TEST(Seeds, PushesAreAppliedOnceAndInOrder) { expect_no_violation(run_pushes); }
 
 TEST(Seeds, RoundsTablesAndVersionsAddUp) { expect_no_violation(run_training); }
 
+TEST(Seeds, CleanRestartsAreInvisible) { expect_no_violation(run_clean_restarts, 5, false); }
+
+TEST(Seeds, EachPowerCutLeavesAWholeCheckpoint) { expect_no_violation(run_power_cuts, 5); }
+
 TEST(Seeds, ASeedReplaysExactly) {
-  for (const auto program : {run_references, run_pushes, run_training}) {
+  for (const auto program : {run_references, run_pushes, run_training, run_clean_restarts}) {
     for (std::uint64_t seed = 1; seed <= 20; ++seed) {
       EXPECT_EQ(program(seed).fingerprint, program(seed).fingerprint) << "seed " << seed;
     }

@@ -70,6 +70,8 @@ void Process::crash() {
 World::World(Config config)
     : config_(std::move(config)), random_(config_.seed), map_(map_of(config_.owners)) {
   owners_.resize(config_.owners);
+  while (config_.durable && disks_.size() < config_.owners)
+    disks_.push_back(std::make_shared<FakeDisk>(random_()));
   for (MemberIndex index = 0; index < config_.owners; ++index) restart_owner(index);
 }
 
@@ -81,19 +83,20 @@ World::~World() {
   for (const auto& process : processes_) process->client_.reset();
 }
 
-Process& World::start_process(const std::string& name) {
+Process& World::start_process(const std::string& name, std::function<void(const Error&)> on_rollback) {
   Process& process = *processes_.emplace_back(std::make_unique<Process>());
   process.world_ = this;
   process.name_ = name;
   const Hello hello{.cluster = map_.id(), .origin = random_(), .ttl = config_.lease_ttl, .holder = name};
   process.requester_ = std::make_shared<Requester>(
-      Requester::Config{hello, map_.members(), 60s, config_.limits}, clock_, std::make_unique<Line>(process));
+      Requester::Config{hello, map_.members(), 60s, config_.limits, std::move(on_rollback)}, clock_,
+      std::make_unique<Line>(process));
   tick_by(process, now());
   return process;
 }
 
-Process& World::start_client(const std::string& name) {
-  Process& process = start_process(name);
+Process& World::start_client(const std::string& name, std::function<void(const Error&)> on_rollback) {
+  Process& process = start_process(name, std::move(on_rollback));
   process.client_.emplace(std::make_shared<Client::State>(Holder::make(map_, process.requester_)));
   return process;
 }
@@ -103,20 +106,44 @@ void World::restart_owner(MemberIndex index) {
   const auto registry = std::make_shared<Registry>();
   if (config_.add_functions) config_.add_functions(*registry, index);
   add_builtins(*registry);
-  process.dispatcher_ = std::make_unique<Dispatcher>(Dispatcher::Config{
-      .host = std::make_shared<const Host>(
-          Host{map_, index, random_(), clock_, std::make_shared<Thread>(process, 0ms),
-               std::make_shared<Thread>(process, 3ms), std::make_shared<BufferPool>(),
-               [this] { return random_(); }}),
+  const auto host = std::make_shared<Host>(Host{
+      map_, index, random_(), clock_, std::make_shared<Thread>(process, 0ms),
+      std::make_shared<Thread>(process, 3ms), std::make_shared<BufferPool>(), [this] { return random_(); }});
+  Dispatcher::Config config{
+      .host = host,
       .requester = process.requester_,
       .registry = registry,
       .send = [this, &process, index](const Route& route,
                                       const Message& message) { send_reply(process, index, route, message); },
       .limits = config_.limits,
       .max_payload_bytes = 1 << 30,
-      .leak_after = 10min});
+      .leak_after = 10min,
+      .log =
+          [this](LogLevel level, std::string_view line) {
+            if (level == LogLevel::kError) errors_logged.emplace_back(line);
+          }};
+  Recovered recovered = start_afresh(*host);
+  if (config_.durable) {
+    disk(index).crash();
+    config.checkpoints = {std::make_shared<DataDirectory>(disks_[index], "/data", Seat::of(map_, index)),
+                          std::make_shared<Thread>(process, 5ms), config_.checkpoint_every, 2};
+    recovered = recover(host, *config.checkpoints.directory, config.log);
+  }
+  host->history = recovered.history.id;
+  process.dispatcher_ = std::make_unique<Dispatcher>(std::move(config), std::move(recovered));
   process.client_ = process.dispatcher_->client();
   owners_.at(index) = &process;
+}
+
+bool World::stop_owner(MemberIndex index) {
+  Process& process = owner(index);
+  Thread loop(process, 0ms);
+  const Future<> drained = run_on(loop, [&] { return process.drain(); });
+  run_until([&] { return drained.done(); }, 5s);
+  const Future<> stopped = run_on(loop, [&] { return process.dispatcher_->stop(); });
+  await(completion_of(stopped));
+  process.crash();
+  return stopped.error() == nullptr;
 }
 
 // --- The network ---

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "services/owner/dispatcher.h"
+#include "sim/fake_disk.h"
 
 namespace tensorhold::sim {
 
@@ -76,6 +77,8 @@ class World {
     Duration lease_ttl = 2s;
     FlowLimits limits{.chunk_bytes = 64, .window_bytes = 256, .window_packets = 8, .unapplied_bytes = 1024};
     std::function<void(Registry&, MemberIndex)> add_functions;
+    bool durable = false;  // whether the owners have data directories
+    Duration checkpoint_every = kForever;
   };
 
   // Sees each message as it is sent; false loses it.
@@ -88,9 +91,14 @@ class World {
 
   Process& owner(MemberIndex index) { return *owners_.at(index); }
   MemberIndex owner_count() const { return config_.owners; }
-  Process& start_client(const std::string& name);
+  Process& start_client(const std::string& name, std::function<void(const Error&)> on_rollback = nullptr);
+  FakeDisk& disk(MemberIndex index) { return *disks_.at(index); }
 
-  // A new incarnation at the same address. The old one has crashed.
+  // As at SIGTERM. False if the last checkpoint failed.
+  bool stop_owner(MemberIndex index);
+
+  // A new incarnation at the same address. The old one has crashed or stopped, and its machine has lost
+  // power.
   void restart_owner(MemberIndex index);
 
   // Keeps what `from` sends to `to` back, until release() lets it all go in order.
@@ -123,6 +131,7 @@ class World {
   Weather weather;
   Tap tap;
   std::function<void()> after_each_step;
+  std::vector<std::string> errors_logged;
 
  private:
   friend class Process;
@@ -134,7 +143,7 @@ class World {
     Time time = Time(1h);
   };
 
-  Process& start_process(const std::string& name);
+  Process& start_process(const std::string& name, std::function<void(const Error&)> on_rollback = nullptr);
   void schedule(Process& process, Time at, Task task);
   void tick_by(Process& process, Time at);
   void transmit(Process& from, Process& to, const Message& message, const Task& deliver);
@@ -147,6 +156,7 @@ class World {
   std::mt19937_64 random_;
   std::shared_ptr<SimClock> clock_ = std::make_shared<SimClock>();
   ClusterMap map_;
+  std::vector<std::shared_ptr<FakeDisk>> disks_;
   std::vector<std::unique_ptr<Process>> processes_;  // the dead too, since events name them
   std::vector<Process*> owners_;
   std::multimap<Time, std::pair<Process*, Task>> events_;

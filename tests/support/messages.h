@@ -82,7 +82,12 @@ inline std::vector<Operation> sample_operations() {
           op::Reject{op::Reject::Reason::kMalformed},
           op::Inspect{"refs", {node::Container{node::Container::Kind::kDict, 0}}},
           op::Revoke{"alice"},
-          op::Record{Duration(9)}};
+          op::Record{Duration(9)},
+          op::Write{table, sample_table(Zeros()), 41},
+          op::Checkpoint{op::Checkpoint::Action::kCreate, "tag", 42, {"mlp"}},
+          op::Checkpoint{op::Checkpoint::Action::kRestore, "tag", 42, {"mlp"}, {31}},
+          op::Dump{true},
+          op::Load{"{}", sample_value(), true}};
 }
 
 inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint64_t number = 12) {
@@ -93,15 +98,17 @@ inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint
 inline std::vector<Message> sample_messages() {
   const Error error = Error::remote({"ValueError", "text", "traceback"}).at("ps-1", Outcome::kUnknown);
   const Time token(Duration(41));
-  std::vector<Message> messages = {Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6},
-                                   Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10},
-                                   Ack{1, 2},
-                                   Probe{1, 2, 3, token, true, 4},
-                                   Status{1, 2, 3, token, 4},
-                                   Bye{1},
-                                   Refused{1, 2},
-                                   packet_of(Chunk{1}),
-                                   packet_of(Forget{1})};
+  std::vector<Message> messages = {
+      Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6, true},
+      Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10, {11, "start"}, 12},
+      Ack{1, 2},
+      Probe{1, 2, 3, token, true, 4},
+      Status{1, 2, 3, token, 4},
+      Bye{1},
+      Refused{1, 2},
+      Refused{1, 2, {3, "start"}, Duration(4), Farewell{5, {6}, {7}}},
+      packet_of(Chunk{1}),
+      packet_of(Forget{1})};
   for (const Operation& operation : sample_operations()) {
     messages.emplace_back(packet_of(Request{1, operation, kSamplePayloadBytes, true, "train.py", 3, false}));
   }

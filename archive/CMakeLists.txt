@@ -1,0 +1,9 @@
+tensorhold_layer(archive
+  SOURCES backup.cpp backup_folder.cpp folder.cpp manifest.cpp page.cpp record.cpp restore.cpp
+  USES client
+  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::xxhash)
+
+tensorhold_shared_library(client
+  LAYERS core tensor transport rref client archive
+  LIBRARIES cppzmq CapnProto::capnp PkgConfig::xxhash absl::btree absl::flat_hash_map fmt::fmt Threads::Threads
+            cuda_runtime ${CMAKE_DL_LIBS})

@@ -1,0 +1,166 @@
+#include "archive/manifest.h"
+
+#include <fmt/format.h>
+
+#include "archive/json.h"
+#include "client/set_spec.h"
+
+namespace tensorhold {
+namespace {
+
+using json::array_of;
+using json::each;
+using json::hex;
+using json::Json;
+using json::text;
+using json::whole;
+
+constexpr const char* kSlotMap = "slot % members";
+
+void check_format(const Json& from) {
+  const std::int64_t format = whole(from.at("format"));
+  if (format > kFormat) {
+    throw conflict("it has format {}, and this release reads up to {}; use the release that wrote it", format,
+                   kFormat);
+  }
+  if (format < 1) throw invalid_argument("there is no format {}", format);
+}
+
+Json from_seat(const Seat& seat) {
+  return {{"format", kFormat},
+          {"members", seat.members},
+          {"member", seat.members.at(seat.member)},
+          {"slots", ClusterMap::kSlots},
+          {"slot_map", kSlotMap}};
+}
+
+Seat to_seat(const Json& from) {
+  check_format(from);
+  const Seat given{each(from.at("members"), text)};
+  const ClusterMap map = given.map();
+  const auto member = std::ranges::find(given.members, text(from.at("member")));
+  if (member == given.members.end() || Seat::of(map, 0) != given ||
+      whole<std::size_t>(from.at("slots")) != ClusterMap::kSlots || text(from.at("slot_map")) != kSlotMap) {
+    throw invalid_argument("its members and slots do not add up");
+  }
+  return Seat::of(map, map.index_of(*member));
+}
+
+PageFile to_page_file(const Json& from) {
+  PageFile file{text(from.at("file")), whole<std::uint64_t>(from.at("bytes")), json::id(from.at("xxh3"))};
+  const bool is_plain = file.name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+  if (!is_plain || !file.name.ends_with(".safetensors"))
+    throw invalid_argument("a page's file has a bad name");
+  return file;
+}
+
+Json from_object(const StoredObject& object) {
+  Json to = json::from_record(object.record);
+  to["pages"] = array_of(object.pages, [](const PageFile& file) -> Json {
+    return {{"file", file.name}, {"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
+  });
+  return to;
+}
+
+}  // namespace
+
+Seat Seat::of(const ClusterMap& map, MemberIndex member) {
+  Seat seat{.member = member};
+  for (const Member& each : map.members()) seat.members.push_back(each.name);
+  return seat;
+}
+
+ClusterMap Seat::map() const {
+  std::vector<Member> placed;
+  placed.reserve(members.size());
+  for (const std::string& name : members)
+    placed.push_back({name, fmt::format("stored:{}", placed.size() + 1)});
+  return ClusterMap(std::move(placed));
+}
+
+std::string Seat::describe() const {
+  return fmt::format("'{}' among {}", members.at(member), quoted_list(members));
+}
+
+std::uint64_t StoredObject::bytes() const {
+  std::uint64_t total = 0;
+  for (const PageFile& page : pages) total += page.bytes;
+  return total;
+}
+
+std::uint64_t Manifest::bytes() const {
+  std::uint64_t total = 0;
+  for (const StoredObject& object : objects) total += object.bytes();
+  return total;
+}
+
+std::string to_json(const Seat& seat) { return json::dump(from_seat(seat)); }
+
+Seat parse_seat(std::string_view json) { return json::parse(json, to_seat); }
+
+std::string to_json(const Manifest& manifest) {
+  const Heading& heading = manifest.heading;
+  Json to = from_seat(manifest.seat);
+  to.update({{"id", hex(heading.id)},
+             {"tag", heading.tag},
+             {"cause", heading.cause},
+             {"time", heading.time},
+             {"names", heading.names}});
+  to["objects"] = array_of(manifest.objects, from_object);
+  return json::dump(to);
+}
+
+Manifest parse_manifest(std::string_view json) {
+  Manifest manifest = json::parse(json, [](const Json& from) {
+    Manifest read{to_seat(from)};
+    read.heading = {json::id(from.at("id")), text(from.at("tag")), text(from.at("cause")),
+                    from.at("time").get<double>(), each(from.at("names"), text)};
+    read.objects = each(from.at("objects"), [](const Json& object) {
+      return StoredObject{json::to_record(object), each(object.at("pages"), to_page_file)};
+    });
+    return read;
+  });
+  const ClusterMap map = manifest.seat.map();
+  for (const StoredObject& object : manifest.objects) check_spec(object.record.spec, map);
+  return manifest;
+}
+
+std::string to_json(const CleanStop& stop) {
+  const auto from_farewell = [](const Farewells::value_type& said) -> Json {
+    return {{"lease", hex(said.first)},
+            {"admitted", said.second.admitted},
+            {"deferred", said.second.deferred},
+            {"pushed", said.second.pushed}};
+  };
+  return json::dump({{"format", kFormat},
+                     {"checkpoint", hex(stop.checkpoint)},
+                     {"history", hex(stop.history.id)},
+                     {"history_start", stop.history.start},
+                     {"rolled_back", stop.rolled_back},
+                     {"farewells", array_of(stop.farewells, from_farewell)}});
+}
+
+CleanStop parse_clean_stop(std::string_view json) {
+  return json::parse(json, [](const Json& from) {
+    check_format(from);
+    CleanStop stop{json::id(from.at("checkpoint")),
+                   {json::id(from.at("history")), text(from.at("history_start"))},
+                   from.at("rolled_back").get<double>()};
+    for (const Json& said : from.at("farewells")) {
+      stop.farewells[json::id(said.at("lease"))] = {whole<RequestId>(said.at("admitted")),
+                                                    each(said.at("deferred"), whole<RequestId>),
+                                                    each(said.at("pushed"), whole<RequestId>)};
+    }
+    return stop;
+  });
+}
+
+void require_known_format(std::string_view json) {
+  try {
+    json::parse(json, check_format);
+  } catch (const Error& error) {
+    if (error.code() == Code::kConflict) throw;
+  }
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,212 @@
+#include "archive/record.h"
+
+#include "archive/json.h"
+#include "client/tunables.h"
+#include "core/overloaded.h"
+
+namespace tensorhold {
+namespace json {
+namespace {
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  if (!value) return nullptr;
+  if constexpr (std::is_same_v<T, Duration>) {
+    return value->count();
+  } else {
+    return *value;
+  }
+}
+
+template <class T>
+std::optional<T> unless_null(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(T(whole(value)));
+}
+
+Error unknown(const char* what, const std::string& name) {
+  return invalid_argument("'{:.100}' is no known {}", printable(name), what);
+}
+
+// --- Settings ---
+
+Optimizer to_optimizer(const Json& from) {
+  const std::string name = text(from.at("kind"));
+  Optimizer::Settings settings;
+  for (const auto& [key, value] : from.at("settings").items()) settings[key] = value.get<double>();
+  for (int number = 0; number <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++number) {
+    if (const auto kind = static_cast<Optimizer::Kind>(number); name_of(kind) == name)
+      return {kind, settings};
+  }
+  throw unknown("optimizer", name);
+}
+
+Json from_consistency(const Consistency& consistency) {
+  Json to = {{"kind", name_of(consistency)}};
+  if (const auto* bounded = std::get_if<Bounded>(&consistency)) to["staleness"] = bounded->staleness;
+  if (const auto* sync = std::get_if<Sync>(&consistency)) {
+    to["workers"] = sync->workers;
+    to["min_workers"] = or_null(sync->min_workers);
+    to["grace_ns"] = or_null(sync->grace);
+  }
+  return to;
+}
+
+Consistency to_consistency(const Json& from) {
+  const std::string kind = text(from.at("kind"));
+  if (kind == "Async") return Async();
+  if (kind == "Bounded") return Bounded{whole(from.at("staleness"))};
+  if (kind != "Sync") throw unknown("consistency", kind);
+  return Sync{whole(from.at("workers")), unless_null<std::int64_t>(from.at("min_workers")),
+              unless_null<Duration>(from.at("grace_ns"))};
+}
+
+Json from_initializer(const Initializer& init) {
+  return std::visit(
+      Overloaded{
+          [](Zeros) -> Json { return {{"kind", "Zeros"}}; },
+          [](const Constant& it) -> Json { return {{"kind", "Constant"}, {"value", it.value}}; },
+          [](const Normal& it) -> Json {
+            return {{"kind", "Normal"}, {"std", it.std}, {"seed", hex(it.seed)}};
+          },
+          [](const Uniform& it) -> Json {
+            return {{"kind", "Uniform"}, {"low", it.low}, {"high", it.high}, {"seed", hex(it.seed)}};
+          },
+      },
+      init);
+}
+
+Initializer to_initializer(const Json& from) {
+  const std::string kind = text(from.at("kind"));
+  const auto number = [&from](const char* key) { return from.at(key).get<double>(); };
+  if (kind == "Zeros") return Zeros();
+  if (kind == "Constant") return Constant{number("value")};
+  if (kind == "Normal") return Normal{number("std"), id(from.at("seed"))};
+  if (kind != "Uniform") throw unknown("initializer", kind);
+  return Uniform{number("low"), number("high"), id(from.at("seed"))};
+}
+
+// --- Specs ---
+
+void add_spec(Json& to, const SetSpec& spec) {
+  if (spec.optimizer) {
+    to["optimizer"] = {{"kind", name_of(spec.optimizer->kind())}, {"settings", spec.optimizer->settings()}};
+  }
+  if (const auto& table = spec.table) {
+    to["table"] = {{"dim", table->dim},
+                   {"init", from_initializer(table->init)},
+                   {"admit_after", table->admit_after},
+                   {"ttl_ns", or_null(table->ttl)},
+                   {"max_rows", or_null(table->max_rows)}};
+    return;
+  }
+  to["consistency"] = from_consistency(spec.consistency);
+  to["device"] = spec.device.to_string();
+  to["keys"] = array_of(spec.keys, [](const SetSpec::Key& key) -> Json {
+    return {{"name", key.name},
+            {"shape", key.shape},
+            {"dtype", name_of(key.dtype)},
+            {"trainable", key.trainable},
+            {"decay", key.decay}};
+  });
+  to["slices"] = array_of(spec.slices, [](const SetSpec::Slice& slice) -> Json {
+    return {{"key", slice.key}, {"owner", slice.owner}, {"first", slice.first}, {"count", slice.count}};
+  });
+}
+
+SetSpec to_spec(const Json& from) {
+  SetSpec spec;
+  if (from.contains("optimizer")) spec.optimizer = to_optimizer(from.at("optimizer"));
+  if (from.contains("table")) {
+    const Json& table = from.at("table");
+    spec.table = {whole(table.at("dim")), to_initializer(table.at("init")), whole(table.at("admit_after")),
+                  unless_null<Duration>(table.at("ttl_ns")), unless_null<std::int64_t>(table.at("max_rows"))};
+    return spec;
+  }
+  spec.consistency = to_consistency(from.at("consistency"));
+  spec.device = Device::parse(text(from.at("device")));
+  spec.keys = each(from.at("keys"), [](const Json& key) {
+    return SetSpec::Key{text(key.at("name")), each(key.at("shape"), whole<>),
+                        parse_dtype(text(key.at("dtype"))), key.at("trainable").get<bool>(),
+                        key.at("decay").get<bool>()};
+  });
+  spec.slices = each(from.at("slices"), [](const Json& slice) {
+    return SetSpec::Slice{whole<std::uint32_t>(slice.at("key")), whole<MemberIndex>(slice.at("owner")),
+                          whole(slice.at("first")), whole(slice.at("count"))};
+  });
+  return spec;
+}
+
+// --- Rounds ---
+
+// Far from where counting on would overflow.
+std::int64_t count(const Json& value) {
+  const std::int64_t number = whole(value);
+  if (number < 0 || number > std::int64_t{1} << 62) throw invalid_argument("a count is out of range");
+  return number;
+}
+
+Json from_worker(const OpenRound::Worker& worker) {
+  return {{"lease", hex(worker.lease)}, {"origin", hex(worker.origin)},
+          {"holder", worker.holder},    {"ttl_ns", worker.ttl.count()},
+          {"pushes", worker.pushes},    {"next_is_counted", worker.next_is_counted}};
+}
+
+OpenRound::Worker to_worker(const Json& from) {
+  return {id(from.at("lease")),     id(from.at("origin")),
+          text(from.at("holder")),  Duration(count(from.at("ttl_ns"))),
+          count(from.at("pushes")), from.at("next_is_counted").get<bool>()};
+}
+
+}  // namespace
+
+Json from_record(const Record& record) {
+  Json to = {{"name", record.id.name},
+             {"generation", hex(record.id.generation)},
+             {"kind", record.kind()},
+             {"creator", record.creator},
+             {"version", record.version},
+             {"memory_bytes", record.memory_bytes},
+             {"rolled_back", record.rolled_back},
+             {"home_history", hex(record.home_history)},
+             {"in_use", record.in_use}};
+  add_spec(to, record.spec);
+  if (record.committed) to["committed"] = array_of(*record.committed, hex);
+  if (record.round) {
+    to["round"] = {{"workers", array_of(record.round->workers, from_worker)},
+                   {"counted", array_of(record.round->counted, hex)}};
+  }
+  return to;
+}
+
+Record to_record(const Json& from) {
+  const std::string kind = text(from.at("kind"));
+  Record record{.id = {text(from.at("name")), id(from.at("generation"))},
+                .spec = to_spec(from),
+                .is_publication = kind == "publication",
+                .creator = text(from.at("creator")),
+                .version = static_cast<std::uint64_t>(count(from.at("version"))),
+                .memory_bytes = static_cast<std::uint64_t>(count(from.at("memory_bytes"))),
+                .rolled_back = from.at("rolled_back").get<double>(),
+                .home_history = id(from.at("home_history")),
+                .in_use = from.at("in_use").get<bool>()};
+  check_name("a name", record.id.name);
+  const SetSpec& spec = record.spec;
+  if (kind != record.kind() ||
+      (record.is_publication && (spec.table || spec.optimizer || !spec.device.is_host()))) {
+    throw unknown("kind of object with these settings", kind);
+  }
+  if (from.contains("committed")) record.committed = each(from.at("committed"), id);
+  if (from.contains("round")) {
+    record.round = {each(from.at("round").at("workers"), to_worker),
+                    each(from.at("round").at("counted"), id)};
+  }
+  return record;
+}
+
+}  // namespace json
+
+std::string to_json(const Record& record) { return json::dump(json::from_record(record)); }
+
+Record parse_record(std::string_view json) { return json::parse(json, json::to_record); }
+
+}  // namespace tensorhold

@@ -1,0 +1,226 @@
+// From a folder to a cluster, which may have other members than the one that was backed up.
+#include "archive/backup_folder.h"
+#include "client/named.h"
+#include "client/scatter.h"
+#include "client/set_spec.h"
+#include "client/state.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "rref/packing.h"
+#include "tensorhold/backup.h"
+
+namespace tensorhold {
+namespace {
+
+// Pages by owner.
+using Dealt = std::multimap<MemberIndex, Page>;
+
+Dealt deal_rows(const Page& page, const ClusterMap& map) {
+  const RowPage rows = RowPage::from(page);
+  std::map<MemberIndex, std::vector<std::int64_t>> places;
+  std::int64_t place = 0;
+  for (const std::int64_t id : rows.ids.values<std::int64_t>()) {
+    places[map.owner_of_slot(ClusterMap::slot_of(id))].push_back(place++);
+  }
+  Dealt dealt;
+  for (const auto& [owner, own] : places) dealt.emplace(owner, rows.pick(own).page());
+  return dealt;
+}
+
+// One object on its way to its new owners.
+class Delivery {
+ public:
+  Delivery(Holder& holder, const Gathered& object)
+      : holder_(holder), object_(object), record_(object.record) {
+    const ClusterMap& map = holder.map();
+    if (record_.is_publication) {
+      record_.spec = whole_at(map.home_of(record_.id.name), record_.spec.keys);
+    } else if (!record_.spec.table) {
+      place(record_.spec, record_.id.name, map);
+    }
+    check_spec(record_.spec, map);
+    for (const SetSpec::Slice& slice : record_.spec.slices)
+      slices_.emplace(record_.spec.keys[slice.key].name, slice);
+    // Parts differ only if pushes went on during the backup.
+    for (const Gathered::Part& part : object.parts) {
+      record_.version = std::max(record_.version, part.stored->record.version);
+    }
+  }
+
+  // Gives the answers to the last requests.
+  Scatter send(std::uint64_t generation, HistoryId home_history, const BytesDone& done) {
+    record_.id.generation = generation;
+    record_.home_history = home_history;
+    send_to_all({.record = to_json(record_)});
+    for (const auto& [folder, stored] : object_.parts) {
+      for (const PageFile& file : stored->pages) {
+        const Page page = folder->read(file);
+        const Dealt dealt = record_.spec.table ? deal_rows(page, holder_.map()) : deal_runs(page);
+        settle();  // the page before has travelled while this one was read
+        for (const auto& [owner, share] : dealt) {
+          Packed packed = pack(to_value(share), holder_);
+          send_to(owner, {.page = std::move(packed.nodes)}, std::move(packed.payload));
+        }
+        done(file.bytes);
+      }
+    }
+    settle();
+    send_to_all({.last = true});
+    return settle();
+  }
+
+ private:
+  Dealt deal_runs(const Page& page) const {
+    std::map<MemberIndex, std::vector<Run>> runs;
+    for (const Run& run : runs_of(page)) {
+      for (auto [next, last] = slices_.equal_range(run.key); next != last; ++next) {
+        const SetSpec::Slice& slice = next->second;
+        const std::int64_t begin = std::max(run.first, slice.first);
+        const std::int64_t end = std::min(run.end(), slice.first + slice.count);
+        if (begin < end) runs[slice.owner].push_back(run.between(begin, end));
+      }
+    }
+    Dealt dealt;
+    for (const auto& [owner, own] : runs) {
+      for (Page& share : pages_of(own)) dealt.emplace(owner, std::move(share));
+    }
+    return dealt;
+  }
+
+  void send_to(MemberIndex owner, op::Load load, Payload payload = {}) {
+    sent_.send(holder_, owner, {std::move(load), holder_.requester().deadline({}), {}, std::move(payload)});
+  }
+
+  void send_to_all(const op::Load& load) {
+    for (const MemberIndex owner : owners_of(record_.id.name, record_.spec, holder_.map()))
+      send_to(owner, load);
+  }
+
+  Scatter settle() {
+    sent_.finished().get();
+    sent_.check(holder_.map());
+    return std::exchange(sent_, {});
+  }
+
+  Holder& holder_;
+  const Gathered& object_;
+  Record record_;
+  std::multimap<std::string, SetSpec::Slice> slices_;  // by key
+  Scatter sent_;
+};
+
+// Damage is no mistake in the caller's arguments.
+template <class F>
+auto before_any_change(F read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    throw Error(error.code() == Code::kInvalidArgument ? Code::kConflict : error.code(),
+                fmt::format("{}. Nothing was restored", error.what()));
+  }
+}
+
+void drop_if_there(const Client& client, const std::string& name) {
+  try {
+    client.drop(name);
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;
+  }
+}
+
+// See Note [One winner]: openers wait for the claim, which lapses if this process dies.
+void restore(const Client& client, const Gathered& object, bool replace, const BytesDone& done) {
+  Holder& holder = *client.state()->holder;
+  Requester& requester = holder.requester();
+  const std::string& name = object.record.id.name;
+  Delivery delivery(holder, object);
+  for (;;) {
+    if (replace) drop_if_there(client, name);
+    if (object.record.is_publication) {
+      delivery.send(0, 0, done);
+      return;
+    }
+    const op::Open open{name, true, object.record.spec.table.has_value()};
+    const Response claim =
+        requester.submit(holder.map().home_of(name), {open, requester.deadline({})}).response.get();
+    if (const auto* generation = std::get_if<result::Number>(&claim.result)) {
+      const Future<Parts> strays = survey(holder, name, requester.deadline({}));
+      strays.get();
+      const Scatter loaded = delivery.send(*generation, claim.history, done);
+      commit(holder, {name, *generation}, loaded, requester.deadline({})).get();
+      tidy(holder, name, strays.get()).get();
+      return;
+    }
+    if (!replace) throw conflict("'{}' was created meanwhile; give --replace to restore it", printable(name));
+  }
+}
+
+}  // namespace
+
+std::vector<CopiedObject> restore_backup(const std::string& address, const std::string& folder,
+                                         const RestoreOptions& options) {
+  const std::shared_ptr<Disk> disk = system_disk();
+  const std::vector<Folder> backup = before_any_change([&] { return open_backup(*disk, folder); });
+  const std::map<std::string, Gathered> objects = gather(backup);
+
+  // What this client makes bears its name, which is how a second run knows it.
+  ClientOptions restorer = options.client;
+  restorer.name = fmt::format("restore of backup {:016x}", backup.front().manifest().heading.id);
+  const Client client = connect(address, restorer);
+  std::map<std::string, std::string> results;
+  std::vector<std::string> taken;
+  for (const ObjectInfo& present : client.objects()) {
+    const auto wanted = objects.find(present.name);
+    const bool stays = present.state == "ready" || present.state == "incomplete";
+    if (!stays || wanted == objects.end() || !wanted->second.whole) continue;
+    if (!options.may_replace && present.creator == restorer.name && present.state == "ready") {
+      results[present.name] = "already restored";
+    } else {
+      taken.push_back(present.name);
+    }
+  }
+  if (!taken.empty() && !(options.may_replace && options.may_replace(taken))) {
+    throw conflict(
+        "the cluster has {} already; remove what is in the way, or give --replace. Nothing was restored",
+        quoted_list(taken));
+  }
+
+  std::uint64_t total = 0;
+  for (const auto& [name, object] : objects) {
+    if (!object.whole) results[name] = "incomplete";
+    if (results.contains(name)) continue;
+    const Delivery fits_this_cluster(*client.state()->holder, object);
+    total += object.bytes();
+  }
+  const auto counting = [&options, total](const char* doing) {
+    return BytesDone([&options, total, doing, done = std::uint64_t{0}](std::uint64_t more) mutable {
+      if (options.progress) options.progress(doing, done += more, total);
+    });
+  };
+  const BytesDone checked = counting("checking");
+  for (const auto& [name, object] : objects) {
+    if (results.contains(name)) continue;
+    for (const auto& [source, stored] : object.parts) {
+      for (const PageFile& file : stored->pages) {
+        before_any_change([&, from = source] { return from->read(file); });
+        checked(file.bytes);
+      }
+    }
+  }
+
+  const BytesDone sent = counting("restoring");
+  std::vector<CopiedObject> copied;
+  for (const auto& [name, object] : objects) {
+    const auto [result, is_due] = results.emplace(name, "restored");
+    try {
+      if (is_due) restore(client, object, options.may_replace != nullptr, sent);
+    } catch (const Error& error) {
+      throw Error(error.code(), fmt::format("cannot restore '{}': {} (a second run goes on from there)",
+                                            printable(name), error.what()));
+    }
+    copied.push_back({name, object.record.kind(), object.bytes(), result->second});
+  }
+  return copied;
+}
+
+}  // namespace tensorhold

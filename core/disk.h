@@ -1,0 +1,63 @@
+// Files that must outlast a crash: the machine's, or a test's that forget and fail.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tensorhold {
+
+// Thread-safe. After a crash a file has what it had at its last sync(), and a folder the names that it had at
+// its last sync_folder(); either may have any part of what came later.
+//
+// Errors name the path. They are kNotFound, kResourceExhausted for a full disk, kPermissionDenied, or else
+// kUnavailable.
+class Disk {
+ public:
+  class File {
+   public:
+    virtual ~File() = default;
+    virtual void append(std::span<const std::byte> bytes) = 0;
+    virtual void sync() = 0;
+  };
+
+  virtual ~Disk() = default;
+
+  // Empty, in place of any file that was there.
+  virtual std::unique_ptr<File> create(const std::string& path) = 0;
+
+  virtual std::uint64_t size_of(const std::string& path) = 0;
+
+  // The file's first bytes.
+  virtual void read(const std::string& path, std::span<std::byte> into) = 0;
+
+  // Sorted. A folder that does not exist has no names.
+  virtual std::vector<std::string> list(const std::string& folder) = 0;
+
+  // With the folders above it, durably. Harmless if it exists.
+  virtual void make_folder(const std::string& folder) = 0;
+  virtual void sync_folder(const std::string& folder) = 0;
+
+  // In one step, and in place of any file at `to`.
+  virtual void rename(const std::string& from, const std::string& to) = 0;
+
+  // With all that is in it. Harmless if it does not exist.
+  virtual void remove(const std::string& path) = 0;
+
+  // Held until the result is dropped, or this process ends. Null if someone holds it already.
+  virtual std::shared_ptr<void> lock(const std::string& path) = 0;
+};
+
+std::shared_ptr<Disk> system_disk();
+
+bool has_entry(Disk& disk, const std::string& folder, const std::string& name);
+
+std::string read_whole(Disk& disk, const std::string& path);
+
+// Durably, and so that a crash leaves the old content or the new.
+void replace_file(Disk& disk, const std::string& folder, const std::string& name, std::string_view content);
+
+}  // namespace tensorhold

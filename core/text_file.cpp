@@ -1,0 +1,72 @@
+#include "core/text_file.h"
+
+#include <iconv.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace tensorhold {
+namespace {
+
+constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
+
+std::string read_bytes(const std::string& path, std::string_view what) {
+  std::string bytes(kMaxFileBytes + 1, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.is_open() || file.read(bytes.data(), std::ssize(bytes)).bad()) {
+    const std::string why = std::generic_category().message(errno);
+    throw invalid_argument("cannot read the {} '{}': {}", what, printable(path), why);
+  }
+  if (!file.eof()) {
+    throw invalid_argument("{}: a {} has at most {}", printable(path), what, human_bytes(kMaxFileBytes));
+  }
+  bytes.resize(static_cast<std::size_t>(file.gcount()));
+  return bytes;
+}
+
+// Windows PowerShell and Notepad write UTF-16. What cannot be converted is returned as it came.
+std::string from_utf16(std::string bytes) {
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return bytes;
+  std::string text(bytes.size() * 2, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  text.resize(text.size() - out_left);
+  return in_left == 0 ? text : bytes;
+}
+
+}  // namespace
+
+std::vector<std::string> read_lines(const std::string& path, std::string_view what) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text = from_utf16(read_bytes(path, what));
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    if (!is_utf8(line) || line.find('\0') != std::string::npos) {
+      throw invalid_argument("{}:{}: this is not UTF-8 text; save the file as UTF-8", printable(path),
+                             lines.size() + 1);
+    }
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find('\r') != std::string::npos) {
+      throw invalid_argument("{}:{}: a line ends in a bare CR; save the file with LF or CRLF line ends",
+                             printable(path), lines.size() + 1);
+    }
+    lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+}  // namespace tensorhold

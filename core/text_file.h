@@ -1,0 +1,14 @@
+// Small files that people write.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorhold {
+
+// As UTF-8, without their ends. The file is UTF-8, or UTF-16 with a byte order mark, with LF or CRLF. Throws
+// kInvalidArgument, which calls the file a `what` and quotes nothing from it.
+std::vector<std::string> read_lines(const std::string& path, std::string_view what);
+
+}  // namespace tensorhold

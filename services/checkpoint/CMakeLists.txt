@@ -1,0 +1,3 @@
+tensorhold_layer(checkpoint
+  SOURCES backups.cpp capture.cpp checkpoints.cpp data_directory.cpp installer.cpp loader.cpp recovery.cpp
+  USES params)

@@ -1,0 +1,91 @@
+#include "services/checkpoint/backups.h"
+
+#include "core/coroutine.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "rref/packing.h"
+
+namespace tensorhold {
+namespace {
+
+// It is out of the map while a request works on it, so that a failure ends it.
+template <class T>
+std::shared_ptr<T> take(std::map<LeaseId, std::shared_ptr<T>>& under_way, LeaseId lease) {
+  auto found = under_way.extract(lease);
+  if (!found)
+    throw expired("this was broken off: by an earlier failure, or by the end of a lease or of the owner");
+  return std::move(found.mapped());
+}
+
+}  // namespace
+
+Future<Value> Backups::dump(ExchangePtr exchange, const op::Dump& dump) {
+  const LeaseId lease = exchange->lessee->lease;
+  const Turn turn = lines_.join(lease);
+  co_await on(host_->loop, turn.ready());
+  exchange->require_wanted(host_->now());
+  exchange->backlog->require_room();
+  if (dump.anew) {
+    dumps_[lease] = std::make_shared<Capture>(host_, installer_.parts(), installer_.directory(),
+                                              std::vector<std::string>(), false);
+  }
+  std::shared_ptr<Capture> capture = take(dumps_, lease);
+  const Future<Capture::Item> next = capture->next();
+  const Capture::Item item = co_await on(host_->loop, next);
+  if (std::holds_alternative<std::monostate>(item)) co_return Value();
+
+  if (!exchange->abandoned()) dumps_[lease] = std::move(capture);
+  const auto* record = std::get_if<Record>(&item);
+  co_return record != nullptr ? Value(to_json(*record)) : to_value(std::get<Page>(item));
+}
+
+Future<Answer> Backups::load(ExchangePtr exchange, const op::Load& load) {
+  const LeaseId lease = exchange->lessee->lease;
+  const Turn turn = lines_.join(lease);
+  co_await on(host_->loop, turn.ready());
+  std::shared_ptr<Loader> loader = load.record.empty() ? take(loads_, lease) : nullptr;
+  loads_.erase(lease);
+  exchange->require_wanted(host_->now());
+  if (!loader) {
+    Record record = parse_record(load.record);
+    require_free(record);
+    record.creator = exchange->lessee->holder;
+    record.committed.reset();  // that is for a commit to do
+    record.round.reset();
+    record.in_use = false;
+    loader = std::make_shared<Loader>(host_, std::move(record));
+  }
+
+  const Future<std::optional<Loaded>> done = run_on(*host_->workers, [loader, exchange, &load] {
+    const auto no_reference = [](const WireRef&) -> RRef {
+      throw invalid_argument("a page holds no reference");
+    };
+    if (!load.page.empty()) loader->add(to_page(unpack(load.page, std::move(exchange->data), no_reference)));
+    return load.last ? std::optional(loader->finish()) : std::nullopt;
+  });
+  std::optional<Loaded> loaded = co_await on(host_->loop, done);
+  exchange->require_wanted(host_->now());
+  if (loaded) {
+    require_free(loaded->record);
+    const Future<> installed = installer_.install(std::move(*loaded));
+    co_await on(host_->loop, installed);
+  } else {
+    loads_[lease] = std::move(loader);
+  }
+  co_return Answer();
+}
+
+void Backups::require_free(const Record& record) const {
+  const bool taken = record.is_publication ? installer_.directory().entries().contains(record.id.name)
+                                           : installer_.parts().entries().contains(record.id);
+  if (taken) throw conflict("'{}' is here already", printable(record.id.name));
+}
+
+void Backups::on_lease_end(LeaseId lease) {
+  dumps_.erase(lease);
+  // Giving gigabytes back would hold up the loop.
+  if (auto unfinished = loads_.extract(lease))
+    host_->workers->post([doomed = std::move(unfinished.mapped())] {});
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,46 @@
+// Puts loaded objects where requests find them.
+#pragma once
+
+#include <functional>
+
+#include "services/checkpoint/loader.h"
+#include "services/params/directory.h"
+#include "services/params/sets.h"
+#include "services/params/tables.h"
+
+namespace tensorhold {
+
+// Confined to the loop.
+class Installer {
+ public:
+  // Makes the tensors the current version of the record's name, whatever that had.
+  using Publish = std::function<void(const Record&, Dict)>;
+
+  Installer(HostPtr host, PartStore& parts, Directory& directory, Sets& sets, Tables& tables, Publish publish)
+      : host_(std::move(host)),
+        parts_(parts),
+        directory_(directory),
+        sets_(sets),
+        tables_(tables),
+        publish_(std::move(publish)) {}
+
+  // If the part is there, it is replaced in its turn, and handles on it go on working. With the record's
+  // `committed`, the name points to it.
+  Future<> install(Loaded loaded);
+
+  // Removes the parts that have the name and another generation.
+  void keep_only(const SetId& id);
+
+  const PartStore& parts() const { return parts_; }
+  const Directory& directory() const { return directory_; }
+
+ private:
+  HostPtr host_;
+  PartStore& parts_;
+  Directory& directory_;
+  Sets& sets_;
+  Tables& tables_;
+  Publish publish_;
+};
+
+}  // namespace tensorhold

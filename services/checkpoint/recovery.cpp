@@ -1,0 +1,91 @@
+#include "services/checkpoint/recovery.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace tensorhold {
+namespace {
+
+using Entry = DataDirectory::Entry;
+
+// The objects of one checkpoint whose names no newer one has settled.
+std::vector<Loaded> load_all(const HostPtr& host, const Folder& folder, const std::set<std::string>& settled,
+                             bool clean) {
+  std::vector<Loaded> objects;
+  for (const StoredObject& stored : folder.manifest().objects) {
+    if (!settled.contains(stored.record.id.name)) objects.push_back(load_stored(host, folder, stored, clean));
+  }
+  return objects;
+}
+
+}  // namespace
+
+Recovered start_afresh(const Host& host) {
+  return {.history = {host.incarnation, "an empty state, since it has no --data-dir"}};
+}
+
+Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& log) {
+  std::optional<CleanStop> stop = directory.read_clean_stop();
+  Recovered recovered;
+  std::set<std::string> settled;
+  std::optional<Entry> whole;
+  bool has_some = false;
+  std::string damage;
+  for (const Entry& entry : std::vector(directory.entries())) {
+    const bool clean = stop && stop->checkpoint == entry.heading.id;
+    try {
+      std::vector<Loaded> objects = directory.with(
+          entry.number, [&](const Folder& folder) { return load_all(host, folder, settled, clean); });
+      std::ranges::move(objects, std::back_inserter(recovered.objects));
+    } catch (const Error& error) {
+      if (!is_damage(error)) {
+        throw Error(error.code(), fmt::format("cannot restore checkpoint {} in '{}': {}", entry.number,
+                                              printable(directory.path()), error.what()));
+      }
+      if (damage.empty()) damage = error.what();
+      log(LogLevel::kError, fmt::format("passing over checkpoint {}: {}", entry.number, error.what()));
+      continue;
+    }
+    has_some = true;
+    settled.insert(entry.heading.names.begin(), entry.heading.names.end());
+    if (!entry.heading.names.empty()) continue;
+    whole = entry;
+    break;
+  }
+
+  const bool clean = whole && stop && stop->checkpoint == whole->heading.id;
+  if (stop && !clean && damage.empty()) {
+    damage = "the checkpoint of the last stop is missing";
+    log(LogLevel::kError, damage);
+  }
+  if (!whole && !damage.empty()) {
+    throw conflict(
+        "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, or give an "
+        "empty --data-dir to start with nothing",
+        printable(directory.path()), damage);
+  }
+
+  const std::string start = whole      ? "its checkpoint of " + utc_time(whole->heading.time)
+                            : has_some ? "checkpoints of only some objects"
+                                       : "an empty state, since it had no checkpoint";
+  recovered.history = clean ? stop->history : History{host->incarnation, start};
+  if (stop) recovered.farewells = std::move(stop->farewells);
+  if (clean) {
+    recovered.rolled_back = stop->rolled_back;
+    log(LogLevel::kInfo, fmt::format("restored {} objects from the last stop", recovered.objects.size()));
+  } else if (directory.was_used() || has_some) {
+    recovered.rolled_back = unix_seconds();
+    for (Loaded& object : recovered.objects) object.record.rolled_back = recovered.rolled_back;
+    log(LogLevel::kWarning,
+        fmt::format("rolled back to {}, with {} objects: {}", start, recovered.objects.size(),
+                    damage.empty() ? "the last run did not stop cleanly" : "a newer one is damaged"));
+  }
+  // Before anything is served: from then on, a crash must not pass for the clean stop.
+  directory.remove_clean_stop();
+  return recovered;
+}
+
+}  // namespace tensorhold

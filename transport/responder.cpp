@@ -126,9 +126,11 @@ void Responder::refuse(const Route& route, LeaseId lease, Duration uptime, Effec
   if (refused.farewell || !said_goodbye_) out.sends.emplace_back(route, std::move(refused));
 }
 
-const Farewells& Responder::say_goodbye(Effects& out) {
+const Farewells& Responder::say_goodbye(Time now, Effects& out) {
   said_goodbye_ = true;
-  config_.farewells.clear();
+  // After a short run, some clients may not have heard the goodbye before it yet.
+  if (now - config_.started > kMaxLeaseTtl || config_.farewells.size() >= config_.max_leases)
+    config_.farewells.clear();
   while (!leases_.empty()) {
     const LeaseId id = leases_.begin()->first;
     Lease& lease = *leases_.begin()->second;

@@ -97,7 +97,7 @@ class Responder {
   bool has_deferred(LeaseId lease) const;
 
   // Defers the parked requests, ends every lease, and grants none from now on.
-  const Farewells& say_goodbye(Effects& out);
+  const Farewells& say_goodbye(Time now, Effects& out);
 
   // Whether any request that `counts` picks is neither answered nor parked.
   bool is_at_work(bool (*counts)(const Operation&)) const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "client/set_spec.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "tensor/ordering.h"
@@ -12,12 +11,12 @@ namespace tensorhold {
 Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(host_->now()) {
   const SetSpec& spec = record.spec;
   const std::string& name = record.id.name;
-  check_spec(spec, host_->map);
-  const std::vector<MemberIndex> owners = owners_of(name, spec, host_->map);
-  const bool stays_whole = record.is_publication || spec.has_workers();
-  if (std::ranges::count(owners, host_->self) == 0 || (stays_whole && owners.size() > 1) ||
-      (record.committed && host_->map.home_of(name) != host_->self)) {
-    throw invalid_argument("this part of '{}' belongs to another owner", printable(name));
+  host_->require_own_part(name, spec, record.is_publication || spec.has_workers());
+  const auto is_whole_key = [&spec](const SetSpec::Slice& slice) {
+    return slice.count == element_count(spec.keys[slice.key].shape);
+  };
+  if (record.is_publication && !std::ranges::all_of(spec.slices, is_whole_key)) {
+    throw invalid_argument("the keys of the publication '{}' are cut", printable(name));
   }
   try {
     require_served(spec.device, host_->gpus);

@@ -146,7 +146,7 @@ Future<> Dispatcher::stop() {
   quiet_by_ = host_.now() + kLongestWaitForQuiet;
   const Future<> quiet = quiet_.emplace().future();
   co_await quiet;  // in the very tick that finds it so
-  const CleanStop mark{.history = history_, .farewells = responder_.say_goodbye(effects_)};
+  const CleanStop mark{.history = history_, .farewells = responder_.say_goodbye(host_.now(), effects_)};
   apply();
   const Future<> saved = checkpoints_.stop(mark);
   co_await on(host_.loop, saved);

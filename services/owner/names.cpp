@@ -21,7 +21,8 @@ Answer Names::lookup(const op::Lookup& lookup) {
 
 Future<Answer> Names::publish(ExchangePtr exchange, const op::Publish& publish) {
   check_name("a name", publish.name);
-  if (publish.ref.owner != host_->self) throw invalid_argument("a version must be stored at the name's home");
+  if (publish.ref.owner != host_->self || host_->map.home_of(publish.name) != host_->self)
+    throw invalid_argument("a version must be stored at the name's home");
   const RRef ref = references_.import(*exchange, publish.ref, publish.name);
   const Future<Value> value = ref.fork()->local().value();
   co_await on(host_->loop, value);

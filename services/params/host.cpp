@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/set_spec.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -10,6 +11,14 @@ namespace tensorhold {
 void Host::require_own_ids(std::span<const std::int64_t> ids) const {
   const auto is_ours = [this](std::int64_t id) { return map.owner_of_slot(ClusterMap::slot_of(id)) == self; };
   if (!std::ranges::all_of(ids, is_ours)) throw invalid_argument("an id belongs to another owner");
+}
+
+void Host::require_own_part(const std::string& name, const SetSpec& spec, bool stays_whole) const {
+  check_spec(spec, map);
+  const std::vector<MemberIndex> owners = owners_of(name, spec, map);
+  if (std::ranges::count(owners, self) == 0 || (stays_whole && owners.size() > 1)) {
+    throw invalid_argument("this part of '{}' belongs to another owner", printable(name));
+  }
 }
 
 void require_served(Device device, const std::vector<Device>& gpus) {

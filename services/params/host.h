@@ -30,7 +30,10 @@ struct Host {
 
   const std::string& name() const { return map.name_of(self); }
   Time now() const { return clock->now(); }
-  void require_own_ids(std::span<const std::int64_t> ids) const;  // throws kInvalidArgument
+
+  // Both throw kInvalidArgument unless this owner is the one to hold that.
+  void require_own_ids(std::span<const std::int64_t> ids) const;
+  void require_own_part(const std::string& name, const SetSpec& spec, bool stays_whole) const;
 };
 
 // Throws kInvalidArgument, naming `device`, unless it is the host or among `gpus`.

@@ -1,6 +1,5 @@
 #include "services/params/part_store.h"
 
-#include "client/set_spec.h"
 #include "core/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -16,7 +15,7 @@ PartStore::Usage PartStore::Entry::usage() const {
 
 Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   check_name("a name", write.set.name);
-  check_spec(write.spec, host_->map);
+  host_->require_own_part(write.set.name, write.spec, write.spec.has_workers());
   require_not_orphaned(write);
   if (entries_.contains(write.set)) throw conflict("this generation has a part here already");
   // Entered first, so that a removal that comes during the copy is not undone by its end.

@@ -1,7 +1,9 @@
 // Parameter sets, tables and publications with GPU tensors, through owners.
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
+#include "core/process.h"
 #include "device/cluster.h"
 #include "tensor/devices.h"
 
@@ -39,6 +41,35 @@ TEST_P(Devices, ASetOnAGpuStepsAsOneOnTheHost) {
     for (std::size_t key = 0; key < init.size(); ++key)
       EXPECT_TRUE(same(pulled[key].second, expected[key].second)) << made;
   }
+}
+
+TEST_P(Devices, ASetOnAGpuComesBackFromItsCheckpoint) {
+  const std::string folder = testing::TempDir() + "gpu-" + std::to_string(random_id());
+  const OwnerOptions options{.threads = 2, .devices = {kGpu}, .data_dir = folder};
+  const Tensors gradient = bare(counting(kManyChunks));
+  const auto step = [&](const Client& client, const char* name, Device device) {
+    const ParameterSet set = client.parameters(name, gradient, {.optimizer = Adam{}, .device = device});
+    return set.push_pull(gradient).at(0).second;
+  };
+  {
+    const Owner owner(options);
+    const Client client = connect(owner.address());
+    step(client, "host", {});
+    step(client, "gpu", kGpu);
+    client.checkpoint({"one"});
+    const Tensor second = step(client, "gpu", kGpu);
+    client.restore("one");
+    EXPECT_TRUE(same(step(client, "gpu", kGpu), second));
+    step(client, "host", {});
+  }
+  EXPECT_TRUE(
+      fails_with([&] { const Owner without({.data_dir = folder}); }, Code::kConflict, "--devices cuda:0"));
+  {
+    const Owner owner(options);
+    const Client client = connect(owner.address());
+    EXPECT_TRUE(same(step(client, "gpu", kGpu), step(client, "host", {})));
+  }
+  std::filesystem::remove_all(folder);
 }
 
 TEST_P(Devices, ARoundOnAGpuTakesTheMean) {

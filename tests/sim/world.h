@@ -101,6 +101,9 @@ class World {
   // power.
   void restart_owner(MemberIndex index);
 
+  // As if `from` had sent it.
+  void send_request(Process& from, MemberIndex owner, const Message& message);
+
   // Keeps what `from` sends to `to` back, until release() lets it all go in order.
   void hold(const Process& from, const Process& to) { held_[{from.name(), to.name()}]; }
   void release(const Process& from, const Process& to);
@@ -147,7 +150,6 @@ class World {
   void schedule(Process& process, Time at, Task task);
   void tick_by(Process& process, Time at);
   void transmit(Process& from, Process& to, const Message& message, const Task& deliver);
-  void send_request(Process& from, MemberIndex owner, const Message& message);
   void send_reply(Process& from, MemberIndex owner, const Route& route, const Message& message);
   bool step(Time limit);
 

@@ -162,5 +162,58 @@ TEST(Address, IsReadAsPeopleWriteIt) {
   }
 }
 
+TEST_F(Responding, ALeaseIsUnknownToEveryKeyButTheOneThatOpenedIt) {
+  const auto send_as = [&](const KeyId& key, const Message& message) {
+    out = {};
+    responder.on_message(key, message, now, out, key);
+    return out.sends;
+  };
+  const Hello hello{.origin = 1, .term = 1, .ttl = 1s};
+  const LeaseId hers = std::get<Welcome>(send_as("alice", hello).at(0).second).lease;
+
+  for (const Message& message : {Message(request(hers, 1)), Message(Probe{hers}), Message(Bye{hers})}) {
+    const auto sends = send_as("mallory", message);
+    ASSERT_EQ(sends.size(), 1);
+    EXPECT_EQ(sends[0].first, "mallory");
+    EXPECT_TRUE(std::holds_alternative<Refused>(sends[0].second));
+    EXPECT_TRUE(out.events.empty());
+  }
+  for (const std::uint64_t term : {1, 2}) {
+    const auto welcome =
+        std::get<Welcome>(send_as("mallory", Hello{.origin = 1, .term = term, .ttl = 1s}).at(0).second);
+    EXPECT_EQ(welcome.lease, 0);
+    EXPECT_EQ(welcome.refusal.value().code(), Code::kPermissionDenied);
+  }
+  send_as("alice", request(hers, 1));
+  EXPECT_TRUE(std::holds_alternative<Responder::Admitted>(out.events.at(0)));
+}
+
+TEST(Shares, ALeaseThatHasItsShareInRequestsIsRefusedAndAnotherIsNot) {
+  BufferPool pool;
+  LeaseId leases = 0;
+  Responder responder(
+      {.identity = {.members = {{"ps-0", "a:1"}}, .max_payload_bytes = 1000, .share_bytes = 64},
+       .random_id = [&leases] { return ++leases; }},
+      pool);
+  Responder::Effects out;
+  for (const Incarnation origin : {1, 2})
+    responder.on_message("", Hello{.origin = origin, .ttl = 1s}, {}, out);
+  const std::array<std::byte, 100> payload{};
+  const auto is_refused = [&](LeaseId lease, RequestId id) {
+    const auto packet =
+        std::make_shared<Packet>(Packet{Request{id, op::Survey{"x"}, payload.size()}, {payload}});
+    responder.on_message("", Data{lease, id, 0, 1s, packet}, {}, out);
+    const Exchange& exchange = *std::get<Responder::Admitted>(out.events.back()).exchange;
+    EXPECT_EQ(exchange.data == nullptr, exchange.refusal.has_value());
+    return exchange.refusal && exchange.refusal->code() == Code::kResourceExhausted;
+  };
+  EXPECT_FALSE(is_refused(1, 1));
+  EXPECT_FALSE(is_refused(1, 2)) << "one large request alone shuts nothing out";
+  EXPECT_TRUE(is_refused(1, 3));
+  EXPECT_FALSE(is_refused(2, 1));
+  responder.answer(1, {.id = 1}, {}, out);
+  EXPECT_FALSE(is_refused(1, 4));
+}
+
 }  // namespace
 }  // namespace tensorhold

@@ -37,6 +37,9 @@ data      wordnet-base           test -f ${WORDNET_DIR:-/usr/share/wordnet}/data
 bundle    patchelf               has_program patchelf
 fuzz      clang-19               has_program clang++-19
 fuzz      libclang-rt-19-dev     has_libfuzzer
+chaos     iproute2               has_admin_program ip
+chaos     nftables               has_admin_program nft
+chaos     util-linux             has_program unshare
 lint      git                    has_program git
 lint      clang-format-19        has_program clang-format-19
 lint      clang-tidy-19          has_program clang-tidy-19
@@ -47,6 +50,7 @@ say() { printf 'dev: %s\n' "$*" >&2; }
 die() { say "$@" && exit 1; }
 
 has_program() { command -v "$1" >/dev/null; }
+has_admin_program() { PATH=$PATH:/usr/sbin:/sbin has_program "$1"; }
 has_python_module() { "$PYTHON" -c "import $1" 2>/dev/null; }
 is_debian() { grep -qx 'ID=debian' /etc/os-release 2>/dev/null; }
 

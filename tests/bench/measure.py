@@ -22,12 +22,27 @@ class Effort:
     objects: int
     cycles: int
     table_rows: int  # that a table grows to, from a tenth as many
+    checkpoint_bytes: int
 
 
 FULL = Effort(
-    rounds=7, seconds=1.0, idle_seconds=10, objects=1_000_000, cycles=10_000_000, table_rows=10_000_000
+    rounds=7,
+    seconds=1.0,
+    idle_seconds=10,
+    objects=1_000_000,
+    cycles=10_000_000,
+    table_rows=10_000_000,
+    checkpoint_bytes=2048 * MIB,
 )
-QUICK = Effort(rounds=1, seconds=0.3, idle_seconds=2, objects=50_000, cycles=50_000, table_rows=2_000_000)
+QUICK = Effort(
+    rounds=1,
+    seconds=0.3,
+    idle_seconds=2,
+    objects=50_000,
+    cycles=50_000,
+    table_rows=2_000_000,
+    checkpoint_bytes=512 * MIB,
+)
 
 
 class Skipped(Exception):

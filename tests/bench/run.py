@@ -12,7 +12,9 @@ import re
 from pathlib import Path
 
 import torch_peer
+from checkpoint_rows import checkpoint
 from gpu_rows import gpu_adam, gpu_name, gpu_pull
+from key_rows import curve
 from measure import FULL, QUICK, Skipped
 from reference_rows import churn, object_memory, references
 from request_rows import bulk, idle, interrupt, round_trip
@@ -24,6 +26,7 @@ ROWS = {
         (round_trip, bulk, interrupt, idle),
         (table_speed, table_growth, id_patterns),
         (references, object_memory, churn),
+        (checkpoint, curve),
         (gpu_adam, gpu_pull),
     )
     for row in family

@@ -1,0 +1,130 @@
+"""The processes, and what can befall them. Each fault is a context manager, and heals at the block's end."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+
+from support.counts import LEASE, PATIENCE
+from support.peer import paused
+from support.programs import Daemon, environment, metric
+from support.waiting import wait_until
+
+from chaos.ledger import OWNERS, Journal
+from chaos.verdict import Crash
+
+
+class Owner:
+    def __init__(self, name, psd, network, folder):
+        self.name = name
+        self.crashes = []
+        self._log = folder / f"{name}.log"
+        self._command = [
+            *(*network.prefix(name), psd, "--name", name, *network.flags(name)),
+            *("--members", ",".join(f"{owner}={network.address(owner)}" for owner in OWNERS)),
+            *("--key-file", folder / "keys/owner.key", "--authorized-keys", folder / "keys/authorized_keys"),
+            *("--data-dir", folder / name, "--checkpoint-every", "500ms", "--keep-checkpoints", "2"),
+            *("--lease-ttl", f"{LEASE}s", "--parent-pid", str(os.getpid())),
+        ]
+        self._running = contextlib.ExitStack()
+
+    def start(self):
+        self._daemon = self._running.enter_context(Daemon(*self._command))
+        self._running.callback(self._keep_log)
+
+    def end(self):
+        self._running.close()
+
+    def errors(self):
+        """Of the runs that have ended."""
+        return re.findall(r"^.*(?:\berror\b|damage).*$", self._log.read_text(), re.MULTILINE)
+
+    def pause(self):
+        return paused(self._daemon.process.pid)
+
+    @contextlib.contextmanager
+    def kill(self):
+        began = metric(self._daemon.metrics_url, "tensorhold_checkpoint_last_success_timestamp_seconds")
+        alive = time.monotonic()
+        saved = alive - (time.time() - began)
+        self.end()
+        self.crashes.append(Crash(self.name, saved, alive, time.monotonic()))
+        yield
+        self.start()
+
+    @contextlib.contextmanager
+    def restart(self):
+        self.stop()
+        yield
+        self.start()
+
+    def stop(self):
+        assert self._daemon.stop() == 0, f"{self.name} did not stop cleanly:\n{self._daemon.log[-2000:]}"
+        self.end()
+
+    def _keep_log(self):
+        with self._log.open("a") as log:
+            log.write(self._daemon.log)
+
+
+class Worker:
+    def __init__(self, name, ledger, network, folder, seed):
+        self.name = name
+        self.ledger = ledger
+        self.journal = Journal(folder / f"{name}.journal")
+        self._log = folder / f"{name}.log"
+        self._command = [*network.prefix(name), sys.executable, "-m", "chaos.worker"]
+        address = ",".join(map(network.address, OWNERS))
+        self._settings = {"name": name, "address": address, "folder": str(folder), "ledger": vars(ledger)}
+        self._seed = seed
+        self._life = 0
+        self._process = None
+
+    def start(self):
+        self._life += 1
+        settings = json.dumps(self._settings | {"life": self._life, "seed": self._seed + 2 * self._life})
+        variables = environment({"OPENBLAS_NUM_THREADS": "1"})
+        with self._log.open("a") as log:
+            self._log_start = log.tell()
+            self._process = subprocess.Popen(
+                [*self._command, settings], stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables
+            )
+
+    def end(self):
+        if self._process is not None:
+            with self._process:
+                self._process.kill()
+
+    def pause(self):
+        self._require_alive()
+        return paused(self._process.pid)
+
+    @contextlib.contextmanager
+    def kill(self):
+        self._require_alive()
+        self.end()
+        yield
+        self.start()
+
+    def tell_healed(self):
+        self._require_alive()
+        os.write(self._process.stdin.fileno(), b"healed\n")
+
+    def await_word(self, word):
+        def said():
+            self._require_alive()
+            return word in self._output().splitlines()
+
+        try:
+            wait_until(said, 2 * PATIENCE)
+        except AssertionError as error:
+            raise AssertionError(f"{self.name} never said '{word}': {error}") from None
+
+    def _output(self):
+        return self._log.read_bytes()[self._log_start :].decode()
+
+    def _require_alive(self):
+        assert self._process.poll() is None, f"{self.name} ended by itself:\n{self._output()}"

@@ -1,5 +1,6 @@
 """--max-memory, the limits on sizes, and clients that take more than their share."""
 
+import contextlib
 import itertools
 import re
 import resource
@@ -299,10 +300,11 @@ def test_a_checkpoint_on_a_nearly_full_owner_fails_no_push(limited, client, set_
     ones = floats(set_mib * MIB)
     model = client.parameters("model", 0 * ones, optimizer=ps.Sum())
     table = client.table("users", DIM, init=ps.Zeros(), optimizer=ps.Sum())
-    room = max(LIMIT // 8, ones.nbytes) + 2 * MIB  # for one push, and little else
+    room = ones.nbytes + 5 * MIB  # for one push and the table's last block, and little else
     batches = itertools.count()
-    while charged_for_use(limited.owner.metrics_url) < LIMIT - room:
-        table.pull(ids_of(next(batches), 2048))
+    with contextlib.suppress(ps.ResourceExhausted):
+        while charged_for_use(limited.owner.metrics_url) < LIMIT - room:
+            table.pull(ids_of(next(batches), 2048))
     model.push(ones)
 
     written = []

@@ -28,7 +28,10 @@ class Namespaces:
 
         outer = ["link set lo up", "link add hub up type bridge", f"address add {self._HERE}/24 dev hub"]
         for node in nodes:
-            outer += [f"netns add {node}", f"link add {node} up master hub type veth peer eth0 netns {node}"]
+            outer += [
+                f"netns add {node}",
+                f"link add name {node} up master hub type veth peer eth0 netns {node}",
+            ]
         _run(["ip", "-batch", "-"], "\n".join(outer))
         for node, host in self._hosts.items():
             # Without offloads a packet is 1,500 bytes, and not up to 64 KiB that are lost or kept together.

@@ -87,7 +87,8 @@ def torment(owners, workers, network, seconds, seed, log):
             if over.is_set() or (time.monotonic() > end and len(dealt) == len(faults)):
                 return None
             if not deck:
-                deck.extend(rng.sample(list(faults), len(faults)))
+                deck.extend([*faults, "owner kills"])
+                rng.shuffle(deck)
             kind, own_rng = deck.pop(), random.Random(rng.getrandbits(64))
             victim = own_rng.choice([name for name in faults[kind] if name not in busy])
             busy.add(victim)

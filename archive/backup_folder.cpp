@@ -1,5 +1,7 @@
 #include "archive/backup_folder.h"
 
+#include <algorithm>
+
 #include "client/set_spec.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -114,6 +116,13 @@ std::vector<VerifiedCheckpoint> verify_checkpoints(const std::string& folder, co
       const bool gone = error.code() == Code::kNotFound && disk->list(path).empty();
       if (gone && !has_entry(*disk, folder, kBackupFile) && !Folder::is_at(*disk, folder)) found.pop_back();
     }
+  }
+  const auto is_sound = [](const VerifiedCheckpoint& row) { return row.damage.empty(); };
+  try {
+    if (has_entry(*disk, folder, kBackupFile) && std::ranges::all_of(found, is_sound))
+      open_backup(*disk, folder);
+  } catch (const Error& mixed) {
+    found.back().damage = mixed.what();
   }
   if (found.empty()) {
     throw not_found(

@@ -220,6 +220,13 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
     }
     copied.push_back({name, object.record.kind(), object.bytes(), result->second});
   }
+  try {
+    if (total > 0) client.checkpoint({.timeout = std::chrono::hours(1)});
+  } catch (const Error& error) {
+    const bool is_in_memory = error.code() == Code::kConflict;
+    if (!is_in_memory)
+      throw Error(error.code(), fmt::format("all is restored, but is not on disk: {}", error.what()));
+  }
   return copied;
 }
 

@@ -1,5 +1,7 @@
 // The client's side of checkpoints. Each owner takes its own; an id that all are given ties them together.
+#include <algorithm>
 #include <map>
+#include <set>
 
 #include "client/scatter.h"
 #include "client/state.h"
@@ -96,16 +98,19 @@ void add_whole_objects(const std::vector<List>& contents, op::Checkpoint& reques
   }
 }
 
-}  // namespace
-
-std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
-  Holder& holder = *state_->holder;
-  if (!options.tag.empty()) check_name("a tag", options.tag);
-  const Time deadline = holder.requester().deadline(options.timeout);
-  if (!options.names.empty()) {
+// A tag must not move from a state that can be restored to one that cannot.
+void require_whole(const Client& client, const CheckpointOptions& options) {
+  // An object also looks incomplete for a moment while it is made or dropped.
+  constexpr int kLooks = 3;
+  std::set<std::string> incomplete;
+  for (int look = 0; look == 0 || (look < kLooks && !incomplete.empty()); ++look) {
     std::vector<std::string> known;
-    for (const ObjectInfo& object : objects(options.timeout)) {
+    const std::set<std::string> before = std::exchange(incomplete, {});
+    for (const ObjectInfo& object : client.objects(options.timeout)) {
       if (object.kind != "reference") known.push_back(object.name);
+      const bool wanted = options.names.empty() || std::ranges::count(options.names, object.name) > 0;
+      if (wanted && object.state == "incomplete" && (look == 0 || before.contains(object.name)))
+        incomplete.insert(object.name);
     }
     for (const std::string& name : options.names) {
       if (std::ranges::count(known, name) > 0) continue;
@@ -113,6 +118,18 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
                       did_you_mean(name, known));
     }
   }
+  if (incomplete.empty()) return;
+  throw owner_lost("an owner has lost its part of '{}'; restore or drop that first. No checkpoint was taken",
+                   printable(*incomplete.begin()));
+}
+
+}  // namespace
+
+std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
+  Holder& holder = *state_->holder;
+  if (!options.tag.empty()) check_name("a tag", options.tag);
+  const Time deadline = holder.requester().deadline(options.timeout);
+  if (!options.names.empty() || !options.tag.empty()) require_whole(*this, options);
   const std::uint64_t id = random_id();
   const std::uint64_t bytes = tell_all(holder, {Action::kCreate, options.tag, id, options.names}, deadline);
   // Only now, so that a failure on one owner leaves the earlier checkpoint whole on all.

@@ -50,7 +50,9 @@ Hello hello_from(const ClientOptions& options) {
   }
   if (options.timeout <= Duration::zero()) throw invalid_argument("a client's timeout must be above 0");
   if (options.name.size() > kMaxHolderNameBytes || !is_utf8(options.name)) {
-    throw invalid_argument("a client's name must be UTF-8 of at most {} bytes", kMaxHolderNameBytes);
+    throw Error(
+        {.message = fmt::format("a client's name must be UTF-8 of at most {} bytes", kMaxHolderNameBytes),
+         .past_limit = options.name.size() > kMaxHolderNameBytes});
   }
   const auto pid = static_cast<std::uint32_t>(getpid());
   return {.origin = random_id(),

@@ -66,6 +66,28 @@ Future<std::vector<Incarnation>> create(Holder& holder, const op::Write& part, c
   co_return incarnations;
 }
 
+Scatter survey_all(Holder& holder, const op::Survey& survey, Time deadline) {
+  const Time now = holder.requester().now();
+  Scatter asked;
+  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
+    asked.send(holder, owner, {survey, now + std::min(kTidyingTime, until(deadline, now) / 2)});
+  }
+  return asked;
+}
+
+// The home's word that there is no such object, unless another owner knows that the home has lost it.
+Future<Opening> explain_absence(Holder& holder, const std::string& name, const Error& absent, Time deadline) {
+  const HistoryId history = holder.requester().standing(holder.map().home_of(name)).history;
+  const Scatter asked = survey_all(holder, {name, history}, deadline);
+  return asked.finished().then([asked, absent](const Future<>&) -> Opening {
+    for (std::size_t i = 0; i < asked.size(); ++i) {
+      const Error* const error = asked.response(i).error();
+      if (error != nullptr && error->code() == Code::kOwnerLost) throw *error;
+    }
+    throw absent;
+  });
+}
+
 // Opens what has the name, or creates `wanted` if there are values for its keys.
 Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec wanted,
                      std::optional<Tensors> init, std::optional<Consistency> consistency, Time deadline) {
@@ -73,6 +95,7 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
   for (SetId attempt{name, 0};;) {
     const Future<Response> opening =
         holder->requester().submit(holder->map().home_of(name), {request, deadline}).response;
+    std::optional<Future<Opening>> absent;
     try {
       const Response response = co_await opening;
       if (const auto* opened = std::get_if<result::Opened>(&response.result)) {
@@ -88,9 +111,11 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
       const result::Opened made{attempt.generation, wanted, creation.get()};
       co_return Opening{holder, name, made, true};
     } catch (const Error& error) {
+      if (error.code() == Code::kNotFound && !init) absent = explain_absence(*holder, name, error, deadline);
       // Our claim or lease lapsed. Asking again finds out who has won, even if it was we.
-      if (error.code() != Code::kExpired) throw;
+      if (error.code() != Code::kExpired && !absent) throw;
     }
+    if (absent) co_return co_await *absent;
   }
 }
 
@@ -102,11 +127,7 @@ Handle handle(const Future<Opening>& opening) {
 }  // namespace
 
 Future<Parts> survey(Holder& holder, const std::string& name, Time deadline) {
-  const Time now = holder.requester().now();
-  Scatter asked;
-  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
-    asked.send(holder, owner, {op::Survey{name}, now + std::min(kTidyingTime, until(deadline, now) / 2)});
-  }
+  const Scatter asked = survey_all(holder, {name}, deadline);
   return asked.finished().then([asked](const Future<>&) {
     Parts parts;
     for (std::size_t i = 0; i < asked.size(); ++i) {

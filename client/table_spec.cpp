@@ -22,8 +22,10 @@ void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
     throw invalid_argument("a table has no keys, slices or rounds, and is kept in host memory");
   }
   const TableSpec& table = *spec.table;
-  if (table.dim < 1 || table.dim > kMaxDim)
-    throw invalid_argument("a table's dim is from 1 to {}, not {}", kMaxDim, table.dim);
+  if (table.dim < 1 || table.dim > kMaxDim) {
+    throw Error({.message = fmt::format("a table's dim is from 1 to {}, not {}", kMaxDim, table.dim),
+                 .past_limit = table.dim > kMaxDim});
+  }
   check_initializer(table.init);
   if (spec.optimizer) check_row_optimizer(*spec.optimizer);
   check_tunables(spec);

@@ -1,6 +1,7 @@
 // An owner's limit on host memory.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -55,6 +56,8 @@ class Charge {
 
   // For memory that is taken already, so it refuses nothing.
   void set(std::uint64_t bytes);
+  void give_back(std::uint64_t bytes) { set(bytes_ - std::min(bytes, bytes_)); }
+  std::uint64_t bytes() const { return bytes_; }
 
  private:
   std::shared_ptr<MemoryBudget> budget_;

@@ -47,7 +47,7 @@ void for_each_character(std::string_view text, F visit) {
 // Controls, line separators, and the marks that make a terminal reorder what follows.
 bool steers_terminal(char32_t code) {
   return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
-         (code >= 0x2066 && code <= 0x2069);
+         (code >= 0x2066 && code <= 0x2069) || code == 0x200E || code == 0x200F || code == 0x061C;
 }
 
 // Insertions, deletions, changes and swaps of neighbours, ignoring case.

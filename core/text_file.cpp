@@ -2,6 +2,7 @@
 
 #include <iconv.h>
 
+#include <cctype>
 #include <cerrno>
 #include <cstdint>
 #include <fstream>
@@ -48,7 +49,20 @@ std::string from_utf16(std::string bytes) {
 
 }  // namespace
 
+bool holds_secret(std::string_view text) {
+  constexpr std::size_t kKeyDigits = 64;
+  std::size_t digits = 0;
+  bool has_key = false;
+  for (const char c : text) {
+    digits = std::isxdigit(static_cast<unsigned char>(c)) != 0 ? digits + 1 : 0;
+    has_key |= digits >= kKeyDigits / 2;
+  }
+  return has_key &&
+         (text.find("secret ") != std::string_view::npos || text.find("secret\t") != std::string_view::npos);
+}
+
 std::vector<std::string> read_lines(const std::string& path, std::string_view what) {
+  if (holds_secret(path)) throw invalid_argument("a key's content was given in place of the {}'s path", what);
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::string text = from_utf16(read_bytes(path, what));
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());

@@ -11,4 +11,7 @@ namespace tensorhold {
 // kInvalidArgument, which calls the file a `what` and quotes nothing from it.
 std::vector<std::string> read_lines(const std::string& path, std::string_view what);
 
+// Whether `text` has a line of a key file that must not be quoted.
+bool holds_secret(std::string_view text);
+
 }  // namespace tensorhold

@@ -30,17 +30,17 @@ void ThreadPool::post_for(std::uint64_t party, Task task) {
   {
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
-    tasks_[party].push_back(std::move(task));
+    tasks_.push(party, std::move(task));
   }
   posted_.notify_one();
 }
 
 void ThreadPool::stop() {
-  decltype(tasks_) dropped;
+  FairQueue<Task> dropped;
   {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
-    dropped.swap(tasks_);
+    std::swap(dropped, tasks_);
   }
   posted_.notify_all();
   for (std::thread& thread : threads_) thread.join();
@@ -52,12 +52,7 @@ void ThreadPool::work() {
     std::unique_lock lock(mutex_);
     posted_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
     if (stopped_) return;
-    auto next = tasks_.upper_bound(last_served_);
-    if (next == tasks_.end()) next = tasks_.begin();
-    last_served_ = next->first;
-    const Task task = std::move(next->second.front());
-    next->second.pop_front();
-    if (next->second.empty()) tasks_.erase(next);
+    const Task task = tasks_.pop();
     lock.unlock();
     task();
   }

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
-#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "core/executor.h"
+#include "core/fair_queue.h"
 
 namespace tensorhold {
 
@@ -35,8 +34,7 @@ class ThreadPool final : public Executor {
 
   std::mutex mutex_;  // guards all but threads_
   std::condition_variable posted_;
-  std::map<std::uint64_t, std::deque<Task>> tasks_;  // by party; none is empty
-  std::uint64_t last_served_ = 0;
+  FairQueue<Task> tasks_;
   bool stopped_ = false;
   std::vector<std::thread> threads_;
 };

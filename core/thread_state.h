@@ -1,6 +1,7 @@
 // All that Tensorhold keeps per thread.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <utility>
@@ -20,6 +21,7 @@ struct ThreadState {
   detail::StreamChoice* streams = nullptr;  // the innermost scope that chose current streams
   InterruptScope::Check interrupt_check = nullptr;
   bool may_wait = true;
+  std::uint64_t party = 0;               // whose call is being handed to a function's own executor
   std::shared_ptr<MemoryBudget> budget;  // see Note [Budget]
 
   int depth = 0;  // of run_flattened()

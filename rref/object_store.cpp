@@ -40,6 +40,33 @@ const Tensor* small_tensor_in(const Value& value) {
   return small && tensor->contiguous() && tensor->device().is_host() ? tensor : nullptr;
 }
 
+// With what malloc adds to each block.
+std::uint64_t block_of(std::size_t bytes) { return bytes > 0 ? bytes + 24 : 0; }
+
+std::uint64_t heap_bytes_of(const std::string& text) {
+  return text.capacity() > std::string().capacity() ? block_of(text.capacity()) : 0;
+}
+
+std::uint64_t heap_bytes_of(const Value& value) {
+  if (const auto* text = value.get_if<std::string>()) return heap_bytes_of(*text);
+  if (const auto* blob = value.get_if<Bytes>()) return heap_bytes_of(blob->data);
+  if (const auto* tensor = value.get_if<Tensor>()) {
+    const bool counted = !tensor->device().is_host() || tensor->storage()->budgeted;
+    return block_of(tensor->shape().size() * sizeof(std::int64_t)) + (counted ? 0 : tensor->bytes());
+  }
+  std::uint64_t bytes = 0;
+  if (const auto* dict = value.get_if<Dict>()) {
+    bytes = block_of(dict->capacity() * sizeof(Dict::value_type));
+    for (const auto& [key, item] : *dict) bytes += heap_bytes_of(key) + heap_bytes_of(item);
+  }
+  const auto* tuple = value.get_if<Tuple>();
+  if (const List* list = tuple != nullptr ? &tuple->items : value.get_if<List>()) {
+    bytes = block_of(list->capacity() * sizeof(Value));
+    for (const Value& item : *list) bytes += heap_bytes_of(item);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::uint64_t bytes_of(const Value& value) {
@@ -70,13 +97,7 @@ std::uint64_t gpu_bytes_of(const Value& value) {
 
 std::uint64_t unbudgeted_bytes_of(const Value& value) {
   if (const Tensor* small = small_tensor_in(value)) return small->bytes();
-  std::uint64_t bytes = 0;
-  for_each_leaf(value, [&](const Value& leaf) {
-    const auto* tensor = leaf.get_if<Tensor>();
-    const bool counted = tensor != nullptr && (!tensor->device().is_host() || tensor->storage()->budgeted);
-    bytes += sizeof(Value) + (counted ? 0 : bytes_of(leaf));
-  });
-  return bytes;
+  return sizeof(Value) + heap_bytes_of(value);
 }
 
 Tick ObjectStore::tick(Time now) const { return static_cast<Tick>((now - start_) / kTickLength); }

@@ -1,7 +1,8 @@
 #include "tensor/step.h"
 
+#include <bit>
+
 #include "core/fail.h"
-#include "core/memory_budget.h"
 #include "tensor/arithmetic.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/update.h"
@@ -17,7 +18,6 @@ bool keeps(const rules::Any& rule, std::size_t moment) {
 }
 
 Tensor initial_moment(const Optimizer& optimizer, std::int64_t count, Device device) {
-  if (device.is_host()) require_room_for_object(static_cast<std::uint64_t>(count) * sizeof(float));
   const auto start = optimizer.settings().find("initial_accumulator_value");
   if (start == optimizer.settings().end() || start->second == 0) {
     return Tensor::zeros({count}, DType::kFloat32, device);
@@ -73,6 +73,11 @@ std::size_t OptimizerState::bytes() const {
   std::size_t total = 0;
   for (const std::optional<Tensor>& moment : moments) total += moment ? moment->bytes() : 0;
   return total;
+}
+
+std::size_t moments_of(const Optimizer& optimizer) {
+  const rules::Any rule = rule_for(optimizer, {});
+  return std::visit([](const auto& chosen) { return std::popcount(chosen.kKeeps); }, rule);
 }
 
 void prepare_step(const Optimizer& optimizer, std::int64_t count, OptimizerState& state, Device device) {

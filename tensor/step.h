@@ -20,6 +20,9 @@ struct OptimizerState {
   std::size_t bytes() const;
 };
 
+// How many floats it keeps for each weight.
+std::size_t moments_of(const Optimizer& optimizer);
+
 // Allocates the moments that `optimizer` needs for `count` weights and `state` lacks. It may throw
 // kResourceExhausted, and changes no later result, so call it for every run before stepping any.
 void prepare_step(const Optimizer& optimizer, std::int64_t count, OptimizerState& state, Device device = {});

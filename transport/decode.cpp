@@ -253,6 +253,8 @@ Operation read_operation(wire::Request::Reader from) {
       return op::Unname{text(from.getUnname())};
     case wire::Request::SURVEY:
       return op::Survey{text(from.getSurvey())};
+    case wire::Request::SURVEY_ORPHANS:
+      return op::Survey{text(from.getSurveyOrphans().getName()), from.getSurveyOrphans().getIncarnation()};
     case wire::Request::REMOVE:
       return op::Remove{read(from.getRemove())};
     case wire::Request::ACCESS:

@@ -176,7 +176,10 @@ struct OperationWriter {
   void operator()(const op::Drop& drop) { to.setDrop(array(drop.forks)); }
   void operator()(const op::Lookup& lookup) { to.setLookup(text(lookup.name)); }
   void operator()(const op::Unname& unname) { to.setUnname(text(unname.name)); }
-  void operator()(const op::Survey& survey) { to.setSurvey(text(survey.name)); }
+  void operator()(const op::Survey& survey) {
+    if (survey.home_history == 0) return to.setSurvey(text(survey.name));
+    write(to.initSurveyOrphans(), SetId{survey.name, 0, survey.home_history});
+  }
   void operator()(const op::Remove& remove) { write(to.initRemove(), remove.set); }
   void operator()(const op::Reject& reject) { to.setReject(byte(reject.reason)); }
   void operator()(const op::Revoke& revoke) { to.setRevoke(text(revoke.holder)); }

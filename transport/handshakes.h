@@ -11,6 +11,10 @@ class Handshakes {
     bool key_refused = false;
     bool other_mechanism = false;  // one side has keys, and the other has not
     int cut_off = 0;               // in a row, with no reason given
+
+    // What the socket has made of that so far.
+    bool asks_witness = false;
+    bool owner_wants_keys = false;
   };
 
   // Before `watched` connects. It must outlive this.

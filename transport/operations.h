@@ -174,6 +174,7 @@ struct Unname {
 };
 struct Survey {
   std::string name;
+  HistoryId home_history = 0;
 };
 struct Remove {
   SetId set;

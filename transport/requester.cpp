@@ -386,7 +386,7 @@ void Requester::shut_down(Duration grace) {
 Requester::Standing Requester::standing(MemberIndex owner) const {
   const std::lock_guard lock(locked_->mutex);
   const Session& session = locked_->sessions.at(owner);
-  return {session.lease(), session.overdue(now())};
+  return {session.lease(), session.overdue(now()), session.history()};
 }
 
 std::size_t Requester::pending_count() const {

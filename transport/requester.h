@@ -142,6 +142,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
   struct Standing {
     LeaseId lease = 0;     // or none
     bool overdue = false;  // the owner has not renewed it for most of its time
+    HistoryId history = 0;
   };
   Standing standing(MemberIndex owner) const;
   std::size_t pending_count() const;

@@ -88,6 +88,7 @@ class Session {
 
   bool has_lease() const { return channel_.has_value(); }
   LeaseId lease() const { return channel_ ? channel_->lease() : 0; }
+  HistoryId history() const { return history_; }
   bool overdue(Time now) const;
   bool full() const {
     return pending_.size() >= kMaxPendingRequests || copied_bytes_ >= kMaxCopiedBytes ||

@@ -88,8 +88,7 @@ struct Socket::Handle {
   bool keyed;
   std::optional<Handshakes> handshakes;
   std::optional<Socket> witness;  // see denial()
-  bool owner_has_keys = false;
-  std::string header;  // reused
+  std::string header;             // reused
 
   // The batch that is being queued.
   std::string route;
@@ -220,20 +219,17 @@ std::optional<Error> Socket::denial() {
   }
 
   // An owner hangs up without a word on a key for another cluster. So does a proxy whose owner is down. A
-  // socket without keys tells them apart, since an owner says that it wants one.
-  if (tally.cut_off == 0) self.witness.reset();  // a handshake has succeeded
+  // socket without keys tells them apart, since an owner says that it wants one. The owner may be just coming
+  // or going, so it must say that both before and after it has cut us off.
+  if (!tally.asks_witness) self.witness.reset();
   if (!self.keyed || tally.cut_off < kSuspicious) return std::nullopt;
-  if (!self.witness) {
-    self.witness = dial(self.context, self.address, std::nullopt);
-    self.owner_has_keys = false;
-  }
-  if (self.owner_has_keys) {
+  if (!std::exchange(tally.asks_witness, true)) self.witness = dial(self.context, self.address, std::nullopt);
+  if (!self.witness.value().denial()) return std::nullopt;
+  if (tally.owner_wants_keys) {
     return permission_denied(
         "the key file is for another cluster; use one that was made with this cluster's keys");
   }
-  // The owner may have come up only now, so the count starts again.
-  self.owner_has_keys = self.witness->denial().has_value();
-  if (self.owner_has_keys) tally.cut_off = 1;
+  tally = {.cut_off = 1, .owner_wants_keys = true};
   return std::nullopt;
 }
 

@@ -192,6 +192,7 @@ struct Request {
     dump @38 :Bool;             # the next of the owner's named objects, or of a page of it; true starts anew.
                                 # -> value: a record as a str, a page as a dict of tensors, or None at the end
     load @39 :Load;             # -> done
+    surveyOrphans @40 :SetId;   # a survey that fails as a write would; `incarnation` is the home's history
   }
 }
 
@@ -319,7 +320,7 @@ struct SetId {
   name @0 :Text;
   generation @1 :UInt64;  # random, so that a late request never reaches a later set of the same name
   incarnation @2 :UInt64; # in access and configure: the one that took the part, or its history, which
-                          # tells lost from dropped
+                          # tells lost from dropped. 1 if the home has been rolled back
 }
 
 struct Setting {

@@ -37,7 +37,8 @@ struct RestoreOptions {
 };
 
 // Onto any number of owners. It checks the whole backup before it changes anything. Nobody can open an
-// object before it is whole, and a second run passes over those that the first has finished.
+// object before it is whole, and a second run passes over those that the first has finished. Owners with a
+// data directory then take a checkpoint.
 std::vector<CopiedObject> restore_backup(const std::string& address, const std::string& folder,
                                          const RestoreOptions& options = {});
 

@@ -37,7 +37,7 @@ struct OwnerOptions {
   Duration checkpoint_every = std::chrono::minutes(5);  // from the end of one to the next; kForever for never
   int keep_checkpoints = 3;                             // beside the tagged ones
 
-  // In bytes, for objects, requests and replies. Default: nine tenths of the cgroup's or the machine's.
+  // In bytes, for objects, requests and replies. Default: about nine tenths of the cgroup's or the machine's.
   std::uint64_t max_memory = 0;
 
   // Both or neither, from `psctl keygen`.

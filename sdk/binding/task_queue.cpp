@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/thread_state.h"
+
 namespace tensorhold::python {
 namespace {
 
@@ -71,14 +73,14 @@ TaskQueue& event_queue() { return queues->events; }
 
 void TaskQueue::post(Task task) {
   const std::lock_guard lock(mutex_);
-  tasks_.push_back(std::move(task));
+  tasks_.push(ThreadState::current().party, std::move(task));
   wake_scout();
 }
 
 bool TaskQueue::offer(Task task) {
   const std::lock_guard lock(mutex_);
   if (tasks_.size() >= kMaxBacklog) return false;
-  tasks_.push_back(std::move(task));
+  tasks_.push(0, std::move(task));
   wake_scout();
   return true;
 }
@@ -122,8 +124,7 @@ TaskQueue::Task TaskQueue::take(bool as_scout) {
     ++sleeping_;
     return nullptr;
   }
-  Task task = std::move(tasks_.front());
-  tasks_.pop_front();
+  Task task = tasks_.pop();
   ++running_;
   wake_scout();
   return task;

@@ -2,16 +2,16 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <mutex>
 
 #include "binding/interpreter.h"
+#include "core/fair_queue.h"
 
 namespace tensorhold::python {
 
-// Tasks start in order, with the GIL, on daemon Python threads. Up to a bound, one thread is always
-// kept free, so a task may block on one that was posted later.
+// Each client's tasks start in order, with the GIL, on daemon Python threads. Up to a bound, one thread is
+// always kept free, so a task may block on one that was posted later.
 class TaskQueue {
  public:
   using Task = std::function<void()>;
@@ -44,7 +44,7 @@ class TaskQueue {
   std::mutex mutex_;  // guards the rest
   std::condition_variable woken_;
   std::condition_variable finished_;
-  std::deque<Task> tasks_;
+  FairQueue<Task> tasks_;
   int threads_ = 0;
   int sleeping_ = 0;
   int running_ = 0;

@@ -18,6 +18,7 @@ constexpr std::size_t kMaxCopiedBytes = 4096;
 struct Refusal {
   std::string reason;
   std::string path;
+  bool past_limit = false;
 };
 
 template <class F, class Step>
@@ -26,9 +27,9 @@ auto inside(F convert, Step step) {
     return convert();
   } catch (const Error& error) {
     if (error.code() != Code::kInvalidArgument) throw;
-    throw Refusal{error.what(), step()};
+    throw Refusal{error.what(), step(), error.details().past_limit};
   } catch (const Refusal& refusal) {
-    throw Refusal{refusal.reason, step() + refusal.path};
+    throw Refusal{refusal.reason, step() + refusal.path, refusal.past_limit};
   }
 }
 
@@ -39,7 +40,8 @@ auto argument(std::string_view what, F convert) {
   } catch (Refusal& refusal) {
     constexpr std::size_t kMaxPath = 120;
     if (refusal.path.size() > kMaxPath) refusal.path.replace(kMaxPath, std::string::npos, "...");
-    throw invalid_argument("{}{}: {}", what, refusal.path, refusal.reason);
+    throw Error({.message = fmt::format("{}{}: {}", what, refusal.path, refusal.reason),
+                 .past_limit = refusal.past_limit});
   }
 }
 

@@ -21,6 +21,12 @@ void bring_to_host(Run& run, std::vector<Future<>>& landing) {
   });
 }
 
+// A table's pages are copies, and do not count against the limit. So they are small where that is.
+std::size_t row_page_bytes() {
+  const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
+  return budget ? std::min<std::uint64_t>(kPageBytes, budget->limit() / 64) : kPageBytes;
+}
+
 }  // namespace
 
 Capture::Capture(HostPtr host, const PartStore& parts, const Directory& directory,
@@ -98,6 +104,7 @@ Future<> Capture::begin_part(SetId id) {
   next_slice_ = 0;
   next_place_ = 0;
   next_counts_ = 0;
+  began_ = host_->now();
   // In the same turn, so that a small object is of one moment altogether.
   const Future<> taken = part_ ? take_slices(std::move(turn)) : take_rows(std::move(turn));
   co_await on(host_->loop, taken);
@@ -147,10 +154,11 @@ Future<> Capture::take_slices(Turn turn) {
 
 Future<> Capture::take_rows(Turn turn) {
   const Turn held = std::move(turn);
-  const auto take = [host = host_, shard = shard_, pool = pool_, place = next_place_, share = next_counts_] {
+  const auto take = [host = host_, shard = shard_, pool = pool_, place = next_place_, share = next_counts_,
+                     began = began_, bytes = row_page_bytes()] {
     const BudgetScope beside_the_limit(nullptr);  // or a full owner could not be saved
     if (!place) return Shard::Scanned{shard->admission_counts(share)};
-    return shard->scan(*place, kPageBytes, Shard::Detail::kEverything, host->now(), *pool);
+    return shard->scan(*place, bytes, host->now(), *pool, began);
   };
   const Future<Shard::Scanned> taken = run_on(*host_->workers, take);
   const Shard::Scanned scanned = co_await on(host_->loop, taken);

@@ -48,6 +48,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::shared_ptr<PartStore::Entry> entry_;
   std::shared_ptr<const Part> part_;
   std::shared_ptr<const Shard> shard_;
+  Time began_;
   std::uint32_t next_slice_ = 0;
   std::optional<std::uint64_t> next_place_;
   std::size_t next_counts_ = 0;

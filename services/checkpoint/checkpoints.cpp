@@ -272,6 +272,9 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
   for (const SetId& id : wanted) {
     if (host_->map.home_of(id.name) != host_->self) installer_.keep_only(id);
   }
+  // Or a crash would bring back the state that was left behind. A failure shows as that of any checkpoint.
+  const Future<> saved = completion_of(take({.id = host_->random_id(), .cause = "request"}));
+  co_await on(host_->loop, saved);
 }
 
 }  // namespace tensorhold

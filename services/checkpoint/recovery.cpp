@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "services/params/part_store.h"
 
 namespace tensorhold {
 namespace {
@@ -78,7 +79,13 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
     log(LogLevel::kInfo, fmt::format("restored {} objects from the last stop", recovered.objects.size()));
   } else if (directory.was_used() || has_some) {
     recovered.rolled_back = unix_seconds();
-    for (Loaded& object : recovered.objects) object.record.rolled_back = recovered.rolled_back;
+    for (Loaded& object : recovered.objects) {
+      Record& record = object.record;
+      record.rolled_back = recovered.rolled_back;
+      for (std::size_t owner = 0; record.committed && owner < record.committed->size(); ++owner) {
+        if (owner != host->self) (*record.committed)[owner] = PartStore::kUnvouched;
+      }
+    }
     log(LogLevel::kWarning,
         fmt::format("rolled back to {}, with {} objects: {}", start, recovered.objects.size(),
                     damage.empty() ? "the last run did not stop cleanly" : "a newer one is damaged"));

@@ -6,6 +6,7 @@
 #include "core/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "core/thread_state.h"
 #include "rref/leaves.h"
 #include "rref/packing.h"
 #include "rref/requests.h"
@@ -64,6 +65,7 @@ std::vector<Future<>> readiness_of(const std::vector<Turn>& turns) {
 }
 
 Error unsendable(const Error& why) {
+  if (why.code() == Code::kResourceExhausted) return why.at("", Outcome::kRan);
   return Error::remote({.type = std::string(name_of(why.code())),
                         .text = fmt::format("its result cannot be sent: {}", why.what())});
 }
@@ -171,7 +173,9 @@ Future<Value> Calls::run(ExchangePtr exchange, const op::Call& call, Future<> gi
   if (function->is_quick && function->is_quick(job->invocation)) {
     task();
   } else if (function->executor) {
+    ThreadState::current().party = job->exchange->lessee->lease;
     function->executor(std::move(task));
+    ThreadState::current().party = 0;
   } else {
     host_->workers->post_for(job->exchange->lessee->lease, std::move(task));
   }

@@ -278,7 +278,10 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
             return now();
           },
           [&](const op::Unname& unname) { return now(directory_.unname(unname.name)); },
-          [&](const op::Survey& survey) { return now(parts_.survey(survey.name)); },
+          [&](const op::Survey& survey) {
+            parts_.require_not_orphaned(survey.name, survey.home_history);
+            return now(parts_.survey(survey.name));
+          },
           [&](const op::Remove& remove) {
             parts_.remove(remove.set);
             sets_.on_removed(remove.set);

@@ -21,6 +21,7 @@ namespace tensorhold {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr std::uint64_t kLeastMemory = std::uint64_t{16} << 20;
 constexpr Duration kScrapeTime = std::chrono::seconds(5);
 constexpr Duration kPeerCheckTime = std::chrono::milliseconds(300);
 
@@ -62,8 +63,13 @@ Address listen_address(const std::string& text, bool insecure, const char* expos
   return address;
 }
 
+// The rest is for the program, and for what the budget does not see.
+std::uint64_t default_memory_limit() {
+  const std::uint64_t usable = usable_memory_bytes();
+  return std::max(usable - std::min(usable, std::max(usable / 10, 4 * kLeastMemory)), kLeastMemory);
+}
+
 void check_limits(const OwnerOptions& options) {
-  constexpr std::uint64_t kLeastMemory = std::uint64_t{16} << 20;
   if (options.leak_after <= Duration::zero()) throw invalid_argument("leak_after must be above 0");
   if (options.checkpoint_every <= Duration::zero())
     throw invalid_argument("checkpoint_every must be above 0");
@@ -146,7 +152,7 @@ class Owner::Running {
     }
 
     const auto pool = std::make_shared<BufferPool>();
-    const std::uint64_t limit = options.max_memory > 0 ? options.max_memory : usable_memory_bytes() / 10 * 9;
+    const std::uint64_t limit = options.max_memory > 0 ? options.max_memory : default_memory_limit();
     const BudgetScope charged(std::make_shared<MemoryBudget>(limit, [weak = std::weak_ptr(pool)] {
       if (const auto alive = weak.lock()) alive->clear();
     }));

@@ -64,6 +64,8 @@ void Signature::throw_mismatch(std::size_t slot, const Value& given) const {
 
 Error Signature::thrown_here() const {
   const Error error = Error::current();
+  // This owner's lack of memory is no fault of the function's.
+  if (error.code() == Code::kResourceExhausted && error.owner().empty()) return error.at("", Outcome::kRan);
   Error::Details details =
       error.code() == Code::kRemoteError
           ? error.details()

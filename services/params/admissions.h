@@ -19,6 +19,8 @@ class Admissions {
   static constexpr std::size_t kGroups = 64;
   static constexpr std::size_t kGeneration = 14'000;  // fills a table of 2^14 slots
 
+  static constexpr std::size_t kMostBytesPerId = 40;
+
   // Counts a pull. True if that makes `needed`, and then the id is forgotten.
   bool admits(std::int64_t id, std::int64_t needed) {
     if (++count_of(id) < needed) return false;

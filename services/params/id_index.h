@@ -27,7 +27,7 @@ class IdIndex {
 
   // Gives the id's row, which is `row` unless it had one. Throws std::bad_alloc, changing nothing.
   RowNumber insert(std::int64_t id, RowNumber row) {
-    if (4 * (size_ + 1) > 3 * entries_.size()) grow();
+    if (is_full()) grow();
     Entry& entry = entries_[position_of(id)];
     if (entry.row != kNoRow) return entry.row;
     entry = {std::bit_cast<Halves>(id), row};
@@ -56,6 +56,7 @@ class IdIndex {
     }
   }
 
+  bool is_full() const { return 4 * (size_ + 1) > 3 * entries_.size(); }  // the next insert() doubles it
   std::size_t bytes() const { return entries_.size() * sizeof(Entry); }
 
  private:

@@ -3,7 +3,6 @@
 #include "client/keys.h"
 #include "client/tunables.h"
 #include "core/fail.h"
-#include "core/memory_budget.h"
 #include "tensor/staging.h"
 #include "tensor/storage.h"
 
@@ -44,6 +43,20 @@ Part::Part(SetSpec spec, MemberIndex self, std::shared_ptr<Storage> data, Buffer
     slices_.emplace(index, Slice{weights, {}, key.trainable, key.decay});
   }
   payload.finish();
+  // The payload still counts here, which is as well: a push will bring as much again.
+  if (const std::uint64_t state = state_to_come(); state > 0) {
+    require_room_for_object(state);
+    reserved_.set(state);
+  }
+}
+
+std::uint64_t Part::state_to_come() const {
+  if (!spec_.optimizer || !spec_.device.is_host()) return 0;
+  const std::uint64_t copies =
+      moments_of(*spec_.optimizer) + (std::holds_alternative<Sync>(spec_.consistency) ? 1 : 0);
+  std::uint64_t bytes = 0;
+  for (const auto& [index, slice] : slices_) bytes += slice.trainable ? copies * slice.weights.bytes() : 0;
+  return bytes - std::min<std::uint64_t>(bytes, state_bytes_);
 }
 
 Tensor Part::allocate(const Shape& shape, DType dtype, BufferPool& pool) const {
@@ -74,7 +87,7 @@ Payload Part::read(const std::vector<op::Access::Piece>& pieces) {
 void Part::add_to_round(const std::vector<Write>& writes) {
   for (const Write& write : writes) {
     if (write.slice->sum) continue;
-    if (spec_.device.is_host()) require_room_for_object(write.slice->weights.bytes());
+    reserved_.give_back(write.slice->weights.bytes());
     state_bytes_ +=
         write.slice->sum.emplace(Tensor::empty(write.given.shape(), DType::kFloat32, spec_.device)).bytes();
   }
@@ -144,6 +157,8 @@ void Part::make_room(Write& write, bool is_push, BufferPool& pool) {
     if (moment && spec_.device.is_host() && !is_sole_holder(moment->storage())) moment = moment->clone();
   }
   const std::size_t before = write.slice->state.bytes();
+  if (before == 0 && reserved_.bytes() > 0)
+    reserved_.give_back(moments_of(*spec_.optimizer) * weights.bytes());
   prepare_step(*spec_.optimizer, weights.size(), write.slice->state, spec_.device);
   state_bytes_ += write.slice->state.bytes() - before;
 }

@@ -78,6 +78,7 @@ void Part::finish_loading() {
     weight_bytes_ += slice.weights.bytes();
     state_bytes_ += slice.state.bytes() + (slice.sum ? slice.sum->bytes() : 0);
   }
+  reserved_.set(state_to_come());
 }
 
 std::vector<Run> Part::pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const {

@@ -1,5 +1,7 @@
 #include "services/params/part_store.h"
 
+#include <algorithm>
+
 #include "core/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -16,7 +18,7 @@ PartStore::Usage PartStore::Entry::usage() const {
 Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   check_name("a name", write.set.name);
   host_->require_own_part(write.set.name, write.spec, write.spec.has_workers());
-  require_not_orphaned(write);
+  require_not_orphaned(write.set.name, write.home_history);
   if (entries_.contains(write.set)) throw conflict("this generation has a part here already");
   // Entered first, so that a removal that comes during the copy is not undone by its end.
   const auto entry = find_or_add(write.set);
@@ -43,14 +45,13 @@ Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
 }
 
 // Otherwise a restarted trainer would make an empty table, and tidy away all that is left of the old one.
-void PartStore::require_not_orphaned(const op::Write& write) const {
-  for (const std::uint64_t generation : survey(write.set.name)) {
-    const Entry& other = *entries_.at({write.set.name, generation});
-    if (other.in_use && other.home_history != 0 && write.home_history != 0 &&
-        other.home_history != write.home_history) {
+void PartStore::require_not_orphaned(const std::string& name, HistoryId home_history) const {
+  for (const std::uint64_t generation : survey(name)) {
+    const Entry& other = *entries_.at({name, generation});
+    if (other.in_use && other.home_history != 0 && home_history != 0 && other.home_history != home_history) {
       throw owner_lost(
           "{} has restarted, and lost its part of the earlier '{}'; restore that, or drop it first",
-          host_->map.name_of(host_->map.home_of(write.set.name)), printable(write.set.name));
+          host_->map.name_of(host_->map.home_of(name)), printable(name));
     }
   }
 }
@@ -102,7 +103,16 @@ const std::shared_ptr<PartStore::Entry>& PartStore::at(const SetId& set, const c
   if (found != entries_.end() && found->second->ready()) return found->second;
   const bool was_here = set.incarnation == 0 || set.incarnation == host_->incarnation ||
                         set.incarnation == host_->history || dropped_.contains(set.generation);
-  if (!was_here && survey(set.name).empty()) {
+  // Another generation means that someone has made the object anew, unless it is what this owner went back
+  // to.
+  const auto is_newer = [&](std::uint64_t other) { return entries_.at({set.name, other})->rolled_back == 0; };
+  if (set.incarnation == kUnvouched) {
+    throw owner_lost(
+        "{} went back to a checkpoint whose {} '{}' has no part here; restore it, or drop it and create it "
+        "again",
+        host_->map.name_of(host_->map.home_of(set.name)), noun, printable(set.name));
+  }
+  if (!was_here && std::ranges::none_of(survey(set.name), is_newer)) {
     throw owner_lost(
         "the owner has restarted, and lost its part of the {} '{}'; unless another client has made it anew, "
         "restore it, or drop it and create it again",

@@ -21,6 +21,10 @@ class PartStore {
  public:
   static constexpr std::size_t kMaxParts = std::size_t{1} << 20;
 
+  // In place of the incarnation that took a part, from a home that has been rolled back. The object may have
+  // been dropped or replaced since its checkpoint, so to the home's clients a part that is not here is lost.
+  static constexpr Incarnation kUnvouched = 1;
+
   struct Usage {
     std::uint64_t total_bytes() const { return weight_bytes + state_bytes + index_bytes; }
 
@@ -61,6 +65,10 @@ class PartStore {
   explicit PartStore(HostPtr host) : host_(std::move(host)), own_lines_(host_->loop) {}
 
   Future<Answer> write(ExchangePtr exchange, const op::Write& write);
+
+  // Throws kOwnerLost if a part in use has the name, and was made in another history of its home.
+  void require_not_orphaned(const std::string& name, HistoryId home_history) const;
+
   result::Numbers survey(const std::string& name) const;
   void remove(const SetId& set);
 
@@ -85,8 +93,6 @@ class PartStore {
   const Entries& entries() const { return entries_; }
 
  private:
-  void require_not_orphaned(const op::Write& write) const;
-
   HostPtr host_;
   Entries entries_;
   Lines<std::pair<LeaseId, std::uintptr_t>> own_lines_;  // by lease and entry

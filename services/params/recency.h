@@ -41,13 +41,13 @@ class Recency {
     add(row, link(row).id, now);
   }
 
-  // For rows that were added out of order.
-  void sort() {
+  // For rows that were added out of order. Times after `now` become that, and keep their order.
+  void sort(Time now) {
     std::vector<std::pair<Time, RowNumber>> order;
     for (RowNumber row = oldest_; row != kNoRow; row = link(row).newer) order.emplace_back(used(row), row);
     std::ranges::sort(order);
     oldest_ = newest_ = kNoRow;
-    for (const auto& [time, row] : order) add(row, link(row).id, time);
+    for (const auto& [time, row] : order) add(row, link(row).id, std::min(time, now));
   }
 
   Time used(RowNumber row) const { return link(row).used; }

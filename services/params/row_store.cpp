@@ -6,7 +6,10 @@
 
 namespace tensorhold {
 
-RowStore::RowStore(std::size_t floats_per_row) : slabs_(floats_per_row * sizeof(float)) {}
+RowStore::RowStore(std::size_t floats_per_row) : slabs_(floats_per_row * sizeof(float)) {
+  require_room_for_object(index_bytes_);
+  indexes_charge_.set(index_bytes_);
+}
 
 void RowStore::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) const {
   // Where a slot's entries lie must be in the cache before one of them can be asked for.
@@ -25,8 +28,10 @@ std::pair<RowNumber, bool> RowStore::insert(std::int64_t id) {
   slabs_.reach(row);
   IdIndex& index = indexes_[ClusterMap::slot_of(id)];
   const std::size_t before = index.bytes();
+  if (index.is_full()) require_room_for_object(before);
   const RowNumber stored = index.insert(id, row);
   index_bytes_ += index.bytes() - before;
+  indexes_charge_.set(index_bytes_);
   if (stored != row) return {stored, false};
 
   ++size_;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/memory_budget.h"
 #include "services/params/id_index.h"
 
 namespace tensorhold {
@@ -48,6 +49,7 @@ class RowStore {
   RowNumber free_ = kNoRow;  // a list, linked through the erased rows' first bytes
   std::size_t size_ = 0;
   std::size_t index_bytes_ = indexes_.size() * sizeof(IdIndex);
+  Charge indexes_charge_;
 };
 
 }  // namespace tensorhold

@@ -82,8 +82,10 @@ std::vector<float*> Shard::addresses_of(std::span<const RowNumber> rows) const {
 void Shard::pull(Ids ids, bool create, const Tensor& out, Time now) {
   std::vector<RowNumber> rows = find(ids, now);
   stats_.lookups += ids.size();
-  stats_.misses += static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
+  const auto misses = static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
+  stats_.misses += misses;
   const std::int64_t needed = table().admit_after;
+  if (create && needed > 1 && misses > 0) require_room_for_object(misses * Admissions::kMostBytesPerId);
   for (std::size_t i = 0; create && i < ids.size(); ++i) {
     if (rows[i] == kNoRow) {
       if (needed == 1 || admissions_->admits(ids[i], needed)) rows[i] = insert(ids[i], now);
@@ -167,7 +169,7 @@ void Shard::settle(Time now, std::size_t most) {
   }
 
   stats_.rows = store_.size();
-  indexes_charge_.set(store_.index_bytes() + admissions_->bytes());
+  admissions_charge_.set(admissions_->bytes());
   const std::size_t weight_bytes = store_.row_bytes() / layout_.floats * layout_.dim;
   const std::lock_guard lock(mutex_);
   status_ = {stats_,

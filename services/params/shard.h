@@ -41,7 +41,6 @@ class Shard {
     RowPage rows;
     std::optional<std::uint64_t> next;
   };
-  enum class Detail : std::uint8_t { kWeights, kEverything };
 
   // `spec` is a table's, and has been checked.
   Shard(const std::string& name, SetSpec spec, MemberIndex self, MemberIndex members);
@@ -60,8 +59,10 @@ class Shard {
 
   std::uint64_t remove(Ids ids, Time now);
 
-  // The rows from the place `cursor` on, up to about `bytes` of them.
-  Scanned scan(std::uint64_t cursor, std::size_t bytes, Detail detail, Time now, BufferPool& pool) const;
+  // The rows from the place `cursor` on, up to about `bytes` of them. For a `checkpoint` they come with their
+  // state, and their ages at that time, which are negative for rows that have been used since.
+  Scanned scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
+               std::optional<Time> checkpoint = std::nullopt) const;
 
   // The ids that are on their way to a row, for `share` from 0 to kCountPages - 1.
   static constexpr std::size_t kCountPages = 4;
@@ -99,7 +100,7 @@ class Shard {
   RowStore store_;
   std::optional<Recency> recency_;
   std::unique_ptr<Admissions> admissions_;
-  Charge indexes_charge_;
+  Charge admissions_charge_;
   TableStats stats_;
   std::int64_t steps_ = 0;
 

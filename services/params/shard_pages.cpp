@@ -9,8 +9,8 @@
 namespace tensorhold {
 
 // A row's place never changes, so a cursor over places sees each row once, whatever happens between pages.
-Shard::Scanned Shard::scan(std::uint64_t cursor, std::size_t bytes, Detail detail, Time now,
-                           BufferPool& pool) const {
+Shard::Scanned Shard::scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
+                           std::optional<Time> checkpoint) const {
   struct Found {
     std::uint64_t place;
     std::int64_t id;
@@ -18,7 +18,7 @@ Shard::Scanned Shard::scan(std::uint64_t cursor, std::size_t bytes, Detail detai
   };
   constexpr std::size_t kBytesPerLookUp = 64;
   const std::size_t dim = layout_.dim;
-  const std::size_t floats = detail == Detail::kEverything ? layout_.floats : dim;
+  const std::size_t floats = checkpoint ? layout_.floats : dim;
   const std::size_t most = std::max<std::size_t>(bytes / (floats * sizeof(float) + kBytesPerLookUp), 1);
   std::vector<Found> found;
   std::ptrdiff_t last_slot = 0;  // where its rows begin
@@ -42,10 +42,10 @@ Shard::Scanned Shard::scan(std::uint64_t cursor, std::size_t bytes, Detail detai
   const std::int64_t count = std::ssize(found);
   page.ids = pool.empty({count}, DType::kInt64);
   std::ranges::transform(found, page.ids.mutable_values<std::int64_t>().begin(), &Found::id);
-  if (detail == Detail::kEverything && recency_) {
+  if (checkpoint && recency_) {
     page.ages = pool.empty({count}, DType::kInt64);
     std::ranges::transform(found, page.ages->mutable_values<std::int64_t>().begin(),
-                           [&](const Found& it) { return (now - recency_->used(it.row)).count(); });
+                           [&](const Found& it) { return (*checkpoint - recency_->used(it.row)).count(); });
   }
 
   const auto columns = [&](std::optional<Tensor>& into, std::size_t width) -> float* {
@@ -100,17 +100,16 @@ void Shard::load(const RowPage& page, Time now) {
   const float* const state = page.state ? page.state->values<float>().data() : nullptr;
   const Ids ages = page.ages ? page.ages->values<std::int64_t>() : Ids();
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    const Duration age(ages.empty() ? 0 : std::clamp<std::int64_t>(ages[i], 0, kOldest));
+    const Duration age(ages.empty() ? 0 : std::clamp<std::int64_t>(ages[i], -kOldest, kOldest));
     const auto [row, is_new] = make_row(ids[i], now - age);
     if (!is_new) throw invalid_argument("the row {} comes twice", ids[i]);
     std::copy_n(state + i * more, more, std::copy_n(weights + i * dim, dim, store_.at(row)));
   }
-  indexes_charge_.set(store_.index_bytes());
 }
 
 void Shard::finish_loading(std::uint64_t steps, Time now) {
   steps_ = static_cast<std::int64_t>(steps);
-  if (recency_) recency_->sort();
+  if (recency_) recency_->sort(now);
   settle(now, 0);
 }
 

@@ -168,8 +168,7 @@ Future<Answer> Tables::scan(ExchangePtr exchange, const op::Scan& scan) {
   exchange->backlog->require_room();
 
   const auto done = run_on(*host_->workers, [host = host_, shard = entry->shard, cursor = scan.cursor] {
-    const auto [page, next] =
-        shard->scan(cursor, kScanBytes, Shard::Detail::kWeights, host->now(), *host->pool);
+    const auto [page, next] = shard->scan(cursor, kScanBytes, host->now(), *host->pool);
     result::Numbers numbers = {static_cast<std::uint64_t>(page.ids.size())};
     if (next) numbers.push_back(*next);
     Payload payload;

@@ -18,6 +18,11 @@ using Kind = Setting::Kind;
 
 toml::table parse(const std::string& path) {
   const std::vector<std::string> lines = read_lines(path, "config file");
+  if (std::ranges::any_of(
+          lines, [](const std::string& line) { return line.starts_with("secret") && holds_secret(line); })) {
+    throw invalid_argument("{}: this is a key file, not a config file; give it after --key-file",
+                           printable(path));
+  }
   const std::string text = fmt::format("{}\n", fmt::join(lines, "\n"));
   try {
     return toml::parse(std::string_view(text));

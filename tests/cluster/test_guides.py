@@ -33,3 +33,11 @@ def test_what_a_guide_asserts_is_true(page):
 def test_the_guide_to_pytorch_runs():
     pytest.importorskip("torch", reason="the snippets in docs/torch.md need torch")
     assert "160 rows" in python("-c", snippets_of("torch.md"))
+
+
+def test_the_guide_to_checkpoints_runs(tmp_path):
+    python("-c", snippets_of("checkpoints.md"), cwd=tmp_path, stderr=r"(.* warning .*rolled back.*\n)*")
+
+
+def test_the_reader_in_the_page_on_formats_runs():
+    python("-c", snippets_of("formats.md"), cwd=ROOT)

@@ -398,11 +398,13 @@ def test_calls_through_a_proxy_wait_for_an_owner_that_comes_back(psd, keys, stac
     with Daemon(*command, *keys.owner_flags) as daemon:
         model = connect(proxy.address, key_file=keys["worker"]).parameters("model", ONES)
         daemon.stop()
-    with pytest.raises(ps.Unavailable):
-        model.pull(timeout=0.5)
-    pull = model.pull_async()
-    with Daemon(*command, *keys.owner_flags):
-        np.testing.assert_array_equal(pull.result(), ONES)
+    for _ in range(3):  # nothing that one outage showed may count in the next
+        with pytest.raises(ps.Unavailable):
+            model.pull(timeout=1)
+        pull = model.pull_async()
+        with Daemon(*command, *keys.owner_flags) as daemon:
+            np.testing.assert_array_equal(pull.result(), ONES)
+            daemon.stop()
 
 
 # --- Reloading ---

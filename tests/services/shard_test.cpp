@@ -24,7 +24,7 @@ std::map<std::int64_t, float> contents(const Shard& shard, Time now, std::size_t
   BufferPool pool;
   std::map<std::int64_t, float> rows;
   for (std::optional<std::uint64_t> cursor = 0; cursor;) {
-    const auto [page, next] = shard.scan(*cursor, page_bytes, Shard::Detail::kWeights, now, pool);
+    const auto [page, next] = shard.scan(*cursor, page_bytes, now, pool);
     for (std::int64_t i = 0; i < page.ids.size(); ++i) {
       EXPECT_TRUE(rows.emplace(page.ids.values<std::int64_t>()[i],
                                page.weights->values<float>()[i * shard.table().dim])

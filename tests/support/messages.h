@@ -87,7 +87,8 @@ inline std::vector<Operation> sample_operations() {
           op::Checkpoint{op::Checkpoint::Action::kCreate, "tag", 42, {"mlp"}},
           op::Checkpoint{op::Checkpoint::Action::kRestore, "tag", 42, {"mlp"}, {31}},
           op::Dump{true},
-          op::Load{"{}", sample_value(), true}};
+          op::Load{"{}", sample_value(), true},
+          op::Survey{"users", 41}};
 }
 
 inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint64_t number = 12) {

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(psctl
-  backups.cpp batches.cpp checkpoints.cpp command_line.cpp confirm.cpp export.cpp export_table.cpp import.cpp
+  backups.cpp batches.cpp bench.cpp checkpoints.cpp command_line.cpp confirm.cpp export.cpp export_table.cpp import.cpp
   import_set.cpp import_table.cpp input_file.cpp keygen.cpp keys.cpp leases.cpp listing.cpp main.cpp members.cpp
   named_object.cpp objects.cpp output_file.cpp progress.cpp recipes.cpp references.cpp settings.cpp survey.cpp trace.cpp up.cpp)
 target_link_libraries(psctl PRIVATE tensorhold::client CLI11::CLI11)

@@ -40,6 +40,11 @@ struct Arguments {
   // refs
   Grouping by = Grouping::kNone;
 
+  // bench
+  Duration bench_span = std::chrono::seconds(1);
+  std::uint64_t bulk_bytes = std::uint64_t{64} << 20;
+  bool shared_memory = true;
+
   // trace
   Duration span = std::chrono::seconds(5);
   std::string file;

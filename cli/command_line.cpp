@@ -281,6 +281,17 @@ void declare_commands(CLI::App& app, CommandLine& line) {
           "psctl debug-info");
   command(app, "functions", functions, "The signatures of what owners can run", "psctl functions");
 
+  CLI::App& measure =
+      command(app, "bench", bench, "Measure the cluster from this machine, on objects of its own",
+              "psctl bench --seconds 2 --size 256MiB");
+  add_option(measure, "--seconds", "N", "For each workload [1]",
+             [&](const std::string& text) { out.bench_span = some_time(text); });
+  add_option(measure, "--size", "SIZE", "Of the large set [64MiB]", [&](const std::string& text) {
+    out.bulk_bytes = parse_bytes(text);
+    if (out.bulk_bytes < sizeof(float)) throw invalid_argument("must be at least 4 bytes");
+  });
+  measure.add_flag("!--no-shared-memory", out.shared_memory, "Use TCP, also for owners on this host");
+
   CLI::App& record = command(app, "trace", trace, "Record the owners' requests as a Chrome trace",
                              "psctl trace --seconds 10 trace.json");
   add_option(record, "--seconds", "N", "How long to record [5]",

@@ -45,6 +45,9 @@ Findings backup(Survey& cluster, const Arguments& arguments);
 Findings restore(Survey& cluster, const Arguments& arguments);
 Findings verify(const Arguments& arguments);
 
+// bench.cpp
+Findings bench(Survey& cluster, const Arguments& arguments);
+
 // keygen.cpp
 Findings keygen(const Arguments& arguments);
 

@@ -65,6 +65,14 @@ const std::vector<Member>& Client::members() const { return state_->holder->requ
 
 bool Client::closed() const { return state_->holder->requester().closed(); }
 
+Tensor Client::empty(Shape shape, DType dtype) const {
+  const Requester& requester = state_->holder->requester();
+  requester.require_open();
+  const std::size_t bytes = static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
+  const auto array = bytes > 0 && requester.config().reach ? state_->arrays.allocate(bytes) : nullptr;
+  return array ? Tensor(array, 0, dtype, std::move(shape)) : Tensor::empty(std::move(shape), dtype);
+}
+
 // --- References ---
 
 RRef Client::put(Value value, const PutOptions& options, Site site) const {

@@ -66,6 +66,7 @@ std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptio
                                         const std::string& near_address, std::optional<Credentials> keys) {
   Requester::Config config{hello_from(options), map.members(), options.timeout, {}, options.on_rollback};
   config.hello.cluster = map.id();
+  if (options.shared_memory) config.reach = reach_rendezvous;
   config.members.at(near).address = near_address;
   return dial(std::move(config), std::move(keys), options.close_in_background);
 }

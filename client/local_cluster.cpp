@@ -17,6 +17,7 @@
 #include <system_error>
 #include <utility>
 
+#include "core/descriptor.h"
 #include "core/fail.h"
 #include "core/process.h"
 #include "core/text.h"
@@ -32,24 +33,6 @@ constexpr int kReportFd = 3;
 constexpr std::string_view kReady = "ready\n";
 
 std::string reason(int error) { return std::generic_category().message(error); }
-
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
-  }
-
-  int get() const { return fd_; }
-
- private:
-  int fd_;
-};
 
 // A loopback port that is bound but does not listen. The kernel gives it to nobody who asks for a free
 // one, yet psd can bind it by number, since both sides set SO_REUSEADDR.

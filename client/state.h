@@ -20,6 +20,7 @@ struct Client::State {
   std::atomic<MemberIndex> next_put = 0;
   const std::shared_ptr<SeenVersions> seen_versions = std::make_shared<SeenVersions>();
   UsedGpus gpus;
+  SharedArrays arrays;
 };
 
 // How this process introduces itself, with a new incarnation. Throws kInvalidArgument for bad options.

@@ -43,6 +43,7 @@ Shape TableBatch::shape_of_rows() const {
 }
 
 void TableBatch::add_rows(const Tensor& rows) {
+  require_usable_memory(rows.data());
   if (action_ == Action::kPush && !table_->spec.optimizer)
     throw refusal("it has no optimizer; use assign, or create it with one");
   if (!pulls() && ids_.back().size() == 0 && rows.size() == 0) return rows_.push_back(Tensor());  // as [] is

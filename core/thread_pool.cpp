@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "core/memory_budget.h"
@@ -48,14 +49,41 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::work() {
+  ThreadState::current().pool = this;
   for (;;) {
     std::unique_lock lock(mutex_);
+    ++idle_;
     posted_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
+    --idle_;
     if (stopped_) return;
     const Task task = tasks_.pop();
     lock.unlock();
     task();
   }
+}
+
+void in_parallel(std::size_t pieces, const std::function<void(std::size_t)>& work) {
+  ThreadPool* const pool = ThreadState::current().pool;
+  const std::size_t helpers = pool != nullptr && pieces > 1 ? std::min(pool->idle_threads(), pieces - 1) : 0;
+  if (helpers == 0) {
+    for (std::size_t piece = 0; piece < pieces; ++piece) work(piece);
+    return;
+  }
+  struct Progress {
+    std::atomic<std::size_t> taken = 0;
+    std::atomic<std::size_t> finished = 0;
+  };
+  // A helper that comes late finds no piece, and so never touches `work`.
+  const auto progress = std::make_shared<Progress>();
+  const auto take_pieces = [progress, pieces, &work] {
+    for (std::size_t piece = 0; (piece = progress->taken++) < pieces;) {
+      work(piece);
+      if (++progress->finished == pieces) progress->finished.notify_one();
+    }
+  };
+  for (std::size_t i = 0; i < helpers; ++i) pool->post(take_pieces);
+  take_pieces();
+  for (std::size_t seen = 0; (seen = progress->finished) < pieces;) progress->finished.wait(seen);
 }
 
 }  // namespace tensorhold

@@ -1,6 +1,7 @@
 // Tensorhold's own threads.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -26,6 +27,8 @@ class ThreadPool final : public Executor {
   void post(Task task) override { post_for(0, std::move(task)); }
   void post_for(std::uint64_t party, Task task) override;
 
+  std::size_t idle_threads() const { return idle_; }
+
   // Waits for the tasks that are running, and drops the rest.
   void stop();
 
@@ -36,7 +39,13 @@ class ThreadPool final : public Executor {
   std::condition_variable posted_;
   FairQueue<Task> tasks_;
   bool stopped_ = false;
+  std::atomic<std::size_t> idle_ = 0;
   std::vector<std::thread> threads_;
 };
+
+// Calls work(0) to work(pieces - 1), and returns when all have. On a thread of a pool, the idle ones join in.
+// The caller takes pieces too, and waits only for those that are being worked on, so it cannot be stuck
+// behind the queue. `work` must not throw.
+void in_parallel(std::size_t pieces, const std::function<void(std::size_t)>& work);
 
 }  // namespace tensorhold

@@ -11,6 +11,7 @@
 namespace tensorhold {
 
 class MemoryBudget;
+class ThreadPool;
 
 namespace detail {
 class StreamChoice;
@@ -23,6 +24,7 @@ struct ThreadState {
   bool may_wait = true;
   std::uint64_t party = 0;               // whose call is being handed to a function's own executor
   std::shared_ptr<MemoryBudget> budget;  // see Note [Budget]
+  ThreadPool* pool = nullptr;            // that this thread belongs to
 
   int depth = 0;  // of run_flattened()
   std::deque<std::function<void()>> put_off;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/thread_pool.h"
 #include "tensor/elements.h"
 #include "tensorhold/tensor.h"
 
@@ -23,6 +24,18 @@ void for_each_block(std::int64_t size, F visit) {
   for (std::int64_t first = 0; first < size; first += kBlockElements) {
     visit(first, std::min(kBlockElements, size - first));
   }
+}
+
+// Calls `visit(first, count)` for runs of whole blocks that make up `size` elements, on several threads if
+// those can be had. A run takes some ten times as long as waking a thread does.
+template <class F>
+void for_each_run_in_parallel(std::int64_t size, F visit) {
+  constexpr std::int64_t kRun = 128 * kBlockElements;
+  if (size <= kRun) return visit(0, size);
+  in_parallel(static_cast<std::size_t>((size + kRun - 1) / kRun), [&](std::size_t piece) {
+    const std::int64_t first = static_cast<std::int64_t>(piece) * kRun;
+    visit(first, std::min(kRun, size - first));
+  });
 }
 
 class BlockReader {

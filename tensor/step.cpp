@@ -56,14 +56,17 @@ void apply(const rules::Any& rule, const Step& step, const OptimizerState& state
   for (std::size_t i = 0; i < moments.size(); ++i) {
     if (kept[i] != nullptr) moments[i] = kept[i]->mutable_values<float>().data();
   }
-  BlockReader gradient(step.gradient, DType::kFloat32);
-  for_each_block(size, [&](std::int64_t first, std::int64_t count) {
-    const auto moment = [&](std::size_t i) { return moments[i] != nullptr ? moments[i] + first : nullptr; };
-    cpu::update(rule, {.gradient = reinterpret_cast<const float*>(gradient.read(first, count)),
-                       .weights = weights + first,
-                       .updated = updated + first,
-                       .moments = {moment(0), moment(1), moment(2)},
-                       .count = static_cast<std::size_t>(count)});
+  for_each_run_in_parallel(size, [&](std::int64_t start, std::int64_t length) {
+    BlockReader gradient(step.gradient, DType::kFloat32);
+    for_each_block(length, [&](std::int64_t done, std::int64_t count) {
+      const std::int64_t first = start + done;
+      const auto moment = [&](std::size_t i) { return moments[i] != nullptr ? moments[i] + first : nullptr; };
+      cpu::update(rule, {.gradient = reinterpret_cast<const float*>(gradient.read(first, count)),
+                         .weights = weights + first,
+                         .updated = updated + first,
+                         .moments = {moment(0), moment(1), moment(2)},
+                         .count = static_cast<std::size_t>(count)});
+    });
   });
 }
 

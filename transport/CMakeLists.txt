@@ -3,9 +3,9 @@ file(MAKE_DIRECTORY ${CAPNPC_OUTPUT_DIR})
 capnp_generate_cpp(wire_sources wire_headers wire.capnp)
 
 tensorhold_layer(transport
-  SOURCES address.cpp channel.cpp decode.cpp dial.cpp encode.cpp exchange.cpp gate.cpp handshakes.cpp keys.cpp
-          operations.cpp payload.cpp polling.cpp reply_backlog.cpp reply_queue.cpp requester.cpp responder.cpp
-          retrial.cpp session.cpp socket.cpp socket_dialer.cpp ${wire_sources}
+  SOURCES address.cpp borrower.cpp channel.cpp decode.cpp dial.cpp encode.cpp exchange.cpp gate.cpp handshakes.cpp keys.cpp
+          lender.cpp operations.cpp payload.cpp polling.cpp rendezvous.cpp reply_backlog.cpp reply_queue.cpp
+          requester.cpp responder.cpp retrial.cpp session.cpp shared_arrays.cpp socket.cpp socket_dialer.cpp ${wire_sources}
   USES tensor
   LIBRARIES cppzmq CapnProto::capnp)
 target_include_directories(layer_transport SYSTEM PRIVATE ${CAPNPC_OUTPUT_DIR})

@@ -25,11 +25,19 @@ inline constexpr std::size_t kMaxPendingRequests = 65'536;
 inline constexpr std::size_t kMaxCopiedBytes = std::size_t{256} << 20;
 inline constexpr std::size_t kMaxStagedBytes = std::size_t{2} << 30;
 
+// Of shared memory: regions under one lease, and on one owner, which is half of what Linux lets a process
+// map.
+inline constexpr std::size_t kMaxRegionsPerLease = 4096;
+inline constexpr std::size_t kMaxRegions = 32'768;
+
 // How bytes flow under one lease. Tests shrink these, so that small tensors take many chunks.
 struct FlowLimits {
   std::size_t chunk_bytes = std::size_t{1} << 20;  // a multiple of 16
   std::size_t window_bytes = std::size_t{8} << 20;
   std::size_t window_packets = 1024;
+
+  // Below this, a frame is cheaper than shared memory.
+  std::size_t min_placed_bytes = std::size_t{32} << 10;
 
   // Chunks are acknowledged as they arrive, so it takes this to make a pusher wait for a slow optimizer.
   std::size_t unapplied_bytes = std::size_t{128} << 20;

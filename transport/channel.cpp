@@ -7,7 +7,7 @@ bool Channel::has_room() const {
 }
 
 Data Channel::send(std::shared_ptr<const Packet> packet, Time now, Time deadline) {
-  bytes_in_flight_ += packet->data.bytes.size();
+  bytes_in_flight_ += weight_of(*packet);
   unacknowledged_.push_back({std::move(packet), deadline});
   return wrap(unacknowledged_.size() - 1, now);
 }
@@ -31,7 +31,7 @@ void Channel::cancel(std::uint64_t number) {
 bool Channel::on_ack(std::uint64_t ack) {
   if (ack <= acknowledged_ || ack > sent()) return false;
   for (; acknowledged_ < ack; ++acknowledged_) {
-    bytes_in_flight_ -= unacknowledged_.front().packet->data.bytes.size();
+    bytes_in_flight_ -= weight_of(*unacknowledged_.front().packet);
     unacknowledged_.pop_front();
   }
   return true;
@@ -42,7 +42,7 @@ Channel::Verdict Channel::receive(const Data& data) {
   if (data.number > received_ + 1) return Verdict::kEarly;
   received_ = data.number;
   ++packets_since_ack_;
-  bytes_since_ack_ += data.packet->data.bytes.size();
+  bytes_since_ack_ += weight_of(*data.packet);
   return Verdict::kNext;
 }
 

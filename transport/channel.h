@@ -55,6 +55,11 @@ class Channel {
 
   Data wrap(std::size_t index, Time now);
 
+  // What it takes of the window. See Note [Ring].
+  std::size_t weight_of(const Packet& packet) const {
+    return packet.place ? limits_.chunk_bytes : packet.data.bytes.size();
+  }
+
   LeaseId lease_;
   FlowLimits limits_;
 

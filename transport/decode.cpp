@@ -182,6 +182,8 @@ op::Access::Piece read_piece(wire::Access::Piece::Reader from) {
   return {from.getSlice(), dtype(from.getDtype())};
 }
 
+Place read_place(wire::Place::Reader from) { return {from.getRegion(), from.getOffset(), from.getBytes()}; }
+
 op::Access read(wire::Access::Reader from) {
   return {read(from.getSet()),
           enumerator(static_cast<unsigned>(from.getAction()), op::Access::Action::kAssign),
@@ -328,6 +330,8 @@ Request read(wire::Request::Reader from) {
                   text(from.getFile()),   from.getLine(),
                   !from.getUnobserved()};
   try {
+    request.lent = each(from.getLent(), read_place);
+    request.sink = each(from.getSink(), read_place);
     request.operation = read_operation(from);
   } catch (const Error& strange) {
     request.operation = op::Unreadable{strange.what()};
@@ -355,6 +359,12 @@ Data read(wire::Segment::Reader from, Buffer data) {
   packet->data = std::move(data);
   if (from.isRequest()) packet->body = read(from.getRequest());
   if (from.isReply()) packet->body = read(from.getReply());
+  if (from.hasPlace()) packet->place = read_place(from.getPlace());
+  if (from.isSharing()) {
+    packet->body =
+        Sharing{enumerator(static_cast<unsigned>(from.getSharing().getKind()), Sharing::Kind::kRefused),
+                from.getSharing().getRegion()};
+  }
   if (from.isForget()) packet->body = Forget{from.getForget()};
   if (from.isChunk()) packet->body = Chunk{from.getChunk()};  // any other kind is a chunk of no request
   return {from.getLease(), from.getNumber(), from.getAck(), Duration(from.getRemaining()), std::move(packet)};
@@ -393,7 +403,8 @@ Welcome read(wire::Welcome::Reader from) {
           .window_packets = from.getWindowPackets(),
           .max_payload_bytes = from.getMaxPayloadBytes(),
           .history = read(from.getHistory()),
-          .share_bytes = from.getShareBytes()};
+          .share_bytes = from.getShareBytes(),
+          .rendezvous = from.getRendezvous()};
 }
 
 Probe read(wire::Probe::Reader from) {

@@ -162,6 +162,12 @@ void write(wire::History::Builder to, const History& history) {
   to.setStart(text(history.start));
 }
 
+void write_place(wire::Place::Builder to, const Place& place) {
+  to.setRegion(place.region);
+  to.setOffset(place.offset);
+  to.setBytes(place.bytes);
+}
+
 void write_piece(wire::Access::Piece::Builder to, const op::Access::Piece& piece) {
   to.setSlice(piece.slice);
   to.setDtype(byte(piece.dtype));
@@ -315,6 +321,8 @@ void write(wire::Request::Builder to, const Request& request) {
   if (!request.file.empty()) to.setFile(text(request.file));
   to.setLine(request.line);
   to.setUnobserved(!request.observed);
+  if (!request.lent.empty()) fill(to.initLent(count(request.lent)), request.lent, write_place);
+  if (!request.sink.empty()) fill(to.initSink(count(request.sink)), request.sink, write_place);
   std::visit(OperationWriter{to}, request.operation);
 }
 
@@ -385,6 +393,7 @@ struct MessageWriter {
     body.setMaxPayloadBytes(welcome.max_payload_bytes);
     write(body.initHistory(), welcome.history);
     body.setShareBytes(welcome.share_bytes);
+    body.setRendezvous(welcome.rendezvous);
   }
   void operator()(const Data& data) {
     auto body = to.initData();
@@ -392,11 +401,17 @@ struct MessageWriter {
     body.setNumber(data.number);
     body.setAck(data.ack);
     body.setRemaining(data.remaining.count());
+    if (data.packet->place) write_place(body.initPlace(), *data.packet->place);
     std::visit(Overloaded{
                    [&](const Request& request) { write(body.initRequest(), request); },
                    [&](const Reply& reply) { write(body.initReply(), reply); },
                    [&](const Chunk& chunk) { body.setChunk(chunk.id); },
                    [&](const Forget& forget) { body.setForget(forget.id); },
+                   [&](const Sharing& sharing) {
+                     auto notice = body.initSharing();
+                     notice.setKind(static_cast<wire::Sharing::Kind>(sharing.kind));
+                     notice.setRegion(sharing.region);
+                   },
                },
                data.packet->body);
   }

@@ -48,6 +48,8 @@ class Exchange {
   std::shared_ptr<const Packet> packet;
   std::shared_ptr<const ReplyBacklog> backlog;  // the lease's
   std::shared_ptr<Storage> data;                // the payload, for a service to take
+  std::vector<Tensor> lent;                     // or, of an access, its pieces in the client's own memory
+  Payload sink;                                 // where the client wants the reply's, if anywhere
   std::uint64_t counted_bytes = 0;              // of it, against the lease's share
   std::optional<Error> refusal;                 // set if the payload could not be received
   std::shared_ptr<Trace> trace;

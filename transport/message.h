@@ -16,6 +16,23 @@
 
 namespace tensorhold {
 
+using RegionId = std::uint64_t;
+
+struct Place {
+  static constexpr RegionId kSink = 0;
+
+  RegionId region = kSink;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct Sharing {
+  enum class Kind : std::uint8_t { kRing, kArrays, kDetach, kAttached, kRefused };
+
+  Kind kind = Kind::kRing;
+  RegionId region = 0;
+};
+
 struct Request {
   RequestId id = 0;
   Operation operation;
@@ -24,6 +41,8 @@ struct Request {
   std::string file;
   std::uint32_t line = 0;
   bool observed = true;
+  std::vector<Place> lent;
+  std::vector<Place> sink;
 };
 
 // What a request says and carries, when that is known only after the request has taken its place.
@@ -52,8 +71,11 @@ struct Forget {
 
 // The unit of delivery. Constant once it has been sent, since it may be sent again.
 struct Packet {
-  std::variant<Chunk, Forget, Request, Reply> body;
+  std::uint64_t chunk_bytes() const { return place ? place->bytes : data.bytes.size(); }
+
+  std::variant<Chunk, Forget, Request, Reply, Sharing> body;
   Buffer data;
+  std::optional<Place> place;  // instead of `data`
 };
 
 struct Hello {
@@ -97,6 +119,7 @@ struct Welcome {
   std::uint64_t max_payload_bytes = 0;
   History history;
   std::uint64_t share_bytes = 0;
+  std::uint64_t rendezvous = 0;
 };
 
 struct Data {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/fail.h"
+#include "tensor/cpu/convert.h"
 #include "tensor/elements.h"
 #include "tensor/staging.h"
 #include "tensor/storage.h"
@@ -99,29 +100,52 @@ void Payload::for_each_overlap(std::uint64_t offset, std::size_t size, F visit) 
   }
 }
 
+std::span<const std::byte> Payload::stored_bytes(const Run& run) {
+  if (!run.tensor.contiguous() || run.tensor.dtype() != run.dtype || !run.tensor.device().is_host())
+    return {};
+  return {run.tensor.data() + static_cast<std::size_t>(run.first) * size_of(run.dtype), run.end - run.begin};
+}
+
+std::span<const std::byte> Payload::as_stored(std::uint64_t offset, std::size_t size) const {
+  const auto run = run_at(offset);
+  if (run == runs_.end() || offset < run->begin || offset + size > run->end) return {};
+  const std::span<const std::byte> whole = stored_bytes(*run);
+  return whole.empty() ? whole : whole.subspan(offset - run->begin, size);
+}
+
 Buffer Payload::read(std::uint64_t offset, std::size_t limit, BufferPool& pool) const {
   const std::size_t size = std::min<std::uint64_t>(limit, bytes_ - offset);
   if (size == 0) return {};
-
-  const Run& run = *run_at(offset);
-  if (size >= kMinSharedBytes && offset + size <= run.end && run.tensor.frozen() && run.tensor.contiguous() &&
-      run.tensor.dtype() == run.dtype) {
-    const std::byte* start = run.tensor.data() + static_cast<std::size_t>(run.first) * size_of(run.dtype);
-    return {{start + (offset - run.begin), size}, run.tensor.storage()};
+  if (const Tensor& source = run_at(offset)->tensor; size >= kMinSharedBytes && source.frozen()) {
+    if (const auto stored = as_stored(offset, size); !stored.empty()) return {stored, source.storage()};
   }
-
   std::shared_ptr<Storage> copy = pool.allocate(size);
-  std::byte* const bytes = copy->data();
+  read(offset, {copy->data(), size});
+  return {{copy->data(), size}, std::move(copy)};
+}
+
+void Payload::read(std::uint64_t offset, std::span<std::byte> to) const {
   // The gaps are zeroed, since a pooled buffer still holds someone else's data.
   std::size_t written = 0;
-  for_each_overlap(offset, size,
+  for_each_overlap(offset, to.size(),
                    [&](const Run& from, std::int64_t first, std::int64_t count, std::size_t at) {
-                     std::memset(bytes + written, 0, at - written);
-                     read_elements(from.tensor, first, count, from.dtype, bytes + at);
+                     std::memset(to.data() + written, 0, at - written);
+                     read_elements(from.tensor, first, count, from.dtype, to.data() + at);
                      written = at + static_cast<std::size_t>(count) * size_of(from.dtype);
                    });
-  std::memset(bytes + written, 0, size - written);
-  return {{bytes, size}, std::move(copy)};
+  std::memset(to.data() + written, 0, to.size() - written);
+}
+
+void Payload::copy_to(const Payload& sink, std::uint64_t offset, std::size_t size) const {
+  // About a last-level cache's share: a smaller result is better left where its reader finds it quickly.
+  constexpr std::uint64_t kLargestCached = std::uint64_t{8} << 20;
+  sink.for_each_overlap(
+      offset, size, [&](const Run& run, std::int64_t first, std::int64_t count, std::size_t at) {
+        const std::span to(run.tensor.mutable_data() + first, static_cast<std::size_t>(count));
+        const std::span<const std::byte> from = as_stored(offset + at, to.size());
+        if (from.empty() || bytes_ <= kLargestCached) return read(offset + at, to);
+        cpu::copy_streaming(from.data(), to.data(), to.size());
+      });
 }
 
 bool Payload::accepts(std::uint64_t offset, std::size_t chunk) const {
@@ -153,10 +177,14 @@ Arrival::Arrival(std::uint64_t bytes, BufferPool& pool, Device device) {
 }
 
 void Arrival::append(std::span<const std::byte> chunk) {
-  if (!sink_.accepts(filled_, chunk.size()))
-    throw invalid_argument("its payload has a chunk of the wrong size");
-  if (!chunk.empty()) sink_.write(filled_, chunk);
-  filled_ += chunk.size();
+  const std::uint64_t offset = filled_;
+  skip(chunk.size());
+  if (!chunk.empty()) sink_.write(offset, chunk);
+}
+
+void Arrival::skip(std::uint64_t bytes) {
+  if (!sink_.accepts(filled_, bytes)) throw invalid_argument("its payload has a chunk of the wrong size");
+  filled_ += bytes;
 }
 
 std::uint64_t PayloadReader::size() const { return buffer_ ? buffer_->size() : 0; }
@@ -164,6 +192,12 @@ std::uint64_t PayloadReader::size() const { return buffer_ ? buffer_->size() : 0
 Tensor PayloadReader::next(DType dtype, Shape shape) {
   const std::uint64_t bytes = static_cast<std::uint64_t>(element_count(shape)) * size_of(dtype);
   if (bytes == 0) return Tensor::empty(std::move(shape), dtype);
+  if (pieces_taken_ < pieces_.size()) {
+    const Tensor& piece = pieces_[pieces_taken_++];
+    if (piece.bytes() != bytes) throw invalid_argument("a piece of the payload is not of its tensor's size");
+    return {piece.storage(), static_cast<std::size_t>(piece.data() - piece.storage()->data()), dtype,
+            std::move(shape)};
+  }
   const std::uint64_t begin = aligned(offset_);
   offset_ = begin + bytes;
   if (offset_ > size()) throw invalid_argument("the payload is shorter than its tensors");
@@ -171,7 +205,8 @@ Tensor PayloadReader::next(DType dtype, Shape shape) {
 }
 
 void PayloadReader::finish() const {
-  if (offset_ != size()) throw invalid_argument("the payload is longer than its tensors");
+  if (offset_ != size() || pieces_taken_ != pieces_.size())
+    throw invalid_argument("the payload is longer than its tensors");
 }
 
 }  // namespace tensorhold

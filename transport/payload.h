@@ -68,6 +68,21 @@ class Payload {
   // is copied, so the result never refers to a caller's buffer.
   Buffer read(std::uint64_t offset, std::size_t limit, BufferPool& pool) const;
 
+  // The same bytes into `to`, which they fill.
+  void read(std::uint64_t offset, std::span<std::byte> to) const;
+
+  // The same bytes into the same offsets of `sink`, whose tensors are contiguous bytes.
+  void copy_to(const Payload& sink, std::uint64_t offset, std::size_t size) const;
+
+  // The memory that has `size` bytes from `offset` on just as they travel. Empty if there is no such.
+  std::span<const std::byte> as_stored(std::uint64_t offset, std::size_t size) const;
+
+  // Calls visit(tensor, its run's as_stored()) for each run.
+  template <class F>
+  void for_each_run(F visit) const {
+    for (const Run& run : runs_) visit(run.tensor, stored_bytes(run));
+  }
+
   // Whether `chunk` may follow the first `offset` bytes.
   bool accepts(std::uint64_t offset, std::size_t chunk) const;
   void write(std::uint64_t offset, std::span<const std::byte> chunk) const;
@@ -89,6 +104,7 @@ class Payload {
     bool announced = false;
   };
 
+  static std::span<const std::byte> stored_bytes(const Run& run);
   void stage_together(std::span<Run> runs);
   std::vector<Run>::const_iterator run_at(std::uint64_t offset) const;
 
@@ -112,6 +128,7 @@ class Arrival {
 
   // Throws kInvalidArgument, changing nothing, for a chunk of an impossible size, and what a GPU does.
   void append(std::span<const std::byte> chunk);
+  void skip(std::uint64_t bytes);  // likewise, for bytes that someone else has put in place
   bool whole() const { return filled_ == sink_.bytes(); }
 
   Payload take_sink() { return std::move(sink_); }
@@ -130,6 +147,10 @@ class PayloadReader {
  public:
   explicit PayloadReader(std::shared_ptr<Storage> buffer) : buffer_(std::move(buffer)) {}
 
+  // If there are `pieces`, each is the bytes of one tensor, and there is no buffer.
+  PayloadReader(std::shared_ptr<Storage> buffer, std::vector<Tensor> pieces)
+      : buffer_(std::move(buffer)), pieces_(std::move(pieces)) {}
+
   // Both throw kInvalidArgument if the sizes do not add up.
   Tensor next(DType dtype, Shape shape);
   void finish() const;
@@ -139,6 +160,8 @@ class PayloadReader {
 
   std::shared_ptr<Storage> buffer_;
   std::uint64_t offset_ = 0;
+  std::vector<Tensor> pieces_;
+  std::size_t pieces_taken_ = 0;
 };
 
 }  // namespace tensorhold

@@ -6,13 +6,13 @@
 
 namespace tensorhold {
 
-void ReplyQueue::add(Reply reply, Payload payload) {
+void ReplyQueue::add(Reply reply, Payload payload, Payload sink) {
   Lane& lane = payload.bytes() <= limits_.chunk_bytes ? small_ : large_;
   std::shared_ptr<void> counted = lane.size() > 0 ? backlog_->count(payload) : nullptr;
   if (payload.is_at_hand()) {
-    lane.queue.push_back({std::move(reply), std::move(payload), std::move(counted)});
+    lane.queue.push_back({std::move(reply), std::move(payload), std::move(sink), std::move(counted)});
   } else {
-    lane.aside.push_back({std::move(reply), std::move(payload), std::move(counted)});
+    lane.aside.push_back({std::move(reply), std::move(payload), std::move(sink), std::move(counted)});
   }
 }
 
@@ -23,7 +23,7 @@ void ReplyQueue::forget(RequestId id) {
   std::erase_if(large_.queue, is_it);
 }
 
-std::optional<Packet> ReplyQueue::next(BufferPool& pool, std::vector<Future<>>& awaited) {
+std::optional<Packet> ReplyQueue::next(BufferPool& pool, Ring* ring, std::vector<Future<>>& awaited) {
   stage(awaited);
   std::deque<Outgoing>& queue = small_.queue.empty() ? large_.queue : small_.queue;
   if (queue.empty() || !is_readable(queue.front(), awaited)) return std::nullopt;
@@ -31,15 +31,29 @@ std::optional<Packet> ReplyQueue::next(BufferPool& pool, std::vector<Future<>>& 
   first.counted.reset();
   std::optional<Packet> packet = Packet{Chunk{first.reply.id}, {}};
   try {
-    packet->data = first.payload.read(first.sent_bytes, limits_.chunk_bytes, pool);
+    fill(*packet, first, pool, ring);
   } catch (const Error&) {
     return std::nullopt;  // no memory for a chunk now; the client's next probe brings us back
   }
   if (first.sent_bytes == 0)
     packet->body.emplace<Reply>(std::exchange(first.reply, Reply{.id = first.reply.id}));
-  first.sent_bytes += packet->data.bytes.size();
+  first.sent_bytes += packet->chunk_bytes();
   if (first.sent_bytes == first.payload.bytes()) queue.pop_front();
   return packet;
+}
+
+void ReplyQueue::fill(Packet& packet, const Outgoing& outgoing, BufferPool& pool, Ring* ring) const {
+  const Payload& payload = outgoing.payload;
+  const std::uint64_t offset = outgoing.sent_bytes;
+  const std::size_t size = std::min<std::uint64_t>(limits_.chunk_bytes, payload.bytes() - offset);
+  if (size > 0 && outgoing.sink.bytes() == payload.bytes()) {
+    payload.copy_to(outgoing.sink, offset, size);
+    packet.place = {Place::kSink, offset, size};
+  } else if (ring != nullptr && size >= limits_.min_placed_bytes) {
+    packet.place = ring->stage(payload, offset, size);
+  } else {
+    packet.data = payload.read(offset, size, pool);
+  }
 }
 
 void ReplyQueue::stage(std::vector<Future<>>& awaited) {

@@ -9,6 +9,7 @@
 
 #include "transport/message.h"
 #include "transport/reply_backlog.h"
+#include "transport/ring.h"
 
 namespace tensorhold {
 
@@ -20,11 +21,12 @@ class ReplyQueue {
   ReplyQueue(const FlowLimits& limits, std::string owner, std::uint64_t share_bytes)
       : limits_(limits), owner_(std::move(owner)), backlog_(std::make_shared<ReplyBacklog>(share_bytes)) {}
 
-  void add(Reply reply, Payload payload);
+  // The payload goes straight into `sink`, if that is of its size.
+  void add(Reply reply, Payload payload, Payload sink);
   void forget(RequestId id);
 
   // Empty if nothing can go now. Ask again when one of the futures that it adds to `awaited` is complete.
-  std::optional<Packet> next(BufferPool& pool, std::vector<Future<>>& awaited);
+  std::optional<Packet> next(BufferPool& pool, Ring* ring, std::vector<Future<>>& awaited);
 
   // Brings replies from GPUs to pinned memory, as far as there is room; next() does that too.
   void stage(std::vector<Future<>>& awaited);
@@ -36,6 +38,7 @@ class ReplyQueue {
   struct Outgoing {
     Reply reply;
     Payload payload;
+    Payload sink;
     std::shared_ptr<void> counted;  // while it waits behind another
     std::uint64_t sent_bytes = 0;
     bool staged = false;
@@ -47,6 +50,7 @@ class ReplyQueue {
     std::deque<Outgoing> queue;
   };
 
+  void fill(Packet& packet, const Outgoing& outgoing, BufferPool& pool, Ring* ring) const;
   void stage(Lane& lane, std::vector<Future<>>& awaited) const;
   bool is_readable(Outgoing& outgoing, std::vector<Future<>>& awaited) const;
   void fail(Outgoing& outgoing, const Error& fault) const;

@@ -79,6 +79,9 @@ void add_spans(const Call& call, const std::string& client, Time now) {
 }  // namespace
 
 void Submission::stage() {
+  const auto check = [](const Tensor& tensor, auto) { require_usable_memory(tensor.data()); };
+  payload.for_each_run(check);
+  if (sink) sink->for_each_run(check);
   try {
     payload.stage_reads();
     if (sink) sink->stage_writes();
@@ -227,7 +230,7 @@ Requester::Requester(Config config, std::shared_ptr<const Clock> clock, std::uni
     Hello hello = config_.hello;
     hello.member = member.name;
     locked_->sessions.emplace_back(std::move(hello), member.address, config_.limits, pool_,
-                                   !config_.warn_of_rollback);
+                                   !config_.warn_of_rollback, config_.reach);
   }
 }
 

@@ -15,6 +15,7 @@
 #include "core/thread_state.h"
 #include "tensorhold/future.h"
 #include "tensorhold/rref.h"
+#include "transport/lender.h"
 #include "transport/message.h"
 
 namespace tensorhold {
@@ -56,7 +57,7 @@ struct Submission {
   std::optional<Future<Contents>> late_contents;  // with host tensors only; later requests wait behind it
   std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
 
-  // Starts what involves a GPU, and is all of submitting that can fail for one. Harmless to repeat.
+  // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
   void stage();
 };
 
@@ -87,6 +88,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
     Duration timeout{};
     FlowLimits limits;
     std::function<void(const Error&)> warn_of_rollback;  // if there is none, a rollback fails a request
+    Lender::Reach reach;                                 // if there is none, no memory is shared
   };
 
   struct Submitted {

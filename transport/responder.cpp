@@ -167,6 +167,7 @@ void Responder::end(LeaseId lease, LeaseEnd reason, Effects& out) {
   if (found == leases_.end()) return;
   const std::unique_ptr<Lease> ended = std::move(found->second);
   leases_.erase(found);
+  regions_ -= ended->borrower.regions();
   by_term_.erase({ended->lessee->origin, ended->lessee->term});
 
   refuse(ended->route, lease, {}, out);
@@ -201,18 +202,19 @@ void Responder::on_data(Lease& lease, const Data& data, Time now, Effects& out) 
   const bool is_request = std::holds_alternative<Request>(packet.body);
   const std::size_t open =
       lease.active.size() + lease.kept.size() + lease.replies.size() + lease.farewell.deferred.size();
-  const Channel::Verdict verdict = is_request && open >= config_.max_open_requests
-                                       ? Channel::Verdict::kEarly
-                                       : lease.channel.receive(data);
+  const bool full =
+      (is_request && open >= config_.max_open_requests) || lease.borrower.notices() >= kMaxRegionsPerLease;
+  const Channel::Verdict verdict = full ? Channel::Verdict::kEarly : lease.channel.receive(data);
 
   if (verdict == Channel::Verdict::kRepeat && is_request) ++repeated_requests_;
   if (verdict == Channel::Verdict::kNext) {
     std::visit(Overloaded{
                    [&](const Request&) { on_request(lease, data, now, out); },
                    [&](const Chunk& chunk) {
-                     if (lease.upload && lease.last_request == chunk.id) on_chunk(lease, packet.data, out);
+                     if (lease.upload && lease.last_request == chunk.id) on_chunk(lease, packet, out);
                    },
                    [&](const Forget& forget) { on_forget(lease, forget.id, out); },
+                   [&](const Sharing& notice) { on_notice(lease, notice); },
                    [](const Reply&) {},
                },
                packet.body);
@@ -237,14 +239,36 @@ void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& ou
   try {
     exchange->require_in_time(now);
     require_room(lease, request.payload_bytes);
+    const Device landing = config_.landing ? config_.landing(*lease.lessee, request) : Device();
+    borrow(lease, *exchange);
     lease.upload =
-        Upload{exchange, Arrival(request.payload_bytes, pool_,
-                                 config_.landing ? config_.landing(*lease.lessee, request) : Device())};
+        Upload{exchange, Arrival(request.lent.empty() ? request.payload_bytes : 0, pool_, landing)};
   } catch (const Error& refusal) {
     exchange->refusal = refusal;
     return admit(lease, std::move(exchange), out);
   }
-  on_chunk(lease, data.packet->data, out);
+  on_chunk(lease, *data.packet, out);
+}
+
+void Responder::borrow(Lease& lease, Exchange& exchange) {
+  const Request& request = exchange.request();
+  for (Tensor& piece : lease.borrower.at(request.sink)) exchange.sink.add(std::move(piece));
+  if (request.lent.empty()) return;
+  exchange.lent = lease.borrower.at(request.lent);
+  Payload whole;
+  for (const Tensor& piece : exchange.lent) whole.add(piece);
+  // Anything else would keep the bytes, or trust them.
+  if (!std::holds_alternative<op::Access>(request.operation) || whole.bytes() != request.payload_bytes) {
+    throw invalid_argument("its payload cannot be lent in this way");
+  }
+  shared_bytes_ += whole.bytes();
+}
+
+void Responder::on_notice(Lease& lease, const Sharing& notice) {
+  regions_ -= lease.borrower.regions();
+  lease.borrower.on_notice(
+      notice, regions_ + lease.borrower.regions() < kMaxRegions ? config_.claim : nullptr, config_.limits);
+  regions_ += lease.borrower.regions();
 }
 
 void Responder::require_room(const Lease& lease, std::uint64_t payload_bytes) const {
@@ -259,10 +283,17 @@ void Responder::require_room(const Lease& lease, std::uint64_t payload_bytes) co
   }
 }
 
-void Responder::on_chunk(Lease& lease, const Buffer& chunk, Effects& out) const {
+void Responder::on_chunk(Lease& lease, const Packet& packet, Effects& out) {
   Upload& upload = *lease.upload;
   try {
-    upload.arrival.append(chunk.bytes);
+    if (packet.place) {
+      const Tensor chunk = lease.borrower.at(*packet.place);
+      if (chunk.bytes() > kMaxFrameBytes) throw invalid_argument("a chunk is too large");
+      upload.arrival.append({chunk.data(), chunk.bytes()});
+      shared_bytes_ += chunk.bytes();
+    } else {
+      upload.arrival.append(packet.data.bytes);
+    }
     if (!upload.arrival.whole()) return;
     upload.exchange->data = upload.arrival.buffer();
   } catch (const Error& refusal) {
@@ -325,7 +356,8 @@ void Responder::on_forget(Lease& lease, RequestId id, Effects& out) {
 
 void Responder::answer(LeaseId lease, Reply reply, Answer answer, Effects& out) {
   const auto found = leases_.find(lease);
-  if (found == leases_.end() || !retire(*found->second, reply.id)) {
+  const ExchangePtr exchange = found != leases_.end() ? retire(*found->second, reply.id) : nullptr;
+  if (!exchange) {
     if (answer.kept) out.events.emplace_back(Released{std::move(answer.kept)});
     return;
   }
@@ -334,7 +366,7 @@ void Responder::answer(LeaseId lease, Reply reply, Answer answer, Effects& out) 
   reply.payload_bytes = answer.payload.bytes();
   reply.held = answer.kept != nullptr;
   if (reply.held) std::swap(to.kept[reply.id], answer.kept);
-  to.replies.add(std::move(reply), std::move(answer.payload));
+  to.replies.add(std::move(reply), std::move(answer.payload), std::exchange(exchange->sink, {}));
   advance(to, out);
 }
 
@@ -345,8 +377,11 @@ void Responder::resume(LeaseId lease, Effects& out) {
 void Responder::advance(Lease& lease, Effects& out) {
   std::vector<Future<>> awaited;
   while (lease.channel.has_room()) {
-    std::optional<Packet> packet = lease.replies.next(pool_, awaited);
+    const std::optional<Sharing> notice = lease.borrower.take_notice();
+    std::optional<Packet> packet =
+        notice ? Packet{*notice, {}} : lease.replies.next(pool_, lease.borrower.ring(), awaited);
     if (!packet) break;
+    if (packet->place) shared_bytes_ += packet->place->bytes;
     out.sends.emplace_back(lease.route,
                            lease.channel.send(std::make_shared<const Packet>(std::move(*packet))));
   }

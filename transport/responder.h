@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "transport/borrower.h"
 #include "transport/channel.h"
 #include "transport/exchange.h"
 #include "transport/reply_queue.h"
@@ -35,6 +36,7 @@ class Responder {
     std::function<Device(const Lessee&, const Request&)> landing;
 
     std::function<bool(const KeyId&)> knows;  // whether a key may take a lease; default: any
+    Borrower::Claim claim;
     Time started;
     Farewells farewells;  // of the incarnation before, if it stopped cleanly
   };
@@ -104,6 +106,8 @@ class Responder {
 
   std::vector<LeaseInfo> leases() const;
   std::size_t lease_count() const { return leases_.size(); }
+  std::size_t regions() const { return regions_; }
+  std::uint64_t shared_bytes() const { return shared_bytes_; }  // of payloads, so far
   std::uint64_t repeated_requests() const { return repeated_requests_; }
 
   // Whether every request is answered or parked, and every reply acknowledged: until then, closing the socket
@@ -121,6 +125,7 @@ class Responder {
     ReplyQueue replies;
     Route route;
     Time expires;
+    Borrower borrower;
     RequestId last_request = 0;
     Farewell farewell;               // so far
     std::uint64_t active_bytes = 0;  // what `active` counts for
@@ -143,7 +148,9 @@ class Responder {
   void on_probe(Lease& lease, const Probe& probe, Effects& out);
   void on_data(Lease& lease, const Data& data, Time now, Effects& out);
   void on_request(Lease& lease, const Data& data, Time now, Effects& out);
-  void on_chunk(Lease& lease, const Buffer& chunk, Effects& out) const;
+  void on_chunk(Lease& lease, const Packet& packet, Effects& out);
+  void on_notice(Lease& lease, const Sharing& notice);
+  void borrow(Lease& lease, Exchange& exchange);
   static void on_forget(Lease& lease, RequestId id, Effects& out);
   void admit(Lease& lease, ExchangePtr exchange, Effects& out) const;
   void advance(Lease& lease, Effects& out);
@@ -155,6 +162,8 @@ class Responder {
   Time next_tick_ = kNever;
   Duration tick_period_ = kForever;
   std::uint64_t repeated_requests_ = 0;
+  std::size_t regions_ = 0;
+  std::uint64_t shared_bytes_ = 0;
   bool said_goodbye_ = false;
 };
 

@@ -44,6 +44,9 @@ Retrial retrial_of(const Pending& pending, const Refused& refused, bool restarte
 
 void rewind(Pending& pending, Retrial retrial) {
   pending.head = std::make_shared<Packet>(Packet{pending.request(), {}});  // the old one may be on its way
+  pending.request().lent.clear();
+  pending.request().sink.clear();
+  pending.exposed.clear();
   pending.number = 0;
   pending.sent_bytes = 0;
   pending.reply = {};

@@ -54,11 +54,12 @@ bool take_late_contents(Pending& pending, Session::Effects& out) {
 }  // namespace
 
 Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
-                 bool raises_rollbacks)
+                 bool raises_rollbacks, Lender::Reach reach)
     : hello_(std::move(hello)),
       address_(std::move(address)),
       limits_(limits),
       pool_(pool),
+      reach_(std::move(reach)),
       raises_rollbacks_(raises_rollbacks) {
   hello_.follows = true;
 }
@@ -148,7 +149,10 @@ void Session::on_tick(Time now, Effects& out) {
 }
 
 void Session::renew(Time now, Effects& out) {
-  if (channel_ && !closed_ && now >= last_probe_ + hello_.ttl / kRenewalsPerTtl) probe(false, now, out);
+  if (channel_ && !closed_ && now >= last_probe_ + hello_.ttl / kRenewalsPerTtl) {
+    if (lender_) lender_->sweep();
+    probe(false, now, out);
+  }
 }
 
 Time Session::next_tick() const {
@@ -172,6 +176,7 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
   limits.window_bytes = std::max<std::size_t>(welcome.window_bytes, 1);
   limits.window_packets = std::max<std::size_t>(welcome.window_packets, 1);
   channel_.emplace(welcome.lease, limits);
+  if (reach_ && welcome.rendezvous != 0) lender_.emplace(reach_, welcome.rendezvous, limits);
   incarnation_ = welcome.incarnation;
   max_payload_bytes_ = welcome.max_payload_bytes;
   max_unapplied_bytes_ = limits_.unapplied_bytes;
@@ -191,14 +196,16 @@ void Session::on_data(const Data& data, Time now, Effects& out) {
 
   const Packet& packet = *data.packet;
   if (const auto* reply = std::get_if<Reply>(&packet.body)) {
-    on_reply(*reply, packet.data, now, out);
+    on_reply(*reply, packet, now, out);
+  } else if (const auto* notice = std::get_if<Sharing>(&packet.body)) {
+    if (lender_) lender_->on_notice(*notice);
   } else if (const auto* chunk = std::get_if<Chunk>(&packet.body);
              chunk && download_ && download_->id == chunk->id) {
-    if (append(*download_, packet.data, out)) download_.reset();
+    if (append(*download_, packet, out)) download_.reset();
   }
 }
 
-void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects& out) {
+void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effects& out) {
   const auto found = pending_.find(reply.id);
   if (found == pending_.end() || found->second->number == 0) return;
   Pending& pending = *found->second;
@@ -211,6 +218,7 @@ void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects
     *failure = failure->at(failure->owner(), Outcome::kRan);
   }
   pending.answered = now;
+  if (lender_) lender_->on_reply(reply, now);
   try {
     const bool fits = pending.sink && pending.sink->bytes() == reply.payload_bytes;
     pending.missed_sink = pending.sink && !fits;
@@ -220,16 +228,23 @@ void Session::on_reply(const Reply& reply, const Buffer& data, Time now, Effects
                       fits ? Arrival(std::move(*pending.sink)) : Arrival(reply.payload_bytes, pool_, device),
                       fits};
     pending.sink.reset();
-    if (!append(download, data, out)) download_ = std::move(download);
+    if (!append(download, packet, out)) download_ = std::move(download);
   } catch (const Error& no_memory) {
     give_up(reply.id, no_memory, out);
   }
 }
 
 // True if the download is over, well or badly.
-bool Session::append(Download& download, const Buffer& data, Effects& out) {
+bool Session::append(Download& download, const Packet& packet, Effects& out) {
   try {
-    download.arrival.append(data.bytes);
+    const std::optional<Place>& place = packet.place;
+    if (!place || !lender_) {
+      download.arrival.append(packet.data.bytes);
+    } else if (place->region == Place::kSink && download.into_sink) {
+      download.arrival.skip(place->bytes);
+    } else {
+      download.arrival.append(lender_->chunk_at(*place));
+    }
   } catch (const Error& cause) {
     give_up(download.id, cause, out);
     return true;
@@ -290,8 +305,7 @@ void Session::on_refused(const Refused& refused, Time now, Effects& out) {
   last_started_ = 0;
   incarnation_ = refused.incarnation;
   following_ = refused.farewell.has_value();
-  channel_.reset();
-  forgets_.clear();
+  end_lease();
 }
 
 void Session::on_denied(const Error& denial, Effects& out) {
@@ -299,7 +313,12 @@ void Session::on_denied(const Error& denial, Effects& out) {
   greeting_since_.reset();
   give_up_if([](const Pending&) { return true; }, denial, out);
   // Only a new connection is turned away, and the key that opened the lease will not get another.
+  end_lease();
+}
+
+void Session::end_lease() {
   channel_.reset();
+  lender_.reset();
   forgets_.clear();
 }
 
@@ -350,6 +369,7 @@ bool Session::send_next(Time now, Effects& out) {
     out.sends.emplace_back(channel_->send(std::make_shared<const Packet>(std::move(packet))));
     return true;
   };
+  if (lender_ && lender_->has_notice()) return send({lender_->take_notice(), {}});
   if (!forgets_.empty()) {
     const RequestId id = forgets_.front();
     forgets_.pop_front();
@@ -363,19 +383,19 @@ bool Session::send_next(Time now, Effects& out) {
   const RequestId id = next->first;
   Pending& pending = *next->second;
 
-  Buffer chunk;
+  Packet chunk;
   try {
     if (pending.deadline <= now) throw lateness_of(pending, now);
-    if (!may_send(pending, out)) return false;
-    chunk = pending.payload.read(pending.sent_bytes, limits_.chunk_bytes, pool_);
+    if (!may_send(pending, now, out)) return lender_ && lender_->has_notice();
+    chunk = next_chunk(pending);
   } catch (const Error& cause) {
     give_up(id, cause, out);
     return true;
   }
-  pending.sent_bytes += chunk.bytes.size();
-  if (pending.number != 0) return send({Chunk{id}, std::move(chunk)});
+  if (pending.number != 0) return send(std::move(chunk));
 
-  if (!chunk.bytes.empty()) pending.head->data = std::move(chunk);
+  pending.head->data = std::move(chunk.data);
+  pending.head->place = chunk.place;
   unapplied_bytes_ += unapplied_bytes_of(pending);
   out.sends.emplace_back(channel_->send(pending.head, now, pending.deadline));
   pending.number = channel_->sent();
@@ -384,8 +404,22 @@ bool Session::send_next(Time now, Effects& out) {
   return true;
 }
 
+Packet Session::next_chunk(Pending& pending) {
+  const Payload& payload = pending.payload;
+  Packet packet{Chunk{pending.request().id}, {}};
+  if (!pending.request().lent.empty()) {
+    pending.sent_bytes = payload.bytes();
+    return packet;
+  }
+  const std::size_t size = std::min<std::uint64_t>(limits_.chunk_bytes, payload.bytes() - pending.sent_bytes);
+  if (lender_) packet.place = lender_->place_chunk(payload, pending.sent_bytes, size);
+  if (!packet.place) packet.data = payload.read(pending.sent_bytes, size, pool_);
+  pending.sent_bytes += size;
+  return packet;
+}
+
 // Throws if the request can never go.
-bool Session::may_send(Pending& pending, Effects& out) {
+bool Session::may_send(Pending& pending, Time now, Effects& out) {
   if (pending.late_contents && !take_late_contents(pending, out)) return false;
   if (pending.payload.bytes() > max_payload_bytes_) {
     throw resource_exhausted("it carries {}, and the owner takes at most {}",
@@ -396,6 +430,9 @@ bool Session::may_send(Pending& pending, Effects& out) {
     if (const std::optional<Error> news = news_for(operation)) throw *news;
     used_named_objects_ |= concerns_named_objects(operation);
     if (unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= max_unapplied_bytes_) return false;
+    const Payload* const sink = pending.sink ? &*pending.sink : nullptr;
+    if (lender_ && !lender_->prepare(pending.request(), pending.payload, sink, pending.exposed, now))
+      return false;
   }
   return pending.payload.is_readable(pending.sent_bytes, limits_.chunk_bytes, out.awaited);
 }
@@ -437,6 +474,7 @@ void Session::finish(RequestId id, Effects& out) {
   if (pending->number != 0) unapplied_bytes_ -= unapplied_bytes_of(*pending);
   pending->payload = {};
   pending->sink.reset();
+  pending->exposed.clear();
   out.finished.push_back(std::move(pending));
 }
 
@@ -448,6 +486,9 @@ void Session::give_up(RequestId id, const Error& cause, Effects& out) {
     if (pending.reply.id == id) outcome = Outcome::kRan;
     channel_->cancel(pending.number);
     forgets_.push_back(id);
+  }
+  if (outcome != Outcome::kNotRun) {
+    for (const auto& array : pending.exposed) array->retire();
   }
   if (pending.has_written) outcome = Outcome::kRan;
   if (download_ && download_->id == id) download_.reset();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "transport/channel.h"
+#include "transport/lender.h"
 
 namespace tensorhold {
 
@@ -35,6 +36,7 @@ struct Pending {
   std::uint64_t number = 0;  // of the head; 0 until that has been sent
   std::uint64_t sent_bytes = 0;
   bool has_written = false;  // under an earlier lease; only its reads are left
+  Lender::Arrays exposed;    // the caller's arrays that the owner uses in place
   Time started;
   Time answered;
 
@@ -63,7 +65,7 @@ class Session {
   // `hello.member` names the owner, which is dialled at `address`.
   // A rollback fails one request if `raises_rollbacks`, and else is an effect.
   Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
-          bool raises_rollbacks = true);
+          bool raises_rollbacks = true, Lender::Reach reach = nullptr);
 
   // Ids must rise.
   void submit(std::unique_ptr<Pending> pending, Time now, Effects& out);
@@ -105,16 +107,18 @@ class Session {
 
   void on_welcome(const Welcome& welcome, Time now, Effects& out);
   void on_data(const Data& data, Time now, Effects& out);
-  void on_reply(const Reply& reply, const Buffer& data, Time now, Effects& out);
+  void on_reply(const Reply& reply, const Packet& packet, Time now, Effects& out);
   void on_status(const Status& status, Time now, Effects& out);
   void on_refused(const Refused& refused, Time now, Effects& out);
   void note_history(const History& history, Effects& out);
   std::optional<Error> news_for(const Operation& operation);
-  bool append(Download& download, const Buffer& data, Effects& out);
+  bool append(Download& download, const Packet& packet, Effects& out);
+  void end_lease();
 
   void advance(Time now, Effects& out);
   bool send_next(Time now, Effects& out);
-  bool may_send(Pending& pending, Effects& out);
+  bool may_send(Pending& pending, Time now, Effects& out);
+  Packet next_chunk(Pending& pending);
   void knock(Time now, Effects& out);
   void probe(bool resend, Time now, Effects& out);
   void expect_answer(Time now);
@@ -143,6 +147,8 @@ class Session {
   std::optional<Download> download_;
 
   std::optional<Channel> channel_;
+  Lender::Reach reach_;
+  std::optional<Lender> lender_;
   Incarnation incarnation_ = 0;
   std::uint64_t max_payload_bytes_ = 0;
   std::optional<Time> greeting_since_;

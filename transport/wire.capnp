@@ -58,6 +58,7 @@ struct Welcome {
   maxPayloadBytes @11 :UInt64;
   history @12 :History;
   shareBytes @13 :UInt64; # what the lease may have in unanswered requests, and in waiting replies; 0 for any
+  rendezvous @14 :UInt64; # where the owner takes regions, if it does; see "Shared memory" below
 
   struct Member {
     name @0 :Text;
@@ -110,10 +111,14 @@ struct Segment {
     forget @7 :UInt64;
     # Client to owner: the client has no more use for this request. It is not started, its reply is
     # not sent, and what a held reply kept is let go. Work that has started finishes.
+    sharing @9 :Sharing;
   }
   remaining @8 :Int64;
   # Of a request: the time to its deadline, written anew each time it is sent. A request that the
   # client has given up keeps its number and goes with 0, which cancels it.
+  place @10 :Place;
+  # If set, the chunk's bytes are there and not in a frame. They are read when the packet is taken, and never
+  # for a repeat. In a reply, region 0 says that they are in the request's sink already.
 }
 
 struct Ack {
@@ -143,6 +148,31 @@ struct Status {
   probed @4 :UInt64;      # the probe's `sent`
 }
 
+# --- Shared memory ---
+#
+# Every region is the client's: a memfd with all its pages, sealed against shrinking and growing. The client
+# sends its descriptor, with a random number, as a datagram to the abstract Unix address "tensorhold-" and the
+# rendezvous in 16 hex digits. Then it gives that number under its lease. A region lasts no longer than the lease.
+
+struct Sharing {
+  kind @0 :Kind;
+  region @1 :UInt64;
+
+  enum Kind {
+    ring @0;              # client to owner: the client stages chunks in the first half, the owner in the second
+    arrays @1;            # client to owner: requests will name places in it
+    detach @2;            # client to owner
+    attached @3;          # owner to client, for a ring or arrays. Until then the client puts nothing there
+    refused @4;           # likewise; the bytes then go another way
+  }
+}
+
+struct Place {
+  region @0 :UInt64;
+  offset @1 :UInt64;
+  bytes @2 :UInt64;
+}
+
 # --- Requests ---
 
 struct Request {
@@ -154,6 +184,8 @@ struct Request {
   file @3 :Text;          # the caller's source line, for the forks that this request makes
   line @4 :UInt32;
   unobserved @28 :Bool;   # made by an observer's hook, so the calls that it leads to are not observed either
+  lent @41 :List(Place);  # of an access: the whole payload, a place for each piece. No chunk follows
+  sink @42 :List(Place);  # where the reply's payload goes, tensor by tensor, if it is of that size
 
   union {
     unset @5 :Void;

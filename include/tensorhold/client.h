@@ -34,6 +34,8 @@ struct ClientOptions {
   // When an owner whose named objects this client has used crashes, one call throws kRolledBack. If this is
   // set it is called instead, on any thread, where it must neither wait nor throw.
   std::function<void(const Error&)> on_rollback;
+
+  bool shared_memory = true;  // whether large payloads go through it, to and from owners on this host
 };
 
 struct CheckpointOptions {
@@ -88,6 +90,11 @@ class Client {
 
   const std::string& name() const;
   const std::vector<Member>& members() const;
+
+  // An uninitialised tensor that owners on this host read and write in place, with no staging copy. For other
+  // owners, or if there is no room, it is plain memory. Once a request that an owner may still be working on
+  // has failed, the tensors in it are refused with kClosed for good; so are those that a child inherits.
+  Tensor empty(Shape shape, DType dtype = DType::kFloat32) const;
 
   // --- References ---
 

@@ -43,6 +43,8 @@ struct OwnerOptions {
   // Both or neither, from `psctl keygen`.
   std::string key_file;
   std::string authorized_keys;
+
+  bool shared_memory = true;  // whether large payloads go through it, to and from processes on this host
 };
 
 // Serves from construction until close() or destruction. The constructor throws kInvalidArgument for

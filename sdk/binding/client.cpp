@@ -4,6 +4,7 @@
 #include <atomic>
 #include <thread>
 
+#include "binding/arrays.h"
 #include "binding/module.h"
 #include "binding/operation.h"
 #include "binding/task_queue.h"
@@ -24,14 +25,15 @@ std::vector<std::weak_ptr<Holder>>& connected_clients() {
 }
 
 Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, nb::handle lease_ttl,
-                      nb::handle key_file, bool warns) {
+                      nb::handle key_file, bool warns, bool shared_memory) {
   const std::string where = address.is_none() ? "" : to_text(address, "address");
   const ClientOptions options{.name = name.is_none() ? "" : to_text(name, "name"),
                               .timeout = from_seconds(to_number(timeout, "timeout")),
                               .lease_ttl = from_seconds(to_number(lease_ttl, "lease_ttl")),
                               .close_in_background = true,
                               .key_file = key_file.is_none() ? "" : to_text(key_file, "key_file"),
-                              .on_rollback = warns ? queue_rollback_warning : nullptr};
+                              .on_rollback = warns ? queue_rollback_warning : nullptr,
+                              .shared_memory = shared_memory};
   callback_queue().start();
   Client client = blocking([&] { return connect(where, options); });
   std::erase_if(connected_clients(), [](const auto& holder) { return holder.expired(); });
@@ -97,6 +99,13 @@ RRef put(const Client& client, nb::handle object, nb::handle on, nb::handle devi
   Value value = importer.value(object, "value");
   const PutOptions options{on.is_none() ? "" : to_text(on, "on"), to_device(device), to_timeout(timeout)};
   return blocking([&, site = callers_site()] { return client.put(std::move(value), options, site); });
+}
+
+nb::object empty(const Client& client, const nb::tuple& extents, nb::handle dtype) {
+  Shape shape;
+  for (const nb::handle extent : extents) shape.push_back(to_integer(extent, "each of shape"));
+  return to_numpy(
+      blocking([&, type = to_dtype(dtype).value()] { return client.empty(std::move(shape), type); }));
 }
 
 FetchOptions fetch_options(Importer& importer, nb::handle out, nb::handle device, nb::handle timeout) {
@@ -260,6 +269,7 @@ void bind_client(nb::module_& module) {
   nb::class_<Client>(module, "Client")
       .def("name", [](const Client& client) { return from_text(client.name()); })
       .def("members", members)
+      .def("empty", empty)
       .def("put", put)
       .def("call", call_function<&Client::call, kCall>)
       .def("call_async", call_function<&Client::call_async, kAsync>)

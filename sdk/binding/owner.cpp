@@ -150,6 +150,7 @@ LocalServer serve(const nb::dict& settings, const nb::dict& functions, const nb:
       to_optional_duration(settings["checkpoint_every"], "checkpoint_every").value_or(kForever);
   options.keep_checkpoints = to_count(settings["keep_checkpoints"], "keep_checkpoints");
   options.key_file = text("key_file");
+  options.shared_memory = settings["shared_memory"].is(nb::bool_(true));
   options.authorized_keys = text("authorized_keys");
   if (!settings["members"].is_none()) options.members = parse_members(text("members"));
   callback_queue().start();

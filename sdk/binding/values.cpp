@@ -234,6 +234,7 @@ std::optional<Tensor> Importer::array(nb::handle object, bool writable) {
   std::optional<ArrayView> view = view_array(object, writable);
   if (!view) return std::nullopt;
   if (view->stream) return gpu_array(std::move(*view), writable);
+  require_usable_memory(view->data);
   const std::size_t bytes = static_cast<std::size_t>(element_count(view->shape)) * size_of(view->dtype);
   const bool copied = !writable && (lifetime_ == Lifetime::kCopied ||
                                     (lifetime_ == Lifetime::kAsync && bytes <= kMaxCopiedBytes));

@@ -64,6 +64,7 @@ class Settings(NamedTuple):
     lease_ttl: float
     key_file: str | None = None
     warns: bool = False
+    shared_memory: bool = True
 
 
 def connect(
@@ -73,6 +74,7 @@ def connect(
     timeout: float = 60,
     lease_ttl: float = 10,
     key_file: Path | None = None,
+    shared_memory: bool = True,
     on_rollback: Literal["raise", "warn"] = "raise",
 ) -> Client:
     """Connects to a cluster. Raises Unavailable if no member answers within `timeout`.
@@ -84,6 +86,7 @@ def connect(
         lease_ttl: Seconds after this process's death in which the owners free what it held.
         key_file: From `psctl keygen`. Default: $TENSORHOLD_KEY_FILE, or none. A wrong or missing key raises
             PermissionDenied at once.
+        shared_memory: Whether large payloads go through it, to and from owners on this host.
         on_rollback: After an owner's crash, one call raises RolledBack, or gives a RollbackWarning.
     """
     if on_rollback not in ("raise", "warn"):
@@ -91,7 +94,13 @@ def connect(
     if key_file is None:
         key_file = os.environ.get("TENSORHOLD_KEY_FILE") or None
     settings = Settings(
-        address, name, timeout, lease_ttl, absolute(key_file, "key_file"), on_rollback == "warn"
+        address,
+        name,
+        timeout,
+        lease_ttl,
+        absolute(key_file, "key_file"),
+        on_rollback == "warn",
+        bool(shared_memory),
     )
     handle = _open(settings)
     if not address:  # a copy must reach this cluster, whatever its environment says
@@ -132,6 +141,15 @@ class Client:
     def members(self) -> list[Member]:
         """The cluster's owners."""
         return [Member(*row) for row in self._native().members()]
+
+    def empty(self, shape: int | Iterable[int], dtype: Any = "float32") -> Any:
+        """An uninitialised NumPy array that owners on this host read and write in place, with no staging copy.
+
+        Use it for gradients and as `out=`, also through views or `torch.from_numpy`. Once a request that an owner
+        may still be working on has failed, the arrays in it raise Closed for good.
+        """
+        extents = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        return self._native().empty(extents, dtype_name("float32" if dtype is None else dtype))
 
     def put(
         self, value: Any, on: str | None = None, device: object = None, *, timeout: float | None = None

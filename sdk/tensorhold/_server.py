@@ -78,6 +78,7 @@ def serve(
     max_memory: int | str | None = None,
     key_file: Path | None = None,
     authorized_keys: Path | None = None,
+    shared_memory: bool = True,
 ) -> Server:
     """Starts an owner inside this process: all that psd is, with Python functions and classes too.
 
@@ -107,6 +108,7 @@ def serve(
         max_memory: Bytes, or a size, for its objects, requests and replies. Default: 90% of what there is.
         key_file: The owner.key from `psctl keygen`.
         authorized_keys: The list of keys that it lets in.
+        shared_memory: Whether large payloads go through it, to and from processes on this host.
     """
     if functions is None:
         functions = {}
@@ -139,6 +141,7 @@ def serve(
         "keep_checkpoints": keep_checkpoints,
         "max_memory": max_memory,
         "key_file": key_file,
+        "shared_memory": bool(shared_memory),
         "authorized_keys": absolute(authorized_keys, "authorized_keys"),
     }
     boxed = {key: _served.box(key, target) for key, target in functions.items()}

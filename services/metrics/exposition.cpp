@@ -90,6 +90,11 @@ void add_requests(Page& page, const MetricsSnapshot& now) {
   page.counter("keys_refused_total", "Connections that were turned away for a key that is not authorized.")
       .add(now.keys_refused);
 
+  page.gauge("shared_regions", "Regions of clients' memory that this owner has mapped.")
+      .add(now.shared_regions);
+  page.counter("shared_bytes_total", "Payloads that went through shared memory, either way.")
+      .add(now.shared_bytes);
+
   page.counter("requests_total", "Requests answered, by method and by OK or the name of the error.");
   for (const auto& [method, stats] : now.methods) {
     for (const auto& [code, count] : stats.by_code) {

@@ -61,21 +61,24 @@ Dispatcher::Dispatcher(Config config, Recovered recovered)
 }
 
 Responder::Config Dispatcher::responder_config(Farewells farewells) {
-  return {.identity = {.incarnation = host_.incarnation,
-                       .cluster = host_.map.id(),
-                       .epoch = host_.map.epoch(),
-                       .members = host_.map.members(),
-                       .member = host_.self,
-                       .max_payload_bytes = config_.max_payload_bytes,
-                       .history = history_,
-                       .share_bytes = config_.share_bytes},
-          .limits = config_.limits,
-          .random_id = host_.random_id,
-          .landing = [this](const Lessee& lessee,
-                            const Request& request) { return landing_for(lessee, request); },
-          .knows = [this](const KeyId& key) { return permissions_.knows(key); },
-          .started = started_,
-          .farewells = std::move(farewells)};
+  return {
+      .identity = {.incarnation = host_.incarnation,
+                   .cluster = host_.map.id(),
+                   .epoch = host_.map.epoch(),
+                   .members = host_.map.members(),
+                   .member = host_.self,
+                   .max_payload_bytes = config_.max_payload_bytes,
+                   .history = history_,
+                   .share_bytes = config_.share_bytes,
+                   .rendezvous = config_.regions ? config_.regions->name() : 0},
+      .limits = config_.limits,
+      .random_id = host_.random_id,
+      .landing = [this](const Lessee& lessee,
+                        const Request& request) { return landing_for(lessee, request); },
+      .knows = [this](const KeyId& key) { return permissions_.knows(key); },
+      .claim = [this](RegionId region) { return config_.regions ? config_.regions->claim(region) : nullptr; },
+      .started = started_,
+      .farewells = std::move(farewells)};
 }
 
 // Decides before anything is allocated. What is meant for a GPU goes there a chunk at a time, while the next
@@ -204,6 +207,7 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
       return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
     case LeaseEnd::kExpired:
       ++counts_.leases_expired;
+      if (config_.regions) config_.regions->sweep();  // it may have died between an offer and its notice
       log(LogLevel::kWarning, fmt::format("the lease of {} expired; freeing what it held", who));
       sets_.on_lease_end(lessee.lease, "died (its lease expired)");
       return references_.on_lease_end(lessee, Reclaim::kLeaseExpired);

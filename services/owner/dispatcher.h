@@ -17,6 +17,7 @@
 #include "services/params/sets.h"
 #include "services/params/tables.h"
 #include "tensorhold/owner.h"
+#include "transport/rendezvous.h"
 #include "transport/responder.h"
 
 namespace tensorhold {
@@ -38,6 +39,7 @@ class Dispatcher {
     LogSink log = [](LogLevel, std::string_view) {};
     Checkpoints::Config checkpoints;
     std::shared_ptr<const Keyring> keyring;
+    std::shared_ptr<RegionSource> regions;  // null if no memory is shared
   };
 
   Dispatcher(Config config, Recovered recovered);

@@ -156,8 +156,9 @@ class Owner::Running {
     const BudgetScope charged(std::make_shared<MemoryBudget>(limit, [weak = std::weak_ptr(pool)] {
       if (const auto alive = weak.lock()) alive->clear();
     }));
-    const auto requester =
-        dial_cluster(map, {.name = options.name, .lease_ttl = options.lease_ttl}, self, address_, keys);
+    const auto requester = dial_cluster(
+        map, {.name = options.name, .lease_ttl = options.lease_ttl, .shared_memory = options.shared_memory},
+        self, address_, keys);
     workers_ = std::make_shared<ThreadPool>(threads);
     const auto host =
         std::make_shared<Host>(Host{std::move(map), self, random_id(), std::make_shared<SteadyClock>(), loop_,
@@ -184,7 +185,8 @@ class Owner::Running {
             .threads = threads,
             .log = log_,
             .checkpoints = std::move(checkpoints),
-            .keyring = keyring_},
+            .keyring = keyring_,
+            .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr},
         std::move(recovered));
     client_ = dispatcher_->client();
 

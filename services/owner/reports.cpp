@@ -82,6 +82,8 @@ MetricsSnapshot Reports::metrics() const {
     snapshot.reclaimed[kReclaimNames.at(reason)] = {total.forks, total.bytes};
   }
   snapshot.leases = of_.responder_.lease_count();
+  snapshot.shared_regions = of_.responder_.regions();
+  snapshot.shared_bytes = of_.responder_.shared_bytes();
   snapshot.duplicate_requests = of_.responder_.repeated_requests();
 
   snapshot.training = of_.sets_.stats();

@@ -18,7 +18,7 @@ auto by_size(const HostPtr& host, const ExchangePtr& exchange, bool small, F wor
   const auto timed = [host, exchange, work = std::move(work)] {
     const PoolStreams streams;
     const Time start = exchange->trace ? host->now() : Time();
-    auto result = work(std::move(exchange->data));
+    auto result = work(PayloadReader(std::move(exchange->data), std::move(exchange->lent)));
     if (exchange->trace) {
       exchange->note(host->name(), "queued", exchange->admitted, start);
       exchange->note(host->name(), "running", start, host->now());

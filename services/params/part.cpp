@@ -27,9 +27,7 @@ void without_return(F kernels) {
 
 }  // namespace
 
-Part::Part(SetSpec spec, MemberIndex self, std::shared_ptr<Storage> data, BufferPool& pool)
-    : spec_(std::move(spec)) {
-  PayloadReader payload(std::move(data));
+Part::Part(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& pool) : spec_(std::move(spec)) {
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
     const SetSpec::Slice& slice = spec_.slices[index];
     if (slice.owner != self) continue;
@@ -63,10 +61,10 @@ Tensor Part::allocate(const Shape& shape, DType dtype, BufferPool& pool) const {
   return spec_.device.is_host() ? pool.empty(shape, dtype) : Tensor::empty(shape, dtype, spec_.device);
 }
 
-void Part::write(const op::Access& access, std::shared_ptr<Storage> data, BufferPool& pool) {
+void Part::write(const op::Access& access, PayloadReader payload, BufferPool& pool) {
   const bool is_push = access.action == Action::kPush;
   slices_for(access.reads);
-  std::vector<Write> writes = writes_of(access, std::move(data));
+  std::vector<Write> writes = writes_of(access, payload);
   if (is_push && std::holds_alternative<Sync>(spec_.consistency)) return add_to_round(writes);
 
   for (Write& write : writes) make_room(write, is_push, pool);
@@ -131,12 +129,11 @@ std::vector<Part::Slice*> Part::slices_for(const std::vector<op::Access::Piece>&
   return slices;
 }
 
-std::vector<Part::Write> Part::writes_of(const op::Access& access, std::shared_ptr<Storage> data) {
+std::vector<Part::Write> Part::writes_of(const op::Access& access, PayloadReader& payload) {
   const bool is_push = access.action == Action::kPush;
   if (is_push && !spec_.optimizer) throw invalid_argument("the set has no optimizer");
   if (access.action == Action::kPull && !access.writes.empty()) throw invalid_argument("a pull cannot write");
 
-  PayloadReader payload(std::move(data));
   std::vector<Write> writes;
   for (Slice* slice : slices_for(access.writes)) {
     if (is_push && !slice->trainable) throw invalid_argument("a frozen key takes no gradient");

@@ -25,8 +25,8 @@ namespace tensorhold {
 // One thread at a time may call the non-const methods; version() and the sizes may be read meanwhile.
 class Part {
  public:
-  // `spec` has been checked, and `data` has the slices of `self`. Throws kInvalidArgument.
-  Part(SetSpec spec, MemberIndex self, std::shared_ptr<Storage> data, BufferPool& pool);
+  // `spec` has been checked, and `payload` has the slices of `self`. Throws kInvalidArgument.
+  Part(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& pool);
 
   // One that has no weights until they are loaded.
   Part(SetSpec spec, MemberIndex self, std::uint64_t version);
@@ -45,7 +45,7 @@ class Part {
 
   // Applies all the writes or, throwing, none, unless a GPU fails midway; it throws too if the reads are
   // wrong. Under Sync a push is only added to the round's sums.
-  void write(const op::Access& access, std::shared_ptr<Storage> data, BufferPool& pool);
+  void write(const op::Access& access, PayloadReader payload, BufferPool& pool);
   Payload read(const std::vector<op::Access::Piece>& pieces);
 
   // Steps the keys that any of the round's `pushes` had, or, throwing kResourceExhausted, none. A key that a
@@ -79,7 +79,7 @@ class Part {
   void load(const Run& run, const SetSpec::Slice& place, Slice& slice, BufferPool& pool);
   std::uint64_t state_to_come() const;
   std::vector<Slice*> slices_for(const std::vector<op::Access::Piece>& pieces);
-  std::vector<Write> writes_of(const op::Access& access, std::shared_ptr<Storage> data);
+  std::vector<Write> writes_of(const op::Access& access, PayloadReader& payload);
   void make_room(Write& write, bool is_push, BufferPool& pool);
   void apply(Write& write, bool is_push);
   void add_to_round(const std::vector<Write>& writes);

@@ -32,8 +32,8 @@ Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
       entry->shard = std::make_shared<Shard>(write.set.name, write.spec, host_->self, host_->map.size());
       co_return Answer();
     }
-    const auto made = by_size(host_, exchange, [host = host_, &write](std::shared_ptr<Storage> data) {
-      return std::make_shared<Part>(write.spec, host->self, std::move(data), *host->pool);
+    const auto made = by_size(host_, exchange, [host = host_, &write](PayloadReader payload) {
+      return std::make_shared<Part>(write.spec, host->self, std::move(payload), *host->pool);
     });
     entry->part = co_await on(host_->loop, made);
   } catch (...) {

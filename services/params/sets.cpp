@@ -33,8 +33,8 @@ Future<Answer> Sets::access_at_once(ExchangePtr exchange, const op::Access& acce
   note_staleness(access, *entry->part);
 
   const auto done =
-      by_size(host_, exchange, [host = host_, part = entry->part, &access](std::shared_ptr<Storage> data) {
-        part->write(access, std::move(data), *host->pool);
+      by_size(host_, exchange, [host = host_, part = entry->part, &access](PayloadReader payload) {
+        part->write(access, std::move(payload), *host->pool);
         return Answer{part->version(), part->read(access.reads), nullptr};
       });
   co_return co_await on(host_->loop, done);
@@ -81,8 +81,8 @@ Future<> Sets::write_as_worker(ExchangePtr exchange, const op::Access& access, E
   note_staleness(access, *entry->part);
   if (is_push) rounds.admit(*exchange->lessee, access.basis);
   const auto written =
-      by_size(host_, exchange, [host = host_, part = entry->part, &access](std::shared_ptr<Storage> data) {
-        part->write(access, std::move(data), *host->pool);
+      by_size(host_, exchange, [host = host_, part = entry->part, &access](PayloadReader payload) {
+        part->write(access, std::move(payload), *host->pool);
         return std::monostate();
       });
   co_await on(host_->loop, written);

@@ -35,9 +35,8 @@ bool is_small(const op::Rows& rows, const Shards& shards) {
 class RowAccess {
  public:
   // Throws kInvalidArgument.
-  RowAccess(const Host& host, const op::Rows& rows, const Shards& shards, std::shared_ptr<Storage> data)
+  RowAccess(const Host& host, const op::Rows& rows, const Shards& shards, PayloadReader payload)
       : host_(host), request_(rows) {
-    PayloadReader payload(std::move(data));
     for (std::size_t i = 0; i < shards.size(); ++i)
       shares_.push_back(read(payload, rows.batches[i], *shards[i]));
     payload.finish();
@@ -148,10 +147,10 @@ Future<Answer> Tables::access(ExchangePtr exchange, const op::Rows& rows) {
     if (rows.action != Action::kCount) entry->note_use(now);
     shards.push_back(entry->shard);
   }
-  const auto done = by_size(host_, exchange, is_small(rows, shards),
-                            [host = host_, shards, &rows](std::shared_ptr<Storage> data) {
-                              return RowAccess(*host, rows, shards, std::move(data)).run();
-                            });
+  const auto done =
+      by_size(host_, exchange, is_small(rows, shards), [host = host_, shards, &rows](PayloadReader payload) {
+        return RowAccess(*host, rows, shards, std::move(payload)).run();
+      });
   Answer answer = co_await on(host_->loop, done);
   for (const auto& shard : shards) plan_sweep(*shard);
   co_return answer;

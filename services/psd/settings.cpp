@@ -108,6 +108,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"insecure", Kind::kSwitch, "", "",
      "Allow an address beyond loopback without keys, where anyone can read and write",
      [](Settings& s, Text text) { s.owner.insecure = truth(text); }},
+    {"no-shared-memory", Kind::kSwitch, "", "", "Use TCP for everything, also with processes on this host",
+     [](Settings& s, Text text) { s.owner.shared_memory = !truth(text); }},
     {"log-level", Kind::kText, "LEVEL", "info", "debug, info, warning or error",
      [](Settings& s, Text text) { s.log_level = log_level(text); }},
     {"log-format", Kind::kText, "text|json", "text", "How log lines are written to stderr",

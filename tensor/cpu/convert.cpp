@@ -129,6 +129,23 @@ void convert(DType from_dtype, const std::byte* from, DType to_dtype, std::byte*
   }
 }
 
+void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  constexpr std::size_t kLine = 64;
+  done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  std::memcpy(to, from, done);
+  for (; done + kLine <= bytes; done += kLine) {
+    for (std::size_t at = done; at < done + kLine; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+    }
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 bool all_finite(DType dtype, const std::byte* elements, std::size_t count, Simd simd) {
   return with_type_of(dtype, [&]<class T>() {
     if constexpr (Narrow<T>) {

@@ -12,6 +12,9 @@ namespace tensorhold::cpu {
 void convert(DType from_dtype, const std::byte* from, DType to_dtype, std::byte* to, std::size_t count,
              Simd simd = best_simd());
 
+// A copy that goes past the caches, which saves reading what it overwrites. For a piece of something large.
+void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes);
+
 // Whether no element is NaN or infinite, or would become so as a float32.
 bool all_finite(DType dtype, const std::byte* elements, std::size_t count, Simd simd = best_simd());
 

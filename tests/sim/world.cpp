@@ -52,6 +52,30 @@ class World::Thread final : public Executor {
   Duration slowness_;
 };
 
+// All the owners' rendezvous in one. The regions are real, and some offers fail.
+class World::Regions final : public RegionSource {
+ public:
+  explicit Regions(World& world) : world_(world) {}
+
+  std::uint64_t name() const override { return 1; }
+  void sweep() override {}
+
+  std::shared_ptr<Storage> claim(RegionId region) override {
+    const auto offered = offered_.extract(region);
+    return offered && !world_.chance(world_.weather.loss) ? offered.mapped() : nullptr;
+  }
+
+  bool offer(RegionId region, const cpu::SharedRegion& memory) {
+    if (world_.chance(world_.weather.loss)) return false;
+    offered_[region] = cpu::SharedRegion::adopt(memory.file());
+    return true;
+  }
+
+ private:
+  World& world_;
+  std::map<RegionId, std::shared_ptr<Storage>> offered_;
+};
+
 Holder& Process::holder() const { return *client_->state()->holder; }
 
 void Process::resume() {
@@ -70,6 +94,7 @@ void Process::crash() {
 World::World(Config config)
     : config_(std::move(config)), random_(config_.seed), map_(map_of(config_.owners)) {
   owners_.resize(config_.owners);
+  if (config_.shares_memory) regions_ = std::make_shared<Regions>(*this);
   while (config_.durable && disks_.size() < config_.owners)
     disks_.push_back(std::make_shared<FakeDisk>(random_()));
   for (MemberIndex index = 0; index < config_.owners; ++index) restart_owner(index);
@@ -89,8 +114,10 @@ Process& World::start_process(const std::string& name, std::function<void(const 
   process.name_ = name;
   const Hello hello{.cluster = map_.id(), .origin = random_(), .ttl = config_.lease_ttl, .holder = name};
   process.requester_ = std::make_shared<Requester>(
-      Requester::Config{hello, map_.members(), 60s, config_.limits, std::move(on_rollback)}, clock_,
-      std::make_unique<Line>(process));
+      Requester::Config{
+          hello, map_.members(), 60s, config_.limits, std::move(on_rollback),
+          [this](std::uint64_t) -> Offer { return std::bind_front(&Regions::offer, regions_); }},
+      clock_, std::make_unique<Line>(process));
   tick_by(process, now());
   return process;
 }
@@ -122,6 +149,7 @@ void World::restart_owner(MemberIndex index) {
           [this](LogLevel level, std::string_view line) {
             if (level == LogLevel::kError) errors_logged.emplace_back(line);
           }};
+  config.regions = regions_;
   Recovered recovered = start_afresh(*host);
   if (config_.durable) {
     disk(index).crash();

@@ -75,10 +75,15 @@ class World {
     std::uint64_t seed = 1;
     MemberIndex owners = 2;
     Duration lease_ttl = 2s;
-    FlowLimits limits{.chunk_bytes = 64, .window_bytes = 256, .window_packets = 8, .unapplied_bytes = 1024};
+    FlowLimits limits{.chunk_bytes = 64,
+                      .window_bytes = 256,
+                      .window_packets = 8,
+                      .min_placed_bytes = 32,
+                      .unapplied_bytes = 1024};
     std::function<void(Registry&, MemberIndex)> add_functions;
     bool durable = false;  // whether the owners have data directories
     Duration checkpoint_every = kForever;
+    bool shares_memory = seed % 3 == 0;
   };
 
   // Sees each message as it is sent; false loses it.
@@ -140,6 +145,7 @@ class World {
   friend class Process;
   class Line;
   class Thread;
+  class Regions;
 
   struct SimClock : Clock {
     Time now() const override { return time; }
@@ -159,6 +165,7 @@ class World {
   std::shared_ptr<SimClock> clock_ = std::make_shared<SimClock>();
   ClusterMap map_;
   std::vector<std::shared_ptr<FakeDisk>> disks_;
+  std::shared_ptr<Regions> regions_;
   std::vector<std::unique_ptr<Process>> processes_;  // the dead too, since events name them
   std::vector<Process*> owners_;
   std::multimap<Time, std::pair<Process*, Task>> events_;

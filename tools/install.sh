@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Installs what a ./dev command needs and does not find. Sourced by ./dev, in the checkout's root.
 
-# What outlives a checkout: torch, promtool, CUDA's tools, Python 3.12 and clang-tidy's results.
+# What outlives a checkout: the peers, promtool, CUDA's tools, Python 3.12 and clang-tidy's results.
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tensorhold
 VENV=$PWD/.venv
 
@@ -121,6 +121,7 @@ print(*(requirement for group in groups for requirement in group), sep="\n")' "$
 }
 
 site_packages() { "$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+python_version() { "$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())'; }
 has_torch() { "$VENV/bin/python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))'; }
 
 # from_conda_forge PREFIX PACKAGE..., and from_pypi FOLDER PACKAGE...: both replace what was there.
@@ -134,6 +135,15 @@ from_pypi() {
   "$VENV/bin/pip" install --quiet --disable-pip-version-check --target "$@"
 }
 
+# need_aside PACKAGE: for benchmarks alone, so that its dependencies stay out of .venv.
+need_aside() {
+  local folder
+  folder=$CACHE/$1-python$(python_version)
+  [[ -d $folder/$1 ]] && return
+  say "installing $1 into $folder"
+  from_pypi "$folder" "$1"
+}
+
 # conda-forge's CPU build is about a third of the size of PyPI's, which brings CUDA along.
 need_torch() {
   has_torch && return
@@ -143,7 +153,7 @@ need_torch() {
     return
   fi
   local version prefix packages
-  version=$("$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
+  version=$(python_version)
   prefix=$CACHE/torch-python$version
   packages=$prefix/lib/python$version/site-packages
   if [[ ! -L $packages/torch/lib ]]; then

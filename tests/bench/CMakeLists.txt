@@ -2,6 +2,7 @@
 if(NOT TENSORHOLD_SANITIZE)
   add_executable(floors floors.cpp)
   target_link_libraries(floors PRIVATE cppzmq)
+  target_compile_options(floors PRIVATE -O3 -fno-math-errno) # vectorises the Adam loop
 
   add_executable(gpu_bench gpu_bench.cpp)
   target_link_libraries(gpu_bench PRIVATE layer_tensor)

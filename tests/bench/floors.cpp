@@ -1,9 +1,14 @@
-// What this machine allows with no product in the way. Each floor is a client and a server in two
-// processes on loopback: a request names a size, and the reply is that many bytes.
+// What this machine allows with no product in the way.
 //
-//   floors tcp|zeromq BYTES SECONDS
+//   floors KIND BYTES SECONDS
 //
-// makes requests for about SECONDS, and prints the median time of one, in seconds.
+// repeats one operation for about SECONDS, and prints its median time in seconds.
+//
+//   tcp, zeromq   a client and a server in two processes on loopback: a request names a size, and
+//                 the reply is that many bytes
+//   zeromq-64     the same with 64 requests in flight; the time is the mean between two replies
+//   memcpy        a copy, on one thread
+//   adam          a fused Adam step on that many bytes of float32 weights, on one thread
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/mman.h>
@@ -16,11 +21,13 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -78,6 +85,19 @@ Seconds median_time(Seconds span, const std::function<void()>& request) {
   return times[times.size() / 2];
 }
 
+// Replies come in bursts when several requests are in flight, so their median would say nothing.
+Seconds mean_time(Seconds span, const std::function<void()>& request) {
+  constexpr int kBetweenClocks = 256;
+  for (int i = 0; i < kBetweenClocks; ++i) request();
+  double count = 0;
+  const auto start = Clock::now();
+  do {
+    for (int i = 0; i < kBetweenClocks; ++i) request();
+    count += kBetweenClocks;
+  } while (Clock::now() - start < span);
+  return (Clock::now() - start) / count;
+}
+
 struct Listener {
   int fd = socket(AF_INET, SOCK_STREAM, 0);
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -117,6 +137,7 @@ Seconds tcp(std::size_t bytes, Seconds span) {
 }
 
 // DEALER to ROUTER, with one thread on each side that blocks in its socket.
+template <int kInFlight>
 Seconds zeromq(std::size_t bytes, Seconds span) {
   std::array<int, 2> pipe_ends{};
   require(pipe(pipe_ends.data()) == 0, "pipe");
@@ -142,21 +163,55 @@ Seconds zeromq(std::size_t bytes, Seconds span) {
   void* data = warm_buffer(bytes);
   void* dealer = zmq_socket(zmq_ctx_new(), ZMQ_DEALER);
   require(zmq_connect(dealer, endpoint.data()) == 0, "zmq_connect");
-  return median_time(span, [&] {
-    require(zmq_send(dealer, &bytes, sizeof bytes, 0) > 0, "zmq_send");
+  const auto ask = [&] { require(zmq_send(dealer, &bytes, sizeof bytes, 0) > 0, "zmq_send"); };
+  for (int i = 1; i < kInFlight; ++i) ask();
+  return (kInFlight == 1 ? median_time : mean_time)(span, [&] {
+    ask();
     require(zmq_recv(dealer, data, bytes, 0) == static_cast<int>(bytes), "zmq_recv");
   });
+}
+
+Seconds copy(std::size_t bytes, Seconds span) {
+  const void* from = warm_buffer(bytes);
+  void* to = warm_buffer(bytes);
+  return median_time(span, [&] { std::memcpy(to, from, bytes); });
+}
+
+#ifdef __x86_64__
+[[gnu::target_clones("avx512f", "avx2", "default")]]
+#endif
+void adam_step(float* __restrict weights, float* __restrict means, float* __restrict squares,
+               const float* __restrict gradients, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    means[i] = 0.9F * means[i] + 0.1F * gradients[i];
+    squares[i] = 0.999F * squares[i] + 0.001F * gradients[i] * gradients[i];
+    weights[i] -= 0.001F * means[i] / (std::sqrt(squares[i]) + 1e-8F);
+  }
+}
+
+Seconds adam(std::size_t bytes, Seconds span) {
+  const std::size_t count = bytes / sizeof(float);
+  std::array<float*, 4> arrays{};
+  std::size_t shift = 0;  // or the same element of each would fall into one cache set
+  for (float*& array : arrays) {
+    array = static_cast<float*>(warm_buffer(bytes + shift * sizeof(float))) + shift;
+    std::fill_n(array, count, 0.5F);  // far from the denormals, which are slow
+    shift += 272;
+  }
+  return median_time(span, [&] { adam_step(arrays[0], arrays[1], arrays[2], arrays[3], count); });
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string_view kind = argc == 4 ? argv[1] : "";
+  const std::map<std::string_view, Seconds (*)(std::size_t, Seconds)> floors = {
+      {"tcp", tcp}, {"zeromq", zeromq<1>}, {"zeromq-64", zeromq<64>}, {"memcpy", copy}, {"adam", adam}};
+  const auto floor = floors.find(argc == 4 ? argv[1] : "");
   const long bytes = argc == 4 ? std::strtol(argv[2], nullptr, 10) : 0;
-  if ((kind != "tcp" && kind != "zeromq") || bytes <= 0) {
-    std::fputs("usage: floors tcp|zeromq BYTES SECONDS\n", stderr);
+  if (floor == floors.end() || bytes <= 0) {
+    std::fputs("usage: floors tcp|zeromq|zeromq-64|memcpy|adam BYTES SECONDS\n", stderr);
     return 2;
   }
   const Seconds span(std::strtod(argv[3], nullptr));
-  std::printf("%.9f\n", (kind == "tcp" ? tcp : zeromq)(bytes, span).count());
+  std::printf("%.12f\n", floor->second(bytes, span).count());
 }

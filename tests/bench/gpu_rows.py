@@ -6,7 +6,8 @@ import time
 
 import numpy as np
 import torch_peer
-from measure import MIB, Figure, Skipped, interleave, median_time, one_owner, output_of
+from measure import MIB, Figure, Skipped, interleave, one_owner, output_of
+from timing import median_time
 
 GPU = "cuda:0"
 WEIGHTS = 1 << 26  # each array is far larger than a GPU's cache

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import table_workload
-from measure import MIB, Figure, interleave, median_time, one_owner, output_of
+from measure import MIB, Figure, interleave, one_owner, output_of
 from table_rows import filled
+from timing import median_time
 
 import tensorhold as ps
 
@@ -30,7 +31,9 @@ def owner_with_keys():
         flags = ("--key-file", f"{keys}/owner.key", "--authorized-keys", f"{keys}/authorized_keys")
         with (
             ps.local_cluster(args=flags) as cluster,
-            ps.connect(cluster.address, name="bench", key_file=keys / "worker.key") as client,
+            ps.connect(
+                cluster.address, name="bench", key_file=keys / "worker.key", shared_memory=False
+            ) as client,
         ):
             yield client
 
@@ -49,12 +52,12 @@ def operations(client):
 
 
 def curve(effort):
-    """requests with keys, against the same without"""
+    """requests over TCP with keys, against the same without"""
 
     def sampler(operation, convert):
         return lambda: convert(median_time(operation, effort.seconds))
 
-    with one_owner() as (plain_client, _), owner_with_keys() as keyed_client:
+    with one_owner(shared_memory=False) as (plain_client, _), owner_with_keys() as keyed_client:
         plain, keyed = operations(plain_client), operations(keyed_client)
         pairs = []
         for name, (unit, convert) in WORKLOADS.items():

@@ -3,9 +3,10 @@
 import os
 import statistics
 import subprocess
+import sysconfig
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tensorhold as ps
@@ -23,6 +24,7 @@ class Effort:
     cycles: int
     table_rows: int  # that a table grows to, from a tenth as many
     checkpoint_bytes: int
+    peers: bool = True
 
 
 FULL = Effort(
@@ -34,6 +36,7 @@ FULL = Effort(
     table_rows=10_000_000,
     checkpoint_bytes=2048 * MIB,
 )
+SPEED = replace(FULL, rounds=5, seconds=0.4)  # the rows of `speed` have many figures, and six minutes
 QUICK = Effort(
     rounds=1,
     seconds=0.3,
@@ -59,7 +62,12 @@ class Figure:
     against: "Figure | None" = None
     at_least: float | None = None
     at_most: float | None = None
-    why_unmeasured: str = "'./dev setup --torch' installs it"
+    why_unmeasured: str | None = None
+    speedup: bool = False  # of a time: the ratio is how many times shorter it is
+
+    def versus(self, other, **target):
+        """The same samples, held against another figure."""
+        return Figure(self.name, self.unit, self.samples, against=other, **target)
 
     @property
     def median(self):
@@ -68,7 +76,9 @@ class Figure:
     @property
     def ratio(self):
         both_measured = self.samples and self.against and self.against.samples
-        return self.median / self.against.median if both_measured else None
+        if not both_measured:
+            return None
+        return self.against.median / self.median if self.speedup else self.median / self.against.median
 
     @property
     def met(self):
@@ -79,35 +89,35 @@ class Figure:
         return value >= self.at_least if self.at_most is None else value <= self.at_most
 
 
+def best(choose, figures):
+    """The measured figure whose median `choose`, which is min or max, picks."""
+    measured = [figure for figure in figures if figure.samples]
+    return choose(measured, key=lambda figure: figure.median, default=figures[0])
+
+
 def interleave(effort, *pairs):
-    """Samples each (figure, sampler) once a round, so that the machine's moods touch all alike."""
+    """Samples each (figure, sampler) once a round, so that the machine's moods touch all alike.
+
+    With a list of figures, the sampler gives a value for each. A sampler may raise Skipped.
+    """
+    groups = [figures if isinstance(figures, list) else [figures] for figures, _ in pairs]
     for _ in range(effort.rounds):
-        for figure, sampler in pairs:
-            figure.samples.append(sampler())
-    return [figure for figure, _ in pairs]
+        for group, (figures, sampler) in zip(groups, pairs, strict=True):
+            try:
+                values = sampler() if isinstance(figures, list) else [sampler()]
+            except Skipped as reason:
+                for figure in group:
+                    figure.why_unmeasured = str(reason)
+            else:
+                for figure, value in zip(group, values, strict=True):
+                    figure.samples.append(value)
+    return [figure for group in groups for figure in group]
 
 
-def median_time(operation, seconds):
-    """Timed as floors.cpp times: three warm-ups, then the median of single calls."""
-    for _ in range(3):
-        operation()
-    times = []
-    end = time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
-        start = time.perf_counter()
-        operation()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def calls_per_second(operation, seconds):
-    """After a third as long to warm up."""
-    for span in (seconds / 3, seconds):
-        calls, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < span:
-            operation()
-            calls += 1
-    return calls / elapsed
+def cached_package(name):
+    """The folder that tools/install.sh installs an optional package into."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "tensorhold" / f"{name}-python{sysconfig.get_python_version()}"
 
 
 def output_of(program, *arguments):
@@ -120,9 +130,12 @@ def floor_time(kind, size, seconds):
 
 
 @contextmanager
-def one_owner(*flags):
+def one_owner(*flags, shared_memory=True):
     """A fresh psd, so that no row inherits another's heap. Gives a client and the owner's pid."""
-    with ps.local_cluster(args=flags) as cluster, ps.connect(cluster.address, name="bench") as client:
+    with (
+        ps.local_cluster(args=flags) as cluster,
+        ps.connect(cluster.address, name="bench", shared_memory=shared_memory) as client,
+    ):
         yield client, cluster.owners[0].pid
 
 
@@ -131,6 +144,5 @@ def resident_bytes(pid="self"):
 
 
 def cpu_seconds(pid):
-    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    user_ticks, system_ticks = map(int, after_name[11:13])
-    return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
+    """Of all its threads. The clock is the one of clock_getcpuclockid(3); /proc counts only in 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)

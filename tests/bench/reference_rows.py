@@ -5,7 +5,7 @@ from collections import deque
 from functools import partial
 
 import numpy as np
-import torch_peer
+import peers
 from measure import MIB, OWNER, Figure, interleave, one_owner, resident_bytes
 
 SMALL = np.zeros(16, np.float32)
@@ -55,19 +55,17 @@ def cycle_rate(client, run_cycles, seconds):
 def references(effort):
     """create + fetch + drop from Python, against torch RPC doing them one at a time"""
     torch = Figure("torch RPC, a Python function", "/s")
-    peers = {"function": torch, "operator": Figure("torch RPC, a torch operator", "/s", against=torch)}
+    operator = Figure("torch RPC, a torch operator", "/s", against=torch)
     with one_owner() as (client, _):
         pairs = [
-            (figure, partial(torch_peer.rate, creator, effort.seconds))
-            for creator, figure in peers.items()
-            if torch_peer.available()
+            (torch, partial(peers.TORCH.rate, "reference from a function", effort)),
+            (operator, partial(peers.TORCH.rate, "reference from an operator", effort)),
         ]
         for manner, run, target in (("one at a time", one_at_a_time, 4), ("pipelined", pipelined, 25)):
             for verb, create in creators(client).items():
                 figure = Figure(f"{verb}, {manner}", "/s", against=torch, at_least=target)
                 pairs.append((figure, partial(cycle_rate, client, partial(run, create), effort.seconds)))
-        figures = interleave(effort, *pairs)
-    return figures if torch.samples else [torch, *figures]
+        return interleave(effort, *pairs)
 
 
 def object_memory(effort):

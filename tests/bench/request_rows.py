@@ -1,4 +1,4 @@
-"""Requests beside the floors of their transport, and the cost of having none."""
+"""A request that is interrupted, and the cost of having none."""
 
 import os
 import random
@@ -7,64 +7,9 @@ import threading
 import time
 
 import numpy as np
-from measure import (
-    MIB,
-    OWNER,
-    Figure,
-    cpu_seconds,
-    floor_time,
-    interleave,
-    median_time,
-    one_owner,
-    resident_bytes,
-)
+from measure import MIB, OWNER, Figure, cpu_seconds, one_owner, resident_bytes
 
 import tensorhold as ps
-
-
-def round_trip(effort):
-    """16 floats there and back from Python, against bare ZeroMQ"""
-    small = np.ones(16, np.float32)
-
-    def floor(kind):
-        return lambda: floor_time(kind, small.nbytes, effort.seconds) * 1e6
-
-    def ours(name, operation):
-        figure = Figure(name, "us", against=zeromq, at_most=2)
-        return figure, lambda: median_time(operation, effort.seconds) * 1e6
-
-    zeromq = Figure("bare ZeroMQ", "us")
-    with one_owner() as (client, _):
-        parameters = client.parameters("small", small)
-        return interleave(
-            effort,
-            (Figure("bare TCP", "us"), floor("tcp")),
-            (zeromq, floor("zeromq")),
-            ours("pull", parameters.pull),
-            ours("call identity", lambda: client.call(OWNER, "identity", small)),
-        )
-
-
-def bulk(effort):
-    """64 MiB pulled and pushed, against bare TCP"""
-    gradient = np.random.default_rng(0).standard_normal(64 * MIB // 4, np.float32)
-    out = np.empty_like(gradient)
-    gigabytes = gradient.nbytes / 1e9
-
-    def ours(name, operation):
-        figure = Figure(name, "GB/s", against=tcp, at_least=0.45)
-        return figure, lambda: gigabytes / median_time(operation, effort.seconds)
-
-    tcp = Figure("bare TCP", "GB/s")
-    with one_owner() as (client, _):
-        parameters = client.parameters("large", gradient, optimizer=ps.SGD(lr=0.01))
-        return interleave(
-            effort,
-            (tcp, lambda: gigabytes / floor_time("tcp", gradient.nbytes, effort.seconds)),
-            ours("pull", parameters.pull),
-            ours("pull with out=", lambda: parameters.pull(out=out)),
-            ours("push + SGD", lambda: parameters.push(gradient)),
-        )
 
 
 def interrupt(effort):

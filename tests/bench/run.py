@@ -1,59 +1,102 @@
-"""Measures Tensorhold beside this machine's floors and, if it is installed, torch RPC.
+"""Measures Tensorhold beside this machine's floors and, if they are installed, torch RPC and Ray.
 
 A missed target is reported and is no failure: timings depend on what else the machine is doing.
 """
 
 import argparse
-import importlib.metadata
 import json
+import math
 import os
 import platform
 import re
+import time
+from dataclasses import replace
 from pathlib import Path
 
-import torch_peer
+import chart
+import peers
+import tables
 from checkpoint_rows import checkpoint
+from dense_rows import bulk, host_adam, host_pull, many_tensors
 from gpu_rows import gpu_adam, gpu_name, gpu_pull
 from key_rows import curve
-from measure import FULL, QUICK, Skipped
+from measure import FULL, QUICK, SPEED, Skipped
 from reference_rows import churn, object_memory, references
-from request_rows import bulk, idle, interrupt, round_trip
-from table_rows import id_patterns, table_growth, table_speed
+from request_rows import idle, interrupt
+from scaling_rows import beside_bulk, many_clients, many_owners, more_data
+from small_rows import in_flight, round_trip
+from table_rows import id_patterns, many_tables, table_growth, table_speed
 
-ROWS = {
-    row.__name__: row
-    for family in (
-        (round_trip, bulk, interrupt, idle),
-        (table_speed, table_growth, id_patterns),
-        (references, object_memory, churn),
-        (checkpoint, curve),
-        (gpu_adam, gpu_pull),
-    )
-    for row in family
-}
-VERDICTS = {True: "met", False: "MISSED", None: "not judged"}
+SCALING_ROWS = (many_clients, many_owners, more_data)
+SPEED_ROWS = (
+    *(round_trip, in_flight, bulk, host_pull, host_adam, many_tensors, table_speed, many_tables, beside_bulk),
+    *SCALING_ROWS,
+)
+OTHER_ROWS = (
+    *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
+    *(gpu_adam, gpu_pull),
+)
+ROWS = {row.__name__: row for row in SPEED_ROWS + OTHER_ROWS}
+GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS}
+PUBLISHED_CHART = Path(__file__).resolve().parents[2] / "docs" / "performance.svg"
+
+
+def above_zero(kind):
+    def parse(text):
+        if not 0 < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError("must be above 0")
+        return kind(text)
+
+    parse.__name__ = kind.__name__  # for argparse's message
+    return parse
 
 
 def parse_arguments():
+    listing = {name: row.__doc__ for name, row in ROWS.items()}
+    listing |= {name: f"all from {rows[0].__name__} to {rows[-1].__name__}" for name, rows in GROUPS.items()}
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {name:<15}{row.__doc__}" for name, row in ROWS.items()),
+        epilog="rows:\n" + "\n".join(f"  {name:<15}{text}" for name, text in listing.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all")
-    parser.add_argument(
-        "--quick", action="store_true", help="short samples and small counts, for a first look"
-    )
-    report = Path(os.environ["TENSORHOLD_BUILD_DIR"]) / "bench.json"
-    parser.add_argument("--json", type=Path, default=report, metavar="FILE", help="default: %(default)s")
-    args = parser.parse_args()
+    add, build = parser.add_argument, Path(os.environ["TENSORHOLD_BUILD_DIR"])
+    add("rows", nargs="*", metavar="ROW", help="default: all")
+    add("--quick", action="store_true", help="short samples and small counts, for a first look")
+    add("--rounds", type=above_zero(int), metavar="N", help="samples of each figure")
+    add("--seconds", type=above_zero(float), metavar="S", help="for one sample")
+    add("--no-peers", action="store_true", help="leave out torch RPC and Ray")
+    add("--json", type=Path, default=build / "bench.json", metavar="FILE", help="default: %(default)s")
+    add("--chart", type=Path, metavar="FILE", help="an .svg or a .png; default: an .svg beside the JSON")
+    add("--publish", action="store_true", help="write docs/performance.svg, and print the table as Markdown")
+    add("--load", type=Path, metavar="FILE", help="measure nothing, and show this JSON of an earlier run")
+    args = parser.parse_intermixed_args()
+
     for name in args.rows:
-        if name not in ROWS:
-            parser.error(f"there is no row '{name}'; choose from {', '.join(ROWS)}")
-    if not args.json.parent.is_dir():
-        parser.error(f"there is no folder {args.json.parent} for the report")
+        if name not in listing:
+            parser.error(f"there is no row '{name}'; choose from {', '.join(listing)}")
+    if args.load and (args.rows or not args.load.is_file()):
+        parser.error("--load takes the JSON file of an earlier run, and no rows")
+    if (args.chart or args.publish) and not chart.available():
+        parser.error("a chart needs matplotlib; './dev setup --chart' installs it")
+    args.chart = args.chart or (PUBLISHED_CHART if args.publish else args.json.with_suffix(".svg"))
+    if args.chart.suffix not in (".svg", ".png"):
+        parser.error("the chart's name must end in .svg or .png")
+    for path in (args.json, args.chart):
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent} for {path.name}")
     return args
+
+
+def chosen_rows(names):
+    return list(dict.fromkeys(row for name in names or ROWS for row in GROUPS.get(name) or [ROWS[name]]))
+
+
+def effort_of(row, args):
+    usual = QUICK if args.quick else SPEED if row in SPEED_ROWS else FULL
+    rounds, seconds = args.rounds or usual.rounds, args.seconds or usual.seconds
+    return replace(usual, rounds=rounds, seconds=seconds, peers=not args.no_peers)
 
 
 def describe_machine():
@@ -64,51 +107,58 @@ def describe_machine():
         "gpu": gpu_name(),
         "load": round(os.getloadavg()[0], 2),
         "python": platform.python_version(),
-        "torch": importlib.metadata.version("torch") if torch_peer.available() else None,
+        "torch": peers.version("torch"),
+        "ray": peers.version("ray"),
     }
 
 
-def number(value):
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
-
-
-def as_line(figure):
-    if not figure.samples:
-        return f"  {figure.name:<30}not measured; {figure.why_unmeasured}"
-    spread = f"({number(min(figure.samples))} to {number(max(figure.samples))})" if figure.samples[1:] else ""
-    ratio = "" if figure.ratio is None else f"{figure.ratio:.2f}x"
-    line = f"  {figure.name:<30}{number(figure.median):>8} {figure.unit:<12}{spread:<22}{ratio:>7}"
-    for words, bound in (("at least", figure.at_least), ("at most", figure.at_most)):
-        if bound is not None:
-            line += f"  {words} {bound:g}{'x' if figure.against else ''}: {VERDICTS[figure.met]}"
-    return line.rstrip()
-
-
 def as_json(figure):
-    fields = ("name", "unit", "median", "samples", "ratio", "at_least", "at_most", "met")
+    fields = ("name", "unit", "median", "samples", "ratio", "speedup", "at_least", "at_most", "met")
     against = figure.against and figure.against.name
     why = None if figure.samples else figure.why_unmeasured
     return {field: getattr(figure, field) for field in fields} | {"against": against, "why_unmeasured": why}
 
 
-def main():
-    args = parse_arguments()
+def measure(args):
     machine = describe_machine()
     print(", ".join(f"{key}: {value}" for key, value in machine.items()))
 
-    report = {"machine": machine, "quick": args.quick, "rows": {}, "skipped": {}}
-    for name in args.rows or ROWS:
-        print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+    report = {"machine": machine, "quick": args.quick, "rows": {}, "skipped": {}, "seconds": {}}
+    for row in chosen_rows(args.rows):
+        name, start = row.__name__, time.monotonic()
+        print(f"\n{name}: {row.__doc__}", flush=True)
         try:
-            figures = ROWS[name](QUICK if args.quick else FULL)
+            report["rows"][name] = list(map(as_json, row(effort_of(row, args))))
         except Skipped as reason:
             print(f"  skipped: {reason}", flush=True)
             report["skipped"][name] = str(reason)
         else:
-            print("\n".join(map(as_line, figures)), flush=True)
-            report["rows"][name] = list(map(as_json, figures))
+            print(tables.as_text(report["rows"][name]), flush=True)
+        report["seconds"][name] = round(time.monotonic() - start, 1)
         args.json.write_text(json.dumps(report, indent=2) + "\n")  # after each row, as the last takes minutes
-    print(f"\nWrote {args.json}")
+    print(f"\nWrote {args.json}, after {sum(report['seconds'].values()):.0f} s")
+    return report
+
+
+def main():
+    args = parse_arguments()
+    if args.load:
+        report = json.loads(args.load.read_text())
+        for name, figures in report["rows"].items():
+            print(f"{name}\n{tables.as_text(figures)}\n")
+    else:
+        try:
+            report = measure(args)
+        finally:
+            peers.end_all()
+
+    if not chart.available():
+        print("No chart; './dev setup --chart' installs matplotlib")
+    elif chart.draw(report, args.chart):
+        print(f"Wrote {args.chart}")
+    print(f"\n{tables.summary(report)}")
+    if args.publish:
+        print(f"\n{tables.as_markdown(report)}")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
-"""Tables: their speed beside torch RPC's, how they grow, and whether some ids are slower than others."""
+"""Tables: their speed beside the peers', how they grow, and whether some ids are slower than others."""
 
+import itertools
 import time
 
 import numpy as np
+import peers
 import table_workload
-import torch_peer
-from measure import Figure, calls_per_second, interleave, one_owner, resident_bytes
-from table_workload import BATCH
+from measure import Figure, interleave, one_owner, resident_bytes
+from paths import ONE_HOST, TCP, both_paths
+from table_workload import BATCH, DIM
+from timing import calls_per_second, median_time
 
 import tensorhold as ps
 
@@ -40,24 +43,64 @@ def time_of(operation, *arguments):
 
 
 def table_speed(effort):
-    """4096 Zipf ids from a million rows of 64 floats, against torch RPC over TCP"""
-
-    def compare(workload, label, unit, scale, target):
-        torch = Figure(f"torch RPC, {label}", unit)
-        ours = Figure(label, unit, against=torch, at_least=target)
-        pairs = [(ours, lambda: scale * calls_per_second(operations[workload], effort.seconds))]
-        if torch_peer.available():
-            pairs.insert(0, (torch, lambda: scale * torch_peer.rate(workload, effort.seconds)))
-        interleave(effort, *pairs)
-        return [torch, ours]
-
-    with one_owner() as (client, _):
-        table = filled(client, "table", table_workload.DIM, np.arange(table_workload.ROWS))
-        operations = table_workload.operations(table.pull, table.push)
+    """4096 Zipf ids from a million rows of 64 floats, against torch RPC on the same path"""
+    with both_paths() as paths:
+        filled(paths[TCP].client, "table", DIM, np.arange(table_workload.ROWS))
         return [
-            *compare("pull", "pull", "M rows/s", BATCH / 1e6, target=2),
-            *compare("step", "pull + Adagrad", "steps/s", 1, target=3),
+            *compare_tables(effort, paths, "pull", "table pull", "M rows/s", BATCH / 1e6, target=3),
+            *compare_tables(effort, paths, "step", "table pull + Adagrad", "steps/s", 1, target=4),
         ]
+
+
+def compare_tables(effort, paths, workload, label, unit, scale, target):
+    def peer(which):
+        return Figure(f"{which.name}, {label}", unit), lambda: scale * which.rate(f"table {workload}", effort)
+
+    def ours(path, torch):
+        table = path.client.table("table")
+        operation = table_workload.operations(table.pull, table.push)[workload]
+        figure = Figure(f"{label}, {path.name}", unit, against=torch, at_least=target)
+        return figure, path.checked(lambda: scale * calls_per_second(operation, effort.seconds))
+
+    over_tcp, on_one_host = peer(peers.TORCH_TCP), peer(peers.TORCH)
+    return interleave(
+        effort,
+        over_tcp,
+        ours(paths[TCP], over_tcp[0]),
+        on_one_host,
+        ours(paths[ONE_HOST], on_one_host[0]),
+        peer(peers.RAY),
+    )
+
+
+def many_tables(effort):
+    """pull_many of 160 ids from each of 26 tables, against 4,160 ids from one table"""
+    tables, each, rows = 26, 160, 10_000
+    # Both sides get the same ids, of as many rows in all. None repeats, so neither has less to fetch.
+    rng = np.random.default_rng(0)
+    batches = [
+        [index * rows + rng.choice(rows, each, replace=False) for index in range(tables)] for _ in range(64)
+    ]
+
+    def compare(path):
+        whole = path.client.table("whole")
+        parts = [path.client.table(f"part-{index}") for index in range(tables)]
+        joined = itertools.cycle([np.concatenate(batch) for batch in batches])
+        split = itertools.cycle([dict(zip(parts, batch, strict=True)) for batch in batches])
+
+        def timed(operation):
+            return path.checked(lambda: median_time(operation, effort.seconds) * 1e6)
+
+        one = Figure(f"one table, {path.name}", "us")
+        many = Figure(f"26 tables, {path.name}", "us", against=one, at_most=1.3)
+        yield one, timed(lambda: whole.pull(next(joined)))
+        yield many, timed(lambda: path.client.pull_many(next(split)))
+
+    with both_paths() as paths:
+        filled(paths[TCP].client, "whole", DIM, np.arange(tables * rows))
+        for index in range(tables):
+            filled(paths[TCP].client, f"part-{index}", DIM, index * rows + np.arange(rows))
+        return interleave(effort, *compare(paths[TCP]), *compare(paths[ONE_HOST]))
 
 
 def table_growth(effort):

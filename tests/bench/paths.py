@@ -1,0 +1,54 @@
+"""The two ways to an owner on this host, and the proof that a sample took the one that it names."""
+
+import re
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import tensorhold as ps
+
+TCP, ONE_HOST = "TCP", "one host"
+
+
+def shared_bytes(cluster):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    total = 0
+    for owner in cluster.owners:
+        with opener.open(owner.metrics_url, timeout=30) as page:
+            total += float(re.search(rb"^tensorhold_shared_bytes_total\S* (\S+)$", page.read(), re.M)[1])
+    return total
+
+
+def checked(cluster, path, sampler, payload=1):
+    """Over TCP nothing may go through shared memory during a sample; on one host, `payload` bytes must."""
+
+    def sample():
+        before = shared_bytes(cluster)
+        value = sampler()
+        moved = shared_bytes(cluster) - before
+        took_it = moved == 0 if path == TCP else moved >= payload
+        assert took_it, f"a sample named '{path}' moved {moved:,.0f} bytes through shared memory"
+        return value
+
+    return sample
+
+
+@dataclass
+class Path:
+    name: str
+    cluster: ps.LocalCluster
+    client: ps.Client
+
+    def checked(self, sampler, payload=1):
+        return checked(self.cluster, self.name, sampler, payload)
+
+
+@contextmanager
+def both_paths():
+    """A fresh psd, and a Path to it under each of TCP and ONE_HOST."""
+    with (
+        ps.local_cluster() as cluster,
+        ps.connect(cluster.address, name="bench", shared_memory=False) as far,
+        ps.connect(cluster.address, name="bench") as near,
+    ):
+        yield {TCP: Path(TCP, cluster, far), ONE_HOST: Path(ONE_HOST, cluster, near)}

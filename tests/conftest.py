@@ -1,5 +1,6 @@
 """Fixtures for all Python tests, which use the build in $TENSORHOLD_BUILD_DIR, or build/release."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -47,3 +48,12 @@ def client(cluster):
 
     with ps.connect(cluster.address, timeout=20) as connected:
         yield connected
+
+
+@pytest.fixture(params=["shared_memory", "tcp"])
+def either_path(request, monkeypatch):
+    """Runs a test twice: with large payloads in shared memory, and as between two hosts."""
+    import tensorhold as ps
+
+    if request.param == "tcp":
+        monkeypatch.setattr(ps, "connect", functools.partial(ps.connect, shared_memory=False))

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "tensor/ordering.h"
 #include "tensorhold/function.h"
+#include "transport/shared_arrays.h"
 
 namespace tensorhold::python {
 namespace {

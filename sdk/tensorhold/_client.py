@@ -143,10 +143,10 @@ class Client:
         return [Member(*row) for row in self._native().members()]
 
     def empty(self, shape: int | Iterable[int], dtype: Any = "float32") -> Any:
-        """An uninitialised NumPy array that owners on this host read and write in place, with no staging copy.
+        """An uninitialised NumPy array that owners on this host read and write in place.
 
-        Use it for gradients and as `out=`, also through views or `torch.from_numpy`. Once a request that an owner
-        may still be working on has failed, the arrays in it raise Closed for good.
+        Use it for gradients and as `out=`, also through views or `torch.from_numpy`. Once a request that
+        an owner may still be working on has failed, the arrays in it raise Closed for good.
         """
         extents = tuple(shape) if isinstance(shape, Iterable) else (shape,)
         return self._native().empty(extents, dtype_name("float32" if dtype is None else dtype))

@@ -141,3 +141,12 @@ def test_status_names_a_member_with_another_list(ctl_for, psd, asked):
     states = {row["name"]: row["state"] for row in rows}
     assert states.pop(asked) == "up"
     assert list(states.values()) == ["disagrees"]
+
+
+def test_bench_measures_every_owner_and_leaves_nothing_behind(ctl, cluster):
+    rows = ctl.json("bench", "--seconds", "0.05", "--size", "2MiB")
+    assert [row["workload"] for row in rows][:3] == ["call ps-0", "call ps-1", "pull 16 floats"]
+    assert all(row["per_second"] > 0 for row in rows)
+    (push,) = (row for row in rows if row["workload"] == "push 2.0 MiB with SGD")
+    assert push["bytes_per_second"] == pytest.approx(push["per_second"] * (2 << 20), rel=0.1)
+    assert ctl.json("ls") == []

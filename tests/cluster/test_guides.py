@@ -25,7 +25,9 @@ def test_the_guide_from_torch_rpc_runs():
     python("-c", snippets_of("from-torch-rpc.md"))
 
 
-@pytest.mark.parametrize("page", ["parameters.md", "tables.md", "rounds.md", "publishing.md"])
+@pytest.mark.parametrize(
+    "page", ["parameters.md", "tables.md", "rounds.md", "publishing.md", "shared-memory.md"]
+)
 def test_what_a_guide_asserts_is_true(page):
     python("-c", snippets_of(page))
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <future>
+#include <latch>
 
 #include "core/memory_budget.h"
 #include "core/process.h"
@@ -84,6 +85,29 @@ TEST_F(Cgroups, Version1IsFoundWhereAContainerSeesItsGroupAsTheTop) {
   EXPECT_EQ(usable_memory_bytes(root), machine);
   write("/sys/fs/cgroup/memory/memory.limit_in_bytes", "3000000\n");
   EXPECT_EQ(usable_memory_bytes(root), 3'000'000);
+}
+
+TEST(Workers, EachPieceIsDoneOnceWhileEveryThreadSplitsItsWork) {
+  constexpr std::size_t kPieces = 100;
+  ThreadPool pool(3);
+  std::vector<Future<std::vector<int>>> results;
+  for (int i = 0; i < 200; ++i) {
+    results.push_back(run_on(pool, [] {
+      std::vector<int> done(kPieces);
+      in_parallel(kPieces, [&done](std::size_t piece) { ++done[piece]; });
+      return done;
+    }));
+    if (i % 2 == 0) results.back().get();
+  }
+  for (const auto& result : results) EXPECT_EQ(result.get(), std::vector<int>(kPieces, 1));
+}
+
+TEST(Workers, AnIdleThreadJoinsIn) {
+  ThreadPool pool(2);
+  while (pool.idle_threads() < 2) std::this_thread::yield();
+  std::latch both(2);
+  const auto meet = [&both] { in_parallel(2, [&both](std::size_t) { both.arrive_and_wait(); }); };
+  EXPECT_TRUE(run_on(pool, meet).wait_for(std::chrono::minutes(1)));
 }
 
 TEST(Workers, PartiesTakeTurnsAndEachKeepsItsOrder) {

@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Incarnation kOrigin = 21;  // of the samples' references
+constexpr RegionId kRegion = 51;     // and of their places
 
 WireValue one_tensor(const char* key, DType dtype, std::int64_t count) {
   return {node::Container{node::Container::Kind::kDict, 1}, key, node::Array{dtype, {count}}};
@@ -118,7 +119,9 @@ std::optional<Message> next_message(FuzzedDataProvider& input) {
 void fuzz(std::string_view bytes) {
   FuzzedDataProvider input(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
   const BudgetScope limited(std::make_shared<MemoryBudget>(64 << 20, nullptr));
-  sim::World world({.owners = input.ConsumeIntegralInRange<MemberIndex>(1, 2), .durable = true});
+  sim::World world(
+      {.owners = input.ConsumeIntegralInRange<MemberIndex>(1, 2), .durable = true, .shares_memory = true});
+  world.offer(kRegion, *cpu::SharedRegion::create(1024));
   Peer peer(world);
   for (int step = 0; step < 24 && input.remaining_bytes() > 0; ++step) {
     const bool as_it_is = input.ConsumeIntegral<std::uint8_t>() == 255;

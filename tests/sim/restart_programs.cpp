@@ -60,12 +60,14 @@ Future<> count_up(Client client, std::int64_t workers, int steps, std::shared_pt
   const ParameterSet rounds = co_await opening_rounds;
   const ParameterSet bounded = co_await opening_bounded;
   const Table rows = co_await opening_rows;
-  const Tensors ones = {{"", filled(1, {kSize})}};
+  const Tensors ones = {{"", client.empty({kSize})}};
+  std::ranges::fill(ones.at(0).second.mutable_values<float>(), 1);
+  const PullOptions in_place{.out = Tensors{{"", client.empty({kSize})}}};
   for (int step = 1; step <= steps; ++step) {
     const std::vector<Future<>> pushes = {counter.push_async(ones), bounded.push_async(ones),
                                           rows.push_async(all_ids(), filled(1, {kRows, 2}))};
     const Future<Tensors> seen = counter.push_pull_async(ones);
-    const Future<Tensors> round = rounds.push_pull_async(ones);
+    const Future<Tensors> round = rounds.push_pull_async(ones, in_place);
     const Future<std::int64_t> published =
         client.publish_async(client.name(), {{"", filled(static_cast<float>(step), {kSize})}});
     for (const Future<>& push : pushes) co_await push;

@@ -176,6 +176,8 @@ bool World::stop_owner(MemberIndex index) {
 
 // --- The network ---
 
+void World::offer(RegionId region, const cpu::SharedRegion& memory) { regions_->offer(region, memory); }
+
 void World::send_request(Process& from, MemberIndex owner, const Message& message) {
   const auto is_sender = [&from](const auto& process) { return process.get() == &from; };
   const Route route = std::to_string(std::ranges::find_if(processes_, is_sender) - processes_.begin());

@@ -106,6 +106,9 @@ class World {
   // power.
   void restart_owner(MemberIndex index);
 
+  // As if a client had offered it to the owners.
+  void offer(RegionId region, const cpu::SharedRegion& memory);
+
   // As if `from` had sent it.
   void send_request(Process& from, MemberIndex owner, const Message& message);
 

@@ -45,10 +45,26 @@ std::vector<std::string> checkpoints_in(Disk& disk, const std::string& path) {
       return checkpoints_in(disk, inner);
     }
   }
+  for (const std::string& inner : data_directories_in(disk, path)) {
+    std::ranges::move(checkpoints_in(disk, inner + "/" + kCheckpointsFolder), std::back_inserter(paths));
+  }
   return paths;
 }
 
 }  // namespace
+
+std::vector<std::string> data_directories_in(Disk& disk, const std::string& path) {
+  std::vector<std::string> found;
+  for (const std::string& name : disk.list(path)) {
+    const std::string inner = fmt::format("{}/{}", path, name);
+    try {
+      if (has_entry(disk, inner, kOwnerFile)) found.push_back(inner);
+    } catch (const Error&) {
+      continue;  // a file, or someone else's folder
+    }
+  }
+  return found;
+}
 
 std::string backup_folder_name(MemberIndex member) { return fmt::format("owner-{}", member); }
 

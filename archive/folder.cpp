@@ -78,6 +78,11 @@ std::uint64_t FolderWriter::add(const Page& page) {
 
 const Manifest& FolderWriter::finish() {
   const std::string text = to_json(manifest_);
+  if (text.size() > kLongestWholeFile) {
+    throw resource_exhausted(
+        "the manifest would take {}, and none over {} is read; keep fewer objects or keys",
+        human_bytes(text.size()), human_bytes(kLongestWholeFile));
+  }
   for (const auto& [name, content] : {std::pair(kManifest, text), {kManifestChecksum, checksum_line(text)}}) {
     unsynced_.emplace_back(disk_.create(aside_ + "/" + name))->append(std::as_bytes(std::span(content)));
   }

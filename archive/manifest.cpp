@@ -62,6 +62,27 @@ Json from_object(const StoredObject& object) {
   return to;
 }
 
+Json from_answer(const std::pair<const RequestId, Result>& answer) {
+  Json to = {{"request", answer.first}};
+  if (const auto* number = std::get_if<result::Number>(&answer.second)) to["number"] = *number;
+  if (const auto* numbers = std::get_if<result::Numbers>(&answer.second)) to["numbers"] = *numbers;
+  return to;
+}
+
+Result to_result(const Json& answer) {
+  if (answer.contains("number")) return whole<result::Number>(answer.at("number"));
+  return answer.contains("numbers") ? Result(each(answer.at("numbers"), whole<result::Number>)) : Result();
+}
+
+Farewell to_farewell(const Json& said) {
+  Farewell farewell{whole<RequestId>(said.at("admitted")), each(said.at("deferred"), whole<RequestId>),
+                    each(said.at("pushed"), whole<RequestId>)};
+  if (!said.contains("answered")) return farewell;
+  for (const Json& answer : said.at("answered"))
+    farewell.answered.emplace(whole<RequestId>(answer.at("request")), to_result(answer));
+  return farewell;
+}
+
 }  // namespace
 
 Seat Seat::of(const ClusterMap& map, MemberIndex member) {
@@ -130,7 +151,8 @@ std::string to_json(const CleanStop& stop) {
     return {{"lease", hex(said.first)},
             {"admitted", said.second.admitted},
             {"deferred", said.second.deferred},
-            {"pushed", said.second.pushed}};
+            {"pushed", said.second.pushed},
+            {"answered", array_of(said.second.answered, from_answer)}};
   };
   return json::dump({{"format", kFormat},
                      {"checkpoint", hex(stop.checkpoint)},
@@ -146,11 +168,8 @@ CleanStop parse_clean_stop(std::string_view json) {
     CleanStop stop{json::id(from.at("checkpoint")),
                    {json::id(from.at("history")), text(from.at("history_start"))},
                    from.at("rolled_back").get<double>()};
-    for (const Json& said : from.at("farewells")) {
-      stop.farewells[json::id(said.at("lease"))] = {whole<RequestId>(said.at("admitted")),
-                                                    each(said.at("deferred"), whole<RequestId>),
-                                                    each(said.at("pushed"), whole<RequestId>)};
-    }
+    for (const Json& said : from.at("farewells"))
+      stop.farewells[json::id(said.at("lease"))] = to_farewell(said);
     return stop;
   });
 }

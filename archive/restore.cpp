@@ -27,6 +27,12 @@ Dealt deal_rows(const Page& page, const ClusterMap& map) {
   return dealt;
 }
 
+// The least that the owners' memory will have to hold.
+struct Demand {
+  std::map<std::string, std::uint64_t> lasting;  // by owner
+  std::uint64_t largest_page = 0;
+};
+
 // One object on its way to its new owners.
 class Delivery {
  public:
@@ -44,6 +50,24 @@ class Delivery {
     // Parts differ only if pushes went on during the backup.
     for (const Gathered::Part& part : object.parts) {
       record_.version = std::max(record_.version, part.stored->record.version);
+    }
+  }
+
+  // Changes nothing. Throws if an owner lacks the object's GPU.
+  void try_out(Demand& demand) {
+    const ClusterMap& map = holder_.map();
+    if (!record_.spec.device.is_host()) {
+      record_.id.generation = random_id();
+      send_to_all({.record = to_json(record_)});
+      settle();
+      return;
+    }
+    const std::vector<MemberIndex> owners = owners_of(record_.id.name, record_.spec, map);
+    for (const MemberIndex owner : owners)
+      demand.lasting[map.name_of(owner)] += object_.bytes() / owners.size();
+    for (const Gathered::Part& part : object_.parts) {
+      for (const PageFile& file : part.stored->pages)
+        demand.largest_page = std::max(demand.largest_page, file.bytes / owners.size());
     }
   }
 
@@ -120,6 +144,19 @@ auto before_any_change(F read) {
   }
 }
 
+// Before anything is dropped to make way for what will not fit.
+void require_room(const Client& client, const Demand& demand) {
+  for (const auto& [owner, bytes] : demand.lasting) {
+    const Value status = client.inspect(owner, "status").get();
+    const auto limit = static_cast<std::uint64_t>(status.at("memory_limit_bytes").as<std::int64_t>());
+    if (limit == 0 || (bytes <= limit - limit / 8 && bytes + demand.largest_page <= limit)) continue;
+    throw resource_exhausted(
+        "{} would hold about {}, which is too much for its --max-memory of {}; raise that, or add owners. "
+        "Nothing was restored",
+        owner, human_bytes(bytes), human_bytes(limit));
+  }
+}
+
 void drop_if_there(const Client& client, const std::string& name) {
   try {
     client.drop(name);
@@ -169,12 +206,15 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   const Client client = connect(address, restorer);
   std::map<std::string, std::string> results;
   std::vector<std::string> taken;
-  for (const ObjectInfo& present : client.objects()) {
+  const std::vector<ObjectInfo> in_cluster = client.objects();
+  for (const ObjectInfo& present : in_cluster) {
     const auto wanted = objects.find(present.name);
     const bool stays = present.state == "ready" || present.state == "incomplete";
     if (!stays || wanted == objects.end() || !wanted->second.whole) continue;
     if (!options.may_replace && present.creator == restorer.name && present.state == "ready") {
-      results[present.name] = "already restored";
+      const Record& record = wanted->second.record;
+      const bool republished = record.is_publication && std::cmp_not_equal(present.version, record.version);
+      results[present.name] = present.used || republished ? "used since restored" : "already restored";
     } else {
       taken.push_back(present.name);
     }
@@ -186,12 +226,19 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   }
 
   std::uint64_t total = 0;
+  Demand demand;
+  for (const ObjectInfo& present : in_cluster) {
+    if (std::ranges::count(taken, present.name) > 0) continue;
+    for (const std::string& owner : present.owners)
+      demand.lasting[owner] += static_cast<std::uint64_t>(present.bytes) / present.owners.size();
+  }
   for (const auto& [name, object] : objects) {
     if (!object.whole) results[name] = "incomplete";
     if (results.contains(name)) continue;
-    const Delivery fits_this_cluster(*client.state()->holder, object);
+    before_any_change([&, &wanted = object] { Delivery(*client.state()->holder, wanted).try_out(demand); });
     total += object.bytes();
   }
+  require_room(client, demand);
   const auto counting = [&options, total](const char* doing) {
     return BytesDone([&options, total, doing, done = std::uint64_t{0}](std::uint64_t more) mutable {
       if (options.progress) options.progress(doing, done += more, total);
@@ -215,13 +262,16 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
     try {
       if (is_due) restore(client, object, options.may_replace != nullptr, sent);
     } catch (const Error& error) {
-      throw Error(error.code(), fmt::format("cannot restore '{}': {} (a second run goes on from there)",
-                                            printable(name), error.what()));
+      throw Error(
+          error.code(),
+          fmt::format(
+              "cannot restore '{}': {} ({}a second run goes on from there)", printable(name), error.what(),
+              std::ranges::count(taken, name) > 0 ? "what had that name may be dropped already; " : ""));
     }
     copied.push_back({name, object.record.kind(), object.bytes(), result->second});
   }
   try {
-    if (total > 0) client.checkpoint({.timeout = std::chrono::hours(1)});
+    client.checkpoint({.timeout = std::chrono::hours(1)});
   } catch (const Error& error) {
     const bool is_in_memory = error.code() == Code::kConflict;
     if (!is_in_memory)

@@ -36,14 +36,21 @@ Findings findings_of(const std::vector<CopiedObject>& objects) {
       {.columns = {{"name", "NAME"}, {"kind", "KIND"}, {"bytes", "SIZE", Unit::kBytes}, {"result", "RESULT"}},
        .when_empty = "No named objects."}};
   std::vector<std::string> incomplete;
+  std::vector<std::string> used;
   for (const auto& [name, kind, bytes, result] : objects) {
     found.listing.rows.emplace_back(
         Dict{{"name", name}, {"kind", kind}, {"bytes", bytes}, {"result", result}});
     if (result == "incomplete") incomplete.push_back(name);
+    if (result == "used since restored") used.push_back(name);
   }
   if (!incomplete.empty()) {
     found.trouble = fmt::format("the backup lacks a part of {}, which was lost, or being created or dropped",
                                 quoted_list(incomplete));
+  }
+  if (!used.empty()) {
+    found.trouble +=
+        fmt::format("{}left alone, as used since an earlier restore: {}; --replace restores all again",
+                    found.trouble.empty() ? "" : "\n", quoted_list(used));
   }
   return found;
 }

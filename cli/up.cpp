@@ -21,7 +21,6 @@ void start(std::optional<LocalCluster>& cluster, const Arguments& arguments) {
                               .args = arguments.psd_flags,
                               .first_port = arguments.port.value_or(kDefaultPort),
                               .data_dir = arguments.data_dir};
-  if (!arguments.data_dir.empty()) options.timeout = std::chrono::hours(1);  // a checkpoint takes its time
   try {
     cluster.emplace(options);
   } catch (const Error& error) {

@@ -130,6 +130,11 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
   if (!options.tag.empty()) check_name("a tag", options.tag);
   const Time deadline = holder.requester().deadline(options.timeout);
   if (!options.names.empty() || !options.tag.empty()) require_whole(*this, options);
+  // The news may have gone to a future that nobody looks at.
+  if (const std::optional<Error> news = holder.unseen_errors().take(Code::kRolledBack)) {
+    throw rolled_back("no checkpoint was taken, since an earlier call failed unseen: {}", news->what())
+        .at(news->owner(), Outcome::kNotRun);
+  }
   const std::uint64_t id = random_id();
   const std::uint64_t bytes = tell_all(holder, {Action::kCreate, options.tag, id, options.names}, deadline);
   // Only now, so that a failure on one owner leaves the earlier checkpoint whole on all.
@@ -147,6 +152,7 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   add_whole_objects(contents, request);
   request.action = Action::kRestore;
   tell_all(holder, request, deadline);
+  holder.unseen_errors().take(Code::kRolledBack);
   return request.names;
 }
 

@@ -28,6 +28,9 @@ namespace {
 
 constexpr int kMaxOwners = 128;
 
+// To kill an owner that is writing its last checkpoint would lose all since the one before.
+constexpr Duration kLeastTimeForDisks = std::chrono::hours(1);
+
 // Here psd writes kReady once it serves, or else why it does not. Its logs go to the inherited stderr.
 constexpr int kReportFd = 3;
 constexpr std::string_view kReady = "ready\n";
@@ -126,8 +129,8 @@ bool eventually(Time deadline, F condition) {
 
 // No method waits while it holds the mutex.
 struct LocalOwner::Process {
-  Process(std::string owner, std::uint16_t wanted_port, Duration limit)
-      : name(std::move(owner)), port(wanted_port), timeout(limit) {}
+  Process(std::string owner, std::uint16_t wanted_port, Duration limit, bool has_disk)
+      : name(std::move(owner)), port(wanted_port), timeout(limit), durable(has_disk) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() {
@@ -214,6 +217,7 @@ struct LocalOwner::Process {
   const ReservedPort metrics_port;
   const std::string metrics_url = fmt::format("http://{}/metrics", metrics_port.address);
   const Duration timeout;
+  const bool durable;
   std::vector<std::string> command;  // constant from the first launch
 
   std::mutex mutex;  // guards the rest; the atomics may be read without it
@@ -249,10 +253,12 @@ LocalCluster::LocalCluster(const LocalClusterOptions& options) {
   if (options.owners < 1 || options.owners > kMaxOwners) {
     throw invalid_argument("a local cluster has from 1 to {} owners, not {}", kMaxOwners, options.owners);
   }
+  const bool durable = !options.data_dir.empty();
+  const Duration timeout = durable ? std::max(options.timeout, kLeastTimeForDisks) : options.timeout;
   std::string members;
   for (int i = 0; i < options.owners; ++i) {
     const LocalOwner& owner = owners_.emplace_back(std::make_shared<LocalOwner::Process>(
-        fmt::format("ps-{}", i), i == 0 ? options.first_port : 0, options.timeout));
+        fmt::format("ps-{}", i), i == 0 ? options.first_port : 0, timeout, durable));
     members += fmt::format("{}{}={}", i == 0 ? "" : ",", owner.name(), owner.address());
   }
 
@@ -267,14 +273,14 @@ LocalCluster::LocalCluster(const LocalClusterOptions& options) {
                        "--metrics-listen=" + process.metrics_port.address,
                        "--log-level=warning",
                        fmt::format("--parent-pid={}", getpid())};
-    if (!options.data_dir.empty()) {
+    if (durable) {
       process.command.push_back("--data-dir=" +
                                 (std::filesystem::absolute(options.data_dir) / process.name).string());
     }
     process.command.insert(process.command.end(), options.args.begin(), options.args.end());
     process.launch();
   }
-  const Time deadline = after(Time::clock::now(), options.timeout);
+  const Time deadline = after(Time::clock::now(), timeout);
   for (const LocalOwner& owner : owners_) owner.process_->await_start(deadline);
 }
 
@@ -300,7 +306,15 @@ void LocalCluster::stop() const {
   const Time deadline = first.deadline();
   std::vector<pid_t> ending(owners_.size());
   for (std::size_t i = 0; i < owners_.size(); ++i) ending[i] = owners_[i].process_->send(SIGTERM);
-  for (std::size_t i = 0; i < owners_.size(); ++i) owners_[i].process_->await_end(ending[i], deadline);
+  std::vector<std::string> unsaved;
+  for (std::size_t i = 0; i < owners_.size(); ++i) {
+    if (owners_[i].process_->await_end(ending[i], deadline) != 0 && ending[i] != 0)
+      unsaved.push_back(owners_[i].name());
+  }
+  if (!first.durable || unsaved.empty()) return;
+  throw unavailable(
+      "the last checkpoint of {} was not written, so the next start is a rollback; psd has logged why",
+      quoted_list(unsaved));
 }
 
 }  // namespace tensorhold

@@ -10,7 +10,6 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
     ObjectInfo info;
     std::string home;
     std::int64_t parts = 0;
-    bool in_use = false;
   };
   std::map<std::pair<std::string, std::int64_t>, Merged> by_generation;
   for (const auto& [owner, report] : reports) {
@@ -34,7 +33,7 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
       info.idle = first ? idle : std::min(info.idle, idle);
       info.bytes += number("bytes");
       if (row.find("rows") != nullptr) info.rows += number("rows");
-      if (const Value* used = row.find("in_use")) merged.in_use |= used->as<bool>();
+      if (const Value* used = row.find("in_use")) info.used |= used->as<bool>();
       if (const Value* time = row.find("rolled_back"))
         info.rolled_back = std::max(info.rolled_back, time->as<double>());
       info.optimizer = text("optimizer");
@@ -47,7 +46,7 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
   for (auto& [key, merged] : by_generation) {
     ObjectInfo& info = objects.emplace_back(std::move(merged.info));
     if (info.state.empty())
-      info.state = reports.contains(merged.home) && !merged.in_use ? "uncommitted" : "incomplete";
+      info.state = reports.contains(merged.home) && !info.used ? "uncommitted" : "incomplete";
     if (info.state == "ready" && std::ssize(info.owners) < merged.parts) info.state = "incomplete";
   }
   return objects;

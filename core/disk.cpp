@@ -140,9 +140,9 @@ bool has_entry(Disk& disk, const std::string& folder, const std::string& name) {
 }
 
 std::string read_whole(Disk& disk, const std::string& path) {
-  constexpr std::uint64_t kLongest = std::uint64_t{1} << 30;
   const std::uint64_t size = disk.size_of(path);
-  if (size > kLongest) throw invalid_argument("'{}' is too long: {}", printable(path), human_bytes(size));
+  if (size > kLongestWholeFile)
+    throw invalid_argument("'{}' is too long: {}", printable(path), human_bytes(size));
   std::string content(size, '\0');
   disk.read(path, std::as_writable_bytes(std::span(content)));
   return content;

@@ -55,6 +55,7 @@ std::shared_ptr<Disk> system_disk();
 
 bool has_entry(Disk& disk, const std::string& folder, const std::string& name);
 
+inline constexpr std::uint64_t kLongestWholeFile = std::uint64_t{1} << 30;
 std::string read_whole(Disk& disk, const std::string& path);
 
 // Durably, and so that a crash leaves the old content or the new.

@@ -20,4 +20,15 @@ std::optional<Error> UnseenErrors::take() {
   return first != entries.end() ? std::optional(first->error) : std::nullopt;
 }
 
+std::optional<Error> UnseenErrors::take(Code code) {
+  const std::lock_guard lock(mutex_);
+  std::optional<Error> first;
+  std::erase_if(entries_, [&](const Entry& entry) {
+    if (entry.error.code() != code) return false;
+    if (!first && !entry.future->seen()) first = entry.error;
+    return true;
+  });
+  return first;
+}
+
 }  // namespace tensorhold

@@ -31,6 +31,9 @@ class UnseenErrors : public std::enable_shared_from_this<UnseenErrors> {
   // The first that is unseen. All are forgotten.
   std::optional<Error> take();
 
+  // The same, among those with the code.
+  std::optional<Error> take(Code code);
+
  private:
   struct Entry {
     Error error;

@@ -384,6 +384,8 @@ Refused read(wire::Refused::Reader from) {
   if (from.hasFarewell()) {
     const auto said = from.getFarewell();
     refused.farewell = {said.getAdmitted(), numbers(said.getDeferred()), numbers(said.getPushed())};
+    for (const auto reply : said.getAnswered())
+      refused.farewell->answered.emplace(reply.getId(), read_result(reply));
   }
   return refused;
 }

@@ -449,6 +449,9 @@ struct MessageWriter {
     farewell.setAdmitted(refused.farewell->admitted);
     farewell.setDeferred(array(refused.farewell->deferred));
     farewell.setPushed(array(refused.farewell->pushed));
+    auto replies = farewell.initAnswered(static_cast<unsigned>(refused.farewell->answered.size()));
+    unsigned next = 0;
+    for (const auto& [id, result] : refused.farewell->answered) write(replies[next++], Reply{id, result});
   }
 
   wire::Message::Builder to;

@@ -100,6 +100,7 @@ struct Farewell {
   RequestId admitted = 0;
   std::vector<RequestId> deferred;  // both are sorted
   std::vector<RequestId> pushed;
+  std::map<RequestId, Result> answered;  // each is Done, a Number or Numbers
 };
 
 using Farewells = std::map<LeaseId, Farewell>;

@@ -12,6 +12,13 @@ namespace {
 // Short against the lease, so that a tick that comes late shows a stall before any lease is lost to it.
 Duration tick_period_for(Duration ttl) { return std::min<Duration>(ttl / 8, std::chrono::milliseconds(250)); }
 
+// For a reply that its client may not have.
+void mention(const Reply& reply, Farewell& farewell) {
+  if (reply.held || !is_one_of<result::Done, result::Number, result::Numbers>(reply.result)) return;
+  if (reply.payload_bytes > 0) return farewell.pushed.push_back(reply.id);
+  farewell.answered.emplace(reply.id, reply.result);
+}
+
 }  // namespace
 
 void Responder::on_message(const Route& route, const Message& message, Time now, Effects& out,
@@ -139,7 +146,12 @@ const Farewells& Responder::say_goodbye(Time now, Effects& out) {
       if (exchange->parked) parked.push_back(exchange);
     }
     for (const ExchangePtr& exchange : parked) defer(*exchange, out);
+    lease.replies.for_each_unsent([&lease](const Reply& reply) { mention(reply, lease.farewell); });
+    lease.channel.for_each_unacknowledged([&lease](const Packet& packet) {
+      if (const auto* reply = std::get_if<Reply>(&packet.body)) mention(*reply, lease.farewell);
+    });
     std::ranges::sort(lease.farewell.deferred);
+    std::ranges::sort(lease.farewell.pushed);
     if (lease.lessee->follows) config_.farewells.emplace(id, std::move(lease.farewell));
     end(id, LeaseEnd::kGoodbye, out);
   }

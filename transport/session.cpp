@@ -285,6 +285,9 @@ void Session::on_refused(const Refused& refused, Time now, Effects& out) {
   const Error cause = restarted ? owner_lost("the owner {}", refused.farewell ? "stopped" : "restarted")
                                 : expired("this client's lease ended: it was revoked, or not renewed for {}",
                                           human_duration(hello_.ttl));
+  if (refused.farewell) {
+    for (const auto& [id, result] : refused.farewell->answered) on_reply({id, result}, {}, now, out);
+  }
   note_history(refused.history, out);
   if (download_ && download_->into_sink) pending_.at(download_->id)->sink = download_->arrival.take_sink();
   download_.reset();

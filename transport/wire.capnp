@@ -88,6 +88,7 @@ struct Farewell {
   admitted @0 :UInt64;    # all after this one
   deferred @1 :List(UInt64);  # and these
   pushed @2 :List(UInt64);    # of these only the writes ran, so they go again as pulls
+  answered @3 :List(Reply);   # unacknowledged replies that are only done, a number or numbers; taken as if they had come
 }
 
 # --- Delivery ---

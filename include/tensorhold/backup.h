@@ -19,7 +19,8 @@ struct CopiedObject {
   std::string kind;  // as in ObjectInfo
   std::uint64_t bytes = 0;
 
-  // "saved", "restored", "already restored", or "incomplete" if the backup lacks a part of it.
+  // "saved", "restored", "already restored", "used since restored", or "incomplete" if the backup lacks a
+  // part of it.
   std::string result;
 };
 

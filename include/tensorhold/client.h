@@ -63,6 +63,8 @@ struct ObjectInfo {
   Duration idle{};
   std::int64_t rows = 0;   // of a table
   double rolled_back = 0;  // when a part of it last went back to a checkpoint, in Unix seconds; 0 for never
+  bool used =
+      false;  // whether a set or table has served a request since it was made, or restored from a backup
 };
 
 // References that a client still held when it closed, by the line that made them.

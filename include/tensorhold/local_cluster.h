@@ -38,7 +38,7 @@ struct LocalClusterOptions {
   int owners = 1;
   std::vector<std::string> args;                // more flags for every psd; they win over the cluster's own
   std::string psd;                              // the program; default: the one installed with this library
-  Duration timeout = std::chrono::seconds(30);  // for a start or a stop
+  Duration timeout = std::chrono::seconds(30);  // for a start or a stop; an hour or more with a data_dir
   std::uint16_t first_port = 0;                 // of ps-0; 0 takes a free one
   std::string data_dir;  // each owner's is the folder of its name in there; default: all in memory
 };
@@ -53,6 +53,8 @@ class LocalCluster {
 
   std::string address() const;  // a comma list of all owners
   const std::vector<LocalOwner>& owners() const { return owners_; }
+
+  // Throws kUnavailable if an owner with a data directory ends without its last checkpoint.
   void stop() const;
 
  private:

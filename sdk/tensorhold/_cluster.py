@@ -63,10 +63,14 @@ class LocalCluster:
         self._handle = handle
         self.address = handle.address()
         self.owners = [LocalOwner(owner) for owner in handle.owners()]
-        _process.keep_running(self, self.stop if durable else self._kill)
+        _process.keep_running(self, self._save if durable else self._kill)
 
     def stop(self) -> None:
-        """Stops every owner. Harmless to repeat."""
+        """Stops every owner. Harmless to repeat.
+
+        Raises:
+            Unavailable: An owner with a data directory has ended without its last checkpoint.
+        """
         self._handle.stop()
         _process.forget(self)
 
@@ -78,6 +82,10 @@ class LocalCluster:
 
     def __repr__(self) -> str:
         return f"<LocalCluster at {self.address}>"
+
+    def _save(self) -> None:
+        for owner in self._handle.owners():
+            owner.stop()
 
     def _kill(self) -> None:
         for owner in self._handle.owners():
@@ -92,7 +100,7 @@ def local_cluster(
     Args:
         data_dir: Each owner keeps its checkpoints in the folder of its name there, and starts from them.
         args: More flags for every psd.
-        timeout: Seconds for each start or stop.
+        timeout: Seconds for each start or stop. With a `data_dir` they get at least an hour.
     """
     return LocalCluster(
         _core.LocalCluster(owners, args, str(program_path("psd")), timeout, absolute(data_dir, "data_dir")),

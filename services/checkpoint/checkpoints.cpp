@@ -46,6 +46,12 @@ Checkpoints::Checkpoints(HostPtr host, Config config, Installer& installer, LogS
   if (!enabled()) return;
   next_periodic_ = after(host_->now(), config_.period);
   review();
+  for (const Entry& entry : entries_) {
+    if (!entry.is_unreadable()) continue;
+    log_(LogLevel::kError,
+         fmt::format("checkpoint {} may have had a tag, so it stays until its folder is removed: {}",
+                     entry.number, entry.damage));
+  }
 }
 
 // In the turn, while the disk's thread is idle.
@@ -111,6 +117,14 @@ Future<std::uint64_t> Checkpoints::create(const op::Checkpoint& request) {
   Heading heading{.id = request.id, .tag = request.tag, .cause = "request", .names = request.names};
   for (const std::string& name : heading.names) check_name("a name", name);
   std::ranges::sort(heading.names);
+  const auto has_more = [&](const Entry& old) {
+    return has_this_tag(old) && !Entry{.heading = heading}.covers(old);
+  };
+  if (!request.tag.empty() && std::ranges::any_of(entries_, has_more)) {
+    throw conflict(
+        "the checkpoint '{}' has more objects than these; give another tag, or remove that one first",
+        printable(request.tag));
+  }
   return take(std::move(heading));
 }
 
@@ -272,9 +286,15 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
   for (const SetId& id : wanted) {
     if (host_->map.home_of(id.name) != host_->self) installer_.keep_only(id);
   }
-  // Or a crash would bring back the state that was left behind. A failure shows as that of any checkpoint.
-  const Future<> saved = completion_of(take({.id = host_->random_id(), .cause = "request"}));
-  co_await on(host_->loop, saved);
+  // Or a crash would bring back the state that was left behind.
+  try {
+    const Future<std::uint64_t> saved = take({.id = host_->random_id(), .cause = "request"});
+    co_await on(host_->loop, saved);
+  } catch (const Error& error) {
+    throw Error(error.code(),
+                fmt::format("the objects are restored, but a crash would undo that: {}", error.what()))
+        .at("", Outcome::kRan);
+  }
 }
 
 }  // namespace tensorhold

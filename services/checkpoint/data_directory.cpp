@@ -10,7 +10,7 @@
 namespace tensorhold {
 namespace {
 
-constexpr const char* kOwnerFile = "owner.json";
+constexpr const char* kWitnessFile = "has-checkpoints";
 constexpr const char* kCleanStopFile = "clean-stop.json";
 
 std::string name_of_checkpoint(std::uint64_t number) { return fmt::format("{:08}", number); }
@@ -56,6 +56,7 @@ void DataDirectory::claim() {
   if (has_entry(*disk_, path_, kBackupFile) || Folder::is_at(*disk_, path_)) {
     throw conflict("'{}' is a backup or one checkpoint, not a data directory; see `psctl restore`", shown);
   }
+  if (!has_entry(*disk_, path_, kOwnerFile)) require_no_owner_inside();
   disk_->make_folder(path_);
   lock_ = disk_->lock(path_ + "/lock");
   if (!lock_) throw conflict("the data directory '{}' is in use by another owner", shown);
@@ -77,6 +78,16 @@ void DataDirectory::claim() {
                      : "to change the members, use `psctl backup`, new data directories and `psctl restore`");
 }
 
+void DataDirectory::require_no_owner_inside() const {
+  const std::vector<std::string> inside = data_directories_in(*disk_, path_);
+  if (inside.empty()) return;
+  throw conflict(
+      "'{}' is not a data directory, but holds some: {}; give --data-dir one of them, or a new folder",
+      printable(path_), quoted_list(inside));
+}
+
+bool DataDirectory::had_checkpoints() const { return has_entry(*disk_, path_, kWitnessFile); }
+
 Folder DataDirectory::open(std::uint64_t number) const {
   Folder folder(*disk_, checkpoints_ + "/" + name_of_checkpoint(number));
   if (const Seat& theirs = folder.manifest().seat; theirs != seat_) {
@@ -96,12 +107,15 @@ FolderWriter& DataDirectory::begin(Heading heading) {
 }
 
 DataDirectory::Entry DataDirectory::commit() {
-  entries_.insert(entries_.begin(), entry_of(last_number_, writer_.value().finish()));
+  Entry written = entry_of(last_number_, writer_.value().finish());
+  if (!had_checkpoints()) replace_file(*disk_, path_, kWitnessFile, "");
+  entries_.insert(entries_.begin(), std::move(written));
   writer_.reset();
   return entries_.front();
 }
 
 void DataDirectory::tidy() {
+  if (writer_ && entries_.empty() && had_checkpoints()) remove_file(kWitnessFile);
   // If only the last sync failed, it has its final name.
   if (writer_) disk_->remove(checkpoints_ + "/" + name_of_checkpoint(last_number_));
   writer_.reset();
@@ -115,6 +129,7 @@ void DataDirectory::remove(std::uint64_t number) {
   const std::string name = name_of_checkpoint(number);
   const std::string folder = checkpoints_ + "/" + name;
   const std::string doomed = folder + std::string(kPartial);
+  if (entries_.size() == 1) remove_file(kWitnessFile);
   if (has_entry(*disk_, checkpoints_, name)) disk_->rename(folder, doomed);
   std::erase_if(entries_, [number](const Entry& entry) { return entry.number == number; });
   disk_->sync_folder(checkpoints_);
@@ -122,12 +137,16 @@ void DataDirectory::remove(std::uint64_t number) {
 }
 
 void DataDirectory::prune(int keep) {
+  std::erase_if(entries_, [this](const Entry& entry) {
+    return entry.is_unreadable() && !has_entry(*disk_, checkpoints_, name_of_checkpoint(entry.number));
+  });
   for (std::size_t i = entries_.size(); i-- > 0;) {
     const Entry& old = entries_[i];
     // A tagged one does not count, as it may be removed at any time.
     const auto replaces = [&old](const Entry& newer) {
       return newer.heading.tag.empty() && newer.covers(old);
     };
+    if (old.is_unreadable()) continue;
     if (old.heading.tag.empty() && std::ranges::count_if(std::span(entries_).first(i), replaces) >= keep) {
       remove(old.number);
     }
@@ -148,8 +167,10 @@ void DataDirectory::write_clean_stop(const CleanStop& stop) {
   replace_file(*disk_, path_, kCleanStopFile, to_json(stop));
 }
 
-void DataDirectory::remove_clean_stop() {
-  disk_->remove(path_ + "/" + kCleanStopFile);
+void DataDirectory::remove_clean_stop() { remove_file(kCleanStopFile); }
+
+void DataDirectory::remove_file(const char* name) {
+  disk_->remove(path_ + "/" + name);
   disk_->sync_folder(path_);
 }
 

@@ -16,6 +16,7 @@ class DataDirectory {
   struct Entry {
     // Whether starting from this one leaves nothing to take from `other`.
     bool covers(const Entry& other) const;
+    bool is_unreadable() const { return !damage.empty() && heading.cause.empty(); }
 
     std::uint64_t number = 0;  // rises with time
     Heading heading;
@@ -49,7 +50,7 @@ class DataDirectory {
 
   void remove(std::uint64_t number);
 
-  // Removes each checkpoint without a tag that `keep` newer ones cover.
+  // Removes each checkpoint that is known to have no tag, and that `keep` newer ones cover.
   void prune(int keep);
 
   // A mark that is damaged counts as none.
@@ -60,8 +61,13 @@ class DataDirectory {
   // Whether an owner has served from it before.
   bool was_used() const { return was_used_; }
 
+  // Whether it has been left with a checkpoint, whatever has become of that.
+  bool had_checkpoints() const;
+
  private:
   void claim();
+  void require_no_owner_inside() const;
+  void remove_file(const char* name);
   Folder open(std::uint64_t number) const;
   void note(std::uint64_t number, const Error& error);
 

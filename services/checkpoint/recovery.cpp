@@ -62,6 +62,7 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
     damage = "the checkpoint of the last stop is missing";
     log(LogLevel::kError, damage);
   }
+  if (!has_some && damage.empty() && directory.had_checkpoints()) damage = "its checkpoints are missing";
   if (!whole && !damage.empty()) {
     throw conflict(
         "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, or give an "

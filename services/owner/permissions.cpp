@@ -14,11 +14,18 @@ bool is_worth_logging(const Operation& operation) {
   return (dump == nullptr || dump->anew) && (load == nullptr || !load->record.empty());
 }
 
+// A worker may, but it removes the checkpoint that had the tag.
+bool moves_a_tag(const Operation& operation) {
+  const auto* checkpoint = std::get_if<op::Checkpoint>(&operation);
+  return checkpoint != nullptr && checkpoint->action == op::Checkpoint::Action::kSupersede;
+}
+
 // As an operator would say it.
 std::string describe_action(const Operation& operation) {
   const std::string subject = printable(subject_of(operation).substr(0, kMaxNameBytes));
   if (std::holds_alternative<op::Unname>(operation)) return fmt::format("drop '{}'", subject);
   if (std::holds_alternative<op::Remove>(operation)) return fmt::format("drop a part of '{}'", subject);
+  if (moves_a_tag(operation)) return fmt::format("give the tag '{}' to a new checkpoint", subject);
   if (std::holds_alternative<op::Record>(operation)) return "trace";
   if (std::holds_alternative<op::Dump>(operation)) return "backup";
   return std::holds_alternative<op::Load>(operation) ? "restore an object from a backup"
@@ -84,7 +91,7 @@ std::string Permissions::describe_sender(const Lessee& lessee) const {
 void Permissions::require(const Lessee& lessee, const Operation& operation) const {
   const Role needed = role_for(operation);
   const bool allowed = has_role(lessee, needed);
-  if (needed == Role::kAdmin && is_worth_logging(operation)) {
+  if ((needed == Role::kAdmin && is_worth_logging(operation)) || moves_a_tag(operation)) {
     log_(allowed ? LogLevel::kInfo : LogLevel::kWarning,
          fmt::format("admin action{}: {} by {}", allowed ? "" : " denied", describe_action(operation),
                      describe_sender(lessee)));

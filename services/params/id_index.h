@@ -26,8 +26,8 @@ class IdIndex {
   RowNumber find(std::int64_t id) const { return entries_.empty() ? kNoRow : entries_[position_of(id)].row; }
 
   // Gives the id's row, which is `row` unless it had one. Throws std::bad_alloc, changing nothing.
-  RowNumber insert(std::int64_t id, RowNumber row) {
-    if (is_full()) grow();
+  RowNumber insert(std::int64_t id, RowNumber row, bool cram = false) {
+    if (is_full() && !cram) grow();
     Entry& entry = entries_[position_of(id)];
     if (entry.row != kNoRow) return entry.row;
     entry = {std::bit_cast<Halves>(id), row};
@@ -56,7 +56,8 @@ class IdIndex {
     }
   }
 
-  bool is_full() const { return 4 * (size_ + 1) > 3 * entries_.size(); }  // the next insert() doubles it
+  bool is_full() const { return 4 * (size_ + 1) > 3 * entries_.size(); }      // the next insert() doubles it
+  bool can_cram() const { return 16 * (size_ + 1) <= 15 * entries_.size(); }  // at the cost of longer runs
   std::size_t bytes() const { return entries_.size() * sizeof(Entry); }
 
  private:

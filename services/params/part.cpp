@@ -28,6 +28,7 @@ void without_return(F kernels) {
 }  // namespace
 
 Part::Part(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& pool) : spec_(std::move(spec)) {
+  charge_for_bookkeeping();
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
     const SetSpec::Slice& slice = spec_.slices[index];
     if (slice.owner != self) continue;
@@ -46,6 +47,16 @@ Part::Part(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& po
     require_room_for_object(state);
     reserved_.set(state);
   }
+}
+
+// With its entries in the part store and the directory. For small tensors that is most of the memory.
+void Part::charge_for_bookkeeping() {
+  constexpr std::uint64_t kBytesPerPart = 6 << 10;
+  constexpr std::uint64_t kBytesPerKey = 1 << 10;
+  std::uint64_t bytes = kBytesPerPart + spec_.slices.size() * sizeof(SetSpec::Slice);
+  for (const SetSpec::Key& key : spec_.keys) bytes += kBytesPerKey + key.name.size();
+  require_room_for_object(bytes);
+  bookkeeping_.set(bytes);
 }
 
 std::uint64_t Part::state_to_come() const {

@@ -77,6 +77,7 @@ class Part {
 
   Tensor allocate(const Shape& shape, DType dtype, BufferPool& pool) const;
   void load(const Run& run, const SetSpec::Slice& place, Slice& slice, BufferPool& pool);
+  void charge_for_bookkeeping();
   std::uint64_t state_to_come() const;
   std::vector<Slice*> slices_for(const std::vector<op::Access::Piece>& pieces);
   std::vector<Write> writes_of(const op::Access& access, PayloadReader& payload);
@@ -89,6 +90,7 @@ class Part {
   std::map<std::pair<std::string_view, std::int64_t>, std::uint32_t> ends_;  // while loading: by key and end
   std::uint64_t weight_bytes_ = 0;
   std::atomic<std::uint64_t> state_bytes_ = 0;
+  Charge bookkeeping_;
   Charge reserved_;  // for the state that the first pushes will allocate, so that they cannot be refused
   std::atomic<std::uint64_t> version_ = 0;
 };

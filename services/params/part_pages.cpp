@@ -9,6 +9,7 @@ namespace tensorhold {
 
 Part::Part(SetSpec spec, MemberIndex self, std::uint64_t version)
     : spec_(std::move(spec)), version_(version) {
+  charge_for_bookkeeping();
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
     const SetSpec::Slice& slice = spec_.slices[index];
     if (slice.owner != self) continue;

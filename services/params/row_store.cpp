@@ -5,6 +5,14 @@
 #include "core/fail.h"
 
 namespace tensorhold {
+namespace {
+
+bool has_room_for_object(std::uint64_t bytes) {
+  const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
+  return !budget || budget->has_room_for_object(bytes);
+}
+
+}  // namespace
 
 RowStore::RowStore(std::size_t floats_per_row) : slabs_(floats_per_row * sizeof(float)) {
   require_room_for_object(index_bytes_);
@@ -28,8 +36,10 @@ std::pair<RowNumber, bool> RowStore::insert(std::int64_t id) {
   slabs_.reach(row);
   IdIndex& index = indexes_[ClusterMap::slot_of(id)];
   const std::size_t before = index.bytes();
-  if (index.is_full()) require_room_for_object(before);
-  const RowNumber stored = index.insert(id, row);
+  // On a full owner, rows that go make room for as many, though those fall into other slots.
+  const bool cram = index.is_full() && row == free_ && index.can_cram() && !has_room_for_object(before);
+  if (index.is_full() && !cram) require_room_for_object(before);
+  const RowNumber stored = index.insert(id, row, cram);
   index_bytes_ += index.bytes() - before;
   indexes_charge_.set(index_bytes_);
   if (stored != row) return {stored, false};

@@ -61,7 +61,7 @@ RowNumber Shard::insert(std::int64_t id, Time now) {
   initializer_.fill(id, floats.first(layout_.dim));
   std::ranges::fill(floats.subspan(layout_.dim), layout_.initial_state);
   if (table().admit_after > 1) admissions_->forget(id);
-  ++stats_.admissions;
+  made_.push_back(id);
   return row;
 }
 
@@ -147,6 +147,10 @@ std::uint64_t Shard::remove(Ids ids, Time now) {
   return before - store_.size();
 }
 
+void Shard::take_back() {
+  for (const std::int64_t id : std::exchange(made_, {})) erase(id);
+}
+
 // --- Limits ---
 
 bool Shard::over_share() const {
@@ -155,6 +159,7 @@ bool Shard::over_share() const {
 }
 
 void Shard::settle(Time now, std::size_t most) {
+  stats_.admissions += std::exchange(made_, {}).size();
   Time next_sweep = kNever;
   for (; recency_ && recency_->oldest() != nullptr; --most) {
     const Recency::Link& oldest = *recency_->oldest();

@@ -59,6 +59,9 @@ class Shard {
 
   std::uint64_t remove(Ids ids, Time now);
 
+  // For a request that has failed: removes the rows that were made since the last settle().
+  void take_back();
+
   // The rows from the place `cursor` on, up to about `bytes` of them. For a `checkpoint` they come with their
   // state, and their ages at that time, which are negative for rows that have been used since.
   Scanned scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
@@ -101,6 +104,7 @@ class Shard {
   std::optional<Recency> recency_;
   std::unique_ptr<Admissions> admissions_;
   Charge admissions_charge_;
+  std::vector<std::int64_t> made_;  // by this request
   TableStats stats_;
   std::int64_t steps_ = 0;
 

@@ -44,9 +44,11 @@ class RowAccess {
   RowAccess(const RowAccess&) = delete;
   RowAccess& operator=(const RowAccess&) = delete;
 
-  // Also after a failure, which may have left new rows with their initial values.
   ~RowAccess() {
-    for (const Share& share : shares_) share.shard.settle(now_, share.ids().size());
+    for (const Share& share : shares_) {
+      if (!succeeded_) share.shard.take_back();
+      share.shard.settle(now_, share.ids().size());
+    }
   }
 
   Answer run() {
@@ -59,6 +61,7 @@ class RowAccess {
     numbers.reserve(shares_.size());
     Payload payload;
     for (const Share& share : shares_) numbers.push_back(apply(share, payload));
+    succeeded_ = true;
     return {std::move(numbers), std::move(payload), nullptr};
   }
 
@@ -113,6 +116,7 @@ class RowAccess {
   const op::Rows& request_;
   const Time now_ = host_.now();
   std::vector<Share> shares_;
+  bool succeeded_ = false;
 };
 
 }  // namespace

@@ -135,6 +135,27 @@ def test_an_interrupted_restore_shows_no_half_and_can_be_run_again(psctl, job, b
     assert_alike(Job(client, create=False), job)
 
 
+def test_a_second_restore_says_what_has_been_used_since_the_first(job, backup, another):
+    _, ctl, client = another(1)
+    ctl("restore", backup)
+    client.parameters(job.sets["sum"].name).pull()
+    again = results(ctl.json("restore", backup, status=3))
+    assert again.pop(job.sets["sum"].name) == "used since restored"
+    assert set(again.values()) == {"already restored"}
+
+
+def test_a_backup_that_does_not_fit_replaces_nothing(ctl, ctl_for, alice, tmp_path):
+    alice.parameters("model", np.ones(16 << 20, np.float32))
+    ctl("backup", tmp_path / "backup")
+    with ps.local_cluster(args=["--max-memory", "64MiB"]) as small, ps.connect(small.address) as client:
+        model = client.parameters("model", 7.0)
+        refusal = ctl_for(small.address)(
+            "restore", tmp_path / "backup", "--replace", "--yes", status=1
+        ).stderr
+        assert "--max-memory" in refusal
+        assert model.pull() == 7
+
+
 def test_only_replace_replaces(ctl, alice, job, backup):
     saved = job.state()
     later = job.step(4).state()

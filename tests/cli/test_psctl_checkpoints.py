@@ -61,7 +61,7 @@ def test_restore_and_rm_want_a_yes(ctl, users):
     assert np.array_equal(users.pull(IDS), ONES)
     assert "LAST-ROLLBACK" in ctl("describe", "users").stdout
     assert columns(ctl.json("checkpoint", "rm", "tag", "--yes"), "tag", "result") == [("tag", "removed")]
-    assert ctl.json("checkpoint", "list") == []
+    assert {row["tag"] for row in ctl.json("checkpoint", "list")} == {None}  # those of the restore
 
 
 @pytest.mark.parametrize(("reply", "status", "value"), [(b"y\n", 0, 0), (b"\n", 1, 1)])

@@ -19,11 +19,16 @@ COMMANDS = [
     "rm",
     "import",
     "export",
+    "checkpoint",
+    "backup",
+    "restore",
+    "keygen",
     "leases",
     "refs",
     "leaks",
     "debug-info",
     "functions",
+    "bench",
     "trace",
 ]
 

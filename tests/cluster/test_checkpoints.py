@@ -400,7 +400,32 @@ def test_a_tag_given_again_moves_and_lasts_until_it_is_removed(cluster, client, 
     client.remove_checkpoint(tag)
     with pytest.raises(ps.NotFound):
         client.restore(tag)
-    assert [manifest_of(folder)["cause"] for folder in checkpoints_in(tmp_path / "ps-1")] == ["stop"]
+    assert [manifest_of(folder)["cause"] for folder in checkpoints_in(tmp_path / "ps-1")] == [
+        "stop",
+        "request",
+    ]
+
+
+def test_a_tag_does_not_move_to_a_checkpoint_of_fewer_objects(client):
+    for name in "az":
+        counter(client, name)
+    client.checkpoint("tag", names=["a"])
+    client.checkpoint("tag")
+    with pytest.raises(ps.Conflict, match="more objects"):
+        client.checkpoint("tag", names=["a"])
+    assert client.restore("tag") == ["a", "z"]
+
+
+def test_no_tag_is_given_after_a_rollback_that_only_an_unwatched_future_heard_of(cluster, client):
+    model = client.parameters("model", np.zeros(1), optimizer=ps.Sum())
+    client.checkpoint()
+    restart(cluster, "kill")
+    unwatched = model.push_async(np.ones(1))
+    wait_until(unwatched.done, PATIENCE)
+    with pytest.raises(ps.RolledBack, match="unseen"):
+        client.checkpoint("tag")
+    with pytest.raises(ps.NotFound):
+        client.restore("tag")
 
 
 @pytest.mark.parametrize("restarted", [False, True])

@@ -136,6 +136,15 @@ def test_tiny_objects_count_too(limited, client):
     limited.await_nothing_charged()
 
 
+@pytest.mark.parametrize("keys", [1, 1000])
+def test_sets_of_tiny_tensors_count_with_their_bookkeeping(limited, client, keys):
+    fill(
+        lambda n: client.parameters(f"set-{n}", many_keys(keys), optimizer=ps.Adam()).created,
+        20_000 // keys * 4,
+    )
+    limited.assert_stayed_near_the_limit()
+
+
 def test_a_put_larger_than_the_limit_allocates_nothing(limited, client):
     for size in (LIMIT - MIB, 4 * LIMIT):
         with pytest.raises(ps.ResourceExhausted) as refused:

@@ -138,6 +138,39 @@ def test_with_no_sound_one_left_it_does_not_start(command, data, saved, harm):
         assert "no sound checkpoint left" in refusal(data, *command)
 
 
+def test_checkpoints_that_vanish_after_a_crash_are_missed(command, data, saved):
+    (data / "clean-stop.json").unlink()
+    shutil.rmtree(data / "checkpoints")
+    assert "checkpoints are missing" in refusal(data, *command)
+
+
+def test_removing_the_only_checkpoint_is_no_loss(command):
+    with Daemon(*command) as daemon, ps.connect(daemon.address) as client:
+        client.checkpoint("tag")
+        client.remove_checkpoint("tag")
+        client.close()
+        daemon.process.kill()
+    with Daemon(*command) as daemon:
+        assert "an empty state" in daemon.log
+
+
+def test_an_unreadable_checkpoint_may_have_had_a_tag_and_is_kept(command, saved):
+    flip_a_bit(saved[0] / "manifest.json")
+    with Daemon(*command) as daemon, ps.connect(daemon.address) as client:
+        assert "may have had a tag" in daemon.log
+        for _ in range(4):
+            client.checkpoint()
+        assert [folder.exists() for folder in saved] == [True, False, False]
+        shutil.rmtree(saved[0])
+        client.checkpoint()
+        assert metric(daemon.metrics_url, "tensorhold_checkpoints_damaged") == 0
+
+
+def test_a_folder_of_data_directories_is_verified_and_not_served_from(psd, psctl, data, saved):
+    assert "holds some" in refusal(data.parent, psd, *FREE_PORTS, "--data-dir", data.parent)
+    assert len(json.loads(run(psctl, "checkpoint", "verify", data.parent, "-o", "json").stdout)) == len(saved)
+
+
 def test_what_a_crash_left_half_written_is_no_damage(command, data, saved):
     partial = shutil.copytree(saved[0], data / "checkpoints" / "00000004.partial")
     with Daemon(*command) as daemon:
@@ -311,3 +344,18 @@ def test_a_stop_on_a_full_disk_is_not_clean(command, data, saved):
     with Daemon(*command) as daemon:
         assert "rolled back" in daemon.log
         assert values_in(daemon) == [3, 3]
+
+
+def test_a_restore_and_a_local_clusters_stop_say_when_they_are_not_on_disk(tmp_path):
+    cluster = ps.local_cluster(data_dir=tmp_path)
+    with ps.connect(cluster.address) as client:
+        large = client.parameters("large", np.ones(50_000))
+        client.checkpoint("tag")
+        large.assign(np.zeros(50_000))
+        SmallFiles(tmp_path).fill(cluster.owners[0].pid)
+        with pytest.raises(ps.ResourceExhausted, match="a crash would undo") as failure:
+            client.restore("tag")
+        assert (failure.value.outcome, large.pull().min()) == ("ran", 1)
+    with pytest.raises(ps.Unavailable, match="rollback"):
+        cluster.stop()
+    cluster.stop()

@@ -95,6 +95,19 @@ TEST_F(Restart, TheNextIncarnationGivesAGoodbyeThatWasMissed) {
   EXPECT_EQ(level(set.pull_async()), 1);
 }
 
+TEST_F(Restart, WritesWhoseRepliesWereLostSucceedThroughTheGoodbye) {
+  const ParameterSet set = open(alice);
+  net.tap = [&](const Process&, const Process& to, const Message&) { return &to != &alice; };
+  const Future<> push = set.push_async(all(1));
+  const Future<Tensors> push_pull = set.push_pull_async(all(10));
+  net.run_for(100ms);
+  restart();
+  net.tap = nullptr;
+  net.await(push);
+  EXPECT_EQ(level(push_pull), 11);
+  EXPECT_EQ(level(set.pull_async()), 11);
+}
+
 TEST_F(Restart, AnOpenRoundOutlastsACleanStopAndWaitsForAnIdleWorker) {
   const ParameterSet hers = open(alice, Sync{2, 1});
   const ParameterSet his = open(bob, Sync{2, 1});

@@ -101,13 +101,13 @@ inline std::vector<Message> sample_messages() {
   const Time token(Duration(41));
   std::vector<Message> messages = {
       Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6, true},
-      Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10, {11, "start"}, 12},
+      Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10, {11, "start"}, 12, 13},
       Ack{1, 2},
       Probe{1, 2, 3, token, true, 4},
       Status{1, 2, 3, token, 4},
       Bye{1},
       Refused{1, 2},
-      Refused{1, 2, {3, "start"}, Duration(4), Farewell{5, {6}, {7}}},
+      Refused{1, 2, {3, "start"}, Duration(4), Farewell{5, {6}, {7}, {{3, result::Number{8}}}}},
       packet_of(Chunk{1}),
       packet_of(Forget{1})};
   for (const Operation& operation : sample_operations()) {
@@ -119,6 +119,12 @@ inline std::vector<Message> sample_messages() {
     messages.emplace_back(
         packet_of(Reply{1, result, 2, true, Duration(3), {{"ps-0", "running", "call", token, Duration(4)}}}));
   }
+  messages.emplace_back(packet_of(Sharing{Sharing::Kind::kArrays, 51}));
+  const Place place{51, 16, kSamplePayloadBytes};
+  const op::Access push{{"mlp", 31}, op::Access::Action::kPush, {{0}}, {{0}}};
+  messages.emplace_back(packet_of(
+      Request{.id = 1, .operation = push, .payload_bytes = place.bytes, .lent = {place}, .sink = {place}}));
+  messages.emplace_back(Data{11, 12, 13, {}, std::make_shared<const Packet>(Packet{Chunk{1}, {}, place})});
   return messages;
 }
 

@@ -97,7 +97,7 @@ std::uint64_t gpu_bytes_of(const Value& value) {
 
 std::uint64_t unbudgeted_bytes_of(const Value& value) {
   if (const Tensor* small = small_tensor_in(value)) return small->bytes();
-  return sizeof(Value) + heap_bytes_of(value);
+  return block_of(sizeof(detail::FutureState<Value>)) + heap_bytes_of(value);
 }
 
 Tick ObjectStore::tick(Time now) const { return static_cast<Tick>((now - start_) / kTickLength); }

@@ -140,7 +140,31 @@ class Requester::Step {
     Session& session = state_.sessions.at(owner);
     Session::Effects& effects = state_.effects;
     event(session, now_, effects);
+    take_effects(owner, hold);
+    while (std::exchange(effects.paused, false)) {
+      send();
+      session.resume(now_, effects);
+      take_effects(owner, hold);
+    }
+  }
 
+  template <class F>
+  void with_each(F event) {
+    for (MemberIndex owner = 0; owner < state_.sessions.size(); ++owner) with(owner, event);
+  }
+
+  void tick_by(Time time) {
+    if (time >= state_.next_tick) return;
+    state_.next_tick = time;
+    self_.dialer_->wake();
+  }
+
+  Time now() const { return now_; }
+
+ private:
+  void take_effects(MemberIndex owner, Duration hold) {
+    const Session& session = state_.sessions[owner];
+    Session::Effects& effects = state_.effects;
     if (std::exchange(effects.redial, false)) self_.dialer_->redial(owner);
     if (effects.awaited) awaited_.emplace_back(owner, *std::exchange(effects.awaited, std::nullopt));
     if (effects.rollback) rollbacks_.push_back(*std::exchange(effects.rollback, std::nullopt));
@@ -158,20 +182,6 @@ class Requester::Step {
     tick_by(session.next_tick());
   }
 
-  template <class F>
-  void with_each(F event) {
-    for (MemberIndex owner = 0; owner < state_.sessions.size(); ++owner) with(owner, event);
-  }
-
-  void tick_by(Time time) {
-    if (time >= state_.next_tick) return;
-    state_.next_tick = time;
-    self_.dialer_->wake();
-  }
-
-  Time now() const { return now_; }
-
- private:
   void send() {
     for (MemberIndex owner = 0; owner < state_.outboxes.size(); ++owner) {
       if (!state_.outboxes[owner].empty()) self_.dialer_->send(owner, state_.outboxes[owner]);

@@ -393,9 +393,13 @@ void Responder::advance(Lease& lease, Effects& out) {
     std::optional<Packet> packet =
         notice ? Packet{*notice, {}} : lease.replies.next(pool_, lease.borrower.ring(), awaited);
     if (!packet) break;
-    if (packet->place) shared_bytes_ += packet->place->bytes;
+    const std::uint64_t placed = packet->place ? packet->place->bytes : 0;
+    shared_bytes_ += placed;
     out.sends.emplace_back(lease.route,
                            lease.channel.send(std::make_shared<const Packet>(std::move(*packet))));
+    if (placed < config_.limits.chunk_bytes) continue;
+    awaited.push_back(ready_future());  // see Note [Ring]
+    break;
   }
   lease.replies.stage(awaited);  // also while the window is full
   for (Future<>& hold : awaited) out.events.emplace_back(Held{lease.lessee->lease, std::move(hold)});

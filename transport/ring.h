@@ -13,6 +13,9 @@ namespace tensorhold {
 // flight than the window has slots, and since acknowledgements come in order, the next slot is always free.
 // The ring needs no bookkeeping that the other process could spoil: it is handed numbers, and only ever
 // copies bytes.
+//
+// Each chunk is announced before the next is staged, and acknowledged before the next batch is read.
+// Otherwise the two sides would take turns with the whole window, and never copy at the same time.
 class Ring {
  public:
   // For one direction.

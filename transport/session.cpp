@@ -119,7 +119,9 @@ void Session::on_message(const Message& message, Time now, Effects& out) {
              },
              message);
   advance(now, out);
-  if (channel_ && channel_->owes_ack()) out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
+  if (!channel_ || !channel_->owes_ack()) return;
+  out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
+  out.paused |= download_.has_value();
 }
 
 void Session::on_tick(Time now, Effects& out) {
@@ -255,8 +257,9 @@ bool Session::append(Download& download, const Packet& packet, Effects& out) {
   pending.lease = channel_->lease();
   pending.incarnation = incarnation_;
   pending.history = history_;
-  // A large reply pins its source, which a push would then have to copy.
-  if (pending.reply.payload_bytes >= Payload::kMinSharedBytes) {
+  // A large reply in frames pins its source, which a push would then have to copy.
+  if (pending.reply.payload_bytes >= Payload::kMinSharedBytes &&
+      !(packet.place && pending.reply.payload_bytes <= limits_.chunk_bytes)) {
     out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
   }
   finish(download.id, out);
@@ -362,7 +365,7 @@ void Session::advance(Time now, Effects& out) {
   }
   // Under a lease that may have ended, a request would fail with its outcome unknown. Held back, it
   // can still go under a new one.
-  while (!overdue(now) && channel_->has_room() && send_next(now, out)) {
+  while (!out.paused && !overdue(now) && channel_->has_room() && send_next(now, out)) {
   }
   if (retry_at_ == kNever && busy(now)) restart_retries(now);
 }
@@ -395,6 +398,7 @@ bool Session::send_next(Time now, Effects& out) {
     give_up(id, cause, out);
     return true;
   }
+  out.paused = chunk.place && pending.sent_bytes < pending.payload.bytes();
   if (pending.number != 0) return send(std::move(chunk));
 
   pending.head->data = std::move(chunk.data);

@@ -58,6 +58,7 @@ class Session {
     std::vector<Message> sends;
     std::vector<std::unique_ptr<Pending>> finished;
     std::optional<Future<>> awaited;  // call resume() when it is complete
+    bool paused = false;              // send at once, and then call resume(); see Note [Ring]
     bool redial = false;              // the connection has been silent for long
     std::optional<Error> rollback;    // to warn of
   };

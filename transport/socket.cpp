@@ -144,7 +144,7 @@ void Socket::queue(const Message& message, const std::string& route) {
   frames.emplace_back(handle_->header.data(), handle_->header.size());
   const auto* data = std::get_if<Data>(&message);
   frames.push_back(data != nullptr ? frame_of(data->packet->data) : zmq::message_t());
-  handle_->queued_bytes += handle_->header.size() + frames.back().size();
+  handle_->queued_bytes += handle_->header.size() + (data != nullptr ? data->packet->chunk_bytes() : 0);
   // ZeroMQ hands on nothing of a batch before it has all, so chunks go one by one.
   if (frames.size() >= 2 * kMaxBatchMessages || handle_->queued_bytes >= kMaxBatchBytes) flush();
 }

@@ -11,7 +11,7 @@ namespace tensorhold {
 namespace {
 
 // What the tables take, roughly.
-constexpr std::uint64_t kBytesPerObject = 160;
+constexpr std::uint64_t kBytesPerObject = 192;
 constexpr std::uint64_t kBytesPerFork = 48;
 
 Label label_of(const Exchange& exchange, std::string_view name = {}) {

@@ -6,6 +6,7 @@
 #include "client/tunables.h"
 #include "core/coroutine.h"
 #include "core/fail.h"
+#include "core/thread_pool.h"
 #include "services/params/by_size.h"
 
 namespace tensorhold {
@@ -53,14 +54,18 @@ class RowAccess {
 
   Answer run() {
     // Nothing is written until nothing more can fail.
-    for (Share& share : shares_) {
-      if (request_.writes())
+    if (request_.writes()) {
+      for_each_share([this](Share& share) {
         share.reached = share.shard.reach(share.ids(), request_.action == Action::kPush, now_);
+      });
     }
+    for_each_share([this](Share& share) { share.number = apply(share); });
     result::Numbers numbers;
-    numbers.reserve(shares_.size());
     Payload payload;
-    for (const Share& share : shares_) numbers.push_back(apply(share, payload));
+    for (const Share& share : shares_) {
+      numbers.push_back(share.number);
+      if (request_.reads()) payload.add(share.rows);
+    }
     succeeded_ = true;
     return {std::move(numbers), std::move(payload), nullptr};
   }
@@ -73,7 +78,24 @@ class RowAccess {
     Tensor given_ids;
     Tensor rows;  // to write, or to fill
     std::vector<RowNumber> reached;
+    std::uint64_t number = 0;
+    std::exception_ptr failure;
   };
+
+  // The shards have nothing in common, so idle workers take some.
+  template <class F>
+  void for_each_share(F work) {
+    in_parallel(shares_.size(), [&](std::size_t index) {
+      try {
+        work(shares_[index]);
+      } catch (...) {
+        shares_[index].failure = std::current_exception();
+      }
+    });
+    for (const Share& share : shares_) {
+      if (share.failure) std::rethrow_exception(share.failure);
+    }
+  }
 
   Share read(PayloadReader& payload, const op::Rows::Batch& batch, Shard& shard) const {
     Share share{shard, payload.next(DType::kInt64, {batch.ids})};
@@ -89,13 +111,12 @@ class RowAccess {
     return share;
   }
 
-  std::uint64_t apply(const Share& share, Payload& reply) const {
+  std::uint64_t apply(const Share& share) const {
     switch (request_.action) {
       case Action::kPull:
       case Action::kPeek:
         share.shard.pull(share.ids(), request_.action == Action::kPull, share.rows, now_);
         share.rows.freeze();
-        reply.add(share.rows);
         break;
       case Action::kPush:
         share.shard.step(share.reached, share.rows);

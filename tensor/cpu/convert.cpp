@@ -133,9 +133,11 @@ void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
   std::size_t done = 0;
 #if defined(__x86_64__)
   constexpr std::size_t kLine = 64;
+  constexpr std::size_t kAhead = 2048;
   done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
   std::memcpy(to, from, done);
   for (; done + kLine <= bytes; done += kLine) {
+    __builtin_prefetch(from + std::min(done + kAhead, bytes - 1));  // the hardware stops at each page
     for (std::size_t at = done; at < done + kLine; at += sizeof(__m128i)) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));

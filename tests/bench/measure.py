@@ -110,7 +110,7 @@ def interleave(effort, *pairs):
                     figure.why_unmeasured = str(reason)
             else:
                 for figure, value in zip(group, values, strict=True):
-                    figure.samples.append(value)
+                    figure.samples.append(float(value))
     return [figure for group in groups for figure in group]
 
 

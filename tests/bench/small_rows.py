@@ -58,7 +58,7 @@ def in_flight(effort):
 
     def from_cpp():
         flags = ("--seconds", effort.seconds, "--size", "1KiB", "--no-shared-memory", "-o", "json")
-        rows = json.loads(output_of("psctl", "bench", "--address", paths[TCP].cluster.address, *flags))
+        rows = json.loads(output_of("psctl", "bench", "--addr", paths[TCP].cluster.address, *flags))
         return next(row["per_second"] for row in rows if row["workload"] == "pull 16 floats, 64 in flight")
 
     zeromq = Figure("bare ZeroMQ", "/s")

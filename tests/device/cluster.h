@@ -52,7 +52,7 @@ struct Held {
 
   Stream stream;
   StreamScope scope;
-  Gate gate;
+  StreamGate gate;
 };
 
 }  // namespace tensorhold

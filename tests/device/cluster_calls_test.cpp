@@ -86,7 +86,7 @@ TEST_P(Devices, AReplyThatWaitsForItsStreamHoldsUpNoOther) {
     return ready_future(written(7));
   });
   const GpuCluster cluster(functions);
-  const Gate gate = rig().hold(stream);
+  const StreamGate gate = rig().hold(stream);
   const Future<Value> gated = cluster.client.call_async("ps-0", "gated");
   ASSERT_TRUE(
       eventually([&] { return cluster.client.debug_info("ps-0").at("agent.server_active_calls") == 0; }));

@@ -82,11 +82,11 @@ class CudaRig final : public Rig {
     return {std::shared_ptr<void>(), seen};
   }
 
-  Gate hold(Stream stream) override {
+  StreamGate hold(Stream stream) override {
     auto* flag = new (pinned(sizeof(int))) std::atomic<int>(0);
     await_flag<<<1, 1, 0, enter(stream)>>>(reinterpret_cast<const volatile int*>(flag));
     check(cudaGetLastError());
-    return Gate([flag] { *flag = 1; });
+    return StreamGate([flag] { *flag = 1; });
   }
 
   void finish(Stream stream) override { check(cudaStreamSynchronize(enter(stream))); }

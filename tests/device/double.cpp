@@ -232,10 +232,10 @@ class Doubles final : public DoubleRig {
     return {seen, seen->data()};
   }
 
-  Gate hold(Stream stream) override {
+  StreamGate hold(Stream stream) override {
     const auto open = std::make_shared<bool>(false);
     of(stream).hold(stream.native(), [open] { return *open; });
-    return Gate([this, open] { streams_.announce([&] { *open = true; }); });
+    return StreamGate([this, open] { streams_.announce([&] { *open = true; }); });
   }
 
   void finish(Stream stream) override { streams_.finish(streams_.now(of(stream).queue(stream.native()))); }

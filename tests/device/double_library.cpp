@@ -60,8 +60,10 @@ void double_finish_read(void* started, void* host) {
 }
 
 // Pass the result to double_open() once.
-void* double_hold(int device, void* stream) { return new Gate(double_rig().hold(stream_of(device, stream))); }
-void double_open(void* gate) { delete static_cast<Gate*>(gate); }
+void* double_hold(int device, void* stream) {
+  return new StreamGate(double_rig().hold(stream_of(device, stream)));
+}
+void double_open(void* gate) { delete static_cast<StreamGate*>(gate); }
 
 void double_settle() { double_rig().settle(); }
 void double_fail(int device, void* stream) { double_rig().fail(stream_of(device, stream)); }

@@ -28,7 +28,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Whether a kernel on a new stream of `device`, launched after `take()`, sees `value`.
-testing::AssertionResult waiter_sees(Rig& rig, const Gate& gate, float value,
+testing::AssertionResult waiter_sees(Rig& rig, const StreamGate& gate, float value,
                                      const std::function<Tensor()>& take, Device device = kGpu) {
   const Stream consumer = rig.new_stream(device);
   const StreamScope scope(consumer);
@@ -45,7 +45,7 @@ struct SlowProducer {
 
   Stream stream;
   StreamScope scope;
-  Gate gate;
+  StreamGate gate;
 };
 
 TEST_P(Devices, WaiterReadsWhatASlowProducerWrote) {
@@ -80,7 +80,7 @@ TEST_P(Devices, WaiterFindsTensorsThroughAHook) {
 
 TEST_P(Devices, WaiterThatCameFirstIsOrderedToo) {
   const Stream stream = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(stream);
+  const StreamGate gate = rig().hold(stream);
   const Promise<Tensor> promise;
   std::jthread producer;
   EXPECT_TRUE(waiter_sees(rig(), gate, 7, [&] {
@@ -156,7 +156,7 @@ TEST_P(TwoDevices, ContinuationThatMovesTheValueOrdersItsChildThere) {
 TEST_P(TwoDevices, EachDeviceOfAValueIsOrdered) {
   const Stream other = rig().new_stream(kOtherGpu);
   const StreamScope scope(other);
-  const Gate gate = rig().hold(other);
+  const StreamGate gate = rig().hold(other);
   const auto future = ready_future(std::pair(written(1), written(2, kOtherGpu)));
   EXPECT_TRUE(waiter_sees(rig(), gate, 2, [&] { return future.get().second; }, kOtherGpu));
   EXPECT_TRUE(read(future.get().first).all_are(1));
@@ -183,7 +183,7 @@ TEST_P(Devices, AnyStreamCanBeOrderedAfterASnapshot) {
 TEST_P(Devices, FreedStorageIsNotReusedWhileAConsumerReadsIt) {
   const StreamScope producer(rig().new_stream(kGpu));
   const Stream consumer = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(consumer);
+  const StreamGate gate = rig().hold(consumer);
   const std::uint64_t before = stats_of(kGpu).bytes_in_use;
   const Reading reading = [&] {
     const Future<Tensor> future = ready_future(written(7));
@@ -201,7 +201,7 @@ TEST_P(Devices, FreedStorageIsNotReusedWhileAConsumerReadsIt) {
 
 TEST_P(Devices, OurWriteAwaitsAConsumersKernels) {
   const Stream consumer = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(consumer);
+  const StreamGate gate = rig().hold(consumer);
   const Future<Tensor> future = ready_future(written(7));
   const Reading reading = [&] {
     const StreamScope scope(consumer);

@@ -72,7 +72,7 @@ TEST_P(Devices, AnIdleGpuGivesItsMemoryBack) {
 }
 
 TEST_P(DoubleOnly, AFaultFailsItsWaitersAndIsTakenOnce) {
-  const Gate gate = rig().hold(Stream::current(kGpu));
+  const StreamGate gate = rig().hold(Stream::current(kGpu));
   std::optional<Tensor> tensor = written(1);
   double_rig().fail(Stream::current(kGpu));
   const Download landing = download(*tensor, 0, kCount, DType::kFloat32, 64);
@@ -124,7 +124,7 @@ TEST_P(Devices, EqualConstantsAreUploadedOnce) {
 
 TEST_P(Devices, AConstantIsReadyOnEveryStreamThatAsks) {
   const Stream slow = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(slow);
+  const StreamGate gate = rig().hold(slow);
   {
     const StreamScope scope(slow);
     constant_on(kGpu, floats(41, kCount));

@@ -61,7 +61,7 @@ TEST_P(Devices, AStreamWaitsForAnother) {
   const Stream slow = rig().new_stream(kGpu);
   const Stream waiter = rig().new_stream(kGpu);
   const StreamScope scope(slow);
-  const Gate gate = rig().hold(slow);
+  const StreamGate gate = rig().hold(slow);
   const Tensor tensor = written(7);
   const std::uint64_t waits = stats_of(kGpu).stream_waits;
   waiter.wait(slow);
@@ -92,7 +92,7 @@ TEST_P(Devices, OurOwnThreadsMayNotWaitForAGpu) {
 TEST_P(Devices, DownloadAwaitsAnEarlierStep) {
   const Tensor weights = floats(1, kCount).to(kGpu);
   const Stream stepping = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(stepping);
+  const StreamGate gate = rig().hold(stepping);
   {
     const StreamScope scope(stepping);
     add_in_place(weights, written(1));
@@ -106,7 +106,7 @@ TEST_P(Devices, DownloadAwaitsAnEarlierStep) {
 TEST_P(Devices, StepAwaitsAnEarlierDownload) {
   const Tensor weights = floats(1, kCount).to(kGpu);
   const Stream pulling = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(pulling);
+  const StreamGate gate = rig().hold(pulling);
   const Download before = [&] {
     const StreamScope scope(pulling);
     return download_all(weights);
@@ -142,7 +142,7 @@ TEST_P(Devices, DownloadsNeverSeeHalfOfAStep) {
 
 TEST_P(Devices, StorageOutlivesOurReadOnAnotherStream) {
   const Stream slow = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(slow);
+  const StreamGate gate = rig().hold(slow);
   const Tensor copy = [&] {
     const Tensor original = floats(7, kCount).to(kGpu);
     const StreamScope scope(slow);
@@ -161,7 +161,7 @@ TEST_P(Devices, OurWorkTakesItsPlaceInTheLendersStream) {
   const Tensor wrapped = Tensor::wrap(memory, DType::kFloat32, {kCount}, lender);
   const StreamScope scope(ours);
   for (const Stream held : {lender, ours}) {
-    const Gate gate = rig().hold(held);
+    const StreamGate gate = rig().hold(held);
     rig().fill(lender, memory, kCount, 2, 0ms);
     const Tensor copy = wrapped.clone();
     rig().fill(lender, memory, kCount, 3, 0ms);
@@ -176,7 +176,7 @@ TEST_P(Devices, BorrowedMemoryIsKeptUntilOurStreamsHavePassedIt) {
   std::byte* memory = lend(floats(1, kCount), lender);
   auto keep = std::make_shared<int>();
   const std::weak_ptr<int> kept = keep;
-  const Gate gate = rig().hold(Stream::current(kGpu));
+  const StreamGate gate = rig().hold(Stream::current(kGpu));
   const Tensor copy = Tensor::wrap(memory, DType::kFloat32, {kCount}, lender, {}, std::move(keep)).clone();
   rig().settle();
   EXPECT_FALSE(kept.expired());

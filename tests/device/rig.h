@@ -13,12 +13,12 @@
 namespace tensorhold {
 
 // Holds a stream's later work back until it is opened or destroyed.
-class Gate {
+class StreamGate {
  public:
-  explicit Gate(std::function<void()> open) : open_(std::move(open)) {}
-  Gate(const Gate&) = delete;
-  Gate& operator=(const Gate&) = delete;
-  ~Gate() { open(); }
+  explicit StreamGate(std::function<void()> open) : open_(std::move(open)) {}
+  StreamGate(const StreamGate&) = delete;
+  StreamGate& operator=(const StreamGate&) = delete;
+  ~StreamGate() { open(); }
 
   void open() const { open_(); }
 
@@ -47,7 +47,7 @@ class Rig {
   // The bytes as they are when the stream comes to it. Look at them after finish().
   virtual std::shared_ptr<const std::byte> read(Stream stream, const void* from, std::size_t bytes) = 0;
 
-  virtual Gate hold(Stream stream) = 0;
+  virtual StreamGate hold(Stream stream) = 0;
   virtual void finish(Stream stream) = 0;
 
   // Lets all work run that no gate holds back, so that a missing wait shows every time.

@@ -48,7 +48,7 @@ TEST_P(Devices, EachChunkOfADownloadIsThereWhenItsFutureCompletes) {
 TEST_P(Devices, DownloadTakesItsPlaceInTheCallersStream) {
   const Stream stream = rig().new_stream(kGpu);
   const StreamScope scope(stream);
-  const Gate gate = rig().hold(stream);
+  const StreamGate gate = rig().hold(stream);
   const Tensor tensor = written(1);
   const Download landing = download(tensor, 0, kCount, DType::kFloat32, 64);
   overwrite(tensor, 2);
@@ -62,7 +62,7 @@ TEST_P(Devices, DownloadTakesItsPlaceInTheCallersStream) {
 // Hardware queues are few, so a real GPU may not keep all streams apart.
 TEST_P(DoubleOnly, ASlowStreamHoldsUpNoOtherDownload) {
   const Stream slow = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(slow);
+  const StreamGate gate = rig().hold(slow);
   const auto download_under = [&](Stream stream) {
     const StreamScope scope(stream);
     return download(written(1), 0, kCount, DType::kFloat32, 1 << 20);
@@ -74,7 +74,7 @@ TEST_P(DoubleOnly, ASlowStreamHoldsUpNoOtherDownload) {
 
 TEST_P(Devices, ADroppedDownloadKeepsItsBufferUntilItHasLanded) {
   const Stream slow = rig().new_stream(kGpu);
-  const Gate gate = rig().hold(slow);
+  const StreamGate gate = rig().hold(slow);
   const StreamScope scope(slow);
   const Tensor tensor = written(1);
   const std::byte* dropped = download(tensor, 0, kCount, DType::kFloat32, 1 << 20).host.data();
@@ -84,7 +84,7 @@ TEST_P(Devices, ADroppedDownloadKeepsItsBufferUntilItHasLanded) {
 TEST_P(Devices, UploadTakesItsPlaceInTheStreamItWasMadeUnder) {
   const Stream stream = rig().new_stream(kGpu);
   const StreamScope scope(stream);
-  const Gate gate = rig().hold(stream);
+  const StreamGate gate = rig().hold(stream);
   const Tensor tensor = written(1);
   const Reading before = read(tensor);
   std::jthread([upload = Upload(tensor)]() mutable {
@@ -105,7 +105,7 @@ TEST_P(Devices, AnAbandonedUploadStillOrdersWhatItWrote) {
   const Stream lender = rig().new_stream(kGpu);
   const Stream slow = rig().new_stream(kGpu);
   const Tensor tensor = Tensor::wrap(lend(floats(1, kCount), lender), DType::kFloat32, {kCount}, lender);
-  const Gate gate = rig().hold(slow);
+  const StreamGate gate = rig().hold(slow);
   const auto give_up = [&] {
     const StreamScope scope(slow);
     Upload upload(tensor);
@@ -158,7 +158,7 @@ TEST_P(Devices, FiniteCheckAgreesWithTheHost) {
 
 TEST_P(Devices, FiniteCheckFollowsTheCallersStreamWithoutBlocking) {
   const Tensor tensor = written(1);
-  const Gate gate = rig().hold(Stream::current(kGpu));
+  const StreamGate gate = rig().hold(Stream::current(kGpu));
   overwrite(tensor, std::numeric_limits<float>::infinity());
   const Future<bool> finite = all_finite_async({tensor});
   rig().settle();
@@ -177,7 +177,7 @@ TEST_P(Devices, PinnedBuffersAreReusedAndTrimmedWithoutBlocking) {
   EXPECT_GE(stats_of(kGpu).pinned_bytes, tensor.bytes());
   EXPECT_LE(stats_of(kGpu).pinned_bytes, before + tensor.bytes());
 
-  const Gate gate = rig().hold(Stream::current(kGpu));
+  const StreamGate gate = rig().hold(Stream::current(kGpu));
   trim_devices();
   trim_devices();
   gate.open();

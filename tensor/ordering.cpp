@@ -14,12 +14,12 @@ namespace {
 
 // The point of the current stream at which `tensors`, all of `gpu`, hold what anyone has written so far.
 // Kernels that we did not see may have used them on that stream, so it goes into their records.
-Event settle(Gpu& gpu, const std::vector<const Tensor*>& tensors) {
+StreamEvent settle(Gpu& gpu, const std::vector<const Tensor*>& tensors) {
   const Stream stream = Stream::current(gpu.device());
   const std::lock_guard lock(gpu.records_mutex());
   for (const Tensor* tensor : tensors) DeviceStorage::of(*tensor).await_write(stream);
   DeviceStorage::await_lenders(stream, tensors);
-  Event ready = Event::record(stream);
+  StreamEvent ready = StreamEvent::record(stream);
   for (const Tensor* tensor : tensors) {
     DeviceStorage& storage = DeviceStorage::of(*tensor);
     storage.writable() ? storage.note_write(ready) : storage.note_read(ready);
@@ -49,7 +49,7 @@ class Share {
 
  private:
   Gpu& gpu_;
-  Event ready_;
+  StreamEvent ready_;
   std::vector<std::weak_ptr<Storage>> storages_;  // the value alone decides how long they live
 };
 

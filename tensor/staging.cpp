@@ -199,7 +199,7 @@ Upload::Upload(Upload&&) noexcept = default;
 Upload::~Upload() {
   if (!state_) return;
   DeviceStorage::of(state_->tensors.front()).gpu().quietly([this] {
-    const Event landed = Event::record(state_->lane);
+    const StreamEvent landed = StreamEvent::record(state_->lane);
     landed.hold_back(state_->origin);
     for (const Tensor& tensor : state_->tensors) DeviceStorage::of(tensor).hand_back(landed);
   });

@@ -56,7 +56,7 @@ Stream Stream::wrap(Device device, void* native) {
 void Stream::wait(Stream other) const {
   if (other == *this || other.device_.is_host()) return;
   if (device_.is_host()) return other.synchronize();
-  Event::record(other).hold_back(*this);
+  StreamEvent::record(other).hold_back(*this);
 }
 
 // Waiting for a future, and not in the driver, lets Ctrl-C through.

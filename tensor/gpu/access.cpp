@@ -50,7 +50,7 @@ void Access::lock_gpus() {
 
 Access::~Access() {
   gpu_.quietly([this] {
-    const Event done = Event::record(stream_);
+    const StreamEvent done = StreamEvent::record(stream_);
     for (const Tensor* tensor : tensors_.reads) {
       DeviceStorage& storage = DeviceStorage::of(*tensor);
       storage.note_read(done);

@@ -20,7 +20,7 @@ std::span<std::byte> allocate_on(Stream stream, std::size_t bytes) {
 // The allocation counts as a write: before that point of its stream, the block is still someone else's.
 DeviceStorage::DeviceStorage(std::size_t bytes, Stream home)
     : Storage(allocate_on(home, bytes), home.device(), Access::kOwned), gpu_(Gpu::of(device())), home_(home) {
-  gpu_.quietly([this] { last_write_ = Event::record(home_); });
+  gpu_.quietly([this] { last_write_ = StreamEvent::record(home_); });
 }
 
 DeviceStorage::DeviceStorage(std::span<std::byte> bytes, bool writable, Stream home,
@@ -68,7 +68,7 @@ Stream DeviceStorage::reclaimer() const {
 
 bool DeviceStorage::used_only_on(Stream stream) const {
   return last_write_.is_on(stream) &&
-         std::ranges::all_of(reads_, [&](const Event& read) { return read.is_on(stream); }) &&
+         std::ranges::all_of(reads_, [&](const StreamEvent& read) { return read.is_on(stream); }) &&
          std::ranges::all_of(consumers_, [&](Stream consumer) { return consumer == stream; });
 }
 
@@ -81,7 +81,7 @@ void DeviceStorage::await_all(Stream stream) const {
 void DeviceStorage::await_write(Stream stream) const { last_write_.hold_back(stream); }
 
 void DeviceStorage::await_reads(Stream stream) const {
-  for (const Event& read : reads_) read.hold_back(stream);
+  for (const StreamEvent& read : reads_) read.hold_back(stream);
 }
 
 void DeviceStorage::await_consumers(Stream stream) const {
@@ -97,8 +97,8 @@ void DeviceStorage::await_lenders(Stream stream, std::span<const Tensor* const> 
   }
 }
 
-void DeviceStorage::note_read(const Event& event) {
-  std::erase_if(reads_, [&](const Event& earlier) { return earlier.shares_stream_with(event); });
+void DeviceStorage::note_read(const StreamEvent& event) {
+  std::erase_if(reads_, [&](const StreamEvent& earlier) { return earlier.shares_stream_with(event); });
   reads_.push_back(event);
 }
 
@@ -106,7 +106,7 @@ void DeviceStorage::note_consumer(Stream stream) {
   if (std::ranges::find(consumers_, stream) == consumers_.end()) consumers_.push_back(stream);
 }
 
-void DeviceStorage::hand_back(const Event& event) const {
+void DeviceStorage::hand_back(const StreamEvent& event) const {
   if (borrowed()) event.hold_back(home_);
 }
 

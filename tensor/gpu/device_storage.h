@@ -45,13 +45,13 @@ class DeviceStorage final : public Storage {
   static void await_lenders(Stream stream, std::span<const Tensor* const> tensors);
 
   // A write must have awaited the one before it.
-  void note_write(const Event& event) { last_write_ = event; }
-  void note_read(const Event& event);
+  void note_write(const StreamEvent& event) { last_write_ = event; }
+  void note_read(const StreamEvent& event);
   void forget_reads() { reads_.clear(); }
   void note_consumer(Stream stream);
 
   // Makes the stream of borrowed memory wait for `event`, so that the lender need know nothing of ours.
-  void hand_back(const Event& event) const;
+  void hand_back(const StreamEvent& event) const;
 
  private:
   void await_all(Stream stream) const;
@@ -63,8 +63,8 @@ class DeviceStorage final : public Storage {
   Gpu& gpu_;
   const Stream home_;
   std::shared_ptr<void> keep_;
-  Event last_write_;
-  std::vector<Event> reads_;  // the latest of each stream
+  StreamEvent last_write_;
+  std::vector<StreamEvent> reads_;  // the latest of each stream
   std::vector<Stream> consumers_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace tensorhold {
 
-struct Event::Point {
+struct StreamEvent::Point {
   explicit Point(Stream stream)
       : gpu(Gpu::of(stream.device())), stream(stream), native(gpu.events().take()) {}
   Point(const Point&) = delete;
@@ -21,20 +21,22 @@ struct Event::Point {
   mutable std::atomic<NativeStream> last_waiter = stream.native();  // of the same GPU
 };
 
-Event Event::record(Stream stream) {
-  Event event;
+StreamEvent StreamEvent::record(Stream stream) {
+  StreamEvent event;
   event.point_ = std::make_shared<const Point>(stream);
   event.point_->gpu.backend().record(event.point_->native, stream.native());
   return event;
 }
 
-NativeEvent Event::native() const { return point_->native; }
+NativeEvent StreamEvent::native() const { return point_->native; }
 
-bool Event::is_on(Stream stream) const { return point_ && point_->stream == stream; }
+bool StreamEvent::is_on(Stream stream) const { return point_ && point_->stream == stream; }
 
-bool Event::shares_stream_with(const Event& other) const { return point_ && other.is_on(point_->stream); }
+bool StreamEvent::shares_stream_with(const StreamEvent& other) const {
+  return point_ && other.is_on(point_->stream);
+}
 
-void Event::hold_back(Stream stream) const {
+void StreamEvent::hold_back(Stream stream) const {
   if (!point_ || is_on(stream)) return;
   // The tensors of one request share their events, so the same wait is often asked for hundreds of times.
   const bool same_gpu = stream.device() == point_->stream.device();

@@ -11,17 +11,17 @@
 namespace tensorhold {
 
 // A cheap handle that any thread may copy and use. One made by default has always passed.
-class Event {
+class StreamEvent {
  public:
-  Event() = default;
+  StreamEvent() = default;
 
   // The point after all that `stream`, a GPU's, has been given so far.
-  static Event record(Stream stream);
+  static StreamEvent record(Stream stream);
 
   explicit operator bool() const { return point_ != nullptr; }
   NativeEvent native() const;  // of one that was recorded
   bool is_on(Stream stream) const;
-  bool shares_stream_with(const Event& other) const;
+  bool shares_stream_with(const StreamEvent& other) const;
 
   // Makes the later work of `stream`, of any GPU, wait for this point.
   void hold_back(Stream stream) const;

@@ -56,7 +56,7 @@ std::byte* Gpu::allocate(std::size_t bytes, Stream stream) {
 
 void Gpu::release(std::byte* block, Stream stream) {
   backend_->release(block, stream.native());
-  Event released = Event::record(stream);
+  StreamEvent released = StreamEvent::record(stream);
   const std::lock_guard lock(leaving_mutex_);
   std::swap(last_releases_[stream.native()], released);
 }

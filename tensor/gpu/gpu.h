@@ -101,7 +101,7 @@ class Gpu {
 
   std::mutex leaving_mutex_;  // guards the next two
   std::map<NativeStream, Kept> leaving_;
-  std::map<NativeStream, Event> last_releases_;
+  std::map<NativeStream, StreamEvent> last_releases_;
 
   std::mutex error_mutex_;  // guards the next two
   std::optional<Error> error_;

@@ -35,12 +35,11 @@ std::vector<std::uint32_t> remove_repeats(std::vector<std::int64_t>& ids) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const std::int64_t id = ids[i];
     std::size_t at = ClusterMap::place_of(id) & mask;
-    while (table[at] != kFree && ids[table[at]] != id) at = (at + 1) & mask;
-    if (table[at] == kFree) {
-      ids[distinct] = id;
-      table[at] = distinct++;
-    }
-    places[i] = table[at];
+    // A free entry stands for the next place, which has this id, so no branch has to guess whether it is new.
+    ids[distinct] = id;
+    while (ids[std::min(table[at], distinct)] != id) at = (at + 1) & mask;
+    places[i] = table[at] = std::min(table[at], distinct);
+    distinct += places[i] == distinct ? 1 : 0;
   }
   ids.resize(distinct);
   return places;

@@ -74,7 +74,7 @@ void Session::submit(std::unique_ptr<Pending> pending, Time now, Effects& out) {
   pending_.emplace_hint(pending_.end(), id, std::move(pending));
   if (channel_) {
     if (overdue(now) && now >= last_probe_ + kFirstRetry) probe(false, now, out);
-    if (retry_at_ > now + kFirstRetry) restart_retries(now);
+    if (retry_at_ > now + first_retry()) restart_retries(now);
   }
   advance(now, out);
 }
@@ -220,6 +220,7 @@ void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effec
     *failure = failure->at(failure->owner(), Outcome::kRan);
   }
   pending.answered = now;
+  usual_wait_ += (std::min(now - pending.started, kFirstRetry) - usual_wait_) / 8;
   if (lender_) lender_->on_reply(reply, now);
   try {
     const bool fits = pending.sink && pending.sink->bytes() == reply.payload_bytes;
@@ -466,8 +467,11 @@ void Session::expect_answer(Time now) {
   redial_after_ = kFirstRedial;
 }
 
+// Or a crowded owner's clients would add a probe, and a wake-up of their own, to nearly every request.
+Duration Session::first_retry() const { return std::clamp(8 * usual_wait_, kFirstRetry, 4 * kFirstRetry); }
+
 void Session::restart_retries(Time now) {
-  backoff_ = kFirstRetry;
+  backoff_ = first_retry();
   retry_at_ = now + backoff_;
 }
 

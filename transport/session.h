@@ -124,6 +124,7 @@ class Session {
   void probe(bool resend, Time now, Effects& out);
   void expect_answer(Time now);
   void restart_retries(Time now);
+  Duration first_retry() const;
 
   void finish(RequestId id, Effects& out);
   void give_up(RequestId id, const Error& cause, Effects& out);
@@ -167,6 +168,7 @@ class Session {
   Time last_recovery_;
   Time retry_at_ = kNever;
   Duration backoff_{};
+  Duration usual_wait_{};  // for a reply, lately
   Time silent_since_ = kNever;
   Duration redial_after_{};
 };

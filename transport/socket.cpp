@@ -1,5 +1,7 @@
 #include "transport/socket.h"
 
+#include <cstdlib>
+
 #include "core/fail.h"
 #include "transport/codec.h"
 #include "transport/handshakes.h"
@@ -45,9 +47,18 @@ std::span<const std::byte> bytes_of(const zmq::message_t& frame) {
   return {frame.data<std::byte>(), frame.size()};
 }
 
+// ZeroMQ takes each frame that it receives from malloc. At first glibc gives such blocks back to the kernel
+// at once, so every chunk would land in fresh pages. It keeps them, and up to twice the size of the largest
+// block that it has seen freed, as it does in any program that has dropped a large array.
+void let_malloc_keep_a_window() {
+  void* volatile block = std::malloc(FlowLimits().window_bytes);
+  std::free(block);
+}
+
 }  // namespace
 
 SocketContext::SocketContext() try : handle_(std::make_unique<Handle>()) {
+  let_malloc_keep_a_window();
   handle_->context.set(zmq::ctxopt::max_sockets, kMaxSockets);
 } catch (const zmq::error_t& error) {
   throw resource_exhausted("cannot start ZeroMQ: {}", error.what());

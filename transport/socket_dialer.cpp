@@ -8,7 +8,7 @@ namespace tensorhold {
 namespace {
 
 // After this a hop no longer matters, and the caller has interrupts to look out for.
-constexpr Duration kLongestLoan = std::chrono::milliseconds(10);
+constexpr Duration kLongestLoan = std::chrono::milliseconds(40);
 
 // So that one busy owner holds up neither the others nor the callers.
 constexpr int kMessagesPerBatch = 64;

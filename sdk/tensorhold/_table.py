@@ -118,7 +118,7 @@ class Table(NamedHandle[_core.Table]):
         return (self._name, self._generation) == (other._name, other._generation)
 
     def __hash__(self) -> int:
-        return hash((self._name, self._generation))
+        return self._generation  # which is random
 
     def _open(self, timeout: float | None) -> _core.Table:
         return _core.table(self._client._native(), self._name, None, None, None, 1, None, None, timeout)

@@ -22,10 +22,13 @@ RowStore::RowStore(std::size_t floats_per_row) : slabs_(floats_per_row * sizeof(
 void RowStore::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) const {
   // Where a slot's entries lie must be in the cache before one of them can be asked for.
   constexpr std::size_t kAhead = 16;
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (i + 2 * kAhead < ids.size()) __builtin_prefetch(&indexes_[ClusterMap::slot_of(ids[i + 2 * kAhead])]);
-    if (i + kAhead < ids.size()) indexes_[ClusterMap::slot_of(ids[i + kAhead])].prefetch(ids[i + kAhead]);
-    rows[i] = indexes_[ClusterMap::slot_of(ids[i])].find(ids[i]);
+  for (std::size_t i = 0; i < ids.size() + 2 * kAhead; ++i) {
+    // Before the start, these wrap around to beyond the end.
+    const std::size_t soon = i - kAhead;
+    const std::size_t now = i - 2 * kAhead;
+    if (i < ids.size()) __builtin_prefetch(&indexes_[ClusterMap::slot_of(ids[i])]);
+    if (soon < ids.size()) indexes_[ClusterMap::slot_of(ids[soon])].prefetch(ids[soon]);
+    if (now < ids.size()) rows[now] = indexes_[ClusterMap::slot_of(ids[now])].find(ids[now]);
   }
 }
 

@@ -174,14 +174,15 @@ void Shard::settle(Time now, std::size_t most) {
   }
 
   stats_.rows = store_.size();
-  admissions_charge_.set(admissions_->bytes());
+  const std::size_t counts_bytes = table().admit_after > 1 ? admissions_->bytes() : 0;
+  admissions_charge_.set(counts_bytes);
   const std::size_t weight_bytes = store_.row_bytes() / layout_.floats * layout_.dim;
   const std::lock_guard lock(mutex_);
   status_ = {stats_,
              static_cast<std::uint64_t>(steps_),
              weight_bytes,
              store_.row_bytes() - weight_bytes,
-             store_.index_bytes() + admissions_->bytes() + (recency_ ? recency_->bytes() : 0),
+             store_.index_bytes() + counts_bytes + (recency_ ? recency_->bytes() : 0),
              next_sweep};
 }
 

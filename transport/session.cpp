@@ -280,6 +280,7 @@ void Session::on_status(const Status& status, Time now, Effects& out) {
   if (lost_replies) probe(true, now, out);
   if (lost_requests || lost_replies) {
     last_recovery_ = now;
+    usual_wait_ = {};  // the link was slow for its losses, and may have more
     restart_retries(now);
   }
 }

@@ -66,6 +66,7 @@ void Rounds::count(const Lessee& pusher, Time now) {
 bool Rounds::depart(LeaseId lease, std::string_view how) {
   const auto gone = workers_.extract(lease);
   if (!gone) return false;
+  resumed_.erase(gone.mapped().origin);
   levels_.erase(levels_.find(gone.mapped().pushes));
   awaited_.erase(lease);
   const auto* sync = std::get_if<Sync>(&consistency_);
@@ -131,14 +132,17 @@ void Rounds::resume(const OpenRound& round, Time now) {
   if (synchronous()) counted_.insert(round.counted.begin(), round.counted.end());
   for (const Worker& worker : round.workers) {
     add(worker);
-    resumed_[worker.origin] = worker.lease;
+    resumed_[worker.origin] = {worker.lease, 0};
   }
   configure(consistency_, now);
 }
 
+// A hello that was meant for the last incarnation may still get a lease from this one, which its client never
+// uses. So a worker goes with the lease of the highest term.
 void Rounds::welcome_back(const Lessee& lessee) {
-  const auto old_lease = resumed_.extract(lessee.origin);
-  auto worker = old_lease ? workers_.extract(old_lease.mapped()) : decltype(workers_)::node_type();
+  const auto known = resumed_.find(lessee.origin);
+  if (known == resumed_.end() || known->second.term > lessee.term) return;
+  auto worker = workers_.extract(std::exchange(known->second, {lessee.lease, lessee.term}).lease);
   if (!worker) return;
   if (awaited_.erase(worker.key()) > 0) awaited_.insert(lessee.lease);
   worker.key() = worker.mapped().lease = lessee.lease;

@@ -65,6 +65,11 @@ class Rounds {
     std::string_view how;
   };
 
+  struct Standing {
+    LeaseId lease = 0;
+    std::uint64_t term = 0;
+  };
+
   void join(const Lessee& pusher);
   void add(const Worker& worker);
   std::int64_t slowest() const { return levels_.empty() ? 0 : *levels_.begin(); }
@@ -73,8 +78,8 @@ class Rounds {
 
   Consistency consistency_;
   std::map<LeaseId, Worker> workers_;
-  std::map<Incarnation, LeaseId> resumed_;  // those that have not come back yet
-  std::multiset<std::int64_t> levels_;      // the workers' pushes
+  std::map<Incarnation, Standing> resumed_;  // of those that were workers before a restart
+  std::multiset<std::int64_t> levels_;       // the workers' pushes
 
   std::uint64_t closed_ = 0;  // rounds so far, which is the set's version
   std::set<Incarnation> counted_;

@@ -36,6 +36,21 @@ class RoundsTest : public testing::Test {
   std::uint64_t version = 0;
 };
 
+TEST_F(RoundsTest, AfterARestartAWorkerGoesWithItsNewestLeaseWhicheverHelloComesFirst) {
+  const Lessee late_copy{21, alice.origin, 1, "alice"};
+  const Lessee returned{22, alice.origin, 2, "alice"};
+  push(alice);
+  const OpenRound saved = rounds.save();
+  for (const bool copy_first : {true, false}) {
+    rounds = Rounds(Sync{3});
+    rounds.resume(saved, kStart);
+    rounds.welcome_back(copy_first ? late_copy : returned);
+    rounds.welcome_back(copy_first ? returned : late_copy);
+    EXPECT_FALSE(rounds.depart(late_copy.lease, "died"));
+    EXPECT_TRUE(rounds.must_wait(returned));
+  }
+}
+
 TEST_F(RoundsTest, TheFirstRoundWaitsForAllWhateverTheMinimum) {
   rounds = Rounds(Sync{3, 1, 1s});
   push(alice);

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -14,6 +15,9 @@ BUILD = (TESTS.parent / os.environ.get("TENSORHOLD_BUILD_DIR", "build/release"))
 IMPORT_PATH = [str(BUILD / "python"), str(TESTS)]
 sys.path[:0] = IMPORT_PATH
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*IMPORT_PATH, os.environ.get("PYTHONPATH")]))
+
+# A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +35,11 @@ def psd(build_dir):
 @pytest.fixture(scope="session")
 def psctl(build_dir):
     return build_dir / "bin" / "psctl"
+
+
+@pytest.fixture(scope="session")
+def double_library(build_dir):
+    return build_dir / "lib" / "libtensorhold_double.so"
 
 
 @pytest.fixture

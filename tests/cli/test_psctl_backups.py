@@ -33,8 +33,8 @@ def another(ctl_for):
     """another(owners) starts an empty cluster, and gives its first address, psctl for it and a client."""
     with contextlib.ExitStack() as stack:
 
-        def start(owners):
-            started = stack.enter_context(ps.local_cluster(owners)).owners
+        def start(owners, *flags):
+            started = stack.enter_context(ps.local_cluster(owners, args=flags)).owners
             for owner in started:
                 stack.callback(owner.kill)  # a clean stop would wait for a psctl that was killed
             address = started[0].address
@@ -121,7 +121,7 @@ def test_an_interrupted_backup_is_none_and_can_be_run_again(psctl, ctl, cluster,
 
 
 def test_an_interrupted_restore_shows_no_half_and_can_be_run_again(psctl, job, backup, another):
-    address, ctl, client = another(3)
+    address, ctl, client = another(3, "--no-shared-memory")  # or the pages would not pass the proxy
     with interrupted(psctl, address, UP, "restore", backup):
         assert [each.name for each in client.objects() if each.state == "ready"] == ["adagrad"]
         with pytest.raises(ps.Timeout):

@@ -32,8 +32,8 @@ def test_pushes_count_once_and_whole_through_cut_connections(
     init = {key: np.zeros(size, np.float32) for key in "ab"}
     total = connect(owner.address).parameters("total", init, optimizer=ps.Sum())
     proxy = proxy_to(owner)
-    readers = [total, connect(proxy.address).parameters("total")]
-    pushers = [peer(proxy.address, lease_ttl=PATIENCE) for _ in range(4)]
+    readers = [total, connect(proxy.address, shared_memory=False).parameters("total")]
+    pushers = [peer(proxy.address, lease_ttl=PATIENCE, shared_memory=i % 2 == 0) for i in range(4)]
     messages = itertools.count(1)
 
     def cut_now_and_then(direction, message):
@@ -169,7 +169,7 @@ def test_eight_creators_get_one_whole_set_though_the_first_dies_with_the_claim(
 
     proxy.tamper = hold_the_part
     rivals = {mark: peer(cluster.address, name=f"rival-{mark}", lease_ttl=PATIENCE) for mark in range(1, 8)}
-    victim = peer(proxy.address, name="victim")
+    victim = peer(proxy.address, name="victim", shared_memory=False)
     victim.start(CREATOR, mark=8)
     wait_until(lambda: proxy.holding and any(info.bytes for info in client.objects()), PATIENCE)
     for mark, rival in rivals.items():

@@ -310,9 +310,10 @@ def test_admin_actions_are_logged_with_the_key_and_the_holder(psd, psctl, keys, 
         assert run(*ctl, "restore", tmp_path / "backup").returncode == 0
         daemon.stop()
         log = daemon.log
-    denied, *allowed = re.findall(r"admin action.*", log)
+    tagged, denied, *allowed = re.findall(r"admin action.*", log)
     assert re.search("the lease of 'trainer' .* was revoked", log)
     sender = rf"by 'trainer' \(pid {os.getpid()} on \S+, with the key 'worker'\)"
+    assert re.fullmatch(rf"admin action: give the tag 'monday' to a new checkpoint {sender}", tagged)
     assert re.fullmatch(rf"admin action denied: drop 'model' {sender}", denied)
     assert all(line.endswith("with the key 'alice')") for line in allowed)
     for action in ("backup", "restore.*'monday'", "remove.*'monday'", "revoke", "drop 'model'"):
@@ -511,7 +512,8 @@ def test_with_keys_nothing_crosses_the_network_in_the_clear(psd, keys, stack, co
     proxy.tamper = lambda _, message: recorded.append(message) or [message]
     pattern = b"these are the weights of a model"
     weights = np.frombuffer(pattern * 40_000, np.uint8)
-    client = connect(proxy.address, name="private-holder", key_file=keys["worker"] if keyed else None)
+    key_file = keys["worker"] if keyed else None
+    client = connect(proxy.address, name="private-holder", key_file=key_file, shared_memory=False)
     model = client.parameters("private-model", {"private-key": weights})
     np.testing.assert_array_equal(model.pull()["private-key"], weights)
 

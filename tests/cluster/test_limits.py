@@ -479,7 +479,7 @@ def test_a_stopped_client_with_huge_pulls_pending_starves_nobody(limited, client
     model = client.parameters("model", 0 * ones, optimizer=ps.Sum())
     table = client.table("users", 1024, init=ps.Constant(1))
     proxy = proxy_to(limited.owner)
-    sleeper = peer(proxy.address, lease_ttl=HOUR)
+    sleeper = peer(proxy.address, lease_ttl=HOUR, shared_memory=False)
     sleeper.run("model, table = client.parameters('model'), client.table('users')")
     proxy.hold()
     sleeper.run("""

@@ -10,6 +10,8 @@ from support.waiting import wait_until
 
 import tensorhold as ps
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 def values(seed=0):
     """Small whole numbers, which every float dtype holds and adds exactly."""

@@ -13,6 +13,8 @@ from support.waiting import wait_until
 
 import tensorhold as ps
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 @pytest.fixture
 def cluster():
@@ -125,7 +127,7 @@ def test_a_publisher_that_dies_midway_changes_nothing_and_leaks_nothing(cluster,
     client.publish("m", model(1))
     (before,) = client.objects()
     proxy = proxy_to(cluster.owners[0])
-    publisher = peer(proxy.address)
+    publisher = peer(proxy.address, shared_memory=False)
     sent = 0
 
     def stall_after_a_part(direction, message):

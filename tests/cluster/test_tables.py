@@ -12,6 +12,8 @@ from support.waiting import wait_until
 
 import tensorhold as ps
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 EXTREMES = [0, -1, 1, -(2**63), 2**63 - 1, 2**32, -(2**32)]
 
 

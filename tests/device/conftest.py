@@ -9,11 +9,6 @@ import tensorhold as ps
 
 
 @pytest.fixture(scope="session")
-def double_library(build_dir):
-    return build_dir / "lib" / "libtensorhold_double.so"
-
-
-@pytest.fixture(scope="session")
 def rig(double_library):
     if os.environ.get("TENSORHOLD_TEST_DOUBLE"):
         from device.double_rig import DoubleRig

@@ -313,8 +313,9 @@ def test_a_full_disk_fails_the_checkpoint_and_keeps_the_last(command, psctl, dat
         daemon.await_log(f"error .*{reason}")
         assert [path.name for path in (disk.seen_by(pid) / "checkpoints").iterdir()] == ["00000001"]
         assert p.pull()[0] == 2
-        client.restore("tag")
-        assert p.pull()[0] == 1
+        with pytest.raises(ps.ResourceExhausted, match="restored, but a crash would undo that") as unsaved:
+            client.restore("tag")
+        assert (unsaved.value.outcome, p.pull()[0]) == ("ran", 1)
 
         disk.make_room(pid)
         client.checkpoint()

@@ -6,4 +6,4 @@ tensorhold_layer(archive
 tensorhold_shared_library(client
   LAYERS core tensor transport rref client archive
   LIBRARIES cppzmq CapnProto::capnp PkgConfig::xxhash absl::btree absl::flat_hash_map fmt::fmt Threads::Threads
-            cuda_runtime ${CMAKE_DL_LIBS})
+            prometheus-cpp::core civetweb::civetweb cuda_runtime ${CMAKE_DL_LIBS})

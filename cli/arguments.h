@@ -16,11 +16,26 @@ namespace tensorhold::cli {
 enum class Format : std::uint8_t { kTable, kJson };
 enum class Grouping : std::uint8_t { kNone, kHolder, kLine };
 
+// Which rows of a listing to show, and in what order. A field is named by its key or its heading.
+struct Selection {
+  struct Condition {
+    std::string field;
+    std::string relation;  // =, !=, <, <=, > or >=
+    std::string value;
+  };
+
+  std::vector<Condition> conditions;
+  std::string sort;
+  bool descending = false;
+  std::optional<std::size_t> limit;
+};
+
 struct Arguments {
   std::string address;  // empty: $TENSORHOLD_ADDR, then the default
   Duration timeout = std::chrono::seconds(5);
   Format format = Format::kTable;
   std::string key_file;  // empty: $TENSORHOLD_KEY_FILE, or none
+  Selection selection;
 
   // up
   int owners = 1;
@@ -32,13 +47,22 @@ struct Arguments {
   std::string name;
   std::map<std::string, std::string> changes;  // as written: only the object knows which keys it has
 
-  // rm and leases revoke
+  // rm and leases revoke; refs and leaks take holder too
   std::vector<std::string> names;
   std::string holder;
   bool yes = false;
 
-  // refs
+  // refs and leaks
   Grouping by = Grouping::kNone;
+  std::string line;
+  std::string owner;
+
+  // top
+  Duration interval = std::chrono::seconds(1);
+  std::optional<int> count;
+
+  // completion
+  std::string shell;
 
   // bench
   Duration bench_span = std::chrono::seconds(1);

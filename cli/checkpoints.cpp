@@ -88,8 +88,11 @@ Listing confirmed(Survey& cluster, const Arguments& arguments, std::string_view 
   cluster.require_all("nothing was changed");
   Listing tagged = listing_of(cluster, arguments.tag);
   if (tagged.rows.empty()) {
-    throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags",
-                    printable(arguments.tag));
+    std::vector<std::string> tags;
+    for (const Value& row : cluster.rows("checkpoints")) tags.push_back(row.at("tag").as<std::string>());
+    std::erase(tags, "");
+    throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags{}",
+                    printable(arguments.tag), did_you_mean(arguments.tag, tags));
   }
   if (!arguments.yes && !confirm(tagged, question, risk)) throw already_closed("nothing was changed");
   return tagged;

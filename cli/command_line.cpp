@@ -2,12 +2,14 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <functional>
+#include <limits>
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "flag_values.h"
 #include "recipes.h"
+#include "selection.h"
 #include "tensorhold/version.h"
 
 namespace tensorhold::cli {
@@ -16,7 +18,7 @@ namespace {
 constexpr const char* kFooter = R"(Examples:
   psctl up --owners 2
   psctl status
-  psctl describe users
+  psctl ls --where 'idle>1h' --sort -size
   psctl --addr 127.0.0.1:7421 refs --by line
   psctl leases -o json
 
@@ -48,41 +50,6 @@ void add_words(CLI::App& command, const std::string& name, const std::string& he
       ->required();
 }
 
-std::map<std::string, std::string> assignments(const std::vector<std::string>& words) {
-  std::map<std::string, std::string> found;
-  for (const std::string& word : words) {
-    const std::size_t sign = word.find('=');
-    if (sign == std::string::npos)
-      throw invalid_argument("'{}' is not KEY=VALUE, like lr=0.01", printable(word));
-    const std::string key = word.substr(0, sign);
-    if (!found.emplace(key, word.substr(sign + 1)).second) {
-      throw invalid_argument("'{}' is given twice", printable(key));
-    }
-  }
-  return found;
-}
-
-std::string one_of(const std::string& text, const std::vector<std::string>& words) {
-  if (std::ranges::count(words, text) != 0) return text;
-  throw invalid_argument("'{}' is not one of {}{}", printable(text), quoted_list(words),
-                         did_you_mean(text, words));
-}
-
-int whole_number(const std::string& text, int least, int most) {
-  int number = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (failure == std::errc() && end == text.data() + text.size() && number >= least && number <= most) {
-    return number;
-  }
-  throw invalid_argument("'{}' is not a whole number from {} to {}", printable(text), least, most);
-}
-
-Duration some_time(const std::string& text) {
-  const Duration duration = parse_duration(text);
-  if (duration == Duration::zero()) throw invalid_argument("must be more than 0");
-  return duration;
-}
-
 void declare_global_flags(CLI::App& app, Arguments& out) {
   add_option(app, "--addr", "HOST:PORT",
              fmt::format("Any member, or a comma list [$TENSORHOLD_ADDR, {}]", kDefaultAddress),
@@ -97,18 +64,12 @@ void declare_global_flags(CLI::App& app, Arguments& out) {
              });
 }
 
-// Adds a command that runs `action`: a Query, an Errand, or null.
+// Adds a command that runs `action`: a Query, an Errand or a Program.
 struct Declare {
   template <class Action>
   CLI::App& operator()(CLI::App& parent, const char* name, Action action, const char* help,
                        const char* example) const {
-    const auto choose = [&line = line, action](std::size_t) {
-      if constexpr (std::is_same_v<Action, Errand>) {
-        line.errand = action;
-      } else {
-        line.query = action;
-      }
-    };
+    const auto choose = [&line = line, action](std::size_t) { line.action = action; };
     return *parent.add_subcommand(name, help)
                 ->footer(fmt::format(
                     "Example:\n  {}\n\nFor --addr, --key-file, --timeout and -o, see psctl --help.", example))
@@ -117,6 +78,65 @@ struct Declare {
 
   CommandLine& line;
 };
+
+// Only for commands that change nothing: beside `rm`, a filter would look as if it chose what goes.
+CLI::App& add_selection(CLI::App& command, Selection& out) {
+  const auto take_conditions = [&out](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) out.conditions.push_back(parse_condition(text));
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--where", take_conditions, "Only rows like this; also !=, <, <=, > and >=. * matches any text")
+      ->type_name("FIELD=VALUE")
+      ->allow_extra_args(false);
+  add_option(command, "--sort", "FIELD", "A heading or a JSON key; -FIELD puts the largest first",
+             [&out](const std::string& text) {
+               out.descending = text.starts_with('-');
+               out.sort = text.substr(out.descending ? 1 : 0);
+               if (out.sort.empty()) throw invalid_argument("name a field, like -size");
+             });
+  add_option(command, "--limit", "N", "Only the first rows", [&out](const std::string& text) {
+    out.limit = whole_number(text, 1, std::numeric_limits<int>::max());
+  });
+  return command;
+}
+
+void declare_references(CLI::App& app, Declare command, Arguments& out) {
+  CLI::App& refs =
+      command(app, "refs", references, "Each reference, its holders and the line that made it",
+              "psctl refs --by line\n  psctl refs --holder trainer-3 --where 'idle>10m' --limit 20");
+  add_option(refs, "--by", "holder|line", "Add them up", [&](const std::string& text) {
+    out.by = one_of(text, {"holder", "line"}) == "line" ? Grouping::kLine : Grouping::kHolder;
+  });
+  CLI::App& lost = command(app, "leaks", leaks, "Leak suspects, and what owners had to reclaim",
+                           "psctl leaks --where state=suspect");
+  for (CLI::App* each : {&refs, &lost}) {
+    add_option(*each, "--holder", "HOLDER", "Count only this holder's; * matches any text",
+               [&](const std::string& text) { out.holder = text; });
+    add_option(*each, "--line", "TEXT", "Count only those of this file or line, like train.py:42",
+               [&](const std::string& text) { out.line = text; });
+    add_option(*each, "--owner", "OWNER", "Ask only this owner",
+               [&](const std::string& text) { out.owner = text; });
+    add_selection(*each, out.selection);
+  }
+}
+
+void declare_overviews(CLI::App& app, Declare command, Arguments& out) {
+  add_selection(
+      command(app, "status", status, "Each member's health, version, memory, leases and checkpoint age",
+              "psctl status --where state!=up"),
+      out.selection);
+  CLI::App& live = command(app, "top", top, "The same live, with rates, and the largest objects",
+                           "psctl top --sort -req/s\n  psctl top --interval 10s -o json");
+  add_option(live, "--interval", "TIME", "Between two looks [1s]",
+             [&](const std::string& text) { out.interval = some_time(text); });
+  add_option(
+      live, "--count", "N", "Print so many tables, and end [1, unless on a terminal]",
+      [&](const std::string& text) { out.count = whole_number(text, 1, std::numeric_limits<int>::max()); });
+  add_selection(live, out.selection);
+  add_selection(command(app, "ls", list_objects, "Named objects", "psctl ls --where 'idle>1h' --sort -size"),
+                out.selection);
+}
 
 void add_folder(CLI::App& command, const char* help, Arguments& out) {
   add_option(command, "DIR", "", help, [&out](const std::string& text) {
@@ -140,7 +160,9 @@ void declare_checkpoints(CLI::App& app, Declare command, Arguments& out) {
   create.add_option("--only", out.names, "Only this object; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
-  command(family, "list", list_checkpoints, "Each checkpoint, and who has it", "psctl checkpoint list");
+  add_selection(command(family, "list", list_checkpoints, "Each checkpoint, and who has it",
+                        "psctl checkpoint list --where tag!=none"),
+                out.selection);
   for (CLI::App* tagged :
        {&command(family, "restore", restore_checkpoint, "Return to a tagged one, while the cluster runs",
                  "psctl checkpoint restore epoch-3"),
@@ -212,7 +234,7 @@ void declare_export(CLI::App& command, Arguments& out) {
 void declare_commands(CLI::App& app, CommandLine& line) {
   Arguments& out = line.arguments;
   const Declare command{line};
-  CLI::App& up = command(app, "up", nullptr, "Run a local cluster in the foreground",
+  CLI::App& up = command(app, "up", cli::up, "Run a local cluster in the foreground",
                          "psctl up --owners 2 -- --plugin ./libfunctions.so --log-level info");
   add_option(up, "--owners", "N", "How many owners [1]",
              [&](const std::string& text) { out.owners = whole_number(text, 1, 128); });
@@ -226,9 +248,7 @@ void declare_commands(CLI::App& app, CommandLine& line) {
              });
   up.add_option("psd-flags", out.psd_flags, "After --: flags for every psd")->type_name("");
 
-  command(app, "status", status, "Each member's health, version, memory, leases and checkpoint age",
-          "psctl status");
-  command(app, "ls", list_objects, "Named objects", "psctl ls -o json");
+  declare_overviews(app, command, out);
 
   CLI::App& show = command(app, "describe", describe,
                            "One object's settings, counts, workers, parts and keys", "psctl describe users");
@@ -260,8 +280,9 @@ void declare_commands(CLI::App& app, CommandLine& line) {
                          "psctl keygen keys\n  psctl keygen keys --add alice --role admin"),
                  out);
 
-  CLI::App& holders =
-      command(app, "leases", leases, "Who holds a lease, and what hangs on it", "psctl leases");
+  CLI::App& holders = add_selection(
+      command(app, "leases", leases, "Who holds a lease, and what hangs on it", "psctl leases --sort -size"),
+      out.selection);
   CLI::App& revoke =
       command(holders, "revoke", revoke_leases, "End a holder's leases, and free what it holds",
               "psctl leases revoke trainer-3 --yes");
@@ -270,16 +291,13 @@ void declare_commands(CLI::App& app, CommandLine& line) {
       ->required();
   revoke.add_flag("-y,--yes", out.yes, "Do not ask for confirmation");
 
-  CLI::App& refs = command(app, "refs", references, "Each reference, its holders and the line that made it",
-                           "psctl refs --by line");
-  add_option(refs, "--by", "holder|line", "Add them up", [&](const std::string& text) {
-    out.by = one_of(text, {"holder", "line"}) == "line" ? Grouping::kLine : Grouping::kHolder;
-  });
-
-  command(app, "leaks", leaks, "Leak suspects, and what owners had to reclaim", "psctl leaks");
-  command(app, "debug-info", debug_info, "The counters of each owner's reference context",
-          "psctl debug-info");
-  command(app, "functions", functions, "The signatures of what owners can run", "psctl functions");
+  declare_references(app, command, out);
+  add_selection(command(app, "debug-info", debug_info, "The counters of each owner's reference context",
+                        "psctl debug-info --where owner=ps-0"),
+                out.selection);
+  add_selection(command(app, "functions", functions, "The signatures of what owners can run",
+                        "psctl functions --where 'name=Counter*'"),
+                out.selection);
 
   CLI::App& measure =
       command(app, "bench", bench, "Measure the cluster from this machine, on objects of its own",
@@ -297,6 +315,39 @@ void declare_commands(CLI::App& app, CommandLine& line) {
   add_option(record, "--seconds", "N", "How long to record [5]",
              [&](const std::string& text) { out.span = some_time(text); });
   record.add_option("FILE", out.file, "Opens in Perfetto or chrome://tracing")->type_name("")->required();
+
+  CLI::App& script = command(app, "completion", completion_script, "Print a script for a shell's Tab key",
+                             "psctl completion bash > ~/.local/share/bash-completion/completions/psctl\n"
+                             "  source <(psctl completion zsh)");
+  add_option(script, "SHELL", "bash|zsh", "", [&](const std::string& text) {
+    out.shell = one_of(text, {"bash", "zsh"});
+  })->required();
+}
+
+Grammar grammar_of(const CLI::App& command) {
+  Grammar grammar{command.get_name()};
+  for (const CLI::Option* option : command.get_options()) {
+    Grammar::Parameter flag{.placeholder =
+                                option->get_items_expected_max() > 0 ? option->get_type_name() : ""};
+    if (option->get_positional()) {
+      grammar.positionals.push_back(
+          {{option->get_name(true)}, flag.placeholder, option->get_expected_max() > 1});
+    }
+    for (const std::string& name : option->get_snames()) flag.names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) flag.names.push_back("--" + name);
+    if (!flag.names.empty()) grammar.flags.push_back(std::move(flag));
+  }
+  for (const CLI::App* inner : command.get_subcommands({})) grammar.commands.push_back(grammar_of(*inner));
+  return grammar;
+}
+
+void declare(CLI::App& app, CommandLine& line) {
+  app.name("psctl")->description("Looks into a Tensorhold cluster, or runs a local one.");
+  app.footer(kFooter)->allow_extras()->fallthrough()->require_subcommand(0, 1)->group("Commands");
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.set_version_flag("--version", fmt::format("psctl {}", kVersion));
+  declare_global_flags(app, line.arguments);
+  declare_commands(app, line);
 }
 
 // Names the first word that nothing took, and the nearest one that would do in its place.
@@ -326,14 +377,17 @@ void refuse_unknown_words(const CLI::App& app) {
 
 }  // namespace
 
+Grammar grammar() {
+  CommandLine unused;
+  CLI::App app;
+  declare(app, unused);
+  return grammar_of(app);
+}
+
 std::optional<CommandLine> read_command_line(int argc, const char* const* argv) {
   CommandLine line;
-  CLI::App app("Looks into a Tensorhold cluster, or runs a local one.", "psctl");
-  app.footer(kFooter)->allow_extras()->fallthrough()->require_subcommand(0, 1)->group("Commands");
-  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  app.set_version_flag("--version", fmt::format("psctl {}", kVersion));
-  declare_global_flags(app, line.arguments);
-  declare_commands(app, line);
+  CLI::App app;
+  declare(app, line);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& answered) {

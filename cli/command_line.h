@@ -2,6 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <variant>
+#include <vector>
 
 #include "arguments.h"
 #include "commands.h"
@@ -9,10 +12,25 @@
 namespace tensorhold::cli {
 
 struct CommandLine {
-  Errand errand = nullptr;
-  Query query = nullptr;  // null for `up`, which makes a cluster instead of asking one
+  std::variant<Query, Errand, Program> action;
   Arguments arguments;
 };
+
+// A command as completion needs it.
+struct Grammar {
+  struct Parameter {
+    std::vector<std::string> names;  // "-o" and "--output", or "NAME"
+    std::string placeholder;         // "FILE" or "table|json"; empty for a switch
+    bool repeats = false;
+  };
+
+  std::string name;
+  std::vector<Parameter> flags;
+  std::vector<Parameter> positionals;
+  std::vector<Grammar> commands;
+};
+
+Grammar grammar();
 
 // Empty after answering --help or --version. Throws kInvalidArgument.
 std::optional<CommandLine> read_command_line(int argc, const char* const* argv);

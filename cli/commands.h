@@ -17,7 +17,8 @@ struct Findings {
 };
 
 using Query = Findings (*)(Survey&, const Arguments&);
-using Errand = Findings (*)(const Arguments&);  // needs no cluster
+using Errand = Findings (*)(const Arguments&);     // needs no cluster
+using Program = ExitStatus (*)(const Arguments&);  // does its own printing
 
 // members.cpp
 Findings status(Survey& cluster, const Arguments& arguments);
@@ -58,6 +59,12 @@ Findings revoke_leases(Survey& cluster, const Arguments& arguments);
 // references.cpp
 Findings references(Survey& cluster, const Arguments& arguments);
 Findings leaks(Survey& cluster, const Arguments& arguments);
+
+// top.cpp
+ExitStatus top(const Arguments& arguments);
+
+// completion.cpp
+ExitStatus completion_script(const Arguments& arguments);
 
 // trace.cpp
 Findings trace(Survey& cluster, const Arguments& arguments);

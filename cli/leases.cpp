@@ -35,6 +35,9 @@ Findings leases(Survey& cluster, const Arguments&) {
 }
 
 Findings revoke_leases(Survey& cluster, const Arguments& arguments) {
+  if (const Selection& rows = arguments.selection; !rows.conditions.empty() || rows.limit) {
+    throw invalid_argument("--where and --limit do not choose what is revoked; give one lease's id for that");
+  }
   Listing listing = leases(cluster, arguments).listing;
   std::vector<std::string> others;
   std::erase_if(listing.rows, [&](const Value& row) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <ostream>
 
 #include "core/text.h"
 
@@ -32,135 +34,195 @@ std::string json_of(const Value* value) {
   return json_quoted(value->as<std::string>());
 }
 
-std::string json(const Listing& listing) {
-  std::string text;
-  for (const Value& row : listing.rows) {
-    Dict fields;
+void write_json(const Listing& listing, std::ostream& out) {
+  const RowSource rows = rows_of(listing);
+  for (std::size_t i = 0; i < rows.size && out; ++i) {
+    const Value row = rows.at(i);
+    std::string fields;
     for (const Column& column : listing.columns) {
-      const Value* field = row.find(column.key);
-      if (column.in_json) fields.emplace_back(column.key, field != nullptr ? *field : Value());
+      if (!column.in_json) continue;
+      fields.append(fields.empty() ? "\"" : ", \"").append(column.key).append("\": ");
+      fields += json_of(row.find(column.key));
     }
-    const Value shown(std::move(fields));
-    text += (text.empty() ? "[\n  " : ",\n  ") + json_of(&shown);
+    out << (i == 0 ? "[\n  {" : ",\n  {") << fields << "}";
   }
-  return text.empty() ? "[]\n" : text + "\n]\n";
+  out << (rows.size == 0 ? "[]\n" : "\n]\n");
 }
 
+constexpr std::string_view kBold = "\x1b[1m";
+constexpr std::string_view kPlain = "\x1b[m";
+
 struct Cell {
-  explicit Cell(std::string content, bool at_right = false) : text(std::move(content)), right(at_right) {
+  explicit Cell(std::string content, bool at_right = false, std::string_view look = {})
+      : text(std::move(content)), width(text.size()), right(at_right), style(look) {
+    if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return;
     // fmt knows which characters take two places on a terminal, but tells only by how it pads.
-    const std::size_t room = text.size();
-    width = room - (fmt::formatted_size("{:<{}}", text, room) - room);
+    width -= fmt::formatted_size("{:<{}}", text, text.size()) - text.size();
   }
 
   std::string text;
   std::size_t width;
   bool right;
+  std::string_view style;
 };
 
-std::string words_for(const Value* value, Unit unit) {
+// Only our own verdicts get a colour, never a name that happens to read like one.
+std::string_view style_of(const Column& column, std::string_view word) {
+  constexpr std::string_view kGood = "\x1b[32m";
+  constexpr std::string_view kDoubtful = "\x1b[33m";
+  constexpr std::string_view kBad = "\x1b[31m";
+  static const std::map<std::string_view, std::string_view> kStyles = {
+      {"up", kGood},           {"ready", kGood},           {"ok", kGood},          {"degraded", kDoubtful},
+      {"creating", kDoubtful}, {"uncommitted", kDoubtful}, {"suspect", kDoubtful}, {"down", kBad},
+      {"disagrees", kBad},     {"failing", kBad},          {"failed", kBad},       {"incomplete", kBad},
+      {"damaged", kBad}};
+  if (column.key != "state" && column.key != "result") return {};
+  const auto found = kStyles.find(word);
+  return found != kStyles.end() ? found->second : std::string_view();
+}
+
+std::string words_for(const Value* value, const Column& column) {
   if (value == nullptr || value->is_none()) return "";
-  if (unit == Unit::kBytes) return human_bytes(static_cast<std::uint64_t>(value->as<std::int64_t>()));
-  if (unit == Unit::kSeconds) return human_duration(from_seconds(std::max(value->as<double>(), 0.0)));
+  if (column.unit == Unit::kBytes) return human_bytes(static_cast<std::uint64_t>(value->as<std::int64_t>()));
+  if (column.unit == Unit::kSeconds) return human_duration(from_seconds(std::max(value->as<double>(), 0.0)));
+  if (column.unit == Unit::kRate) {
+    const double rate = value->as<double>();
+    return fmt::format("{:.{}f}", rate, rate > 0 && rate < 10 ? 1 : 0);
+  }
   if (const auto* truth = value->get_if<bool>()) return *truth ? "yes" : "no";
   if (const auto* text = value->get_if<std::string>()) return printable(*text);
-  if (const auto* list = value->get_if<List>()) {
-    std::string items;
-    for (const Value& item : *list) items += (items.empty() ? "" : ",") + words_for(&item, unit);
-    return items;
-  }
-  return json_of(value);
+  const auto* list = value->get_if<List>();
+  if (list == nullptr) return json_of(value);
+  const std::size_t shown = column.most_items > 0 ? std::min(column.most_items, list->size()) : list->size();
+  std::string items;
+  for (std::size_t i = 0; i < shown; ++i) items += (i == 0 ? "" : ",") + words_for(&(*list)[i], column);
+  return shown < list->size() ? fmt::format("{},+{}", items, list->size() - shown) : items;
 }
 
-using Grid = std::vector<std::vector<Cell>>;
+Cell cell_of(const Value& row, const Column& column, bool at_right) {
+  const std::string words = words_for(row.find(column.key), column);
+  return Cell(words.empty() ? "-" : words, at_right, style_of(column, words));
+}
 
-Grid cells_of(const Listing& listing) {
-  const bool sideways = listing.layout == Layout::kSideways;
-  Grid grid(sideways ? 0 : listing.rows.size() + 1);
-  for (const Column& column : listing.columns) {
-    if (column.heading.empty()) continue;
-    if (sideways) grid.emplace_back();
-    const auto line = [&](std::size_t row) -> auto& { return sideways ? grid.back() : grid[row]; };
-    const bool numeric = column.unit != Unit::kText;
-    line(0).emplace_back(column.heading, numeric && !sideways);
-    for (std::size_t row = 0; row < listing.rows.size(); ++row) {
-      const std::string words = words_for(listing.rows[row].find(column.key), column.unit);
-      line(row + 1).emplace_back(words.empty() ? "-" : words, numeric || sideways);
+using Line = std::vector<Cell>;
+
+class TableWriter {
+ public:
+  TableWriter(std::ostream& out, bool in_colour) : out_(out), in_colour_(in_colour) {}
+
+  void write(const Listing& listing) {
+    const RowSource rows = rows_of(listing);
+    if (rows.size == 0) {
+      if (!listing.when_empty.empty()) out_ << listing.when_empty << "\n";
+      return;
+    }
+    std::vector<Column> shown = listing.columns;
+    std::erase_if(shown, [](const Column& column) { return column.heading.empty(); });
+    switch (listing.layout) {
+      case Layout::kSideways:
+        return write_sideways(shown, rows);
+      case Layout::kCards:
+        for (std::size_t i = 0; i < rows.size; ++i) write_card(listing.columns, rows.at(i));
+        return;
+      case Layout::kRows:
+        write_rows(shown, rows);
+        for (const Column& column : listing.columns) {
+          if (!column.inner.empty()) write_joined(shown.front(), column, rows);
+        }
     }
   }
-  return grid;
-}
 
-std::string aligned(const Grid& grid) {
-  std::vector<std::size_t> widths(grid.front().size());
-  for (const std::vector<Cell>& line : grid) {
-    for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].width);
+ private:
+  void write_rows(const std::vector<Column>& columns, const RowSource& rows) {
+    write_aligned(rows.size + 1, [&](std::size_t number) {
+      const Value row = number > 0 ? rows.at(number - 1) : Value();
+      Line line;
+      line.reserve(columns.size());
+      for (const Column& column : columns) {
+        const bool numeric = column.unit != Unit::kText;
+        line.push_back(number > 0 ? cell_of(row, column, numeric) : Cell(column.heading, numeric, kBold));
+      }
+      return line;
+    });
   }
 
-  std::string text;
-  for (const std::vector<Cell>& line : grid) {
-    for (std::size_t i = 0; i < line.size(); ++i) {
-      const std::size_t padding = widths[i] - line[i].width;
-      const bool last = i + 1 == line.size();
-      text.append(line[i].right ? padding : 0, ' ').append(line[i].text);
-      text.append(line[i].right || last ? 0 : padding, ' ').append(last ? "\n" : "  ");
+  void write_sideways(const std::vector<Column>& columns, const RowSource& rows) {
+    write_aligned(columns.size(), [&](std::size_t number) {
+      Line line = {Cell(columns[number].heading, false, kBold)};
+      for (std::size_t i = 0; i < rows.size; ++i) line.push_back(cell_of(rows.at(i), columns[number], true));
+      return line;
+    });
+  }
+
+  void write_card(const std::vector<Column>& columns, const Value& row) {
+    std::vector<Line> fields;
+    for (const Column& column : columns) {
+      if (column.heading.empty() || words_for(row.find(column.key), column).empty()) continue;
+      fields.push_back({Cell(column.heading, false, kBold), cell_of(row, column, false)});
+    }
+    write_aligned(fields.size(), [&](std::size_t number) { return fields[number]; });
+    for (const Column& column : columns) {
+      const Value* inner = column.inner.empty() ? nullptr : row.find(column.key);
+      if (inner != nullptr) write({.columns = column.inner, .rows = inner->as<List>()});
     }
   }
-  return text;
-}
 
-std::string card(const std::vector<Column>& columns, const Value& row) {
-  Grid fields;
-  std::string tables;
-  for (const Column& column : columns) {
-    const Value* value = row.find(column.key);
-    if (value == nullptr) continue;
-    if (!column.inner.empty()) {
-      const Listing inner{.columns = column.inner, .rows = value->as<List>()};
-      if (!inner.rows.empty()) tables += "\n" + aligned(cells_of(inner));
-    } else if (!column.heading.empty()) {
-      const std::string words = words_for(value, column.unit);
-      if (!words.empty()) fields.push_back({Cell(column.heading), Cell(words)});
+  // The inner rows of all rows in one table, each after the `label` of the row that it belongs to.
+  void write_joined(const Column& label, const Column& column, const RowSource& rows) {
+    Listing joined{.columns = column.inner};
+    joined.columns.insert(joined.columns.begin(), {"outer", label.heading, label.unit});
+    for (std::size_t i = 0; i < rows.size; ++i) {
+      const Value row = rows.at(i);
+      const Value* inner_rows = row.find(column.key);
+      if (inner_rows == nullptr) continue;
+      for (const Value& inner : inner_rows->as<List>()) {
+        Dict fields = inner.as<Dict>();
+        fields.emplace_back("outer", row.at(label.key));
+        joined.rows.emplace_back(std::move(fields));
+      }
+    }
+    write(joined);
+  }
+
+  // Makes each line twice, to measure and to write, so that no more than one is ever held.
+  void write_aligned(std::size_t count, const std::function<Line(std::size_t)>& line_at) {
+    std::vector<std::size_t> widths;
+    for (std::size_t number = 0; number < count; ++number) {
+      const Line line = line_at(number);
+      widths.resize(line.size());
+      for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].width);
+    }
+    if (std::exchange(has_written_, true)) out_ << "\n";
+    for (std::size_t number = 0; number < count && out_; ++number) {
+      const Line line = line_at(number);
+      std::string text;
+      for (std::size_t i = 0; i < line.size(); ++i) {
+        const Cell& cell = line[i];
+        const std::size_t padding = widths[i] - cell.width;
+        const bool last = i + 1 == line.size();
+        const bool styled = in_colour_ && !cell.style.empty();
+        text.append(cell.right ? padding : 0, ' ');
+        text.append(styled ? cell.style : "").append(cell.text).append(styled ? kPlain : "");
+        text.append(cell.right || last ? 0 : padding, ' ').append(last ? "\n" : "  ");
+      }
+      out_ << text;
     }
   }
-  return aligned(fields) + tables;
-}
 
-// The inner rows of all rows in one table, each after the first cell of the row that it belongs to.
-std::string inner_table(const Listing& listing, const Column& column) {
-  const Column& label = listing.columns.front();
-  Listing joined{.columns = column.inner};
-  joined.columns.insert(joined.columns.begin(), {"outer", label.heading, label.unit});
-  for (const Value& row : listing.rows) {
-    const Value* inner_rows = row.find(column.key);
-    if (inner_rows == nullptr) continue;
-    for (const Value& inner : inner_rows->as<List>()) {
-      Dict fields = inner.as<Dict>();
-      fields.emplace_back("outer", row.at(label.key));
-      joined.rows.emplace_back(std::move(fields));
-    }
-  }
-  return joined.rows.empty() ? "" : "\n" + aligned(cells_of(joined));
-}
-
-std::string table(const Listing& listing) {
-  if (listing.rows.empty()) return listing.when_empty.empty() ? "" : listing.when_empty + "\n";
-  std::string text;
-  if (listing.layout == Layout::kCards) {
-    for (const Value& row : listing.rows) text += (text.empty() ? "" : "\n") + card(listing.columns, row);
-    return text;
-  }
-  text = aligned(cells_of(listing));
-  for (const Column& column : listing.columns) {
-    if (!column.inner.empty()) text += inner_table(listing, column);
-  }
-  return text;
-}
+  std::ostream& out_;
+  bool in_colour_;
+  bool has_written_ = false;
+};
 
 }  // namespace
 
-std::string render(const Listing& listing, Format format) {
-  return format == Format::kJson ? json(listing) : table(listing);
+RowSource rows_of(const Listing& listing) {
+  if (listing.source) return *listing.source;
+  return {listing.rows.size(), [&rows = listing.rows](std::size_t i) { return rows[i]; }};
+}
+
+void render(const Listing& listing, Format format, std::ostream& out, bool in_colour) {
+  format == Format::kJson ? write_json(listing, out) : TableWriter(out, in_colour).write(listing);
 }
 
 }  // namespace tensorhold::cli

@@ -1,37 +1,14 @@
 // psctl: reads the command line, asks the cluster, prints, and turns what it found into an exit status.
-#include <cerrno>
-#include <iostream>
 #include <optional>
-#include <system_error>
 
 #include "command_line.h"
 #include "commands.h"
-#include "core/fail.h"
-#include "core/text.h"
+#include "completion.h"
+#include "core/overloaded.h"
+#include "output.h"
 
 namespace tensorhold::cli {
 namespace {
-
-void complain(std::string_view message) { std::cerr << "psctl: " << message << "\n"; }
-
-// Each owner that failed, and why. The words may be the owner's own, so they are escaped.
-std::vector<std::string> failures_of(const Survey& cluster) {
-  std::vector<std::string> lines;
-  for (const auto& [owner, error] : cluster.failures()) {
-    lines.push_back(printable(fmt::format("no answer from {}: {}", owner, error.what())));
-  }
-  return lines;
-}
-
-ExitStatus show(const Findings& found, std::vector<std::string> troubles, Format format) {
-  if (!found.trouble.empty()) troubles.push_back(found.trouble);
-  if (!(std::cout << render(found.listing, format) << std::flush)) {
-    const std::string why = std::generic_category().message(errno);
-    throw unavailable("cannot write the output: {}", why);
-  }
-  for (const std::string& trouble : troubles) complain(trouble);
-  return troubles.empty() ? kFine : kFoundTrouble;
-}
 
 ExitStatus ask(Query query, const Arguments& arguments) {
   std::optional<Survey> cluster(std::in_place, arguments);
@@ -42,19 +19,21 @@ ExitStatus ask(Query query, const Arguments& arguments) {
     for (const std::string& failure : failures_of(*cluster)) complain(failure);
     throw;
   }
-  std::vector<std::string> troubles = failures_of(*cluster);
+  std::vector<std::string> failures = failures_of(*cluster);
   cluster.reset();  // before the output, whose reader may be slow or gone
-
-  if (!troubles.empty()) found.listing.when_empty.clear();  // a missing owner may have some
-  return show(found, std::move(troubles), arguments.format);
+  return show(std::move(found), std::move(failures), arguments);
 }
 
 ExitStatus run(int argc, const char* const* argv) {
   try {
+    if (argc == 4 && argv[1] == kCompletionRequest) return complete(grammar(), argv[2], argv[3]);
     const std::optional<CommandLine> line = read_command_line(argc, argv);
     if (!line) return kFine;
-    if (line->errand != nullptr) return show(line->errand(line->arguments), {}, line->arguments.format);
-    return line->query != nullptr ? ask(line->query, line->arguments) : up(line->arguments);
+    const Arguments& arguments = line->arguments;
+    return std::visit(Overloaded{[&](Query query) { return ask(query, arguments); },
+                                 [&](Errand errand) { return show(errand(arguments), {}, arguments); },
+                                 [&](Program program) { return program(arguments); }},
+                      line->action);
   } catch (...) {
     const Error error = Error::current();
     complain(error.what());

@@ -27,8 +27,9 @@ std::vector<Column> summary_columns() {
           {"version", "VERSION", Unit::kCount},
           {"idle_seconds", "IDLE", Unit::kSeconds},
           {"creator", "CREATOR"},
-          {"owners", "OWNERS"},
-          {"rows", "ROWS", Unit::kCount}};
+          {.key = "owners", .heading = "OWNERS", .most_items = 5},
+          {"rows", "ROWS", Unit::kCount},
+          {"rollback_age_seconds", "LAST-ROLLBACK", Unit::kSeconds}};
 }
 
 Dict summary_of(const ObjectInfo& object) {
@@ -41,15 +42,16 @@ Dict summary_of(const ObjectInfo& object) {
           {"idle_seconds", to_seconds(object.idle)},
           {"creator", object.creator},
           {"owners", List(object.owners.begin(), object.owners.end())},
-          {"rows", object.kind == "table" ? object.rows : Value()}};
+          {"rows", object.kind == "table" ? object.rows : Value()},
+          {"rollback_age_seconds",
+           object.rolled_back > 0 ? std::max(unix_seconds() - object.rolled_back, 0.0) : Value()}};
 }
 
 std::vector<Column> description_columns() {
   std::vector<Column> columns = summary_columns();
   columns.insert(
       columns.end(),
-      {{"rollback_age_seconds", "LAST-ROLLBACK", Unit::kSeconds},
-       {"dim", "DIM", Unit::kCount},
+      {{"dim", "DIM", Unit::kCount},
        {"init", "INIT"},
        {"lookups", "LOOKUPS", Unit::kCount},
        {"misses", "MISSES", Unit::kCount},
@@ -76,9 +78,6 @@ std::vector<Column> description_columns() {
 
 Dict description_of(const NamedObject& object) {
   Dict row = summary_of(object.info);
-  if (const double time = object.info.rolled_back; time > 0) {
-    row.emplace_back("rollback_age_seconds", std::max(unix_seconds() - time, 0.0));
-  }
   for (const char* key :
        {"dim", "init", "device", "consistency", "departed", "settings", "workers", "keys"}) {
     if (const Value* detail = object.detail(key)) row.emplace_back(key, *detail);

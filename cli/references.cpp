@@ -1,100 +1,73 @@
 // psctl refs and leaks. Owners report forks; these commands add them up in different ways.
-#include <algorithm>
-#include <functional>
-#include <limits>
-#include <map>
-#include <set>
-
 #include "commands.h"
 #include "core/fail.h"
+#include "selection.h"
+#include "tallies.h"
 
 namespace tensorhold::cli {
 namespace {
 
-struct Tally {
-  const Value* oldest = nullptr;  // the fork
-  std::set<std::string> objects;
-  std::set<std::string> holders;
-  std::set<std::string> sites;
-  std::int64_t forks = 0;
-  std::int64_t bytes = 0;  // of each object once, however many of the forks are its
-  double idle_seconds = std::numeric_limits<double>::infinity();
-  bool suspect = false;
-
-  void add(const Value& fork) {
-    const auto age = [](const Value& of) { return of.at("age_seconds").as<double>(); };
-    if (oldest == nullptr || age(fork) > age(*oldest)) oldest = &fork;
-    if (objects.insert(fork.at("id").as<std::string>()).second) bytes += fork.at("bytes").as<std::int64_t>();
-    holders.insert(fork.at("holder").as<std::string>());
-    sites.insert(fork.at("site").as<std::string>());
-    ++forks;
-    idle_seconds = std::min(idle_seconds, fork.at("idle_seconds").as<double>());
-    suspect |= fork.at("suspect").as<bool>();
-  }
-
-  // The sums, and for all other fields those of the oldest fork.
-  Dict row() const {
-    Dict fields = {{"references", objects.size()},
-                   {"holders", List(holders.begin(), holders.end())},
-                   {"sites", List(sites.begin(), sites.end())},
-                   {"forks", forks},
-                   {"bytes", bytes},
-                   {"idle_seconds", idle_seconds},
-                   {"suspect", suspect}};
-    for (const char* key : {"id", "owner", "type", "holder", "site", "age_seconds"}) {
-      fields.emplace_back(key, oldest->at(key));
-    }
-    return fields;
-  }
-};
-
-// One row for each group of forks that agree in `keys`, the largest first.
-List add_up(const List& forks, const std::vector<std::string_view>& keys) {
-  std::map<std::vector<std::string_view>, Tally> groups;
-  for (const Value& fork : forks) {
-    std::vector<std::string_view> group(keys.size());
-    for (std::size_t i = 0; i < keys.size(); ++i) group[i] = fork.at(keys[i]).as<std::string>();
-    groups[group].add(fork);
-  }
-  std::multimap<std::int64_t, const Tally*, std::greater<>> by_size;
-  for (const auto& [group, tally] : groups) by_size.emplace(tally.bytes, &tally);
-  List rows;
-  for (const auto& [bytes, tally] : by_size) rows.emplace_back(tally->row());
-  return rows;
+// "train.py" and "train.py:42" are both of "/src/train.py:42", but "train.py:4" is not.
+bool is_of_line(const std::string& site, const std::string& wanted) {
+  const auto ends_in_wanted = [&wanted](const std::string& text) {
+    return matches(text, wanted) || text.ends_with("/" + wanted) || matches(text, "*/" + wanted);
+  };
+  return ends_in_wanted(site) || ends_in_wanted(site.substr(0, site.rfind(':')));
 }
+
+bool is_wanted(const Value& row, const Arguments& arguments) {
+  return (arguments.holder.empty() || matches(row.at("holder").as<std::string>(), arguments.holder)) &&
+         (arguments.line.empty() || is_of_line(row.at("site").as<std::string>(), arguments.line));
+}
+
+Tallies add_up(Survey& cluster, const Arguments& arguments, Tallies::By by, bool only_suspects) {
+  if (!arguments.owner.empty()) cluster.narrow_to(arguments.owner);
+  Tallies tallies(by);
+  cluster.visit_rows("refs", {{"suspects", only_suspects}, {"summed", by != Tallies::By::kObject}},
+                     [&](const std::string& owner, const Value& row) {
+                       if (is_wanted(row, arguments)) tallies.add(owner, row);
+                     });
+  return tallies;
+}
+
+bool is_narrowed(const Arguments& arguments) { return !arguments.holder.empty() || !arguments.line.empty(); }
 
 }  // namespace
 
 Findings references(Survey& cluster, const Arguments& arguments) {
-  const List forks = cluster.rows("refs");
-  Listing listing{.when_empty = "No references."};
+  const Column holders{.key = "holders", .heading = "HOLDERS", .most_items = 3};
+  const Column lines{.key = "sites", .heading = "LINES", .most_items = 3};
+  Listing listing{.when_empty = is_narrowed(arguments)
+                                    ? "No such references; psctl refs --by line shows the holders and lines."
+                                    : "No references."};
   if (arguments.by == Grouping::kNone) {
-    listing.rows = add_up(forks, {"id", "owner"});
+    listing.source = add_up(cluster, arguments, Tallies::By::kObject, false).rows();
     listing.columns = {{"id", "ID"},
                        {"owner", "OWNER"},
                        {"type", "TYPE"},
                        {"bytes", "SIZE", Unit::kBytes},
                        {"age_seconds", "AGE", Unit::kSeconds},
                        {"idle_seconds", "IDLE", Unit::kSeconds},
-                       {"holders", "HOLDERS"},
-                       {"sites", "LINES"},
+                       holders,
+                       lines,
                        {"forks"},
                        {"suspect"}};
-  } else {
-    const Column group =
-        arguments.by == Grouping::kHolder ? Column{"holder", "HOLDER"} : Column{"site", "LINE"};
-    listing.rows = add_up(forks, {group.key});
-    listing.columns = {group,
-                       {"references", "REFS", Unit::kCount},
-                       {"forks", "FORKS", Unit::kCount},
-                       {"bytes", "SIZE", Unit::kBytes},
-                       {"age_seconds", "OLDEST", Unit::kSeconds},
-                       {"idle_seconds", "IDLE", Unit::kSeconds}};
+    return {std::move(listing)};
   }
+  const bool by_holder = arguments.by == Grouping::kHolder;
+  listing.source =
+      add_up(cluster, arguments, by_holder ? Tallies::By::kHolder : Tallies::By::kLine, false).rows();
+  listing.columns = {by_holder ? Column{"holder", "HOLDER"} : Column{"site", "LINE"},
+                     {"references", "REFS", Unit::kCount},
+                     {"forks", "FORKS", Unit::kCount},
+                     {"bytes", "SIZE", Unit::kBytes},
+                     {"age_seconds", "OLDEST", Unit::kSeconds},
+                     {"idle_seconds", "IDLE", Unit::kSeconds},
+                     by_holder ? lines : holders};
   return {std::move(listing)};
 }
 
-Findings leaks(Survey& cluster, const Arguments&) {
+Findings leaks(Survey& cluster, const Arguments& arguments) {
   Findings found{{.columns = {{"state", "STATE"},
                               {"holder", "HOLDER"},
                               {"owner", "OWNER"},
@@ -104,17 +77,19 @@ Findings leaks(Survey& cluster, const Arguments&) {
                               {"idle_seconds", "IDLE", Unit::kSeconds},
                               {"reason", "REASON"},
                               {"site", "LINE"}},
-                  .when_empty = "No leak suspects, and nothing had to be reclaimed."}};
-  const List suspects = cluster.rows("refs", {{"suspects", true}});
-  for (Value& row : add_up(suspects, {"holder", "site", "owner"})) {
-    found.listing.rows.push_back(with(std::move(row), "state", "suspect"));
+                  .when_empty = is_narrowed(arguments)
+                                    ? "No such leak suspects, and no such forks reclaimed."
+                                    : "No leak suspects, and nothing had to be reclaimed."}};
+  Tallies suspects = add_up(cluster, arguments, Tallies::By::kHolderLineAndOwner, true);
+  if (const std::int64_t count = suspects.forks(); count > 0) {
+    found.trouble = fmt::format("{} {} idle for longer than the owners' --leak-after", count,
+                                count == 1 ? "fork has been" : "forks have been");
   }
+  const RowSource groups = std::move(suspects).rows();
+  for (std::size_t i = 0; i < groups.size; ++i)
+    found.listing.rows.push_back(with(groups.at(i), "state", "suspect"));
   for (Value& row : cluster.rows("reclaimed")) {
-    found.listing.rows.push_back(with(std::move(row), "state", "reclaimed"));
-  }
-  if (!suspects.empty()) {
-    found.trouble = fmt::format("{} {} idle for longer than the owners' --leak-after", suspects.size(),
-                                suspects.size() == 1 ? "fork has been" : "forks have been");
+    if (is_wanted(row, arguments)) found.listing.rows.push_back(with(std::move(row), "state", "reclaimed"));
   }
   return found;
 }

@@ -1,21 +1,54 @@
 #include "survey.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace tensorhold::cli {
+namespace {
 
-Survey::Survey(const Arguments& arguments)
-    : client_(connect(arguments.address,
-                      {.name = "psctl", .timeout = arguments.timeout, .key_file = arguments.key_file})) {}
+Client connect_to_any(const Arguments& arguments) {
+  try {
+    return connect(arguments.address,
+                   {.name = "psctl", .timeout = arguments.timeout, .key_file = arguments.key_file});
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnavailable) throw;
+    throw unavailable(
+        "{}\n  --addr or $TENSORHOLD_ADDR takes an owner's --listen address, not its metrics port. With a "
+        "comma "
+        "list of them, one that is up is enough.",
+        error.what());
+  }
+}
+
+}  // namespace
+
+Survey::Survey(const Arguments& arguments) : client_(connect_to_any(arguments)) {}
 
 Survey::~Survey() { client_.close(Duration::zero()); }
 
 std::vector<std::string> Survey::healthy() const {
   std::vector<std::string> names;
   for (const Member& member : client_.members()) {
-    if (!failures_.contains(member.name)) names.push_back(member.name);
+    if (!failures_.contains(member.name) && (only_.empty() || only_ == member.name))
+      names.push_back(member.name);
   }
   return names;
+}
+
+void Survey::narrow_to(const std::string& owner) {
+  const std::vector<std::string> names = healthy();
+  if (std::ranges::count(names, owner) == 0) {
+    throw not_found("no member is named '{}' (there are {}){}", printable(owner), quoted_list(names),
+                    did_you_mean(owner, names));
+  }
+  only_ = owner;
+}
+
+void Survey::start_over(Duration timeout) {
+  failures_.clear();
+  timeout_ = timeout;
 }
 
 void Survey::require_all(std::string_view consequence) {
@@ -26,7 +59,7 @@ void Survey::require_all(std::string_view consequence) {
 std::map<std::string, Future<Value>> Survey::ask_all(const std::string& topic, const Dict& arguments) const {
   std::map<std::string, Future<Value>> requests;
   for (const std::string& owner : healthy()) {
-    requests.emplace(owner, client_.inspect(owner, topic, arguments));
+    requests.emplace(owner, client_.inspect(owner, topic, arguments, timeout_));
   }
   return requests;
 }
@@ -40,24 +73,30 @@ std::map<std::string, Value> Survey::reports(const std::string& topic, const Dic
 }
 
 List Survey::rows(const std::string& topic, const Dict& arguments) {
-  const std::map<std::string, Future<Value>> requests = ask_all(topic, arguments);
-
-  // A long report comes in pages {rows, next}; a short one is just its rows.
   List found;
+  visit_rows(topic, arguments, [&found](const std::string& owner, const Value& row) {
+    found.push_back(with(row, "owner", owner));
+  });
+  return found;
+}
+
+// A long report comes in pages {rows, next}; a short one is just its rows.
+void Survey::visit_rows(const std::string& topic, const Dict& arguments, const Visitor& visit) {
+  std::map<std::string, Future<Value>> requests = ask_all(topic, arguments);
   for (const std::string& owner : healthy()) {
-    for (Future<Value> request = requests.at(owner); answered(owner, request);) {
-      const Value& report = request.get();
+    for (bool more = true; more && answered(owner, requests.at(owner));) {
+      const Future<Value> page = requests.at(owner);
+      const Value& report = page.get();
       const bool paged = report.get_if<Dict>() != nullptr;
-      for (const Value& row : (paged ? report.at("rows") : report).as<List>()) {
-        found.push_back(with(row, "owner", owner));
+      more = paged && !report.at("next").is_none();
+      if (more) {  // the owner makes the next page while this one is read
+        Dict next_page = arguments;
+        next_page.emplace_back("after", report.at("next"));
+        requests.at(owner) = client_.inspect(owner, topic, std::move(next_page), timeout_);
       }
-      if (!paged || report.at("next").is_none()) break;
-      Dict next_page = arguments;
-      next_page.emplace_back("after", report.at("next"));
-      request = client_.inspect(owner, topic, std::move(next_page));
+      for (const Value& row : (paged ? report.at("rows") : report).as<List>()) visit(owner, row);
     }
   }
-  return found;
 }
 
 Value with(Value row, std::string key, Value field) {

@@ -1,6 +1,7 @@
 // psctl's view of a cluster: it asks all owners at once, and goes on without those that fail.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -26,6 +27,16 @@ class Survey {
   // The rows of all owners' reports in the members' order, each with a field "owner".
   List rows(const std::string& topic, const Dict& arguments = {});
 
+  // The same without keeping them, a page at a time.
+  using Visitor = std::function<void(const std::string& owner, const Value& row)>;
+  void visit_rows(const std::string& topic, const Dict& arguments, const Visitor& visit);
+
+  // Leaves the other members out from now on. Throws kNotFound if there is no such member.
+  void narrow_to(const std::string& owner);
+
+  // Asks those that failed again from now on, and gives each owner `timeout`.
+  void start_over(Duration timeout);
+
   // Waits for a request to `owner`. False if it failed, which is kept among the failures.
   template <class T>
   bool answered(const std::string& owner, const Future<T>& request) {
@@ -46,6 +57,8 @@ class Survey {
   std::map<std::string, Future<Value>> ask_all(const std::string& topic, const Dict& arguments) const;
 
   Client client_;
+  std::string only_;
+  Timeout timeout_;
   std::map<std::string, Error> failures_;
 };
 

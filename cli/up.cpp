@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "output.h"
 #include "tensorhold/local_cluster.h"
 
 namespace tensorhold::cli {
@@ -42,7 +43,7 @@ void announce(const LocalCluster& cluster, const Arguments& arguments) {
                                    {"pid", owner.pid()},
                                    {"metrics_url", owner.metrics_url()}});
   }
-  std::cout << render(listing, arguments.format) << std::flush;
+  print(listing, arguments.format);
   std::cerr << "\nThe cluster keeps "
             << (arguments.data_dir.empty() ? "everything in memory"
                                            : "its data in " + printable(arguments.data_dir))

@@ -221,6 +221,10 @@ DebugInfo Client::debug_info(const std::string& owner, Timeout timeout) const {
   return info;
 }
 
+std::string Client::serve_metrics(const std::string& listen) const {
+  return state_->metrics.serve(listen, state_->holder);
+}
+
 Future<Value> Client::inspect(const std::string& owner, const std::string& topic, Dict arguments,
                               Timeout timeout) const {
   return state_->holder->unseen_errors().watch(start_inspect(
@@ -281,6 +285,7 @@ CloseReport Client::close(Duration grace) const {
   } else {
     requester.close();
   }
+  state_->metrics.stop();
   return {std::move(held), holder.unseen_errors().take()};
 }
 

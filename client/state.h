@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "client/own_metrics.h"
 #include "client/seen_versions.h"
 #include "client/used_gpus.h"
 #include "rref/holder.h"
@@ -21,6 +22,7 @@ struct Client::State {
   const std::shared_ptr<SeenVersions> seen_versions = std::make_shared<SeenVersions>();
   UsedGpus gpus;
   SharedArrays arrays;
+  OwnMetrics metrics;
 };
 
 // How this process introduces itself, with a new incarnation. Throws kInvalidArgument for bad options.

@@ -5,7 +5,7 @@
 #include "client/scatter.h"
 #include "core/fail.h"
 #include "tensor/elements.h"
-#include "tensor/staging.h"
+#include "tensor/finite.h"
 
 namespace tensorhold {
 namespace {

@@ -6,3 +6,5 @@ find_package(CapnProto REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+find_package(prometheus-cpp REQUIRED)
+find_package(civetweb REQUIRED) # prometheus-cpp's own server, which rests on it, cannot answer 503

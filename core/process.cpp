@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <ctime>
 #include <fstream>
 
 #include "core/fail.h"
@@ -46,6 +47,8 @@ std::uint64_t resident_bytes() {
   std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
   return resident_pages * page_bytes();
 }
+
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 std::uint64_t usable_memory_bytes(const std::string& root) {
   std::uint64_t least = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();

@@ -25,6 +25,7 @@ std::uint64_t random_id();
 std::string host_name();
 std::string program_name();
 std::uint64_t resident_bytes();
+double cpu_seconds();  // of all threads
 
 // The machine's memory, or the least limit of this process's cgroup and those above it. Tests give a `root`.
 std::uint64_t usable_memory_bytes(const std::string& root = "");

@@ -24,7 +24,9 @@ ForkTable::ForkTable(std::string owner, Incarnation incarnation, Time now)
 // --- Leases ---
 
 void ForkTable::on_lease_start(const Lessee& lessee) {
-  holdings_[lessee.lease].holder = lessee.holder;
+  Holding& holding = holdings_[lessee.lease];
+  holding.holder = lessee.holder;
+  holding.pid = lessee.pid;
   ++origins_[lessee.origin].leases;
 }
 
@@ -245,19 +247,31 @@ ForkTable::Holdings ForkTable::holdings_of(LeaseId lease) const {
   return holdings;
 }
 
+std::string ForkTable::holder_of(Source source) const {
+  const std::string& name = labels_.name(source.second);
+  return name.empty() ? holdings_.at(source.first).holder : fmt::format("(name {})", name);
+}
+
+std::string ForkTable::program_of(Source source) const {
+  std::string holder = holder_of(source);
+  const std::string suffix = fmt::format("-{}", holdings_.at(source.first).pid);
+  if (holder.size() > suffix.size() && holder.ends_with(suffix)) holder.resize(holder.size() - suffix.size());
+  return holder;
+}
+
 std::optional<ForkTable::ForkKey> ForkTable::scan(ForkKey from, Time now,
                                                   const std::function<bool(const ForkInfo&)>& visit) const {
   bool wanted = true;
   for (auto holding = holdings_.lower_bound(from.lease); holding != holdings_.end(); ++holding) {
-    const auto& [holder, forks] = holding->second;
+    const auto& forks = holding->second.forks;
     for (auto fork = forks.lower_bound(holding->first == from.lease ? from.id : 0); fork != forks.end();
          ++fork) {
       const ForkKey key{holding->first, fork->first};
       if (!wanted) return key;
       const Record& record = fork->second;
-      const std::string& name = labels_.name(record.label);
-      wanted = visit({key, *record.object, name.empty() ? holder : fmt::format("(name {})", name),
-                      labels_.site(record.label), objects_.since(record.made, now),
+      wanted = visit({{key.lease, record.label},
+                      *record.object,
+                      objects_.since(record.made, now),
                       objects_.since(record.used, now)});
     }
   }

@@ -37,11 +37,12 @@ class ForkTable {
     ForkId id = 0;
   };
 
+  // A lease and a line. It can be put into words only until the table changes.
+  using Source = std::pair<LeaseId, Labels::Id>;
+
   struct ForkInfo {
-    ForkKey key;
+    Source source;
     const Object& object;
-    std::string holder;
-    std::string site;
     Duration age;
     Duration idle;
   };
@@ -104,6 +105,9 @@ class ForkTable {
   std::size_t ticket_count() const { return tickets_.size(); }
   std::size_t awaited_count() const { return awaited_.size(); }
   Holdings holdings_of(LeaseId lease) const;
+  std::string holder_of(Source source) const;
+  std::string program_of(Source source) const;  // the holder, without the pid that a default name ends in
+  std::string site_of(Source source) const { return labels_.site(source.second); }
 
   // Visits forks from `from` on while `visit` says true; gives where to go on, if anywhere.
   std::optional<ForkKey> scan(ForkKey from, Time now,
@@ -121,6 +125,7 @@ class ForkTable {
   };
   struct Holding {
     std::string holder;
+    std::uint32_t pid = 0;
     absl::btree_map<ForkId, Record> forks;
   };
   struct Origin {

@@ -60,11 +60,7 @@ class Upload {
   std::unique_ptr<State> state_;
 };
 
-// all_finite() of every tensor, on the host or on any GPUs, at this point of the current streams.
-Future<bool> all_finite_async(const std::vector<Tensor>& tensors);
-
-// Sets the elements of `to` to those of `from`, which has as many, casting them. Both may have any
-// strides and be on any device, but may not overlap. Only from a GPU to the host does this wait.
-void copy_into(const Tensor& to, const Tensor& from);
+// All of a flat pinned tensor, on the current stream, which holds it until then.
+void upload_pinned(const Tensor& to, const Tensor& pinned);
 
 }  // namespace tensorhold

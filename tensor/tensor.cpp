@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "tensor/copy.h"
 #include "tensor/cpu/host_memory.h"
 #include "tensor/elements.h"
 #include "tensor/gpu/device_storage.h"
 #include "tensor/gpu/operations.h"
 #include "tensor/ordering.h"
-#include "tensor/staging.h"
 #include "tensor/storage.h"
 
 namespace tensorhold {

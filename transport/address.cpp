@@ -21,6 +21,7 @@ Address Address::parse(std::string_view text) {
   };
   constexpr std::string_view kScheme = "tcp://";
   const std::string_view rest = text.starts_with(kScheme) ? text.substr(kScheme.size()) : text;
+  if (rest.find("://") != std::string_view::npos) throw malformed("it is a URL");
   const std::size_t colon = rest.rfind(':');
   if (colon == std::string_view::npos) throw malformed("it has no port");
 

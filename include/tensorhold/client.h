@@ -182,6 +182,10 @@ class Client {
   DebugInfo debug_info() const;  // this client's
   DebugInfo debug_info(const std::string& owner, Timeout timeout = {}) const;
 
+  // Serves this client's counts for Prometheus, on threads of its own, until close(). Gives the page's URL.
+  // `listen` is host:port, and port 0 takes a free one. Throws kConflict if it serves already.
+  std::string serve_metrics(const std::string& listen) const;
+
   // An owner's report on a topic, as psctl shows it; docs/protocol.md lists topics and fields.
   Future<Value> inspect(const std::string& owner, const std::string& topic, Dict arguments = {},
                         Timeout timeout = {}) const;

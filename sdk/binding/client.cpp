@@ -288,6 +288,11 @@ void bind_client(nb::module_& module) {
       .def("restore", restore)
       .def("remove_checkpoint", remove_checkpoint)
       .def("debug_info", debug_info)
+      .def("serve_metrics",
+           [](const Client& client, nb::handle listen) {
+             return from_text(
+                 blocking([&, text = to_text(listen, "listen")] { return client.serve_metrics(text); }));
+           })
       .def("flush",
            [](const Client& client, nb::handle timeout) {
              blocking([&, limit = to_timeout(timeout)] { client.flush(limit); });

@@ -404,6 +404,13 @@ class Client:
         """Counts of references, leases and pending work: this client's, or those of `owner`."""
         return self._native().debug_info(owner, timeout)
 
+    def serve_metrics(self, listen: str = "127.0.0.1:0") -> str:
+        """Serves this client's counts for Prometheus until `close`, and gives the page's URL.
+
+        `listen` is "host:port", and port 0 takes a free one. The port has no authentication.
+        """
+        return self._native().serve_metrics(listen)
+
     def flush(self, *, timeout: float | None = None) -> None:
         """Waits for this client's asynchronous work so far, releases included.
 

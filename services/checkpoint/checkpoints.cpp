@@ -42,6 +42,7 @@ void require_room_to_restore(const Manifest& manifest, const PartStore& parts) {
 Checkpoints::Checkpoints(HostPtr host, Config config, Installer& installer, LogSink log, double rolled_back)
     : host_(std::move(host)), config_(std::move(config)), installer_(installer), log_(std::move(log)) {
   stats_.enabled = enabled();
+  if (enabled() && config_.period != kForever) stats_.period_seconds = to_seconds(config_.period);
   stats_.rolled_back = rolled_back;
   if (!enabled()) return;
   next_periodic_ = after(host_->now(), config_.period);

@@ -1,60 +1,21 @@
 #include "services/metrics/exposition.h"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
-#include <limits>
+#include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "tensorhold/version.h"
+#include "transport/metrics_page.h"
 
 namespace tensorhold {
 namespace {
 
-using prometheus::MetricType;
-using Labels = std::vector<prometheus::ClientMetric::Label>;
+using Page = MetricsPage;
 
-// Samples go to the family that was opened last.
-class Page {
- public:
-  Page& gauge(std::string_view name, std::string_view help) { return open(name, help, MetricType::Gauge); }
-  Page& counter(std::string_view name, std::string_view help) {
-    return open(name, help, MetricType::Counter);
-  }
-  Page& histogram(std::string_view name, std::string_view help) {
-    return open(name, help, MetricType::Histogram);
-  }
-
-  template <class Number>
-    requires std::is_arithmetic_v<Number>
-  void add(Number value, Labels labels = {}) {
-    prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
-    sample.label = std::move(labels);
-    sample.gauge.value = sample.counter.value = static_cast<double>(value);
-  }
-
-  template <const auto& kBounds>
-  void add(const Histogram<kBounds>& stats, Labels labels = {}) {
-    prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
-    sample.label = std::move(labels);
-    sample.histogram.sample_sum = stats.sum;
-    for (std::size_t i = 0; i < stats.buckets.size(); ++i) {
-      const double bound = i < kBounds.size() ? kBounds[i] : std::numeric_limits<double>::infinity();
-      sample.histogram.sample_count += stats.buckets[i];
-      sample.histogram.bucket.push_back({sample.histogram.sample_count, bound});
-    }
-  }
-
-  std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
-
- private:
-  Page& open(std::string_view name, std::string_view help, MetricType type) {
-    families_.push_back({std::string("tensorhold_").append(name), std::string(help), type, {}});
-    return *this;
-  }
-
-  std::vector<prometheus::MetricFamily> families_;
-};
+template <const auto& kBounds>
+void add_histogram(Page& page, const Histogram<kBounds>& stats, const Page::Labels& labels = {}) {
+  page.add_buckets(kBounds, stats.buckets, stats.sum, labels);
+}
 
 void add_references(Page& page, const MetricsSnapshot& now) {
   page.gauge("rref_owned", "Objects that this owner keeps for references.").add(now.rref_owned);
@@ -73,9 +34,22 @@ void add_references(Page& page, const MetricsSnapshot& now) {
   page.gauge("rref_tickets", "Tickets that can still be adopted.").add(now.rref_tickets);
 
   page.counter("rref_reclaimed_forks_total", "Forks that the owner had to take back from their holders.");
-  for (const auto& [reason, taken] : now.reclaimed) page.add(taken.forks, {{"reason", std::string(reason)}});
+  for (const auto& [reason, taken] : now.reclaimed) page.add(taken.forks, {{"reason", reason}});
   page.counter("rref_reclaimed_bytes_total", "Size of the objects that were freed by taking forks back.");
-  for (const auto& [reason, taken] : now.reclaimed) page.add(taken.bytes, {{"reason", std::string(reason)}});
+  for (const auto& [reason, taken] : now.reclaimed) page.add(taken.bytes, {{"reason", reason}});
+}
+
+void add_holdings(Page& page, const MetricsSnapshot& now) {
+  const auto add = [&](std::uint64_t HeldByLine::* field) {
+    for (const HeldByLine& held : now.largest_holdings)
+      page.add(held.*field, {{"holder", held.holder}, {"line", held.site}});
+  };
+  page.gauge("rref_held_forks", "Forks by holder and source line, for those that hold the most bytes.");
+  add(&HeldByLine::forks);
+  page.gauge("rref_held_bytes", "Size of the objects behind those forks.");
+  add(&HeldByLine::bytes);
+  page.gauge("rref_held_suspect_bytes", "Size of the leak suspects among those objects.");
+  add(&HeldByLine::suspect_bytes);
 }
 
 void add_requests(Page& page, const MetricsSnapshot& now) {
@@ -98,17 +72,21 @@ void add_requests(Page& page, const MetricsSnapshot& now) {
   page.counter("requests_total", "Requests answered, by method and by OK or the name of the error.");
   for (const auto& [method, stats] : now.methods) {
     for (const auto& [code, count] : stats.by_code) {
-      page.add(count, {{"method", std::string(method)}, {"code", std::string(code)}});
+      page.add(count, {{"method", method}, {"code", code}});
     }
   }
   page.histogram("request_duration_seconds", "Time from a request's admission to its answer.");
-  for (const auto& [method, stats] : now.methods) page.add(stats.seconds, {{"method", std::string(method)}});
+  for (const auto& [method, stats] : now.methods) add_histogram(page, stats.seconds, {{"method", method}});
+  page.counter("payload_bytes_total",
+               "Tensors and other payloads of answered requests, and of their replies.");
+  page.add(now.received_bytes, {{"direction", "in"}});
+  page.add(now.sent_bytes, {{"direction", "out"}});
 }
 
 void add_storage(Page& page, const MetricsSnapshot& now) {
   page.gauge("memory_bytes", "Memory in use. The host's kinds add up to about the resident size.");
   for (const auto& [kind, bytes] : now.host_memory_bytes) {
-    page.add(bytes, {{"device", "cpu"}, {"kind", std::string(kind)}});
+    page.add(bytes, {{"device", "cpu"}, {"kind", kind}});
   }
   for (const auto& [device, stats] : now.gpus) {
     page.add(stats.bytes_in_use, {{"device", device}, {"kind", "tensors"}});
@@ -122,18 +100,18 @@ void add_storage(Page& page, const MetricsSnapshot& now) {
   for (const auto& [device, stats] : now.gpus) {
     if (stats.limit_bytes > 0) page.add(stats.limit_bytes, {{"device", device}});
   }
-  page.gauge("object_bytes", "Size of this owner's part of each named object.");
-  for (const auto& [object, bytes] : now.object_bytes) page.add(bytes, {{"object", object}});
-  page.counter("pushes_rejected_total", "Pushes that were refused and changed nothing.");
-  for (const auto& [reason, count] : now.pushes_rejected) page.add(count, {{"reason", std::string(reason)}});
 }
 
-void add_tables(Page& page, const MetricsSnapshot& now) {
-  const auto add = [&](std::uint64_t TableStats::* field, const Labels& more = {}) {
-    for (const auto& [table, stats] : now.tables) {
-      Labels labels = more;
-      labels.insert(labels.begin(), {"object", table});
-      page.add(stats.*field, std::move(labels));
+using Objects = std::vector<const std::pair<const std::string, ObjectStats>*>;
+
+void add_tables(Page& page, const Objects& objects) {
+  const auto add = [&](std::uint64_t TableStats::* field, const Page::Labels& more = {}) {
+    for (const auto* object : objects) {
+      const auto& [name, stats] = *object;
+      if (!stats.table) continue;
+      Page::Labels labels = more;
+      labels.insert(labels.begin(), {"object", name});
+      page.add((*stats.table).*field, labels);
     }
   };
   page.gauge("table_rows", "Rows that this owner stores of each table.");
@@ -151,6 +129,35 @@ void add_tables(Page& page, const MetricsSnapshot& now) {
   add(&TableStats::dropped_gradients);
 }
 
+// Users make the objects, so only the largest get series of their own.
+void add_objects(Page& page, const MetricsSnapshot& now) {
+  Objects objects;
+  for (const auto& object : now.objects) objects.push_back(&object);
+  std::ranges::stable_sort(objects, std::greater(), [](const auto* object) { return object->second.bytes; });
+  std::uint64_t unlisted_bytes = 0;
+  for (; objects.size() > kMostListedObjects; objects.pop_back())
+    unlisted_bytes += objects.back()->second.bytes;
+
+  const auto add = [&](auto measure) {
+    for (const auto* object : objects) {
+      const std::optional value = std::invoke(measure, object->second);
+      if (value) page.add(*value, {{"object", object->first}});
+    }
+  };
+  page.gauge("objects", "Named objects of which this owner has a part.").add(now.objects.size());
+  page.gauge("unlisted_object_bytes", "Size of the parts that are too small for series of their own.")
+      .add(unlisted_bytes);
+  page.gauge("object_bytes", "Size of this owner's part of each named object.");
+  add(&ObjectStats::bytes);
+  page.gauge("object_idle_seconds", "Time since this owner's part of each named object was last used.");
+  add([](const ObjectStats& stats) { return to_seconds(stats.idle); });
+  page.gauge("workers", "Live workers of each Sync or Bounded set.");
+  add(&ObjectStats::workers);
+  page.gauge("publication_version", "The current version of each publication.");
+  add(&ObjectStats::published_version);
+  add_tables(page, objects);
+}
+
 void add_gpus(Page& page, const MetricsSnapshot& now) {
   const auto add = [&](std::uint64_t DeviceStats::* field) {
     for (const auto& [device, stats] : now.gpus) page.add(stats.*field, {{"device", device}});
@@ -166,28 +173,30 @@ void add_gpus(Page& page, const MetricsSnapshot& now) {
 }
 
 void add_training(Page& page, const MetricsSnapshot& now) {
+  page.counter("pushes_rejected_total", "Pushes that were refused and changed nothing.");
+  for (const auto& [reason, count] : now.pushes_rejected) page.add(count, {{"reason", reason}});
   page.histogram("push_staleness_steps",
-                 "Steps that a parameter set took between a handle's pull and its push.")
-      .add(now.training.staleness);
-  page.histogram("round_wait_seconds", "Time that a pull waited for other workers, if it had to.")
-      .add(now.training.round_waits);
+                 "Steps that a parameter set took between a handle's pull and its push.");
+  add_histogram(page, now.training.staleness);
+  page.histogram("round_wait_seconds", "Time that a pull waited for other workers, if it had to.");
+  add_histogram(page, now.training.round_waits);
   page.counter("rounds_total", "Synchronous rounds that closed with all their workers, or with fewer.");
   page.add(now.training.full_rounds, {{"size", "full"}});
   page.add(now.training.short_rounds, {{"size", "short"}});
-  page.gauge("workers", "Live workers of each Sync or Bounded set.");
-  for (const auto& [set, count] : now.workers) page.add(count, {{"object", set}});
-  page.gauge("publication_version", "The current version of each publication.");
-  for (const auto& [name, version] : now.published_versions) page.add(version, {{"object", name}});
 }
 
 void add_checkpoints(Page& page, const CheckpointStats& now) {
   page.gauge("checkpoint_last_success_timestamp_seconds",
              "When the newest sound checkpoint of everything began, or 0.")
       .add(now.last_success);
-  page.gauge("checkpoint_bytes", "Size of that checkpoint.").add(now.last_bytes);
+  page.gauge("checkpoint_period_seconds", "The pause between periodic checkpoints, or 0 if there are none.")
+      .add(now.period_seconds);
+  page.gauge("checkpoint_bytes", "Size of the newest sound checkpoint of everything.").add(now.last_bytes);
   page.gauge("checkpoint_duration_seconds", "How long the last checkpoint of this run took.")
       .add(now.last_seconds);
   page.counter("checkpoint_failures_total", "Checkpoints that could not be written.").add(now.failures);
+  page.gauge("checkpoint_failing", "1 from a failed checkpoint until one of everything succeeds.")
+      .add(now.error.empty() ? 0 : 1);
   page.gauge("checkpoints_damaged", "Checkpoints in the data directory that were found to be damaged.")
       .add(now.damaged);
   page.gauge("rollback_timestamp_seconds", "When this owner last came back from a crash, or 0.")
@@ -200,10 +209,14 @@ std::string exposition(const MetricsSnapshot& snapshot) {
   Page page;
   page.gauge("build_info", "Always 1; the labels name the owner and its version.")
       .add(1, {{"owner", snapshot.owner}, {"version", kVersion}});
+  page.gauge("members", "Owners in the cluster's list.").add(snapshot.members);
+  page.gauge("start_timestamp_seconds", "When this owner began to serve.").add(snapshot.started);
+  page.counter("cpu_seconds_total", "Processor time of this owner's process.").add(snapshot.cpu_seconds);
   add_references(page, snapshot);
+  add_holdings(page, snapshot);
   add_requests(page, snapshot);
   add_storage(page, snapshot);
-  add_tables(page, snapshot);
+  add_objects(page, snapshot);
   add_training(page, snapshot);
   add_checkpoints(page, snapshot.checkpoints);
   add_gpus(page, snapshot);

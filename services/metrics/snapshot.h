@@ -5,10 +5,13 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "rref/census.h"
 #include "tensor/devices.h"
 
 namespace tensorhold {
@@ -44,6 +47,15 @@ struct TableStats {
   std::uint64_t dropped_gradients = 0;
 };
 
+// Of this owner's part of a named object.
+struct ObjectStats {
+  std::uint64_t bytes = 0;
+  Duration idle = kForever;
+  std::optional<TableStats> table;
+  std::optional<std::uint64_t> workers;
+  std::optional<std::uint64_t> published_version;
+};
+
 struct TrainingStats {
   Histogram<kStepBuckets> staleness;
   Histogram<kDurationBuckets> round_waits;
@@ -54,7 +66,8 @@ struct TrainingStats {
 // Times are in Unix seconds, and 0 for never.
 struct CheckpointStats {
   bool enabled = false;
-  double last_success = 0;  // when the newest sound checkpoint of everything began
+  double period_seconds = 0;  // 0 if it takes none by itself
+  double last_success = 0;    // when the newest sound checkpoint of everything began
   std::uint64_t last_bytes = 0;
   double last_seconds = 0;
   std::uint64_t failures = 0;
@@ -70,6 +83,9 @@ struct Reclaimed {
 
 struct MetricsSnapshot {
   std::string owner;
+  std::uint64_t members = 0;
+  double started = 0;  // in Unix seconds
+  double cpu_seconds = 0;
 
   std::uint64_t rref_owned = 0;
   std::uint64_t rref_owned_bytes = 0;
@@ -81,20 +97,20 @@ struct MetricsSnapshot {
   std::uint64_t rref_leak_suspects = 0;
   std::uint64_t rref_tickets = 0;
   std::map<std::string_view, Reclaimed> reclaimed;  // by reason, each of them always present
+  std::vector<HeldByLine> largest_holdings;
 
   std::uint64_t leases = 0;
   std::uint64_t leases_expired = 0;
   std::uint64_t duplicate_requests = 0;
   std::uint64_t malformed_messages = 0;
   std::map<std::string_view, MethodStats> methods;
+  std::uint64_t received_bytes = 0;
+  std::uint64_t sent_bytes = 0;
 
   std::map<std::string_view, std::uint64_t> host_memory_bytes;  // by kind; adds up to the resident size
-  std::map<std::string, std::uint64_t> object_bytes;            // by name, which is any text
   std::map<std::string_view, std::uint64_t> pushes_rejected;    // by reason, each of them always present
 
-  std::map<std::string, TableStats> tables;  // by name, as are the next two
-  std::map<std::string, std::uint64_t> workers;
-  std::map<std::string, std::uint64_t> published_versions;
+  std::map<std::string, ObjectStats> objects;  // by name, which is any text
   TrainingStats training;
   CheckpointStats checkpoints;
   std::uint64_t memory_limit = 0;

@@ -122,6 +122,7 @@ void Dispatcher::on_tick() {
   apply();
   references_.on_tick(now);
   recorder_.on_tick(now);
+  census_.step(forks(), config_.leak_after, now);
   sets_.on_tick(now);
   tables_.on_tick(now);
   checkpoints_.on_tick(now);
@@ -133,9 +134,16 @@ void Dispatcher::on_tick() {
 }
 
 Time Dispatcher::next_tick() const {
+  if (census_.under_way()) return Time::min();
   return std::min({responder_.next_tick(), references_.table().next_tick(), recorder_.next_tick(),
                    sets_.next_tick(), tables_.next_tick(), checkpoints_.next_tick(), host_.pool->next_trim(),
                    quiet_ ? quiet_by_ : kNever});
+}
+
+MetricsSnapshot Dispatcher::scrape() {
+  census_.start();
+  census_.step(forks(), config_.leak_after, host_.now());
+  return Reports(*this).metrics();
 }
 
 Future<> Dispatcher::drain() {
@@ -330,6 +338,8 @@ void Dispatcher::answer(const Exchange& exchange, const Future<Answer>& outcome)
 
   Reply reply{.id = exchange.request().id};
   recorder_.on_answered(exchange, now, reply);
+  counts_.received_bytes += exchange.request().payload_bytes;
+  counts_.sent_bytes += given.payload.bytes();
   responder_.answer(exchange.lessee->lease, std::move(reply), std::move(given), effects_);
   apply();
 }

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include "core/clock.h"
+#include "rref/census.h"
 #include "services/checkpoint/backups.h"
 #include "services/checkpoint/checkpoints.h"
 #include "services/checkpoint/recovery.h"
@@ -54,6 +56,10 @@ class Dispatcher {
   void on_tick();
   Time next_tick() const;
 
+  // The numbers of this instant. Who holds what is counted from now on, and the next scrape has it, unless
+  // there are so few forks that this one has.
+  MetricsSnapshot scrape();
+
   // Refuses new work from now on. The future completes when all that was admitted has been answered.
   Future<> drain();
 
@@ -85,6 +91,7 @@ class Dispatcher {
   Config config_;
   const Host& host_;
   Time started_;
+  double started_unix_seconds_ = unix_seconds();
   History history_;
   Responder responder_;
   Responder::Effects effects_;
@@ -99,6 +106,7 @@ class Dispatcher {
   Directory directory_;
   Names names_;
   Recorder recorder_;
+  Census census_;
   Installer installer_;
   Checkpoints checkpoints_;
   Backups backups_;

@@ -8,14 +8,15 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "core/thread_pool.h"
-#include "services/metrics/metrics_server.h"
+#include "services/metrics/exposition.h"
 #include "services/owner/builtins.h"
+#include "services/owner/dispatcher.h"
 #include "services/owner/loop.h"
 #include "services/owner/plugins.h"
-#include "services/owner/reports.h"
 #include "tensor/devices.h"
 #include "transport/dial.h"
 #include "transport/gate.h"
+#include "transport/metrics_port.h"
 
 namespace tensorhold {
 namespace {
@@ -244,12 +245,12 @@ class Owner::Running {
   }
 
   void serve_metrics(const Address& listen) {
-    const auto snapshot = [this] {
+    const auto page = [this] {
       if (!restored_) throw unavailable("the owner is starting");
-      return run_on(*loop_, [this] { return Reports(*dispatcher_).metrics(); }).get(kScrapeTime);
+      return exposition(run_on(*loop_, [this] { return dispatcher_->scrape(); }).get(kScrapeTime));
     };
-    metrics_.emplace(listen, MetricsServer::Source{snapshot, [this] { return ready_.load(); }});
-    metrics_url_ = fmt::format("http://{}/metrics", metrics_->address().to_string());
+    metrics_url_ =
+        metrics_.emplace(listen, MetricsPort::Source{page, [this] { return ready_.load(); }}).url();
   }
 
   const ProcessStamp stamp_;
@@ -272,7 +273,7 @@ class Owner::Running {
   HostPtr host_;
   std::optional<Dispatcher> dispatcher_;
   std::optional<Client> client_;
-  std::optional<MetricsServer> metrics_;
+  std::optional<MetricsPort> metrics_;
   std::thread peer_check_;
 };
 

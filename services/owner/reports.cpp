@@ -2,26 +2,15 @@
 
 #include <unistd.h>
 
-#include <charconv>
-
 #include "core/fail.h"
 #include "core/text.h"
 #include "rref/packing.h"
 #include "services/owner/object_report.h"
+#include "services/owner/reference_report.h"
 #include "tensorhold/version.h"
 
 namespace tensorhold {
 namespace {
-
-ForkTable::ForkKey parse_cursor(const std::string& text) {
-  ForkTable::ForkKey key;
-  const char* const end = text.data() + text.size();
-  const char* const colon = std::from_chars(text.data(), end, key.lease, 16).ptr;
-  if (colon == end || *colon != ':' || std::from_chars(colon + 1, end, key.id, 16).ptr != end) {
-    throw invalid_argument("'{}' is not a cursor from an earlier page", printable(text));
-  }
-  return key;
-}
 
 List describe_gpus(const std::map<std::string, DeviceStats>& gpus) {
   List described;
@@ -55,7 +44,7 @@ Value Reports::on(Exchange& exchange, const op::Inspect& inspect) const {
   if (topic == "leases") return leases(exchange.lessee->lease);
   if (topic == "objects") return objects(arguments);
   if (topic == "functions") return functions();
-  if (topic == "refs") return refs(arguments);
+  if (topic == "refs") return report_references(table_, arguments, of_.config_.leak_after, now_);
   if (topic == "reclaimed") return reclaimed();
   if (topic == "checkpoints") return checkpoints();
   if (topic == "devices") return describe_gpus(gpu_stats());
@@ -68,6 +57,10 @@ MetricsSnapshot Reports::metrics() const {
   const Holder::Counters& held = of_.references_.holder()->counters();
   MetricsSnapshot snapshot = of_.counts_;
   snapshot.owner = of_.host_.name();
+  snapshot.members = of_.host_.map.size();
+  snapshot.started = of_.started_unix_seconds_;
+  snapshot.cpu_seconds = cpu_seconds();
+  snapshot.largest_holdings = of_.census_.largest();
   snapshot.rref_owned = table_.objects().size();
   snapshot.rref_owned_bytes = table_.objects().bytes();
   snapshot.rref_forks = table_.fork_count();
@@ -127,12 +120,14 @@ void Reports::add_parts(MetricsSnapshot& snapshot) const {
       snapshot.host_memory_bytes["optimizer"] += usage.state_bytes;
       snapshot.host_memory_bytes["index"] += usage.index_bytes;
     }
-    snapshot.object_bytes[set.name] += usage.total_bytes();
-    if (entry->rounds) snapshot.workers[set.name] += entry->rounds->workers().size();
-    if (!entry->shard) continue;
+    ObjectStats& shown = snapshot.objects[set.name];
+    shown.bytes += usage.total_bytes();
+    shown.idle = std::min(shown.idle, now_ - entry->used);
+    if (entry->rounds) shown.workers = shown.workers.value_or(0) + entry->rounds->workers().size();
     // Beside the table there may be a dead creator's shard, which was never used.
-    const TableStats stats = entry->shard->status().stats;
-    if (TableStats& shown = snapshot.tables[set.name]; shown.lookups + shown.admissions == 0) shown = stats;
+    if (entry->shard && (!shown.table || shown.table->lookups + shown.table->admissions == 0)) {
+      shown.table = entry->shard->status().stats;
+    }
   }
 }
 
@@ -146,15 +141,28 @@ void Reports::add_publications(MetricsSnapshot& snapshot) const {
     take(snapshot.rref_forks, 1);
     take(snapshot.rref_owned_bytes, published->bytes);
     snapshot.host_memory_bytes["publications"] += published->bytes;
-    snapshot.object_bytes[name] += published->bytes;
-    snapshot.published_versions[name] = static_cast<std::uint64_t>(published->version);
+    ObjectStats& shown = snapshot.objects[name];
+    shown.bytes += published->bytes;
+    shown.idle = std::min(shown.idle, now_ - entry.used);
+    shown.published_version = static_cast<std::uint64_t>(published->version);
   }
 }
 
 Value Reports::status() const {
   const MetricsSnapshot numbers = metrics();
   std::uint64_t object_bytes = 0;
-  for (const auto& [name, bytes] : numbers.object_bytes) object_bytes += bytes;
+  for (const auto& [name, stats] : numbers.objects) object_bytes += stats.bytes;
+  std::uint64_t requests = 0;
+  std::uint64_t errors = 0;
+  double request_seconds = 0;
+  for (const auto& [method, stats] : numbers.methods) {
+    if (method == "inspect") continue;  // or whoever watches would see mostly that
+    request_seconds += stats.seconds.sum;
+    for (const auto& [code, count] : stats.by_code) {
+      requests += count;
+      errors += code == "OK" ? 0 : count;
+    }
+  }
   const CheckpointStats& saved = numbers.checkpoints;
   const auto age = [](double time) {
     return time > 0 ? Value(std::max(unix_seconds() - time, 0.0)) : Value();
@@ -177,9 +185,15 @@ Value Reports::status() const {
               {"references", numbers.rref_owned},
               {"reference_bytes", numbers.rref_owned_bytes},
               {"forks", numbers.rref_forks},
-              {"objects", numbers.object_bytes.size()},
+              {"objects", numbers.objects.size()},
               {"object_bytes", object_bytes},
               {"leak_suspects", numbers.rref_leak_suspects},
+              {"requests", requests},
+              {"errors", errors},
+              {"request_seconds", request_seconds},
+              {"received_bytes", numbers.received_bytes},
+              {"sent_bytes", numbers.sent_bytes},
+              {"cpu_seconds", numbers.cpu_seconds},
               {"devices", describe_gpus(numbers.gpus)}};
 }
 
@@ -236,37 +250,6 @@ Value Reports::functions() const {
     for (const auto& [name, method] : type->methods) add_row(type->name + "." + name, method);
   }
   return rows;
-}
-
-Value Reports::refs(const Value& arguments) const {
-  // A page takes the loop a few milliseconds.
-  constexpr std::size_t kRowsPerPage = 2000;
-  constexpr std::size_t kForksPerPage = 20'000;
-  const Value* const cursor = arguments.find("after");
-  const Value* const filter = arguments.find("suspects");
-  const bool only_suspects = filter != nullptr && filter->as<bool>();
-
-  List rows;
-  std::size_t seen = 0;
-  const auto visit = [&](const ForkTable::ForkInfo& fork) {
-    const bool suspect = table_.objects().is_suspect(fork.object, of_.config_.leak_after, now_);
-    if (suspect || !only_suspects) {
-      rows.emplace_back(Dict{{"id", fork.object.id.to_string()},
-                             {"type", ObjectStore::type_of(fork.object)},
-                             {"bytes", fork.object.bytes},
-                             {"holder", fork.holder},
-                             {"site", fork.site},
-                             {"age_seconds", to_seconds(fork.age)},
-                             {"idle_seconds", to_seconds(fork.idle)},
-                             {"suspect", suspect}});
-    }
-    return ++seen < kForksPerPage && rows.size() < kRowsPerPage;
-  };
-  const bool from_start = cursor == nullptr || cursor->is_none();
-  const auto next =
-      table_.scan(from_start ? ForkTable::ForkKey() : parse_cursor(cursor->as<std::string>()), now_, visit);
-  return Dict{{"rows", std::move(rows)},
-              {"next", next ? Value(fmt::format("{:x}:{:x}", next->lease, next->id)) : Value()}};
 }
 
 Value Reports::checkpoints() const {

@@ -25,7 +25,6 @@ class Reports {
   Value leases(LeaseId asker) const;
   Value objects(const Value& arguments) const;
   Value functions() const;
-  Value refs(const Value& arguments) const;
   Value reclaimed() const;
   Value checkpoints() const;
 

@@ -3,7 +3,7 @@
 #include "client/keys.h"
 #include "client/tunables.h"
 #include "core/fail.h"
-#include "tensor/staging.h"
+#include "tensor/copy.h"
 #include "tensor/storage.h"
 
 namespace tensorhold {

@@ -3,7 +3,7 @@
 #include "core/memory_budget.h"
 #include "core/text.h"
 #include "services/params/part.h"
-#include "tensor/staging.h"
+#include "tensor/copy.h"
 
 namespace tensorhold {
 

@@ -2,7 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
-add_executable(psd config_file.cpp flags.cpp log.cpp main.cpp settings.cpp stop_request.cpp variables.cpp)
+add_executable(psd config_file.cpp flags.cpp log.cpp main.cpp settings.cpp start_report.cpp stop_request.cpp
+               variables.cpp)
 target_link_libraries(psd PRIVATE tensorhold::owner CLI11::CLI11 spdlog::spdlog tomlplusplus::tomlplusplus)
 tensorhold_see_layers(psd core transport)
 

@@ -1,14 +1,11 @@
 // psd: an Owner with flags, a log and a clean stop.
-#include <fcntl.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <utility>
 
 #include "config_file.h"
@@ -16,6 +13,7 @@
 #include "flags.h"
 #include "log.h"
 #include "settings.h"
+#include "start_report.h"
 #include "stop_request.h"
 #include "tensorhold/version.h"
 #include "variables.h"
@@ -25,31 +23,6 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
-
-// The pipe on which whoever started psd waits to hear "ready", or else why not.
-class StartReport {
- public:
-  StartReport() {
-    constexpr const char* kVariable = "TENSORHOLD_REPORT_FD";
-    if (const char* number = std::getenv(kVariable)) {
-      std::from_chars(number, number + std::strlen(number), fd_);
-    }
-    unsetenv(kVariable);
-    if (fd_ <= STDERR_FILENO || fcntl(fd_, F_SETFD, FD_CLOEXEC) != 0) fd_ = -1;
-  }
-
-  // False if nobody hears it. Only the first line is sent.
-  bool send(std::string line) {
-    if (fd_ < 0) return false;
-    line += '\n';
-    const bool heard = write(fd_, line.data(), line.size()) > 0;
-    close(std::exchange(fd_, -1));
-    return heard;
-  }
-
- private:
-  int fd_ = -1;
-};
 
 // ZeroMQ takes each received frame from malloc. By default glibc hands such blocks back to the kernel
 // when they are freed, and every page of the next one faults. Keeping them brings bulk transfers close
@@ -89,7 +62,7 @@ void serve(const Settings& settings, const StopRequest& stop, StartReport& repor
                                    data_dir.empty() ? "in memory" : "with its data in " + data_dir,
                                    settings.owner.key_file.empty() ? "" : ", with keys"));
   if (!owner.metrics_url().empty()) log(LogLevel::kInfo, "metrics are at " + owner.metrics_url());
-  report.send("ready");
+  report.ready();
 
   log(LogLevel::kInfo, "stopping: " + stop.await([&] { reload_keys(owner, log); }));
   try {
@@ -121,7 +94,7 @@ int run(int argc, const char* const* argv) {
     return 0;
   } catch (...) {
     const Error error = Error::current();
-    if (!report.send(error.what())) log(LogLevel::kError, error.what());
+    if (!report.failed(error.what())) log(LogLevel::kError, error.what());
     const bool misused = error.code() == Code::kInvalidArgument || error.code() == Code::kPermissionDenied;
     return misused ? kWrongUsage : kFailed;
   }

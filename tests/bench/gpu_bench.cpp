@@ -15,8 +15,8 @@
 
 #include "core/text.h"
 #include "tensor/arithmetic.h"
+#include "tensor/copy.h"
 #include "tensor/devices.h"
-#include "tensor/staging.h"
 #include "tensor/step.h"
 
 namespace tensorhold {

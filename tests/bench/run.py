@@ -19,6 +19,7 @@ import tables
 from checkpoint_rows import checkpoint
 from dense_rows import bulk, host_adam, host_pull, many_tensors
 from gpu_rows import gpu_adam, gpu_name, gpu_pull
+from inspection_rows import inspection
 from key_rows import curve
 from measure import FULL, QUICK, SPEED, Skipped
 from reference_rows import churn, object_memory, references
@@ -34,7 +35,7 @@ SPEED_ROWS = (
 )
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
-    *(gpu_adam, gpu_pull),
+    *(inspection, gpu_adam, gpu_pull),
 )
 ROWS = {row.__name__: row for row in SPEED_ROWS + OTHER_ROWS}
 GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS}

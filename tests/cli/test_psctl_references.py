@@ -150,3 +150,23 @@ def test_leaks_finds_trouble_only_while_there_are_suspects(ctl_for):
         forgotten.clear()
         alice.flush()
         assert ctl.json("leaks") == []
+
+
+def test_refs_can_count_one_holder_line_or_owner(ctl, cluster, alice, bob):
+    hers, line = [alice.put(np.zeros(100, np.uint8), on=f"ps-{i % 2}") for i in range(5)], this_line()
+    his = [bob.put(1, on="ps-0"), bob.adopt(hers[0].share())]
+    alice.flush()
+    bob.flush()
+
+    def count(*flags):
+        return {row["holder"]: row["references"] for row in ctl.json("refs", "--by=holder", *flags)}
+
+    assert count() == count("--line", os.path.basename(__file__)) == {"alice": 5, "bob": len(his)}
+    assert count("--holder", "b*") == {"bob": 2}
+    assert count("--line", line) == {"alice": 5}
+    assert count("--line", line[:-1]) == {}
+    assert count("--owner", "ps-1") == {"alice": 2}
+    assert "did you mean 'ps-1'?" in ctl("refs", "--owner", "ps1", status=1).stderr
+    (largest,) = ctl.json("refs", "--by=line", "--limit=1")
+    assert (largest["holders"], largest["forks"], largest["bytes"]) == (["alice"], 5, 500)
+    assert [row["id"] for row in ctl.json("refs", "--where", "forks>1")] == [hers[0].id]

@@ -13,6 +13,7 @@ import tensorhold as ps
 COMMANDS = [
     "up",
     "status",
+    "top",
     "ls",
     "describe",
     "alter",
@@ -30,6 +31,7 @@ COMMANDS = [
     "functions",
     "bench",
     "trace",
+    "completion",
 ]
 
 
@@ -65,6 +67,12 @@ def test_help_marks_what_can_be_repeated(psctl):
         ("refs --by lines", "did you mean 'line'?"),
         ("status --timeout soon", "--timeout: 'soon' is not a duration"),
         ("status --addr no-port", "no-port"),
+        ("status --addr http://127.0.0.1:9420/metrics", "it is a URL; write it like 127.0.0.1:7420"),
+        ("ls --where size", "'size' is not like kind=table or 'size>1GiB'; in a shell, < and > need quotes"),
+        ("ls --limit 0", "--limit: '0' is not a whole number from 1"),
+        ("top --sort memry", "did you mean 'memory'?"),
+        ("rm users --where kind=table", "unknown flag '--where'"),
+        ("completion fish", "'fish' is not one of 'bash', 'zsh'"),
         ("trace --seconds 0 out.json", "--seconds: must be more than 0"),
         ("trace", "FILE is required"),
         ("leases revoke", "HOLDER is required"),
@@ -89,6 +97,7 @@ def test_no_daemon_at_the_address_is_a_failure(psctl):
         result = run(psctl, "status", "--addr", nobody, "--timeout=200ms")
     assert (result.returncode, result.stdout) == (1, "")
     assert nobody in result.stderr
+    assert "not its metrics port" in result.stderr
 
 
 def test_global_flags_go_anywhere_and_win_over_the_variable(psctl, cluster):

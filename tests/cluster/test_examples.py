@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import math
 import re
 import signal
 from pathlib import Path
@@ -79,6 +80,13 @@ def test_readers_follow_a_publisher_and_leave_no_old_version_behind():
     last = int(re.search(r"The learner left after version (\d+)", printed)[1])
     assert killed_with < last
     assert f"The owner keeps version {last}, and 0 older ones" in printed
+
+
+def test_the_load_generator_learns(cluster):
+    variables = {"TENSORHOLD_ADDR": cluster.address}
+    printed = python(EXAMPLES / "load_generator.py", "--steps=300", "--pause=0", variables=variables)
+    first, _, last = map(float, re.findall(r"loss (\S+)", printed))
+    assert last < first < math.log(2)
 
 
 def test_the_click_model_in_cpp_finds_its_weights(build_dir):

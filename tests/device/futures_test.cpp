@@ -7,9 +7,9 @@
 
 #include "device/suite.h"
 #include "tensor/arithmetic.h"
+#include "tensor/copy.h"
 #include "tensor/devices.h"
 #include "tensor/ordering.h"
-#include "tensor/staging.h"
 
 namespace shop {
 

@@ -6,9 +6,9 @@
 
 #include "device/suite.h"
 #include "tensor/arithmetic.h"
+#include "tensor/copy.h"
 #include "tensor/elements.h"
 #include "tensor/ordering.h"
-#include "tensor/staging.h"
 #include "tensor/step.h"
 
 namespace tensorhold {

@@ -5,6 +5,7 @@
 #include "tensor/arithmetic.h"
 #include "tensor/devices.h"
 #include "tensor/elements.h"
+#include "tensor/finite.h"
 #include "tensor/gpu/constant_cache.h"
 #include "tensor/staging.h"
 #include "tensor/step.h"

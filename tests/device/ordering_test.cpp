@@ -8,6 +8,7 @@
 #include "core/thread_state.h"
 #include "device/suite.h"
 #include "tensor/arithmetic.h"
+#include "tensor/copy.h"
 #include "tensor/devices.h"
 #include "tensor/ordering.h"
 #include "tensor/staging.h"

@@ -1,5 +1,6 @@
 // Downloads, uploads and the finite check.
 #include "tensor/staging.h"
+#include "tensor/finite.h"
 
 #include <algorithm>
 #include <cmath>

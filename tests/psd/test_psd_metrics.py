@@ -1,9 +1,11 @@
 """The HTTP port."""
 
+import os
 import random
 import re
 import shutil
 import socket
+import sys
 import urllib.error
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,6 +13,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 from support.programs import FREE_PORTS, Daemon, http_get, metric, run
+from support.scripts import python
 from support.waiting import wait_until
 
 import tensorhold as ps
@@ -87,6 +90,75 @@ def test_requests_are_counted_and_timed(daemon):
     assert metric(url, 'tensorhold_request_duration_seconds_bucket{method="call",le="+Inf"}') == 6
     assert metric(url, 'tensorhold_request_duration_seconds_sum{method="call"}') > 0
     assert metric(url, f'tensorhold_build_info{{owner="ps-0",version="{ps.__version__}"}}') == 1
+
+
+def samples(page, name):
+    return re.findall(rf"(?m)^tensorhold_{name}\{{(.*)\}} (\S+)$", page)
+
+
+def test_holdings_are_summed_by_program_and_line_over_many_steps(daemon):
+    with ps.connect(daemon.address) as client:
+        held, line = [client.put(np.zeros(10, np.uint8)) for _ in range(5000)], sys._getframe().f_lineno
+        client.flush()
+        labels = f'holder="{client.name.removesuffix(f"-{os.getpid()}")}",line="{__file__}:{line}"'
+        for name, expected in (("forks", 5000), ("bytes", 50_000), ("suspect_bytes", 50_000)):
+            sample = f"tensorhold_rref_held_{name}{{{labels}}}"
+            wait_until(
+                lambda sample=sample, expected=expected: metric(daemon.metrics_url, sample) == expected
+            )
+        held.clear()
+        wait_until(lambda: not samples(http_get(daemon.metrics_url), "rref_held_forks"))
+
+
+def test_series_stay_bounded_whatever_users_make(daemon):
+    with ps.connect(daemon.address) as client:
+        for size in range(1, 251):
+            client.parameters(f"set-{size}", np.zeros(size, np.uint8))
+        source = "\n".join(f"held.append(client.put(bytes({size})))" for size in range(1, 51))
+        exec(compile(source, "caf\udce9.py", "exec"), scope := {"client": client, "held": []})
+        client.flush()
+        page = http_get(daemon.metrics_url)
+        assert len(scope["held"]) == 50
+    assert [int(value) for _, value in samples(page, "object_bytes")] == list(range(250, 50, -1))
+    assert metric(daemon.metrics_url, "tensorhold_unlisted_object_bytes") == sum(range(51))
+    assert metric(daemon.metrics_url, "tensorhold_objects") == 250
+    assert [int(value) for _, value in samples(page, "rref_held_bytes")] == list(range(50, 30, -1))
+
+
+def test_a_client_serves_its_own_context_until_it_closes(daemon):
+    with ps.connect(daemon.address, name=HOSTILE) as client:
+        url = client.serve_metrics("127.0.0.1:0")
+        held, line = [client.put(i) for i in range(3)], sys._getframe().f_lineno
+        client.flush()
+        assert metric(url, "tensorhold_rref_forks") == client.debug_info()["num_forks"] == len(held)
+        assert metric(url, f'tensorhold_rref_held_forks{{line="{__file__}:{line}"}}') == 3
+        with pytest.raises(ps.Conflict, match=url):
+            client.serve_metrics("127.0.0.1:0")
+        with ps.connect(daemon.address) as other, pytest.raises(ps.Unavailable, match="another address"):
+            other.serve_metrics(urlsplit(url).netloc)
+        page = http_get(url)
+    with pytest.raises(urllib.error.URLError, match="refused"):
+        http_get(url)
+    with pytest.raises(ps.Closed):
+        client.serve_metrics("127.0.0.1:0")
+    if shutil.which("promtool") is not None:
+        result = run("promtool", "check", "metrics", input=page, stdin=None)
+        assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+def test_a_forked_child_leaves_its_parents_port_alone(daemon):
+    source = """
+import gc, os, sys, urllib.request, tensorhold as ps
+client = ps.connect(sys.argv[1])
+url = client.serve_metrics()
+if os.fork() == 0:
+    assert client.serve_metrics() != url
+    del client
+    gc.collect()
+    sys.exit()
+print(os.wait()[1], urllib.request.urlopen(url).status)
+"""
+    assert python("-W", "ignore", "-c", source, daemon.address) == "0 200\n"
 
 
 def test_probes_answer_and_nothing_else_is_served(daemon):

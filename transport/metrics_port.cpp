@@ -1,4 +1,4 @@
-#include "services/metrics/metrics_server.h"
+#include "transport/metrics_port.h"
 
 #include <civetweb.h>
 #include <netdb.h>
@@ -11,8 +11,8 @@
 #include <system_error>
 
 #include "core/fail.h"
+#include "core/process.h"
 #include "core/text.h"
-#include "services/metrics/exposition.h"
 
 namespace tensorhold {
 namespace {
@@ -29,11 +29,11 @@ struct Answer {
   std::string_view type = "text/plain; charset=utf-8";
 };
 
-Answer answer(const MetricsServer::Source& source, std::string_view method, std::string_view path) {
+Answer answer(const MetricsPort::Source& source, std::string_view method, std::string_view path) {
   if (method != "GET" && method != "HEAD") return {405, "only GET and HEAD are served\n"};
   try {
     if (path == "/metrics") {
-      return {200, exposition(source.snapshot()), "text/plain; version=0.0.4; charset=utf-8"};
+      return {200, source.page(), "text/plain; version=0.0.4; charset=utf-8"};
     }
     if (path == "/healthz") return {200, "ok\n"};
     if (path == "/readyz") return source.ready() ? Answer{200, "ready\n"} : Answer{503, "not ready\n"};
@@ -47,7 +47,7 @@ Answer answer(const MetricsServer::Source& source, std::string_view method, std:
 int on_request(mg_connection* connection) {
   const mg_request_info& request = *mg_get_request_info(connection);
   const std::string_view method = request.request_method;
-  const Answer reply = answer(*static_cast<const MetricsServer::Source*>(request.user_data), method,
+  const Answer reply = answer(*static_cast<const MetricsPort::Source*>(request.user_data), method,
                               request.local_uri != nullptr ? request.local_uri : "");
   const std::string message = fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: "
@@ -72,13 +72,14 @@ void knock(const Address& address) {
 
 }  // namespace
 
-struct MetricsServer::Running {
+struct MetricsPort::Running {
   Address address;
   Source source;
   mg_context* server = nullptr;
+  ProcessStamp stamp;
 };
 
-MetricsServer::MetricsServer(const Address& listen, Source source)
+MetricsPort::MetricsPort(const Address& listen, Source source)
     : running_(std::make_unique<Running>(Running{listen, std::move(source)})) {
   [[maybe_unused]] static const unsigned initialized = mg_init_library(0);
   const std::string port = listen.to_string();
@@ -103,7 +104,11 @@ MetricsServer::MetricsServer(const Address& listen, Source source)
   running_->address.port = static_cast<std::uint16_t>(bound.port);
 }
 
-MetricsServer::~MetricsServer() {
+MetricsPort::~MetricsPort() {
+  if (running_->stamp.inherited()) {
+    [[maybe_unused]] const Running* const abandoned = running_.release();
+    return;
+  }
   // civetweb's listener looks at its stop flag only every two seconds, unless a connection wakes it.
   const auto stopped = std::async(std::launch::async, mg_stop, running_->server);
   while (stopped.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
@@ -111,6 +116,8 @@ MetricsServer::~MetricsServer() {
   }
 }
 
-const Address& MetricsServer::address() const { return running_->address; }
+std::string MetricsPort::url() const {
+  return fmt::format("http://{}/metrics", running_->address.to_string());
+}
 
 }  // namespace tensorhold

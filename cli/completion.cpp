@@ -1,0 +1,175 @@
+#include "completion.h"
+
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "core/text.h"
+
+namespace tensorhold::cli {
+namespace {
+
+// Bash splits words at ':' and '=' too, so it gets what follows the typed text, and not whole words.
+constexpr const char* kBash = R"sh(_psctl() {
+  local rests rest
+  COMPREPLY=()
+  if ! rests=$("${1/#\~/$HOME}" __complete bash "${COMP_LINE:0:COMP_POINT}" 2>/dev/null); then
+    compopt -o default
+  elif [[ $rests ]]; then
+    while IFS= read -r rest; do COMPREPLY+=("$2${rest#+}"); done <<<"$rests"
+  fi
+}
+complete -F _psctl psctl
+)sh";
+
+constexpr const char* kZsh = R"sh(#compdef psctl
+_psctl() {
+  local found
+  if found=$(${~words[1]} __complete zsh "${words[1,CURRENT-1]} $QIPREFIX$PREFIX" 2>/dev/null); then
+    compadd -- ${(f)found}
+  else
+    _files
+  fi
+}
+if [[ $funcstack[1] == _psctl ]]; then _psctl; else compdef _psctl psctl; fi
+)sh";
+
+constexpr Duration kPatience = std::chrono::milliseconds(500);
+
+struct Typed {
+  std::vector<std::string> words = {""};  // the last is the one at the cursor
+  char open_quote = 0;
+};
+
+Typed split(std::string_view line) {
+  Typed typed;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    const char c = line[i];
+    if (c == '\\' && typed.open_quote != '\'') {
+      typed.words.back() += line.substr(++i, 1);
+    } else if (typed.open_quote != 0 ? c == typed.open_quote : c == '\'' || c == '"') {
+      typed.open_quote = typed.open_quote != 0 ? '\0' : c;
+    } else if (typed.open_quote != 0 || (c != ' ' && c != '\t')) {
+      typed.words.back() += c;
+    } else if (!typed.words.back().empty()) {
+      typed.words.emplace_back();
+    }
+  }
+  return typed;
+}
+
+// Where in the grammar the finished words lead.
+struct Place {
+  Place(const Grammar& root, const std::vector<std::string>& words) : command(&root), flags(root.flags) {
+    for (std::size_t i = 1; i + 1 < words.size(); ++i) pass(words[i]);
+  }
+
+  void pass(const std::string& word) {
+    if (awaited) {
+      if (awaited->names.back() == "--addr") arguments.address = word;
+      if (awaited->names.back() == "--key-file") arguments.key_file = word;
+      awaited.reset();
+    } else if (word.starts_with('-')) {
+      const std::size_t sign = word.find('=');
+      for (const Grammar::Parameter& flag : flags) {
+        if (!flag.placeholder.empty() && std::ranges::count(flag.names, word.substr(0, sign)) != 0)
+          awaited = flag;
+      }
+      if (awaited && sign != std::string::npos) pass(word.substr(sign + 1));
+    } else if (const auto inner = std::ranges::find(command->commands, word, &Grammar::name);
+               inner != command->commands.end()) {
+      command = &*inner;
+      flags.insert(flags.end(), inner->flags.begin(), inner->flags.end());
+    } else if (position < command->positionals.size() && !command->positionals[position].repeats) {
+      ++position;
+    }
+  }
+
+  const Grammar* command;
+  std::vector<Grammar::Parameter> flags;
+  std::optional<Grammar::Parameter> awaited;  // the flag whose value comes next
+  std::size_t position = 0;
+  Arguments arguments{.timeout = kPatience};
+};
+
+using Words = std::set<std::string>;
+
+Words from_cluster(const Arguments& arguments, const std::string& topic, std::string_view field) {
+  Words found;
+  try {
+    for (const Value& row : Survey(arguments).rows(topic)) {
+      const Value* const is_asker = row.find("is_asker");
+      if (is_asker == nullptr || !is_asker->as<bool>()) found.insert(row.at(field).as<std::string>());
+    }
+  } catch (const Error&) {
+    // Nothing is offered; the command itself will say what is wrong.
+  }
+  return found;
+}
+
+// Empty for a path.
+std::optional<Words> values_for(const Grammar::Parameter& parameter, const Arguments& arguments) {
+  std::string kind = parameter.placeholder.empty() ? parameter.names.front() : parameter.placeholder;
+  if (kind == "FILE" || kind == "DIR") return std::nullopt;
+  if (kind == "NAME" && parameter.names.back() != "--add") return from_cluster(arguments, "objects", "name");
+  if (kind == "HOLDER") return from_cluster(arguments, "leases", "holder");
+  if (kind == "TAG") return from_cluster(arguments, "checkpoints", "tag");
+  if (kind == "OWNER") return from_cluster(arguments, "functions", "owner");
+  if (kind.find('|') == std::string::npos) return Words();
+  std::ranges::replace(kind, '|', ',');
+  const std::vector<std::string> choices = split_commas(kind);
+  return Words(choices.begin(), choices.end());
+}
+
+std::optional<Words> candidates_at(const Place& place, const std::string& word) {
+  if (place.awaited) return values_for(*place.awaited, place.arguments);
+  Words found;
+  if (word.starts_with('-')) {
+    for (const Grammar::Parameter& flag : place.flags) found.insert(flag.names.back());
+  } else if (place.position < place.command->positionals.size()) {
+    return values_for(place.command->positionals[place.position], place.arguments);
+  } else {
+    for (const Grammar& inner : place.command->commands) found.insert(inner.name);
+  }
+  return found;
+}
+
+// Names are anyone's text, and this goes onto a command line: it must stay one word there, and run nothing.
+std::string quoted_for_bash(std::string_view text, char open_quote) {
+  std::string quoted;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte >= 0x80 || std::isalnum(byte) != 0 ||
+        std::string_view("-_./").find(c) != std::string_view::npos) {
+      quoted += c;
+    } else if (open_quote == 0) {
+      quoted += {'\\', c};
+    } else {
+      quoted += {open_quote, '\\', c, open_quote};
+    }
+  }
+  return quoted;
+}
+
+}  // namespace
+
+ExitStatus completion_script(const Arguments& arguments) {
+  return std::cout << (arguments.shell == "bash" ? kBash : kZsh) << std::flush ? kFine : kFailed;
+}
+
+ExitStatus complete(const Grammar& grammar, std::string_view shell, std::string_view line) {
+  const Typed typed = split(line);
+  const std::string& word = typed.words.back();
+  const std::optional<Words> candidates = candidates_at(Place(grammar, typed.words), word);
+  if (!candidates) return kFailed;
+  for (const std::string& candidate : *candidates) {
+    if (candidate.empty() || !candidate.starts_with(word) || printable(candidate) != candidate) continue;
+    // The '+' keeps a line from being empty when the word is complete.
+    std::cout << (shell == "bash" ? "+" + quoted_for_bash(candidate.substr(word.size()), typed.open_quote)
+                                  : candidate)
+              << "\n";
+  }
+  return kFine;
+}
+
+}  // namespace tensorhold::cli

@@ -1,0 +1,101 @@
+# docs/operations.md says what to do about each.
+groups:
+  - name: tensorhold
+    rules:
+      - alert: TensorholdOwnerDown
+        expr: up{job=~"tensorhold.*", owner!=""} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.owner }} does not answer, so its part of every object is out of reach"
+          runbook: docs/operations.md#tensorholdownerdown
+
+      - alert: TensorholdOwnerMissing
+        expr: max by (job) (tensorhold_members) > count by (job) (up{job=~"tensorhold.*", owner!=""})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} members, and Prometheus knows of fewer"
+          runbook: docs/operations.md#tensorholdownermissing
+
+      - alert: TensorholdLeakSuspectsGrowing
+        expr: tensorhold_rref_leak_suspects > tensorhold_rref_leak_suspects offset 15m
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.owner }} has {{ $value }} leak suspects, and gets more"
+          runbook: docs/operations.md#tensorholdleaksuspectsgrowing
+
+      - alert: TensorholdLeasesExpiring
+        expr: increase(tensorhold_leases_expired_total[15m]) > 3
+        labels: { severity: warning }
+        annotations:
+          summary: "holders on {{ $labels.owner }} keep dying or stalling"
+          runbook: docs/operations.md#tensorholdleasesexpiring
+
+      - alert: TensorholdMemoryNearLimit
+        expr: |-
+          (
+            sum by (job, owner) (tensorhold_memory_charged_bytes)
+            - sum by (job, owner) (tensorhold_memory_bytes{kind="buffers"})
+          ) / sum by (job, owner) (tensorhold_memory_limit_bytes{device="cpu"}) > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.owner }} uses {{ $value | humanizePercentage }} of its memory limit"
+          runbook: docs/operations.md#tensorholdmemorynearlimit
+
+      - alert: TensorholdCheckpointStale
+        expr: |-
+          (
+            time() - tensorhold_checkpoint_last_success_timestamp_seconds
+            > 3 * (tensorhold_checkpoint_period_seconds + tensorhold_checkpoint_duration_seconds)
+          )
+          and tensorhold_checkpoint_period_seconds > 0
+          and time() - tensorhold_start_timestamp_seconds > 3 * tensorhold_checkpoint_period_seconds
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.owner }} has had no checkpoint for three periods"
+          runbook: docs/operations.md#tensorholdcheckpointstale
+
+      - alert: TensorholdCheckpointFailing
+        expr: tensorhold_checkpoint_failing == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "the last checkpoint of {{ $labels.owner }} failed"
+          runbook: docs/operations.md#tensorholdcheckpointfailing
+
+      - alert: TensorholdCheckpointDamaged
+        expr: tensorhold_checkpoints_damaged > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.owner }} has a damaged checkpoint on its disk"
+          runbook: docs/operations.md#tensorholdcheckpointdamaged
+
+      - alert: TensorholdRolledBack
+        expr: time() - (tensorhold_rollback_timestamp_seconds > 0) < 1800
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.owner }} crashed, and went back to a checkpoint"
+          runbook: docs/operations.md#tensorholdrolledback
+
+      - alert: TensorholdPushesRejected
+        expr: |-
+          sum by (job, reason) (rate(tensorhold_pushes_rejected_total{reason!="stale"}[5m])) > 0
+          or
+          sum by (job, reason) (rate(tensorhold_pushes_rejected_total{reason="stale"}[5m]))
+          > on (job) group_left
+          0.2 * sum by (job) (rate(tensorhold_requests_total{method=~"push|push_pull"}[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "pushes to {{ $labels.job }} keep being rejected as {{ $labels.reason }}"
+          runbook: docs/operations.md#tensorholdpushesrejected
+
+      - alert: TensorholdDeviceFailed
+        expr: tensorhold_device_failed == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.owner }} has failed"
+          runbook: docs/operations.md#tensorholddevicefailed

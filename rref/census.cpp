@@ -1,0 +1,41 @@
+#include "rref/census.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "rref/fork_table.h"
+
+namespace tensorhold {
+
+void Census::start() {
+  if (!next_) next_.emplace();
+}
+
+void Census::step(const ForkTable& table, Duration leak_after, Time now) {
+  if (!next_) return;
+  absl::flat_hash_map<ForkTable::Source, HeldByLine*> known;  // so that few forks cost any text
+  std::size_t seen = 0;
+  const auto rest = table.scan({next_->first, next_->second}, now, [&](const ForkTable::ForkInfo& fork) {
+    HeldByLine*& sum = known[fork.source];
+    if (sum == nullptr) sum = &sums_[{table.program_of(fork.source), table.site_of(fork.source)}];
+    ++sum->forks;
+    sum->bytes += fork.object.bytes;
+    if (table.objects().is_suspect(fork.object, leak_after, now)) sum->suspect_bytes += fork.object.bytes;
+    return ++seen < kForksPerStep;
+  });
+  if (!rest) return finish();
+  next_.emplace(rest->lease, rest->id);
+}
+
+void Census::finish() {
+  next_.reset();
+  largest_.clear();
+  for (auto& [source, sum] : std::exchange(sums_, {})) {
+    std::tie(sum.holder, sum.site) = source;
+    largest_.push_back(std::move(sum));
+  }
+  std::ranges::stable_sort(largest_, std::greater(), &HeldByLine::bytes);
+  largest_.resize(std::min(largest_.size(), kLargest));
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,12 @@
+// Copies between tensors on any devices.
+#pragma once
+
+#include "tensorhold/tensor.h"
+
+namespace tensorhold {
+
+// Sets the elements of `to` to those of `from`, which has as many, casting them. Both may have any
+// strides and be on any device, but may not overlap. Only from a GPU to the host does this wait.
+void copy_into(const Tensor& to, const Tensor& from);
+
+}  // namespace tensorhold

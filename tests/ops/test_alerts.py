@@ -1,0 +1,40 @@
+"""ops/prometheus, by promtool and against the docs."""
+
+import re
+
+import pytest
+import yaml
+from support.docs import ROOT
+from support.programs import run
+
+FOLDER = ROOT / "ops" / "prometheus"
+(GROUP,) = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"]
+ALERTS = {rule["alert"]: rule for rule in GROUP["rules"]}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "check config --lint-fatal prometheus.yml",
+        "check config --lint-fatal kubernetes.yml",
+        "test rules alerts_test.yml",
+    ],
+)
+def test_promtool_is_content(needs_prometheus, words):
+    result = run("promtool", *words.split(), cwd=FOLDER)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_each_alert_is_tested_both_firing_and_silent():
+    stories = yaml.safe_load((FOLDER / "alerts_test.yml").read_text())["tests"]
+    cases = {
+        (case["alertname"], "exp_alerts" in case) for story in stories for case in story["alert_rule_test"]
+    }
+    assert cases == {(name, fires) for name in ALERTS for fires in (False, True)}
+
+
+def test_each_alert_has_its_entry_in_the_docs():
+    entries = re.findall(r"(?m)^### (Tensorhold\w+)$", (ROOT / "docs" / "operations.md").read_text())
+    assert entries == list(ALERTS)
+    for name, rule in ALERTS.items():
+        assert rule["annotations"]["runbook"] == f"docs/operations.md#{name.lower()}"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Installs what a ./dev command needs and does not find. Sourced by ./dev, in the checkout's root.
 
-# What outlives a checkout: the peers, promtool, CUDA's tools, Python 3.12 and clang-tidy's results.
+# What outlives a checkout: the peers, Prometheus, Kubernetes, CUDA's tools, Python 3.12 and clang-tidy's results.
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tensorhold
 VENV=$PWD/.venv
 
@@ -40,6 +40,19 @@ fuzz      libclang-rt-19-dev     has_libfuzzer
 chaos     iproute2               has_admin_program ip
 chaos     nftables               has_admin_program nft
 chaos     util-linux             has_program unshare
+shells    zsh                    has_program zsh
+shells    iproute2               has_admin_program ip
+wheel     git                    has_program git
+systemd   systemd                has_program systemd-analyze
+podman    mmdebstrap             has_program mmdebstrap
+podman    buildah                has_program buildah
+podman    podman                 has_program podman
+podman    runc                   has_program runc
+podman    iproute2               has_admin_program ip
+podman    iptables               has_admin_program iptables
+podman    dnsmasq-base           has_admin_program dnsmasq
+podman    containernetworking-plugins test -x /usr/lib/cni/bridge
+podman    golang-github-containernetworking-plugin-dnsname test -x /usr/lib/cni/dnsname
 lint      git                    has_program git
 lint      clang-format-19        has_program clang-format-19
 lint      clang-tidy-19          has_program clang-tidy-19
@@ -170,14 +183,14 @@ need_torch() {
 }
 
 # Installing Debian's prometheus would enable and start a server, so its package is only unpacked.
-need_promtool() {
-  has_program promtool && return
+need_prometheus() {
+  has_program prometheus && has_program promtool && return
   if ! is_debian; then
-    say "promtool is missing (it comes with Prometheus), so the tests that use it will be skipped"
+    say "prometheus and promtool are missing, so the tests that use them will be skipped"
     return
   fi
-  if [[ ! -x $CACHE/promtool ]]; then
-    say "unpacking promtool from Debian's prometheus into $CACHE (no service is installed)"
+  if [[ ! -x $CACHE/prometheus ]]; then
+    say "unpacking Debian's prometheus into $CACHE (no service is installed)"
     local folder
     folder=$(mktemp -d)
     (
@@ -185,10 +198,22 @@ need_promtool() {
       apt-get -qq download prometheus 2>/dev/null || { as_root apt-get -qq update && apt-get -qq download prometheus; }
       dpkg-deb --extract prometheus_*.deb .
     )
-    install -D "$folder/usr/bin/promtool" "$CACHE/promtool"
+    install -D -t "$CACHE" "$folder"/usr/bin/{promtool,prometheus}
     rm -rf "$folder"
   fi
-  ln -sf "$CACHE/promtool" "$VENV/bin/promtool"
+  ln -sf "$CACHE"/{promtool,prometheus} "$VENV/bin"
+}
+
+# need_from_conda_forge PROGRAM PACKAGE: links the program into .venv, unless the machine has it.
+need_from_conda_forge() {
+  has_program "$1" && return
+  has_program micromamba || die "this needs $1: put it on PATH, or install micromamba, which fetches conda-forge's $2"
+  local prefix=$CACHE/$2
+  if [[ ! -x $prefix/bin/$1 ]]; then
+    say "installing conda-forge's $2 into $prefix"
+    from_conda_forge "$prefix" "$2"
+  fi
+  ln -sf "$prefix/bin/$1" "$VENV/bin"
 }
 
 # Whether CMake will find an nvcc. It is told of the one from need_nvcc only if the machine has no other.

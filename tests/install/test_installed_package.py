@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.docs import ROOT, snippets
 from support.programs import FREE_PORTS, Daemon, run
 
 import tensorhold as ps
 
-ROOT = Path(__file__).parents[2]
 
-
-def succeed(*command):
-    result = run(*command, timeout=500)
+def succeed(*command, **options):
+    result = run(*command, timeout=500, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -24,28 +23,36 @@ def succeed(*command):
 def prefix(build_dir, tmp_path_factory):
     """An installation that was moved afterwards, so that no absolute path in it can work."""
     folder = tmp_path_factory.mktemp("install")
-    succeed("cmake", "--install", build_dir, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved here")
+    (folder / "build").mkdir()
+    (folder / "build" / "release").symlink_to(build_dir)
+    succeed("bash", "-ec", *snippets("cpp.md", "sh"), cwd=folder, variables={"HOME": str(folder)})
+    return (folder / "tensorhold").rename(folder / "moved here")
+
+
+def build(folder, prefix):
+    warnings = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror -Wno-missing-field-initializers"
+    succeed(
+        "cmake",
+        "-G",
+        "Ninja",
+        "-S",
+        folder,
+        "-B",
+        folder / "build",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        warnings,
+    )
+    succeed("cmake", "--build", folder / "build")
+    return folder / "build"
 
 
 @pytest.fixture(scope="module")
 def plugin(prefix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
     shutil.copytree(ROOT / "sdk" / "examples" / "plugin", folder / "source")
-    warnings = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
-    succeed(
-        "cmake",
-        "-G",
-        "Ninja",
-        "-S",
-        folder / "source",
-        "-B",
-        folder,
-        f"-DCMAKE_PREFIX_PATH={prefix}",
-        warnings,
-    )
-    succeed("cmake", "--build", folder)
-    return folder / "libstatistics.so"
+    (registration,) = snippets("references.md", "cpp")
+    assert registration in (folder / "source" / "statistics.cpp").read_text()
+    return build(folder / "source", prefix) / "libstatistics.so"
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +75,23 @@ def test_public_headers_include_only_each_other_and_the_standard_library(prefix)
     for header in headers:
         for included in re.findall(r"^#include (\S+)", header.read_text(), re.MULTILINE):
             assert re.fullmatch(r'<\w+>|"tensorhold/\w+\.h"', included), f"{header.name} includes {included}"
+
+
+def test_the_guides_project_finds_the_package_and_trains(prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(*snippets("cpp.md", "cmake"))
+    (tmp_path / "main.cpp").write_text(*snippets("cpp.md", "cpp"))
+    assert succeed(build(tmp_path, prefix) / "app") == "-0.5\n3\n"
+
+
+def test_the_guides_snippets_for_gpus_run_on_the_double(prefix, double_library, tmp_path):
+    training, kernels = snippets("cuda.md", "cpp")
+    source = Path(__file__).with_name("cuda_guide.cpp.in").read_text()
+    (tmp_path / "main.cpp").write_text(source.replace("@TRAINING@", training).replace("@KERNELS@", kernels))
+    (project,) = snippets("cpp.md", "cmake")
+    (tmp_path / "CMakeLists.txt").write_text(
+        f'{project}target_link_libraries(app PRIVATE tensorhold::owner "{double_library}")'
+    )
+    assert succeed(build(tmp_path, prefix) / "app") == "-0.001 42\n"
 
 
 def test_the_plugins_function_runs(daemon):

@@ -1,0 +1,184 @@
+"""The images and the compose file, with buildah and podman in place of Docker. It needs root.
+
+No registry is asked: the base is made from Debian's packages, and Prometheus's image from Debian's program.
+Images are kept in a store of their own, in the cache. Containers run in a network namespace of their own.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.counts import PATIENCE
+from support.docs import ROOT, snippets
+from support.programs import environment, run
+from support.waiting import wait_until
+
+pytestmark = pytest.mark.timeout(3600)
+
+STORE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorhold" / "containers"
+BASE = "localhost/base"
+TARGETS = {"runtime": "tensorhold", "trainer": "tensorhold-trainer", "cuda": "tensorhold-cuda"}
+VARIABLES = {
+    "CONTAINERS_STORAGE_CONF": str(STORE / "storage.conf"),
+    "CONTAINERS_CONF": str(STORE / "containers.conf"),
+    "TMPDIR": str(STORE),  # where buildah keeps cache mounts
+}
+SETTINGS = {
+    "storage.conf": f'[storage]\ndriver = "overlay"\ngraphroot = "{STORE}/images"\nrunroot = "{STORE}/run"\n',
+    "containers.conf": f"""
+[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+tmp_dir = "{STORE}/run/engine"
+[network]
+network_backend = "cni"
+network_config_dir = "{STORE}/networks"
+""",
+}
+
+
+def succeed(*command, **options):
+    result = run(*command, **({"variables": VARIABLES, "timeout": None} | options))
+    assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-5000:]
+    return result.stdout
+
+
+def make_base():
+    """Like Debian's slim image. It trusts what this machine trusts, since pip may go through a proxy."""
+    left_out = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+    certificates = "/etc/ssl/certs/ca-certificates.crt"
+    trust = f'--customize-hook=install -D -m 644 {certificates} "$1/usr/local/share/trusted.crt"'
+    succeed(
+        "mmdebstrap", "--variant=minbase", "--mode=root", *left_out, trust, "bookworm", STORE / "base.tar"
+    )
+    variables = ["PIP_CERT=/usr/local/share/trusted.crt", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
+    succeed("podman", "import", *(f"--change=ENV {each}" for each in variables), STORE / "base.tar", BASE)
+    (STORE / "base.tar").unlink()
+
+
+def build(tag, *words):
+    options = ["--isolation=chroot", "--pull-never", "--format=docker", "--layers", "--jobs=1"]
+    succeed("buildah", "build", *options, f"--build-arg=BASE_IMAGE={BASE}", "--tag", tag, *words)
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    (STORE / "networks").mkdir(parents=True, exist_ok=True)
+    for name, text in SETTINGS.items():
+        (STORE / name).write_text(text)
+    if run("podman", "image", "exists", BASE, variables=VARIABLES).returncode != 0:
+        make_base()
+    for target, tag in TARGETS.items():
+        build(tag, "--target", target, "--file", ROOT / "docker" / "Dockerfile", ROOT)
+    folder = tmp_path_factory.mktemp("prometheus")
+    shutil.copy(shutil.which("prometheus"), folder)
+    (folder / "Dockerfile").write_text(f'FROM {BASE}\nCOPY prometheus /bin/\nENTRYPOINT ["prometheus"]\n')
+    build("debians-prometheus", folder)
+
+
+def once(image, *words, options=()):
+    command = ["podman", "run", "--rm", "--network=none", "--no-healthcheck", *options, image, *words]
+    return run(*command, variables=VARIABLES)
+
+
+def test_the_runtime_image_is_small_and_unprivileged(images):
+    (image,) = json.loads(succeed("podman", "image", "inspect", "tensorhold"))
+    print(f"the runtime image has {image['Size'] / 1e6:.0f} MB")
+    assert image["Size"] < 150e6
+    assert list(image["Config"]["Volumes"]) == ["/var/lib/tensorhold"]
+    assert image["Healthcheck"]["Test"] == ["CMD", "healthcheck"]
+    assert once("tensorhold", "-u", options=["--entrypoint=id"]).stdout == "7420\n"
+    assert "refused" in once("tensorhold", options=["--entrypoint=healthcheck"]).stderr
+
+
+def test_without_keys_an_owner_refuses_to_start(images):
+    refused = once("tensorhold")
+    assert refused.returncode == 2
+    assert "psctl keygen" in refused.stderr
+
+
+def test_the_cuda_image_has_the_backend_and_misses_only_the_driver(images):
+    assert re.search("'cuda:0' is not available: .*driver", once("tensorhold-cuda", "--insecure").stderr)
+    assert "built without the CUDA toolkit" in once("tensorhold", "--insecure", "--devices=cuda:0").stderr
+
+
+class Host:
+    """A network namespace in which `docker` is podman's service, and the images are built already."""
+
+    def __init__(self, folder, stack):
+        self._variables = VARIABLES | {
+            "DOCKER_HOST": f"unix://{folder}/socket",
+            "PROMETHEUS_IMAGE": "debians-prometheus",
+        }
+        service = f"ip link set lo up && exec podman system service --time=0 unix://{folder}/socket"
+        command = ["unshare", "--net", "sh", "-c", service]
+        self._service = stack.enter_context(subprocess.Popen(command, env=environment(self._variables)))
+        stack.callback(self._service.terminate)
+        wait_until((folder / "socket").exists, PATIENCE)
+        for name in ("docker", "ops", "dashboards"):
+            shutil.copytree(ROOT / name, folder / name)
+        self._folder = folder
+
+    def shell(self, commands, inside="docker"):
+        docker = 'docker() { shift; docker-compose "$@"; }\n'
+        enter = ["nsenter", f"--net=/proc/{self._service.pid}/ns/net", "bash", "-ec", docker + commands]
+        return succeed(*enter, variables=self._variables, cwd=self._folder / inside, timeout=300)
+
+    def psctl(self, words):
+        return json.loads(self.shell(f"docker compose run --rm -T psctl {words} --timeout 1m -o json"))
+
+    def version(self):
+        return min((row["version"] for row in self.psctl("ls")), default=0)
+
+
+@pytest.fixture
+def host(images, tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        started = Host(tmp_path_factory.mktemp("host"), stack)
+        stack.callback(started.shell, "docker compose down --volumes --timeout 5")
+        yield started
+
+
+def test_the_compose_file_trains_and_keeps_its_data(host):
+    (guide,) = snippets("deployment.md", "sh", "Containers")
+    printed = host.shell(guide.replace("--build", "--no-build ps-0 ps-1 ps-2 trainer prometheus"), inside=".")
+    assert len(re.findall(r"ps-\d +ps-\d:7420 +up", printed)) == 3
+    host.shell("for owner in ps-0 ps-1 ps-2; do docker compose exec -T $owner healthcheck; done")
+
+    goal = host.version() + 200
+    wait_until(lambda: host.version() > goal, 5 * PATIENCE)
+    log = host.shell("docker compose logs trainer")
+    first, *_, last = map(float, re.findall(r"loss (\S+)", log))
+    assert last < first
+    assert "is lost" not in log
+
+    # Owners reach each other by name: ps-0 fetches an argument from ps-1.
+    nested = "import tensorhold as ps, numpy as np; c = ps.connect(); x = np.ones(1)\n"
+    nested += "print(c.call('ps-0', 'add', c.put(x, on='ps-1'), x))"
+    assert host.shell(f"docker compose exec -T trainer python -c {shlex.quote(nested)}") == "[2.]\n"
+
+    ask = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:9090/api/v1/query?query=sum(up)').read())"
+    wait_until(lambda: '"4"' in host.shell(f"python -c {shlex.quote(ask)}"), 5 * PATIENCE)
+    services = json.loads(host.shell("docker compose config --format json"))["services"]
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
+
+    def contents():
+        return [
+            (row["name"], row["version"], row["rows"], row["rollback_age_seconds"])
+            for row in host.psctl("ls")
+        ]
+
+    host.shell("docker compose stop trainer")
+    before = contents()
+    host.shell("docker compose down; docker compose up --detach --no-build ps-2 ps-1 ps-0")
+    assert contents() == before
+    assert [rollback for *_, rollback in before] == [None, None]

@@ -1,0 +1,171 @@
+"""ops/kubernetes before a real API server, which has no node to run it on; and ops/systemd."""
+
+import configparser
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+
+import pytest
+import yaml
+from support.counts import PATIENCE
+from support.docs import ROOT, isolated_shell, snippets
+from support.programs import FREE_PORTS, Daemon, http_get, reserved_address, run
+from support.waiting import wait_until
+
+
+@contextlib.contextmanager
+def running(log, *command):
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory, build_dir):
+    """kubectl(commands) runs them beside a copy of ops/, and gives what they printed."""
+    folder = tmp_path_factory.mktemp("kubernetes")
+    shutil.copytree(ROOT / "ops", folder / "ops", ignore=shutil.ignore_patterns("keys"))
+    token = secrets.token_hex()
+    (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    assert run("openssl", "genrsa", "-out", folder / "accounts.key").returncode == 0
+    variables = {"KUBECONFIG": str(folder / "config"), "HOME": str(folder)}
+    variables["PATH"] = f"{build_dir / 'bin'}:{os.environ['PATH']}"
+
+    def shell(commands, **options):
+        return run("bash", "-ec", commands, cwd=folder, variables=variables, **options)
+
+    with contextlib.ExitStack() as stack:
+        store, peers, api = (stack.enter_context(reserved_address()) for _ in range(3))
+        etcd = [f"--data-dir={folder}/etcd", f"--initial-cluster=default=http://{peers}"]
+        etcd += [f"--{flag}-urls=http://{store}" for flag in ("listen-client", "advertise-client")]
+        etcd += [f"--{flag}-urls=http://{peers}" for flag in ("listen-peer", "initial-advertise-peer")]
+        stack.enter_context(running(folder / "etcd.log", "etcd", *etcd))
+        server = {
+            "etcd-servers": f"http://{store}",
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "endpoint-reconciler-type": "none",
+            "secure-port": api.rpartition(":")[2],
+            "cert-dir": folder,
+            "token-auth-file": folder / "tokens.csv",
+            "service-account-issuer": "test",
+            "service-account-key-file": folder / "accounts.key",
+            "service-account-signing-key-file": folder / "accounts.key",
+            "disable-admission-plugins": "ServiceAccount",  # no controller runs to make the default one
+        }
+        flags = [f"--{flag}={value}" for flag, value in server.items()]
+        stack.enter_context(running(folder / "server.log", "kube-apiserver", *flags))
+        cluster = {"server": f"https://{api}", "certificate-authority": "apiserver.crt"}
+        config = {
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        (folder / "config").write_text(yaml.safe_dump(config))
+        wait_until(lambda: shell("kubectl get --raw /readyz").returncode == 0, PATIENCE)
+        yield shell
+
+
+@pytest.fixture(scope="module")
+def stored(kubectl):
+    """By kind and name, what the server holds after the guide's commands."""
+    applied = kubectl(*snippets("deployment.md", "sh", "Kubernetes"))
+    assert (applied.returncode, applied.stderr) == (0, ""), (
+        "an unknown field, or a pod that is not restricted"
+    )
+    listing = kubectl("kubectl -n tensorhold get statefulset,service,pdb,job,secret,configmap -o json")
+    return {(item["kind"], item["metadata"]["name"]): item for item in json.loads(listing.stdout)["items"]}
+
+
+def test_the_server_would_have_objected(kubectl, stored):
+    job = (
+        (ROOT / "ops" / "kubernetes" / "training-job.yaml")
+        .read_text()
+        .replace("name: training", "name: other")
+    )
+    for right, wrong, objection in [
+        ("backoffLimit", "backofLimit", "unknown field"),
+        ("runAsNonRoot: true", "runAsNonRoot: false", "would violate PodSecurity"),
+    ]:
+        result = kubectl("kubectl apply --dry-run=server -f -", input=job.replace(right, wrong), stdin=None)
+        assert objection in result.stderr
+
+
+def test_the_parts_refer_to_each_other(stored):
+    owners = stored["StatefulSet", "ps"]["spec"]
+    service = stored["Service", owners["serviceName"]]["spec"]
+    labels = owners["template"]["metadata"]["labels"]
+    assert (service["clusterIP"], service["selector"]) == ("None", labels)
+    assert stored["PodDisruptionBudget", "ps"]["spec"]["selector"]["matchLabels"] == labels
+
+    addresses = [f"ps-{i}.{owners['serviceName']}.tensorhold.svc:7420" for i in range(owners["replicas"])]
+    members = stored["ConfigMap", "owners"]["data"]["TENSORHOLD_MEMBERS"]
+    assert members.split(",") == [f"ps-{i}={address}" for i, address in enumerate(addresses)]
+    trainer = stored["Job", "training"]["spec"]["template"]["spec"]
+    assert {"name": "TENSORHOLD_ADDR", "value": ",".join(addresses)} in trainer["containers"][0]["env"]
+
+    for pod in (owners["template"]["spec"], trainer):
+        (volume,) = pod["volumes"]
+        files = {f"/keys/{name}" for name in stored["Secret", volume["secret"]["secretName"]]["data"]}
+        assert {
+            v["value"] for v in pod["containers"][0]["env"] if v.get("value", "").startswith("/")
+        } == files
+
+
+def test_psd_takes_the_pods_variables_and_answers_its_probes(stored, psd, psctl, tmp_path):
+    (container,) = stored["StatefulSet", "ps"]["spec"]["template"]["spec"]["containers"]
+    assert run(psctl, "keygen", tmp_path / "keys").returncode == 0
+    from_the_pod = {"TENSORHOLD_NAME": "ps-0", "TENSORHOLD_THREADS": "2"}
+    variables = stored["ConfigMap", "owners"]["data"] | {
+        each["name"]: f"{tmp_path}{each['value']}" if "value" in each else from_the_pod[each["name"]]
+        for each in container["env"]
+    }
+    variables["TENSORHOLD_MEMBERS"] = "ps-0=127.0.0.1:7420"  # it would look the others' names up
+    with Daemon(psd, *FREE_PORTS, variables=variables) as daemon:
+        for probe in ("livenessProbe", "readinessProbe"):
+            assert http_get(daemon.metrics_url.replace("/metrics", container[probe]["httpGet"]["path"]))
+        assert {json.loads(line)["level"] for line in daemon.log.splitlines()} == {"info"}
+
+
+def test_the_guide_installs_a_unit_that_verifies_and_whose_command_serves(build_dir, tmp_path):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build" / "release").symlink_to(build_dir)
+    shutil.copytree(ROOT / "ops" / "systemd", tmp_path / "ops" / "systemd")
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(ROOT / "ops" / "systemd" / "psd.service")
+    (guide,) = snippets("deployment.md", "sh", "systemd")
+
+    # Everything that it writes goes to empty file systems, which only this shell sees. That shell has one
+    # user and no systemd, so two commands have stand-ins, and the group is root's under another name.
+    script = f"""
+        mkdir etc && cp -a /etc/{{ld.so.cache,passwd}} etc && mkdir -p etc/systemd/system
+        echo 'hosts: files' >etc/nsswitch.conf
+        echo '127.0.0.1 ps-0' >etc/hosts
+        mount --bind etc /etc
+        for folder in /usr/local /var/lib; do mount -t tmpfs none $folder; done
+        useradd() {{ echo "${{@: -1}}:x:0:" >/etc/group; }}
+        systemctl() {{ systemd-analyze verify "/etc/systemd/system/$3.service" 2>&1; }}
+        psctl keygen keys >/dev/null
+        {guide}
+        {unit["Service"]["ExecStart"]} &
+        psctl --key-file keys/admin.key refs --owner ps-0 --timeout 60
+    """
+    printed = isolated_shell(script, [build_dir / "bin"], tmp_path).splitlines()
+    assert [line for line in printed if not line.startswith("-- ")] == ["No references."]  # "--" is CMake's
+
+
+@pytest.mark.parametrize("abstract", [False, True])
+def test_psd_tells_systemd_when_it_serves(psd, tmp_path, abstract):
+    name = f"@{tmp_path}" if abstract else str(tmp_path / "notify")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(name.replace("@", "\0"))
+        systemd.settimeout(PATIENCE)
+        with Daemon(psd, *FREE_PORTS, variables={"NOTIFY_SOCKET": name}):
+            assert systemd.recv(100) == b"READY=1"

@@ -19,7 +19,7 @@ namespace {
 constexpr const char* kEnter = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 constexpr const char* kLeave = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 constexpr const char* kHome = "\x1b[H";
-constexpr const char* kEraseLine = "\x1b[2K";
+constexpr const char* kEraseWholeLine = "\x1b[2K";
 constexpr const char* kEraseBelow = "\x1b[J";
 
 std::size_t terminal_lines() {
@@ -72,7 +72,7 @@ void Screen::draw() const {
       break;
     }
     const std::size_t end = std::min(rest.find('\n'), rest.size());
-    frame.append(kEraseLine).append(rest.substr(0, end)).append(room > 1 ? "\n" : "");
+    frame.append(kEraseWholeLine).append(rest.substr(0, end)).append(room > 1 ? "\n" : "");
     rest.remove_prefix(std::min(end + 1, rest.size()));
   }
   std::cout << frame << std::flush;

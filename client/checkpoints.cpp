@@ -12,7 +12,7 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Checkpoint::Action;
+using CheckpointAction = op::Checkpoint::Action;
 
 constexpr const char* kAdvice = "the owner goes on with it, and `psctl checkpoint list` shows how it ends";
 
@@ -136,9 +136,9 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
         .at(news->owner(), Outcome::kNotRun);
   }
   const std::uint64_t id = random_id();
-  const std::uint64_t bytes = tell_all(holder, {Action::kCreate, options.tag, id, options.names}, deadline);
+  const std::uint64_t bytes = tell_all(holder, {CheckpointAction::kCreate, options.tag, id, options.names}, deadline);
   // Only now, so that a failure on one owner leaves the earlier checkpoint whole on all.
-  if (!options.tag.empty()) tell_all(holder, {Action::kSupersede, options.tag, id}, deadline);
+  if (!options.tag.empty()) tell_all(holder, {CheckpointAction::kSupersede, options.tag, id}, deadline);
   return bytes;
 }
 
@@ -146,11 +146,11 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   Holder& holder = *state_->holder;
   check_name("a tag", tag);
   const Time deadline = holder.requester().deadline(timeout);
-  op::Checkpoint request{Action::kCheck, tag, id_of_tag(holder, tag, deadline)};
+  op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
   const std::vector<List> contents =
       ask_all(holder, [&](MemberIndex owner) { return request_value(holder, owner, {request, deadline}); });
   add_whole_objects(contents, request);
-  request.action = Action::kRestore;
+  request.action = CheckpointAction::kRestore;
   tell_all(holder, request, deadline);
   holder.unseen_errors().take(Code::kRolledBack);
   return request.names;
@@ -159,7 +159,7 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
 void Client::remove_checkpoint(const std::string& tag, Timeout timeout) const {
   Holder& holder = *state_->holder;
   check_name("a tag", tag);
-  if (tell_all(holder, {Action::kRemove, tag}, holder.requester().deadline(timeout)) == 0) {
+  if (tell_all(holder, {CheckpointAction::kRemove, tag}, holder.requester().deadline(timeout)) == 0) {
     throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags", printable(tag));
   }
 }

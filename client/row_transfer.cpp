@@ -8,10 +8,10 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Rows::Action;
+using RowAction = op::Rows::Action;
 using Batches = std::vector<TableBatch>;
 
-Contents share_of(const Batches& batches, Action action, MemberIndex owner) {
+Contents share_of(const Batches& batches, RowAction action, MemberIndex owner) {
   Contents share{op::Rows{action}, {}, Payload()};
   for (const TableBatch& batch : batches) batch.add_share(owner, share);
   return share;
@@ -19,7 +19,7 @@ Contents share_of(const Batches& batches, Action action, MemberIndex owner) {
 
 class RowTransfer {
  public:
-  RowTransfer(Holder& holder, Action action) : holder_(holder), action_(action) {
+  RowTransfer(Holder& holder, RowAction action) : holder_(holder), action_(action) {
     holder.requester().require_open();
   }
 
@@ -114,7 +114,7 @@ class RowTransfer {
   }
 
   Holder& holder_;
-  Action action_;
+  RowAction action_;
   std::shared_ptr<Batches> batches_ = std::make_shared<Batches>();
 };
 
@@ -122,7 +122,7 @@ Future<> without_value(const Future<std::int64_t>& future) {
   return future.then([](const Future<std::int64_t>& done) { done.get(); });
 }
 
-Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, Action action, Timeout timeout) {
+Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, RowAction action, Timeout timeout) {
   RowTransfer transfer(*table.state()->holder, action);
   transfer.add(table, ids);
   return std::move(transfer).start(timeout);
@@ -132,7 +132,7 @@ Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, Actio
 
 Future<std::vector<Tensor>> start_row_pull(Holder& holder, const std::vector<TablePull>& pulls,
                                            const PullManyOptions& options) {
-  RowTransfer transfer(holder, options.create ? Action::kPull : Action::kPeek);
+  RowTransfer transfer(holder, options.create ? RowAction::kPull : RowAction::kPeek);
   const DType dtype = options.dtype.value_or(DType::kFloat32);
   std::vector<Tensor> pulled;
   pulled.reserve(pulls.size());
@@ -152,7 +152,7 @@ Future<std::vector<Tensor>> start_row_pull(Holder& holder, const std::vector<Tab
 }
 
 Future<> start_row_push(Holder& holder, const std::vector<TablePush>& pushes, Timeout timeout) {
-  RowTransfer transfer(holder, Action::kPush);
+  RowTransfer transfer(holder, RowAction::kPush);
   for (const TablePush& push : pushes) {
     try {
       transfer.add(push.table, push.ids).add_rows(push.gradients);
@@ -165,17 +165,17 @@ Future<> start_row_push(Holder& holder, const std::vector<TablePush>& pushes, Ti
 }
 
 Future<> start_row_assign(const Table& table, const Tensor& ids, const Tensor& rows, Timeout timeout) {
-  RowTransfer transfer(*table.state()->holder, Action::kAssign);
+  RowTransfer transfer(*table.state()->holder, RowAction::kAssign);
   transfer.add(table, ids).add_rows(rows);
   return without_value(std::move(transfer).start(timeout));
 }
 
 Future<std::int64_t> start_row_removal(const Table& table, const Tensor& ids, Timeout timeout) {
-  return start_with_ids(table, ids, Action::kRemove, timeout);
+  return start_with_ids(table, ids, RowAction::kRemove, timeout);
 }
 
 Future<std::int64_t> start_row_count(const Table& table, Timeout timeout) {
-  return start_with_ids(table, Tensor::empty({0}, DType::kInt64), Action::kCount, timeout);
+  return start_with_ids(table, Tensor::empty({0}, DType::kInt64), RowAction::kCount, timeout);
 }
 
 }  // namespace tensorhold

@@ -9,7 +9,7 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Rows::Action;
+using RowAction = op::Rows::Action;
 
 bool is_on_gpu(const Tensor& tensor) { return !tensor.device().is_host(); }
 
@@ -44,10 +44,10 @@ Shape TableBatch::shape_of_rows() const {
 
 void TableBatch::add_rows(const Tensor& rows) {
   require_usable_memory(rows.data());
-  if (action_ == Action::kPush && !table_->spec.optimizer)
+  if (action_ == RowAction::kPush && !table_->spec.optimizer)
     throw refusal("it has no optimizer; use assign, or create it with one");
   if (!pulls() && ids_.back().size() == 0 && rows.size() == 0) return rows_.push_back(Tensor());  // as [] is
-  const char* const role = pulls() ? "an out=" : action_ == Action::kPush ? "gradients" : "rows";
+  const char* const role = pulls() ? "an out=" : action_ == RowAction::kPush ? "gradients" : "rows";
   if (rows.shape() != shape_of_rows()) {
     throw refusal("ids of shape {} need {} of shape {}, not {}", to_string(ids_.back().shape()), role,
                   to_string(shape_of_rows()), to_string(rows.shape()));
@@ -96,8 +96,8 @@ void TableBatch::prepare() {
     staged_ = empty_rows(dtype_.value_or(narrow_dtype(1)));
     return;
   }
-  if (action_ == Action::kPush) sum_gradients();
-  if (action_ == Action::kAssign) distinct.keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
+  if (action_ == RowAction::kPush) sum_gradients();
+  if (action_ == RowAction::kAssign) distinct.keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
   if (!rows_.empty()) staged_.freeze();
   rows_.clear();
 }
@@ -117,7 +117,7 @@ void TableBatch::add_share(MemberIndex owner, Contents& request) const {
   const auto [first, count] = distinct.run_of(owner);
   // Every part counts every push, since Adam's corrections go by the steps of the whole table. And a call
   // with no ids still hears from the home whether the table is there.
-  const bool for_all = action_ == Action::kPush || action_ == Action::kCount;
+  const bool for_all = action_ == RowAction::kPush || action_ == RowAction::kCount;
   if (count == 0 && !for_all && (id_count_ > 0 || owner != table_->home)) return;
 
   auto& rows = std::get<op::Rows>(request.operation);

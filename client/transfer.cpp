@@ -10,7 +10,7 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Access::Action;
+using SetAction = op::Access::Action;
 
 constexpr const char* kAdviceToWorkers =
     "a pull waits for the other workers, which `psctl describe` shows, so start any that are missing and "
@@ -26,7 +26,7 @@ Transfer::Transfer(std::shared_ptr<ParameterSet::State> set)
 }
 
 void Transfer::push(const Tensors& gradients) {
-  action_ = Action::kPush;
+  action_ = SetAction::kPush;
   writes_.verb = reads_.verb = "push to";
   try {
     check_gradients(gradients);
@@ -68,7 +68,7 @@ void Transfer::check_gradients(const Tensors& gradients) {
 }
 
 void Transfer::assign(const Tensors& values) {
-  action_ = Action::kAssign;
+  action_ = SetAction::kAssign;
   for (const auto& [key, value] : values) writes_.add(key, value, "new value");
 }
 
@@ -80,7 +80,7 @@ void Transfer::pull(const PullOptions& options) {
 // A handle that has not pulled can know only the initial values. Only a round must insist on that.
 std::optional<std::uint64_t> Transfer::basis() const {
   const bool known = set_->has_pulled || std::holds_alternative<Sync>(set_->spec.consistency);
-  return action_ == Action::kPush && known ? std::optional(set_->version.load()) : std::nullopt;
+  return action_ == SetAction::kPush && known ? std::optional(set_->version.load()) : std::nullopt;
 }
 
 std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
@@ -112,7 +112,7 @@ std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
     add(reads_[set_->spec.slices[index].key], index, false);
   }
   // Every part counts every push, so that versions stay level whichever keys are left out.
-  if (action_ == Action::kPush) std::ranges::for_each(set_->owners, request_to);
+  if (action_ == SetAction::kPush) std::ranges::for_each(set_->owners, request_to);
   if (requests.empty()) request_to(set_->home);
   return requests;
 }

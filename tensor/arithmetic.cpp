@@ -46,16 +46,16 @@ BinaryLoop loop_for(DType dtype) {
   });
 }
 
-using Kind = kernels::Combine::Operation;
+using Operation = kernels::Combine::Operation;
 
-Tensor combine(Kind kind, const Tensor& a, const Tensor& b, DType dtype) {
+Tensor combine(Operation operation, const Tensor& a, const Tensor& b, DType dtype) {
   Tensor result = Tensor::empty(broadcast(a.shape(), b.shape()), dtype, a.device());
   if (!result.device().is_host()) {
-    gpu::combine(kind, a, b, result);
+    gpu::combine(operation, a, b, result);
     return result;
   }
   const BinaryLoop loop =
-      kind == Kind::kAdd ? loop_for<std::plus<>>(dtype) : loop_for<std::multiplies<>>(dtype);
+      operation == Operation::kAdd ? loop_for<std::plus<>>(dtype) : loop_for<std::multiplies<>>(dtype);
   const Tensor full_a = stretched(a, result.shape());
   const Tensor full_b = stretched(b, result.shape());
   const DType working = working_dtype(dtype);
@@ -108,12 +108,12 @@ Tensor sum_as(const Tensor& tensor, DType dtype) {
 
 Tensor add(const Tensor& a, const Tensor& b) {
   const DType dtype = common_dtype("add", a, b);
-  return combine(Kind::kAdd, a, b, dtype);
+  return combine(Operation::kAdd, a, b, dtype);
 }
 
 Tensor mul(const Tensor& a, const Tensor& b) {
   const DType dtype = common_dtype("multiply", a, b);
-  return combine(Kind::kMultiply, a, b, dtype);
+  return combine(Operation::kMultiply, a, b, dtype);
 }
 
 Shape broadcast(const Shape& a, const Shape& b) {
@@ -153,7 +153,7 @@ Tensor filled(Shape shape, DType dtype, Device device, double value) {
 Tensor scale(const Tensor& tensor, double factor) {
   const DType dtype = is_floating(tensor.dtype()) ? tensor.dtype() : DType::kFloat64;
   const Tensor scalar = filled({}, working_dtype(dtype), tensor.device(), factor);
-  return combine(Kind::kMultiply, tensor, scalar, dtype);
+  return combine(Operation::kMultiply, tensor, scalar, dtype);
 }
 
 Tensor sum(const Tensor& tensor) {

@@ -18,7 +18,7 @@ static_assert(std::endian::native == std::endian::little, "'<' and '=' are used 
 
 constexpr std::string_view kSignature = "\x93NUMPY";
 constexpr std::size_t kVersionBytes = 2;
-constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kNpyAlignment = 64;
 constexpr std::size_t kGrowthDigits = 21;  // NumPy leaves room for the first extent to grow in place
 
 // In the order of DType, and empty for those that NumPy lacks.
@@ -145,7 +145,7 @@ void read_dtype(Literals& text, Header& header) {
   header.big_endian = descr.starts_with('>') && size_of(header.dtype) > 1;
 }
 
-Header parse_header(std::string_view dict) {
+Header parse_dict(std::string_view dict) {
   Literals text(dict);
   Header header;
   std::set<std::string_view> missing = {"descr", "fortran_order", "shape"};
@@ -225,7 +225,7 @@ std::string npy_header(DType dtype, const Shape& shape) {
                                  to_string(shape));
   if (!shape.empty()) dict.append(kGrowthDigits - std::to_string(shape.front()).size(), ' ');
   const std::size_t unpadded = kSignature.size() + kVersionBytes + sizeof(std::uint16_t) + dict.size() + 1;
-  dict.append(kAlignment - unpadded % kAlignment, ' ');
+  dict.append(kNpyAlignment - unpadded % kNpyAlignment, ' ');
   dict += '\n';
 
   std::string header(kSignature);
@@ -237,7 +237,7 @@ bool is_npy(const Storage& file) { return text_of(file).starts_with(kSignature);
 
 Tensor read_npy(const std::shared_ptr<Storage>& file) {
   std::string_view rest = text_of(*file);
-  const Header header = parse_header(take_header(rest));
+  const Header header = parse_dict(take_header(rest));
   const std::size_t bytes = static_cast<std::size_t>(element_count(header.shape)) * size_of(header.dtype);
   if (bytes > rest.size()) {
     throw invalid_argument("the file is cut short: {} of shape {} needs {} bytes, and only {} are there",

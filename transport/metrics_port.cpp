@@ -23,20 +23,20 @@ constexpr const char* kThreads = "3";
 // How long a silent peer can keep a thread, and with it the server's stop, waiting.
 constexpr const char* kSilenceMilliseconds = "2000";
 
-struct Answer {
+struct HttpReply {
   int status = 200;
   std::string body;
   std::string_view type = "text/plain; charset=utf-8";
 };
 
-Answer answer(const MetricsPort::Source& source, std::string_view method, std::string_view path) {
+HttpReply answer(const MetricsPort::Source& source, std::string_view method, std::string_view path) {
   if (method != "GET" && method != "HEAD") return {405, "only GET and HEAD are served\n"};
   try {
     if (path == "/metrics") {
       return {200, source.page(), "text/plain; version=0.0.4; charset=utf-8"};
     }
     if (path == "/healthz") return {200, "ok\n"};
-    if (path == "/readyz") return source.ready() ? Answer{200, "ready\n"} : Answer{503, "not ready\n"};
+    if (path == "/readyz") return source.ready() ? HttpReply{200, "ready\n"} : HttpReply{503, "not ready\n"};
   } catch (...) {
     return {503, printable(Error::current().what()) + "\n"};
   }
@@ -47,7 +47,7 @@ Answer answer(const MetricsPort::Source& source, std::string_view method, std::s
 int on_request(mg_connection* connection) {
   const mg_request_info& request = *mg_get_request_info(connection);
   const std::string_view method = request.request_method;
-  const Answer reply = answer(*static_cast<const MetricsPort::Source*>(request.user_data), method,
+  const HttpReply reply = answer(*static_cast<const MetricsPort::Source*>(request.user_data), method,
                               request.local_uri != nullptr ? request.local_uri : "");
   const std::string message = fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: "

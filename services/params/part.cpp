@@ -9,7 +9,7 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Access::Action;
+using SetAction = op::Access::Action;
 
 // A round's finite gradients have a finite mean, and scaled by this a finite sum. It is a power of two, so
 // the mean has the bits that it would have without it.
@@ -73,7 +73,7 @@ Tensor Part::allocate(const Shape& shape, DType dtype, BufferPool& pool) const {
 }
 
 void Part::write(const op::Access& access, PayloadReader payload, BufferPool& pool) {
-  const bool is_push = access.action == Action::kPush;
+  const bool is_push = access.action == SetAction::kPush;
   slices_for(access.reads);
   std::vector<Write> writes = writes_of(access, payload);
   if (is_push && std::holds_alternative<Sync>(spec_.consistency)) return add_to_round(writes);
@@ -141,9 +141,9 @@ std::vector<Part::Slice*> Part::slices_for(const std::vector<op::Access::Piece>&
 }
 
 std::vector<Part::Write> Part::writes_of(const op::Access& access, PayloadReader& payload) {
-  const bool is_push = access.action == Action::kPush;
+  const bool is_push = access.action == SetAction::kPush;
   if (is_push && !spec_.optimizer) throw invalid_argument("the set has no optimizer");
-  if (access.action == Action::kPull && !access.writes.empty()) throw invalid_argument("a pull cannot write");
+  if (access.action == SetAction::kPull && !access.writes.empty()) throw invalid_argument("a pull cannot write");
 
   std::vector<Write> writes;
   for (Slice* slice : slices_for(access.writes)) {

@@ -7,7 +7,7 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Access::Action;
+using SetAction = op::Access::Action;
 
 constexpr Duration kRetryTime = std::chrono::seconds(1);
 
@@ -44,7 +44,7 @@ Future<Answer> Sets::access_as_worker(ExchangePtr exchange, const op::Access& ac
   const Turn own_turn = own_lines_.join({exchange->lessee->lease, access.set.generation});
   const Future<> ready = park(host_->loop, exchange, own_turn.ready());
   co_await on(host_->loop, ready);
-  const bool writes = access.action != Action::kPull || !access.writes.empty();
+  const bool writes = access.action != SetAction::kPull || !access.writes.empty();
   if (writes) {
     const Future<> written = write_as_worker(exchange, access, entry);
     co_await on(host_->loop, written);
@@ -77,7 +77,7 @@ Future<> Sets::write_as_worker(ExchangePtr exchange, const op::Access& access, E
   exchange->require_wanted(entry->used);
 
   Rounds& rounds = entry->rounds.value();
-  const bool is_push = access.action == Action::kPush;
+  const bool is_push = access.action == SetAction::kPush;
   note_staleness(access, *entry->part);
   if (is_push) rounds.admit(*exchange->lessee, access.basis);
   const auto written =
@@ -240,7 +240,7 @@ Future<> Sets::close_if_due(SetId set, EntryPtr entry) {
 }
 
 void Sets::note_staleness(const op::Access& access, const Part& part) {
-  if (access.action != Action::kPush || !access.basis) return;
+  if (access.action != SetAction::kPush || !access.basis) return;
   stats_.staleness.add(static_cast<double>(part.version() - std::min(part.version(), *access.basis)));
 }
 

@@ -12,7 +12,7 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Rows::Action;
+using RowAction = op::Rows::Action;
 using Shards = std::vector<std::shared_ptr<Shard>>;
 
 constexpr std::size_t kScanBytes = std::size_t{4} << 20;
@@ -29,7 +29,7 @@ bool is_small(const op::Rows& rows, const Shards& shards) {
   for (std::size_t i = 0; i < shards.size(); ++i) {
     floats += static_cast<double>(rows.batches[i].ids) * static_cast<double>(shards[i]->table().dim + 64);
   }
-  return rows.action != Action::kCount && floats <= kMostFloats;
+  return rows.action != RowAction::kCount && floats <= kMostFloats;
 }
 
 // One request's turn on its shards.
@@ -56,7 +56,7 @@ class RowAccess {
     // Nothing is written until nothing more can fail.
     if (request_.writes()) {
       for_each_share([this](Share& share) {
-        share.reached = share.shard.reach(share.ids(), request_.action == Action::kPush, now_);
+        share.reached = share.shard.reach(share.ids(), request_.action == RowAction::kPush, now_);
       });
     }
     for_each_share([this](Share& share) { share.number = apply(share); });
@@ -105,7 +105,7 @@ class RowAccess {
     const Shape shape = {batch.ids, shard.table().dim};
     if (request_.reads()) share.rows = host_.pool->empty(shape, batch.dtype);
     if (request_.writes()) share.rows = payload.next(batch.dtype, shape);
-    if (request_.action != Action::kPush) return share;
+    if (request_.action != RowAction::kPush) return share;
     if (!shard.spec().optimizer) throw invalid_argument("the table has no optimizer");
     if (batch.dtype != DType::kFloat32) share.rows = share.rows.cast(DType::kFloat32);
     return share;
@@ -113,20 +113,20 @@ class RowAccess {
 
   std::uint64_t apply(const Share& share) const {
     switch (request_.action) {
-      case Action::kPull:
-      case Action::kPeek:
-        share.shard.pull(share.ids(), request_.action == Action::kPull, share.rows, now_);
+      case RowAction::kPull:
+      case RowAction::kPeek:
+        share.shard.pull(share.ids(), request_.action == RowAction::kPull, share.rows, now_);
         share.rows.freeze();
         break;
-      case Action::kPush:
+      case RowAction::kPush:
         share.shard.step(share.reached, share.rows);
         break;
-      case Action::kAssign:
+      case RowAction::kAssign:
         share.shard.assign(share.reached, share.rows);
         break;
-      case Action::kRemove:
+      case RowAction::kRemove:
         return share.shard.remove(share.ids(), now_);
-      case Action::kCount:
+      case RowAction::kCount:
         share.shard.settle(now_, kAllRows);
         return share.shard.size();
     }
@@ -169,7 +169,7 @@ Future<Answer> Tables::access(ExchangePtr exchange, const op::Rows& rows) {
   Shards shards;
   shards.reserve(entries.size());
   for (const EntryPtr& entry : entries) {
-    if (rows.action != Action::kCount) entry->note_use(now);
+    if (rows.action != RowAction::kCount) entry->note_use(now);
     shards.push_back(entry->shard);
   }
   const auto done =

@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::int64_t kManyChunks = (3 << 20) / sizeof(float) + 3;
+constexpr std::int64_t kSetOfChunks = (3 << 20) / sizeof(float) + 3;
 
 Tensors bare(const Tensor& tensor) { return {{"", tensor}}; }
 
@@ -46,7 +46,7 @@ TEST_P(Devices, ASetOnAGpuStepsAsOneOnTheHost) {
 TEST_P(Devices, ASetOnAGpuComesBackFromItsCheckpoint) {
   const std::string folder = testing::TempDir() + "gpu-" + std::to_string(random_id());
   const OwnerOptions options{.threads = 2, .devices = {kGpu}, .data_dir = folder};
-  const Tensors gradient = bare(counting(kManyChunks));
+  const Tensors gradient = bare(counting(kSetOfChunks));
   const auto step = [&](const Client& client, const char* name, Device device) {
     const ParameterSet set = client.parameters(name, gradient, {.optimizer = Adam{}, .device = device});
     return set.push_pull(gradient).at(0).second;
@@ -84,15 +84,15 @@ TEST_P(Devices, ARoundOnAGpuTakesTheMean) {
 TEST_P(Devices, APullNeverSeesHalfOfAnUpdateInPlace) {
   const GpuCluster cluster;
   const ParameterSet set =
-      cluster.client.parameters("w", bare(floats(0, kManyChunks)), {.optimizer = Sum(), .device = kGpu});
-  const Tensors ones = bare(floats(1, kManyChunks));
+      cluster.client.parameters("w", bare(floats(0, kSetOfChunks)), {.optimizer = Sum(), .device = kGpu});
+  const Tensors ones = bare(floats(1, kSetOfChunks));
   std::vector<Future<Tensors>> pulls;
   for (int step = 0; step < 6; ++step) {
     pulls.push_back(set.pull_async());
     set.push_async(ones);
   }
   for (int step = 0; step < 6; ++step)
-    EXPECT_TRUE(same(pulls[step].get().at(0).second, floats(static_cast<float>(step), kManyChunks)));
+    EXPECT_TRUE(same(pulls[step].get().at(0).second, floats(static_cast<float>(step), kSetOfChunks)));
   cluster.client.flush();
 }
 
@@ -197,13 +197,13 @@ TEST_P(Devices, APullIsCompleteWhileItsStreamIsStillBusy) {
 
 TEST_P(Devices, AGradientThatIsNotFiniteReachesNoOwner) {
   const GpuCluster cluster({}, 2);
-  const ParameterSet set = cluster.client.parameters("w", bare(floats(1, kManyChunks)), {.optimizer = Sum()});
-  const Tensor gradient = floats(1, kManyChunks);
+  const ParameterSet set = cluster.client.parameters("w", bare(floats(1, kSetOfChunks)), {.optimizer = Sum()});
+  const Tensor gradient = floats(1, kSetOfChunks);
   gradient.mutable_values<float>().back() = INFINITY;
   const Future<> pushed = set.push_async(bare(gradient.to(kGpu)));
   EXPECT_TRUE(fails_with([&] { pushed.get(); }, Code::kInvalidArgument, "not finite"));
   EXPECT_EQ(pushed.error()->outcome(), Outcome::kNotRun);
-  EXPECT_TRUE(same(set.pull().at(0).second, floats(1, kManyChunks)));
+  EXPECT_TRUE(same(set.pull().at(0).second, floats(1, kSetOfChunks)));
   EXPECT_EQ(set.version(), 0);
 }
 

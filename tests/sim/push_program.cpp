@@ -10,14 +10,14 @@
 namespace tensorhold::sim {
 namespace {
 
-// Push number n adds 1 to every element whose index is n modulo kMarks. So the weights say which pushes
+// Push number n adds 1 to every element whose index is n modulo kPushMarks. So the weights say which pushes
 // were applied, how often, and whether whole. Each creator starts them at a base of its own.
-constexpr std::int64_t kMarks = 64;
+constexpr std::int64_t kPushMarks = 64;
 constexpr float kBaseStep = 1000;
-constexpr int kOperations = 60;
+constexpr int kPushOperations = 60;
 const char* const kName = "weights";
 
-using Marks = std::bitset<kMarks>;
+using Marks = std::bitset<kPushMarks>;
 
 struct Reading {
   int base = 0;
@@ -31,8 +31,8 @@ Reading read_marks(std::span<const float> weights) {
     if (count != 0 && count != 1) {
       throw Violation("a push was applied twice, or two creators' values are mixed");
     }
-    if (i < kMarks) reading.marks[i] = count == 1;
-    if (reading.marks[i % kMarks] != (count == 1)) throw Violation("a push was applied in part");
+    if (i < kPushMarks) reading.marks[i] = count == 1;
+    if (reading.marks[i % kPushMarks] != (count == 1)) throw Violation("a push was applied in part");
   }
   return reading;
 }
@@ -42,14 +42,14 @@ class PushProgram {
   // Only a large set is cut over both owners, and it is slow to simulate.
   explicit PushProgram(std::uint64_t seed)
       : parts_(seed % 16 == 0 ? 2 : 1),
-        size_(parts_ == 2 ? 2 * static_cast<std::int64_t>(kMinPartBytes / sizeof(float)) : 2 * kMarks),
+        size_(parts_ == 2 ? 2 * static_cast<std::int64_t>(kMinPartBytes / sizeof(float)) : 2 * kPushMarks),
         world_(parts_ == 2 ? World::Config{.seed = seed, .limits = {64 << 10, 128 << 10, 8}}
                            : World::Config{.seed = seed}) {
     world_.after_each_step = [this] { watch_owners(); };
   }
 
   Coverage run() {
-    for (int i = 0; i < kOperations; ++i) {
+    for (int i = 0; i < kPushOperations; ++i) {
       storm_.advance();
       Process* client = storm_.pick_client();
       if (client != nullptr) storm_.track(handles_.contains(client) ? push(*client) : open(*client));
@@ -86,7 +86,7 @@ class PushProgram {
   Future<> push(Process& client) {
     const auto number = std::ssize(pushes_);
     std::vector<float> gradient(size_);
-    for (std::int64_t i = number; i < size_; i += kMarks) gradient[i] = 1;
+    for (std::int64_t i = number; i < size_; i += kPushMarks) gradient[i] = 1;
     const ParameterSet set = handles_.at(&client);
     pushes_.push_back(
         {&client, set.generation(),

@@ -8,7 +8,7 @@
 namespace tensorhold::sim {
 namespace {
 
-constexpr int kOperations = 50;
+constexpr int kReferenceOperations = 50;
 
 // Every object is the list [tag, reference...], and no two have one tag. The tag is a tensor of several
 // chunks, so that a create can be cut off midway.
@@ -35,7 +35,7 @@ class ReferenceProgram {
   ~ReferenceProgram() { let_go(); }
 
   Coverage run() {
-    for (int i = 0; i < kOperations; ++i) {
+    for (int i = 0; i < kReferenceOperations; ++i) {
       storm_.advance();
       Process* client = storm_.pick_client();
       if (client == nullptr) continue;

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::string_literals;
 
-std::string file_with(const std::string& dict, const std::string& elements = "", char version = 1) {
+std::string npy_with(const std::string& dict, const std::string& elements = "", char version = 1) {
   const auto length = static_cast<std::uint32_t>(dict.size());
   return "\x93NUMPY"s + version + '\0' +
          std::string(reinterpret_cast<const char*>(&length), version == 1 ? 2 : 4) + dict + elements;
@@ -20,7 +20,7 @@ std::string dict(const std::string& descr, const std::string& shape, const std::
   return "{'descr': " + descr + ", 'fortran_order': " + fortran + ", 'shape': " + shape + ", }\n";
 }
 
-testing::AssertionResult is_refused(const std::string& file, std::string_view cause) {
+testing::AssertionResult is_refused_npy(const std::string& file, std::string_view cause) {
   return fails_with([&] { read_npy(file_of(file)); }, Code::kInvalidArgument, cause);
 }
 
@@ -47,15 +47,15 @@ TEST(Npy, EveryDTypeAndShapeReadsBack) {
 
 TEST(Npy, ReadsEveryVersionAndOtherWritersSpelling) {
   for (const char version : {'\1', '\2', '\3'}) {
-    EXPECT_EQ(bytes_of(read_npy(file_of(file_with(dict("'|u1'", "(2,)"), "ab", version)))), "ab");
+    EXPECT_EQ(bytes_of(read_npy(file_of(npy_with(dict("'|u1'", "(2,)"), "ab", version)))), "ab");
   }
   const std::string terse = R"({"shape":(1L,2L),"fortran_order":False,"descr":"u1"})";
-  EXPECT_EQ(read_npy(file_of(file_with(terse, "ab"))).shape(), (Shape{1, 2}));
+  EXPECT_EQ(read_npy(file_of(npy_with(terse, "ab"))).shape(), (Shape{1, 2}));
 }
 
 TEST(Npy, ReadsFortranOrderAndBigEndian) {
   const auto read = [](const std::string& header, const std::string& elements) {
-    return bytes_of(read_npy(file_of(file_with(header, elements))));
+    return bytes_of(read_npy(file_of(npy_with(header, elements))));
   };
   EXPECT_EQ(read(dict("'|u1'", "(2, 3)", "True"), "adbecf"), "abcdef");
   EXPECT_EQ(read(dict("'>i4'", "(2,)"), "dcbahgfe"), "abcdefgh");
@@ -64,30 +64,30 @@ TEST(Npy, ReadsFortranOrderAndBigEndian) {
 }
 
 TEST(Npy, SaysWhyADTypeIsRefused) {
-  EXPECT_TRUE(is_refused(file_with(dict("'|O'", "()")), "pickled Python objects"));
-  EXPECT_TRUE(is_refused(file_with(dict("[('a', '<f4')]", "()")), "structured"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<c8'", "()")), "complex"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<V2'", "()")), "bfloat16"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<U3'", "()")), "text"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<f16'", "()")), "'<f16' is not supported"));
-  EXPECT_TRUE(is_refused(file_with(dict("''", "()")), "'' is not supported"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'|O'", "()")), "pickled Python objects"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("[('a', '<f4')]", "()")), "structured"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<c8'", "()")), "complex"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<V2'", "()")), "bfloat16"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<U3'", "()")), "text"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<f16'", "()")), "'<f16' is not supported"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("''", "()")), "'' is not supported"));
 }
 
 TEST(Npy, RefusesDamage) {
   const std::string file = npy_header(DType::kInt16, {2}) + "1234";
   for (std::size_t size = 6; size < file.size(); ++size)
-    EXPECT_TRUE(is_refused(file.substr(0, size), "cut short")) << size;
-  EXPECT_TRUE(is_refused(file + file, "follow the array"));
-  EXPECT_TRUE(is_refused("", "not a .npy file"));
-  EXPECT_TRUE(is_refused("PK\x03\x04", ".npz"));
-  EXPECT_TRUE(is_refused(file_with("{}", "", 4), "version is 4.0"));
-  EXPECT_TRUE(is_refused(file_with("{'descr': '<f4', 'shape': ()}"), "lacks 'fortran_order'"));
-  EXPECT_TRUE(is_refused(file_with("{'shape': (), 'shape': ()}"), "repeated key 'shape'"));
-  EXPECT_TRUE(is_refused(file_with("{'descr"), "end of a string"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<f4'", "(0,)") + "x"), "nothing more"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<f4'", "(-1,)")), "negative"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<f4'", "(4294967296, 4294967296)")), "too big"));
-  EXPECT_TRUE(is_refused(file_with(dict("'<f4'", "(99999999999999999999,)")), "below 2^63"));
+    EXPECT_TRUE(is_refused_npy(file.substr(0, size), "cut short")) << size;
+  EXPECT_TRUE(is_refused_npy(file + file, "follow the array"));
+  EXPECT_TRUE(is_refused_npy("", "not a .npy file"));
+  EXPECT_TRUE(is_refused_npy("PK\x03\x04", ".npz"));
+  EXPECT_TRUE(is_refused_npy(npy_with("{}", "", 4), "version is 4.0"));
+  EXPECT_TRUE(is_refused_npy(npy_with("{'descr': '<f4', 'shape': ()}"), "lacks 'fortran_order'"));
+  EXPECT_TRUE(is_refused_npy(npy_with("{'shape': (), 'shape': ()}"), "repeated key 'shape'"));
+  EXPECT_TRUE(is_refused_npy(npy_with("{'descr"), "end of a string"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<f4'", "(0,)") + "x"), "nothing more"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<f4'", "(-1,)")), "negative"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<f4'", "(4294967296, 4294967296)")), "too big"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<f4'", "(99999999999999999999,)")), "below 2^63"));
 }
 
 }  // namespace

@@ -102,6 +102,12 @@ Listing confirmed(Survey& cluster, const Arguments& arguments, std::string_view 
 
 Findings create_checkpoint(Survey& cluster, const Arguments& arguments) {
   cluster.require_all("no checkpoint was taken");
+  if (!arguments.tag.empty() && !arguments.yes) {
+    const Listing earlier = listing_of(cluster, arguments.tag);
+    if (!earlier.rows.empty() && !confirm(earlier, "Replace it?", "the tag's earlier checkpoint is lost")) {
+      throw already_closed("nothing was changed");
+    }
+  }
   const Time start = Time::clock::now();
   const std::uint64_t bytes = patiently(
       cluster, [&] { return cluster.client().checkpoint({arguments.tag, arguments.names, kForever}); });

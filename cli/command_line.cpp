@@ -160,6 +160,7 @@ void declare_checkpoints(CLI::App& app, Declare command, Arguments& out) {
   create.add_option("--only", out.names, "Only this object; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
+  create.add_flag("-y,--yes", out.yes, "Do not ask before an earlier one with this tag is replaced");
   add_selection(command(family, "list", list_checkpoints, "Each checkpoint, and who has it",
                         "psctl checkpoint list --where tag!=none"),
                 out.selection);

@@ -136,7 +136,8 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
         .at(news->owner(), Outcome::kNotRun);
   }
   const std::uint64_t id = random_id();
-  const std::uint64_t bytes = tell_all(holder, {CheckpointAction::kCreate, options.tag, id, options.names}, deadline);
+  const std::uint64_t bytes =
+      tell_all(holder, {CheckpointAction::kCreate, options.tag, id, options.names}, deadline);
   // Only now, so that a failure on one owner leaves the earlier checkpoint whole on all.
   if (!options.tag.empty()) tell_all(holder, {CheckpointAction::kSupersede, options.tag, id}, deadline);
   return bytes;

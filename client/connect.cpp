@@ -93,7 +93,11 @@ Client connect(const std::string& address, const ClientOptions& options) {
   if (map.id() != welcome.cluster || welcome.member >= map.size()) {
     throw conflict("the psd at {} sent a cluster map that does not add up", found->address.to_string());
   }
-  auto requester = dial_cluster(map, options, welcome.member, found->address.to_string(), std::move(keys));
+  // A name may stand for any of several owners, as that of a Kubernetes Service does, and lead to another one
+  // on the next connection.
+  const bool leads_to_one = map.size() == 1 || found->address.is_number();
+  const std::string near = leads_to_one ? found->address.to_string() : map.members()[welcome.member].address;
+  auto requester = dial_cluster(map, options, welcome.member, near, std::move(keys));
   return Client(std::make_shared<Client::State>(Holder::make(std::move(map), std::move(requester))));
 }
 

@@ -122,7 +122,8 @@ Future<> without_value(const Future<std::int64_t>& future) {
   return future.then([](const Future<std::int64_t>& done) { done.get(); });
 }
 
-Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, RowAction action, Timeout timeout) {
+Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, RowAction action,
+                                    Timeout timeout) {
   RowTransfer transfer(*table.state()->holder, action);
   transfer.add(table, ids);
   return std::move(transfer).start(timeout);

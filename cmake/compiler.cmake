@@ -25,6 +25,13 @@ if(TENSORHOLD_WERROR)
   list(APPEND cxx_options -Werror)
 endif()
 
+# Most of a file's time goes to its headers, so builds that start from nothing compile each target as one file.
+# g++ then takes every source for a header, in which a class may not use an unnamed namespace.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND cxx_options -Wno-subobject-linkage)
+endif()
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   list(APPEND cxx_options -include${PROJECT_SOURCE_DIR}/tools/capnp_fix.h)
 endif()

@@ -33,7 +33,7 @@ FROM sources AS build-cuda
 RUN --mount=type=cache,target=/root/.cache/ccache tools/build_image_tree.sh ON /opt/tensorhold
 
 FROM sources AS build-wheel
-RUN --mount=type=cache,target=/root/.cache/ccache TENSORHOLD_CUDA=OFF ./dev wheel
+RUN --mount=type=cache,target=/root/.cache/ccache TENSORHOLD_CUDA=OFF CMAKE_UNITY_BUILD=ON ./dev wheel
 
 FROM ${BASE_IMAGE} AS unprivileged
 RUN groupadd --gid 7420 tensorhold && useradd --uid 7420 --gid 7420 --no-create-home --no-log-init tensorhold

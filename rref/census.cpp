@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 
 #include "rref/fork_table.h"
 
@@ -35,7 +36,20 @@ void Census::finish() {
     largest_.push_back(std::move(sum));
   }
   std::ranges::stable_sort(largest_, std::greater(), &HeldByLine::bytes);
-  largest_.resize(std::min(largest_.size(), kLargest));
+  if (largest_.size() <= kLargest) return;
+
+  // A leak that is spread over many workers is small in each of them, and shows only in its line's sum.
+  std::map<std::string, HeldByLine> rest_by_site;
+  for (const HeldByLine& line : std::span(largest_).subspan(kLargest)) {
+    HeldByLine& sum = rest_by_site.try_emplace(line.site, HeldByLine{"(others)", line.site}).first->second;
+    sum.forks += line.forks;
+    sum.bytes += line.bytes;
+    sum.suspect_bytes += line.suspect_bytes;
+  }
+  largest_.resize(kLargest);
+  for (auto& [site, sum] : rest_by_site) largest_.push_back(std::move(sum));
+  std::ranges::stable_sort(std::span(largest_).subspan(kLargest), std::greater(), &HeldByLine::bytes);
+  largest_.resize(std::min(largest_.size(), 2 * kLargest));
 }
 
 }  // namespace tensorhold

@@ -35,7 +35,8 @@ class Census {
   bool under_way() const { return next_.has_value(); }
   void step(const ForkTable& table, Duration leak_after, Time now);
 
-  // Of the last one that was finished, the largest first.
+  // Of the last one that was finished: the kLargest, and then as many lines of the rest, summed over their
+  // holders as "(others)".
   const std::vector<HeldByLine>& largest() const { return largest_; }
 
  private:

@@ -30,6 +30,11 @@ function(tensorhold_mutant name file safeguard without)
   set(copy ${CMAKE_CURRENT_BINARY_DIR}/generated/${name}.cpp)
   file(CONFIGURE OUTPUT ${copy} CONTENT "@mutated@" @ONLY)
 
+  # The linker can pass over the original only if that is an object file of its own.
+  string(REGEX MATCH "^[^/]+" layer ${file})
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/${file} TARGET_DIRECTORY layer_${layer}
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
   add_executable(${name} ${copy})
   target_compile_options(${name} PRIVATE -w)
 endfunction()

@@ -6,10 +6,10 @@ cuda=$1 prefix=$2
 source tools/install.sh
 
 if [[ $cuda == ON ]]; then
-  need_python
+  need_python build
   need_nvcc
 fi
-cmake -G Ninja -S . -B build/image "-DTENSORHOLD_CUDA=$cuda" -DCMAKE_INSTALL_LIBDIR=lib
+cmake -G Ninja -S . -B build/image "-DTENSORHOLD_CUDA=$cuda" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_UNITY_BUILD=ON
 cmake --build build/image --parallel "$(nproc)"
 cmake --install build/image --prefix "$prefix" --strip
 

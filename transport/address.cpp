@@ -1,5 +1,6 @@
 #include "transport/address.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <sys/socket.h>
 
@@ -59,6 +60,11 @@ Address Address::resolved() const {
   std::array<char, NI_MAXHOST> number{};
   getnameinfo(chosen->ai_addr, chosen->ai_addrlen, number.data(), number.size(), nullptr, 0, NI_NUMERICHOST);
   return {number.data(), port};
+}
+
+bool Address::is_number() const {
+  in_addr ignored{};
+  return is_ipv6() || inet_pton(AF_INET, host.c_str(), &ignored) == 1;
 }
 
 bool Address::is_loopback() const { return host.starts_with("127.") || host == "::1"; }

@@ -17,6 +17,8 @@ struct Address {
   // The same address with a number for its host, IPv4 if there is one. Throws kUnavailable.
   Address resolved() const;
 
+  bool is_number() const;
+
   // These expect a resolved address.
   bool is_loopback() const;
   bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }

@@ -48,7 +48,7 @@ int on_request(mg_connection* connection) {
   const mg_request_info& request = *mg_get_request_info(connection);
   const std::string_view method = request.request_method;
   const HttpReply reply = answer(*static_cast<const MetricsPort::Source*>(request.user_data), method,
-                              request.local_uri != nullptr ? request.local_uri : "");
+                                 request.local_uri != nullptr ? request.local_uri : "");
   const std::string message = fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\nConnection: "
       "close\r\n\r\n{}",

@@ -58,8 +58,8 @@ struct RowPull {
   RowPullOptions options;
 };
 
-nb::object pull(const Table& table, nb::handle ids, nb::handle out, nb::handle dtype, bool create,
-                nb::handle timeout) {
+nb::object pull_rows(const Table& table, nb::handle ids, nb::handle out, nb::handle dtype, bool create,
+                     nb::handle timeout) {
   const RowPull request(kCall, ids, out, dtype, create, timeout);
   const Tensor rows = blocking([&] { return table.pull(request.ids, request.options); });
   return out.is_none() ? from_value(rows) : nb::borrow(out);
@@ -169,7 +169,7 @@ void bind_tables(nb::module_& module) {
       .def("generation", &Table::generation)
       .def("created", &Table::created)
       .def("optimizer", [](const Table& table) { return from_optimizer(table.optimizer()); })
-      .def("pull", pull)
+      .def("pull", pull_rows)
       .def("pull_async", pull_async)
       .def("push", push)
       .def("push_async", push_async)

@@ -143,7 +143,8 @@ std::vector<Part::Slice*> Part::slices_for(const std::vector<op::Access::Piece>&
 std::vector<Part::Write> Part::writes_of(const op::Access& access, PayloadReader& payload) {
   const bool is_push = access.action == SetAction::kPush;
   if (is_push && !spec_.optimizer) throw invalid_argument("the set has no optimizer");
-  if (access.action == SetAction::kPull && !access.writes.empty()) throw invalid_argument("a pull cannot write");
+  if (access.action == SetAction::kPull && !access.writes.empty())
+    throw invalid_argument("a pull cannot write");
 
   std::vector<Write> writes;
   for (Slice* slice : slices_for(access.writes)) {

@@ -197,7 +197,8 @@ TEST_P(Devices, APullIsCompleteWhileItsStreamIsStillBusy) {
 
 TEST_P(Devices, AGradientThatIsNotFiniteReachesNoOwner) {
   const GpuCluster cluster({}, 2);
-  const ParameterSet set = cluster.client.parameters("w", bare(floats(1, kSetOfChunks)), {.optimizer = Sum()});
+  const ParameterSet set =
+      cluster.client.parameters("w", bare(floats(1, kSetOfChunks)), {.optimizer = Sum()});
   const Tensor gradient = floats(1, kSetOfChunks);
   gradient.mutable_values<float>().back() = INFINITY;
   const Future<> pushed = set.push_async(bare(gradient.to(kGpu)));

@@ -33,6 +33,7 @@ services:
       - admin-keys:/keys/admin
       - owner-keys:/keys/owner
       - worker-keys:/keys/worker
+      - backups:/backups
 
   ps-0:
     <<: *owner
@@ -68,7 +69,8 @@ services:
     environment:
       TENSORHOLD_ADDR: *all-owners
       TENSORHOLD_KEY_FILE: /keys/admin.key
-    volumes: ["admin-keys:/keys"]
+    working_dir: /backups
+    volumes: ["admin-keys:/keys", "backups:/backups"]
 
   prometheus:
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v2.53.0}
@@ -92,6 +94,7 @@ volumes:
   admin-keys:
   owner-keys:
   worker-keys:
+  backups:
   data-0:
   data-1:
   data-2:

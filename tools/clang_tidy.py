@@ -1,14 +1,18 @@
 """clang-tidy in parallel, remembering passes by content.
 
-A pass is filed under a hash of the tool's version, its settings, the file's flags and every file that
-the preprocessor reads for it. The checkout's place is left out, so that a fresh clone finds it too.
+Most of the time goes to headers, so the sources of one target that share their flags are checked as one
+file. A pass is filed under a hash of the tool's version, its settings, the flags and every file that the
+preprocessor reads. The checkout's place is left out, so that a fresh clone finds it too.
 """
 
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
+import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -47,15 +51,26 @@ class ClangTidy:
         self._build = build
         self._passes = passes
         entries = json.loads((build / "compile_commands.json").read_text())
-        self._flags = {Path(entry["file"]).resolve(): parsing_flags(entry["command"]) for entry in entries}
+        self._commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
         self._settings = [run(TIDY, "--version").stdout.split("\n")[0], content_hash(ROOT / ".clang-tidy")]
 
     def check(self, sources: list[Path]) -> bool:
         """Prints what it finds in the sources and in the project's headers that they include."""
         self._generate_headers()
         self._passes.mkdir(parents=True, exist_ok=True)
+        groups: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for source in map(Path.resolve, sources):
+            if command := self._commands.get(source):
+                (target,) = re.findall(r" -o (\S+?\.dir)/", command)
+                groups[target, *parsing_flags(command)].append(source)
+            elif source.parent.name == "cuda":
+                print(
+                    f"{source.relative_to(ROOT)}: not checked, since this build is without CUDA", flush=True
+                )
+            else:
+                groups[str(source), *STANDALONE_FLAGS].append(source)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            results = list(pool.map(self._check_one, (source.resolve() for source in sources)))
+            results = list(pool.map(self._check_together, groups.values(), (key[1:] for key in groups)))
         return all(results)
 
     def _generate_headers(self) -> None:
@@ -64,23 +79,25 @@ class ClangTidy:
         if headers := [target for target in targets if target.endswith(".capnp.h")]:
             subprocess.run(["ninja", "-C", self._build, *headers], check=True, stdout=subprocess.DEVNULL)
 
-    def _check_one(self, source: Path) -> bool:
-        if source.parent.name == "cuda" and source not in self._flags:
-            print(f"{source.relative_to(ROOT)}: not checked, since this build is without CUDA", flush=True)
-            return True
-        flags = [*self._flags.get(source, STANDALONE_FLAGS), "-w", "-include", f"{ROOT}/tools/capnp_fix.h"]
+    def _check_together(self, sources: list[Path], flags: tuple[str, ...]) -> bool:
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=self._build) as whole:
+            whole.writelines(f'#include "{source}"  // NOLINT(*-suspicious-include)\n' for source in sources)
+            whole.flush()
+            return self._check_one(whole.name, [*flags, "-w", "-include", f"{ROOT}/tools/capnp_fix.h"])
+
+    def _check_one(self, source: str, flags: list[str]) -> bool:
         listing = run(COMPILER, *flags, "-M", "-MT", "inputs", source)
         if listing.returncode != 0:
             print(listing.stderr, end="", flush=True)
             return False
 
-        inputs = shlex.split(listing.stdout.replace("\\\n", " "))[1:]
+        inputs = [path for path in shlex.split(listing.stdout.replace("\\\n", " "))[1:] if path != source]
         facts = [*self._settings, *flags, *(f"{path} {content_hash(path)}" for path in inputs)]
         mark = self._passes / hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
         if mark.exists():
             return True
 
-        result = run(TIDY, "--quiet", source, "--", *flags)
+        result = run(TIDY, "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", *flags)
         if result.returncode != 0:
             print(result.stdout or result.stderr, end="", flush=True)
             return False

@@ -48,10 +48,11 @@ def test_create_and_list(ctl, alice, users, tmp_path):
     assert "'users'" in ctl("checkpoint", "create", "--only", "user", status=1).stderr
 
 
-def test_restore_and_rm_want_a_yes(ctl, users):
+def test_replacing_restoring_and_removing_want_a_yes(ctl, users):
     users.push(IDS, ONES)
     ctl("checkpoint", "create", "tag")
     users.push(IDS, ONES)
+    assert "--yes" in ctl("checkpoint", "create", "tag", status=2).stderr
     for verb in ("restore", "rm"):
         assert "--yes" in ctl("checkpoint", verb, "tag", status=2).stderr
         assert "'gat'" in ctl("checkpoint", verb, "gat", "--yes", status=1).stderr
@@ -60,6 +61,7 @@ def test_restore_and_rm_want_a_yes(ctl, users):
     assert ctl.json("checkpoint", "restore", "tag", "--yes") == [{"name": "users", "result": "restored"}]
     assert np.array_equal(users.pull(IDS), ONES)
     assert "LAST-ROLLBACK" in ctl("describe", "users").stdout
+    ctl("checkpoint", "create", "tag", "--yes")
     assert columns(ctl.json("checkpoint", "rm", "tag", "--yes"), "tag", "result") == [("tag", "removed")]
     assert {row["tag"] for row in ctl.json("checkpoint", "list")} == {None}  # those of the restore
 

@@ -182,3 +182,16 @@ def test_the_compose_file_trains_and_keeps_its_data(host):
     host.shell("docker compose down; docker compose up --detach --no-build ps-2 ps-1 ps-0")
     assert contents() == before
     assert [rollback for *_, rollback in before] == [None, None]
+
+
+def test_a_lost_volume_is_replaced_by_the_runbook(host):
+    (gate,) = snippets("operations.md", "sh", "Keeping trainers out")
+    backing_up, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
+    host.shell("docker compose up --detach --no-build ps-0 ps-1 ps-2 trainer")
+    wait_until(lambda: host.version() > 20, 5 * PATIENCE)
+    losing = "docker compose rm --stop --force ps-1 && podman volume rm tensorhold_data-1\n"
+    printed = host.shell("source site.sh\n" + gate + backing_up + losing + replacing)
+    assert printed.count("incomplete") == printed.count("restored") == 2
+    restored = host.version()
+    assert restored > 20
+    wait_until(lambda: host.version() > restored, 5 * PATIENCE)

@@ -80,7 +80,7 @@ def stored(kubectl):
     assert (applied.returncode, applied.stderr) == (0, ""), (
         "an unknown field, or a pod that is not restricted"
     )
-    listing = kubectl("kubectl -n tensorhold get statefulset,service,pdb,job,secret,configmap -o json")
+    listing = kubectl("kubectl -n tensorhold get statefulset,service,pdb,job,pod,secret,configmap -o json")
     return {(item["kind"], item["metadata"]["name"]): item for item in json.loads(listing.stdout)["items"]}
 
 
@@ -111,12 +111,20 @@ def test_the_parts_refer_to_each_other(stored):
     trainer = stored["Job", "training"]["spec"]["template"]["spec"]
     assert {"name": "TENSORHOLD_ADDR", "value": ",".join(addresses)} in trainer["containers"][0]["env"]
 
-    for pod in (owners["template"]["spec"], trainer):
-        (volume,) = pod["volumes"]
+    for pod in (owners["template"]["spec"], trainer, stored["Pod", "psctl"]["spec"]):
+        (volume,) = (each for each in pod["volumes"] if "secret" in each)
         files = {f"/keys/{name}" for name in stored["Secret", volume["secret"]["secretName"]]["data"]}
         assert {
             v["value"] for v in pod["containers"][0]["env"] if v.get("value", "").startswith("/")
         } == files
+
+
+def test_the_runbooks_functions_scale_the_owners(kubectl, stored):
+    count = "k get statefulset/ps --output 'jsonpath={.spec.replicas}'"
+    steps = [
+        f"{step} >/dev/null; {count}" for step in ("stop_owner ps-0", "start_owner ps-2", "start_owner ps-1")
+    ]
+    assert kubectl("\n".join(["cd ops/kubernetes; source site.sh", *steps])).stdout == "033"
 
 
 def test_psd_takes_the_pods_variables_and_answers_its_probes(stored, psd, psctl, tmp_path):

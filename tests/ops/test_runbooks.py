@@ -65,14 +65,14 @@ class Site:
         shutil.copy(self.keys.authorized, self.folder / f"{name}.authorized")
         self.daemons[name].process.send_signal(signal.SIGHUP)
 
-    def follow(self, commands):
+    def follow(self, commands, status=0):
         (gate,) = snippets("operations.md", "sh", "Keeping trainers out")
         variables = {"PATH": f"{self._psctl.parent}:{os.environ['PATH']}", "TENSORHOLD_ADDR": self.address}
         variables["TENSORHOLD_KEY_FILE"] = str(self.keys["admin"])
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": self.folder}
         script = SITE_FUNCTIONS + gate + commands
         printed = ""
-        with subprocess.Popen(["bash", "-ec", script], env=environment(variables), **options) as shell:
+        with subprocess.Popen(["bash", "-c", script], env=environment(variables), **options) as shell:
             self._stack.callback(shell.kill)
             for line in shell.stdout:
                 printed += line
@@ -80,7 +80,7 @@ class Site:
                     _, action, name = line.split()
                     getattr(self, action)(name)
                     print(file=shell.stdin, flush=True)
-        assert shell.returncode == 0, printed
+        assert shell.returncode == status, printed
         return printed
 
     def connect(self, role, **options):
@@ -181,6 +181,12 @@ def test_growing_from_three_to_five_owners_keeps_every_step(site, trainer):
     assert trainer.steps <= counts.min() <= counts.max() <= trainer.steps + trainer.half_done
 
 
+def test_no_owner_is_stopped_if_the_backup_fails(site):
+    (site.folder / "before-growing").write_text("in the way")
+    leaving, _ = snippets("operations.md", "sh", "Growing from 3 to 5 owners")
+    assert "stop_owner" not in site.follow(leaving, status=1)
+
+
 def test_an_owner_whose_disk_is_gone_is_replaced_from_the_backup(site, trainer):
     backing_up, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
     at_least = trainer.steps
@@ -193,7 +199,8 @@ def test_an_owner_whose_disk_is_gone_is_replaced_from_the_backup(site, trainer):
 
     at_the_restore = []
     site.after_start = lambda _: trainer.await_refusals() or at_the_restore.append(trainer.steps)
-    printed = site.follow(replacing)
+    (backup,) = site.folder.glob("backup-*")
+    printed = site.follow(f"backup={backup.name}\n{replacing}")
     assert printed.count("incomplete") == printed.count("restored") == 2
     assert printed.endswith("None of 2 matches.\n")
     counts = final_counts(site, trainer) - (trainer.steps - at_the_restore[0])

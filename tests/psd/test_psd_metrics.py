@@ -1,5 +1,6 @@
 """The HTTP port."""
 
+import contextlib
 import os
 import random
 import re
@@ -122,7 +123,29 @@ def test_series_stay_bounded_whatever_users_make(daemon):
     assert [int(value) for _, value in samples(page, "object_bytes")] == list(range(250, 50, -1))
     assert metric(daemon.metrics_url, "tensorhold_unlisted_object_bytes") == sum(range(51))
     assert metric(daemon.metrics_url, "tensorhold_objects") == 250
-    assert [int(value) for _, value in samples(page, "rref_held_bytes")] == list(range(50, 30, -1))
+    held = {int(value): "(others)" in labels for labels, value in samples(page, "rref_held_bytes")}
+    assert held == {size: size <= 30 for size in range(11, 51)}
+
+
+def test_a_leak_that_many_holders_share_shows_in_the_sum_of_its_line(daemon):
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(ps.connect(daemon.address, name=f"worker-{i}")) for i in range(25)]
+        held, line = [client.put(bytes(100)) for client in clients], sys._getframe().f_lineno
+        assert all(ref.to_here() for ref in held)
+        others = f'tensorhold_rref_held_bytes{{holder="(others)",line="{__file__}:{line}"}}'
+        assert metric(daemon.metrics_url, others) == 500
+
+
+def test_staleness_counts_the_steps_between_a_pull_and_its_push(daemon):
+    with ps.connect(daemon.address) as one, ps.connect(daemon.address) as other:
+        slow, fast = (client.parameters("w", np.zeros(1), optimizer=ps.Sum()) for client in (one, other))
+        slow.pull()
+        for _ in range(3):
+            fast.pull()
+            fast.push(np.ones(1))
+        slow.push(np.ones(1))
+    assert metric(daemon.metrics_url, "tensorhold_push_staleness_steps_count") == 4
+    assert metric(daemon.metrics_url, "tensorhold_push_staleness_steps_sum") == 3
 
 
 def test_a_client_serves_its_own_context_until_it_closes(daemon):

@@ -33,6 +33,14 @@ struct Demand {
   std::uint64_t largest_page = 0;
 };
 
+// Rows can take several times their files' size. What they took before may include room that was unused, and
+// so refuse a restore that would fit; that is the lesser evil only if a failure would lose something.
+std::uint64_t expected_bytes(const Gathered& object, bool replaces) {
+  std::uint64_t before = 0;
+  for (const Gathered::Part& part : object.parts) before += part.stored->record.memory_bytes;
+  return std::max(object.bytes(), replaces ? before : 0);
+}
+
 // One object on its way to its new owners.
 class Delivery {
  public:
@@ -54,7 +62,7 @@ class Delivery {
   }
 
   // Changes nothing. Throws if an owner lacks the object's GPU.
-  void try_out(Demand& demand) {
+  void try_out(Demand& demand, bool replaces) {
     const ClusterMap& map = holder_.map();
     if (!record_.spec.device.is_host()) {
       record_.id.generation = random_id();
@@ -64,7 +72,7 @@ class Delivery {
     }
     const std::vector<MemberIndex> owners = owners_of(record_.id.name, record_.spec, map);
     for (const MemberIndex owner : owners)
-      demand.lasting[map.name_of(owner)] += object_.bytes() / owners.size();
+      demand.lasting[map.name_of(owner)] += expected_bytes(object_, replaces) / owners.size();
     for (const Gathered::Part& part : object_.parts) {
       for (const PageFile& file : part.stored->pages)
         demand.largest_page = std::max(demand.largest_page, file.bytes / owners.size());
@@ -235,7 +243,8 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   for (const auto& [name, object] : objects) {
     if (!object.whole) results[name] = "incomplete";
     if (results.contains(name)) continue;
-    before_any_change([&, &wanted = object] { Delivery(*client.state()->holder, wanted).try_out(demand); });
+    before_any_change(
+        [&, &wanted = object] { Delivery(*client.state()->holder, wanted).try_out(demand, !taken.empty()); });
     total += object.bytes();
   }
   require_room(client, demand);

@@ -43,7 +43,7 @@ Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag =
     merged.bytes += row.at("bytes").as<std::int64_t>();
     merged.owners.emplace_back(owner);
     if (const auto& damage = row.at("damage").as<std::string>(); !damage.empty())
-      merged.damage = owner + ": " + damage;
+      merged.damage = fmt::format("{}: {}", owner, damage);
   }
 
   Listing listing{.columns = {{"tag", "TAG"},

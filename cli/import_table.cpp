@@ -58,7 +58,7 @@ Table create(const Import& import, const Source& source) {
   return table;
 }
 
-Table open(const Import& import, const Source& source) {
+Table open_table(const Import& import, const Source& source) {
   Table table = import.client.table(import.arguments.name);
   if (table.dim() != source.dim()) {
     throw import.refusal(
@@ -111,7 +111,7 @@ bool are_ids_and_rows(const Tensors& tensors) {
 
 Dict import_table(const Import& import) {
   const Source source = source_of(import);
-  const Table table = import.existing ? open(import, source) : create(import, source);
+  const Table table = import.existing ? open_table(import, source) : create(import, source);
   try {
     assign(table, source);
   } catch (const Error& error) {

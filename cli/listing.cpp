@@ -8,6 +8,7 @@
 #include <ostream>
 
 #include "core/text.h"
+#include "width.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -54,11 +55,7 @@ constexpr std::string_view kPlain = "\x1b[m";
 
 struct Cell {
   explicit Cell(std::string content, bool at_right = false, std::string_view look = {})
-      : text(std::move(content)), width(text.size()), right(at_right), style(look) {
-    if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return;
-    // fmt knows which characters take two places on a terminal, but tells only by how it pads.
-    width -= fmt::formatted_size("{:<{}}", text, text.size()) - text.size();
-  }
+      : text(std::move(content)), width(width_of(text)), right(at_right), style(look) {}
 
   std::string text;
   std::size_t width;
@@ -73,9 +70,9 @@ std::string_view style_of(const Column& column, std::string_view word) {
   constexpr std::string_view kBad = "\x1b[31m";
   static const std::map<std::string_view, std::string_view> kStyles = {
       {"up", kGood},           {"ready", kGood},           {"ok", kGood},          {"degraded", kDoubtful},
-      {"creating", kDoubtful}, {"uncommitted", kDoubtful}, {"suspect", kDoubtful}, {"down", kBad},
-      {"disagrees", kBad},     {"failing", kBad},          {"failed", kBad},       {"incomplete", kBad},
-      {"damaged", kBad}};
+      {"creating", kDoubtful}, {"uncommitted", kDoubtful}, {"suspect", kDoubtful}, {"unreachable", kDoubtful},
+      {"down", kBad},          {"disagrees", kBad},        {"failing", kBad},      {"failed", kBad},
+      {"incomplete", kBad},    {"damaged", kBad}};
   if (column.key != "state" && column.key != "result") return {};
   const auto found = kStyles.find(word);
   return found != kStyles.end() ? found->second : std::string_view();

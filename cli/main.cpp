@@ -24,10 +24,23 @@ ExitStatus ask(Query query, const Arguments& arguments) {
   return show(std::move(found), std::move(failures), arguments);
 }
 
+// As in kubectl, `help ls` is `ls --help`, and `version` is `--version`.
+std::vector<const char*> with_usual_words(std::vector<const char*> words) {
+  if (words.size() < 2) return words;
+  const std::string_view first = words[1];
+  if (first == "version") words[1] = "--version";
+  if (first == "help") {
+    words.erase(words.begin() + 1);
+    words.push_back("--help");
+  }
+  return words;
+}
+
 ExitStatus run(int argc, const char* const* argv) {
   try {
     if (argc == 4 && argv[1] == kCompletionRequest) return complete(grammar(), argv[2], argv[3]);
-    const std::optional<CommandLine> line = read_command_line(argc, argv);
+    const std::vector<const char*> words = with_usual_words({argv, argv + argc});
+    const std::optional<CommandLine> line = read_command_line(static_cast<int>(words.size()), words.data());
     if (!line) return kFine;
     const Arguments& arguments = line->arguments;
     return std::visit(Overloaded{[&](Query query) { return ask(query, arguments); },

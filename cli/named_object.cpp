@@ -11,7 +11,8 @@ namespace {
 
 std::int64_t generation_of(const Value& row) { return row.at("generation").as<std::int64_t>(); }
 
-NamedObject one_generation(const std::map<std::string, Value>& reports, std::int64_t generation) {
+NamedObject one_generation(const Survey& cluster, const std::map<std::string, Value>& reports,
+                           std::int64_t generation) {
   NamedObject object;
   std::map<std::string, Value> narrowed;
   for (const auto& [owner, report] : reports) {
@@ -23,7 +24,7 @@ NamedObject one_generation(const std::map<std::string, Value>& reports, std::int
     }
     narrowed.emplace(owner, std::move(rows));
   }
-  object.info = merge_objects(narrowed).front();
+  object.info = objects_in(cluster, narrowed).front();
   return object;
 }
 
@@ -46,6 +47,14 @@ std::vector<TensorOutline> NamedObject::outlines() const {
   return found;
 }
 
+std::vector<ObjectInfo> objects_in(const Survey& cluster, const std::map<std::string, Value>& reports) {
+  std::vector<ObjectInfo> objects = merge_objects(reports);
+  for (ObjectInfo& object : objects) {
+    if (object.state == "incomplete" && !cluster.failures().empty()) object.state = "unreachable";
+  }
+  return objects;
+}
+
 std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
   const std::map<std::string, Value> reports = cluster.reports("objects", {{"name", name}});
   std::set<std::int64_t> generations;
@@ -58,7 +67,8 @@ std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
 
   std::vector<NamedObject> objects;
   objects.reserve(generations.size());
-  for (const std::int64_t generation : generations) objects.push_back(one_generation(reports, generation));
+  for (const std::int64_t generation : generations)
+    objects.push_back(one_generation(cluster, reports, generation));
   return objects;
 }
 

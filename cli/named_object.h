@@ -20,6 +20,9 @@ struct NamedObject {
   std::vector<TensorOutline> outlines() const;
 };
 
+// As merge_objects(), but a part that may be on an owner that did not answer is "unreachable", and not lost.
+std::vector<ObjectInfo> objects_in(const Survey& cluster, const std::map<std::string, Value>& reports);
+
 // Each generation under `name`: more than one only if a creator died. Throws kNotFound if there is none.
 std::vector<NamedObject> look_up(Survey& cluster, const std::string& name);
 

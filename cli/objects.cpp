@@ -137,7 +137,7 @@ Optimizer::Settings parse_changes(const Arguments& arguments, const Value& setti
 
 Findings list_objects(Survey& cluster, const Arguments&) {
   Listing listing{.columns = summary_columns(), .when_empty = "No named objects."};
-  for (const ObjectInfo& object : merge_objects(cluster.reports("objects"))) {
+  for (const ObjectInfo& object : objects_in(cluster, cluster.reports("objects"))) {
     listing.rows.emplace_back(summary_of(object));
   }
   return {std::move(listing)};
@@ -147,7 +147,7 @@ Findings describe(Survey& cluster, const Arguments& arguments) {
   Findings found{{.columns = description_columns(), .layout = Layout::kCards}};
   for (const NamedObject& object : look_up(cluster, arguments.name)) {
     found.listing.rows.emplace_back(description_of(object));
-    if (object.info.state == "incomplete" && cluster.failures().empty()) {
+    if (object.info.state == "incomplete") {
       found.trouble = fmt::format(
           "an owner restarted and lost its part of '{}': restore it, or remove it and make it again",
           printable(arguments.name));
@@ -183,7 +183,7 @@ Findings alter(Survey& cluster, const Arguments& arguments) {
 }
 
 Findings remove_objects(Survey& cluster, const Arguments& arguments) {
-  const std::vector<ObjectInfo> objects = merge_objects(cluster.reports("objects"));
+  const std::vector<ObjectInfo> objects = objects_in(cluster, cluster.reports("objects"));
   const std::set<std::string> names(arguments.names.begin(), arguments.names.end());
   for (const std::string& name : names) {
     if (std::ranges::count(objects, name, &ObjectInfo::name) == 0)

@@ -11,6 +11,7 @@
 
 #include "core/clock.h"
 #include "core/fail.h"
+#include "width.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -22,9 +23,21 @@ constexpr const char* kHome = "\x1b[H";
 constexpr const char* kEraseWholeLine = "\x1b[2K";
 constexpr const char* kEraseBelow = "\x1b[J";
 
-std::size_t terminal_lines() {
+winsize terminal_size() {
   winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 ? size.ws_row : 24;
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 ? size : winsize{24, 80};
+}
+
+// A terminal that does not wrap leaves a long line's last character in its last column, where it would read
+// as part of a number. So such a line ends in a mark.
+std::string_view overflow_mark(std::string_view line, std::size_t columns) {
+  std::string shown;
+  for (bool in_colour_code = false; const char c : line) {
+    if (c == '\x1b') in_colour_code = true;
+    if (!in_colour_code) shown += c;
+    if (c == 'm') in_colour_code = false;
+  }
+  return width_of(shown) > columns ? ">" : "";
 }
 
 }  // namespace
@@ -66,13 +79,16 @@ void Screen::show(std::string text) {
 void Screen::draw() const {
   std::string frame = kHome;
   std::string_view rest = text_;
-  for (std::size_t room = terminal_lines(); room > 0; --room) {
+  const winsize size = terminal_size();
+  for (std::size_t room = size.ws_row; room > 0; --room) {
     if (rest.empty()) {
       frame += kEraseBelow;
       break;
     }
     const std::size_t end = std::min(rest.find('\n'), rest.size());
-    frame.append(kEraseWholeLine).append(rest.substr(0, end)).append(room > 1 ? "\n" : "");
+    const std::string_view line = rest.substr(0, end);
+    frame.append(kEraseWholeLine).append(line).append(overflow_mark(line, size.ws_col));
+    if (room > 1) frame += '\n';
     rest.remove_prefix(std::min(end + 1, rest.size()));
   }
   std::cout << frame << std::flush;

@@ -1,5 +1,6 @@
 // psctl trace: what all owners do in the next seconds, as one Chrome trace.
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <system_error>
@@ -19,9 +20,21 @@ void write_file(const std::string& path, std::ios::openmode mode, std::string_vi
   throw unavailable("cannot write '{}': {}", printable(path), why);
 }
 
+void require_no_other_content(const std::string& path) {
+  constexpr std::string_view kOpening = R"({"traceEvents")";
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return;
+  std::string start(kOpening.size(), ' ');
+  std::ifstream file(path);
+  file.read(start.data(), std::ssize(start));
+  if (file.gcount() == 0 || start == kOpening) return;
+  throw conflict("'{}' exists, and is not a trace; remove it, or give another name", printable(path));
+}
+
 }  // namespace
 
 Findings trace(Survey& cluster, const Arguments& arguments) {
+  require_no_other_content(arguments.file);
   // A bad path shows before the wait, and an older trace there lasts until the new one is complete.
   write_file(arguments.file, std::ios::app, "");
 

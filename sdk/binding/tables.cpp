@@ -65,8 +65,8 @@ nb::object pull_rows(const Table& table, nb::handle ids, nb::handle out, nb::han
   return out.is_none() ? from_value(rows) : nb::borrow(out);
 }
 
-Operation pull_async(const Table& table, nb::handle ids, nb::handle out, nb::handle dtype, bool create,
-                     nb::handle timeout) {
+Operation pull_rows_async(const Table& table, nb::handle ids, nb::handle out, nb::handle dtype, bool create,
+                          nb::handle timeout) {
   const RowPull request(kAsync, ids, out, dtype, create, timeout);
   return Operation(blocking([&] { return table.pull_async(request.ids, request.options); }), request.importer,
                    out);
@@ -80,15 +80,15 @@ auto write(const Table& table, nb::handle ids, nb::handle rows, const char* role
   return blocking([&, limit = to_timeout(timeout)] { return (table.*kStart)(which, values, limit); });
 }
 
-void push(const Table& table, nb::handle ids, nb::handle gradients, nb::handle timeout) {
+void push_rows(const Table& table, nb::handle ids, nb::handle gradients, nb::handle timeout) {
   write<&Table::push, kCall>(table, ids, gradients, "grads", timeout);
 }
 
-Operation push_async(const Table& table, nb::handle ids, nb::handle gradients, nb::handle timeout) {
+Operation push_rows_async(const Table& table, nb::handle ids, nb::handle gradients, nb::handle timeout) {
   return Operation(write<&Table::push_async, kAsync>(table, ids, gradients, "grads", timeout));
 }
 
-void assign(const Table& table, nb::handle ids, nb::handle rows, nb::handle timeout) {
+void assign_rows(const Table& table, nb::handle ids, nb::handle rows, nb::handle timeout) {
   write<&Table::assign, kCall>(table, ids, rows, "rows", timeout);
 }
 
@@ -170,10 +170,10 @@ void bind_tables(nb::module_& module) {
       .def("created", &Table::created)
       .def("optimizer", [](const Table& table) { return from_optimizer(table.optimizer()); })
       .def("pull", pull_rows)
-      .def("pull_async", pull_async)
-      .def("push", push)
-      .def("push_async", push_async)
-      .def("assign", assign)
+      .def("pull_async", pull_rows_async)
+      .def("push", push_rows)
+      .def("push_async", push_rows_async)
+      .def("assign", assign_rows)
       .def("remove", remove_rows)
       .def("size",
            [](const Table& table, nb::handle timeout) {

@@ -123,7 +123,8 @@ Future<std::uint64_t> Checkpoints::create(const op::Checkpoint& request) {
   };
   if (!request.tag.empty() && std::ranges::any_of(entries_, has_more)) {
     throw conflict(
-        "the checkpoint '{}' has more objects than these; give another tag, or remove that one first",
+        "the checkpoint '{}' has more objects than these, or others; give another tag, or remove that one "
+        "first",
         printable(request.tag));
   }
   return take(std::move(heading));

@@ -15,6 +15,13 @@ constexpr const char* kCleanStopFile = "clean-stop.json";
 
 std::string name_of_checkpoint(std::uint64_t number) { return fmt::format("{:08}", number); }
 
+// Empty for a name that is not ours: the folder may hold the user's files too.
+std::optional<std::uint64_t> number_of_checkpoint(std::string_view name) {
+  std::uint64_t number = 0;
+  std::from_chars(name.data(), name.data() + name.size(), number);
+  return name == name_of_checkpoint(number) ? std::optional(number) : std::nullopt;
+}
+
 DataDirectory::Entry entry_of(std::uint64_t number, const Manifest& manifest) {
   return {number, manifest.heading, manifest.bytes(), manifest.objects.size()};
 }
@@ -34,9 +41,9 @@ DataDirectory::DataDirectory(std::shared_ptr<Disk> disk, std::string path, Seat 
       seat_(std::move(seat)) {
   claim();
   for (const std::string& name : disk_->list(checkpoints_)) {
-    std::uint64_t number = 0;
-    std::from_chars(name.data(), name.data() + name.size(), number);
-    if (name != name_of_checkpoint(number)) continue;
+    const std::optional<std::uint64_t> numbered = number_of_checkpoint(name);
+    if (!numbered) continue;
+    const std::uint64_t number = *numbered;
     last_number_ = std::max(last_number_, number);
     try {
       entries_.push_back(entry_of(number, open(number).manifest()));
@@ -120,7 +127,9 @@ void DataDirectory::tidy() {
   if (writer_) disk_->remove(checkpoints_ + "/" + name_of_checkpoint(last_number_));
   writer_.reset();
   for (const std::string& name : disk_->list(checkpoints_)) {
-    if (name.ends_with(kPartial)) disk_->remove(checkpoints_ + "/" + name);
+    if (name.ends_with(kPartial) && number_of_checkpoint(name.substr(0, name.size() - kPartial.size()))) {
+      disk_->remove(checkpoints_ + "/" + name);
+    }
   }
 }
 

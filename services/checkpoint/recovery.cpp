@@ -65,8 +65,8 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
   if (!has_some && damage.empty() && directory.had_checkpoints()) damage = "its checkpoints are missing";
   if (!whole && !damage.empty()) {
     throw conflict(
-        "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, or give an "
-        "empty --data-dir to start with nothing",
+        "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, without its "
+        "clean-stop.json so that clients are told, or give an empty --data-dir to start with nothing",
         printable(directory.path()), damage);
   }
 

@@ -214,7 +214,7 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
     case LeaseEnd::kGoodbye:  // its client stays a worker
       return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
     case LeaseEnd::kExpired:
-      ++counts_.leases_expired;
+      if (lessee.holder != "psctl") ++counts_.leases_expired;  // an operator's Ctrl-C is no crashing job
       if (config_.regions) config_.regions->sweep();  // it may have died between an offer and its notice
       log(LogLevel::kWarning, fmt::format("the lease of {} expired; freeing what it held", who));
       sets_.on_lease_end(lessee.lease, "died (its lease expired)");

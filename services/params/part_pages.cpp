@@ -79,7 +79,10 @@ void Part::finish_loading() {
     weight_bytes_ += slice.weights.bytes();
     state_bytes_ += slice.state.bytes() + (slice.sum ? slice.sum->bytes() : 0);
   }
-  reserved_.set(state_to_come());
+  if (const std::uint64_t state = state_to_come(); state > 0) {
+    require_room_for_object(state);
+    reserved_.set(state);
+  }
 }
 
 std::vector<Run> Part::pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const {

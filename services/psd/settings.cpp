@@ -52,7 +52,7 @@ LogLevel log_level(Text text) {
 std::string address(Text text) { return Address::parse(text).to_string(); }
 
 // An unset shell variable must not switch checkpoints or keys off.
-Text path(Text text) {
+std::string path(Text text) {
   if (text.empty()) throw invalid_argument("the path is empty");
   return text;
 }

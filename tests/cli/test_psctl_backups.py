@@ -156,6 +156,22 @@ def test_a_backup_that_does_not_fit_replaces_nothing(ctl, ctl_for, alice, tmp_pa
         assert model.pull() == 7
 
 
+def test_nothing_is_dropped_for_rows_that_fit_only_as_files(ctl, alice, another, tmp_path):
+    alice.table("narrow", 1, init=ps.Zeros()).pull(np.arange(900_000))
+    ctl("backup", tmp_path / "backup")
+    _, there, client = another(1, "--max-memory=24MiB")
+    model = client.parameters("narrow", 7.0)
+    assert "--max-memory" in there("restore", tmp_path / "backup", "--replace", "--yes", status=1).stderr
+    assert model.pull() == 7
+
+
+def test_a_restore_needs_room_for_the_optimizer_state_to_come(ctl, alice, another, tmp_path):
+    alice.parameters("unstepped", np.zeros(2_000_000, np.float32), optimizer=ps.Adam())
+    ctl("backup", tmp_path / "backup")
+    _, there, _ = another(1, "--max-memory=20MiB")
+    assert "--max-memory" in there("restore", tmp_path / "backup", status=1).stderr
+
+
 def test_only_replace_replaces(ctl, alice, job, backup):
     saved = job.state()
     later = job.step(4).state()

@@ -90,6 +90,14 @@ def test_trace_holds_the_spans_of_all_owners(ctl, alice, tmp_path):
     assert summary["spans"] == sum(event["ph"] == "X" for event in events) > 0
 
 
+def test_trace_replaces_only_a_trace(ctl, tmp_path):
+    for _ in range(2):
+        ctl("trace", "--seconds=0.01", tmp_path / "trace.json")
+    (notes := tmp_path / "notes.json").write_text("{}")
+    assert "not a trace" in ctl("trace", "--seconds=0.01", notes, status=1).stderr
+    assert notes.read_text() == "{}"
+
+
 def test_trace_refuses_a_bad_path_before_it_records(ctl, tmp_path):
     path = tmp_path / "missing" / "trace.json"
     assert f"cannot write '{path}'" in ctl("trace", "--seconds", "1h", path, status=1).stderr

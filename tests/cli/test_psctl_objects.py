@@ -164,7 +164,7 @@ def test_with_an_owner_down_describe_shows_the_rest_and_alter_refuses(ctl, clust
     cluster.owners[1].kill()
     assert "nothing was altered" in ctl("alter", "users", "lr=1", *SHORT_WAIT, status=1).stderr
     rest = described(ctl, "users", *SHORT_WAIT, status=3)
-    assert (rest["state"], rest["parts"], rest["rows"]) == ("incomplete", [kept], kept["rows"])
+    assert (rest["state"], rest["parts"], rest["rows"]) == ("unreachable", [kept], kept["rows"])
     assert rest["settings"]["lr"] == 0.05
 
 

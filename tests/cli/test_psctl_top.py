@@ -60,7 +60,7 @@ def test_the_live_view_follows_the_cluster_and_the_window(ctl, cluster, alice):
         terminal.await_text(lambda text: re.search(r"ps-1 +up +\d", text) and "no answer" not in text)
 
         terminal.resize(40, 4)
-        terminal.await_text(lambda text: re.fullmatch(r"2 of 2 owners.*\n\nNAME.*\nps-0.*", text))
+        terminal.await_text(lambda text: re.fullmatch(r"2 of 2 owners.*\n\nNAME.{35}>\nps-0.{35}>", text))
         terminal.type("q")
         assert terminal.await_end() == 0
         assert terminal.written.endswith(LEAVES_THE_SCREEN)

@@ -48,6 +48,13 @@ def test_each_command_has_help_with_an_example(psctl, command):
     assert f"Example:\n  psctl {command}" in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("words", "flags"), [("help", "--help"), ("help ls", "ls --help"), ("version", "--version")]
+)
+def test_help_and_version_are_also_commands(psctl, words, flags):
+    assert run(psctl, *words.split()).stdout == run(psctl, *flags.split()).stdout != ""
+
+
 def test_help_marks_what_can_be_repeated(psctl):
     assert "Usage: psctl rm [OPTIONS] NAME...\n" in run(psctl, "rm", "--help").stdout
 

@@ -76,6 +76,10 @@ def test_an_owners_pin_ends_when_the_receiver_is_killed(cluster, client, peer, p
     proxy.hold()
     receiver.run("fetched = client.adopt(ticket).to_here_async(timeout=600)", ticket=ticket)
     await_counts(client, "ps-1", num_pending_children=1)
+    counts = client.debug_info("ps-1")
+    for kind in ("users", "children", "futures", "owners"):
+        gauge = metric(cluster.owners[1].metrics_url, f"tensorhold_rref_pending_{kind}")
+        assert gauge == counts[f"num_pending_{kind}"]
     assert client.debug_info("ps-0")["num_owner_rrefs"] == 1
     receiver.kill()
     await_empty(client)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import threading
 import warnings
@@ -408,3 +409,20 @@ def test_rounds_go_on_after_a_crash(cluster, connect, consistency, step, on_roll
             pull()
     assert [a.pull(), b.pull()] == [step, step]
     assert one_round(a, b) == [2 * step, 2 * step]
+
+
+def test_a_copy_that_is_put_back_without_its_clean_stop_is_a_rollback(cluster, client, tmp_path):
+    rows = client.table("rows", 1, init=ps.Zeros(), optimizer=ps.Sum())
+    owner = cluster.owners[1]
+    owner.stop()
+    shutil.copytree(
+        tmp_path / owner.name, tmp_path / "copy", ignore=shutil.ignore_patterns("clean-stop.json")
+    )
+    owner.start()
+    rows.push(IDS, ONES)
+    owner.stop()
+    shutil.rmtree(tmp_path / owner.name)
+    (tmp_path / "copy").rename(tmp_path / owner.name)
+    owner.start()
+    with pytest.raises(ps.RolledBack):
+        rows.pull(IDS)

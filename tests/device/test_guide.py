@@ -9,7 +9,8 @@ import tensorhold as ps
 
 def test_the_guide_to_cuda(rig, torch, monkeypatch):
     if rig.is_double:
-        monkeypatch.setenv("TENSORHOLD_PLUGIN", rig.psd_flags[1])
+        start = ps.local_cluster
+        monkeypatch.setattr(ps, "local_cluster", lambda args: start(args=[*rig.psd_flags[:2], *args]))
         monkeypatch.setattr(torch, "zeros", lambda size, device: rig.full(0, (size,)), raising=False)
         monkeypatch.setattr(torch, "ones_like", lambda other: rig.full(1, (other.count,)), raising=False)
     scope = {}

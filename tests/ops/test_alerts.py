@@ -16,12 +16,21 @@ ALERTS = {rule["alert"]: rule for rule in GROUP["rules"]}
     "words",
     [
         "check config --lint-fatal prometheus.yml",
-        "check config --lint-fatal kubernetes.yml",
         "test rules alerts_test.yml",
     ],
 )
 def test_promtool_is_content(needs_prometheus, words):
     result = run("promtool", *words.split(), cwd=FOLDER)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_promtool_is_content_with_the_scraping_of_pods(needs_prometheus, tmp_path):
+    """But for their discovery, which Debian's Prometheus is built without."""
+    config = yaml.safe_load((FOLDER / "kubernetes.yml").read_text())
+    config["rule_files"] = [str(FOLDER / name) for name in config["rule_files"]]
+    del config["scrape_configs"][0]["kubernetes_sd_configs"]
+    (tmp_path / "config.yml").write_text(yaml.safe_dump(config))
+    result = run("promtool", "check", "config", "--lint-fatal", tmp_path / "config.yml")
     assert result.returncode == 0, result.stdout + result.stderr
 
 

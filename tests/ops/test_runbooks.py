@@ -154,9 +154,9 @@ def final_counts(site, trainer):
     trainer.await_steps()
     trainer.stop()
     with site.connect("admin") as client:
-        assert {(each.state, len(each.owners)) for each in client.objects()} == {
-            ("ready", len(client.members()))
-        }
+        objects = {each.name: each for each in client.objects()}
+        assert {each.state for each in objects.values()} == {"ready"}
+        assert len(objects["rows"].owners) == len(client.members())  # the set is too small to cut into five
         table, dense = open_objects(client)
         return np.concatenate([table.pull(IDS).ravel(), dense.pull()])
 

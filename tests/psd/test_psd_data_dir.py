@@ -173,10 +173,12 @@ def test_a_folder_of_data_directories_is_verified_and_not_served_from(psd, psctl
 
 def test_what_a_crash_left_half_written_is_no_damage(command, data, saved):
     partial = shutil.copytree(saved[0], data / "checkpoints" / "00000004.partial")
+    (users_own := data / "checkpoints" / "model.pt.partial").touch()
     with Daemon(*command) as daemon:
         assert values_in(daemon) == [3, 3]
         assert not re.search("error|warning", daemon.log)
         assert not partial.exists()
+        assert users_own.exists()
 
 
 # --- Directories that it must leave alone ---

@@ -203,3 +203,13 @@ def test_random_bytes_and_a_silent_peer_stop_neither_scrapes_nor_the_stop(daemon
     with socket.create_connection((urlsplit(url).hostname, urlsplit(url).port)):
         assert metric(url, "tensorhold_leases") == 0
         assert daemon.stop() == 0
+
+
+def test_an_interrupted_psctl_is_not_counted_as_a_dead_holder(daemon):
+    for name in ("psctl", "trainer"):
+        source = (
+            f"import os, tensorhold as ps; c = ps.connect({daemon.address!r}, name={name!r}, lease_ttl=1)"
+        )
+        python("-c", source + "; c.call('ps-0', 'identity', 0); os._exit(0)")
+    wait_until(lambda: metric(daemon.metrics_url, "tensorhold_leases") == 0)
+    assert metric(daemon.metrics_url, "tensorhold_leases_expired_total") == 1

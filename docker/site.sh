@@ -12,4 +12,4 @@ send_keys() {
     docker compose exec --no-TTY "$1" sh -c 'kill -HUP 1'
 }
 
-mkdir -p keys && on_keys 'cat /keys/owner/authorized_keys' >keys/authorized_keys
+mkdir -p keys && on_keys 'cat /keys/owner/authorized_keys' >keys/fetched && mv keys/fetched keys/authorized_keys

@@ -1,15 +1,5 @@
-# A place to run psctl as an admin, with a volume for backups. Whoever may exec into it is an admin, so delete
-# the pod and its Secret between uses.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: backups
-  namespace: tensorhold
-spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests: { storage: 100Gi }
----
+# A place to run psctl as an admin. Whoever may exec into it is one, so between uses:
+#   kubectl --namespace tensorhold delete pod/psctl secret/admin-key
 apiVersion: v1
 kind: Pod
 metadata:

@@ -11,8 +11,11 @@ start_owner() { (($(k get statefulset/ps --output 'jsonpath={.spec.replicas}') >
 
 # `kubectl apply -k` would also set the number of replicas. A pod sees a changed Secret after a minute or two.
 send_keys() {
-  k create secret generic owner-keys --from-file keys/owner.key,keys/authorized_keys --dry-run=client --output yaml |
-    k apply --filename - || return
-  until k exec "$1" -- cat /keys/authorized_keys | cmp --silent - keys/authorized_keys; do sleep 5; done
+  local deadline=$((SECONDS + 300))
+  k patch secret owner-keys --patch "data: {authorized_keys: $(base64 --wrap 0 keys/authorized_keys)}" || return
+  until k exec "$1" -- cat /keys/authorized_keys | cmp --silent - keys/authorized_keys; do
+    ((SECONDS < deadline)) || { echo "$1 has not got the new keys" >&2 && return 1; }
+    sleep 5
+  done
   k exec "$1" -- sh -c 'kill -HUP 1'
 }

@@ -18,6 +18,14 @@ groups:
           summary: "{{ $labels.job }} has {{ $value }} members, and Prometheus knows of fewer"
           runbook: docs/operations.md#tensorholdownermissing
 
+      - alert: TensorholdNoOwners
+        expr: absent(up{job=~"tensorhold.*", owner!=""})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Prometheus knows of no owner
+          runbook: docs/operations.md#tensorholdnoowners
+
       - alert: TensorholdLeakSuspectsGrowing
         expr: tensorhold_rref_leak_suspects > tensorhold_rref_leak_suspects offset 15m
         for: 30m

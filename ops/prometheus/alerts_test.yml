@@ -22,6 +22,21 @@ tests:
               summary: ps-0 does not answer, so its part of every object is out of reach
               runbook: docs/operations.md#tensorholdownerdown
 
+  - name: the last pod is gone
+    interval: 1m
+    input_series:
+      - series: 'up{job="tensorhold", owner="ps-0"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - { alertname: TensorholdNoOwners, eval_time: 7m }
+      - alertname: TensorholdNoOwners
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Prometheus knows of no owner
+              runbook: docs/operations.md#tensorholdnoowners
+
   - name: a pod is gone, and with it its target
     interval: 1m
     input_series:

@@ -165,7 +165,7 @@ nb::list objects(const Client& client, nb::handle timeout) {
     rows.append(nb::make_tuple(from_text(object.name), from_text(object.kind), from_text(object.state),
                                object.bytes, nb::tuple(from_texts(object.owners)), from_text(object.creator),
                                from_text(object.optimizer), object.version, to_seconds(object.idle),
-                               object.rows));
+                               object.rows, object.rolled_back));
   }
   return rows;
 }

@@ -46,6 +46,7 @@ class ObjectInfo(_ObjectFields):
     """A named object, summed over its owners. As in os.stat_result, unpacking leaves out the rest."""
 
     rows: int = 0  # of a table
+    rolled_back: float | None = None  # when a part of it last went back to a checkpoint, in Unix seconds
 
 
 class HeldAtClose(NamedTuple):
@@ -367,8 +368,8 @@ class Client:
         """The cluster's named objects."""
         objects = []
         for row in self._native().objects(timeout):
-            objects.append(ObjectInfo(*row[:-1]))
-            objects[-1].rows = row[-1]
+            objects.append(ObjectInfo(*row[:-2]))
+            objects[-1].rows, objects[-1].rolled_back = row[-2], row[-1] or None
         return objects
 
     def drop(self, name: str, *, timeout: float | None = None) -> None:

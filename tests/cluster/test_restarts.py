@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -263,6 +264,15 @@ def test_the_push_that_brings_the_news_does_not_run(cluster, client):
         p.push(np.ones(WIDE))
     assert told.value.outcome == "not_run"
     assert np.unique(p.push_pull(np.ones(WIDE))).tolist() == [1]
+
+
+def test_a_later_client_can_see_when_an_object_was_rolled_back(cluster, client, connect):
+    counter(client).push(IDS, ONES)
+    client.checkpoint()
+    assert client.objects()[0].rolled_back is None
+    before = time.time()
+    restart(cluster, "kill")
+    assert before <= connect(cluster.address).objects()[0].rolled_back <= time.time()
 
 
 def test_a_crash_without_a_checkpoint_is_told_too(cluster, client):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from support.counts import PATIENCE
-from support.docs import ROOT, snippets
+from support.docs import ROOT, runbook_functions, snippets
 from support.programs import environment, run
 from support.waiting import wait_until
 
@@ -185,12 +185,11 @@ def test_the_compose_file_trains_and_keeps_its_data(host):
 
 
 def test_a_lost_volume_is_replaced_by_the_runbook(host):
-    (gate,) = snippets("operations.md", "sh", "Keeping trainers out")
-    backing_up, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
+    backing_up, closing, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
     host.shell("docker compose up --detach --no-build ps-0 ps-1 ps-2 trainer")
     wait_until(lambda: host.version() > 20, 5 * PATIENCE)
     losing = "docker compose rm --stop --force ps-1 && podman volume rm tensorhold_data-1\n"
-    printed = host.shell("source site.sh\n" + gate + backing_up + losing + replacing)
+    printed = host.shell("source site.sh\n" + runbook_functions() + backing_up + losing + closing + replacing)
     assert printed.count("incomplete") == printed.count("restored") == 2
     restored = host.version()
     assert restored > 20

@@ -127,6 +127,16 @@ def test_the_runbooks_functions_scale_the_owners(kubectl, stored):
     assert kubectl("\n".join(["cd ops/kubernetes; source site.sh", *steps])).stdout == "033"
 
 
+def test_the_runbooks_functions_change_only_the_authorized_keys(kubectl, stored):
+    script = """
+        cd ops/kubernetes; source site.sh; echo shortened >keys/authorized_keys
+        k() { if [[ $1 == exec ]]; then cat keys/authorized_keys; else kubectl -n tensorhold "$@"; fi; }  # no pod runs
+        send_keys ps-0 >/dev/null; k get secret owner-keys --output json
+    """
+    before = stored["Secret", "owner-keys"]["data"]
+    assert json.loads(kubectl(script).stdout)["data"] == before | {"authorized_keys": "c2hvcnRlbmVkCg=="}
+
+
 def test_psd_takes_the_pods_variables_and_answers_its_probes(stored, psd, psctl, tmp_path):
     (container,) = stored["StatefulSet", "ps"]["spec"]["template"]["spec"]["containers"]
     assert run(psctl, "keygen", tmp_path / "keys").returncode == 0

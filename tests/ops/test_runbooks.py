@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 from support.counts import PATIENCE
-from support.docs import snippets
+from support.docs import runbook_functions, snippets
 from support.keys import Keys
 from support.programs import Daemon, environment, reserved_address
 from support.waiting import wait_until
@@ -66,11 +66,10 @@ class Site:
         self.daemons[name].process.send_signal(signal.SIGHUP)
 
     def follow(self, commands, status=0):
-        (gate,) = snippets("operations.md", "sh", "Keeping trainers out")
         variables = {"PATH": f"{self._psctl.parent}:{os.environ['PATH']}", "TENSORHOLD_ADDR": self.address}
         variables["TENSORHOLD_KEY_FILE"] = str(self.keys["admin"])
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": self.folder}
-        script = SITE_FUNCTIONS + gate + commands
+        script = SITE_FUNCTIONS + runbook_functions() + commands
         printed = ""
         with subprocess.Popen(["bash", "-c", script], env=environment(variables), **options) as shell:
             self._stack.callback(shell.kill)
@@ -82,6 +81,10 @@ class Site:
                     print(file=shell.stdin, flush=True)
         assert shell.returncode == status, printed
         return printed
+
+    def with_the_backup(self, commands):
+        (backup,) = self.folder.glob("backup-*")
+        return self.follow(f"backup={backup.name}\n{commands}")
 
     def connect(self, role, **options):
         return ps.connect(self.address, key_file=self.keys[role], **options)
@@ -175,20 +178,25 @@ def test_growing_from_three_to_five_owners_keeps_every_step(site, trainer):
     site.follow(leaving)
     site.configure(5)
     site.after_start = lambda name: name == "ps-4" and trainer.await_refusals()
-    assert site.follow(arriving).count("restored") == 2
+    assert site.with_the_backup(arriving).count("restored") == 2
     counts = final_counts(site, trainer)
     assert len(site.daemons) == 5
     assert trainer.steps <= counts.min() <= counts.max() <= trainer.steps + trainer.half_done
 
 
 def test_no_owner_is_stopped_if_the_backup_fails(site):
-    (site.folder / "before-growing").write_text("in the way")
+    (site.folder / "backup-today").write_text("in the way")
     leaving, _ = snippets("operations.md", "sh", "Growing from 3 to 5 owners")
-    assert "stop_owner" not in site.follow(leaving, status=1)
+    assert "stop_owner" not in site.follow("date() { echo today; }\n" + leaving, status=1)
+
+
+def test_a_list_without_an_admin_is_never_sent(site):
+    site.keys.authorized.write_text("")
+    assert "send_keys" not in site.follow("shut_out ps-0; let_in ps-0", status=1)
 
 
 def test_an_owner_whose_disk_is_gone_is_replaced_from_the_backup(site, trainer):
-    backing_up, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
+    backing_up, closing, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
     at_least = trainer.steps
     site.follow(backing_up)
     at_most = trainer.steps + 1
@@ -199,8 +207,8 @@ def test_an_owner_whose_disk_is_gone_is_replaced_from_the_backup(site, trainer):
 
     at_the_restore = []
     site.after_start = lambda _: trainer.await_refusals() or at_the_restore.append(trainer.steps)
-    (backup,) = site.folder.glob("backup-*")
-    printed = site.follow(f"backup={backup.name}\n{replacing}")
+    site.follow(closing)
+    printed = site.with_the_backup(replacing)
     assert printed.count("incomplete") == printed.count("restored") == 2
     assert printed.endswith("None of 2 matches.\n")
     counts = final_counts(site, trainer) - (trainer.steps - at_the_restore[0])

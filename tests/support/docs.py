@@ -39,3 +39,8 @@ def isolated_shell(script, path, cwd, **variables):
     finished = run(*ISOLATED, "bash", "-ec", f"{setup}\n{script}", cwd=cwd, variables=variables, timeout=300)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
+
+
+def runbook_functions():
+    parts = (snippets("operations.md", "sh", section) for section in ("Runbooks", "Keeping trainers out"))
+    return "".join(block for (block,) in parts)

@@ -173,8 +173,13 @@ def test_a_worker_that_was_ahead_still_is(cluster, connect):
     for _ in range(3):
         fast.push(1.0)
     restart(cluster)
-    with pytest.raises(ps.Timeout):
-        fast.pull(timeout=0.1)
+
+    def is_held_back():
+        with pytest.raises((ps.Timeout, ps.Unavailable)) as raised:  # the latter until it has reconnected
+            fast.pull(timeout=0.1)
+        return raised.type is ps.Timeout
+
+    wait_until(is_held_back, PATIENCE)
     slow.push(1.0)
     assert fast.pull() == 5
 

@@ -130,7 +130,8 @@ def test_the_runbooks_functions_scale_the_owners(kubectl, stored):
 def test_the_runbooks_functions_change_only_the_authorized_keys(kubectl, stored):
     script = """
         cd ops/kubernetes; source site.sh; echo shortened >keys/authorized_keys
-        k() { if [[ $1 == exec ]]; then cat keys/authorized_keys; else kubectl -n tensorhold "$@"; fi; }  # no pod runs
+        # No pod runs.
+        k() { if [[ $1 == exec ]]; then cat keys/authorized_keys; else kubectl -n tensorhold "$@"; fi; }
         send_keys ps-0 >/dev/null; k get secret owner-keys --output json
     """
     before = stored["Secret", "owner-keys"]["data"]

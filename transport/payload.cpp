@@ -13,6 +13,9 @@
 namespace tensorhold {
 namespace {
 
+// About a last-level cache's share: a smaller payload is better left where its reader finds it quickly.
+constexpr std::uint64_t kLargestCached = std::uint64_t{8} << 20;
+
 std::uint64_t aligned(std::uint64_t offset) {
   return (offset + Payload::kAlignment - 1) / Payload::kAlignment * Payload::kAlignment;
 }
@@ -137,8 +140,6 @@ void Payload::read(std::uint64_t offset, std::span<std::byte> to) const {
 }
 
 void Payload::copy_to(const Payload& sink, std::uint64_t offset, std::size_t size) const {
-  // About a last-level cache's share: a smaller result is better left where its reader finds it quickly.
-  constexpr std::uint64_t kLargestCached = std::uint64_t{8} << 20;
   sink.for_each_overlap(
       offset, size, [&](const Run& run, std::int64_t first, std::int64_t count, std::size_t at) {
         const std::span to(run.tensor.mutable_data() + first, static_cast<std::size_t>(count));
@@ -154,12 +155,17 @@ bool Payload::accepts(std::uint64_t offset, std::size_t chunk) const {
 
 void Payload::write(std::uint64_t offset, std::span<const std::byte> chunk) const {
   std::map<int, std::vector<StagedRun>> by_gpu;
-  for_each_overlap(offset, chunk.size(),
-                   [&](const Run& to, std::int64_t first, std::int64_t count, std::size_t at) {
-                     if (uploads_.empty() || to.tensor.device().is_host())
-                       return write_elements(to.tensor, first, count, to.dtype, chunk.data() + at);
-                     by_gpu[to.tensor.device().index].push_back({&to.tensor, first, count, to.dtype, at});
-                   });
+  for_each_overlap(
+      offset, chunk.size(), [&](const Run& to, std::int64_t first, std::int64_t count, std::size_t at) {
+        if (bytes_ > kLargestCached && !stored_bytes(to).empty()) {
+          const std::size_t width = size_of(to.dtype);
+          cpu::copy_streaming(chunk.data() + at, to.tensor.mutable_data() + first * width, count * width);
+        } else if (uploads_.empty() || to.tensor.device().is_host()) {
+          write_elements(to.tensor, first, count, to.dtype, chunk.data() + at);
+        } else {
+          by_gpu[to.tensor.device().index].push_back({&to.tensor, first, count, to.dtype, at});
+        }
+      });
   for (const auto& [gpu, runs] : by_gpu) uploads_.at(gpu)->write(runs, chunk.data());
 }
 

@@ -133,15 +133,23 @@ void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
   std::size_t done = 0;
 #if defined(__x86_64__)
   constexpr std::size_t kLine = 64;
-  constexpr std::size_t kAhead = 2048;
+  constexpr std::size_t kAhead = 512;
   done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
   std::memcpy(to, from, done);
   for (; done + kLine <= bytes; done += kLine) {
     __builtin_prefetch(from + std::min(done + kAhead, bytes - 1));  // the hardware stops at each page
-    for (std::size_t at = done; at < done + kLine; at += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
-    }
+    // All loads come first. One that follows a store to the same offset in another page waits for it, which
+    // makes the copy three times slower when `to` lies 16 bytes further into its page, as NumPy's arrays do.
+    const auto* const source = reinterpret_cast<const __m128i*>(from + done);
+    auto* const target = reinterpret_cast<__m128i*>(to + done);
+    const __m128i first = _mm_loadu_si128(source);
+    const __m128i second = _mm_loadu_si128(source + 1);
+    const __m128i third = _mm_loadu_si128(source + 2);
+    const __m128i fourth = _mm_loadu_si128(source + 3);
+    _mm_stream_si128(target, first);
+    _mm_stream_si128(target + 1, second);
+    _mm_stream_si128(target + 2, third);
+    _mm_stream_si128(target + 3, fourth);
   }
   _mm_sfence();
 #endif

@@ -7,6 +7,7 @@
 
 #include "support/errors.h"
 #include "tensor/storage.h"
+#include "transport/bounds.h"
 
 namespace tensorhold {
 namespace {
@@ -59,6 +60,29 @@ TEST(Payload, FillsAStridedSinkAndNothingBetween) {
   BufferPool pool;
   carry(source, Arrival(sink), 16, pool);
   EXPECT_EQ(memory, (std::vector<double>{1, -1, 2, -1, 3, -1, 4, -1, 5, -1}));
+}
+
+TEST(Payload, FillsALargeSinkAtAnyAlignmentAndNothingAround) {
+  constexpr std::int64_t kCount = (3 << 20) + 5;  // large enough to go past the caches
+  std::vector<std::int32_t> numbers(kCount);
+  std::iota(numbers.begin(), numbers.end(), 1);
+  Payload source;
+  source.add(Tensor::of(numbers));
+  source.add(Tensor::of(std::vector<std::int32_t>{7, 8}));
+  BufferPool pool;
+  for (const std::int64_t shift : {0, 1, 4, 15}) {
+    std::vector<std::int32_t> target(kCount + 32);
+    std::vector<double> wider(2);
+    Payload sink;
+    sink.add(Tensor::wrap(target.data(), DType::kInt32, {std::ssize(target)}), shift, kCount, DType::kInt32);
+    sink.add(Tensor::wrap(wider.data(), DType::kFloat64, {2}), 0, 2, DType::kInt32);
+    carry(source, Arrival(sink), FlowLimits().chunk_bytes, pool);
+
+    std::vector<std::int32_t> expected(target.size());
+    std::ranges::copy(numbers, expected.begin() + shift);
+    EXPECT_TRUE(target == expected) << shift;
+    EXPECT_EQ(wider, (std::vector<double>{7, 8}));
+  }
 }
 
 TEST(Payload, SharesOnlyFrozenMemory) {

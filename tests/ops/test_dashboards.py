@@ -118,7 +118,8 @@ def prometheus(needs_prometheus, cluster, client, tmp_path):
             try:
                 server = Prometheus(address)
                 wait_until(server.is_ready, PATIENCE)
-                wait_until(lambda: len(server.ask("up == 1")) == len(urls), PATIENCE)
+                # A rate or an increase has no value before the second scrape.
+                wait_until(lambda: len(server.ask("sum_over_time(up[1m]) >= 2")) == len(urls), PATIENCE)
                 yield server
             finally:
                 process.kill()

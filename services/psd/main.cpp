@@ -16,6 +16,7 @@
 #include "start_report.h"
 #include "stop_request.h"
 #include "tensorhold/version.h"
+#include "transport/address.h"
 #include "variables.h"
 
 namespace tensorhold::psd {
@@ -61,6 +62,8 @@ void serve(const Settings& settings, const StopRequest& stop, StartReport& repor
                                    members <= 1 ? "one" : std::to_string(members),
                                    data_dir.empty() ? "in memory" : "with its data in " + data_dir,
                                    settings.owner.key_file.empty() ? "" : ", with keys"));
+  if (Address::parse(settings.owner.listen).is_wildcard())
+    log(LogLevel::kInfo, "it listens on that port at every address of this host");
   if (!owner.metrics_url().empty()) log(LogLevel::kInfo, "metrics are at " + owner.metrics_url());
   report.ready();
 

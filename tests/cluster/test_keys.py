@@ -623,3 +623,4 @@ def test_listening_beyond_loopback_takes_keys_or_insecure(psd, keys):
     for flags in (keys.owner_flags, ["--insecure"]):
         with Daemon(*command, *flags) as daemon:
             assert daemon.stop() == 0
+            assert "at every address of this host" in daemon.log

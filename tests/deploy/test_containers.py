@@ -57,9 +57,9 @@ def make_base():
     left_out = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
     certificates = "/etc/ssl/certs/ca-certificates.crt"
     trust = f'--customize-hook=install -D -m 644 {certificates} "$1/usr/local/share/trusted.crt"'
-    succeed(
-        "mmdebstrap", "--variant=minbase", "--mode=root", *left_out, trust, "bookworm", STORE / "base.tar"
-    )
+    merged = "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr"  # or the package usrmerge brings all of Perl
+    options = ["--variant=minbase", "--mode=root", *left_out, merged, trust]
+    succeed("mmdebstrap", *options, "bookworm", STORE / "base.tar")
     variables = ["PIP_CERT=/usr/local/share/trusted.crt", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
     succeed("podman", "import", *(f"--change=ENV {each}" for each in variables), STORE / "base.tar", BASE)
     (STORE / "base.tar").unlink()
@@ -190,7 +190,11 @@ def test_a_lost_volume_is_replaced_by_the_runbook(host):
     wait_until(lambda: host.version() > 20, 5 * PATIENCE)
     losing = "docker compose rm --stop --force ps-1 && podman volume rm tensorhold_data-1\n"
     printed = host.shell("source site.sh\n" + runbook_functions() + backing_up + losing + closing + replacing)
-    assert printed.count("incomplete") == printed.count("restored") == 2
+    assert re.search(
+        r"^features +table +incomplete ", printed, re.MULTILINE
+    )  # the head is too small to be split
+    assert re.findall(r"^(\w+) .* restored$", printed, re.MULTILINE) == ["features", "head"]
+    assert printed.endswith("None of 2 matches.\n")
     restored = host.version()
     assert restored > 20
     wait_until(lambda: host.version() > restored, 5 * PATIENCE)

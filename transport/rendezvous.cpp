@@ -18,7 +18,9 @@ constexpr std::size_t kMaxOffered = 256;
 // Opens a socket, and calls bind() or connect() on it with the name's abstract address.
 Descriptor open_at(std::uint64_t name, int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  const char* const end = fmt::format_to(&address.sun_path[1], "tensorhold-{:016x}", name);
+  // Not fmt::format_to, whose symbol clang 19 spells differently from the g++ that built libfmt.
+  const std::string path = fmt::format("tensorhold-{:016x}", name);
+  const char* const end = std::ranges::copy(path, &address.sun_path[1]).out;
   const auto length = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
   Descriptor opened(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!opened || attach(opened.get(), reinterpret_cast<const sockaddr*>(&address), length) != 0)

@@ -184,6 +184,9 @@ RRef References::import(const Exchange& exchange, const WireRef& ref, const std:
     return holder_->fork(ref, exchange.deadline,
                          holder_->intern(exchange.request().file, exchange.request().line), name);
   }
+  // Ids rise, so only a forged request names these. Its value could hold itself, and never be freed.
+  if (ref.object.origin == exchange.lessee->origin && ref.object.request >= exchange.request().id)
+    throw invalid_argument("it refers to its own result, or to that of a later request");
   const Time now = host_->now();
   if (ref.fork != 0) table_.touch(exchange.lessee->lease, ref, now);
   WireRef own = ref;

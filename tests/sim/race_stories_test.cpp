@@ -36,6 +36,19 @@ TEST_F(Story, ResultSurvivesItsSendersDrop) {
   EXPECT_EQ(bob.holder().counters().pending_children, 0);
 }
 
+TEST_F(Story, AValueCannotHoldItselfOrALaterOne) {
+  for (const RequestId ahead : {1, 2}) {
+    const RRef last = put_and_confirm(alice);
+    const ObjectId forged{last.fork()->object().origin, last.fork()->object().request + ahead};
+    const Promise<Confirmation> never;
+    const RRef itself(
+        std::make_shared<Fork>(alice.client().state()->holder, Fork::Identity{0, forged}, never.future()));
+    const RRef cycle = put(alice, itself);
+    ASSERT_EQ(cycle.fork()->object().request, last.fork()->object().request + 1);
+    EXPECT_TRUE(fails_with([&] { net.await(cycle.to_here_async()); }, Code::kInvalidArgument, "own result"));
+  }
+}
+
 TEST_F(Story, ForkAndFetchThatOvertakeTheCreateWaitForIt) {
   net.hold(alice, owner);
   const RRef x = put(alice);

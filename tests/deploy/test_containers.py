@@ -190,9 +190,8 @@ def test_a_lost_volume_is_replaced_by_the_runbook(host):
     wait_until(lambda: host.version() > 20, 5 * PATIENCE)
     losing = "docker compose rm --stop --force ps-1 && podman volume rm tensorhold_data-1\n"
     printed = host.shell("source site.sh\n" + runbook_functions() + backing_up + losing + closing + replacing)
-    assert re.search(
-        r"^features +table +incomplete ", printed, re.MULTILINE
-    )  # the head is too small to be split
+    # The head is too small to be split, and lives on ps-0.
+    assert re.search(r"^features +table +incomplete ", printed, re.MULTILINE)
     assert re.findall(r"^(\w+) .* restored$", printed, re.MULTILINE) == ["features", "head"]
     assert printed.endswith("None of 2 matches.\n")
     restored = host.version()

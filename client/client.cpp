@@ -177,20 +177,6 @@ void Client::drop(const std::string& name, Timeout timeout) const {
   state_->holder->requester().run([&] { return drop_name(state_->holder, name, timeout); });
 }
 
-std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
-  Holder& holder = *state_->holder;
-  std::vector<Future<Value>> asked;
-  holder.requester().run([&] {
-    for (const Member& member : members()) {
-      asked.push_back(start_inspect(holder, holder.map().index_of(member.name), "objects", {}, timeout));
-    }
-    return when_all(asked);
-  });
-  std::map<std::string, Value> reports;
-  for (std::size_t i = 0; i < asked.size(); ++i) reports.emplace(members()[i].name, asked[i].get());
-  return merge_objects(reports);
-}
-
 // --- Looking inside ---
 
 DebugInfo Client::debug_info() const {

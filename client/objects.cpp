@@ -1,7 +1,8 @@
 // Puts the owners' views of the named objects together.
 #include <algorithm>
 
-#include "tensorhold/client.h"
+#include "client/state.h"
+#include "rref/requests.h"
 
 namespace tensorhold {
 
@@ -50,6 +51,20 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
     if (info.state == "ready" && std::ssize(info.owners) < merged.parts) info.state = "incomplete";
   }
   return objects;
+}
+
+std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
+  Holder& holder = *state_->holder;
+  std::vector<Future<Value>> asked;
+  holder.requester().run([&] {
+    for (const Member& member : members()) {
+      asked.push_back(start_inspect(holder, holder.map().index_of(member.name), "objects", {}, timeout));
+    }
+    return when_all(asked);
+  });
+  std::map<std::string, Value> reports;
+  for (std::size_t i = 0; i < asked.size(); ++i) reports.emplace(members()[i].name, asked[i].get());
+  return merge_objects(reports);
 }
 
 }  // namespace tensorhold

@@ -46,12 +46,21 @@ def parsing_flags(command: str) -> list[str]:
     return flags
 
 
+def sources_of(unit: Path) -> list[Path]:
+    """The files that one compiler run takes in: CMake joins a target's sources in a file of includes."""
+    if unit.parent.name != "Unity":
+        return [unit.resolve()]
+    return [Path(path).resolve() for path in re.findall(r'#include "(.+)"', unit.read_text())]
+
+
 class ClangTidy:
     def __init__(self, build: Path, passes: Path) -> None:
         self._build = build
         self._passes = passes
         entries = json.loads((build / "compile_commands.json").read_text())
-        self._commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+        self._commands = {
+            source: entry["command"] for entry in entries for source in sources_of(Path(entry["file"]))
+        }
         self._settings = [run(TIDY, "--version").stdout.split("\n")[0], content_hash(ROOT / ".clang-tidy")]
 
     def check(self, sources: list[Path]) -> bool:

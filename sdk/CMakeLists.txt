@@ -7,12 +7,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
+
 # A domain of its own keeps our exception translator and settings apart from other extensions'.
 # STABLE_ABI takes effect only where there is a Python::SABIModule: see tools/gpu_bundle.
-nanobind_add_module(_core STABLE_ABI NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold
-  binding/arrays.cpp binding/client.cpp binding/devices.cpp binding/interpreter.cpp binding/module.cpp
-  binding/operation.cpp binding/optimizers.cpp binding/owner.cpp binding/parameters.cpp binding/publications.cpp
-  binding/tables.cpp binding/task_queue.cpp binding/values.cpp)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold ${binding})
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE tensorhold::client tensorhold::owner)
 tensorhold_see_layers(_core core tensor transport rref client)

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "tensor/block_reader.h"
 #include "tensor/gpu/operations.h"
+#include "tensor/opaque.h"
 #include "tensor/scalar.h"
 
 namespace tensorhold {
@@ -75,6 +76,8 @@ DType common_dtype(std::string_view verb, const Tensor& a, const Tensor& b) {
     throw invalid_argument("cannot {} tensors on '{}' and '{}'; move one of them first", verb,
                            a.device().to_string(), b.device().to_string());
   }
+  require_numbers(verb, a.dtype());
+  require_numbers(verb, b.dtype());
   if (a.dtype() == b.dtype()) return a.dtype();
   throw invalid_argument("cannot {} tensors of dtypes {} and {}; cast one of them first", verb,
                          name_of(a.dtype()), name_of(b.dtype()));
@@ -144,6 +147,7 @@ Tensor stretched(const Tensor& tensor, const Shape& shape) {
 }
 
 Tensor filled(Shape shape, DType dtype, Device device, double value) {
+  require_numbers("fill", dtype);
   if (device.is_host()) return stretched(Tensor::wrap(&value, DType::kFloat64, {}), shape).cast(dtype);
   Tensor result = Tensor::empty(std::move(shape), dtype, device);
   gpu::fill(result, value);
@@ -151,6 +155,7 @@ Tensor filled(Shape shape, DType dtype, Device device, double value) {
 }
 
 Tensor scale(const Tensor& tensor, double factor) {
+  require_numbers("scale", tensor.dtype());
   const DType dtype = is_floating(tensor.dtype()) ? tensor.dtype() : DType::kFloat64;
   const Tensor scalar = filled({}, working_dtype(dtype), tensor.device(), factor);
   return combine(Operation::kMultiply, tensor, scalar, dtype);
@@ -158,6 +163,7 @@ Tensor scale(const Tensor& tensor, double factor) {
 
 Tensor sum(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
+  require_numbers("sum", dtype);
   if (is_floating(dtype)) return sum_as<double>(tensor, dtype);
   // Signed integers are summed as unsigned ones too, whose overflow is defined.
   const bool is_unsigned = dtype >= DType::kUInt8 && dtype <= DType::kUInt64;

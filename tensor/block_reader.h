@@ -15,7 +15,7 @@ namespace tensorhold {
 // Few enough that a staged block is still in the first-level cache when it is used.
 inline constexpr std::int64_t kBlockElements = 2048;
 
-// Room for one block of any dtype.
+// Room for one block of any dtype that is not opaque.
 struct alignas(64) BlockBuffer : std::array<std::byte, kBlockElements * sizeof(double)> {};
 
 // Calls `visit(first, count)` for consecutive blocks that make up `size` elements.

@@ -7,6 +7,7 @@
 #include "tensor/elements.h"
 #include "tensor/gpu/access.h"
 #include "tensor/gpu/gpu.h"
+#include "tensor/opaque.h"
 #include "tensor/staging.h"
 
 namespace tensorhold {
@@ -63,6 +64,7 @@ void copy_into(const Tensor& to, const Tensor& from) {
     throw invalid_argument("cannot copy a tensor of shape {} into one of shape {}", to_string(from.shape()),
                            to_string(to.shape()));
   }
+  require_castable(from.dtype(), to.dtype());
   to.mutable_data();  // throws unless it is writable
   if (to.size() == 0) return;
   if (from.device().is_host()) return to.device().is_host() ? copy_on_host(to, from) : copy_to_gpu(to, from);

@@ -31,6 +31,9 @@ constexpr std::array<Facts, kNumDTypes> kFacts = {{
     {"bfloat16", 2},
     {"float32", 4},
     {"float64", 8},
+    {"float8_e8m0fnu", 1},
+    {"complex64", 8},
+    {"complex128", 16},
 }};
 
 const Facts& facts_of(DType dtype) {

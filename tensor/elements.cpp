@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/convert.h"
+#include "tensor/opaque.h"
 #include "tensor/row_cursor.h"
 
 namespace tensorhold {
@@ -26,7 +27,8 @@ void copy_row(const std::byte* from, std::int64_t from_stride, std::byte* to, st
     const auto copy = size == 1   ? copy_each<1>
                       : size == 2 ? copy_each<2>
                       : size == 4 ? copy_each<4>
-                                  : copy_each<8>;
+                      : size == 8 ? copy_each<8>
+                                  : copy_each<16>;
     copy(from, from_stride, to, to_stride, count);
   }
 }
@@ -75,6 +77,7 @@ void read_elements(const Tensor& from, std::int64_t first, std::int64_t count, D
 
   RowCursor rows(from, first);
   if (dtype == from.dtype()) return gather(from.data(), rows, count, size, to);
+  require_castable(from.dtype(), dtype);
   BlockBuffer staged;
   for_each_block(count, [&](std::int64_t done, std::int64_t length) {
     gather(from.data(), rows, length, size, staged.data());

@@ -24,7 +24,7 @@ struct Bool {
 template <class T>
 concept Narrow = requires(T value) { value.widened(); };
 
-// Calls `visit.operator()<T>()` with the element type of `dtype`.
+// Calls `visit.operator()<T>()` with the element type of `dtype`, which must not be opaque.
 template <class F>
 TENSORHOLD_ANY_DEVICE decltype(auto) with_type_of(DType dtype, F visit) {
   // clang-format off
@@ -44,9 +44,12 @@ TENSORHOLD_ANY_DEVICE decltype(auto) with_type_of(DType dtype, F visit) {
     case DType::kBFloat16: return visit.template operator()<BFloat16>();
     case DType::kFloat32: return visit.template operator()<float>();
     case DType::kFloat64: return visit.template operator()<double>();
+    case DType::kFloat8E8M0FNU:
+    case DType::kComplex64:
+    case DType::kComplex128: break;
   }
   // clang-format on
-  __builtin_unreachable();  // a tensor's dtype was checked when it was made
+  __builtin_unreachable();  // a tensor's dtype was checked when it was made, and see tensor/opaque.h
 }
 
 // Element `index` of an array with any alignment.

@@ -103,7 +103,8 @@ Tensor Tensor::empty(Shape shape, DType dtype, Device device) {
 Tensor Tensor::zeros(Shape shape, DType dtype, Device device) {
   if (!device.is_host()) {
     Tensor tensor = empty(std::move(shape), dtype, device);
-    gpu::fill(tensor, 0);
+    const auto bytes = static_cast<std::int64_t>(tensor.bytes());
+    gpu::fill(is_opaque(dtype) ? Tensor(tensor.storage(), 0, DType::kUInt8, {bytes}) : tensor, 0);
     return tensor;
   }
   auto storage = cpu::allocate_host_memory(dense_bytes(shape, dtype), cpu::Fill::kZeros);

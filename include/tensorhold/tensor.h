@@ -102,7 +102,7 @@ class Tensor {
   Tensor clone() const;
 
   // A contiguous copy in another dtype. Floats round to nearest even; floats become integers by
-  // truncation, saturating at the ends, with NaN as 0.
+  // truncation, saturating at the ends, with NaN as 0. An opaque dtype becomes no other, nor the reverse.
   Tensor cast(DType dtype) const;
 
   // This tensor if it is on `device`, and else a contiguous, writable copy there. Only a copy to the host

@@ -12,6 +12,7 @@ namespace {
 // Looked up at import, and never released.
 struct NumPy {
   nb::handle ndarray;
+  nb::handle integer;
   nb::handle asarray;
   nb::handle dtype_attribute;
   std::array<nb::handle, kNumDTypes> dtypes;
@@ -47,8 +48,8 @@ std::optional<ArrayView> view_numpy(nb::handle array, bool writable) {
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
   using enum nb::dlpack::dtype_code;
   static constexpr std::array<nb::dlpack::dtype_code, kNumDTypes> kCodes = {
-      Bool, Int,           Int,         Int,   Int,    UInt,  UInt, UInt,
-      UInt, Float8_E4M3FN, Float8_E5M2, Float, Bfloat, Float, Float};
+      Bool,          Int,         Int,   Int,    Int,   UInt,  UInt,           UInt,    UInt,
+      Float8_E4M3FN, Float8_E5M2, Float, Bfloat, Float, Float, Float8_E8M0FNU, Complex, Complex};
   return {static_cast<std::uint8_t>(kCodes[static_cast<int>(dtype)]),
           static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
@@ -105,6 +106,8 @@ nb::object lend_as(const Tensor& tensor) {
 
 bool is_numpy_array(nb::handle object) { return object.type().is(numpy.ndarray); }
 
+bool is_numpy_integer(nb::handle object) { return nb::isinstance(object, numpy.integer); }
+
 std::optional<ArrayView> view_array(nb::handle object, bool writable) {
   if (is_numpy_array(object)) {
     if (auto view = view_numpy(object, writable)) return view;
@@ -120,8 +123,9 @@ std::optional<ArrayView> view_array(nb::handle object, bool writable) {
   if (!is_numpy_array(exposed)) return view_capsule(exposed, nb::none(), writable);
   if (auto view = view_numpy(exposed, writable)) return view;
   const nb::object dtype = exposed.attr("dtype");
-  throw invalid_argument("dtype {} is not supported: use bool, an integer or a float of up to 64 bits",
-                         nb::str(nb::handle(dtype)).c_str());
+  throw invalid_argument(
+      "dtype {} is not supported: use bool, an integer or a float of up to 64 bits, complex64 or complex128",
+      nb::str(nb::handle(dtype)).c_str());
 }
 
 nb::object to_numpy(const Tensor& tensor) {
@@ -157,6 +161,7 @@ void bind_arrays(nb::module_& module) {
   nb::module_::import_("ml_dtypes");  // teaches NumPy the names of bfloat16 and float8
   const nb::module_ np = nb::module_::import_("numpy");
   numpy.ndarray = nb::getattr(np, "ndarray").release();
+  numpy.integer = nb::getattr(np, "integer").release();
   numpy.asarray = nb::getattr(np, "asarray").release();
   numpy.dtype_attribute = PyUnicode_InternFromString("dtype");
   numpy.numbers = PyDict_New();

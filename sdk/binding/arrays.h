@@ -20,6 +20,7 @@ struct ArrayView {
 };
 
 bool is_numpy_array(nb::handle object);
+bool is_numpy_integer(nb::handle object);
 
 // Empty if `object` is no kind of array. Throws kInvalidArgument for an array that cannot be used.
 std::optional<ArrayView> view_array(nb::handle object, bool writable);

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 
+#include "tensor/opaque.h"
 #include "tensor/scalar.h"
 
 namespace tensorhold::cpu {
@@ -119,6 +120,7 @@ bool magnitudes_below(Bits limit, const std::byte* elements, std::size_t count, 
 
 void convert(DType from_dtype, const std::byte* from, DType to_dtype, std::byte* to, std::size_t count,
              Simd simd) {
+  require_castable(from_dtype, to_dtype);
   if (count == 0) return;  // the pointers may be null
   if (from_dtype == to_dtype) {
     std::memcpy(to, from, count * size_of(to_dtype));
@@ -157,6 +159,7 @@ void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
 }
 
 bool all_finite(DType dtype, const std::byte* elements, std::size_t count, Simd simd) {
+  if (!is_floating(dtype)) return true;
   return with_type_of(dtype, [&]<class T>() {
     if constexpr (Narrow<T>) {
       return magnitudes_below<decltype(T::bits)>(T::kOverflow, elements, count, simd);

@@ -294,9 +294,7 @@ def test_a_forked_child_is_refused_the_parents_arrays_and_keeps_no_ring(client):
     assert model.pull(out=array).sum() == LARGE
 
 
-@pytest.mark.parametrize(
-    ("shape", "dtype"), [(-1, "f"), ((2, "x"), "f"), (2.5, "f"), (3, complex), (3, "no")]
-)
+@pytest.mark.parametrize(("shape", "dtype"), [(-1, "f"), ((2, "x"), "f"), (2.5, "f"), (3, object), (3, "no")])
 def test_empty_refuses_what_is_no_tensor(client, shape, dtype):
     with pytest.raises(ps.InvalidArgument):
         client.empty(shape, dtype)

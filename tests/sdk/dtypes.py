@@ -15,7 +15,8 @@ FLOATS = [
         "float64",
     )
 ]
-ALL = [np.dtype(bool), *INTEGERS, *FLOATS]
+OPAQUE = [np.dtype(each) for each in (ml_dtypes.float8_e8m0fnu, "complex64", "complex128")]
+ALL = [np.dtype(bool), *INTEGERS, *FLOATS, *OPAQUE]
 
 
 def random_bits(dtype, shape, seed=0):

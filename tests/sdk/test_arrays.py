@@ -88,7 +88,6 @@ def test_buffers_and_dlpack_are_tensors(shared_client, sent, expected):
         (np.zeros(1, "datetime64[s]"), "datetime64"),
         (np.zeros(1, ml_dtypes.float8_e4m3fnuz), "float8_e4m3fnuz is not supported"),
         (np.ma.masked_array([1, 2], [True, False]), "would lose its mask"),
-        (OnlyDLPack(np.zeros(1, np.complex64)), "is not supported"),
         (OnlyDLPack(np.array(["text"])), "cannot be exported through DLPack"),
     ],
 )

@@ -9,6 +9,7 @@ from . import dtypes
 from .dtypes import assert_identical
 
 NUMBERS = [*dtypes.INTEGERS, *dtypes.FLOATS]
+COMPUTED = [np.dtype(bool), *NUMBERS]
 
 
 def sample(dtype, seed):
@@ -39,16 +40,16 @@ def test_sum(shared_client, dtype):
     assert shared_client.call("ps-0", "sum", a[:0]) == 0
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", COMPUTED, ids=str)
 def test_zeros(shared_client, dtype):
     for shape in [(), (0, 2), (3, 5)]:
         assert_identical(shared_client.call("ps-0", "zeros", shape, dtype.name), np.zeros(shape, dtype))
 
 
-@pytest.mark.parametrize("source", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("source", COMPUTED, ids=str)
 def test_cast(shared_client, source):
     a = np.abs(sample(source, 5))
-    for target in dtypes.ALL:
+    for target in COMPUTED:
         expected = a.astype(np.float64).astype(target)
         assert_identical(shared_client.call("ps-0", "cast", a, target.name), expected)
 

@@ -211,8 +211,8 @@ TEST(AllFinite, JudgesFloat64AsTheFloat32ItWouldBecome) {
 TEST(Cast, KeepsSmallNumbersBetweenAllPairsOfDtypes) {
   std::vector<double> values(1300);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i % 7);
-  for (int from = 0; from < kNumDTypes; ++from) {
-    for (int to = 0; to < kNumDTypes; ++to) {
+  for (int from = 0; !is_opaque(static_cast<DType>(from)); ++from) {
+    for (int to = 0; !is_opaque(static_cast<DType>(to)); ++to) {
       const Tensor result = Tensor::of(values)
                                 .cast(static_cast<DType>(from))
                                 .cast(static_cast<DType>(to))

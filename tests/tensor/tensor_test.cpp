@@ -41,8 +41,8 @@ TEST(DType, NamesRoundTripAndStrangersAreRefused) {
     EXPECT_EQ(parse_dtype(name_of(static_cast<DType>(number))), static_cast<DType>(number));
   }
   EXPECT_EQ(name_of(dtype_of<std::uint16_t>()), "uint16");
-  EXPECT_INVALID(parse_dtype("flaot32"), "float32, float64); did you mean 'float32'?");
-  EXPECT_INVALID(Tensor::empty({1}, static_cast<DType>(kNumDTypes)), "no dtype has the number 15");
+  EXPECT_INVALID(parse_dtype("flaot32"), "complex64, complex128); did you mean 'float32'?");
+  EXPECT_INVALID(Tensor::empty({1}, static_cast<DType>(kNumDTypes)), "no dtype has the number 18");
 }
 
 TEST(Device, ParsesOnlyWhatItDocuments) {
@@ -270,7 +270,7 @@ TEST(Arithmetic, BroadcastsAsNumPyDoes) {
   EXPECT_INVALID(broadcast({1LL << 30, 1}, {1LL << 30}), "too big");
   EXPECT_INVALID(add(tensor_of({1}), tensor_of({1}, DType::kInt8)), "float32 and int8");
 
-  for (int number = 1; number < kNumDTypes; ++number) {
+  for (int number = 1; !is_opaque(static_cast<DType>(number)); ++number) {
     const auto dtype = static_cast<DType>(number);
     const Tensor column = tensor_of({1, 2}, dtype).reshaped({2, 1});
     const Tensor row = tensor_of({3, 4, 5}, dtype);

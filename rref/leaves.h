@@ -18,12 +18,15 @@ void for_each_leaf(V& value, F&& visit, int depth = 0) {
     for (auto& item : items) for_each_leaf(item_of(item), visit, depth + 1);
   };
   const std::identity itself;
+  const auto second = [](auto& entry) -> V& { return entry.second; };
   if (auto* list = std::get_if<List>(&value.variant())) {
     descend(*list, itself);
   } else if (auto* tuple = std::get_if<Tuple>(&value.variant())) {
     descend(tuple->items, itself);
   } else if (auto* dict = std::get_if<Dict>(&value.variant())) {
-    descend(*dict, [](auto& entry) -> V& { return entry.second; });
+    descend(*dict, second);
+  } else if (auto* mapping = std::get_if<Mapping>(&value.variant())) {
+    descend(mapping->entries, second);
   } else {
     visit(value);
   }

@@ -59,6 +59,13 @@ std::uint64_t heap_bytes_of(const Value& value) {
     bytes = block_of(dict->capacity() * sizeof(Dict::value_type));
     for (const auto& [key, item] : *dict) bytes += heap_bytes_of(key) + heap_bytes_of(item);
   }
+  if (const auto* mapping = value.get_if<Mapping>()) {
+    bytes = block_of(mapping->entries.capacity() * sizeof(mapping->entries.front()));
+    for (const auto& [key, item] : mapping->entries) {
+      const auto* text = std::get_if<std::string>(&key);
+      bytes += (text != nullptr ? heap_bytes_of(*text) : 0) + heap_bytes_of(item);
+    }
+  }
   const auto* tuple = value.get_if<Tuple>();
   if (const List* list = tuple != nullptr ? &tuple->items : value.get_if<List>()) {
     bytes = block_of(list->capacity() * sizeof(Value));

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/overloaded.h"
 #include "core/text.h"
+#include "rref/dict_builder.h"
 #include "rref/holder.h"
 #include "rref/leaves.h"
 #include "transport/bounds.h"
@@ -37,6 +38,7 @@ class Packer {
                        add(item, depth + 1);
                      }
                    },
+                   [&](const Mapping& mapping) { add_entries(mapping, depth); },
                    [&](const Hosted&) {
                      throw invalid_argument(
                          "a {} cannot be sent: it stays on its owner, so call its methods instead",
@@ -67,6 +69,16 @@ class Packer {
   void add_items(Kind kind, const List& items, int depth) {
     open(kind, items.size(), depth);
     for (const Value& item : items) add(item, depth + 1);
+  }
+
+  void add_entries(const Mapping& mapping, int depth) {
+    open(Kind::kDict, mapping.entries.size(), depth);
+    for (const auto& [key, item] : mapping.entries) {
+      std::visit(Overloaded{[&](std::int64_t number) { emit(number, 0); },
+                            [&](const std::string& text) { add_text(text); }},
+                 key);
+      add(item, depth + 1);
+    }
   }
 
   void add_text(const std::string& text) {
@@ -123,17 +135,20 @@ class Unpacker {
 
   Value next_items(const node::Container& container, int depth) {
     if (depth >= kMaxDepth) throw_too_deep();
-    if (container.kind == Kind::kDict) {
-      Dict dict;
-      while (dict.size() < container.size) {
-        std::string key = next(depth + 1).as<std::string>();
-        dict.emplace_back(std::move(key), next(depth + 1));
-      }
-      return {std::move(dict)};
-    }
+    if (container.kind == Kind::kDict) return next_entries(container.size, depth + 1);
     List items;
     while (items.size() < container.size) items.push_back(next(depth + 1));
     return container.kind == Kind::kList ? Value(std::move(items)) : Value(Tuple{std::move(items)});
+  }
+
+  Value next_entries(std::size_t size, int depth) {
+    DictBuilder dict;
+    for (std::size_t i = 0; i < size; ++i) {
+      const Value key = next(depth);
+      const auto* number = key.get_if<std::int64_t>();
+      dict.add(number != nullptr ? Mapping::Key(*number) : Mapping::Key(key.as<std::string>()), next(depth));
+    }
+    return std::move(dict).finish();
   }
 
   std::span<const Node> rest_;

@@ -10,9 +10,26 @@
 namespace tensorhold {
 namespace {
 
-constexpr std::array kTypeNames = {"None",   "bool", "int",  "float", "str",  "bytes",
-                                   "Tensor", "RRef", "list", "tuple", "dict", "object"};
+constexpr std::array kTypeNames = {"None",
+                                   "bool",
+                                   "int",
+                                   "float",
+                                   "str",
+                                   "bytes",
+                                   "Tensor",
+                                   "RRef",
+                                   "list",
+                                   "tuple",
+                                   "dict",
+                                   "object",
+                                   "dict with int keys"};
 static_assert(kTypeNames.size() == std::variant_size_v<Value::Variant>);
+
+template <class Entries, class Key>
+const Value* entry_of(const Entries& entries, const Key& key) {
+  const auto found = std::ranges::find(entries, key, &Entries::value_type::first);
+  return found != entries.end() ? &found->second : nullptr;
+}
 
 }  // namespace
 
@@ -24,14 +41,24 @@ Value& Value::operator=(Value&& other) noexcept = default;
 Value::~Value() = default;
 
 const Value* Value::find(std::string_view key) const {
-  const auto& dict = as<Dict>();
-  const auto found = std::ranges::find(dict, key, &Dict::value_type::first);
-  return found != dict.end() ? &found->second : nullptr;
+  if (const auto* mapping = get_if<Mapping>())
+    return entry_of(mapping->entries, Mapping::Key(std::string(key)));
+  return entry_of(as<Dict>(), key);
+}
+
+const Value* Value::find(std::int64_t key) const {
+  if (get_if<Dict>() != nullptr) return nullptr;
+  return entry_of(as<Mapping>().entries, Mapping::Key(key));
 }
 
 const Value& Value::at(std::string_view key) const {
   if (const Value* entry = find(key)) return *entry;
   throw not_found("the dict has no key '{}'", printable(key));
+}
+
+const Value& Value::at(std::int64_t key) const {
+  if (const Value* entry = find(key)) return *entry;
+  throw not_found("the dict has no key {}", key);
 }
 
 std::string Value::type_name() const {
@@ -51,6 +78,8 @@ void find_tensors(const Value& value, TensorList& found) {
       for (const Value& item : *items) rest.push_back(&item);
     } else if (const auto* dict = next.get_if<Dict>()) {
       for (const auto& [key, item] : *dict) rest.push_back(&item);
+    } else if (const auto* mapping = next.get_if<Mapping>()) {
+      for (const auto& [key, item] : mapping->entries) rest.push_back(&item);
     }
   }
 }

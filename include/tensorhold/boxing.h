@@ -134,6 +134,27 @@ struct Box<std::map<std::string, T>> {
   }
 };
 
+template <class T>
+struct Box<std::map<std::int64_t, T>> {
+  static constexpr bool kByValue = Box<T>::kByValue;
+  static std::string name() { return "dict[int, " + Box<T>::name() + "]"; }
+  static std::map<std::int64_t, T> from(const Value& value) {
+    std::map<std::int64_t, T> entries;
+    if (const auto* dict = value.get_if<Dict>(); dict != nullptr && dict->empty()) return entries;
+    for (const auto& [key, item] : expect<Mapping>(value).entries) {
+      const auto* number = std::get_if<std::int64_t>(&key);
+      if (number == nullptr) throw Mismatch{};
+      entries.emplace(*number, Box<T>::from(item));
+    }
+    return entries;
+  }
+  static Value to(std::map<std::int64_t, T> entries) {
+    Mapping mapping;
+    for (auto& [key, item] : entries) mapping.entries.emplace_back(key, Box<T>::to(std::move(item)));
+    return {std::move(mapping)};
+  }
+};
+
 template <>
 struct Box<Hosted> {
   static std::string name() { return "object"; }

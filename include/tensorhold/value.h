@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "tensorhold/rref.h"
 #include "tensorhold/tensor.h"
@@ -25,6 +26,14 @@ struct Tuple {
   List items;
 };
 
+// A dict that has ints among its keys, such as the state of a torch optimizer. It keeps its order. One whose
+// keys are all strings arrives as a Dict.
+struct Mapping {
+  using Key = std::variant<std::int64_t, std::string>;
+
+  std::vector<std::pair<Key, Value>> entries;
+};
+
 struct Class;
 
 // An instance of a registered class. It stays on its owner: it can be referred to, but not sent.
@@ -36,7 +45,7 @@ struct Hosted {
 class Value {
  public:
   using Variant = std::variant<std::monostate, bool, std::int64_t, double, std::string, Bytes, Tensor, RRef,
-                               List, Tuple, Dict, Hosted>;
+                               List, Tuple, Dict, Hosted, Mapping>;
 
   Value() = default;  // None
   template <std::same_as<bool> T>
@@ -54,6 +63,7 @@ class Value {
   Value(List value) : variant_(std::move(value)) {}
   Value(Tuple value) : variant_(std::move(value)) {}
   Value(Dict value) : variant_(std::move(value)) {}
+  Value(Mapping value) : variant_(std::move(value)) {}
   Value(Hosted value) : variant_(std::move(value)) {}
 
   Value(const Value& other);
@@ -77,9 +87,11 @@ class Value {
     throw_not_a(Variant(std::in_place_type<T>).index());
   }
 
-  // An entry of a dict. find() gives null, and at() throws kNotFound, if there is none.
+  // An entry of a Dict or Mapping. find() gives null, and at() throws kNotFound, if there is none.
   const Value* find(std::string_view key) const;
+  const Value* find(std::int64_t key) const;
   const Value& at(std::string_view key) const;
+  const Value& at(std::int64_t key) const;
 
   // In Python's words: "None", "int", "str", "Tensor", "RRef", "dict", a hosted object's class, ...
   std::string type_name() const;

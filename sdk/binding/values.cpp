@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "core/text.h"
+#include "rref/dict_builder.h"
 #include "tensor/ordering.h"
 #include "tensorhold/function.h"
 #include "transport/shared_arrays.h"
@@ -46,20 +47,34 @@ auto argument(std::string_view what, F convert) {
   }
 }
 
-// Gives (key, convert(item)) for each entry. It walks a copy, since converting may run Python code.
+// Calls `visit(key, item)` for each entry. It walks a copy, since converting may run Python code.
 template <class F>
-auto map_entries(nb::handle mapping, F convert) {
+void for_each_entry(nb::handle mapping, F visit) {
   const nb::object items = nb::steal(PyMapping_Items(mapping.ptr()));
   if (!items.is_valid()) throw nb::python_error();
-  std::vector<std::pair<std::string, decltype(convert(mapping))>> entries;
-  entries.reserve(nb::len(items));
   for (const nb::handle item : nb::borrow<nb::list>(items)) {
     const nb::tuple pair(item);
     if (pair.size() != 2) throw invalid_argument("its items() are not pairs");
-    std::string key = to_text(pair[0], "a key");
-    auto converted = inside([&] { return convert(pair[1]); }, [&] { return "['" + printable(key) + "']"; });
-    entries.emplace_back(std::move(key), std::move(converted));
+    visit(pair[0], pair[1]);
   }
+}
+
+std::string subscript(const std::string& key) { return "['" + printable(key) + "']"; }
+
+std::string subscript(const Mapping::Key& key) {
+  const auto* text = std::get_if<std::string>(&key);
+  return text != nullptr ? subscript(*text) : fmt::format("[{}]", std::get<std::int64_t>(key));
+}
+
+// Gives (key, convert(item)) for each entry of a mapping whose keys are names.
+template <class F>
+auto map_entries(nb::handle mapping, F convert) {
+  std::vector<std::pair<std::string, decltype(convert(mapping))>> entries;
+  for_each_entry(mapping, [&](nb::handle name, nb::handle item) {
+    std::string key = to_text(name, "a key");
+    auto converted = inside([&] { return convert(item); }, [&] { return subscript(key); });
+    entries.emplace_back(std::move(key), std::move(converted));
+  });
   return entries;
 }
 
@@ -81,6 +96,15 @@ std::int64_t to_int64(nb::handle object) {
   const std::int64_t number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
   if (overflow != 0) throw invalid_argument("the int does not fit in 64 signed bits");
   return number;
+}
+
+// A bool would arrive as an int.
+Mapping::Key to_key(nb::handle key) {
+  if (PyUnicode_Check(key.ptr())) return to_text(key, "a key");
+  if (PyBool_Check(key.ptr()) || !(PyLong_Check(key.ptr()) || is_numpy_integer(key))) {
+    throw invalid_argument("a key must be a str or an int, not {}", class_of(key));
+  }
+  return to_int64(key);
 }
 
 RRef to_rref(nb::handle object) {
@@ -122,6 +146,12 @@ struct Exporter {
     return dict;
   }
 
+  nb::object operator()(const Mapping& mapping) const {
+    nb::dict dict;
+    for (const auto& [key, item] : mapping.entries) dict[std::visit(*this, key)] = (*this)(item);
+    return dict;
+  }
+
   nb::object operator()(const Hosted& hosted) const {
     if (hosted.type->instance_type != python_instance()) {
       throw invalid_argument("a {} is a C++ object, which Python code reaches through an RRef only",
@@ -144,7 +174,8 @@ List Importer::arguments(const nb::tuple& args) {
 Dict Importer::keywords(nb::handle kwargs) {
   if (kwargs.is_none()) return {};
   if (!PyDict_Check(kwargs.ptr())) throw invalid_argument("kwargs must be a dict, not {}", class_of(kwargs));
-  return argument("kwargs", [&] { return convert_entries(kwargs, 0); });
+  const auto convert_item = [this](nb::handle item) { return convert(item, 0); };
+  return argument("kwargs", [&] { return map_entries(kwargs, convert_item); });
 }
 
 Tensors Importer::tensors(nb::handle object, std::string_view what, std::optional<DType> numbers) {
@@ -226,8 +257,14 @@ List Importer::convert_items(nb::handle sequence, int depth) {
   return items;
 }
 
-Dict Importer::convert_entries(nb::handle mapping, int depth) {
-  return map_entries(mapping, [&](nb::handle item) { return convert(item, depth); });
+Value Importer::convert_entries(nb::handle mapping, int depth) {
+  DictBuilder dict;
+  for_each_entry(mapping, [&](nb::handle given, nb::handle item) {
+    Mapping::Key key = to_key(given);
+    Value converted = inside([&] { return convert(item, depth); }, [&] { return subscript(key); });
+    dict.add(std::move(key), std::move(converted));
+  });
+  return std::move(dict).finish();
 }
 
 std::optional<Tensor> Importer::array(nb::handle object, bool writable) {

@@ -61,7 +61,7 @@ class Importer {
  private:
   Value convert(nb::handle object, int depth);
   List convert_items(nb::handle sequence, int depth);
-  Dict convert_entries(nb::handle mapping, int depth);
+  Value convert_entries(nb::handle mapping, int depth);
 
   // Empty if `object` is no kind of array.
   std::optional<Tensor> array(nb::handle object, bool writable);

@@ -279,7 +279,7 @@ def test_what_cannot_be_sent_can_be_kept(serving):
         pass
 
     client = serving(
-        make=lambda: Counter(5), letters=lambda: {"a"}, Table=Table, odd=lambda: np.ones(1, complex)
+        make=lambda: Counter(5), letters=lambda: {"a"}, Table=Table, odd=lambda: np.ones(1, "m8[s]")
     )
     assert client.remote("ps-0", "make").call("add") == 6
     assert client.remote("ps-0", "letters").call("issubset", "abc") is True
@@ -287,7 +287,7 @@ def test_what_cannot_be_sent_can_be_kept(serving):
     for function, reason in [("make", "a Counter"), ("letters", "a set"), ("Table", r"use remote\(\)")]:
         with pytest.raises(ps.RemoteError, match=reason):
             client.call("ps-0", function)
-    with pytest.raises(ps.RemoteError, match="complex128"):
+    with pytest.raises(ps.RemoteError, match="timedelta64"):
         client.remote("ps-0", "odd").to_here()
     with pytest.raises(ps.Error, match="Counter"):
         client.remote("ps-0", "make").to_here()
@@ -387,7 +387,7 @@ def test_a_chain_of_hosted_objects_is_freed_on_an_idle_server():
 
 def test_a_container_that_cannot_be_sent_is_not_hosted_in_silence():
     with (
-        ps.serve(functions={"state": lambda: {0: "step"}}) as server,
+        ps.serve(functions={"state": lambda: {None: "step"}}) as server,
         ps.connect(server.address) as client,
         pytest.raises(ps.RemoteError, match="key must be a str"),
     ):

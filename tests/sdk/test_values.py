@@ -22,9 +22,10 @@ arrays = st.builds(
     st.integers(0, 1000),
 )
 leaves = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.text() | st.binary()
+keys = st.text() | st.integers(-(2**63), 2**63 - 1)
 values = st.recursive(
     leaves | arrays,
-    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(st.text(), inner),
+    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(keys, inner),
     max_leaves=20,
 )
 
@@ -82,13 +83,13 @@ def test_references_inside_a_value_come_back_as_references(shared_client):
     [
         (2**63, r"value: the int does not fit"),
         ([0, {"n": -(2**63) - 1}], r"value\[1\]\['n'\]: the int does not fit"),
-        ({"a": {1: 2}}, r"value\['a'\]: a key must be a str, not int"),
+        ({"a": {1.5: 2}}, r"value\['a'\]: a key must be a str or an int, not float"),
         ((None, {1}), r"value\[1\]: a set cannot be sent"),
         ([1j], r"value\[0\]: a complex cannot be sent"),
         (["\ud800"], r"value\[0\]: the str holds a lone surrogate"),
         ({"\ud800": 1}, r"value: a key holds a lone surrogate"),
         ({"line\nbreak": object()}, r"value\['line\\nbreak'\]: .*cannot be sent"),
-        ([np.zeros(2, np.complex64)], r"value\[0\]: dtype complex64 is not supported"),
+        ([np.zeros(2, "V3")], r"value\[0\]: dtype \|V3 is not supported"),
     ],
     ids=range(9),
 )

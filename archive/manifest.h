@@ -48,6 +48,9 @@ struct Heading {
   std::string cause;               // "periodic", "request", "stop" or "backup"
   double time = 0;                 // when it began, in Unix seconds
   std::vector<std::string> names;  // those that were asked for, sorted; none for all
+
+  // The objects whose trained weights have a NaN or Inf in it, sorted. Known once it is written.
+  std::vector<std::string> not_finite;
 };
 
 struct Manifest {

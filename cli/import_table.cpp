@@ -38,8 +38,8 @@ Source source_of(const Import& import) {
     throw import.refusal(
         fmt::format("a table's rows are floats of shape (n, dim), not {}", in_words(source.rows)));
   }
-  if (const auto& ids = source.ids; ids && (ids->shape() != Shape{source.count()} ||
-                                            is_floating(ids->dtype()) || ids->dtype() == DType::kBool)) {
+  if (const auto& ids = source.ids;
+      ids && (ids->shape() != Shape{source.count()} || !is_integer(ids->dtype()))) {
     throw import.refusal(fmt::format("the rows need ids that are integers of shape ({},), not {}",
                                      source.count(), in_words(*ids)));
   }

@@ -23,7 +23,7 @@ constexpr std::size_t kGrowthDigits = 21;  // NumPy leaves room for the first ex
 
 // In the order of DType, and empty for those that NumPy lacks.
 constexpr std::array<std::string_view, kNumDTypes> kTypeCodes = {
-    "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "", "", "f2", "", "f4", "f8"};
+    "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "", "", "f2", "", "f4", "f8", "", "c8", "c16"};
 
 struct Header {
   DType dtype = DType::kFloat32;
@@ -117,8 +117,6 @@ std::string_view why_unsupported(std::string_view code) {
   switch (code.empty() ? ' ' : code.front()) {
     case 'O':
       return "holds pickled Python objects; save an array of numbers, or a dict of them as safetensors";
-    case 'c':
-      return "is complex; save the real and imaginary parts as floats";
     case 'V':
       return "is void, which is how NumPy saves bfloat16 and float8; use safetensors for those";
     case 'S':
@@ -128,7 +126,7 @@ std::string_view why_unsupported(std::string_view code) {
     case 'm':
       return "is a date or a time; save it as int64";
     default:
-      return "is not supported; convert it to a bool, an integer, or a float of 16 to 64 bits";
+      return "is not supported; convert it to a bool, an integer, a float of 16 to 64 bits, or complex128";
   }
 }
 
@@ -193,7 +191,8 @@ std::string_view take_header(std::string_view& file) {
 
 Tensor with_bytes_swapped(const Tensor& dense) {
   Tensor swapped = Tensor::empty(dense.shape(), dense.dtype());
-  const std::size_t width = size_of(dense.dtype());
+  const bool has_two_parts = dense.dtype() == DType::kComplex64 || dense.dtype() == DType::kComplex128;
+  const std::size_t width = size_of(dense.dtype()) / (has_two_parts ? 2 : 1);
   const std::size_t bytes = dense.bytes();
   std::byte* const to = swapped.mutable_data();
   for (std::size_t at = 0; at < bytes; at += width) {

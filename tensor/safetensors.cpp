@@ -25,10 +25,10 @@ constexpr std::size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr std::size_t kMaxDepth = 16;                 // it needs 3; the rest is for fields that we ignore
 constexpr const char* kMetadata = "__metadata__";
 
-// In the order of DType.
-constexpr std::array<std::string_view, kNumDTypes> kDTypeNames = {"BOOL",    "I8",  "I16",  "I32", "I64",
-                                                                  "U8",      "U16", "U32",  "U64", "F8_E4M3",
-                                                                  "F8_E5M2", "F16", "BF16", "F32", "F64"};
+// In the order of DType. "C128" is for our own pages: the format has no name for complex128.
+constexpr std::array<std::string_view, kNumDTypes> kDTypeNames = {
+    "BOOL",    "I8",      "I16", "I32",  "I64", "U8",  "U16",     "U32", "U64",
+    "F8_E4M3", "F8_E5M2", "F16", "BF16", "F32", "F64", "F8_E8M0", "C64", "C128"};
 
 struct Entry {
   TensorOutline outline;
@@ -148,10 +148,20 @@ Json parse_header(std::string_view header) {
   return Json::parse(header);
 }
 
-void check_metadata(const Json& metadata) {
+FileMetadata metadata_in(const Json& field) {
+  if (field.is_null()) return {};
   const auto is_string = [](const Json& value) { return value.is_string(); };
-  if (metadata.is_null() || (metadata.is_object() && std::ranges::all_of(metadata, is_string))) return;
+  if (field.is_object() && std::ranges::all_of(field, is_string)) return field.get<FileMetadata>();
   throw invalid_argument("the header's {} must map strings to strings", kMetadata);
+}
+
+std::string metadata_field(const FileMetadata& metadata) {
+  if (metadata.empty()) return {};
+  for (const auto& [key, value] : metadata) {
+    if (!is_utf8(key) || !is_utf8(value))
+      throw invalid_argument("the metadata '{}' is not UTF-8", excerpt(key));
+  }
+  return fmt::format(R"("{}":{})", kMetadata, Json(metadata).dump());
 }
 
 std::vector<std::int64_t> counts_in(const Json& fields, const char* key) {
@@ -228,9 +238,9 @@ void check_coverage(const std::vector<Entry>& entries, std::uint64_t bytes) {
 
 }  // namespace
 
-std::string safetensors_header(const std::vector<TensorOutline>& tensors) {
+std::string safetensors_header(const std::vector<TensorOutline>& tensors, const FileMetadata& metadata) {
   std::string header(kLengthBytes, '\0');
-  header += '{';
+  header += '{' + metadata_field(metadata);
   std::set<std::string_view> names;
   std::uint64_t offset = 0;
   for (const TensorOutline& tensor : tensors) {
@@ -242,10 +252,10 @@ std::string safetensors_header(const std::vector<TensorOutline>& tensors) {
     if (end > std::uint64_t{std::numeric_limits<std::int64_t>::max()}) {
       throw invalid_argument("the tensors are too big for one file");
     }
-    header +=
-        fmt::format(R"({}{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", names.size() > 1 ? "," : "",
-                    Json(name).dump(), kDTypeNames[static_cast<std::size_t>(tensor.dtype)],
-                    Json(tensor.shape).dump(), offset, end);
+    header += fmt::format(R"({}{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                          names.size() > 1 || !metadata.empty() ? "," : "", Json(name).dump(),
+                          kDTypeNames[static_cast<std::size_t>(tensor.dtype)], Json(tensor.shape).dump(),
+                          offset, end);
     offset = end;
   }
   header += '}';
@@ -266,7 +276,7 @@ NamedTensors read_safetensors(const std::shared_ptr<Storage>& file) {
   std::vector<Entry> entries;
   for (const auto& [name, fields] : parsed.get_ref<const Json::object_t&>()) {
     if (name == kMetadata) {
-      check_metadata(fields);
+      metadata_in(fields);
     } else {
       entries.push_back(entry_of(name, fields));
     }
@@ -282,6 +292,11 @@ NamedTensors read_safetensors(const std::shared_ptr<Storage>& file) {
                          Tensor(file, start + begin, outline.dtype, std::move(outline.shape)));
   }
   return tensors;
+}
+
+FileMetadata read_safetensors_metadata(const Storage& file) {
+  const Json parsed = parse_header(header_of({reinterpret_cast<const char*>(file.data()), file.size()}));
+  return parsed.contains(kMetadata) ? metadata_in(parsed.at(kMetadata)) : FileMetadata();
 }
 
 }  // namespace tensorhold

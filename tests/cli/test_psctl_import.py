@@ -195,7 +195,6 @@ def test_what_cannot_be_read_is_named_and_creates_nothing(ctl, saved, tmp_path):
         (saved({}), "no tensors"),
         (saved(np.array({"w": MATRIX})), "pickled Python objects"),
         (saved(MATRIX.astype("bfloat16")), "bfloat16"),
-        (saved(MATRIX.astype(complex)), "complex"),
         (saved(np.zeros(2, "f4,i4")), "structured"),
     ]:
         said = ctl("import", "m", tmp_path / path, status=1).stderr

@@ -59,6 +59,7 @@ TEST(Npy, ReadsFortranOrderAndBigEndian) {
   };
   EXPECT_EQ(read(dict("'|u1'", "(2, 3)", "True"), "adbecf"), "abcdef");
   EXPECT_EQ(read(dict("'>i4'", "(2,)"), "dcbahgfe"), "abcdefgh");
+  EXPECT_EQ(read(dict("'>c8'", "(1,)"), "dcbahgfe"), "abcdefgh");
   EXPECT_EQ(read(dict("'>u2'", "(2, 2)", "True"), "AaCcBbDd"), "aAbBcCdD");
   EXPECT_EQ(read(dict("'>f8'", "(0, 2)", "True"), ""), "");
 }
@@ -66,7 +67,7 @@ TEST(Npy, ReadsFortranOrderAndBigEndian) {
 TEST(Npy, SaysWhyADTypeIsRefused) {
   EXPECT_TRUE(is_refused_npy(npy_with(dict("'|O'", "()")), "pickled Python objects"));
   EXPECT_TRUE(is_refused_npy(npy_with(dict("[('a', '<f4')]", "()")), "structured"));
-  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<c8'", "()")), "complex"));
+  EXPECT_TRUE(is_refused_npy(npy_with(dict("'<c32'", "()")), "'<c32' is not supported"));
   EXPECT_TRUE(is_refused_npy(npy_with(dict("'<V2'", "()")), "bfloat16"));
   EXPECT_TRUE(is_refused_npy(npy_with(dict("'<U3'", "()")), "text"));
   EXPECT_TRUE(is_refused_npy(npy_with(dict("'<f16'", "()")), "'<f16' is not supported"));

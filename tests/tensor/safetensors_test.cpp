@@ -33,7 +33,7 @@ TEST(Safetensors, EveryDTypeReadsBack) {
   for (int number = 0; number < kNumDTypes; ++number) {
     const auto dtype = static_cast<DType>(number);
     outlines.push_back({"é\"\n" + std::string(name_of(dtype)), dtype, {3, 1}});
-    elements.push_back(bytes_of(Tensor::of<int>({0, 1, 2}).cast(dtype)));
+    elements.emplace_back(3 * size_of(dtype), dtype == DType::kBool ? '\1' : static_cast<char>('a' + number));
   }
   std::string file = safetensors_header(outlines);
   EXPECT_EQ(file.size() % 64, 0);
@@ -59,6 +59,15 @@ TEST(Safetensors, GivesViewsInTheOrderOfTheirBytesAlignedOrNot) {
   EXPECT_EQ(read[2].second.storage(), file);
   EXPECT_FALSE(read[2].second.contiguous());
   EXPECT_EQ(read[2].second.cast(DType::kFloat64).values<double>()[0], 2.5);
+}
+
+TEST(Safetensors, MetadataReadsBack) {
+  const FileMetadata metadata = {{"format", "pt"}, {"é\"", "a\0\n"s}};
+  for (const std::vector<TensorOutline>& outlines :
+       {std::vector<TensorOutline>(), {{"a", DType::kUInt8, {0}}}}) {
+    EXPECT_EQ(read_safetensors_metadata(*file_of(safetensors_header(outlines, metadata))), metadata);
+    EXPECT_TRUE(read_safetensors_metadata(*file_of(safetensors_header(outlines))).empty());
+  }
 }
 
 TEST(Safetensors, AFileMayHoldNothing) {
@@ -106,7 +115,7 @@ TEST(Safetensors, RefusesBadHeaders) {
   const auto only = [](const std::string& fields) { return file_with("{" + fields + "}"); };
   const std::string empty = entry("a", "U8", "[0]", "[0,0]");
   EXPECT_TRUE(is_refused(only(empty + "," + empty), "has 'a' twice"));
-  EXPECT_TRUE(is_refused(only(entry("a", "C64", "[0]", "[0,0]")), "tensor 'a': its dtype 'C64'"));
+  EXPECT_TRUE(is_refused(only(entry("a", "F4", "[0]", "[0,0]")), "tensor 'a': its dtype 'F4'"));
   EXPECT_TRUE(is_refused(only(entry("a", "U8", "[4294967296,4294967296]", "[0,0]")), "too big"));
   EXPECT_TRUE(is_refused(only(entry("a", "U8", "[-1]", "[0,0]")), "its 'shape'"));
   EXPECT_TRUE(is_refused(only(entry("\xff", "U8", "[0]", "[0,0]")), "not valid JSON"));

@@ -4,6 +4,7 @@
 #include "core/overloaded.h"
 #include "core/text.h"
 #include "rref/dict_builder.h"
+#include "rref/expansion.h"
 #include "rref/holder.h"
 #include "rref/leaves.h"
 #include "transport/bounds.h"
@@ -156,6 +157,15 @@ class Unpacker {
   const Importer& import_;
 };
 
+// Copies of a Tensor share their elements, but each is sent, and kept, by itself.
+void check_repeated_tensors(const Value& value, int depth) {
+  Expansion expansion;
+  const auto add = [&](const Value& leaf) {
+    if (const auto* tensor = leaf.get_if<Tensor>()) expansion.add_bytes(tensor->data(), tensor->bytes());
+  };
+  for_each_leaf(value, add, depth);
+}
+
 }  // namespace
 
 void throw_too_deep() { throw past_limit("the value is nested more than {} levels deep", kMaxDepth); }
@@ -176,6 +186,7 @@ void Pins::on_failure(const Error& error) const {
 Packed pack(const Value& value, const Holder& sender, int wrapping) {
   Packed packed;
   Packer(sender, packed).add(value, -wrapping);
+  if (packed.payload.bytes() > Expansion::kMaxBytes) check_repeated_tensors(value, -wrapping);
   return packed;
 }
 

@@ -12,11 +12,13 @@ namespace {
 // Looked up at import, and never released.
 struct NumPy {
   nb::handle ndarray;
+  nb::handle scalar;
   nb::handle integer;
   nb::handle asarray;
   nb::handle dtype_attribute;
   std::array<nb::handle, kNumDTypes> dtypes;
   nb::handle numbers;  // the other way: from a dtype to its DType
+  nb::handle numbers_by_name;
 };
 
 NumPy numpy;
@@ -32,6 +34,12 @@ int lend_memory(PyObject* self, Py_buffer* buffer, int flags) {
                            static_cast<Py_ssize_t>(tensor.bytes()), tensor.writable() ? 0 : 1, flags);
 }
 
+[[noreturn]] void refuse_dtype(std::string_view name) {
+  throw invalid_argument(
+      "dtype {} is not supported: use bool, an integer or a float of 8 to 64 bits, complex64 or complex128",
+      name);
+}
+
 // Asks for no format, which the buffer protocol lacks for bfloat16 and float8.
 std::optional<ArrayView> view_numpy(nb::handle array, bool writable) {
   PyObject* number = PyDict_GetItem(numpy.numbers.ptr(), nb::getattr(array, numpy.dtype_attribute).ptr());
@@ -45,6 +53,19 @@ std::optional<ArrayView> view_numpy(nb::handle array, bool writable) {
                    Strides(buffer.strides, buffer.strides + buffer.ndim)};
 }
 
+// From (storage, address, dtype's name, shape, strides in elements), which the package has checked.
+ArrayView view_torch(nb::handle parts) {
+  PyObject* number = PyDict_GetItem(numpy.numbers_by_name.ptr(), parts[2].ptr());
+  if (number == nullptr) refuse_dtype(to_text(parts[2], "a dtype"));
+  ArrayView view{parts[0], PyLong_AsVoidPtr(parts[1].ptr()), static_cast<DType>(PyLong_AsLong(number))};
+  const auto width = static_cast<std::int64_t>(size_of(view.dtype));
+  for (const nb::handle extent : nb::borrow<nb::tuple>(parts[3]))
+    view.shape.push_back(nb::cast<std::int64_t>(extent));
+  for (const nb::handle step : nb::borrow<nb::tuple>(parts[4]))
+    view.strides.push_back(width * nb::cast<std::int64_t>(step));
+  return view;
+}
+
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
   using enum nb::dlpack::dtype_code;
   static constexpr std::array<nb::dlpack::dtype_code, kNumDTypes> kCodes = {
@@ -54,11 +75,38 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
           static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
+std::string dlpack_name(nb::dlpack::dtype dtype) {
+  // By DLPack's code. Those without an underscore come in several widths.
+  static constexpr std::array<std::string_view, 19> kNames = {"int",
+                                                              "uint",
+                                                              "float",
+                                                              "handle",
+                                                              "bfloat",
+                                                              "complex",
+                                                              "bool",
+                                                              "float8_e3m4",
+                                                              "float8_e4m3",
+                                                              "float8_e4m3b11fnuz",
+                                                              "float8_e4m3fn",
+                                                              "float8_e4m3fnuz",
+                                                              "float8_e5m2",
+                                                              "float8_e5m2fnuz",
+                                                              "float8_e8m0fnu",
+                                                              "float6_e2m3fn",
+                                                              "float6_e3m2fn",
+                                                              "float4_e2m1fn",
+                                                              "bcomplex"};
+  if (dtype.code >= kNames.size()) return fmt::format("{} of DLPack", dtype.code);
+  std::string name(kNames[dtype.code]);
+  if (name.find('_') == std::string::npos) name += std::to_string(dtype.bits);
+  return dtype.lanes == 1 ? name : fmt::format("{}_x{}", name, dtype.lanes);
+}
+
 DType from_dlpack(nb::dlpack::dtype given) {
   for (int number = 0; number < kNumDTypes; ++number) {
     if (const auto dtype = static_cast<DType>(number); given == dlpack_dtype(dtype)) return dtype;
   }
-  throw invalid_argument("its dtype (DLPack code {}, {} bits) is not supported", given.code, given.bits);
+  refuse_dtype(dlpack_name(given));
 }
 
 // `stream` is a handle, or None if the producer was not asked to order one.
@@ -106,6 +154,8 @@ nb::object lend_as(const Tensor& tensor) {
 
 bool is_numpy_array(nb::handle object) { return object.type().is(numpy.ndarray); }
 
+bool is_numpy_scalar(nb::handle object) { return nb::isinstance(object, numpy.scalar); }
+
 bool is_numpy_integer(nb::handle object) { return nb::isinstance(object, numpy.integer); }
 
 std::optional<ArrayView> view_array(nb::handle object, bool writable) {
@@ -116,16 +166,14 @@ std::optional<ArrayView> view_array(nb::handle object, bool writable) {
   if (exposed.is_none()) return std::nullopt;
   if (PyUnicode_Check(exposed.ptr())) throw Error(Code::kInvalidArgument, to_text(exposed, "the reason"));
   if (PyTuple_Check(exposed.ptr())) {
+    if (!PyCapsule_CheckExact(exposed[0].ptr())) return view_torch(exposed);
     ArrayView view = view_capsule(exposed[0], exposed[1], writable);
     view.foreign = nb::cast<bool>(exposed[2]);
     return view;
   }
   if (!is_numpy_array(exposed)) return view_capsule(exposed, nb::none(), writable);
   if (auto view = view_numpy(exposed, writable)) return view;
-  const nb::object dtype = exposed.attr("dtype");
-  throw invalid_argument(
-      "dtype {} is not supported: use bool, an integer or a float of up to 64 bits, complex64 or complex128",
-      nb::str(nb::handle(dtype)).c_str());
+  refuse_dtype(nb::str(nb::handle(exposed.attr("dtype"))).c_str());
 }
 
 nb::object to_numpy(const Tensor& tensor) {
@@ -143,30 +191,22 @@ nb::object to_dlpack(const Tensor& tensor) {
                            : lend_as<nb::ndarray<nb::array_api, nb::ro>>(tensor);
 }
 
-nb::object numbers_to_numpy(nb::handle numbers, std::optional<DType> dtype) {
-  try {
-    const nb::object array = call_python(numpy.asarray, numbers);
-    if (std::string_view("biuf").find(nb::str(array.attr("dtype").attr("kind")).c_str()) ==
-        std::string_view::npos) {
-      return nb::none();
-    }
-    return dtype ? call_python(numpy.asarray, array, numpy.dtypes[static_cast<int>(*dtype)]) : array;
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
-    return nb::none();
-  }
-}
+nb::object as_numpy(nb::handle object, nb::handle dtype) { return call_python(numpy.asarray, object, dtype); }
 
 void bind_arrays(nb::module_& module) {
   nb::module_::import_("ml_dtypes");  // teaches NumPy the names of bfloat16 and float8
   const nb::module_ np = nb::module_::import_("numpy");
   numpy.ndarray = nb::getattr(np, "ndarray").release();
+  numpy.scalar = nb::getattr(np, "generic").release();
   numpy.integer = nb::getattr(np, "integer").release();
   numpy.asarray = nb::getattr(np, "asarray").release();
   numpy.dtype_attribute = PyUnicode_InternFromString("dtype");
   numpy.numbers = PyDict_New();
+  numpy.numbers_by_name = PyDict_New();
   for (int number = 0; number < kNumDTypes; ++number) {
-    numpy.dtypes[number] = np.attr("dtype")(from_text(name_of(static_cast<DType>(number)))).release();
+    const nb::str name = from_text(name_of(static_cast<DType>(number)));
+    numpy.numbers_by_name[name] = number;
+    numpy.dtypes[number] = np.attr("dtype")(name).release();
     numpy.numbers[numpy.dtypes[number]] = number;
   }
 

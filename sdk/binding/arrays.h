@@ -20,6 +20,7 @@ struct ArrayView {
 };
 
 bool is_numpy_array(nb::handle object);
+bool is_numpy_scalar(nb::handle object);
 bool is_numpy_integer(nb::handle object);
 
 // Empty if `object` is no kind of array. Throws kInvalidArgument for an array that cannot be used.
@@ -31,8 +32,8 @@ nb::object to_numpy(const Tensor& tensor);
 // An object whose __dlpack__() shares a contiguous GPU tensor in the same way, and orders no stream.
 nb::object to_dlpack(const Tensor& tensor);
 
-// numpy.asarray(numbers, dtype); None if they make no array.
-nb::object numbers_to_numpy(nb::handle numbers, std::optional<DType> dtype);
+// numpy.asarray(object, dtype)
+nb::object as_numpy(nb::handle object, nb::handle dtype);
 
 void bind_arrays(nb::module_& module);
 

@@ -11,8 +11,8 @@ namespace tensorhold::python {
 struct Pull {
   Pull(Importer::Lifetime lifetime, nb::handle out, nb::handle dtype, nb::handle keys, nb::handle timeout)
       : importer(lifetime), options{.dtype = to_dtype(dtype), .timeout = to_timeout(timeout)} {
-    if (!out.is_none()) options.out = importer.outputs(out);
     if (!keys.is_none()) options.keys = to_texts(keys, "keys");
+    if (!out.is_none()) options.out = importer.outputs(out, options.keys);
   }
 
   Importer importer;

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <exception>
 #include <iterator>
+#include <set>
 
+#include "binding/numbers.h"
+#include "binding/repeats.h"
 #include "core/text.h"
 #include "rref/dict_builder.h"
 #include "tensor/ordering.h"
-#include "tensorhold/function.h"
 #include "transport/shared_arrays.h"
 
 namespace tensorhold::python {
@@ -78,12 +80,25 @@ auto map_entries(nb::handle mapping, F convert) {
   return entries;
 }
 
+bool is_mapping(nb::handle object) {
+  return !is_numpy_array(object) && (PyDict_Check(object.ptr()) || nb::hasattr(object, "items"));
+}
+
+// The entries of a mapping that have these keys. Anything else stays as it is.
+nb::object only(const std::vector<std::string>& keys, nb::handle object) {
+  if (!is_mapping(object)) return nb::borrow(object);
+  const std::set<std::string_view> wanted(keys.begin(), keys.end());
+  nb::dict kept;
+  for_each_entry(object, [&](nb::handle key, nb::handle item) {
+    if (wanted.contains(to_text(key, "a key"))) kept[key] = item;
+  });
+  return kept;
+}
+
 // One tensor has the key "".
 template <class F>
 Tensors map_tensors(nb::handle object, F convert) {
-  if (is_numpy_array(object) || !(PyDict_Check(object.ptr()) || nb::hasattr(object, "items"))) {
-    return {{"", convert(object)}};
-  }
+  if (!is_mapping(object)) return {{"", convert(object)}};
   Tensors tensors = map_entries(object, convert);
   for (const auto& [key, tensor] : tensors) {
     if (key.empty()) throw invalid_argument("a key must not be empty");
@@ -113,67 +128,22 @@ RRef to_rref(nb::handle object) {
   return ref;
 }
 
-struct Exporter {
-  Arrays arrays;
-
-  nb::object operator()(const Value& value) const { return std::visit(*this, value.variant()); }
-  nb::object operator()(std::monostate) const { return nb::none(); }
-  nb::object operator()(bool value) const { return nb::bool_(value); }
-  nb::object operator()(std::int64_t value) const { return nb::int_(value); }
-  nb::object operator()(double value) const { return nb::float_(value); }
-  nb::object operator()(const std::string& text) const { return from_text(text); }
-  nb::object operator()(const Bytes& bytes) const { return nb::bytes(bytes.data.data(), bytes.data.size()); }
-  nb::object operator()(const RRef& ref) const { return from_rref(ref); }
-  nb::object operator()(const Tuple& tuple) const { return nb::tuple((*this)(tuple.items)); }
-
-  nb::object operator()(const Tensor& tensor) const {
-    const bool shared = arrays == Arrays::kShared || tensor.writable();
-    if (tensor.device().is_host()) return shared ? to_numpy(tensor) : to_numpy(tensor.clone());
-    const StreamScope scope(callers_stream(tensor.device()));
-    return to_device_array(shared ? tensor : tensor.clone());
-  }
-
-  nb::object operator()(const List& items) const {
-    nb::list list;
-    for (const Value& item : items) list.append((*this)(item));
-    return list;
-  }
-
-  template <class T>
-  nb::object operator()(const std::vector<std::pair<std::string, T>>& entries) const {
-    nb::dict dict;
-    for (const auto& [key, item] : entries) dict[from_text(key)] = (*this)(item);
-    return dict;
-  }
-
-  nb::object operator()(const Mapping& mapping) const {
-    nb::dict dict;
-    for (const auto& [key, item] : mapping.entries) dict[std::visit(*this, key)] = (*this)(item);
-    return dict;
-  }
-
-  nb::object operator()(const Hosted& hosted) const {
-    if (hosted.type->instance_type != python_instance()) {
-      throw invalid_argument("a {} is a C++ object, which Python code reaches through an RRef only",
-                             hosted.type->name);
-    }
-    return nb::borrow(static_cast<PyObject*>(hosted.instance.get()));
-  }
-};
-
 }  // namespace
 
 Value Importer::value(nb::handle object, std::string_view what) {
+  check_repeats(object);
   return argument(what, [&] { return convert(object, 0); });
 }
 
 List Importer::arguments(const nb::tuple& args) {
+  check_repeats(args);
   return argument("args", [&] { return convert_items(args, 0); });
 }
 
 Dict Importer::keywords(nb::handle kwargs) {
   if (kwargs.is_none()) return {};
   if (!PyDict_Check(kwargs.ptr())) throw invalid_argument("kwargs must be a dict, not {}", class_of(kwargs));
+  check_repeats(kwargs);
   const auto convert_item = [this](nb::handle item) { return convert(item, 0); };
   return argument("kwargs", [&] { return map_entries(kwargs, convert_item); });
 }
@@ -190,13 +160,7 @@ Tensor Importer::tensor(nb::handle object, std::string_view what, DType numbers)
 Tensor Importer::ids(nb::handle object, std::string_view what) {
   return argument(what, [&] {
     if (std::optional<Tensor> given = array(object, false)) return std::move(*given);
-    Tensor listed = array_or_numbers(object, std::nullopt);
-    // NumPy takes an empty list for one of floats.
-    if (listed.size() == 0) return Tensor::empty(listed.shape(), DType::kInt64);
-    if (is_floating(listed.dtype())) {
-      throw invalid_argument("they must be integers, not floats; ints beyond int64 need a uint64 array");
-    }
-    return listed;
+    return listed(object, ids_to_numpy(object));
   });
 }
 
@@ -204,9 +168,10 @@ Tensor Importer::output(nb::handle object, std::string_view what) {
   return argument(what, [&] { return writable_array(object); });
 }
 
-Tensors Importer::outputs(nb::handle object) {
+Tensors Importer::outputs(nb::handle object, const std::optional<std::vector<std::string>>& keys) {
   const auto convert = [this](nb::handle item) { return writable_array(item); };
-  return argument("out", [&] { return map_tensors(object, convert); });
+  return argument("out",
+                  [&] { return map_tensors(keys ? only(*keys, object) : nb::borrow(object), convert); });
 }
 
 std::vector<Loan> Importer::loans_to_fill() const {
@@ -333,28 +298,13 @@ Tensor Importer::writable_array(nb::handle object) {
 }
 
 Tensor Importer::array_or_numbers(nb::handle object, std::optional<DType> numbers) {
-  std::optional<Tensor> tensor = array(object, false);
-  if (!tensor) tensor = array(numbers_to_numpy(object, numbers), false);
-  if (!tensor) {
-    throw invalid_argument("this {} is neither an array nor a regular list of numbers", class_of(object));
-  }
-  return std::move(*tensor);
+  if (std::optional<Tensor> tensor = array(object, false)) return std::move(*tensor);
+  return listed(object, numbers_to_numpy(object, numbers));
 }
 
-nb::object from_value(const Value& value, Arrays arrays) { return Exporter{arrays}(value); }
-
-nb::object from_tensors(const Tensors& tensors) {
-  const Exporter exporter{Arrays::kWritable};
-  return tensors.size() == 1 && tensors[0].first.empty() ? exporter(tensors[0].second) : exporter(tensors);
+Tensor Importer::listed(nb::handle numbers, nb::handle as_array) {
+  if (std::optional<Tensor> tensor = array(as_array, false)) return std::move(*tensor);
+  throw invalid_argument("this {} is neither an array nor a regular list of numbers", class_of(numbers));
 }
-
-nb::object from_tensors(const std::vector<Tensor>& tensors, nb::handle keys) {
-  const Exporter exporter{Arrays::kWritable};
-  nb::dict dict;
-  for (std::size_t index = 0; index < tensors.size(); ++index) dict[keys[index]] = exporter(tensors[index]);
-  return dict;
-}
-
-nb::object from_rref(RRef ref) { return call_python(package().rref, nb::cast(std::move(ref))); }
 
 }  // namespace tensorhold::python

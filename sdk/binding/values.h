@@ -47,9 +47,10 @@ class Importer {
   // An array, an int or lists of ints. It is for the table to refuse a dtype.
   Tensor ids(nb::handle object, std::string_view what);
 
-  // Arrays that are to be filled.
+  // Arrays that are to be filled, which for torch's counts as a change. With `keys`, other entries are left
+  // out.
   Tensor output(nb::handle object, std::string_view what = "out");
-  Tensors outputs(nb::handle object);
+  Tensors outputs(nb::handle object, const std::optional<std::vector<std::string>>& keys);
 
   // For a device that the call uses, though no array is on it.
   void use(Stream stream) { streams_.add(stream); }
@@ -71,6 +72,7 @@ class Importer {
   void end_loans() noexcept;
   Tensor writable_array(nb::handle object);
   Tensor array_or_numbers(nb::handle object, std::optional<DType> numbers);
+  Tensor listed(nb::handle numbers, nb::handle as_array);
 
   Lifetime lifetime_;
   std::vector<nb::object> borrowed_;

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _core, _devices
+from . import _core, _devices, _torch_memory
 from ._errors import InvalidArgument
 
 
@@ -15,12 +15,15 @@ def expose(source: Any, writable: bool) -> object:
     """The memory of `source`, as a plain NumPy array in native byte order or as a DLPack capsule.
 
     For a GPU it is (capsule, the stream that it is ready on, whether its library knows nothing of that).
+    For torch on the host it is (storage, address, dtype's name, shape, strides in elements).
     Gives None for what is no array, and the reason as a str for an array that cannot be used.
     """
+    if _torch_memory.is_tensor(source):
+        return _expose_torch(source, writable)
     if isinstance(source, np.ndarray | np.generic):
         return _expose_numpy(source, writable)
     if hasattr(type(source), "__dlpack__"):
-        return _expose_dlpack(source, writable)
+        return _expose_dlpack(source)
     try:
         return _expose_numpy(np.asarray(memoryview(source)), writable)
     except TypeError:
@@ -42,15 +45,22 @@ def _expose_numpy(source: Any, writable: bool) -> object:
     return array.astype(array.dtype.newbyteorder("="))
 
 
-def _expose_dlpack(source: Any, writable: bool) -> object:
-    if getattr(source, "requires_grad", False):
-        source = source.detach()
-    if hasattr(source, "is_neg") and source.is_neg():  # torch keeps the sign aside, and DLPack would lose it
-        if writable:
-            return "it is a negated view: use its resolve_neg()"
-        source = source.resolve_neg()
+def _expose_torch(source: Any, writable: bool) -> object:
     try:
-        index = None if getattr(source, "is_cpu", False) is True else _devices.gpu_of(source)
+        tensor, storage = _torch_memory.checked(source, writable)
+        if not tensor.is_cpu:
+            return _expose_dlpack(tensor.detach())
+        # The storage is what keeps the memory: the tensor may be given another while we work.
+        return storage, tensor.data_ptr(), _torch_memory.name_of(tensor.dtype), tensor.shape, tensor.stride()
+    except InvalidArgument as error:
+        return str(error)
+    except (RuntimeError, TypeError, ValueError) as error:  # a subclass may refuse any question
+        return f"this {type(source).__name__} cannot be read: {error}"
+
+
+def _expose_dlpack(source: Any) -> object:
+    try:
+        index = _devices.gpu_of(source)
         return _capsule_of(source) if index is None else _expose_gpu(source, index)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         return f"it cannot be exported through DLPack: {error}"
@@ -78,7 +88,7 @@ def dtype_name(dtype: DTypeLike | object) -> str | None:
     if dtype is None:
         return None
     if type(dtype).__module__ == "torch":
-        return str(dtype).removeprefix("torch.")
+        return _torch_memory.name_of(dtype)
     try:
         return str(np.dtype(dtype).name)  # type: ignore[call-overload]
     except (TypeError, ValueError):

@@ -60,3 +60,16 @@ def test_the_built_in_functions_copy_them_and_refuse_arithmetic(shared_client, d
     ):
         with pytest.raises(ps.Error, match=f"{dtype.name}.*only stored and sent"):
             shared_client.call("ps-0", *call)
+
+
+def test_they_outlast_a_restart(tmp_path, dtype):
+    kept = {"small": random_bits(dtype, ()), "large": random_bits(dtype, (300, 500)), "odd": np.ones(3, "i1")}
+    with ps.local_cluster(owners=2, data_dir=tmp_path) as cluster, ps.connect(cluster.address) as client:
+        client.parameters("m", kept | {"w": np.zeros(3)}, optimizer=ps.Adam())
+        client.publish("p", kept)
+        for owner in cluster.owners:
+            owner.stop()
+            owner.start()
+        for pulled in (client.parameters("m").pull(), client.latest("p").pull()):
+            for key, expected in kept.items():
+                assert_identical(pulled[key], expected)

@@ -172,7 +172,7 @@ ONES = np.ones((2, 2), np.float32)
 MISUSES = [
     (lambda c, t: t.pull(np.array([20.0])), "integer.*float64"),
     (lambda c, t: t.pull([20, 21.5]), "ids: they must be integers"),
-    (lambda c, t: t.pull([20, 2**63]), "uint64 array"),
+    (lambda c, t: t.pull([20, 2**64]), "ids: an int does not fit"),
     (lambda c, t: t.pull([True, False]), "integer.*bool"),
     (lambda c, t: t.pull([[20], [21, 22]]), "ids: this list is neither"),
     (lambda c, t: t.pull("20"), "ids: this str"),

@@ -46,5 +46,13 @@ TEST(Values, ComplexTensorsHaveTypedElements) {
   EXPECT_TRUE(fails_with([&] { back.cast(DType::kComplex64); }, Code::kInvalidArgument, "complex128"));
 }
 
+TEST(Values, ATensorThatIsRepeatedTooOftenIsRefusedBeforeItIsCopied) {
+  const Served served;
+  const Value megabyte = filled(1 << 18, 1);
+  EXPECT_EQ(served.client.put(List(3, megabyte)).to_here().as<List>().size(), 3);
+  EXPECT_TRUE(
+      fails_with([&] { served.client.put(List(100'000, megabyte)); }, Code::kResourceExhausted, "same"));
+}
+
 }  // namespace
 }  // namespace tensorhold

@@ -11,8 +11,9 @@ Every call that waits takes `timeout=` in seconds and releases the GIL.
 """
 
 from . import _arrays, _core, _devices, _errors, _process
-from ._client import Client, HeldAtClose, Member, ObjectInfo, connect
+from ._client import Client, HeldAtClose, Member, ObjectInfo
 from ._cluster import LocalCluster, LocalOwner, local_cluster
+from ._connect import connect
 from ._consistency import Async, Bounded, Sync
 from ._devices import DeviceArray, device_count
 from ._errors import (

@@ -1,11 +1,10 @@
-"""The way into a cluster."""
+"""A connection to a cluster, and what it tells about the cluster."""
 
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 from . import _core, _process
 from ._arrays import dtype_name
@@ -15,10 +14,11 @@ from ._future import Future, RequestFuture
 from ._initializers import Initializer
 from ._optimizers import Optimizer, check_rule
 from ._parameters import ParameterSet
-from ._paths import Path, absolute
 from ._rref import RRef
+from ._settings import Settings
 from ._snapshot import Snapshot
 from ._table import Table, native_pulls, native_pushes
+from ._torch_arrival import arrival_of
 
 _log = logging.getLogger("tensorhold")
 
@@ -56,64 +56,6 @@ class HeldAtClose(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-class Settings(NamedTuple):
-    """What it takes to connect again."""
-
-    address: str | None
-    name: str | None
-    timeout: float
-    lease_ttl: float
-    key_file: str | None = None
-    warns: bool = False
-    shared_memory: bool = True
-
-
-def connect(
-    address: str | None = None,
-    *,
-    name: str | None = None,
-    timeout: float = 60,
-    lease_ttl: float = 10,
-    key_file: Path | None = None,
-    shared_memory: bool = True,
-    on_rollback: Literal["raise", "warn"] = "raise",
-) -> Client:
-    """Connects to a cluster. Raises Unavailable if no member answers within `timeout`.
-
-    Args:
-        address: "host:port" of any member, or a comma list. Default: $TENSORHOLD_ADDR, then 127.0.0.1:7420.
-        name: How `psctl` shows this client. Default: the program and its pid.
-        timeout: Seconds for connecting, and for every call that gives none. `math.inf` is no limit.
-        lease_ttl: Seconds after this process's death in which the owners free what it held.
-        key_file: From `psctl keygen`. Default: $TENSORHOLD_KEY_FILE, or none. A wrong or missing key raises
-            PermissionDenied at once.
-        shared_memory: Whether large payloads go through it, to and from owners on this host.
-        on_rollback: After an owner's crash, one call raises RolledBack, or gives a RollbackWarning.
-    """
-    if on_rollback not in ("raise", "warn"):
-        raise InvalidArgument(f'on_rollback must be "raise" or "warn", not {on_rollback!r}')
-    if key_file is None:
-        key_file = os.environ.get("TENSORHOLD_KEY_FILE") or None
-    settings = Settings(
-        address,
-        name,
-        timeout,
-        lease_ttl,
-        absolute(key_file, "key_file"),
-        on_rollback == "warn",
-        bool(shared_memory),
-    )
-    handle = _open(settings)
-    if not address:  # a copy must reach this cluster, whatever its environment says
-        settings = settings._replace(address=",".join(address for _, address in handle.members()))
-    return Client(settings, handle)
-
-
-def _open(settings: Settings) -> _core.Client:
-    _process.watch_exit()
-    return _core.connect(*settings)
-
-
 class Client:
     """A connection to every member of a cluster, from `connect`. Thread-safe, and a context manager.
 
@@ -121,10 +63,11 @@ class Client:
     their own.
     """
 
-    __slots__ = ("__weakref__", "_closed", "_handle", "_pid", "_settings")
+    __slots__ = ("__weakref__", "_arrival", "_closed", "_handle", "_pid", "_settings")
 
     def __init__(self, settings: Settings, handle: _core.Client | None = None, closed: bool = False) -> None:
         self._settings = settings
+        self._arrival = arrival_of(settings.tensors)
         self._handle = handle
         self._closed = closed
         self._pid = _process.state.pid
@@ -144,13 +87,14 @@ class Client:
         return [Member(*row) for row in self._native().members()]
 
     def empty(self, shape: int | Iterable[int], dtype: Any = "float32") -> Any:
-        """An uninitialised NumPy array that owners on this host read and write in place.
+        """An uninitialised array that owners on this host read and write in place.
 
         Use it for gradients and as `out=`, also through views or `torch.from_numpy`. Once a request that
         an owner may still be working on has failed, the arrays in it raise Closed for good.
         """
         extents = tuple(shape) if isinstance(shape, Iterable) else (shape,)
-        return self._native().empty(extents, dtype_name("float32" if dtype is None else dtype))
+        array = self._native().empty(extents, dtype_name("float32" if dtype is None else dtype))
+        return self._arrival.now(array)
 
     def put(
         self, value: Any, on: str | None = None, device: object = None, *, timeout: float | None = None
@@ -161,7 +105,7 @@ class Client:
         failure shows at the reference's next use, or in `flush`. With a `device` such as "cuda:0", the
         owner keeps the tensors on that GPU of its own; by default on its host, wherever they are here.
         """
-        return RRef(self._native().put(value, on, device, timeout))
+        return RRef(self._native().put(value, on, device, timeout), self._arrival)
 
     def remote(
         self,
@@ -176,7 +120,7 @@ class Client:
 
         The arguments are copied, and may include references to results that are not finished yet.
         """
-        return RRef(self._native().remote(owner, fn, args, kwargs, timeout))
+        return RRef(self._native().remote(owner, fn, args, kwargs, timeout), self._arrival)
 
     def call(
         self,
@@ -188,7 +132,7 @@ class Client:
         timeout: float | None = None,
     ) -> Any:
         """Runs the function registered as `fn` on `owner`, and gives its result."""
-        return self._native().call(owner, fn, args, kwargs, timeout)
+        return self._arrival.now(self._native().call(owner, fn, args, kwargs, timeout))
 
     def call_async(
         self,
@@ -200,11 +144,11 @@ class Client:
         timeout: float | None = None,
     ) -> Future[Any]:
         """Starts `call`. Leave the arrays among the arguments alone until the future is complete."""
-        return RequestFuture(self._native().call_async(owner, fn, args, kwargs, timeout))
+        return self._arrival.later(self._native().call_async(owner, fn, args, kwargs, timeout))
 
     def adopt(self, ticket: str, *, timeout: float | None = None) -> RRef:
         """Spends one use of a ticket from `RRef.share`."""
-        return RRef(self._native().adopt(ticket, timeout))
+        return RRef(self._native().adopt(ticket, timeout), self._arrival)
 
     def bind(self, name: str, ref: RRef, *, timeout: float | None = None) -> None:
         """Gives a reference a name, which holds it until `drop` or the restart of an owner."""
@@ -214,7 +158,7 @@ class Client:
 
     def lookup(self, name: str, *, timeout: float | None = None) -> RRef:
         """The reference that was bound to `name`."""
-        return RRef(self._native().lookup(name, timeout))
+        return RRef(self._native().lookup(name, timeout), self._arrival)
 
     def parameters(
         self,
@@ -301,9 +245,10 @@ class Client:
     ) -> dict[Table, Any]:
         """`Table.pull` for each of `{table: ids}`, in one request for each owner. Gives `{table: rows}`."""
         parts = native_pulls(ids, out, timeout)
-        return _core.pull_many(
+        rows = _core.pull_many(
             self._native(), parts, list(ids), out, dtype_name(dtype), bool(create), timeout
         )
+        return self._arrival.now(rows, out)  # type: ignore[no-any-return]
 
     def pull_many_async(
         self,
@@ -316,11 +261,10 @@ class Client:
     ) -> Future[dict[Table, Any]]:
         """Starts `pull_many`. Leave the arrays alone until the future is complete."""
         parts = native_pulls(ids, out, timeout)
-        return RequestFuture(
-            _core.pull_many_async(
-                self._native(), parts, list(ids), out, dtype_name(dtype), bool(create), timeout
-            )
+        operation = _core.pull_many_async(
+            self._native(), parts, list(ids), out, dtype_name(dtype), bool(create), timeout
         )
+        return self._arrival.later(operation, out)
 
     def push_many(self, pushes: Mapping[Table, tuple[Any, Any]], *, timeout: float | None = None) -> None:
         """`Table.push` for each of `{table: (ids, grads)}`. Each owner applies all of its share, or none."""
@@ -362,7 +306,7 @@ class Client:
         but waits for no version, and gives None if there is no such one.
         """
         handle = _core.latest(self._native(), name, newer_than, timeout)
-        return None if handle is None else Snapshot(handle)
+        return None if handle is None else Snapshot(handle, self._arrival)
 
     def objects(self, *, timeout: float | None = None) -> list[ObjectInfo]:
         """The cluster's named objects."""
@@ -454,7 +398,7 @@ class Client:
         if self._handle is None or self._pid != _process.state.pid:
             if self._closed:
                 raise Closed("the client is closed")
-            handle = _open(self._settings)
+            handle = self._settings.open()
             if self._handle is None or self._pid != _process.state.pid:  # or else another thread was first
                 self._handle, self._pid = handle, _process.state.pid
         return self._handle

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, Self
 
 from . import _core
+from ._arrival import NUMPY, Arrival
 from ._devices import local_device
 from ._errors import Closed, InvalidArgument
-from ._future import Future, RequestFuture
+from ._future import Future
 
 
 class RRef:
@@ -17,12 +18,13 @@ class RRef:
     closes or its process dies. After that it raises Closed.
     """
 
-    __slots__ = ("__weakref__", "_handle")
+    __slots__ = ("__weakref__", "_arrival", "_handle")
 
-    def __init__(self, handle: _core.RRef) -> None:
+    def __init__(self, handle: _core.RRef, arrival: Arrival = NUMPY) -> None:
         if not isinstance(handle, _core.RRef):
             raise InvalidArgument("an RRef is not made directly: use client.put(value) or client.remote(...)")
         self._handle = handle
+        self._arrival = arrival
 
     @property
     def owner(self) -> str:
@@ -44,22 +46,23 @@ class RRef:
 
         With `out`, the value must be a tensor of its shape and dtype: it is filled and returned, and its
         content is undefined after an error. Otherwise its tensors arrive as NumPy arrays, wherever they are
-        kept, or as DeviceArrays on a `device` such as "cuda:0".
+        kept, or as DeviceArrays on a `device` such as "cuda:0". With `tensors="torch"` both are torch's.
         """
-        return self._handle.to_here(out, local_device(device), timeout)
+        return self._arrival.now(self._handle.to_here(out, local_device(device), timeout), out)
 
     def to_here_async(
         self, out: Any = None, device: object = None, *, timeout: float | None = None
     ) -> Future[Any]:
         """Starts `to_here`. Leave `out` alone until the future is complete."""
-        return RequestFuture(self._handle.to_here_async(out, local_device(device), timeout))
+        return self._arrival.later(self._handle.to_here_async(out, local_device(device), timeout), out)
 
     def local_value(self, *, timeout: float | None = None) -> Any:
         """The object itself, for code that runs in the owner's process. Its arrays are read-only.
 
-        Those on a GPU are DeviceArrays. It takes no turn on a hosted object, as `call` does.
+        Those on a GPU are DeviceArrays, and with `tensors="torch"` all are copies. It takes no turn on a
+        hosted object, as `call` does.
         """
-        return self._handle.local_value(timeout)
+        return self._arrival.now(self._handle.local_value(timeout))
 
     def type(self, *, timeout: float | None = None) -> str:
         """The name of the value's type: "Tensor", "list", a hosted object's class, ..."""
@@ -69,19 +72,19 @@ class RRef:
         self, method: str, /, *args: Any, kwargs: dict[str, Any] | None = None, timeout: float | None = None
     ) -> Any:
         """Runs a method of a hosted object, and gives its result. Calls on one object run one at a time."""
-        return self._handle.call(method, args, kwargs, timeout)
+        return self._arrival.now(self._handle.call(method, args, kwargs, timeout))
 
     def call_async(
         self, method: str, /, *args: Any, kwargs: dict[str, Any] | None = None, timeout: float | None = None
     ) -> Future[Any]:
         """Starts `call`. Leave the arrays among the arguments alone until the future is complete."""
-        return RequestFuture(self._handle.call_async(method, args, kwargs, timeout))
+        return self._arrival.later(self._handle.call_async(method, args, kwargs, timeout))
 
     def remote(
         self, method: str, /, *args: Any, kwargs: dict[str, Any] | None = None, timeout: float | None = None
     ) -> RRef:
         """Starts a method of a hosted object, and leaves the result on the owner."""
-        return RRef(self._handle.remote(method, args, kwargs, timeout))
+        return RRef(self._handle.remote(method, args, kwargs, timeout), self._arrival)
 
     def share(self, ttl: float = 60, uses: int = 1, *, timeout: float | None = None) -> str:
         """A ticket: a string that any client of the cluster can `adopt`.

@@ -12,6 +12,7 @@ from weakref import WeakSet
 import numpy as np
 
 from . import _core, _process
+from ._arrival import Arrival
 from ._devices import DeviceArray, meet_default_streams
 from ._errors import InvalidArgument, RemoteError
 from ._future import Future
@@ -24,9 +25,12 @@ _served_classes: WeakSet[type] = WeakSet()
 class _Function:
     """A function, a class or, without a `target`, the method of that name."""
 
-    def __init__(self, name: str, signature: Signature, target: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, name: str, signature: Signature, arrival: Arrival, target: Callable[..., Any] | None = None
+    ) -> None:
         self._name = name
         self._signature = signature
+        self._arrival = arrival
         self._target = target
 
     def boxed(self) -> "_core.Boxed":
@@ -47,6 +51,7 @@ class _Function:
             return self._refuse(reply, problem)
         try:
             meet_default_streams(leaving=False)
+            args, kwargs = self._arrival.now((args, kwargs))
             target = getattr(instance, self._name) if self._target is None else self._target
             try:
                 result = target(*args, **kwargs)
@@ -62,7 +67,7 @@ class _Function:
                 return self._refuse(reply, problem)
             return _fail(reply, error)
         try:
-            return _answer(reply, keeps_result, result)
+            return _answer(reply, keeps_result, self._arrival, result)
         finally:
             del result  # as in _answer()
 
@@ -70,12 +75,12 @@ class _Function:
         reply.set_bad_arguments(f"{problem}; the signature is {self._signature.text}")
 
 
-def _answer(reply: _core.Reply, keeps_result: bool, result: Any) -> None:
+def _answer(reply: _core.Reply, keeps_result: bool, arrival: Arrival, result: Any) -> None:
     """Sends the result, or arranges to when it is a future that is not complete."""
     try:
         while isinstance(result, Future):
             if not result.done():
-                result.then(partial(_answer, reply, keeps_result))
+                result.then(partial(_answer, reply, keeps_result, arrival))
                 return
             result = result.result()
         cls: type = type(result)
@@ -93,7 +98,7 @@ def _answer(reply: _core.Reply, keeps_result: bool, result: Any) -> None:
                     raise
         if not keeps_result:
             raise InvalidArgument(f"a {cls.__name__} stays on its owner: use remote() to get a reference")
-        reply.set_hosted(result, hosted_class(cls))
+        reply.set_hosted(result, hosted_class(cls, arrival))
     except BaseException as error:
         _fail(reply, error)
     finally:
@@ -113,16 +118,16 @@ def _fail(reply: _core.Reply, error: BaseException) -> None:
     reply.set_thrown(type(error).__name__, str(described), "".join(described.format()))
 
 
-def box(name: str, target: Callable[..., Any]) -> "_core.Boxed":
+def box(name: str, target: Callable[..., Any], arrival: Arrival) -> "_core.Boxed":
     if not isinstance(name, str) or not callable(target):
         raise InvalidArgument(f"functions must map names to functions or classes, not {name!r} to {target!r}")
     if isinstance(target, type) and target.__module__ != "builtins":
         _served_classes.add(target)
-    return _Function(name, Signature(name, target), target).boxed()
+    return _Function(name, Signature(name, target), arrival, target).boxed()
 
 
 @lru_cache(maxsize=1024)
-def hosted_class(cls: type) -> _core.Class:
+def hosted_class(cls: type, arrival: Arrival) -> _core.Class:
     """The public methods of `cls`."""
     methods = {}
     for name in dir(cls):
@@ -131,5 +136,6 @@ def hosted_class(cls: type) -> _core.Class:
             continue
         method = getattr(cls, name)
         unbound = not isinstance(declared, staticmethod) and not hasattr(method, "__self__")
-        methods[name] = _Function(name, Signature(f"{cls.__name__}.{name}", method, unbound=unbound)).boxed()
+        signature = Signature(f"{cls.__name__}.{name}", method, unbound=unbound)
+        methods[name] = _Function(name, signature, arrival).boxed()
     return _core.hosted_class(cls.__name__, methods)

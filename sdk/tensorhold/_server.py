@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from . import _core, _process, _served
-from ._client import Client, Settings
+from ._client import Client
 from ._errors import InvalidArgument
 from ._observe import await_events
 from ._paths import Path, absolute
+from ._settings import Settings
+from ._torch_arrival import arrival_of
 
 _log = logging.getLogger("tensorhold.owner")
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
@@ -27,12 +29,13 @@ class Server:
 
     __slots__ = ("_handle", "address", "client", "metrics_url", "name")
 
-    def __init__(self, handle: _core.Server, lease_ttl: float, key_file: str | None = None) -> None:
+    def __init__(self, handle: _core.Server, lease_ttl: float, key_file: str | None, tensors: str) -> None:
         self._handle = handle
         self.name = handle.name()
         self.address = handle.address()
         self.metrics_url = handle.metrics_url() or None
-        self.client = Client(Settings(self.address, None, 60, lease_ttl, key_file), handle.client())
+        settings = Settings(self.address, None, 60, lease_ttl, key_file, tensors=tensors)
+        self.client = Client(settings, handle.client())
         _process.keep_running(self, lambda: self.close(timeout=_process.EXIT_GRACE))
 
     def close(self, *, timeout: float = 5) -> None:
@@ -79,6 +82,7 @@ def serve(
     key_file: Path | None = None,
     authorized_keys: Path | None = None,
     shared_memory: bool = True,
+    tensors: Literal["numpy", "torch"] = "numpy",
 ) -> Server:
     """Starts an owner inside this process: all that psd is, with Python functions and classes too.
 
@@ -109,7 +113,9 @@ def serve(
         key_file: The owner.key from `psctl keygen`.
         authorized_keys: The list of keys that it lets in.
         shared_memory: Whether large payloads go through it, to and from processes on this host.
+        tensors: What tensors arrive as, in its functions and through its client.
     """
+    arrival = arrival_of(tensors)
     if functions is None:
         functions = {}
     if not isinstance(functions, Mapping):
@@ -144,12 +150,14 @@ def serve(
         "shared_memory": bool(shared_memory),
         "authorized_keys": absolute(authorized_keys, "authorized_keys"),
     }
-    boxed = {key: _served.box(key, target) for key, target in functions.items()}
+    boxed = {key: _served.box(key, target, arrival) for key, target in functions.items()}
     classes = {
-        _served.hosted_class(target): None for target in functions.values() if isinstance(target, type)
+        _served.hosted_class(target, arrival): None
+        for target in functions.values()
+        if isinstance(target, type)
     }
     _process.watch_exit()
-    return Server(_core.serve(settings, boxed, list(classes), _forward_log), lease_ttl, key_file)
+    return Server(_core.serve(settings, boxed, list(classes), _forward_log), lease_ttl, key_file, tensors)
 
 
 def _forward_log(level: int, line: str) -> None:

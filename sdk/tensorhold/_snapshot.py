@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from . import _core
 from ._arrays import dtype_name
+from ._arrival import Arrival
 from ._errors import InvalidArgument
-from ._future import Future, RequestFuture
+from ._future import Future
 
 
 class Snapshot:
@@ -16,10 +17,11 @@ class Snapshot:
     closes or its process dies. After that, and in a forked child, its pulls raise Closed.
     """
 
-    __slots__ = ("__weakref__", "_handle")
+    __slots__ = ("__weakref__", "_arrival", "_handle")
 
-    def __init__(self, handle: _core.Snapshot) -> None:
+    def __init__(self, handle: _core.Snapshot, arrival: Arrival) -> None:
         self._handle = handle
+        self._arrival = arrival
 
     @property
     def name(self) -> str:
@@ -49,7 +51,7 @@ class Snapshot:
             keys: The keys to pull; by default all.
             dtype: A float dtype for the float keys to travel and arrive in.
         """
-        return self._handle.pull(out, dtype_name(dtype), keys, timeout)
+        return self._arrival.now(self._handle.pull(out, dtype_name(dtype), keys, timeout), out)
 
     def pull_async(
         self,
@@ -60,7 +62,7 @@ class Snapshot:
         timeout: float | None = None,
     ) -> Future[Any]:
         """Starts `pull`. Leave `out` alone until the future is complete."""
-        return RequestFuture(self._handle.pull_async(out, dtype_name(dtype), keys, timeout))
+        return self._arrival.later(self._handle.pull_async(out, dtype_name(dtype), keys, timeout), out)
 
     def release(self) -> None:
         """Lets go of the version. It does not wait, and is harmless to repeat."""

@@ -1,5 +1,6 @@
 tensorhold_layer(archive
   SOURCES backup.cpp backup_folder.cpp folder.cpp manifest.cpp page.cpp record.cpp restore.cpp
+          object_state.cpp page_dealer.cpp
   USES client
   LIBRARIES nlohmann_json::nlohmann_json PkgConfig::xxhash)
 

@@ -64,7 +64,7 @@ bool set_field(Run& run, std::string_view field, const Tensor& tensor) {
     return true;
   }
   const auto moment = static_cast<std::size_t>(std::ranges::find(kMoments, field) - kMoments.begin());
-  if ((moment == kMoments.size() && field != "sum") || tensor.dtype() != DType::kFloat32) return false;
+  if (moment == kMoments.size() && field != "sum") return false;
   (field == "sum" ? run.sum : run.state.moments.at(moment)) = tensor;
   return true;
 }
@@ -150,8 +150,8 @@ std::vector<Run> runs_of(const Page& page) {
   }
   std::vector<Run> runs;
   for (auto& [place, run] : found) {
-    Run::for_each_tensor(run, [size = run.weights.size()](const Tensor& tensor) {
-      if (size == 0 || tensor.size() != size)
+    Run::for_each_tensor(run, [&weights = run.weights](const Tensor& tensor) {
+      if (weights.size() == 0 || tensor.size() != weights.size() || tensor.dtype() != weights.dtype())
         throw invalid_argument("a page's weights do not match their state");
     });
     runs.push_back(std::move(run));

@@ -1,5 +1,7 @@
 #include "archive/record.h"
 
+#include <limits>
+
 #include "archive/json.h"
 #include "client/tunables.h"
 #include "core/overloaded.h"
@@ -29,10 +31,18 @@ Error unknown(const char* what, const std::string& name) {
 
 // --- Settings ---
 
+// JSON has null where a limit is infinite.
+Optimizer::Settings to_settings(const Json& from) {
+  Optimizer::Settings settings;
+  for (const auto& [key, value] : from.items()) {
+    settings[key] = value.is_null() ? std::numeric_limits<double>::infinity() : value.get<double>();
+  }
+  return settings;
+}
+
 Optimizer to_optimizer(const Json& from) {
   const std::string name = text(from.at("kind"));
-  Optimizer::Settings settings;
-  for (const auto& [key, value] : from.at("settings").items()) settings[key] = value.get<double>();
+  const Optimizer::Settings settings = to_settings(from.at("settings"));
   for (int number = 0; number <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++number) {
     if (const auto kind = static_cast<Optimizer::Kind>(number); name_of(kind) == name)
       return {kind, settings};
@@ -91,12 +101,15 @@ void add_spec(Json& to, const SetSpec& spec) {
   if (spec.optimizer) {
     to["optimizer"] = {{"kind", name_of(spec.optimizer->kind())}, {"settings", spec.optimizer->settings()}};
   }
+  if (!spec.first_settings.empty()) to["first_settings"] = spec.first_settings;
+  if (!spec.metadata.empty()) to["metadata"] = spec.metadata;
   if (const auto& table = spec.table) {
     to["table"] = {{"dim", table->dim},
                    {"init", from_initializer(table->init)},
                    {"admit_after", table->admit_after},
                    {"ttl_ns", or_null(table->ttl)},
-                   {"max_rows", or_null(table->max_rows)}};
+                   {"max_rows", or_null(table->max_rows)},
+                   {"salt", hex(table->salt)}};
     return;
   }
   to["consistency"] = from_consistency(spec.consistency);
@@ -105,6 +118,7 @@ void add_spec(Json& to, const SetSpec& spec) {
     return {{"name", key.name},
             {"shape", key.shape},
             {"dtype", name_of(key.dtype)},
+            {"stored", name_of(key.stored())},
             {"trainable", key.trainable},
             {"decay", key.decay}};
   });
@@ -113,22 +127,35 @@ void add_spec(Json& to, const SetSpec& spec) {
   });
 }
 
+SetSpec::Key to_key(const Json& from) {
+  SetSpec::Key key{text(from.at("name")), each(from.at("shape"), whole<>),
+                   parse_dtype(text(from.at("dtype"))), from.at("trainable").get<bool>(),
+                   from.at("decay").get<bool>()};
+  // Format 1 has every trained key as float32, whatever it was made from.
+  if (key.trainable && !from.contains("stored") && key.dtype == DType::kFloat64) key.dtype = DType::kFloat32;
+  return key;
+}
+
 SetSpec to_spec(const Json& from) {
   SetSpec spec;
   if (from.contains("optimizer")) spec.optimizer = to_optimizer(from.at("optimizer"));
+  if (from.contains("first_settings")) spec.first_settings = to_settings(from.at("first_settings"));
+  if (from.contains("metadata")) from.at("metadata").get_to(spec.metadata);
   if (from.contains("table")) {
     const Json& table = from.at("table");
-    spec.table = {whole(table.at("dim")), to_initializer(table.at("init")), whole(table.at("admit_after")),
-                  unless_null<Duration>(table.at("ttl_ns")), unless_null<std::int64_t>(table.at("max_rows"))};
+    const std::uint64_t salt =
+        table.contains("salt") ? id(table.at("salt")) : stable_hash(text(from.at("name")));
+    spec.table = {whole(table.at("dim")),
+                  to_initializer(table.at("init")),
+                  whole(table.at("admit_after")),
+                  unless_null<Duration>(table.at("ttl_ns")),
+                  unless_null<std::int64_t>(table.at("max_rows")),
+                  salt};
     return spec;
   }
   spec.consistency = to_consistency(from.at("consistency"));
   spec.device = Device::parse(text(from.at("device")));
-  spec.keys = each(from.at("keys"), [](const Json& key) {
-    return SetSpec::Key{text(key.at("name")), each(key.at("shape"), whole<>),
-                        parse_dtype(text(key.at("dtype"))), key.at("trainable").get<bool>(),
-                        key.at("decay").get<bool>()};
-  });
+  spec.keys = each(from.at("keys"), to_key);
   spec.slices = each(from.at("slices"), [](const Json& slice) {
     return SetSpec::Slice{whole<std::uint32_t>(slice.at("key")), whole<MemberIndex>(slice.at("owner")),
                           whole(slice.at("first")), whole(slice.at("count"))};
@@ -149,6 +176,12 @@ Json from_worker(const OpenRound::Worker& worker) {
   return {{"lease", hex(worker.lease)}, {"origin", hex(worker.origin)},
           {"holder", worker.holder},    {"ttl_ns", worker.ttl.count()},
           {"pushes", worker.pushes},    {"next_is_counted", worker.next_is_counted}};
+}
+
+Json from_group(const KeyGroup& group) { return {{"keys", group.keys}, {"settings", group.settings}}; }
+
+KeyGroup to_group(const Json& from) {
+  return {each(from.at("keys"), whole<std::uint32_t>), to_settings(from.at("settings"))};
 }
 
 OpenRound::Worker to_worker(const Json& from) {
@@ -173,7 +206,8 @@ Json from_record(const Record& record) {
   if (record.committed) to["committed"] = array_of(*record.committed, hex);
   if (record.round) {
     to["round"] = {{"workers", array_of(record.round->workers, from_worker)},
-                   {"counted", array_of(record.round->counted, hex)}};
+                   {"counted", array_of(record.round->counted, hex)},
+                   {"groups", array_of(record.round->groups, from_group)}};
   }
   return to;
 }
@@ -197,8 +231,9 @@ Record to_record(const Json& from) {
   }
   if (from.contains("committed")) record.committed = each(from.at("committed"), id);
   if (from.contains("round")) {
-    record.round = {each(from.at("round").at("workers"), to_worker),
-                    each(from.at("round").at("counted"), id)};
+    const Json& round = from.at("round");
+    record.round = {each(round.at("workers"), to_worker), each(round.at("counted"), id),
+                    each(round.value("groups", Json::array()), to_group)};
   }
   return record;
 }

@@ -23,6 +23,7 @@ struct OpenRound {
 
   std::vector<Worker> workers;
   std::vector<Incarnation> counted;  // whose gradients are in the sums
+  std::vector<KeyGroup> groups;      // the tunables that came with the first of them
 };
 
 struct Record {

@@ -1,5 +1,6 @@
 // From a folder to a cluster, which may have other members than the one that was backed up.
 #include "archive/backup_folder.h"
+#include "archive/page_dealer.h"
 #include "client/named.h"
 #include "client/scatter.h"
 #include "client/set_spec.h"
@@ -11,21 +12,6 @@
 
 namespace tensorhold {
 namespace {
-
-// Pages by owner.
-using Dealt = std::multimap<MemberIndex, Page>;
-
-Dealt deal_rows(const Page& page, const ClusterMap& map) {
-  const RowPage rows = RowPage::from(page);
-  std::map<MemberIndex, std::vector<std::int64_t>> places;
-  std::int64_t place = 0;
-  for (const std::int64_t id : rows.ids.values<std::int64_t>()) {
-    places[map.owner_of_slot(ClusterMap::slot_of(id))].push_back(place++);
-  }
-  Dealt dealt;
-  for (const auto& [owner, own] : places) dealt.emplace(owner, rows.pick(own).page());
-  return dealt;
-}
 
 // The least that the owners' memory will have to hold.
 struct Demand {
@@ -53,8 +39,6 @@ class Delivery {
       place(record_.spec, record_.id.name, map);
     }
     check_spec(record_.spec, map);
-    for (const SetSpec::Slice& slice : record_.spec.slices)
-      slices_.emplace(record_.spec.keys[slice.key].name, slice);
     // Parts differ only if pushes went on during the backup.
     for (const Gathered::Part& part : object.parts) {
       record_.version = std::max(record_.version, part.stored->record.version);
@@ -83,11 +67,11 @@ class Delivery {
   Scatter send(std::uint64_t generation, HistoryId home_history, const BytesDone& done) {
     record_.id.generation = generation;
     record_.home_history = home_history;
+    const PageDealer dealer(record_.spec, holder_.map());
     send_to_all({.record = to_json(record_)});
     for (const auto& [folder, stored] : object_.parts) {
       for (const PageFile& file : stored->pages) {
-        const Page page = folder->read(file);
-        const Dealt dealt = record_.spec.table ? deal_rows(page, holder_.map()) : deal_runs(page);
+        const PageDealer::Dealt dealt = dealer.deal(folder->read(file));
         settle();  // the page before has travelled while this one was read
         for (const auto& [owner, share] : dealt) {
           Packed packed = pack(to_value(share), holder_);
@@ -102,23 +86,6 @@ class Delivery {
   }
 
  private:
-  Dealt deal_runs(const Page& page) const {
-    std::map<MemberIndex, std::vector<Run>> runs;
-    for (const Run& run : runs_of(page)) {
-      for (auto [next, last] = slices_.equal_range(run.key); next != last; ++next) {
-        const SetSpec::Slice& slice = next->second;
-        const std::int64_t begin = std::max(run.first, slice.first);
-        const std::int64_t end = std::min(run.end(), slice.first + slice.count);
-        if (begin < end) runs[slice.owner].push_back(run.between(begin, end));
-      }
-    }
-    Dealt dealt;
-    for (const auto& [owner, own] : runs) {
-      for (Page& share : pages_of(own)) dealt.emplace(owner, std::move(share));
-    }
-    return dealt;
-  }
-
   void send_to(MemberIndex owner, op::Load load, Payload payload = {}) {
     sent_.send(holder_, owner, {std::move(load), holder_.requester().deadline({}), {}, std::move(payload)});
   }
@@ -137,7 +104,6 @@ class Delivery {
   Holder& holder_;
   const Gathered& object_;
   Record record_;
-  std::multimap<std::string, SetSpec::Slice> slices_;  // by key
   Scatter sent_;
 };
 

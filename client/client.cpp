@@ -106,8 +106,8 @@ Value Client::call(const std::string& owner, const std::string& function, List a
 Future<Value> Client::call_async(const std::string& owner, const std::string& function, List args,
                                  const CallOptions& options, Site site) const {
   Holder& holder = *state_->holder;
-  return holder.unseen_errors().watch(
-      start_call(holder, {holder.map().index_of(owner), function}, std::move(args), options, site));
+  return holder.unseen_errors().watch(start_call(holder, {holder.map().index_of(owner), function},
+                                                 std::move(args), options, site, options.copy));
 }
 
 RRef Client::adopt(const std::string& ticket, Timeout timeout, Site site) const {
@@ -165,7 +165,8 @@ std::int64_t Client::publish(const std::string& name, const Tensors& tensors, co
 
 Future<std::int64_t> Client::publish_async(const std::string& name, const Tensors& tensors,
                                            const PublishOptions& options, Site site) const {
-  return state_->holder->unseen_errors().watch(start_publish(*state_, name, tensors, options, site));
+  return state_->holder->unseen_errors().watch(
+      start_publish(*state_, name, tensors, options, site, options.copy));
 }
 
 std::optional<Snapshot> Client::latest(const std::string& name, const LatestOptions& options,

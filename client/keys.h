@@ -49,6 +49,7 @@ class Matching {
 
   std::uint32_t index_of(const std::string& key) const;
   const Match& operator[](std::size_t index) const { return matches_[index]; }
+  Match& operator[](std::size_t index) { return matches_[index]; }
 
   // Takes `tensor` as the key's, to travel as it is stored unless the caller changes that.
   Match& add(const std::string& key, const Tensor& tensor, const char* role);

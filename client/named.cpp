@@ -1,5 +1,7 @@
 #include "client/named.h"
 
+#include "client/agreement.h"
+#include "client/number_check.h"
 #include "client/set_spec.h"
 #include "client/set_state.h"
 #include "client/table_spec.h"
@@ -16,9 +18,19 @@ constexpr Duration kTidyingTime = std::chrono::seconds(1);
 
 Scatter write_parts(Holder& holder, const op::Write& part, const Tensors& init, Time deadline) {
   const SetSpec& spec = part.spec;
+  NumberCheck numbers;
+  for (std::size_t key = 0; key < init.size(); ++key) {
+    const std::string fault = numbers.fault_of(spec.keys[key], init[key].second);
+    if (fault.empty()) continue;
+    throw invalid_argument("the set '{}' was not created: the initial value of {} {}",
+                           printable(part.set.name), describe_key(init[key].first), fault);
+  }
+  const std::optional<Future<>> permit = numbers.permit("an initial value");
+
   std::map<MemberIndex, Submission> writes;
   for (const MemberIndex owner : owners_of(part.set.name, spec, holder.map())) {
     Submission write{part, deadline};
+    if (permit) write.payload.hold(*permit);
     for (const SetSpec::Slice& slice : spec.slices) {
       if (slice.owner != owner) continue;
       write.payload.add(init[slice.key].second, slice.first, slice.count, spec.keys[slice.key].stored());
@@ -88,9 +100,10 @@ Future<Opening> explain_absence(Holder& holder, const std::string& name, const E
   });
 }
 
-// Opens what has the name, or creates `wanted` if there are values for its keys.
+// Opens what has the name, or creates `wanted` if there are values for its keys. `check` throws if
+// what exists will not do.
 Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec wanted,
-                     std::optional<Tensors> init, std::optional<Consistency> consistency, Time deadline) {
+                     std::optional<Tensors> init, std::function<void(const SetSpec&)> check, Time deadline) {
   const op::Open request{name, init.has_value(), wanted.table.has_value()};
   for (SetId attempt{name, 0};;) {
     const Future<Response> opening =
@@ -100,7 +113,7 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
       const Response response = co_await opening;
       if (const auto* opened = std::get_if<result::Opened>(&response.result)) {
         check_spec(opened->spec, holder->map());
-        check_agreement(name, opened->spec, wanted, consistency);
+        check(opened->spec);
         co_return Opening{holder, name, *opened, opened->generation == attempt.generation};
       }
       attempt.generation = response.as<result::Number>();
@@ -172,9 +185,11 @@ Future<ParameterSet> open_set(const std::shared_ptr<Holder>& holder, const std::
                               std::optional<Tensors> init, const ParameterOptions& options) {
   check_name("a parameter set's name", name);
   const Time deadline = holder->requester().deadline(options.timeout);
-  SetSpec wanted = init ? plan_set(name, *init, options, holder->map())
-                        : SetSpec{.optimizer = options.optimizer, .device = options.device};
-  return open(holder, name, std::move(wanted), std::move(init), options.consistency, deadline)
+  SetSpec wanted = init ? plan_set(name, *init, options, holder->map()) : SetSpec();
+  auto check = [name, options, keys = wanted.keys](const SetSpec& existing) {
+    check_agreement(name, existing, options, keys);
+  };
+  return open(holder, name, std::move(wanted), std::move(init), std::move(check), deadline)
       .then(handle<ParameterSet>);
 }
 
@@ -183,7 +198,8 @@ Future<Table> open_table(const std::shared_ptr<Holder>& holder, const std::strin
   check_name("a table's name", name);
   const Time deadline = holder->requester().deadline(options.timeout);
   const auto no_values = options.dim && options.init ? std::optional(Tensors()) : std::nullopt;
-  return open(holder, name, plan_table(options, holder->map()), no_values, std::nullopt, deadline)
+  const auto check = [name, options](const SetSpec& existing) { check_agreement(name, existing, options); };
+  return open(holder, name, plan_table(name, options, holder->map()), no_values, check, deadline)
       .then(handle<Table>);
 }
 

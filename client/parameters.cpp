@@ -7,16 +7,19 @@ namespace {
 
 using StatePtr = std::shared_ptr<ParameterSet::State>;
 
-Future<Tensors> start_pull(const StatePtr& set, const Tensors* gradients, const PullOptions& options) {
+Future<Tensors> start_pull(const StatePtr& set, const PullOptions& options) {
   Transfer transfer(set);
-  if (gradients != nullptr) transfer.push(*gradients);
   transfer.pull(options);
   return std::move(transfer).start(options.timeout);
 }
 
-Future<Tensors> start_push(const StatePtr& set, const Tensors& gradients, Timeout timeout) {
+// With a pull behind it, if `pull` is not null.
+Future<Tensors> start_push(const StatePtr& set, const Tensors& gradients, const PushOptions& push,
+                           const PullOptions* pull, bool copy, Timeout timeout) {
   Transfer transfer(set);
-  transfer.push(gradients);
+  transfer.push(gradients, push);
+  if (pull != nullptr) transfer.pull(*pull);
+  if (copy) transfer.copy_gradients();
   return std::move(transfer).start(timeout);
 }
 
@@ -39,28 +42,40 @@ std::vector<std::string> ParameterSet::trainable_keys() const {
 }
 
 Tensors ParameterSet::pull(const PullOptions& options) const {
-  return state_->holder->requester().run([&] { return start_pull(state_, nullptr, options); });
+  return state_->holder->requester().run([&] { return start_pull(state_, options); });
 }
 
 Future<Tensors> ParameterSet::pull_async(const PullOptions& options) const {
-  return state_->holder->unseen_errors().watch(start_pull(state_, nullptr, options));
+  return state_->holder->unseen_errors().watch(start_pull(state_, options));
 }
 
-void ParameterSet::push(const Tensors& gradients, Timeout timeout) const {
-  state_->holder->requester().run([&] { return start_push(state_, gradients, timeout); });
+void ParameterSet::push(const Tensors& gradients, Timeout timeout) const { push(gradients, {}, timeout); }
+
+void ParameterSet::push(const Tensors& gradients, const PushOptions& options, Timeout timeout) const {
+  state_->holder->requester().run(
+      [&] { return start_push(state_, gradients, options, nullptr, false, timeout); });
 }
 
 Future<> ParameterSet::push_async(const Tensors& gradients, Timeout timeout) const {
+  return push_async(gradients, {}, timeout);
+}
+
+Future<> ParameterSet::push_async(const Tensors& gradients, const PushOptions& options,
+                                  Timeout timeout) const {
+  const Future<Tensors> pushed = start_push(state_, gradients, options, nullptr, options.copy, timeout);
+  return state_->holder->unseen_errors().watch(pushed.then([](const Future<Tensors>& done) { done.get(); }));
+}
+
+Tensors ParameterSet::push_pull(const Tensors& gradients, const PullOptions& pull,
+                                const PushOptions& push) const {
+  return state_->holder->requester().run(
+      [&] { return start_push(state_, gradients, push, &pull, false, pull.timeout); });
+}
+
+Future<Tensors> ParameterSet::push_pull_async(const Tensors& gradients, const PullOptions& pull,
+                                              const PushOptions& push) const {
   return state_->holder->unseen_errors().watch(
-      start_push(state_, gradients, timeout).then([](const Future<Tensors>& done) { done.get(); }));
-}
-
-Tensors ParameterSet::push_pull(const Tensors& gradients, const PullOptions& options) const {
-  return state_->holder->requester().run([&] { return start_pull(state_, &gradients, options); });
-}
-
-Future<Tensors> ParameterSet::push_pull_async(const Tensors& gradients, const PullOptions& options) const {
-  return state_->holder->unseen_errors().watch(start_pull(state_, &gradients, options));
+      start_push(state_, gradients, push, &pull, push.copy, pull.timeout));
 }
 
 void ParameterSet::assign(const Tensors& values, Timeout timeout) const {

@@ -5,6 +5,7 @@
 #include "core/coroutine.h"
 #include "core/text.h"
 #include "rref/requests.h"
+#include "tensor/copy.h"
 
 namespace tensorhold {
 
@@ -41,6 +42,15 @@ Future<std::int64_t> await_publication(RRef given, Future<Response> published, s
     throw Error(cause->code(), fmt::format("'{}' was not published: {}", printable(name), cause->what()))
         .at(cause->owner(), Outcome::kNotRun);
   }
+}
+
+// Tensors on a GPU are read at the call's place in their stream, so they need no copy.
+Dict copy_of(const Tensors& tensors, BufferPool& pool) {
+  Dict copies;
+  for (const auto& [key, tensor] : tensors) {
+    copies.emplace_back(key, tensor.device().is_host() ? frozen_copy(tensor, tensor.dtype(), pool) : tensor);
+  }
+  return copies;
 }
 
 struct Held {
@@ -99,21 +109,22 @@ Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared
 // A version is held by reference, and references end with their owner's incarnation, while the publication
 // lives on. So each of the three operations on one starts again when a restart has come between its steps.
 
-Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, Time deadline,
-                                     Site site, std::shared_ptr<SeenVersions> seen) {
+Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, bool copied,
+                                     Time deadline, Site site, std::shared_ptr<SeenVersions> seen) {
   const MemberIndex home = holder.map().home_of(publish.name);
-  RRef ref = start_put(holder, home, version, true, deadline, site);
+  RRef ref = start_put(holder, home, version, !copied, deadline, site);
   ref.fork()->confirmation().state()->mark_seen();
   publish.ref = {home, ref.fork()->object(), 0, ref.fork()->id()};
   Future<Response> published = holder.requester().submit(home, {publish, deadline, site}).response;
   return await_publication(std::move(ref), std::move(published), publish.name, seen)
-      .then([holder = holder.shared_from_this(), publish, version = std::move(version), deadline, site,
-             seen](const Future<std::int64_t>& done) mutable {
+      .then([holder = holder.shared_from_this(), publish, version = std::move(version), copied, deadline,
+             site, seen](const Future<std::int64_t>& done) mutable {
         Value again = std::exchange(version, {});
         const Error* const error = done.error();
         const bool was_cut = error != nullptr && error->outcome() == Outcome::kNotRun &&
                              (error->code() == Code::kOwnerLost || error->code() == Code::kExpired);
-        return was_cut ? publish_version(*holder, publish, std::move(again), deadline, site, seen) : done;
+        return was_cut ? publish_version(*holder, publish, std::move(again), copied, deadline, site, seen)
+                       : done;
       });
 }
 
@@ -186,7 +197,8 @@ Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& ke
 }
 
 Future<std::int64_t> start_publish(const Client::State& client, const std::string& name,
-                                   const Tensors& tensors, const PublishOptions& options, Site site) {
+                                   const Tensors& tensors, const PublishOptions& options, Site site,
+                                   bool copy) {
   Holder& holder = *client.holder;
   holder.requester().require_open();
   check_name("a publication's name", name);
@@ -196,11 +208,12 @@ Future<std::int64_t> start_publish(const Client::State& client, const std::strin
   }
   Value version = Dict(tensors.begin(), tensors.end());
   keys_of_version(version);
+  if (copy) version = copy_of(tensors, holder.requester().pool());
 
   const op::Publish publish{
       name, {}, options.version.value_or(client.seen_versions->of(name) + 1), options.version.has_value()};
-  return publish_version(holder, publish, std::move(version), holder.requester().deadline(options.timeout),
-                         site, client.seen_versions);
+  return publish_version(holder, publish, std::move(version), copy,
+                         holder.requester().deadline(options.timeout), site, client.seen_versions);
 }
 
 Future<std::optional<Snapshot>> start_latest(const Client::State& client, const std::string& name,

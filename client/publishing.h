@@ -13,9 +13,10 @@ namespace tensorhold {
 
 inline constexpr std::int64_t kMaxVersion = std::int64_t{1} << 62;
 
-// The tensors must be left alone until the future is complete.
+// Without `copy`, the tensors must be left alone until the future is complete.
 Future<std::int64_t> start_publish(const Client::State& client, const std::string& name,
-                                   const Tensors& tensors, const PublishOptions& options, Site site);
+                                   const Tensors& tensors, const PublishOptions& options, Site site,
+                                   bool copy = false);
 
 Future<std::optional<Snapshot>> start_latest(const Client::State& client, const std::string& name,
                                              const LatestOptions& options, Site site);

@@ -72,6 +72,7 @@ class RowTransfer {
                                          .deadline = deadline,
                                          .payload = std::move(payload),
                                          .sink = std::move(sink),
+                                         .copied = op::Rows{action_}.writes(),
                                          .paced = true});
     }
     return requests;
@@ -156,7 +157,9 @@ Future<> start_row_push(Holder& holder, const std::vector<TablePush>& pushes, Ti
   RowTransfer transfer(holder, RowAction::kPush);
   for (const TablePush& push : pushes) {
     try {
-      transfer.add(push.table, push.ids).add_rows(push.gradients);
+      TableBatch& batch = transfer.add(push.table, push.ids);
+      batch.add_rows(push.gradients);
+      batch.step_with(push.settings);
     } catch (const Error&) {
       push.table.state()->count_rejection(op::Reject::Reason::kMalformed);
       throw;

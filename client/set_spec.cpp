@@ -1,7 +1,6 @@
 #include "client/set_spec.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "client/keys.h"
@@ -61,34 +60,6 @@ void check_training(const SetSpec& spec) {
   check_tunables(spec);
 }
 
-void check_key_agreement(const SetSpec& existing, const SetSpec& wanted, const auto& differs) {
-  std::map<std::string_view, const SetSpec::Key*> unmatched;
-  for (const SetSpec::Key& key : existing.keys) unmatched.emplace(key.name, &key);
-  for (const SetSpec::Key& key : wanted.keys) {
-    const auto match = unmatched.extract(key.name);
-    if (!match && existing.keys.front().name.empty()) throw differs("it is one bare tensor, not a dict");
-    if (!match) {
-      throw differs(
-          fmt::format("it has the keys {}, {}", quoted_list(names_of(existing.keys)),
-                      key.name.empty() ? "not one bare tensor" : "and no " + describe_key(key.name)));
-    }
-    const SetSpec::Key& stored = *match.mapped();
-    const std::string which = describe_key(key.name);
-    if (stored.shape != key.shape) {
-      throw differs(
-          fmt::format("{} has shape {}, not {}", which, to_string(stored.shape), to_string(key.shape)));
-    }
-    if (stored.dtype != key.dtype) {
-      throw differs(
-          fmt::format("{} was made with dtype {}, not {}", which, name_of(stored.dtype), name_of(key.dtype)));
-    }
-    if (wanted.optimizer && stored.trainable != key.trainable) {
-      throw differs(fmt::format("{} is {}frozen", which, stored.trainable ? "not " : ""));
-    }
-  }
-  if (!unmatched.empty()) throw differs("it also has the " + describe_key(unmatched.begin()->second->name));
-}
-
 }  // namespace
 
 SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOptions& options,
@@ -97,7 +68,8 @@ SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOp
   const std::set<std::string> no_decay = known_keys("no_decay", options.no_decay, init);
   SetSpec spec{.optimizer = options.optimizer,
                .consistency = options.consistency.value_or(Async()),
-               .device = options.device};
+               .device = options.device,
+               .metadata = options.metadata};
   check_training(spec);
   if (const auto* sync = std::get_if<Sync>(&spec.consistency);
       sync != nullptr && sync->min_workers > sync->workers) {
@@ -138,41 +110,6 @@ void check_spec(const SetSpec& spec, const ClusterMap& map) {
     }
   }
   if (!sound || slice != spec.slices.end()) throw invalid_argument("the set's slices do not match its keys");
-}
-
-void check_agreement(const std::string& name, const SetSpec& existing, const SetSpec& wanted,
-                     const std::optional<Consistency>& consistency) {
-  const auto differs = [&](const std::string& how) {
-    return conflict("the {} '{}' exists, but {}; drop it first, or choose another name", wanted.noun(),
-                    printable(name), how);
-  };
-  if (wanted.table.has_value() != existing.table.has_value())
-    throw differs(fmt::format("is a {}", existing.noun()));
-  if (wanted.optimizer && (!existing.optimizer || existing.optimizer->kind() != wanted.optimizer->kind())) {
-    throw differs(fmt::format("its optimizer is {}, not {}",
-                              existing.optimizer ? name_of(existing.optimizer->kind()) : "none",
-                              name_of(wanted.optimizer->kind())));
-  }
-  if (consistency && consistency->index() != existing.consistency.index()) {
-    throw differs(
-        fmt::format("its consistency is {}, not {}", name_of(existing.consistency), name_of(*consistency)));
-  }
-  // A job with fewer workers would wait for the others in vain.
-  if (const auto* sync = consistency ? std::get_if<Sync>(&*consistency) : nullptr) {
-    const std::int64_t workers = std::get<Sync>(existing.consistency).workers;
-    if (workers != sync->workers) {
-      throw differs(fmt::format("its rounds have {} workers, not {}, until configure changes that", workers,
-                                sync->workers));
-    }
-  }
-  if (!wanted.device.is_host() && wanted.device != existing.device) {
-    throw differs(
-        fmt::format("it is kept on {}, not on {}", existing.device.to_string(), wanted.device.to_string()));
-  }
-  if (wanted.table && wanted.table->dim != 0 && wanted.table->dim != existing.table->dim) {
-    throw differs(fmt::format("its dim is {}, not {}", existing.table->dim, wanted.table->dim));
-  }
-  if (!wanted.keys.empty()) check_key_agreement(existing, wanted, differs);
 }
 
 std::vector<MemberIndex> owners_of(const std::string& name, const SetSpec& spec, const ClusterMap& map) {

@@ -26,10 +26,6 @@ SetSpec whole_at(MemberIndex home, std::vector<SetSpec::Key> keys);
 // For a set's or a table's spec from the network. Throws kInvalidArgument.
 void check_spec(const SetSpec& spec, const ClusterMap& map);
 
-// Throws kConflict, naming the difference. No keys, dim, optimizer, GPU or `consistency` means any.
-void check_agreement(const std::string& name, const SetSpec& existing, const SetSpec& wanted,
-                     const std::optional<Consistency>& consistency = {});
-
 // The members with a part, in order. The home always has one, since it keeps the spec.
 std::vector<MemberIndex> owners_of(const std::string& name, const SetSpec& spec, const ClusterMap& map);
 

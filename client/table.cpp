@@ -1,8 +1,11 @@
 #include "tensorhold/table.h"
 
 #include "client/row_transfer.h"
+#include "client/table_spec.h"
 #include "client/table_state.h"
 #include "core/fail.h"
+#include "tensor/elements.h"
+#include "tensor/row_initializer.h"
 
 namespace tensorhold {
 namespace {
@@ -20,6 +23,11 @@ std::int64_t Table::dim() const { return state_->dim; }
 std::uint64_t Table::generation() const { return state_->id.generation; }
 bool Table::created() const { return state_->created; }
 std::optional<Optimizer> Table::optimizer() const { return state_->tunables().optimizer; }
+std::int64_t Table::admit_after() const { return state_->tunables().table.value().admit_after; }
+std::optional<Duration> Table::ttl() const { return state_->tunables().table.value().ttl; }
+std::optional<std::int64_t> Table::max_rows() const { return state_->tunables().table.value().max_rows; }
+const Initializer& Table::initializer() const { return state_->spec.table.value().init; }
+std::uint64_t Table::salt() const { return state_->spec.table.value().salt; }
 
 Tensor Table::pull(const Tensor& ids, const RowPullOptions& options) const {
   return state_->holder->requester().run([&] { return start_pull(*this, ids, options); });
@@ -30,13 +38,23 @@ Future<Tensor> Table::pull_async(const Tensor& ids, const RowPullOptions& option
 }
 
 void Table::push(const Tensor& ids, const Tensor& gradients, Timeout timeout) const {
+  push(ids, gradients, {}, timeout);
+}
+
+void Table::push(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
+                 Timeout timeout) const {
   state_->holder->requester().run(
-      [&] { return start_row_push(*state_->holder, {{*this, ids, gradients}}, timeout); });
+      [&] { return start_row_push(*state_->holder, {{*this, ids, gradients, settings}}, timeout); });
 }
 
 Future<> Table::push_async(const Tensor& ids, const Tensor& gradients, Timeout timeout) const {
+  return push_async(ids, gradients, {}, timeout);
+}
+
+Future<> Table::push_async(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
+                           Timeout timeout) const {
   return state_->holder->unseen_errors().watch(
-      start_row_push(*state_->holder, {{*this, ids, gradients}}, timeout));
+      start_row_push(*state_->holder, {{*this, ids, gradients, settings}}, timeout));
 }
 
 void Table::assign(const Tensor& ids, const Tensor& rows, Timeout timeout) const {
@@ -55,6 +73,25 @@ TableScan Table::scan(Timeout timeout) const { return {*this, timeout}; }
 
 void Table::configure(const Optimizer::Settings& changes, Timeout timeout) const {
   state_->configure(changes, timeout);
+}
+
+Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t dim, const Tensor& ids) {
+  check_initializer(init);
+  check_dim(dim);
+  require_host(ids);
+  if (!is_integer(ids.dtype())) throw invalid_argument("ids must be integers, not {}", name_of(ids.dtype()));
+  Shape shape = ids.shape();
+  shape.push_back(dim);
+  const Tensor rows = Tensor::empty(std::move(shape), DType::kFloat32);
+  std::vector<std::int64_t> numbers(static_cast<std::size_t>(ids.size()));
+  read_elements(ids, 0, ids.size(), ids.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64,
+                reinterpret_cast<std::byte*>(numbers.data()));
+  const RowInitializer initializer(init, salt);
+  const auto width = static_cast<std::size_t>(dim);
+  const std::span<float> floats = rows.mutable_values<float>();
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    initializer.fill(numbers[i], floats.subspan(i * width, width));
+  return rows;
 }
 
 std::optional<RowBatch> TableScan::next() {

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "tensor/elements.h"
+#include "tensor/row_step.h"
 
 namespace tensorhold {
 namespace {
@@ -27,8 +28,7 @@ void replace_by_host_copy(Tensor& tensor, std::vector<Future<>>& landing) {
 }  // namespace
 
 void TableBatch::add_ids(const Tensor& ids) {
-  if (is_floating(ids.dtype()) || ids.dtype() == DType::kBool)
-    throw refusal("ids must be integers, not {}", name_of(ids.dtype()));
+  if (!is_integer(ids.dtype())) throw refusal("ids must be integers, not {}", name_of(ids.dtype()));
   id_count_ += ids.size();
   if (id_count_ > DistinctIds::kMaxIds) {
     throw past_limit("{}", refusal("one call takes at most {} ids", DistinctIds::kMaxIds).what());
@@ -62,6 +62,17 @@ void TableBatch::add_rows(const Tensor& rows) {
   }
 }
 
+void TableBatch::step_with(const Optimizer::Settings& settings) {
+  if (ids_.size() > 1 && settings != settings_)
+    throw refusal("its gradients are one step, so they take the same settings");
+  settings_ = settings;
+  try {
+    if (!settings.empty()) tuned_for_rows(table_->spec.optimizer.value(), settings);
+  } catch (const Error& error) {
+    throw refusal("{}", error.what());
+  }
+}
+
 bool TableBatch::reads_a_gpu() const {
   return std::ranges::any_of(ids_, is_on_gpu) || std::ranges::any_of(rows_, is_on_gpu);
 }
@@ -90,14 +101,14 @@ Tensor TableBatch::empty_rows(DType dtype) const {
 }
 
 void TableBatch::prepare() {
-  const DistinctIds& distinct = distinct_.emplace(ids_, table_->holder->map());
+  distinct_.emplace(ids_, table_->holder->map());
   ids_.clear();
   if (pulls()) {
     staged_ = empty_rows(dtype_.value_or(narrow_dtype(1)));
     return;
   }
   if (action_ == RowAction::kPush) sum_gradients();
-  if (action_ == RowAction::kAssign) distinct.keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
+  if (action_ == RowAction::kAssign) keep_last_rows();
   if (!rows_.empty()) staged_.freeze();
   rows_.clear();
 }
@@ -112,6 +123,16 @@ void TableBatch::sum_gradients() {
       name_of(staged_.dtype()));
 }
 
+void TableBatch::keep_last_rows() {
+  distinct_.value().keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
+  if (all_finite(staged_)) return;
+  if (table_->spec.optimizer)
+    throw refusal("the rows are not finite: they have a NaN or an Inf as float32; nothing was sent");
+  if (!std::ranges::all_of(rows_, [](const Tensor& rows) { return fits_in(rows, DType::kFloat32); })) {
+    throw refusal("the rows have a number that is too large for float32; nothing was sent");
+  }
+}
+
 void TableBatch::add_share(MemberIndex owner, Contents& request) const {
   const DistinctIds& distinct = distinct_.value();
   const auto [first, count] = distinct.run_of(owner);
@@ -121,7 +142,7 @@ void TableBatch::add_share(MemberIndex owner, Contents& request) const {
   if (count == 0 && !for_all && (id_count_ > 0 || owner != table_->home)) return;
 
   auto& rows = std::get<op::Rows>(request.operation);
-  rows.batches.push_back({table_->id_for(owner), count, staged_.dtype()});
+  rows.batches.push_back({table_->id_for(owner), count, staged_.dtype(), settings_});
   request.payload.add(distinct.ids(), first, count, DType::kInt64);
   if (!rows.reads() && !rows.writes()) return;
   (pulls() ? request.sink.value() : request.payload)

@@ -23,6 +23,7 @@ class TableBatch {
   void add_ids(const Tensor& ids);
   Shape shape_of_rows() const;        // for the ids that were added last
   void add_rows(const Tensor& rows);  // likewise: gradients, new values, or where a pull goes
+  void step_with(const Optimizer::Settings& settings);  // after add_rows()
   void travel_as(DType dtype) { dtype_ = dtype; }
 
   bool reads_a_gpu() const;
@@ -59,6 +60,7 @@ class TableBatch {
   DType narrow_dtype(std::size_t narrowest) const;
   Tensor empty_rows(DType dtype) const;
   void sum_gradients();
+  void keep_last_rows();
   Error refusal_for(const std::string& reason) const;
 
   std::shared_ptr<Table::State> table_;
@@ -68,6 +70,7 @@ class TableBatch {
   std::vector<GpuOutput> gpu_outputs_;
   std::int64_t id_count_ = 0;
   std::optional<DType> dtype_;
+  Optimizer::Settings settings_;
 
   std::optional<DistinctIds> distinct_;
   Tensor staged_;  // a row for each distinct id, as it travels

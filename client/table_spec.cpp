@@ -7,13 +7,20 @@
 
 namespace tensorhold {
 
-SetSpec plan_table(const TableOptions& options, const ClusterMap& map) {
+SetSpec plan_table(const std::string& name, const TableOptions& options, const ClusterMap& map) {
   SetSpec spec{.optimizer = options.optimizer};
-  TableSpec& table = spec.table.emplace(TableSpec{options.dim.value_or(1), options.init.value_or(Zeros()),
-                                                  options.admit_after, options.ttl, options.max_rows});
+  spec.table.emplace(TableSpec{options.dim.value_or(1), options.init.value_or(Zeros()),
+                               options.admit_after.value_or(1), options.ttl, options.max_rows,
+                               options.salt.value_or(stable_hash(name))});
   check_table_spec(spec, map);
-  table.dim = options.dim.value_or(0);
   return spec;
+}
+
+void check_dim(std::int64_t dim) {
+  if (dim < 1 || dim > kMaxDim) {
+    throw Error({.message = fmt::format("a table's dim is from 1 to {}, not {}", kMaxDim, dim),
+                 .past_limit = dim > kMaxDim});
+  }
 }
 
 void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
@@ -22,10 +29,7 @@ void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
     throw invalid_argument("a table has no keys, slices or rounds, and is kept in host memory");
   }
   const TableSpec& table = *spec.table;
-  if (table.dim < 1 || table.dim > kMaxDim) {
-    throw Error({.message = fmt::format("a table's dim is from 1 to {}, not {}", kMaxDim, table.dim),
-                 .past_limit = table.dim > kMaxDim});
-  }
+  check_dim(table.dim);
   check_initializer(table.init);
   if (spec.optimizer) check_row_optimizer(*spec.optimizer);
   check_tunables(spec);

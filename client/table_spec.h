@@ -10,8 +10,10 @@ namespace tensorhold {
 
 inline constexpr std::int64_t kMaxDim = std::int64_t{1} << 20;
 
-// Its dim is 0 if the options have none. Throws kInvalidArgument.
-SetSpec plan_table(const TableOptions& options, const ClusterMap& map);
+// With defaults for what the options leave out. Throws kInvalidArgument.
+SetSpec plan_table(const std::string& name, const TableOptions& options, const ClusterMap& map);
+
+void check_dim(std::int64_t dim);  // throws kInvalidArgument
 
 // For a spec that has a table. Throws kInvalidArgument.
 void check_table_spec(const SetSpec& spec, const ClusterMap& map);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "client/number_check.h"
 #include "client/scatter.h"
+#include "client/step_settings.h"
 #include "core/fail.h"
-#include "tensor/elements.h"
-#include "tensor/finite.h"
+#include "tensor/copy.h"
+#include "transport/shared_arrays.h"
 
 namespace tensorhold {
 namespace {
@@ -25,32 +27,30 @@ Transfer::Transfer(std::shared_ptr<ParameterSet::State> set)
   set_->holder->requester().require_open();
 }
 
-void Transfer::push(const Tensors& gradients) {
+void Transfer::push(const Tensors& gradients, const PushOptions& options) {
   action_ = SetAction::kPush;
   writes_.verb = reads_.verb = "push to";
   try {
     check_gradients(gradients);
+    take_settings(options);
   } catch (const Error&) {
     set_->count_rejection(op::Reject::Reason::kMalformed);
     throw;
   }
-  std::vector<Tensor> on_gpus;
+  NumberCheck numbers;
   for (const auto& [key, gradient] : gradients) {
-    if (!gradient.device().is_host()) on_gpus.push_back(gradient);
-    if (!gradient.device().is_host() || all_finite(gradient)) continue;
+    const std::string fault = numbers.fault_of(set_->spec.keys[writes_.index_of(key)], gradient);
+    if (fault.empty()) continue;
     set_->count_rejection(op::Reject::Reason::kNotFinite);
-    throw writes_.refusal(
-        "the gradient of {} is not finite: it has a NaN or an Inf as float32; nothing was sent",
-        describe_key(key));
+    throw writes_.refusal("the gradient of {} {}; nothing was sent", describe_key(key), fault);
   }
-  if (on_gpus.empty()) return;
-  // Through a future, so that a GPU which has failed fails the requests, and they say that they did not run.
-  const Promise<bool> checked;
-  checked.set_from([&] { return all_finite_async(on_gpus); });
-  permit_ = checked.future().then([weak = std::weak_ptr(set_)](const Future<bool>& finite) {
-    if (finite.get()) return;
-    if (const auto set = weak.lock()) set->count_rejection(op::Reject::Reason::kNotFinite);
-    throw invalid_argument("a gradient is not finite: it has a NaN or an Inf as float32; nothing was sent");
+  permit_ = numbers.permit("a gradient");
+  if (!permit_) return;
+  permit_ = permit_->then([weak = std::weak_ptr(set_)](const Future<>& finite) {
+    const auto set = weak.lock();
+    const bool refused = finite.error() != nullptr && finite.error()->code() == Code::kInvalidArgument;
+    if (set && refused) set->count_rejection(op::Reject::Reason::kNotFinite);
+    finite.get();
   });
 }
 
@@ -67,9 +67,39 @@ void Transfer::check_gradients(const Tensors& gradients) {
   }
 }
 
+void Transfer::take_settings(const PushOptions& options) {
+  if (!options.settings.empty()) groups_.push_back({{}, options.settings});
+  for (const ParamGroup& given : options.groups) {
+    if (given.keys.empty()) continue;
+    KeyGroup& group = groups_.emplace_back(KeyGroup{{}, given.settings});
+    for (const std::string& key : given.keys) group.keys.push_back(writes_.index_of(key));
+  }
+  try {
+    const StepSettings checked(set_->spec, groups_);
+  } catch (const Error& error) {
+    throw writes_.refusal("{}", error.what());
+  }
+}
+
 void Transfer::assign(const Tensors& values) {
   action_ = SetAction::kAssign;
-  for (const auto& [key, value] : values) writes_.add(key, value, "new value");
+  NumberCheck numbers;
+  for (const auto& [key, value] : values) {
+    writes_.add(key, value, "new value");
+    const std::string fault = numbers.fault_of(set_->spec.keys[writes_.index_of(key)], value);
+    if (!fault.empty())
+      throw writes_.refusal("the new value of {} {}; nothing was sent", describe_key(key), fault);
+  }
+  permit_ = numbers.permit("a new value");
+}
+
+// A GPU's tensors are read at the call's place in their stream, and those from empty() are meant to be lent.
+void Transfer::copy_gradients() {
+  for (std::size_t key = 0; key < set_->spec.keys.size(); ++key) {
+    auto& [tensor, dtype] = writes_[key];
+    if (tensor == nullptr || !tensor->device().is_host() || SharedArray::at(tensor->data())) continue;
+    tensor = &copies_.emplace_back(frozen_copy(*tensor, dtype, set_->holder->requester().pool()));
+  }
 }
 
 void Transfer::pull(const PullOptions& options) {
@@ -90,9 +120,11 @@ std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
     const auto [request, is_new] = requests.try_emplace(owner);
     if (is_new) {
       request->second = {
-          .operation = op::Access{.set = set_->id_for(owner), .action = action_, .basis = basis()},
+          .operation =
+              op::Access{.set = set_->id_for(owner), .action = action_, .basis = basis(), .groups = groups_},
           .deadline = deadline,
           .sink = Payload(),
+          .copied = !copies_.empty() && !may_wait,
           .paced = !may_wait,
           .advice = may_wait ? kAdviceToWorkers : nullptr};
       if (permit_) request->second.payload.hold(*permit_);

@@ -1,6 +1,7 @@
 // One pull, push or assign: its arguments checked whole, then cut into one request for each owner.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -14,15 +15,19 @@ class Transfer {
   explicit Transfer(std::shared_ptr<ParameterSet::State> set);
 
   // These throw kInvalidArgument. Nothing is sent before start().
-  void push(const Tensors& gradients);
+  void push(const Tensors& gradients, const PushOptions& options);
   void assign(const Tensors& values);
   void pull(const PullOptions& options);
+
+  // Copies the gradients, so that the caller may change them as soon as start() has returned.
+  void copy_gradients();
 
   // The future has what was pulled.
   Future<Tensors> start(Timeout timeout) &&;
 
  private:
   void check_gradients(const Tensors& gradients);
+  void take_settings(const PushOptions& options);
   std::optional<std::uint64_t> basis() const;
   std::map<MemberIndex, Submission> cut(Time deadline) const;
 
@@ -32,7 +37,9 @@ class Transfer {
   Matching writes_;
   Matching reads_;
   Tensors pulled_;
-  std::optional<Future<>> permit_;  // the check of the gradients that are on a GPU
+  std::vector<KeyGroup> groups_;
+  std::deque<Tensor> copies_;       // which writes_ refers to
+  std::optional<Future<>> permit_;  // the check of the tensors that are on a GPU
 };
 
 }  // namespace tensorhold

@@ -114,6 +114,7 @@ void tune(SetSpec& spec, const Optimizer::Settings& changes, const ClusterMap& m
   }
   if (tuned.table) check_table_spec(tuned, map);
 
+  if (spec.first_settings.empty()) spec.first_settings = known;
   spec.optimizer = std::move(tuned.optimizer);
   spec.consistency = tuned.consistency;
   spec.table = tuned.table;

@@ -75,6 +75,7 @@ Future<Value> ask(Holder& holder, MemberIndex owner, Submission submission, Pins
   const Site site = submission.site;
   const Device device = submission.device;
   holder.requester().await_room(owner, deadline);
+  if (submission.copied) submission.payload.snapshot();
   Future<Response> response = holder.requester().submit(owner, std::move(submission)).response;
   return receive({holder.shared_from_this(), std::move(response), deadline, site, std::move(pins),
                   std::move(source), std::move(out), device});
@@ -85,6 +86,7 @@ RRef create(Holder& holder, MemberIndex owner, Submission submission, Pins pins)
   const Site site = submission.site;
   requester.await_room(owner, submission.deadline);
   if (submission.copied) submission.payload.snapshot();
+  submission.unhurried = submission.copied;
   const auto made = requester.submit(owner, std::move(submission));
   return holder.track(owner, {requester.config().hello.origin, made.id}, made, site,
                       pins.empty() ? nullptr : std::make_shared<Pins>(std::move(pins)));
@@ -145,8 +147,9 @@ RRef start_remote(Holder& holder, const Callee& callee, List args, const CallOpt
 }
 
 Future<Value> start_call(Holder& holder, const Callee& callee, List args, const CallOptions& options,
-                         Site site) {
+                         Site site, bool copy) {
   auto [submission, pins] = prepare_call(holder, callee, std::move(args), options, site, false);
+  submission.copied = copy;
   return ask(holder, callee.owner, std::move(submission), std::move(pins));
 }
 

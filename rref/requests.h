@@ -20,7 +20,7 @@ RRef start_put(Holder& holder, MemberIndex owner, Value value, bool borrow, Time
 
 RRef start_remote(Holder& holder, const Callee& callee, List args, const CallOptions& options, Site site);
 Future<Value> start_call(Holder& holder, const Callee& callee, List args, const CallOptions& options,
-                         Site site);
+                         Site site, bool copy = false);
 
 Future<Value> start_fetch(const std::shared_ptr<Fork>& fork, const FetchOptions& options, Site site);
 Future<Value> start_fetch_type(const std::shared_ptr<Fork>& fork, Timeout timeout);

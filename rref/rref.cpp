@@ -59,7 +59,7 @@ Future<Value> RRef::call_async(const std::string& method, List args, const CallO
                                Site site) const {
   Holder& holder = fork()->holder();
   return holder.unseen_errors().watch(
-      start_call(holder, {fork_->owner(), method, fork_}, std::move(args), options, site));
+      start_call(holder, {fork_->owner(), method, fork_}, std::move(args), options, site, options.copy));
 }
 
 RRef RRef::remote(const std::string& method, List args, const CallOptions& options, Site site) const {

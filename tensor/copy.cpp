@@ -72,4 +72,12 @@ void copy_into(const Tensor& to, const Tensor& from) {
   to.device() == from.device() ? copy_on_gpu(to, from) : copy_between_gpus(to, from);
 }
 
+Tensor frozen_copy(const Tensor& tensor, DType dtype, BufferPool& pool) {
+  if (tensor.frozen()) return tensor;
+  const Tensor copy = pool.empty(tensor.shape(), dtype);
+  copy_into(copy, tensor);
+  copy.freeze();
+  return copy;
+}
+
 }  // namespace tensorhold

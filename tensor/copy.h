@@ -1,6 +1,7 @@
 // Copies between tensors on any devices.
 #pragma once
 
+#include "tensor/buffer_pool.h"
 #include "tensorhold/tensor.h"
 
 namespace tensorhold {
@@ -8,5 +9,8 @@ namespace tensorhold {
 // Sets the elements of `to` to those of `from`, which has as many, casting them. Both may have any
 // strides and be on any device, but may not overlap. Only from a GPU to the host does this wait.
 void copy_into(const Tensor& to, const Tensor& from);
+
+// The elements that a host tensor has now, as `dtype`. A tensor that is frozen serves as its own copy.
+Tensor frozen_copy(const Tensor& tensor, DType dtype, BufferPool& pool);
 
 }  // namespace tensorhold

@@ -1,5 +1,6 @@
 #include "tensor/elements.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "core/fail.h"
@@ -104,17 +105,38 @@ void write_elements(const Tensor& to, std::int64_t first, std::int64_t count, DT
   });
 }
 
-bool all_finite(const Tensor& tensor) {
+bool all_finite(const Tensor& tensor, DType stored) {
   require_host(tensor);
-  if (!is_floating(tensor.dtype())) return true;
-  if (tensor.contiguous()) return cpu::all_finite(tensor.dtype(), tensor.data(), tensor.size());
+  const DType dtype = tensor.dtype();
+  if (!is_floating(dtype)) return true;
+  const auto are_finite = [&](const std::byte* elements, std::int64_t count) {
+    const bool wide = dtype == DType::kFloat64 && stored == DType::kFloat64;
+    return wide ? cpu::all_finite_as_float64(elements, count) : cpu::all_finite(dtype, elements, count);
+  };
+  if (tensor.contiguous()) return are_finite(tensor.data(), tensor.size());
 
-  BlockReader reader(tensor, tensor.dtype());
+  BlockReader reader(tensor, dtype);
   bool finite = true;
   for_each_block(tensor.size(), [&](std::int64_t first, std::int64_t count) {
-    finite = finite && cpu::all_finite(tensor.dtype(), reader.read(first, count), count);
+    finite = finite && are_finite(reader.read(first, count), count);
   });
   return finite;
+}
+
+bool fits_in(const Tensor& tensor, DType dtype) {
+  if (!is_floating(tensor.dtype()) || tensor.dtype() == dtype || dtype == DType::kFloat64) return true;
+  BlockReader before(tensor, DType::kFloat64);
+  BlockReader after(tensor, dtype);
+  bool fits = true;
+  for_each_block(tensor.size(), [&](std::int64_t first, std::int64_t count) {
+    const std::byte* const cast = after.read(first, count);
+    if (!fits || cpu::all_finite(dtype, cast, count)) return;
+    const auto* const given = reinterpret_cast<const double*>(before.read(first, count));
+    for (std::int64_t i = 0; fits && i < count; ++i) {
+      fits = !std::isfinite(given[i]) || cpu::all_finite(dtype, cast + i * size_of(dtype), 1);
+    }
+  });
+  return fits;
 }
 
 }  // namespace tensorhold

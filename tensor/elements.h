@@ -20,7 +20,10 @@ void read_elements(const Tensor& from, std::int64_t first, std::int64_t count, D
 void write_elements(const Tensor& to, std::int64_t first, std::int64_t count, DType dtype,
                     const std::byte* from);
 
-// Whether no element is NaN or infinite, or would become so as a float32.
-bool all_finite(const Tensor& tensor);
+// Whether no element is NaN or infinite, or would become so as `stored`, which is float32 or float64.
+bool all_finite(const Tensor& tensor, DType stored = DType::kFloat32);
+
+// Whether every element that is finite stays so when it is cast to `dtype`.
+bool fits_in(const Tensor& tensor, DType dtype);
 
 }  // namespace tensorhold

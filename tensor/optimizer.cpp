@@ -31,13 +31,16 @@ Settings settings_of(const SGD& rule) {
 template <class Rule>
   requires requires(Rule rule) { rule.beta1; }
 Settings settings_of(const Rule& rule) {
-  return {{"lr", rule.lr},
-          {"beta1", rule.beta1},
-          {"beta2", rule.beta2},
-          {"eps", rule.eps},
-          {"weight_decay", rule.weight_decay},
-          {"amsgrad", flag(rule.amsgrad)},
-          {"maximize", flag(rule.maximize)}};
+  Settings settings = {{"lr", rule.lr},
+                       {"beta1", rule.beta1},
+                       {"beta2", rule.beta2},
+                       {"eps", rule.eps},
+                       {"weight_decay", rule.weight_decay},
+                       {"amsgrad", flag(rule.amsgrad)},
+                       {"maximize", flag(rule.maximize)}};
+  if constexpr (std::same_as<Rule, Adam>)
+    settings["decoupled_weight_decay"] = flag(rule.decoupled_weight_decay);
+  return settings;
 }
 
 template <class Rule>
@@ -86,10 +89,9 @@ Settings defaults_of(Kind kind) {
 }
 
 bool is_switch(std::string_view name) {
-  return name == "nesterov" || name == "amsgrad" || name == "centered" || name == "maximize";
+  return name == "nesterov" || name == "amsgrad" || name == "centered" || name == "maximize" ||
+         name == "decoupled_weight_decay";
 }
-
-bool is_tunable(std::string_view name) { return !is_switch(name) && name != "initial_accumulator_value"; }
 
 // What `value` should have been, or nothing if it will do.
 std::string_view unmet_demand(std::string_view name, double value) {
@@ -132,6 +134,10 @@ Optimizer::Optimizer(const AdamW& rule) : Optimizer(Kind::kAdamW, settings_of(ru
 Optimizer::Optimizer(const Adagrad& rule) : Optimizer(Kind::kAdagrad, settings_of(rule)) {}
 Optimizer::Optimizer(const RMSprop& rule) : Optimizer(Kind::kRMSprop, settings_of(rule)) {}
 Optimizer::Optimizer(const RowwiseAdagrad& rule) : Optimizer(Kind::kRowwiseAdagrad, settings_of(rule)) {}
+
+bool Optimizer::is_tunable(std::string_view setting) {
+  return !is_switch(setting) && setting != "initial_accumulator_value";
+}
 
 Optimizer Optimizer::tuned(const Settings& changes) const {
   Settings merged = settings_;

@@ -15,17 +15,17 @@ double setting_or_zero(const Optimizer& optimizer, std::string_view name) {
 }
 
 cpu::RowRule row_rule_for(const Optimizer& optimizer, std::int64_t steps) {
-  const rules::Any rule = rule_for(optimizer, {steps});
+  const rules::Any<float> rule = rule_for<float>(optimizer, {steps});
   switch (optimizer.kind()) {
     case Kind::kSGD:
-      return std::get<rules::Sgd<false>>(rule);
+      return std::get<rules::Sgd<float, false>>(rule);
     case Kind::kAdagrad:
-      return std::get<rules::Adagrad>(rule);
+      return std::get<rules::Adagrad<float>>(rule);
     case Kind::kRowwiseAdagrad:
-      return cpu::Rowwise{std::get<rules::Adagrad>(rule)};
+      return cpu::Rowwise{std::get<rules::Adagrad<float>>(rule)};
     case Kind::kAdam: {
       // SparseAdam adds eps before it corrects the bias, where Adam adds it after.
-      auto adam = std::get<rules::Adam<false>>(rule);
+      auto adam = std::get<rules::Adam<float, false>>(rule);
       adam.step_size /= adam.spread_correction;
       adam.spread_correction = 1;
       return adam;
@@ -52,6 +52,12 @@ void check_row_optimizer(const Optimizer& optimizer) {
   }
 }
 
+Optimizer tuned_for_rows(const Optimizer& optimizer, const Optimizer::Settings& changes) {
+  Optimizer tuned = optimizer.tuned(changes);
+  check_row_optimizer(tuned);
+  return tuned;
+}
+
 RowLayout::RowLayout(std::int64_t weights, const std::optional<Optimizer>& optimizer)
     : dim(static_cast<std::size_t>(weights)), floats(dim) {
   if (!optimizer) return;
@@ -59,9 +65,9 @@ RowLayout::RowLayout(std::int64_t weights, const std::optional<Optimizer>& optim
   initial_state = static_cast<float>(setting_or_zero(*optimizer, "initial_accumulator_value"));
 }
 
-void step_rows(const Optimizer& optimizer, std::int64_t steps, const float* gradients,
+bool step_rows(const Optimizer& optimizer, std::int64_t steps, const float* gradients,
                std::span<float* const> rows, std::size_t dim) {
-  cpu::update(row_rule_for(optimizer, steps), cpu::UpdateRows{gradients, rows, dim});
+  return cpu::update(row_rule_for(optimizer, steps), cpu::UpdateRows{gradients, rows, dim});
 }
 
 }  // namespace tensorhold

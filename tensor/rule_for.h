@@ -14,7 +14,8 @@ struct Progress {
   bool decay = true;          // whether weight_decay applies
 };
 
-// Worked out in doubles and rounded to float32 at the end, as torch does.
-rules::Any rule_for(const Optimizer& optimizer, const Progress& progress);
+// Worked out in doubles and rounded to `Real` at the end, as torch does.
+template <class Real>
+rules::Any<Real> rule_for(const Optimizer& optimizer, const Progress& progress);
 
 }  // namespace tensorhold

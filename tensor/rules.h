@@ -1,5 +1,6 @@
 // What each optimizer does to one weight, in torch.optim's order of operations. The rules are plain
-// values that know nothing of loops or memory, so every device's kernels can share them.
+// values that know nothing of loops or memory, so every device's kernels can share them. `Real` is
+// the type of the weights: float or double.
 #pragma once
 
 #include <cmath>
@@ -11,10 +12,11 @@ namespace tensorhold::rules {
 
 // One weight's part of OptimizerState::moments, in the same order. A rule's kKeeps says which of them it
 // reads and writes; the others are not even allocated.
+template <class Real>
 struct Moments {
-  float first = 0;
-  float second = 0;
-  float third = 0;
+  Real first = 0;
+  Real second = 0;
+  Real third = 0;
 };
 
 inline constexpr unsigned kFirst = 1;
@@ -22,26 +24,29 @@ inline constexpr unsigned kSecond = 2;
 inline constexpr unsigned kThird = 4;
 
 // Starts from the nearer end, so that a share of 0 or 1 gives that end exactly.
-TENSORHOLD_ANY_DEVICE inline float lerp(float from, float to, float share) {
-  const bool near_start = share < 0.5F;
+template <class Real>
+TENSORHOLD_ANY_DEVICE Real lerp(Real from, Real to, Real share) {
+  const bool near_start = share < Real{0.5};
   return (near_start ? from : to) + (near_start ? share : share - 1) * (to - from);
 }
 
 // Turns the pushed gradient into the one that a rule descends.
+template <class Real>
 struct Objective {
-  TENSORHOLD_ANY_DEVICE float gradient(float weight, float pushed) const {
+  TENSORHOLD_ANY_DEVICE Real gradient(Real weight, Real pushed) const {
     // Without decay the weight has no say, even if it is infinite.
     return sign * pushed + weight_decay * (weight_decay != 0 ? weight : 0);
   }
 
-  float sign;  // -1 to maximize
-  float weight_decay;
+  Real sign;  // -1 to maximize
+  Real weight_decay;
 };
 
 struct Sum {
   static constexpr unsigned kKeeps = 0;
 
-  TENSORHOLD_ANY_DEVICE float operator()(float weight, float pushed, Moments& /*moments*/) const {
+  template <class Real>
+  TENSORHOLD_ANY_DEVICE Real operator()(Real weight, Real pushed, Moments<Real>& /*moments*/) const {
     return weight + pushed;
   }
 };
@@ -50,7 +55,8 @@ struct Sum {
 struct Mix {
   static constexpr unsigned kKeeps = 0;
 
-  TENSORHOLD_ANY_DEVICE float operator()(float sum, float pushed, Moments& /*moments*/) const {
+  template <class Real>
+  TENSORHOLD_ANY_DEVICE Real operator()(Real sum, Real pushed, Moments<Real>& /*moments*/) const {
     return ((starts ? 0 : sum) + gain * pushed) / divisor;
   }
 
@@ -60,12 +66,12 @@ struct Mix {
 };
 
 // first: the velocity.
-template <bool kMomentum>
+template <class Real, bool kMomentum>
 struct Sgd {
   static constexpr unsigned kKeeps = kMomentum ? kFirst : 0;
 
-  TENSORHOLD_ANY_DEVICE float operator()(float weight, float pushed, Moments& moments) const {
-    float direction = objective.gradient(weight, pushed);
+  TENSORHOLD_ANY_DEVICE Real operator()(Real weight, Real pushed, Moments<Real>& moments) const {
+    Real direction = objective.gradient(weight, pushed);
     if constexpr (kMomentum) {
       moments.first = momentum * moments.first + gain * direction;
       direction = nesterov ? direction + momentum * moments.first : moments.first;
@@ -73,81 +79,83 @@ struct Sgd {
     return weight - lr * direction;
   }
 
-  Objective objective;
-  float lr;
-  float momentum;
-  float gain;  // 1 - dampening
+  Objective<Real> objective;
+  Real lr;
+  Real momentum;
+  Real gain;  // 1 - dampening
   bool nesterov;
 };
 
 // first: the mean gradient. second: the mean square. third: the largest mean square so far.
-template <bool kAmsgrad>
+template <class Real, bool kAmsgrad>
 struct Adam {
   static constexpr unsigned kKeeps = kFirst | kSecond | (kAmsgrad ? kThird : 0);
 
-  TENSORHOLD_ANY_DEVICE float operator()(float weight, float pushed, Moments& moments) const {
-    const float gradient = objective.gradient(weight, pushed);
+  TENSORHOLD_ANY_DEVICE Real operator()(Real weight, Real pushed, Moments<Real>& moments) const {
+    const Real gradient = objective.gradient(weight, pushed);
     moments.first = lerp(moments.first, gradient, gain1);
     moments.second = beta2 * moments.second + gain2 * gradient * gradient;
     if constexpr (kAmsgrad) moments.third = moments.third > moments.second ? moments.third : moments.second;
-    const float spread = std::sqrt(kAmsgrad ? moments.third : moments.second) * spread_correction + eps;
+    const Real spread = std::sqrt(kAmsgrad ? moments.third : moments.second) * spread_correction + eps;
     return shrink * weight - step_size * moments.first / spread;
   }
 
-  Objective objective;
-  float shrink;     // AdamW's decay: 1 - lr * weight_decay
-  float step_size;  // lr / (1 - beta1^step)
-  float gain1;      // 1 - beta1
-  float beta2;
-  float gain2;              // 1 - beta2
-  float spread_correction;  // 1 / sqrt(1 - beta2^step)
-  float eps;
+  Objective<Real> objective;
+  Real shrink;     // AdamW's decay: 1 - lr * weight_decay
+  Real step_size;  // lr / (1 - beta1^step)
+  Real gain1;      // 1 - beta1
+  Real beta2;
+  Real gain2;              // 1 - beta2
+  Real spread_correction;  // 1 / sqrt(1 - beta2^step)
+  Real eps;
 };
 
 // first: the sum of squares.
+template <class Real>
 struct Adagrad {
   static constexpr unsigned kKeeps = kFirst;
 
-  TENSORHOLD_ANY_DEVICE float operator()(float weight, float pushed, Moments& moments) const {
-    const float gradient = objective.gradient(weight, pushed);
+  TENSORHOLD_ANY_DEVICE Real operator()(Real weight, Real pushed, Moments<Real>& moments) const {
+    const Real gradient = objective.gradient(weight, pushed);
     moments.first += gradient * gradient;
     return weight - lr * gradient / (std::sqrt(moments.first) + eps);
   }
 
-  Objective objective;
-  float lr;  // after lr_decay
-  float eps;
+  Objective<Real> objective;
+  Real lr;  // after lr_decay
+  Real eps;
 };
 
 // first: the mean square. second: the velocity. third: the mean gradient.
-template <bool kMomentum, bool kCentered>
+template <class Real, bool kMomentum, bool kCentered>
 struct RmsProp {
   static constexpr unsigned kKeeps = kFirst | (kMomentum ? kSecond : 0) | (kCentered ? kThird : 0);
 
-  TENSORHOLD_ANY_DEVICE float operator()(float weight, float pushed, Moments& moments) const {
-    const float gradient = objective.gradient(weight, pushed);
+  TENSORHOLD_ANY_DEVICE Real operator()(Real weight, Real pushed, Moments<Real>& moments) const {
+    const Real gradient = objective.gradient(weight, pushed);
     moments.first = alpha * moments.first + gain * gradient * gradient;
-    float variance = moments.first;
+    Real variance = moments.first;
     if constexpr (kCentered) {
       moments.third = lerp(moments.third, gradient, gain);
       variance -= moments.third * moments.third;
       variance = variance < 0 ? 0 : variance;  // only rounding takes it there, and its root would be NaN
     }
-    float direction = gradient / (std::sqrt(variance) + eps);
+    Real direction = gradient / (std::sqrt(variance) + eps);
     if constexpr (kMomentum) direction = moments.second = momentum * moments.second + direction;
     return weight - lr * direction;
   }
 
-  Objective objective;
-  float lr;
-  float alpha;
-  float gain;  // 1 - alpha
-  float eps;
-  float momentum;
+  Objective<Real> objective;
+  Real lr;
+  Real alpha;
+  Real gain;  // 1 - alpha
+  Real eps;
+  Real momentum;
 };
 
-using Any =
-    std::variant<Sum, Mix, Sgd<false>, Sgd<true>, Adam<false>, Adam<true>, Adagrad, RmsProp<false, false>,
-                 RmsProp<false, true>, RmsProp<true, false>, RmsProp<true, true>>;
+template <class Real>
+using Any = std::variant<Sum, Mix, Sgd<Real, false>, Sgd<Real, true>, Adam<Real, false>, Adam<Real, true>,
+                         Adagrad<Real>, RmsProp<Real, false, false>, RmsProp<Real, false, true>,
+                         RmsProp<Real, true, false>, RmsProp<Real, true, true>>;
 
 }  // namespace tensorhold::rules

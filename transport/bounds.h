@@ -8,7 +8,7 @@
 
 namespace tensorhold {
 
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{64} << 20;
 
@@ -19,7 +19,7 @@ inline constexpr Duration kMinLeaseTtl = std::chrono::milliseconds(100);
 inline constexpr Duration kMaxLeaseTtl = std::chrono::hours(1);
 inline constexpr std::size_t kMaxHolderNameBytes = 255;
 
-// At any of these a client's callers wait, per owner. The bytes are copies made for put and remote, and
+// At any of these a client's callers wait, per owner. The bytes are copies of callers' arrays, and
 // pinned copies of GPU tensors.
 inline constexpr std::size_t kMaxPendingRequests = 65'536;
 inline constexpr std::size_t kMaxCopiedBytes = std::size_t{256} << 20;

@@ -22,7 +22,7 @@ Enum enumerator(unsigned number, Enum last) {
   return static_cast<Enum>(number);
 }
 
-DType dtype(unsigned number) { return enumerator(number, DType::kFloat64); }
+DType dtype(unsigned number) { return enumerator(number, static_cast<DType>(kNumDTypes - 1)); }
 
 Device device(unsigned gpu) {
   if (gpu == 0) return {};
@@ -145,8 +145,12 @@ Initializer read_initializer(wire::SetSpec::Table::Reader from) {
 }
 
 TableSpec read(wire::SetSpec::Table::Reader from) {
-  return {from.getDim(), read_initializer(from), from.getAdmitAfter(),
-          unless(kForever, Duration(from.getTtl())), unless<std::int64_t>(0, from.getMaxRows())};
+  return {from.getDim(),
+          read_initializer(from),
+          from.getAdmitAfter(),
+          unless(kForever, Duration(from.getTtl())),
+          unless<std::int64_t>(0, from.getMaxRows()),
+          from.getSalt()};
 }
 
 SetSpec read(wire::SetSpec::Reader from) {
@@ -165,6 +169,8 @@ SetSpec read(wire::SetSpec::Reader from) {
   }
   spec.consistency = read(from.getConsistency());
   spec.device = device(from.getGpu());
+  spec.first_settings = read(from.getFirstSettings());
+  for (auto remark : from.getMetadata()) spec.metadata[text(remark.getKey())] = text(remark.getValue());
   if (from.hasTable()) spec.table = read(from.getTable());
   return spec;
 }
@@ -185,15 +191,19 @@ op::Access::Piece read_piece(wire::Access::Piece::Reader from) {
 Place read_place(wire::Place::Reader from) { return {from.getRegion(), from.getOffset(), from.getBytes()}; }
 
 op::Access read(wire::Access::Reader from) {
+  const auto group = [](auto item) { return KeyGroup{numbers(item.getKeys()), read(item.getSettings())}; };
   return {read(from.getSet()),
           enumerator(static_cast<unsigned>(from.getAction()), op::Access::Action::kAssign),
-          each(from.getWrites(), read_piece), each(from.getReads(), read_piece),
-          from.getBasis() != 0 ? std::optional(from.getBasis() - 1) : std::nullopt};
+          each(from.getWrites(), read_piece),
+          each(from.getReads(), read_piece),
+          from.getBasis() != 0 ? std::optional(from.getBasis() - 1) : std::nullopt,
+          each(from.getGroups(), group)};
 }
 
 op::Rows read(wire::Rows::Reader from) {
   const auto batch = [](auto item) {
-    return op::Rows::Batch{read(item.getTable()), item.getIds(), dtype(item.getDtype())};
+    return op::Rows::Batch{read(item.getTable()), item.getIds(), dtype(item.getDtype()),
+                           read(item.getSettings())};
   };
   return {enumerator(static_cast<unsigned>(from.getAction()), op::Rows::Action::kCount),
           each(from.getBatches(), batch)};
@@ -215,6 +225,16 @@ op::Checkpoint read(wire::Checkpoint::Reader from) {
 
 op::Load read(wire::Load::Reader from) {
   return {text(from.getRecord()), each(from.getPage(), read_node), from.getLast()};
+}
+
+op::ReadState read(wire::ReadState::Reader from) {
+  return {read(from.getSet()), from.getDigest(), from.getSection(), from.getCursor()};
+}
+
+op::WriteState read(wire::WriteState::Reader from) {
+  return {read(from.getSet()),
+          enumerator(static_cast<unsigned>(from.getAction()), op::WriteState::Action::kAbandon),
+          from.getLoad(), from.getVersion(), each(from.getPage(), read_node)};
 }
 
 Operation read_operation(wire::Request::Reader from) {
@@ -290,6 +310,10 @@ Operation read_operation(wire::Request::Reader from) {
       return op::Dump{from.getDump()};
     case wire::Request::LOAD:
       return read(from.getLoad());
+    case wire::Request::READ_STATE:
+      return read(from.getReadState());
+    case wire::Request::WRITE_STATE:
+      return read(from.getWriteState());
     default:
       throw invalid_argument("its operation is unknown");
   }

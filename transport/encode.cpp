@@ -117,6 +117,7 @@ void write(wire::SetSpec::Table::Builder to, const TableSpec& table) {
   to.setAdmitAfter(table.admit_after);
   to.setTtl(table.ttl.value_or(kForever).count());
   to.setMaxRows(table.max_rows.value_or(0));
+  to.setSalt(table.salt);
   std::visit(Overloaded{
                  [&](Zeros) { to.setZeros(); },
                  [&](const Constant& constant) { to.setConstant(constant.value); },
@@ -150,6 +151,11 @@ void write(wire::SetSpec::Builder to, const SetSpec& spec) {
   });
   write(to.getConsistency(), spec.consistency);
   to.setGpu(gpu(spec.device));
+  fill(to.initFirstSettings(count(spec.first_settings)), spec.first_settings, write_setting);
+  fill(to.initMetadata(count(spec.metadata)), spec.metadata, [](auto item, const auto& remark) {
+    item.setKey(text(remark.first));
+    item.setValue(text(remark.second));
+  });
   if (spec.table) write(to.initTable(), *spec.table);
   if (!spec.optimizer) return;
   auto optimizer = to.initOptimizer();
@@ -251,6 +257,10 @@ struct OperationWriter {
     fill(body.initWrites(count(access.writes)), access.writes, write_piece);
     fill(body.initReads(count(access.reads)), access.reads, write_piece);
     body.setBasis(access.basis ? *access.basis + 1 : 0);
+    fill(body.initGroups(count(access.groups)), access.groups, [](auto item, const KeyGroup& group) {
+      item.setKeys(array(group.keys));
+      fill(item.initSettings(count(group.settings)), group.settings, write_setting);
+    });
   }
   void operator()(const op::Configure& configure) {
     auto body = to.initConfigure();
@@ -269,6 +279,7 @@ struct OperationWriter {
       write(item.initTable(), batch.table);
       item.setIds(batch.ids);
       item.setDtype(byte(batch.dtype));
+      fill(item.initSettings(count(batch.settings)), batch.settings, write_setting);
     });
   }
   void operator()(const op::Scan& scan) {
@@ -309,6 +320,21 @@ struct OperationWriter {
     body.setRecord(text(load.record));
     fill(body.initPage(count(load.page)), load.page, write_node);
     body.setLast(load.last);
+  }
+  void operator()(const op::ReadState& state) {
+    auto body = to.initReadState();
+    write(body.initSet(), state.set);
+    body.setDigest(state.digest);
+    body.setSection(state.section);
+    body.setCursor(state.cursor);
+  }
+  void operator()(const op::WriteState& state) {
+    auto body = to.initWriteState();
+    write(body.initSet(), state.set);
+    body.setAction(static_cast<wire::WriteState::Action>(state.action));
+    body.setLoad(state.load);
+    body.setVersion(state.version);
+    fill(body.initPage(count(state.page)), state.page, write_node);
   }
 
   wire::Request::Builder to;

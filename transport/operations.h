@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -82,6 +83,13 @@ struct TableSpec {
   std::int64_t admit_after = 1;
   std::optional<Duration> ttl;
   std::optional<std::int64_t> max_rows;
+  std::uint64_t salt = 0;  // tells the initial rows of tables with one seed apart
+};
+
+// Tunables for one step of some keys.
+struct KeyGroup {
+  std::vector<std::uint32_t> keys;  // none stands for all those that no other group has
+  Optimizer::Settings settings;
 };
 
 // Of a parameter set, or of a table, which has no keys or slices.
@@ -93,7 +101,7 @@ struct SetSpec {
     bool trainable = false;
     bool decay = true;
 
-    DType stored() const { return trainable ? DType::kFloat32 : dtype; }
+    DType stored() const { return trainable && dtype != DType::kFloat64 ? DType::kFloat32 : dtype; }
   };
   struct Slice {
     std::uint32_t key = 0;
@@ -108,6 +116,8 @@ struct SetSpec {
   Consistency consistency;
   std::optional<TableSpec> table;
   Device device;
+  Optimizer::Settings first_settings;  // as at its creation; empty until a tunable is changed
+  std::map<std::string, std::string> metadata;
 
   bool has_workers() const { return !std::holds_alternative<Async>(consistency); }
   const char* noun() const { return table ? "table" : "parameter set"; }
@@ -191,6 +201,7 @@ struct Access {
   std::vector<Piece> writes;
   std::vector<Piece> reads;
   std::optional<std::uint64_t> basis;
+  std::vector<KeyGroup> groups;
 };
 struct Configure {
   SetId set;
@@ -219,6 +230,7 @@ struct Rows {
     SetId table;
     std::int64_t ids = 0;
     DType dtype = DType::kFloat32;
+    Optimizer::Settings settings;
   };
 
   Action action = Action::kPull;
@@ -265,6 +277,21 @@ struct Load {
   WireValue page;
   bool last = false;
 };
+struct ReadState {
+  SetId set;
+  bool digest = false;
+  std::uint64_t section = 0;
+  std::uint64_t cursor = 0;
+};
+struct WriteState {
+  enum class Action : std::uint8_t { kBegin, kAdd, kFinish, kInstall, kAbandon };
+
+  SetId set;
+  Action action = Action::kBegin;
+  std::uint64_t load = 0;
+  std::uint64_t version = 0;
+  WireValue page;
+};
 }  // namespace op
 
 template <class... Kinds, class Variant>
@@ -272,11 +299,11 @@ bool is_one_of(const Variant& variant) {
   return (std::holds_alternative<Kinds>(variant) || ...);
 }
 
-using Operation =
-    std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share, op::Adopt,
-                 op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname, op::Survey, op::Remove,
-                 op::Access, op::Configure, op::Reject, op::Inspect, op::Revoke, op::Record, op::Leave,
-                 op::Rows, op::Scan, op::Publish, op::Latest, op::Select, op::Checkpoint, op::Dump, op::Load>;
+using Operation = std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share,
+                               op::Adopt, op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname,
+                               op::Survey, op::Remove, op::Access, op::Configure, op::Reject, op::Inspect,
+                               op::Revoke, op::Record, op::Leave, op::Rows, op::Scan, op::Publish, op::Latest,
+                               op::Select, op::Checkpoint, op::Dump, op::Load, op::ReadState, op::WriteState>;
 
 // "push", "call", ...: the label in metrics, events and traces.
 std::string_view method_of(const Operation& operation);

@@ -294,8 +294,9 @@ Requester::Submitted Requester::submit(MemberIndex owner, Submission submission)
   require_open();
   if (is_interrupted(*call)) throw already_closed("the caller was interrupted");
   if (!call->interrupted && submission.holds_barrier) call->epoch = locked_->epoch;
-  const bool may_hold = !call->interrupted && call->payload.bytes() <= kLargestHeldPayload &&
-                        (submission.copied || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
+  const bool may_hold =
+      !call->interrupted && call->payload.bytes() <= kLargestHeldPayload &&
+      (submission.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
   call->submitted = step.now();
   call->request().id = submitted.id = ++locked_->last_id;
   step.with(

@@ -47,6 +47,7 @@ struct Submission {
   std::optional<Payload> sink;  // takes the reply's payload, if that is of its size
   bool copied = false;          // the payload is a copy, which counts towards kMaxCopiedBytes
   bool holds_barrier = true;
+  bool unhurried = false;  // nobody waits for it yet, so a small one may be held back to share a message
 
   // The payload counts towards FlowLimits::unapplied_bytes. Only for a request whose answer waits for no
   // other client and no later request, so that holding those back cannot deadlock.

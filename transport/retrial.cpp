@@ -10,7 +10,7 @@ bool only_reads(const Operation& operation) {
   const auto* rows = std::get_if<op::Rows>(&operation);
   return (access != nullptr && access->action == op::Access::Action::kPull) ||
          (rows != nullptr && (rows->reads() || rows->action == op::Rows::Action::kCount)) ||
-         std::holds_alternative<op::Scan>(operation);
+         is_one_of<op::Scan, op::ReadState>(operation);
 }
 
 // What these make hangs on the lease that has ended.

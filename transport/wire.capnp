@@ -1,4 +1,4 @@
-# The Tensorhold protocol, version 1. docs/protocol.md tells the same story from the top.
+# The Tensorhold protocol, version 2. docs/protocol.md tells the same story from the top.
 #
 # A ZeroMQ message holds one or more pairs of frames: a Message, in Cap'n Proto's unpacked stream framing
 # and at most 64 MiB long, then its raw payload, which may be empty. The last frame is left out if it is.
@@ -226,6 +226,8 @@ struct Request {
                                 # -> value: a record as a str, a page as a dict of tensors, or None at the end
     load @39 :Load;             # -> done
     surveyOrphans @40 :SetId;   # a survey that fails as a write would; `incarnation` is the home's history
+    readState @43 :ReadState;
+    writeState @44 :WriteState; # -> done
   }
 }
 
@@ -372,11 +374,18 @@ struct SetSpec {
   }
   table @6 :Table;        # if set, this is a table: it has no keys or slices, and a part on every member
   gpu @7 :UInt16;         # 0 for host memory, or 1 + the number of the CUDA device on each owner
+  firstSettings @8 :List(Setting);  # all the tunables as at its creation; empty until one is changed
+  metadata @9 :List(Remark);
+
+  struct Remark {
+    key @0 :Text;
+    value @1 :Text;
+  }
 
   struct Key {
     name @0 :Text;
     shape @1 :List(Int64);
-    dtype @2 :UInt8;      # as given at creation; a trainable key is stored as float32
+    dtype @2 :UInt8;      # as given at creation; a trainable key is stored as float32, unless it is float64
     trainable @3 :Bool;
     decay @4 :Bool;
   }
@@ -415,6 +424,7 @@ struct SetSpec {
         high @9 :Float64;
       }
     }
+    salt @10 :UInt64;
   }
 }
 
@@ -452,6 +462,12 @@ struct Access {
   writes @2 :List(Piece); # in the request's payload
   reads @3 :List(Piece);  # in the reply's
   basis @4 :UInt64;       # of a push: 1 + the version that it was computed from, or 0 if that is unknown
+  groups @5 :List(Group); # of a push: tunables for this step alone. A sync round takes those of its first push
+
+  struct Group {
+    keys @0 :List(UInt32);  # none stands for all those that no other group has
+    settings @1 :List(Setting);
+  }
 
   enum Action {
     pull @0;
@@ -492,6 +508,7 @@ struct Rows {
     table @0 :SetId;
     ids @1 :Int64;        # how many
     dtype @2 :UInt8;      # of the rows
+    settings @3 :List(Setting);  # of a push: tunables for this step alone
   }
 }
 
@@ -555,4 +572,32 @@ struct Load {
   record @0 :Text;        # if set, starts a part
   page @1 :List(Node);    # a dict of tensors
   last @2 :Bool;
+}
+
+# --- One object's whole state ---
+
+struct ReadState {
+  # A page of this owner's part. It holds nothing on the owner. -> value: a tuple of the part's version, the
+  # page, and the section and cursor that come next; the section is None after the last page.
+  set @0 :SetId;
+  digest @1 :Bool;        # of a table: in place of the page, the sum of the hashes of its rows
+  section @2 :UInt64;     # both 0 to begin
+  cursor @3 :UInt64;
+}
+
+struct WriteState {
+  # Builds a new state beside a part, and then puts it in the part's place. A load ends with its lease.
+  set @0 :SetId;
+  action @1 :Action;
+  load @2 :UInt64;        # random
+  version @3 :UInt64;     # to begin
+  page @4 :List(Node);    # to add: a dict of tensors
+
+  enum Action {
+    begin @0;
+    add @1;
+    finish @2;            # the last step that can refuse the state
+    install @3;
+    abandon @4;
+  }
 }

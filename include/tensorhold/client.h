@@ -109,8 +109,7 @@ class Client {
   RRef remote(const std::string& owner, const std::string& function, List args = {},
               const CallOptions& options = {}, Site site = Site::here()) const;
 
-  // Runs a registered function on `owner`, and brings the result here. The tensors given to
-  // call_async() must be left alone until its future is complete.
+  // Runs a registered function on `owner`, and brings the result here.
   Value call(const std::string& owner, const std::string& function, List args = {},
              const CallOptions& options = {}, Site site = Site::here()) const;
   Future<Value> call_async(const std::string& owner, const std::string& function, List args = {},
@@ -148,8 +147,7 @@ class Client {
   void push_many(const std::vector<TablePush>& pushes, Timeout timeout = {}) const;
   Future<> push_many_async(const std::vector<TablePush>& pushes, Timeout timeout = {}) const;
 
-  // Makes a copy of `tensors` the name's current version, all at once, and gives its number. The tensors
-  // given to publish_async() must be left alone until its future is complete.
+  // Makes a copy of `tensors` the name's current version, all at once, and gives its number.
   std::int64_t publish(const std::string& name, const Tensors& tensors, const PublishOptions& options = {},
                        Site site = Site::here()) const;
   Future<std::int64_t> publish_async(const std::string& name, const Tensors& tensors,

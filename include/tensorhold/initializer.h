@@ -1,5 +1,5 @@
 // What a table's row is before anything has written to it. That depends only on the initializer, the
-// table's name and the id: not on the owner, the CPU, or the order of requests.
+// table's salt and the id: not on the owner, the CPU, or the order of requests.
 #pragma once
 
 #include <cstdint>

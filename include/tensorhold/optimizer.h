@@ -28,6 +28,7 @@ struct Adam {
   double weight_decay = 0;
   bool amsgrad = false;
   bool maximize = false;
+  bool decoupled_weight_decay = false;  // as AdamW has it
 };
 
 struct AdamW {
@@ -95,6 +96,7 @@ class Optimizer {
 
   // A copy with some tunables changed. Switches and initial_accumulator_value are not tunable.
   Optimizer tuned(const Settings& changes) const;
+  static bool is_tunable(std::string_view setting);
 
  private:
   Kind kind_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,14 +11,14 @@
 
 #include "tensorhold/consistency.h"
 #include "tensorhold/future.h"
+#include "tensorhold/object_state.h"
 #include "tensorhold/optimizer.h"
 #include "tensorhold/tensor.h"
 #include "tensorhold/time.h"
 
 namespace tensorhold {
 
-// Tensors by key, in order. A set that is one bare tensor has the single key "".
-using Tensors = std::vector<std::pair<std::string, Tensor>>;
+using Metadata = std::map<std::string, std::string>;
 
 struct ParameterOptions {
   std::optional<Optimizer> optimizer;  // without one there is no push, only assign
@@ -26,6 +27,7 @@ struct ParameterOptions {
   Device device;                       // where each owner keeps its part; the host matches any that exists
   Timeout timeout;
   std::optional<Consistency> consistency;  // default: Async for a new set, and any for one that exists
+  Metadata metadata;                       // text that a new set keeps, and `psctl export` writes
 };
 
 struct PullOptions {
@@ -37,11 +39,26 @@ struct PullOptions {
   Timeout timeout;
 };
 
+struct ParamGroup {
+  std::vector<std::string> keys;
+  Optimizer::Settings settings;
+};
+
+struct PushOptions {
+  // Tunables for this step alone, such as {{"lr", 0.01}}. A Sync round takes those of its first push.
+  Optimizer::Settings settings;
+  std::vector<ParamGroup> groups;  // their keys take these in place of `settings`
+
+  // If false, an _async push reads the gradients later, so leave them alone until its future is complete.
+  // Memory from Client::empty() is never copied, and must always be left alone.
+  bool copy = true;
+};
+
 // A handle on one generation of a set: once that is dropped, the handle reaches nothing. Copies share
 // their state, and are thread-safe.
 //
-// Tensors given to an _async method must be left alone until its future is complete. No method
-// touches them after that, even if it failed. A bad argument throws at once, and changes nothing.
+// The `out` of an _async method must be left alone until its future is complete. No method touches a
+// caller's tensors after that, even if it failed. A bad argument throws at once, and changes nothing.
 //
 // Tensors on a GPU are read and filled at the call's place in the current stream, which no call waits for
 // on the host unless it waits for its result. So a GPU gradient that is not finite fails the future instead.
@@ -65,24 +82,33 @@ class ParameterSet {
   // Optimizer steps behind this handle's last pull: the least over the owners that it asked.
   std::uint64_t version() const;
 
-  // Each owner's share is one version. Keys that the optimizer steps are stored as float32.
+  // Each owner's share is one version. Keys that the optimizer steps are stored as float32, unless they
+  // are float64.
   Tensors pull(const PullOptions& options = {}) const;
   Future<Tensors> pull_async(const PullOptions& options = {}) const;
 
   // One optimizer step for the keys given. Gradients are floats of any width, and must be finite.
   void push(const Tensors& gradients, Timeout timeout = {}) const;
+  void push(const Tensors& gradients, const PushOptions& options, Timeout timeout = {}) const;
   Future<> push_async(const Tensors& gradients, Timeout timeout = {}) const;
+  Future<> push_async(const Tensors& gradients, const PushOptions& options, Timeout timeout = {}) const;
 
   // A push and a pull in one round trip. Under Async, the pull is of exactly the version that the push made.
-  Tensors push_pull(const Tensors& gradients, const PullOptions& options = {}) const;
-  Future<Tensors> push_pull_async(const Tensors& gradients, const PullOptions& options = {}) const;
+  Tensors push_pull(const Tensors& gradients, const PullOptions& pull = {},
+                    const PushOptions& push = {}) const;
+  Future<Tensors> push_pull_async(const Tensors& gradients, const PullOptions& pull = {},
+                                  const PushOptions& push = {}) const;
 
-  // Overwrites the keys given, and leaves optimizer state and version alone.
+  // Overwrites the keys given, and leaves optimizer state and version alone. Trained keys must be finite.
   void assign(const Tensors& values, Timeout timeout = {}) const;
 
   // Changes tunables, such as {{"lr", 0.01}}, for every client. The fields of Sync and Bounded are tunables
   // too: "grace" is in seconds, and infinity gives it or "min_workers" its default.
   void configure(const Optimizer::Settings& changes, Timeout timeout = {}) const;
+
+  // The set's whole state, and a way to put one in its place. `timeout` is for each page.
+  StateDump dump(Timeout timeout = {}) const;
+  StateLoad load(Timeout timeout = {}) const;
 
   // This client stops being a worker until its next push. A gradient that was counted stays in its round.
   void leave(Timeout timeout = {}) const;

@@ -17,6 +17,8 @@ struct PublishOptions {
   // Must be above the current one. Default: one more than the owner or this client has seen, from 1.
   std::optional<std::int64_t> version;
   Timeout timeout;
+  bool copy =
+      true;  // if false, publish_async() reads its tensors later: leave them alone until it is complete
 };
 
 struct LatestOptions {

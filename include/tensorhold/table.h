@@ -10,6 +10,7 @@
 
 #include "tensorhold/future.h"
 #include "tensorhold/initializer.h"
+#include "tensorhold/object_state.h"
 #include "tensorhold/optimizer.h"
 #include "tensorhold/tensor.h"
 #include "tensorhold/time.h"
@@ -20,11 +21,13 @@ namespace tensorhold {
 struct TableOptions {
   std::optional<std::int64_t> dim;
   std::optional<Initializer> init;
-  std::optional<Optimizer> optimizer;    // without one there is no push, only assign
-  std::int64_t admit_after = 1;          // a row is stored once so many pulls have asked for it
-  std::optional<Duration> ttl;           // since a row was last pulled for training, or written
-  std::optional<std::int64_t> max_rows;  // shared evenly by the owners; the least recently used go first
+  std::optional<Optimizer> optimizer;       // without one there is no push, only assign
+  std::optional<std::int64_t> admit_after;  // a row is stored once so many pulls have asked for it; default 1
+  std::optional<Duration> ttl;              // since a row was last pulled for training, or written
+  std::optional<std::int64_t> max_rows;     // shared evenly by the owners; the least recently used go first
   Timeout timeout;
+  std::optional<std::uint64_t>
+      salt;  // tables with one `init` and salt start alike; default: a hash of the name
 };
 
 struct RowPullOptions {
@@ -64,6 +67,13 @@ class Table {
 
   // With the tunables as they were when this handle opened or last configured the table.
   std::optional<Optimizer> optimizer() const;
+  std::int64_t admit_after() const;
+  std::optional<Duration> ttl() const;
+  std::optional<std::int64_t> max_rows() const;
+
+  // What initial_rows() needs for the rows that are not stored.
+  const Initializer& initializer() const;
+  std::uint64_t salt() const;
 
   // A row that is not stored reads as its initial value.
   Tensor pull(const Tensor& ids, const RowPullOptions& options = {}) const;
@@ -73,7 +83,14 @@ class Table {
   void push(const Tensor& ids, const Tensor& gradients, Timeout timeout = {}) const;
   Future<> push_async(const Tensor& ids, const Tensor& gradients, Timeout timeout = {}) const;
 
+  // The same, with tunables for this step alone, such as {{"lr", 0.01}}.
+  void push(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
+            Timeout timeout = {}) const;
+  Future<> push_async(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
+                      Timeout timeout = {}) const;
+
   // Stores rows, admitted or not, and leaves their optimizer state alone. A repeated id keeps its last.
+  // Those of a table with an optimizer must be finite.
   void assign(const Tensor& ids, const Tensor& rows, Timeout timeout = {}) const;
 
   // Forgets rows, with their optimizer state and admission counts. Gives how many were stored.
@@ -84,6 +101,14 @@ class Table {
 
   // All stored rows, in no useful order. `timeout` is for each batch.
   TableScan scan(Timeout timeout = {}) const;
+
+  // The table's whole state, and a way to put one in its place. `timeout` is for each page.
+  StateDump dump(Timeout timeout = {}) const;
+  StateLoad load(Timeout timeout = {}) const;
+
+  // A digest of what every id reads as, and of the number of steps. The owners make a pass over their rows
+  // for it.
+  std::string stamp(Timeout timeout = {}) const;
 
   // Changes, for every client, the optimizer's tunables or "admit_after", "ttl" (in seconds) and
   // "max_rows". Infinity lifts either of the last two.
@@ -111,6 +136,9 @@ class TableScan {
   std::uint64_t cursor_ = 0;
 };
 
+// The float32 rows that `ids`, on the host, have in such a table before anything writes to them.
+Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t dim, const Tensor& ids);
+
 // One table's part in Client::pull_many() and Client::push_many().
 struct TablePull {
   Table table;
@@ -122,6 +150,7 @@ struct TablePush {
   Table table;
   Tensor ids;
   Tensor gradients;
+  Optimizer::Settings settings;  // for this step alone; the same in every push to one table
 };
 
 struct PullManyOptions {

@@ -108,6 +108,7 @@ class Value {
 struct CallOptions {
   Dict kwargs;
   Timeout timeout;
+  bool copy = true;  // if false, call_async() reads its tensors later: leave them alone until it is complete
 };
 
 }  // namespace tensorhold

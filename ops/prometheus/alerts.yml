@@ -88,6 +88,13 @@ groups:
           summary: "{{ $labels.owner }} crashed, and went back to a checkpoint"
           runbook: docs/operations.md#tensorholdrolledback
 
+      - alert: TensorholdWeightsOverflowed
+        expr: tensorhold_objects_overflowed > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "training has made weights on {{ $labels.owner }} NaN or infinite"
+          runbook: docs/operations.md#tensorholdweightsoverflowed
+
       - alert: TensorholdPushesRejected
         expr: |-
           sum by (job, reason) (rate(tensorhold_pushes_rejected_total{reason!="stale"}[5m])) > 0

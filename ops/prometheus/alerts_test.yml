@@ -209,6 +209,22 @@ tests:
               summary: ps-0 crashed, and went back to a checkpoint
               runbook: docs/operations.md#tensorholdrolledback
 
+  - name: weights overflow, and are restored
+    interval: 1m
+    input_series:
+      - series: 'tensorhold_objects_overflowed{job="tensorhold", owner="ps-0"}'
+        values: 0x4 1x4 0x4
+    alert_rule_test:
+      - { alertname: TensorholdWeightsOverflowed, eval_time: 4m }
+      - { alertname: TensorholdWeightsOverflowed, eval_time: 11m }
+      - alertname: TensorholdWeightsOverflowed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: tensorhold, owner: ps-0 }
+            exp_annotations:
+              summary: training has made weights on ps-0 NaN or infinite
+              runbook: docs/operations.md#tensorholdweightsoverflowed
+
   - name: a few pushes are not finite, and a few are stale
     interval: 1m
     input_series:

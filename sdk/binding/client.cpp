@@ -74,11 +74,12 @@ nb::object to_python(const Value& value) { return from_value(value); }
 RRef to_python(RRef ref) { return ref; }
 Operation to_python(Future<Value> future) { return Operation(std::move(future)); }
 
-template <auto kStart, Importer::Lifetime kLifetime>
+template <auto kStart, Importer::Lifetime kLifetime, bool kCopy = true>
 auto call_function(const Client& client, nb::handle owner, nb::handle function, const nb::tuple& args,
                    nb::handle kwargs, nb::handle timeout) {
   const std::string on = to_text(owner, "owner");
   Call call(kLifetime, function, args, kwargs, timeout);
+  call.options.copy = kCopy;
   return to_python(blocking(
       [&] { return (client.*kStart)(on, call.name, std::move(call.args), call.options, call.site); }));
 }
@@ -87,9 +88,10 @@ template <class Result>
 using Method = Result (RRef::*)(const std::string&, List, const CallOptions&, Site) const;
 
 // Here and below an RRef is taken by value, since another thread may release it once the GIL is gone.
-template <class Result, Method<Result> kStart, Importer::Lifetime kLifetime>
+template <class Result, Method<Result> kStart, Importer::Lifetime kLifetime, bool kCopy = true>
 auto call_method(RRef ref, nb::handle method, const nb::tuple& args, nb::handle kwargs, nb::handle timeout) {
   Call call(kLifetime, method, args, kwargs, timeout);
+  call.options.copy = kCopy;
   return to_python(
       blocking([&] { return (ref.*kStart)(call.name, std::move(call.args), call.options, call.site); }));
 }
@@ -257,6 +259,7 @@ void bind_rref(nb::module_& module) {
            })
       .def("call", call_method<Value, &RRef::call, kCall>)
       .def("call_async", call_method<Future<Value>, &RRef::call_async, kAsync>)
+      .def("call_async_uncopied", call_method<Future<Value>, &RRef::call_async, kAsync, false>)
       .def("remote", call_method<RRef, &RRef::remote, kCall>)
       .def("share", share);
 }
@@ -273,6 +276,7 @@ void bind_client(nb::module_& module) {
       .def("put", put)
       .def("call", call_function<&Client::call, kCall>)
       .def("call_async", call_function<&Client::call_async, kAsync>)
+      .def("call_async_uncopied", call_function<&Client::call_async, kAsync, false>)
       .def("remote", call_function<&Client::remote, kCall>)
       .def("adopt", find_rref<&Client::adopt>)
       .def("lookup", find_rref<&Client::lookup>)

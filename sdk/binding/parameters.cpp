@@ -1,5 +1,6 @@
 // Parameter sets and their consistency.
 #include "binding/module.h"
+#include "binding/object_state.h"
 #include "binding/operation.h"
 #include "binding/optimizers.h"
 #include "binding/pull.h"
@@ -59,31 +60,51 @@ Tensors to_gradients(Importer& importer, nb::handle gradients) {
   return importer.tensors(gradients, "grads", DType::kFloat64);
 }
 
-void push(const ParameterSet& set, nb::handle gradients, nb::handle timeout) {
+// `groups` holds (keys, settings), where None stands for all keys.
+PushOptions to_push_options(const nb::list& groups, bool copy) {
+  PushOptions options{.copy = copy};
+  for (const nb::handle group : groups) {
+    Optimizer::Settings settings = to_settings(nb::cast<nb::dict>(group[1]));
+    if (group[0].is_none()) {
+      options.settings = std::move(settings);
+    } else {
+      options.groups.push_back({to_texts(group[0], "the keys of a group"), std::move(settings)});
+    }
+  }
+  return options;
+}
+
+void push(const ParameterSet& set, nb::handle gradients, const nb::list& groups, nb::handle timeout) {
   Importer importer(kCall);
   const Tensors tensors = to_gradients(importer, gradients);
-  blocking([&, limit = to_timeout(timeout)] { set.push(tensors, limit); });
+  const PushOptions options = to_push_options(groups, false);
+  blocking([&, limit = to_timeout(timeout)] { set.push(tensors, options, limit); });
 }
 
-Operation push_async(const ParameterSet& set, nb::handle gradients, nb::handle timeout) {
+Operation push_async(const ParameterSet& set, nb::handle gradients, const nb::list& groups, bool copy,
+                     nb::handle timeout) {
   Importer importer(kAsync);
   const Tensors tensors = to_gradients(importer, gradients);
-  return Operation(blocking([&, limit = to_timeout(timeout)] { return set.push_async(tensors, limit); }));
+  const PushOptions options = to_push_options(groups, copy);
+  return Operation(
+      blocking([&, limit = to_timeout(timeout)] { return set.push_async(tensors, options, limit); }));
 }
 
-nb::object push_pull(const ParameterSet& set, nb::handle gradients, nb::handle out, nb::handle dtype,
-                     nb::handle keys, nb::handle timeout) {
+nb::object push_pull(const ParameterSet& set, nb::handle gradients, const nb::list& groups, nb::handle out,
+                     nb::handle dtype, nb::handle keys, nb::handle timeout) {
   Pull request(kCall, out, dtype, keys, timeout);
   const Tensors tensors = to_gradients(request.importer, gradients);
-  return pulled(blocking([&] { return set.push_pull(tensors, request.options); }), out);
+  const PushOptions options = to_push_options(groups, false);
+  return pulled(blocking([&] { return set.push_pull(tensors, request.options, options); }), out);
 }
 
-Operation push_pull_async(const ParameterSet& set, nb::handle gradients, nb::handle out, nb::handle dtype,
-                          nb::handle keys, nb::handle timeout) {
+Operation push_pull_async(const ParameterSet& set, nb::handle gradients, const nb::list& groups, bool copy,
+                          nb::handle out, nb::handle dtype, nb::handle keys, nb::handle timeout) {
   Pull request(kAsync, out, dtype, keys, timeout);
   const Tensors tensors = to_gradients(request.importer, gradients);
-  return Operation(blocking([&] { return set.push_pull_async(tensors, request.options); }), request.importer,
-                   out);
+  const PushOptions options = to_push_options(groups, copy);
+  return Operation(blocking([&] { return set.push_pull_async(tensors, request.options, options); }),
+                   request.importer, out);
 }
 
 void assign(const ParameterSet& set, nb::handle values, nb::handle timeout) {
@@ -100,6 +121,7 @@ void leave(const ParameterSet& set, nb::handle timeout) {
 
 void bind_parameters(nb::module_& module) {
   bind_consistency(module);
+  bind_object_state(module);
 
   nb::class_<ParameterSet>(module, "ParameterSet")
       .def("keys", [](const ParameterSet& set) { return from_texts(set.keys()); })
@@ -117,6 +139,8 @@ void bind_parameters(nb::module_& module) {
       .def("push_pull_async", push_pull_async)
       .def("assign", assign)
       .def("configure", configure<ParameterSet>)
+      .def("dump", dump<ParameterSet>)
+      .def("load", load<ParameterSet>)
       .def("leave", leave);
   module.def("parameters", open_set);
 }

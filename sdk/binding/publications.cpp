@@ -10,17 +10,18 @@ using enum Importer::Lifetime;
 
 template <auto kStart, Importer::Lifetime kLifetime>
 auto start_publishing(const Client& client, nb::handle name, nb::handle tensors, nb::handle version,
-                      nb::handle timeout) {
+                      bool copy, nb::handle timeout) {
   const std::string text = to_text(name, "name");
-  const PublishOptions options{to_optional_integer(version, "version"), to_timeout(timeout)};
+  const PublishOptions options{to_optional_integer(version, "version"), to_timeout(timeout), copy};
   Importer importer(kLifetime);
   const Tensors values = importer.tensors(tensors, "tensors");
   return blocking([&, site = callers_site()] { return (client.*kStart)(text, values, options, site); });
 }
 
 Operation publish_async(const Client& client, nb::handle name, nb::handle tensors, nb::handle version,
-                        nb::handle timeout) {
-  return Operation(start_publishing<&Client::publish_async, kAsync>(client, name, tensors, version, timeout));
+                        bool copy, nb::handle timeout) {
+  return Operation(
+      start_publishing<&Client::publish_async, kAsync>(client, name, tensors, version, copy, timeout));
 }
 
 nb::object latest(const Client& client, nb::handle name, nb::handle newer_than, nb::handle timeout) {

@@ -1,8 +1,10 @@
 // Tables and their initializers.
 #include "binding/module.h"
+#include "binding/object_state.h"
 #include "binding/operation.h"
 #include "binding/optimizers.h"
 #include "binding/values.h"
+#include "core/overloaded.h"
 #include "core/text.h"
 #include "tensorhold/client.h"
 
@@ -11,9 +13,9 @@ namespace {
 
 using enum Importer::Lifetime;
 
-std::uint64_t to_seed(nb::handle seed) {
+std::uint64_t to_seed(nb::handle seed, const char* what = "seed") {
   std::uint64_t number = 0;
-  if (!nb::try_cast(seed, number)) throw invalid_argument("seed must be an int from 0 to {}", UINT64_MAX);
+  if (!nb::try_cast(seed, number)) throw invalid_argument("{} must be an int from 0 to {}", what, UINT64_MAX);
   return number;
 }
 
@@ -31,14 +33,35 @@ void bind_initializers(nb::module_& module) {
       });
 }
 
+// (kind, field, ...)
+nb::tuple describe_initializer(const Table& table) {
+  return std::visit(
+      Overloaded{
+          [](Zeros) -> nb::tuple { return nb::make_tuple("Zeros"); },
+          [](const Constant& it) -> nb::tuple { return nb::make_tuple("Constant", it.value); },
+          [](const Normal& it) -> nb::tuple { return nb::make_tuple("Normal", it.std, it.seed); },
+          [](const Uniform& it) -> nb::tuple { return nb::make_tuple("Uniform", it.low, it.high, it.seed); }},
+      table.initializer());
+}
+
+nb::object first_rows(const Initializer& init, nb::handle salt, nb::handle dim, nb::handle ids) {
+  Importer importer(kCall);
+  const Tensor which = importer.ids(ids, "ids");
+  return from_value(blocking([&, seed = to_seed(salt, "salt"), width = to_integer(dim, "dim")] {
+    return initial_rows(init, seed, width, which);
+  }));
+}
+
 Table open_table(const Client& client, nb::handle name, nb::handle dim, nb::handle init, nb::handle optimizer,
-                 nb::handle admit_after, nb::handle ttl, nb::handle max_rows, nb::handle timeout) {
+                 nb::handle admit_after, nb::handle ttl, nb::handle max_rows, nb::handle salt,
+                 nb::handle timeout) {
   TableOptions options{.dim = to_optional_integer(dim, "dim"),
                        .optimizer = to_optimizer(optimizer),
-                       .admit_after = to_integer(admit_after, "admit_after"),
+                       .admit_after = to_optional_integer(admit_after, "admit_after"),
                        .ttl = to_optional_duration(ttl, "ttl"),
                        .max_rows = to_optional_integer(max_rows, "max_rows"),
                        .timeout = to_timeout(timeout)};
+  if (!salt.is_none()) options.salt = to_seed(salt, "salt");
   if (!init.is_none()) options.init = nb::cast<const Initializer&>(init);
   return blocking([&, text = to_text(name, "name")] { return client.table(text, options); });
 }
@@ -72,24 +95,39 @@ Operation pull_rows_async(const Table& table, nb::handle ids, nb::handle out, nb
                    out);
 }
 
-template <auto kStart, Importer::Lifetime kLifetime>
-auto write(const Table& table, nb::handle ids, nb::handle rows, const char* role, nb::handle timeout) {
-  Importer importer(kLifetime);
-  const Tensor which = importer.ids(ids, "ids");
-  const Tensor values = importer.tensor(rows, role, DType::kFloat64);
-  return blocking([&, limit = to_timeout(timeout)] { return (table.*kStart)(which, values, limit); });
+// The arguments of a write to one table, converted.
+struct RowWrite {
+  RowWrite(Importer::Lifetime lifetime, nb::handle which, nb::handle given, const char* role,
+           nb::handle limit)
+      : importer(lifetime),
+        ids(importer.ids(which, "ids")),
+        rows(importer.tensor(given, role, DType::kFloat64)),
+        timeout(to_timeout(limit)) {}
+
+  Importer importer;
+  Tensor ids;
+  Tensor rows;
+  Timeout timeout;
+};
+
+void push_rows(const Table& table, nb::handle ids, nb::handle gradients, const nb::dict& settings,
+               nb::handle timeout) {
+  const RowWrite push(kCall, ids, gradients, "grads", timeout);
+  blocking(
+      [&, tunables = to_settings(settings)] { table.push(push.ids, push.rows, tunables, push.timeout); });
 }
 
-void push_rows(const Table& table, nb::handle ids, nb::handle gradients, nb::handle timeout) {
-  write<&Table::push, kCall>(table, ids, gradients, "grads", timeout);
-}
-
-Operation push_rows_async(const Table& table, nb::handle ids, nb::handle gradients, nb::handle timeout) {
-  return Operation(write<&Table::push_async, kAsync>(table, ids, gradients, "grads", timeout));
+Operation push_rows_async(const Table& table, nb::handle ids, nb::handle gradients, const nb::dict& settings,
+                          nb::handle timeout) {
+  const RowWrite push(kAsync, ids, gradients, "grads", timeout);
+  return Operation(blocking([&, tunables = to_settings(settings)] {
+    return table.push_async(push.ids, push.rows, tunables, push.timeout);
+  }));
 }
 
 void assign_rows(const Table& table, nb::handle ids, nb::handle rows, nb::handle timeout) {
-  write<&Table::assign, kCall>(table, ids, rows, "rows", timeout);
+  const RowWrite write(kCall, ids, rows, "rows", timeout);
+  blocking([&] { table.assign(write.ids, write.rows, write.timeout); });
 }
 
 std::int64_t remove_rows(const Table& table, nb::handle ids, nb::handle timeout) {
@@ -140,7 +178,7 @@ Operation pull_many_async(const Client& client, const nb::list& parts, nb::handl
           out, keys};
 }
 
-// `parts` holds (table, ids, gradients).
+// `parts` holds (table, ids, gradients, settings).
 template <auto kStart, Importer::Lifetime kLifetime>
 auto start_pushes(const Client& client, const nb::list& parts, nb::handle timeout) {
   Importer importer(kLifetime);
@@ -149,7 +187,8 @@ auto start_pushes(const Client& client, const nb::list& parts, nb::handle timeou
   for (const nb::handle part : parts) {
     const auto& table = nb::cast<const Table&>(part[0]);
     pushes.push_back({table, importer.ids(part[1], argument_for(table, "ids")),
-                      importer.tensor(part[2], argument_for(table, "grads"), DType::kFloat64)});
+                      importer.tensor(part[2], argument_for(table, "grads"), DType::kFloat64),
+                      to_settings(nb::cast<nb::dict>(part[3]))});
   }
   return blocking([&, limit = to_timeout(timeout)] { return (client.*kStart)(pushes, limit); });
 }
@@ -169,10 +208,21 @@ void bind_tables(nb::module_& module) {
       .def("generation", &Table::generation)
       .def("created", &Table::created)
       .def("optimizer", [](const Table& table) { return from_optimizer(table.optimizer()); })
+      .def("initializer", describe_initializer)
+      .def("salt", &Table::salt)
+      .def("admit_after", &Table::admit_after)
+      .def("ttl",
+           [](const Table& table) {
+             return table.ttl() ? nb::cast(to_seconds(table.ttl().value())) : nb::none();
+           })
+      .def("max_rows",
+           [](const Table& table) {
+             return table.max_rows() ? nb::cast(table.max_rows().value()) : nb::none();
+           })
       .def("pull", pull_rows)
-      .def("pull_async", pull_rows_async)
       .def("push", push_rows)
       .def("push_async", push_rows_async)
+      .def("pull_async", pull_rows_async)
       .def("assign", assign_rows)
       .def("remove", remove_rows)
       .def("size",
@@ -180,8 +230,15 @@ void bind_tables(nb::module_& module) {
              return blocking([&, limit = to_timeout(timeout)] { return table.size(limit); });
            })
       .def("scan", [](const Table& table, nb::handle timeout) { return table.scan(to_timeout(timeout)); })
+      .def("dump", dump<Table>)
+      .def("load", load<Table>)
+      .def("stamp",
+           [](const Table& table, nb::handle timeout) {
+             return from_text(blocking([&, limit = to_timeout(timeout)] { return table.stamp(limit); }));
+           })
       .def("configure", configure<Table>);
   module.def("table", open_table);
+  module.def("initial_rows", first_rows);
   module.def("pull_many", pull_many);
   module.def("pull_many_async", pull_many_async);
   module.def("push_many", start_pushes<&Client::push_many, kCall>);

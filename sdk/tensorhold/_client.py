@@ -12,7 +12,7 @@ from ._consistency import Consistency
 from ._errors import Closed, InvalidArgument
 from ._future import Future, RequestFuture
 from ._initializers import Initializer
-from ._optimizers import Optimizer, check_rule
+from ._optimizers import Optimizer, Tunables, check_rule
 from ._parameters import ParameterSet
 from ._rref import RRef
 from ._settings import Settings
@@ -141,10 +141,12 @@ class Client:
         /,
         *args: Any,
         kwargs: dict[str, Any] | None = None,
+        copy: bool = True,
         timeout: float | None = None,
     ) -> Future[Any]:
-        """Starts `call`. Leave the arrays among the arguments alone until the future is complete."""
-        return self._arrival.later(self._native().call_async(owner, fn, args, kwargs, timeout))
+        """Starts `call`. With `copy=False`, leave the arrays that it is given alone until it is complete."""
+        start = self._native().call_async if copy else self._native().call_async_uncopied
+        return self._arrival.later(start(owner, fn, args, kwargs, timeout))
 
     def adopt(self, ticket: str, *, timeout: float | None = None) -> RRef:
         """Spends one use of a ticket from `RRef.share`."""
@@ -173,9 +175,8 @@ class Client:
     ) -> ParameterSet:
         """Creates a parameter set, or opens it if someone was first. The name alone only opens.
 
-        Raises Conflict if what exists has other keys, shapes, dtypes or frozen keys, another kind of
-        optimizer or consistency, or another number of workers. Its other tunables, such as `lr`, win over
-        those given here.
+        Raises Conflict if the set that exists differs from what is given here. Tunables, such as `lr`, may be
+        its first or its current ones, and `init` may have any float dtype.
 
         Args:
             init: One array, or a dict of them.
@@ -203,23 +204,25 @@ class Client:
         *,
         init: Initializer | None = None,
         optimizer: Optimizer | None = None,
-        admit_after: int = 1,
+        admit_after: int | None = None,
         ttl: float | None = None,
         max_rows: int | None = None,
+        salt: int | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Creates an embedding table, given `dim` and `init`, or opens it if someone was first.
 
-        Raises Conflict if what exists has another `dim` or kind of optimizer. Its other settings win over
-        those given here.
+        Raises Conflict if the table that exists differs from what is given here. Tunables, such as `lr`, may
+        be its first or its current ones.
 
         Args:
             init: What a row is before anything has written to it, such as `Normal(std=0.01)`.
             optimizer: SGD, Adagrad, RowwiseAdagrad, Adam or Sum. Without one there is no push, only `assign`.
             admit_after: A row is stored once so many pulls have asked for it. Until then it reads as its
-                initial value, and pushes to it are dropped.
+                initial value, and pushes to it are dropped. Default: 1.
             ttl: Seconds for which a row is kept after it was last pulled for training, or written.
             max_rows: For the whole table, shared evenly by the owners. The least recently used go first.
+            salt: Tables with the same `init` and salt start alike. Default: a hash of the name.
         """
         check_rule(optimizer)
         if optimizer is not None and optimizer.no_decay:
@@ -231,7 +234,9 @@ class Client:
             )
         first = None if init is None else init._native()
         rule = None if optimizer is None else optimizer._native()
-        handle = _core.table(self._native(), name, dim, first, rule, admit_after, ttl, max_rows, timeout)
+        handle = _core.table(
+            self._native(), name, dim, first, rule, admit_after, ttl, max_rows, salt, timeout
+        )
         return Table(self, name, handle.generation(), handle, optimizer)
 
     def pull_many(
@@ -259,22 +264,38 @@ class Client:
         *,
         timeout: float | None = None,
     ) -> Future[dict[Table, Any]]:
-        """Starts `pull_many`. Leave the arrays alone until the future is complete."""
+        """Starts `pull_many`. Leave `out` alone until the future is complete."""
         parts = native_pulls(ids, out, timeout)
         operation = _core.pull_many_async(
             self._native(), parts, list(ids), out, dtype_name(dtype), bool(create), timeout
         )
         return self._arrival.later(operation, out)
 
-    def push_many(self, pushes: Mapping[Table, tuple[Any, Any]], *, timeout: float | None = None) -> None:
-        """`Table.push` for each of `{table: (ids, grads)}`. Each owner applies all of its share, or none."""
-        _core.push_many(self._native(), native_pushes(pushes, timeout), timeout)
+    def push_many(
+        self,
+        pushes: Mapping[Table, tuple[Any, Any]],
+        *,
+        settings: Mapping[Table, Tunables] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """`Table.push` for each of `{table: (ids, grads)}`. Each owner applies all of its share, or none.
+
+        `settings` has, by table, tunables for this step alone.
+        """
+        _core.push_many(self._native(), native_pushes(pushes, settings, timeout), timeout)
 
     def push_many_async(
-        self, pushes: Mapping[Table, tuple[Any, Any]], *, timeout: float | None = None
+        self,
+        pushes: Mapping[Table, tuple[Any, Any]],
+        *,
+        settings: Mapping[Table, Tunables] | None = None,
+        copy: bool = True,
+        timeout: float | None = None,
     ) -> Future[None]:
-        """Starts `push_many`. Leave the arrays alone until the future is complete."""
-        return RequestFuture(_core.push_many_async(self._native(), native_pushes(pushes, timeout), timeout))
+        """Starts `push_many`. It has read its arrays when it returns, whatever `copy` says."""
+        return RequestFuture(
+            _core.push_many_async(self._native(), native_pushes(pushes, settings, timeout), timeout)
+        )
 
     def publish(
         self, name: str, tensors: Any, version: int | None = None, *, timeout: float | None = None
@@ -285,13 +306,19 @@ class Client:
             tensors: One array, or a dict of them in any dtypes, such as a model's `state_dict()`.
             version: Above the current one. Default: one more than the owner or this client has seen, from 1.
         """
-        return _core.publish(self._native(), name, tensors, version, timeout)
+        return _core.publish(self._native(), name, tensors, version, False, timeout)
 
     def publish_async(
-        self, name: str, tensors: Any, version: int | None = None, *, timeout: float | None = None
+        self,
+        name: str,
+        tensors: Any,
+        version: int | None = None,
+        *,
+        copy: bool = True,
+        timeout: float | None = None,
     ) -> Future[int]:
-        """Starts `publish`. Leave the arrays alone until the future is complete."""
-        return RequestFuture(_core.publish_async(self._native(), name, tensors, version, timeout))
+        """Starts `publish`. With `copy=False`, leave the arrays alone until the future is complete."""
+        return RequestFuture(_core.publish_async(self._native(), name, tensors, version, bool(copy), timeout))
 
     @overload
     def latest(self, name: str, newer_than: int | None = None, *, timeout: None = None) -> Snapshot: ...

@@ -1,10 +1,10 @@
 """What a table's row is before anything has written to it.
 
-That depends only on the initializer, the table's name and the id: not on the owner or the order of requests.
+That depends only on the initializer, the table's salt and the id: not on the owner or the order of requests.
 """
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from . import _core
 
@@ -51,3 +51,13 @@ class Uniform:
 
 
 Initializer: TypeAlias = Zeros | Constant | Normal | Uniform
+
+
+def from_native(kind: str, *fields: Any) -> Initializer:
+    kinds: dict[str, type[Initializer]] = {
+        "Zeros": Zeros,
+        "Constant": Constant,
+        "Normal": Normal,
+        "Uniform": Uniform,
+    }
+    return kinds[kind](*fields)

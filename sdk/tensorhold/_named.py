@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from . import _core, _optimizers, _process
@@ -56,6 +57,21 @@ class NamedHandle(ABC, Generic[Native]):
         """The rule and its settings as of this handle's opening or last `configure`, without `no_decay`."""
         described = self._native().optimizer()
         return None if described is None else _optimizers.from_native(*described)
+
+    def dump(self, *, timeout: float | None = None) -> Iterator[dict[str, Any]]:
+        """The whole state, with the optimizer's, as dicts of a few MiB of arrays. `timeout` is for each.
+
+        Training may go on, but then each page is of another moment.
+        """
+        return iter(self._native(timeout).dump(timeout).next, None)
+
+    def load(self, pages: Iterable[Mapping[str, Any]], *, timeout: float | None = None) -> None:
+        """Replaces the whole state by that of a `dump`, from a cluster of any size. The settings stay.
+
+        Nothing changes until every owner has accepted its share, so they need room for both states. Raises
+        Conflict if the dump is of an object with other keys, shapes, rows or kind of optimizer.
+        """
+        self._native(timeout).load(pages, timeout)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name!r}>"

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
+from typing import Any, TypeAlias
 
 from . import _core
 from ._errors import InvalidArgument
+
+Tunables: TypeAlias = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -15,15 +17,31 @@ class Optimizer:
 
     Attributes:
         no_decay: The keys that get no weight decay.
+        foreach, fused, capturable: These choose among torch's implementations of one rule, so any will do.
     """
 
-    no_decay: Collection[str] = field(default=(), kw_only=True, repr=False)
+    _: KW_ONLY
+    no_decay: Collection[str] = field(default=(), repr=False)
+    foreach: InitVar[bool | None] = None
+    fused: InitVar[bool | None] = None
+    capturable: InitVar[bool] = False
+    differentiable: InitVar[bool] = False
 
-    def __post_init__(self) -> None:
+    def __post_init__(
+        self, foreach: bool | None, fused: bool | None, capturable: bool, differentiable: bool
+    ) -> None:
+        if differentiable:
+            raise InvalidArgument(
+                "autograd cannot follow a step on the owners: differentiable=True needs a local optimizer"
+            )
         self._native()
 
     def _native(self) -> _core.Optimizer:
-        settings = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "no_decay"}
+        settings = {
+            each.name: getattr(self, each.name)
+            for each in fields(self)
+            if each.init and each.name != "no_decay"
+        }
         return _core.optimizer(type(self).__name__, native_settings(settings))
 
 
@@ -56,6 +74,7 @@ class Adam(Optimizer):
     amsgrad: bool = False
     _: KW_ONLY
     maximize: bool = False
+    decoupled_weight_decay: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +82,7 @@ class AdamW(Adam):
     """As torch.optim.AdamW."""
 
     weight_decay: float = 1e-2
+    decoupled_weight_decay: bool = field(default=True, init=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -118,10 +138,23 @@ def native_settings(settings: Mapping[str, Any], optional: Collection[str] = ())
     return native
 
 
+def step_settings(settings: Tunables | None) -> dict[str, Any]:
+    """Those that come with a push, as C++ has them."""
+    if settings is None:
+        return {}
+    if not isinstance(settings, Mapping):
+        raise InvalidArgument(
+            f'settings must be a dict of tunables, such as {{"lr": 0.01}}, not {settings!r}'
+        )
+    return native_settings(settings)
+
+
 def from_native(kind: str, native: Mapping[str, float]) -> Optimizer:
     rule = _BY_KIND[kind]
     settings: dict[str, Any] = dict(native)
     if "beta1" in settings:
         settings["betas"] = (settings.pop("beta1"), settings.pop("beta2"))
-    settings |= {each.name: bool(settings[each.name]) for each in fields(rule) if each.type is bool}
+    settings |= {
+        each.name: bool(settings[each.name]) for each in fields(rule) if each.init and each.type is bool
+    }
     return rule(**settings)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from . import _consistency, _core, _optimizers
 from ._arrays import dtype_name
+from ._errors import InvalidArgument
 from ._future import Future, RequestFuture
 from ._named import NamedHandle
+from ._optimizers import Tunables, step_settings
+
+StepSettings: TypeAlias = Tunables | Sequence[tuple[Iterable[str], Tunables]]
 
 
 class ParameterSet(NamedHandle[_core.ParameterSet]):
     """A handle from `Client.parameters`. Thread-safe; it can be pickled, and survives fork().
 
-    Values and gradients have the structure of `init`: one array, or a dict of them. Arrays given to an
+    Values and gradients have the structure of `init`: one array, or a dict of them. The `out` of an
     `_async` method must be left alone until its future is complete. Once the set is dropped the handle
     raises NotFound, even if another set takes the name.
     """
@@ -71,13 +75,31 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         """Starts `pull`."""
         return RequestFuture(self._native(timeout).pull_async(out, dtype_name(dtype), keys, timeout))
 
-    def push(self, grads: Any, *, timeout: float | None = None) -> None:
-        """Takes one optimizer step for the keys given. Gradients are finite floats of any width."""
-        self._native(timeout).push(grads, timeout)
+    def push(self, grads: Any, *, settings: StepSettings | None = None, timeout: float | None = None) -> None:
+        """Takes one optimizer step for the keys given. Gradients are finite floats of any width.
 
-    def push_async(self, grads: Any, *, timeout: float | None = None) -> Future[None]:
-        """Starts `push`. If nobody looks at the future, `Client.flush` raises its error."""
-        return RequestFuture(self._native(timeout).push_async(grads, timeout))
+        Args:
+            settings: Tunables for this step alone, such as `{"lr": 0.01}`, or a list of `(keys, tunables)`
+                for groups of keys. A Sync round takes those of its first push.
+        """
+        self._native(timeout).push(grads, _groups_of(settings), timeout)
+
+    def push_async(
+        self,
+        grads: Any,
+        *,
+        settings: StepSettings | None = None,
+        copy: bool = True,
+        timeout: float | None = None,
+    ) -> Future[None]:
+        """Starts `push`. If nobody looks at the future, `Client.flush` raises its error.
+
+        It copies the gradients before it returns. With `copy=False`, and for arrays from `Client.empty`, it
+        does not: leave those alone until the future is complete.
+        """
+        return RequestFuture(
+            self._native(timeout).push_async(grads, _groups_of(settings), bool(copy), timeout)
+        )
 
     def push_pull(
         self,
@@ -86,10 +108,13 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         dtype: Any = None,
         keys: Iterable[str] | None = None,
         *,
+        settings: StepSettings | None = None,
         timeout: float | None = None,
     ) -> Any:
         """A push and a pull in one round trip. Under Async, the pull is of the version that the push made."""
-        return self._native(timeout).push_pull(grads, out, dtype_name(dtype), keys, timeout)
+        return self._native(timeout).push_pull(
+            grads, _groups_of(settings), out, dtype_name(dtype), keys, timeout
+        )
 
     def push_pull_async(
         self,
@@ -98,15 +123,22 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         dtype: Any = None,
         keys: Iterable[str] | None = None,
         *,
+        settings: StepSettings | None = None,
+        copy: bool = True,
         timeout: float | None = None,
     ) -> Future[Any]:
-        """Starts `push_pull`."""
+        """Starts `push_pull`. `copy` is as in `push_async`."""
         return RequestFuture(
-            self._native(timeout).push_pull_async(grads, out, dtype_name(dtype), keys, timeout)
+            self._native(timeout).push_pull_async(
+                grads, _groups_of(settings), bool(copy), out, dtype_name(dtype), keys, timeout
+            )
         )
 
     def assign(self, values: Any, *, timeout: float | None = None) -> None:
-        """Overwrites the keys given, and leaves the optimizer's state and the version alone."""
+        """Overwrites the keys given, and leaves the optimizer's state and the version alone.
+
+        The values of keys that the optimizer steps must be finite.
+        """
         self._native(timeout).assign(values, timeout)
 
     def configure(self, *, timeout: float | None = None, **tunables: Any) -> None:
@@ -124,3 +156,17 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
 
     def _open(self, timeout: float | None) -> _core.ParameterSet:
         return _core.parameters(self._client._native(), self._name, None, None, None, (), (), None, timeout)
+
+
+def _groups_of(settings: StepSettings | None) -> list[_core.Group]:
+    if settings is None:
+        return []
+    if isinstance(settings, Mapping):
+        return [(None, step_settings(settings))]
+    if not isinstance(settings, list | tuple) or not all(
+        isinstance(group, list | tuple) and len(group) == 2 and group[0] is not None for group in settings
+    ):
+        raise InvalidArgument(
+            f"settings must be a dict of tunables or a list of (keys, tunables), not {settings!r}"
+        )
+    return [(keys, step_settings(tunables)) for keys, tunables in settings]

@@ -75,10 +75,17 @@ class RRef:
         return self._arrival.now(self._handle.call(method, args, kwargs, timeout))
 
     def call_async(
-        self, method: str, /, *args: Any, kwargs: dict[str, Any] | None = None, timeout: float | None = None
+        self,
+        method: str,
+        /,
+        *args: Any,
+        kwargs: dict[str, Any] | None = None,
+        copy: bool = True,
+        timeout: float | None = None,
     ) -> Future[Any]:
-        """Starts `call`. Leave the arrays among the arguments alone until the future is complete."""
-        return self._arrival.later(self._handle.call_async(method, args, kwargs, timeout))
+        """Starts `call`. With `copy=False`, leave the arrays that it is given alone until it is complete."""
+        start = self._handle.call_async if copy else self._handle.call_async_uncopied
+        return self._arrival.later(start(method, args, kwargs, timeout))
 
     def remote(
         self, method: str, /, *args: Any, kwargs: dict[str, Any] | None = None, timeout: float | None = None

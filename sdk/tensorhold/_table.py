@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core, _optimizers
+from . import _core, _initializers, _optimizers
 from ._arrays import dtype_name
 from ._errors import InvalidArgument
 from ._future import Future, RequestFuture
 from ._named import NamedHandle
+from ._optimizers import Tunables, step_settings
 
 
 class Table(NamedHandle[_core.Table]):
     """A handle from `Client.table`. Thread-safe; it can be pickled, and survives fork().
 
     Ids are an integer array or tensor of any shape, an int, or nested lists of ints. Rows and gradients have
-    the shape `ids.shape + (dim,)`. Arrays given to an `_async` method must be left alone until its future is
+    the shape `ids.shape + (dim,)`. The `out` of `pull_async` must be left alone until its future is
     complete. Handles on the same table are equal. Once the table is dropped they raise NotFound, even if
     another table takes the name.
     """
@@ -33,6 +34,33 @@ class Table(NamedHandle[_core.Table]):
     def dim(self) -> int:
         """The number of floats in a row."""
         return self._native().dim()
+
+    @property
+    def init(self) -> _initializers.Initializer:
+        """What a row is before anything has written to it."""
+        return _initializers.from_native(*self._native().initializer())
+
+    @property
+    def salt(self) -> int:
+        """Tables with the same `init` and salt start alike."""
+        return self._native().salt()
+
+    @property
+    def admit_after(self) -> int:
+        """As of this handle's opening or last `configure`, like `ttl` and `max_rows`."""
+        return self._native().admit_after()
+
+    @property
+    def ttl(self) -> float | None:
+        return self._native().ttl()
+
+    @property
+    def max_rows(self) -> int | None:
+        return self._native().max_rows()
+
+    def initial_rows(self, ids: Any) -> Any:
+        """The rows that `ids` have before anything writes to them. It asks no owner."""
+        return _core.initial_rows(self.init._native(), self.salt, self.dim, ids)
 
     def pull(
         self,
@@ -67,16 +95,35 @@ class Table(NamedHandle[_core.Table]):
             self._native(timeout).pull_async(ids, out, dtype_name(dtype), bool(create), timeout)
         )
 
-    def push(self, ids: Any, grads: Any, *, timeout: float | None = None) -> None:
-        """Takes one optimizer step. The gradients of a repeated id are summed first, and must stay finite."""
-        self._native(timeout).push(ids, grads, timeout)
+    def push(
+        self, ids: Any, grads: Any, *, settings: Tunables | None = None, timeout: float | None = None
+    ) -> None:
+        """Takes one optimizer step. The gradients of a repeated id are summed first, and must stay finite.
 
-    def push_async(self, ids: Any, grads: Any, *, timeout: float | None = None) -> Future[None]:
-        """Starts `push`. If nobody looks at the future, `Client.flush` raises its error."""
-        return RequestFuture(self._native(timeout).push_async(ids, grads, timeout))
+        `settings` are tunables for this step alone, such as `{"lr": 0.01}`.
+        """
+        self._native(timeout).push(ids, grads, step_settings(settings), timeout)
+
+    def push_async(
+        self,
+        ids: Any,
+        grads: Any,
+        *,
+        settings: Tunables | None = None,
+        copy: bool = True,
+        timeout: float | None = None,
+    ) -> Future[None]:
+        """Starts `push`. If nobody looks at the future, `Client.flush` raises its error.
+
+        It has read its arrays when it returns, whatever `copy` says.
+        """
+        return RequestFuture(self._native(timeout).push_async(ids, grads, step_settings(settings), timeout))
 
     def assign(self, ids: Any, rows: Any, *, timeout: float | None = None) -> None:
-        """Stores rows, admitted or not, and leaves their optimizer state. A repeated id keeps its last."""
+        """Stores rows, admitted or not, and leaves their optimizer state. A repeated id keeps its last.
+
+        Those of a table with an optimizer must be finite.
+        """
         self._native(timeout).assign(ids, rows, timeout)
 
     def remove(self, ids: Any, *, timeout: float | None = None) -> int:
@@ -96,6 +143,13 @@ class Table(NamedHandle[_core.Table]):
     def size(self, *, timeout: float | None = None) -> int:
         """The number of stored rows, as `len` gives it."""
         return self._native(timeout).size(timeout)
+
+    def stamp(self, *, timeout: float | None = None) -> str:
+        """A digest of what every id reads as, and of the number of steps.
+
+        It outlasts restarts, backups and `load`. The owners make one pass over their rows for it.
+        """
+        return self._native(timeout).stamp(timeout)
 
     def configure(self, *, timeout: float | None = None, **tunables: Any) -> None:
         """Changes the optimizer's tunables, `admit_after`, `ttl` or `max_rows`, for every client.
@@ -121,7 +175,9 @@ class Table(NamedHandle[_core.Table]):
         return self._generation  # which is random
 
     def _open(self, timeout: float | None) -> _core.Table:
-        return _core.table(self._client._native(), self._name, None, None, None, 1, None, None, timeout)
+        return _core.table(
+            self._client._native(), self._name, None, None, None, None, None, None, None, timeout
+        )
 
 
 def native_pulls(
@@ -138,14 +194,22 @@ def native_pulls(
     return [(table._native(timeout), wanted, out[table]) for table, wanted in ids.items()]
 
 
-def native_pushes(pushes: Mapping[Table, tuple[Any, Any]], timeout: float | None) -> list[_core.TablePart]:
+def native_pushes(
+    pushes: Mapping[Table, tuple[Any, Any]], settings: Mapping[Table, Tunables] | None, timeout: float | None
+) -> list[_core.TablePush]:
     """The arguments of `Client.push_many`, table by table."""
     usage = "push_many() takes {table: (ids, grads)}"
     _check_by_table(pushes, usage)
     for table, pair in pushes.items():
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InvalidArgument(f"{usage}, but what it has for the table {table.name!r} is no such pair")
-    return [(table._native(timeout), ids, grads) for table, (ids, grads) in pushes.items()]
+    if settings is None:
+        settings = {}
+    _check_by_table(settings, "settings must be {table: {name: value}}")
+    return [
+        (table._native(timeout), ids, grads, step_settings(settings.get(table)))
+        for table, (ids, grads) in pushes.items()
+    ]
 
 
 def _check_by_table(given: object, usage: str) -> None:

@@ -24,7 +24,7 @@ Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(hos
     throw conflict("'{}' is kept on a GPU, and {}", printable(name), missing.what());
   }
   if (spec.table) {
-    loaded_.shard = std::make_shared<Shard>(name, spec, host_->self, host_->map.size());
+    loaded_.shard = std::make_shared<Shard>(spec, host_->self, host_->map.size());
   } else {
     loaded_.part = std::make_shared<Part>(spec, host_->self, record.version);
   }

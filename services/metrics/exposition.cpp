@@ -145,6 +145,9 @@ void add_objects(Page& page, const MetricsSnapshot& now) {
     }
   };
   page.gauge("objects", "Named objects of which this owner has a part.").add(now.objects.size());
+  page.gauge("objects_overflowed",
+             "Sets and tables of which training has made a weight on this owner NaN or infinite.")
+      .add(std::ranges::count_if(now.objects, [](const auto& object) { return object.second.overflowed; }));
   page.gauge("unlisted_object_bytes", "Size of the parts that are too small for series of their own.")
       .add(unlisted_bytes);
   page.gauge("object_bytes", "Size of this owner's part of each named object.");

@@ -54,6 +54,7 @@ struct ObjectStats {
   std::optional<TableStats> table;
   std::optional<std::uint64_t> workers;
   std::optional<std::uint64_t> published_version;
+  bool overflowed = false;
 };
 
 struct TrainingStats {

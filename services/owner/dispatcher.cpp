@@ -52,6 +52,7 @@ Dispatcher::Dispatcher(Config config, Recovered recovered)
                  [this](const Record& record, Dict tensors) { names_.restore(record, std::move(tensors)); }),
       checkpoints_(config_.host, config_.checkpoints, installer_, config_.log, recovered.rolled_back),
       backups_(config_.host, installer_),
+      states_(config_.host, parts_, installer_),
       permissions_(parts_, directory_, config_.log) {
   if (config_.keyring) permissions_.set_keys(config_.keyring->authorized());
   // No part is in anyone's turn yet, so each is installed at once.
@@ -165,8 +166,8 @@ Future<> Dispatcher::stop() {
 
 bool Dispatcher::empty() const {
   return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() && sets_.idle() &&
-         names_.idle() && backups_.idle() && parts_.entries().empty() && directory_.entries().empty() &&
-         active_ == 0;
+         names_.idle() && backups_.idle() && states_.idle() && parts_.entries().empty() &&
+         directory_.entries().empty() && active_ == 0;
 }
 
 // Handling one event may add more, which wait their turn here.
@@ -210,6 +211,7 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
   const Lessee& lessee = *ended.lessee;
   const std::string who = fmt::format("'{}' (pid {} on {})", lessee.holder, lessee.pid, lessee.host);
   backups_.on_lease_end(lessee.lease);
+  states_.on_lease_end(lessee.lease);
   switch (ended.reason) {
     case LeaseEnd::kGoodbye:  // its client stays a worker
       return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
@@ -324,6 +326,12 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
             });
           },
           [&](const op::Load& load) { return backups_.load(exchange, load); },
+          [&](const op::ReadState& read) {
+            return states_.read(exchange, read).then([this](const Future<Value>& page) {
+              return references_.answer_with(page.get());
+            });
+          },
+          [&](const op::WriteState& write) { return states_.write(exchange, write); },
       },
       operation);
 }

@@ -9,6 +9,7 @@
 #include "rref/census.h"
 #include "services/checkpoint/backups.h"
 #include "services/checkpoint/checkpoints.h"
+#include "services/checkpoint/object_states.h"
 #include "services/checkpoint/recovery.h"
 #include "services/metrics/snapshot.h"
 #include "services/owner/calls.h"
@@ -110,6 +111,7 @@ class Dispatcher {
   Installer installer_;
   Checkpoints checkpoints_;
   Backups backups_;
+  ObjectStates states_;
   Permissions permissions_;
 
   MetricsSnapshot counts_;  // only its counters; Reports adds the gauges

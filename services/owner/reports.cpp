@@ -122,6 +122,7 @@ void Reports::add_parts(MetricsSnapshot& snapshot) const {
     }
     ObjectStats& shown = snapshot.objects[set.name];
     shown.bytes += usage.total_bytes();
+    shown.overflowed |= entry->overflowed();
     shown.idle = std::min(shown.idle, now_ - entry->used);
     if (entry->rounds) shown.workers = shown.workers.value_or(0) + entry->rounds->workers().size();
     // Beside the table there may be a dead creator's shard, which was never used.

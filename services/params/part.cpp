@@ -1,9 +1,12 @@
 #include "services/params/part.h"
 
+#include <algorithm>
+
 #include "client/keys.h"
 #include "client/tunables.h"
 #include "core/fail.h"
 #include "tensor/copy.h"
+#include "tensor/finite.h"
 #include "tensor/storage.h"
 
 namespace tensorhold {
@@ -39,7 +42,7 @@ Part::Part(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& po
     copy_into(weights, given);
     weights.freeze();
     weight_bytes_ += weights.bytes();
-    slices_.emplace(index, Slice{weights, {}, key.trainable, key.decay});
+    slices_.emplace(index, Slice{weights, {}, key.trainable, key.decay, slice.key});
   }
   payload.finish();
   // The payload still counts here, which is as well: a push will bring as much again.
@@ -76,11 +79,15 @@ void Part::write(const op::Access& access, PayloadReader payload, BufferPool& po
   const bool is_push = access.action == SetAction::kPush;
   slices_for(access.reads);
   std::vector<Write> writes = writes_of(access, payload);
+  const std::optional<StepSettings> settings =
+      is_push ? std::make_optional<StepSettings>(spec_, access.groups) : std::nullopt;
   if (is_push && std::holds_alternative<Sync>(spec_.consistency)) return add_to_round(writes);
 
-  for (Write& write : writes) make_room(write, is_push, pool);
+  const StepSettings* const step = settings ? &*settings : nullptr;
+  for (Write& write : writes) make_room(write, step, pool);
   without_return([&] {
-    for (Write& write : writes) apply(write, is_push);
+    for (Write& write : writes) apply(write, step);
+    if (!writes.empty()) note_overflow();
   });
   if (is_push) ++version_;
 }
@@ -98,7 +105,9 @@ void Part::add_to_round(const std::vector<Write>& writes) {
     if (write.slice->sum) continue;
     reserved_.give_back(write.slice->weights.bytes());
     state_bytes_ +=
-        write.slice->sum.emplace(Tensor::empty(write.given.shape(), DType::kFloat32, spec_.device)).bytes();
+        write.slice->sum
+            .emplace(Tensor::empty(write.given.shape(), write.slice->weights.dtype(), spec_.device))
+            .bytes();
   }
   without_return([&] {
     for (const Write& write : writes) {
@@ -108,17 +117,19 @@ void Part::add_to_round(const std::vector<Write>& writes) {
   });
 }
 
-void Part::step_with_mean(std::int64_t pushes, BufferPool& pool) {
+void Part::step_with_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups, BufferPool& pool) {
+  const StepSettings step(spec_, groups);
   std::vector<Write> writes;
   for (auto& [index, slice] : slices_) {
     if (slice.summed) writes.push_back({&slice, slice.sum.value(), std::nullopt});
   }
-  for (Write& write : writes) make_room(write, true, pool);
+  for (Write& write : writes) make_room(write, &step, pool);
   for (Write& write : writes) {
     accumulate(write.given, write.given, {true, 1, kSumScale * static_cast<float>(pushes)});
-    apply(write, true);
+    apply(write, &step);
     write.slice->summed = false;
   }
+  note_overflow();
   ++version_;
 }
 
@@ -158,31 +169,48 @@ std::vector<Part::Write> Part::writes_of(const op::Access& access, PayloadReader
 }
 
 // All of a write that can fail.
-void Part::make_room(Write& write, bool is_push, BufferPool& pool) {
+void Part::make_room(Write& write, const StepSettings* step, BufferPool& pool) {
   const Tensor& weights = write.slice->weights;
   if (!is_sole_holder(weights.storage())) write.fresh = allocate(weights.shape(), weights.dtype(), pool);
-  if (!is_push) return;
+  if (step == nullptr) return;
   for (std::optional<Tensor>& moment : write.slice->state.moments) {
     if (moment && spec_.device.is_host() && !is_sole_holder(moment->storage())) moment = moment->clone();
   }
   const std::size_t before = write.slice->state.bytes();
   if (before == 0 && reserved_.bytes() > 0)
     reserved_.give_back(moments_of(*spec_.optimizer) * weights.bytes());
-  prepare_step(*spec_.optimizer, weights.size(), write.slice->state, spec_.device);
+  prepare_step(step->of(write.slice->key), weights, write.slice->state);
   state_bytes_ += write.slice->state.bytes() - before;
 }
 
-void Part::apply(Write& write, bool is_push) {
+void Part::apply(Write& write, const StepSettings* step) {
   Slice& slice = *write.slice;
   const Tensor& updated = write.fresh ? *write.fresh : slice.weights;
   updated.storage()->thaw();
-  if (is_push) {
-    apply_step(*spec_.optimizer, {write.given, slice.weights, updated, slice.decay}, slice.state);
+  if (step != nullptr) {
+    slice.finite =
+        apply_step(step->of(slice.key), {write.given, slice.weights, updated, slice.decay}, slice.state);
   } else {
     copy_into(updated, write.given);
+    slice.finite = true;  // or the client would have refused them
   }
   updated.freeze();
   if (write.fresh) slice.weights = std::move(*write.fresh);
+}
+
+void Part::note_overflow() {
+  if (spec_.device.is_host()) {
+    *overflowed_ = std::ranges::any_of(slices_, [](const auto& entry) { return !entry.second.finite; });
+    return;
+  }
+  // No thread waits for a GPU's step, so a further pass looks at the weights behind it.
+  std::vector<Tensor> trained;
+  for (const auto& [index, slice] : slices_) {
+    if (slice.trainable) trained.push_back(slice.weights);
+  }
+  all_finite_async(trained, DType::kFloat64).on_done([overflowed = overflowed_](const Future<bool>& finite) {
+    if (finite.error() == nullptr) *overflowed = !finite.get();
+  });
 }
 
 void Part::configure(const Optimizer::Settings& changes, const ClusterMap& map) { tune(spec_, changes, map); }

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "archive/page.h"
+#include "client/step_settings.h"
 #include "core/memory_budget.h"
 #include "rref/cluster_map.h"
 #include "tensor/step.h"
@@ -50,7 +51,7 @@ class Part {
 
   // Steps the keys that any of the round's `pushes` had, or, throwing kResourceExhausted, none. A key that a
   // push left out counts as zeros in it.
-  void step_with_mean(std::int64_t pushes, BufferPool& pool);
+  void step_with_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups, BufferPool& pool);
 
   void configure(const Optimizer::Settings& changes, const ClusterMap& map);
 
@@ -59,12 +60,17 @@ class Part {
   std::uint64_t weight_bytes() const { return weight_bytes_; }
   std::uint64_t state_bytes() const { return state_bytes_; }
 
+  // Whether training has made a weight NaN or infinite, which stays so until the key is assigned.
+  bool overflowed() const { return *overflowed_; }
+
  private:
   struct Slice {
     Tensor weights;
     OptimizerState state;
     bool trainable = false;
     bool decay = true;
+    std::uint32_t key = 0;
+    bool finite = true;         // kept up for weights on the host
     std::optional<Tensor> sum;  // of the open round's gradients, scaled
     bool summed = false;
     std::map<std::int64_t, std::int64_t> loaded;  // the runs so far: where each begins and ends
@@ -81,8 +87,10 @@ class Part {
   std::uint64_t state_to_come() const;
   std::vector<Slice*> slices_for(const std::vector<op::Access::Piece>& pieces);
   std::vector<Write> writes_of(const op::Access& access, PayloadReader& payload);
-  void make_room(Write& write, bool is_push, BufferPool& pool);
-  void apply(Write& write, bool is_push);
+  // `step` is null for an assign.
+  void make_room(Write& write, const StepSettings* step, BufferPool& pool);
+  void apply(Write& write, const StepSettings* step);
+  void note_overflow();
   void add_to_round(const std::vector<Write>& writes);
 
   SetSpec spec_;
@@ -93,6 +101,7 @@ class Part {
   Charge bookkeeping_;
   Charge reserved_;  // for the state that the first pushes will allocate, so that they cannot be refused
   std::atomic<std::uint64_t> version_ = 0;
+  std::shared_ptr<std::atomic<bool>> overflowed_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace tensorhold

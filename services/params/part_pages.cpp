@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "services/params/part.h"
 #include "tensor/copy.h"
+#include "tensor/elements.h"
 
 namespace tensorhold {
 
@@ -14,7 +15,7 @@ Part::Part(SetSpec spec, MemberIndex self, std::uint64_t version)
     const SetSpec::Slice& slice = spec_.slices[index];
     if (slice.owner != self) continue;
     const SetSpec::Key& key = spec_.keys[slice.key];
-    slices_.emplace(index, Slice{{}, {}, key.trainable, key.decay});
+    slices_.emplace(index, Slice{{}, {}, key.trainable, key.decay, slice.key});
     ends_[{key.name, slice.first + slice.count}] = index;
   }
 }
@@ -44,8 +45,8 @@ void Part::load(const Run& run, const SetSpec::Slice& place, Slice& slice, Buffe
   };
   const auto fill_state = [&](std::optional<Tensor>& whole, const std::optional<Tensor>& piece) {
     if (piece && !whole) {
-      room_for(DType::kFloat32);
-      whole = Tensor::zeros({place.count}, DType::kFloat32, spec_.device);
+      room_for(piece->dtype());
+      whole = Tensor::zeros({place.count}, piece->dtype(), spec_.device);
     }
     if (piece) fill(*whole, *piece);
   };
@@ -56,8 +57,12 @@ void Part::load(const Run& run, const SetSpec::Slice& place, Slice& slice, Buffe
   }
   if (!slice.loaded.emplace(run.first, run.end()).second) throw invalid_argument("a run comes twice");
   fill(slice.weights, run.weights);
+  if (slice.trainable && !all_finite(run.weights, run.weights.dtype())) {
+    slice.finite = false;
+    *overflowed_ = true;
+  }
   // Runs from several owners differ if pushes went on. What one of them lacks starts as it would have.
-  if (run.state.bytes() > 0) prepare_step(spec_.optimizer.value(), place.count, slice.state, spec_.device);
+  if (run.state.bytes() > 0) prepare_step(spec_.optimizer.value(), slice.weights, slice.state);
   for (std::size_t i = 0; i < run.state.moments.size(); ++i)
     fill_state(slice.state.moments[i], run.state.moments[i]);
   slice.state.steps = std::max(slice.state.steps, run.state.steps);

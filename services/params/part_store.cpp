@@ -29,7 +29,7 @@ Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
   try {
     if (write.spec.table) {
       entry->table_spec = write.spec;
-      entry->shard = std::make_shared<Shard>(write.set.name, write.spec, host_->self, host_->map.size());
+      entry->shard = std::make_shared<Shard>(write.spec, host_->self, host_->map.size());
       co_return Answer();
     }
     const auto made = by_size(host_, exchange, [host = host_, &write](PayloadReader payload) {

@@ -39,6 +39,7 @@ class PartStore {
     bool ready() const { return part || shard; }  // not while it is being written
     const SetSpec& spec() const { return part ? part->spec() : table_spec; }
     Usage usage() const;
+    bool overflowed() const { return part ? part->overflowed() : shard->status().overflowed_rows > 0; }
     void note_use(Time now) {
       used = now;
       in_use = true;

@@ -51,13 +51,14 @@ void Rounds::add(const Worker& worker) {
   if (!counted_.contains(worker.origin)) awaited_.insert(worker.lease);
 }
 
-void Rounds::count(const Lessee& pusher, Time now) {
+void Rounds::count(const Lessee& pusher, Time now, const std::vector<KeyGroup>& groups) {
   if (const auto found = workers_.find(pusher.lease); found != workers_.end()) {
     levels_.erase(levels_.find(found->second.pushes));
     if (!std::exchange(found->second.next_is_counted, false)) ++found->second.pushes;
     levels_.insert(found->second.pushes);
   }
   if (!synchronous()) return;
+  if (counted_.empty()) groups_ = groups;
   counted_.insert(pusher.origin);
   awaited_.erase(pusher.lease);
   note_quorum(now);
@@ -112,6 +113,7 @@ Time Rounds::closes_at() const {
 void Rounds::close() {
   ++closed_;
   counted_.clear();
+  groups_.clear();
   quorum_since_.reset();
   for (const auto& [lease, worker] : workers_) awaited_.insert(awaited_.end(), lease);
 }
@@ -123,13 +125,14 @@ void Rounds::rewind(const Consistency& consistency, std::uint64_t version) {
 }
 
 OpenRound Rounds::save() const {
-  OpenRound round{.counted = {counted_.begin(), counted_.end()}};
+  OpenRound round{.counted = {counted_.begin(), counted_.end()}, .groups = groups_};
   for (const auto& [lease, worker] : workers_) round.workers.push_back(worker);
   return round;
 }
 
 void Rounds::resume(const OpenRound& round, Time now) {
   if (synchronous()) counted_.insert(round.counted.begin(), round.counted.end());
+  groups_ = round.groups;
   for (const Worker& worker : round.workers) {
     add(worker);
     resumed_[worker.origin] = {worker.lease, 0};

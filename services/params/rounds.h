@@ -34,7 +34,7 @@ class Rounds {
   void admit(const Lessee& pusher, std::optional<std::uint64_t> basis);
 
   // The push that was admitted last has taken effect. Its worker may have departed since.
-  void count(const Lessee& pusher, Time now);
+  void count(const Lessee& pusher, Time now, const std::vector<KeyGroup>& groups = {});
 
   // False if the lease was no worker. `how` is a literal, which follows the worker's name in messages.
   bool depart(LeaseId lease, std::string_view how);
@@ -45,6 +45,7 @@ class Rounds {
   // When the open round may take its step; kNever while it needs more gradients.
   Time closes_at() const;
   std::int64_t gradients() const { return std::ssize(counted_); }
+  const std::vector<KeyGroup>& groups() const { return groups_; }  // those of its first push
   void close();
 
   // The set has gone back to `version`. The workers stay, and the open round starts again.
@@ -83,6 +84,7 @@ class Rounds {
 
   std::uint64_t closed_ = 0;  // rounds so far, which is the set's version
   std::set<Incarnation> counted_;
+  std::vector<KeyGroup> groups_;
   std::set<LeaseId> awaited_;  // workers whose origins are not counted
   std::optional<Time> quorum_since_;
   std::deque<Departure> departed_;

@@ -88,7 +88,7 @@ Future<> Sets::write_as_worker(ExchangePtr exchange, const op::Access& access, E
   co_await on(host_->loop, written);
   if (!is_push) co_return;
 
-  rounds.count(*exchange->lessee, host_->now());
+  rounds.count(*exchange->lessee, host_->now(), access.groups);
   // In this turn, so that whoever hears of the round's last push finds the step taken.
   const Future<> closed = close_if_due(access.set, entry);
   co_await on(host_->loop, closed);
@@ -214,9 +214,9 @@ Future<> Sets::close_if_due(SetId set, EntryPtr entry) {
   Rounds& rounds = entry->rounds.value();
   if (rounds.closes_at() > host_->now()) co_return;
   const std::int64_t gradients = rounds.gradients();
-  const auto step = [host = host_, part = entry->part, gradients] {
+  const auto step = [host = host_, part = entry->part, gradients, groups = rounds.groups()] {
     const PoolStreams streams;
-    part->step_with_mean(gradients, *host->pool);
+    part->step_with_mean(gradients, groups, *host->pool);
   };
   try {
     if (entry->part->weight_bytes() <= kLargestInlineWrite) {

@@ -5,6 +5,7 @@
 
 #include "client/table_spec.h"
 #include "services/params/admissions.h"
+#include "tensor/cpu/convert.h"
 #include "tensor/cpu/prefetch.h"
 #include "tensor/elements.h"
 
@@ -15,12 +16,12 @@ std::byte* bytes_of(float* floats) { return reinterpret_cast<std::byte*>(floats)
 
 }  // namespace
 
-Shard::Shard(const std::string& name, SetSpec spec, MemberIndex self, MemberIndex members)
+Shard::Shard(SetSpec spec, MemberIndex self, MemberIndex members)
     : spec_(std::move(spec)),
       self_(self),
       members_(members),
       layout_(table().dim, spec_.optimizer),
-      initializer_(table().init, stable_hash(name)),
+      initializer_(table().init, table().salt),
       store_(layout_.floats),
       admissions_(std::make_unique<Admissions>()) {
   if (table().ttl || table().max_rows) recency_.emplace();
@@ -66,6 +67,11 @@ RowNumber Shard::insert(std::int64_t id, Time now) {
 }
 
 void Shard::erase(std::int64_t id) {
+  if (overflowed_rows_ > 0) {
+    RowNumber found = kNoRow;
+    store_.find({&id, 1}, {&found, 1});
+    overflowed_rows_ -= count_overflowed({&found, 1});
+  }
   const RowNumber row = store_.erase(id);
   if (recency_ && row != kNoRow) recency_->remove(row);
 }
@@ -75,6 +81,13 @@ std::vector<float*> Shard::addresses_of(std::span<const RowNumber> rows) const {
   std::ranges::transform(rows, addresses.begin(),
                          [this](RowNumber row) { return row != kNoRow ? store_.at(row) : nullptr; });
   return addresses;
+}
+
+std::int64_t Shard::count_overflowed(std::span<const RowNumber> rows) const {
+  if (!spec_.optimizer) return 0;
+  return std::ranges::count_if(rows, [this](RowNumber row) {
+    return row != kNoRow && !cpu::all_finite(DType::kFloat32, bytes_of(store_.at(row)), layout_.dim);
+  });
 }
 
 // --- Requests ---
@@ -123,13 +136,17 @@ std::vector<RowNumber> Shard::reach(Ids ids, bool only_admitted, Time now) {
   return rows;
 }
 
-void Shard::step(std::span<const RowNumber> rows, const Tensor& gradients) {
-  step_rows(spec_.optimizer.value(), steps_++, gradients.values<float>().data(), addresses_of(rows),
-            layout_.dim);
+void Shard::step(std::span<const RowNumber> rows, const Tensor& gradients, const Optimizer& optimizer) {
+  if (overflowed_rows_ > 0) overflowed_rows_ -= count_overflowed(rows);
+  if (!step_rows(optimizer, steps_++, gradients.values<float>().data(), addresses_of(rows), layout_.dim)) {
+    overflowed_rows_ += count_overflowed(rows);
+  }
   stats_.dropped_gradients += static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
 }
 
 void Shard::assign(std::span<const RowNumber> rows, const Tensor& values) {
+  if (overflowed_rows_ > 0)
+    overflowed_rows_ -= count_overflowed(rows);  // the client has checked the new ones
   const std::int64_t dim = table().dim;
   std::int64_t first = 0;
   for (const RowNumber row : rows) {
@@ -183,7 +200,8 @@ void Shard::settle(Time now, std::size_t most) {
              weight_bytes,
              store_.row_bytes() - weight_bytes,
              store_.index_bytes() + counts_bytes + (recency_ ? recency_->bytes() : 0),
-             next_sweep};
+             next_sweep,
+             overflowed_rows_};
 }
 
 void Shard::configure(const SetSpec& tuned, Time now) {

@@ -34,7 +34,8 @@ class Shard {
     std::uint64_t weight_bytes = 0;
     std::uint64_t state_bytes = 0;
     std::uint64_t index_bytes = 0;
-    Time next_sweep = kNever;  // when a row is due to go
+    Time next_sweep = kNever;          // when a row is due to go
+    std::int64_t overflowed_rows = 0;  // whose weights training has made NaN or infinite
   };
 
   struct Scanned {
@@ -43,7 +44,7 @@ class Shard {
   };
 
   // `spec` is a table's, and has been checked.
-  Shard(const std::string& name, SetSpec spec, MemberIndex self, MemberIndex members);
+  Shard(SetSpec spec, MemberIndex self, MemberIndex members);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
   ~Shard();
@@ -54,7 +55,7 @@ class Shard {
   // The first half of a write, and all of it that can fail: finds the rows, and stores those that are new
   // with their initial values. With `only_admitted`, ids that must earn their row get kNoRow.
   std::vector<RowNumber> reach(Ids ids, bool only_admitted, Time now);
-  void step(std::span<const RowNumber> rows, const Tensor& gradients);  // float32
+  void step(std::span<const RowNumber> rows, const Tensor& gradients, const Optimizer& optimizer);  // float32
   void assign(std::span<const RowNumber> rows, const Tensor& values);
 
   std::uint64_t remove(Ids ids, Time now);
@@ -66,6 +67,10 @@ class Shard {
   // state, and their ages at that time, which are negative for rows that have been used since.
   Scanned scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
                std::optional<Time> checkpoint = std::nullopt) const;
+
+  // A sum over scanned rows that any change of their weights alters, and their order does not. A row that has
+  // its initial value adds nothing, since it reads the same whether it is stored or not.
+  std::uint64_t digest(const RowPage& rows) const;
 
   // The ids that are on their way to a row, for `share` from 0 to kCountPages - 1.
   static constexpr std::size_t kCountPages = 4;
@@ -94,6 +99,7 @@ class Shard {
   std::vector<float*> addresses_of(std::span<const RowNumber> rows) const;
   Time expiry_of(RowNumber row) const;
   bool over_share() const;
+  std::int64_t count_overflowed(std::span<const RowNumber> rows) const;
 
   SetSpec spec_;
   const MemberIndex self_;
@@ -107,6 +113,7 @@ class Shard {
   std::vector<std::int64_t> made_;  // by this request
   TableStats stats_;
   std::int64_t steps_ = 0;
+  std::int64_t overflowed_rows_ = 0;
 
   mutable std::mutex mutex_;  // guards status_
   Status status_;

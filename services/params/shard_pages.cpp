@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/mix.h"
 #include "services/params/admissions.h"
 #include "services/params/shard.h"
 #include "tensor/cpu/prefetch.h"
@@ -65,6 +66,22 @@ Shard::Scanned Shard::scan(std::uint64_t cursor, std::size_t bytes, Time now, Bu
   return scanned;
 }
 
+std::uint64_t Shard::digest(const RowPage& rows) const {
+  const auto as_text = [](std::span<const float> row) {
+    return std::string_view(reinterpret_cast<const char*>(row.data()), row.size_bytes());
+  };
+  std::span<const float> weights = rows.weights.value().values<float>();
+  std::vector<float> initial(layout_.dim);
+  std::uint64_t sum = 0;
+  for (const std::int64_t id : rows.ids.values<std::int64_t>()) {
+    const std::string_view row = as_text(weights.first(layout_.dim));
+    weights = weights.subspan(layout_.dim);
+    initializer_.fill(id, initial);
+    if (row != as_text(initial)) sum += mixed(stable_hash(row) ^ mixed(static_cast<std::uint64_t>(id)));
+  }
+  return sum;
+}
+
 RowPage Shard::admission_counts(std::size_t share) const {
   std::vector<std::int64_t> ids;
   std::vector<std::int64_t> pulls;
@@ -104,6 +121,7 @@ void Shard::load(const RowPage& page, Time now) {
     const auto [row, is_new] = make_row(ids[i], now - age);
     if (!is_new) throw invalid_argument("the row {} comes twice", ids[i]);
     std::copy_n(state + i * more, more, std::copy_n(weights + i * dim, dim, store_.at(row)));
+    overflowed_rows_ += count_overflowed({&row, 1});
   }
 }
 

@@ -80,6 +80,7 @@ class RowAccess {
     std::vector<RowNumber> reached;
     std::uint64_t number = 0;
     std::exception_ptr failure;
+    std::optional<Optimizer> tuned;  // if the push came with settings
   };
 
   // The shards have nothing in common, so idle workers take some.
@@ -107,6 +108,7 @@ class RowAccess {
     if (request_.writes()) share.rows = payload.next(batch.dtype, shape);
     if (request_.action != RowAction::kPush) return share;
     if (!shard.spec().optimizer) throw invalid_argument("the table has no optimizer");
+    if (!batch.settings.empty()) share.tuned = tuned_for_rows(*shard.spec().optimizer, batch.settings);
     if (batch.dtype != DType::kFloat32) share.rows = share.rows.cast(DType::kFloat32);
     return share;
   }
@@ -119,7 +121,8 @@ class RowAccess {
         share.rows.freeze();
         break;
       case RowAction::kPush:
-        share.shard.step(share.reached, share.rows);
+        share.shard.step(share.reached, share.rows,
+                         share.tuned ? *share.tuned : share.shard.spec().optimizer.value());
         break;
       case RowAction::kAssign:
         share.shard.assign(share.reached, share.rows);

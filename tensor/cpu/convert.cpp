@@ -175,4 +175,9 @@ bool all_finite(DType dtype, const std::byte* elements, std::size_t count, Simd 
   });
 }
 
+bool all_finite_as_float64(const std::byte* doubles, std::size_t count, Simd simd) {
+  return magnitudes_below(std::bit_cast<std::uint64_t>(std::numeric_limits<double>::infinity()), doubles,
+                          count, simd);
+}
+
 }  // namespace tensorhold::cpu

@@ -17,5 +17,6 @@ void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes);
 
 // Whether no element is NaN or infinite, or would become so as a float32.
 bool all_finite(DType dtype, const std::byte* elements, std::size_t count, Simd simd = best_simd());
+bool all_finite_as_float64(const std::byte* doubles, std::size_t count, Simd simd = best_simd());
 
 }  // namespace tensorhold::cpu

@@ -1,6 +1,8 @@
 #include "tensor/cpu/update.h"
 
 #include <bit>
+#include <cstdint>
+#include <limits>
 #include <numeric>
 
 #include "tensor/cpu/prefetch.h"
@@ -8,13 +10,30 @@
 namespace tensorhold::cpu {
 namespace {
 
+// Notes whether any number is NaN or infinite, in integer operations that vectorise: adding one to an
+// exponent of all ones carries into the sign bit.
+template <class Real>
+class FiniteWatch {
+ public:
+  void see(Real number) { carries_ |= (std::bit_cast<Bits>(number) & kExponent) + kOneInExponent; }
+  bool all_finite() const { return carries_ < kExponent + kOneInExponent; }
+
+ private:
+  using Bits = std::conditional_t<sizeof(Real) == 4, std::uint32_t, std::uint64_t>;
+  static constexpr Bits kExponent = std::bit_cast<Bits>(std::numeric_limits<Real>::infinity());
+  static constexpr Bits kOneInExponent = std::bit_cast<Bits>(std::numeric_limits<Real>::min());
+
+  Bits carries_ = 0;
+};
+
 // Both arguments are copies, so the compiler can see that no store changes them.
-template <class Rule>
-void update_each(const Rule rule, const UpdateArrays arrays) {
+template <class Real, class Rule>
+bool update_each(const Rule rule, const UpdateArrays<Real> arrays) {
   constexpr bool kFirst = (Rule::kKeeps & rules::kFirst) != 0;
   constexpr bool kSecond = (Rule::kKeeps & rules::kSecond) != 0;
   constexpr bool kThird = (Rule::kKeeps & rules::kThird) != 0;
   const auto [first, second, third] = arrays.moments;
+  FiniteWatch<Real> watch;
 
   // No element depends on another, in place or not.
 #if defined(__clang__)
@@ -23,26 +42,30 @@ void update_each(const Rule rule, const UpdateArrays arrays) {
 #pragma GCC ivdep
 #endif
   for (std::size_t i = 0; i < arrays.count; ++i) {
-    rules::Moments moments;
+    rules::Moments<Real> moments;
     if constexpr (kFirst) moments.first = first[i];
     if constexpr (kSecond) moments.second = second[i];
     if constexpr (kThird) moments.third = third[i];
-    arrays.updated[i] = rule(arrays.weights[i], arrays.gradient[i], moments);
+    const Real updated = rule(arrays.weights[i], arrays.gradient[i], moments);
+    arrays.updated[i] = updated;
+    watch.see(updated);
     if constexpr (kFirst) first[i] = moments.first;
     if constexpr (kSecond) second[i] = moments.second;
     if constexpr (kThird) third[i] = moments.third;
   }
+  return watch.all_finite();
 }
 
 template <class Rule>
-void update_row(const Rule& rule, const float* gradient, float* row, std::size_t dim) {
+bool update_row(const Rule& rule, const float* gradient, float* row, std::size_t dim) {
   const auto moment = [&](unsigned which, std::size_t place) {
     return (Rule::kKeeps & which) != 0 ? row + place * dim : nullptr;
   };
-  update_each(rule, {gradient, row, row, {moment(rules::kFirst, 1), moment(rules::kSecond, 2)}, dim});
+  return update_each<float>(rule,
+                            {gradient, row, row, {moment(rules::kFirst, 1), moment(rules::kSecond, 2)}, dim});
 }
 
-void update_row(const Rowwise& rowwise, const float* gradient, float* row, std::size_t dim) {
+bool update_row(const Rowwise& rowwise, const float* gradient, float* row, std::size_t dim) {
   // A fixed number of partial sums vectorises, and adds in the same order at any width.
   std::array<float, 16> squares{};
   std::size_t done = 0;
@@ -52,9 +75,10 @@ void update_row(const Rowwise& rowwise, const float* gradient, float* row, std::
   for (; done < dim; ++done) squares[0] += gradient[done] * gradient[done];
   row[dim] += std::accumulate(squares.begin(), squares.end(), 0.0F) / static_cast<float>(dim);
 
-  const rules::Adagrad& rule = rowwise.rule;
+  const rules::Adagrad<float>& rule = rowwise.rule;
   const float lr = rule.lr / (std::sqrt(row[dim]) + rule.eps);
-  update_each(rules::Sgd<false>{rule.objective, lr, 0, 0, false}, {gradient, row, row, {}, dim});
+  return update_each<float>(rules::Sgd<float, false>{rule.objective, lr, 0, 0, false},
+                            {gradient, row, row, {}, dim});
 }
 
 template <class Rule>
@@ -70,19 +94,29 @@ std::size_t floats_per_row(const RowRule& rule, std::size_t dim) {
   return std::visit([dim](const auto& chosen) { return width_of(chosen, dim); }, rule);
 }
 
-void update(const RowRule& rule, const UpdateRows& rows, Simd simd) {
+bool update(const RowRule& rule, const UpdateRows& rows, Simd simd) {
   const std::size_t row_bytes = floats_per_row(rule, rows.dim) * sizeof(float);
   const auto update_all = [&](const auto& chosen) {
+    bool finite = true;
     for (std::size_t i = 0; i < rows.rows.size(); ++i) {
       prefetch_ahead(rows.rows, i, row_bytes);
-      if (rows.rows[i] != nullptr) update_row(chosen, rows.gradients + i * rows.dim, rows.rows[i], rows.dim);
+      if (rows.rows[i] == nullptr) continue;
+      finite &= update_row(chosen, rows.gradients + i * rows.dim, rows.rows[i], rows.dim);
     }
+    return finite;
   };
-  std::visit([&](const auto& chosen) { run_vectorised(simd, [&] { update_all(chosen); }); }, rule);
+  return std::visit(
+      [&](const auto& chosen) { return run_vectorised(simd, [&] { return update_all(chosen); }); }, rule);
 }
 
-void update(const rules::Any& rule, const UpdateArrays& arrays, Simd simd) {
-  std::visit([&](const auto& chosen) { run_vectorised(simd, [&] { update_each(chosen, arrays); }); }, rule);
+template <class Real>
+bool update(const rules::Any<Real>& rule, const UpdateArrays<Real>& arrays, Simd simd) {
+  return std::visit(
+      [&](const auto& chosen) { return run_vectorised(simd, [&] { return update_each(chosen, arrays); }); },
+      rule);
 }
+
+template bool update<float>(const rules::Any<float>&, const UpdateArrays<float>&, Simd);
+template bool update<double>(const rules::Any<double>&, const UpdateArrays<double>&, Simd);
 
 }  // namespace tensorhold::cpu

@@ -10,16 +10,19 @@
 
 namespace tensorhold::cpu {
 
-// Arrays of `count` floats. `updated` may be `weights`; no others overlap.
+// Arrays of `count` numbers. `updated` may be `weights`; no others overlap.
+template <class Real>
 struct UpdateArrays {
-  const float* gradient;
-  const float* weights;
-  float* updated;
-  std::array<float*, 3> moments;  // those that the rule does not keep may be null
+  const Real* gradient;
+  const Real* weights;
+  Real* updated;
+  std::array<Real*, 3> moments;  // those that the rule does not keep may be null
   std::size_t count;
 };
 
-void update(const rules::Any& rule, const UpdateArrays& arrays, Simd simd = best_simd());
+// Gives whether all the new weights are finite.
+template <class Real>
+bool update(const rules::Any<Real>& rule, const UpdateArrays<Real>& arrays, Simd simd = best_simd());
 
 // Rows that lie anywhere. Each is `dim` weights, and then `dim` floats for each moment that the rule keeps.
 struct UpdateRows {
@@ -30,13 +33,15 @@ struct UpdateRows {
 
 // Adagrad whose only moment is one float for the whole row.
 struct Rowwise {
-  rules::Adagrad rule;
+  rules::Adagrad<float> rule;
 };
 
-using RowRule = std::variant<rules::Sum, rules::Sgd<false>, rules::Adam<false>, rules::Adagrad, Rowwise>;
+using RowRule = std::variant<rules::Sum, rules::Sgd<float, false>, rules::Adam<float, false>,
+                             rules::Adagrad<float>, Rowwise>;
 
 std::size_t floats_per_row(const RowRule& rule, std::size_t dim);
 
-void update(const RowRule& rule, const UpdateRows& rows, Simd simd = best_simd());
+// Gives whether all the new weights are finite.
+bool update(const RowRule& rule, const UpdateRows& rows, Simd simd = best_simd());
 
 }  // namespace tensorhold::cpu

@@ -84,33 +84,37 @@ struct PartialSums {
   View to;
 };
 
-// Sets `*found` if an element is NaN or infinite, or would become so as a float32.
+// Sets `*found` if an element is NaN or infinite, or would become so as `stored`: float32 or float64.
 struct FindNonFinite {
   TENSORHOLD_ANY_DEVICE void operator()(std::int64_t i) const {
-    if (!std::isfinite(from.get<float>(i))) *found = 1;
+    const bool finite =
+        stored == DType::kFloat64 ? std::isfinite(from.get<double>(i)) : std::isfinite(from.get<float>(i));
+    if (!finite) *found = 1;
   }
 
   std::int64_t count;
   View from;
   std::uint32_t* found;
+  DType stored;
 };
 
 // What one load or store of a GPU's thread can move.
 inline constexpr int kPackLanes = 4;
 
 // Dense arrays of `size` elements. `updated` and `gradient` may be `weights`; no others overlap.
+template <class Real>
 struct UpdateArrays {
   const std::byte* gradient;
-  DType gradient_dtype;  // float32, float16 or bfloat16
-  const float* weights;
-  float* updated;
-  std::array<float*, 3> moments;  // those that the rule does not keep may be null
+  DType gradient_dtype;  // that of the weights, float16 or bfloat16
+  const Real* weights;
+  Real* updated;
+  std::array<Real*, 3> moments;  // those that the rule does not keep may be null
   std::int64_t size;
   bool packed;  // each array is aligned for a pack of its elements
 };
 
 // Item i is the i-th pack of weights. Each array is read and written once.
-template <class Rule>
+template <class Real, class Rule>
 struct Update {
   template <class T, int kLanes>
   struct alignas(sizeof(T) * kLanes) Pack {
@@ -124,16 +128,16 @@ struct Update {
   }
 
   template <class T, int kLanes>
-  TENSORHOLD_ANY_DEVICE Pack<float, kLanes> gradient(std::int64_t first) const {
+  TENSORHOLD_ANY_DEVICE Pack<Real, kLanes> gradient(std::int64_t first) const {
     const auto given = *reinterpret_cast<const Pack<T, kLanes>*>(arrays.gradient + first * sizeof(T));
-    Pack<float, kLanes> wide;
-    for (int lane = 0; lane < kLanes; ++lane) wide.lanes[lane] = cast_scalar<float>(given.lanes[lane]);
+    Pack<Real, kLanes> wide;
+    for (int lane = 0; lane < kLanes; ++lane) wide.lanes[lane] = cast_scalar<Real>(given.lanes[lane]);
     return wide;
   }
 
   template <int kLanes>
   TENSORHOLD_ANY_DEVICE void step(std::int64_t first) const {
-    using Floats = Pack<float, kLanes>;
+    using Floats = Pack<Real, kLanes>;
     const auto keeps = [](int moment) { return (Rule::kKeeps >> moment & 1) != 0; };
 
     Floats weights = *reinterpret_cast<const Floats*>(arrays.weights + first);
@@ -141,11 +145,11 @@ struct Update {
     for (int moment = 0; moment < 3; ++moment) {
       if (keeps(moment)) kept[moment] = *reinterpret_cast<const Floats*>(arrays.moments[moment] + first);
     }
-    const Floats pushed = arrays.gradient_dtype == DType::kFloat32   ? gradient<float, kLanes>(first)
+    const Floats pushed = arrays.gradient_dtype == dtype_of<Real>()  ? gradient<Real, kLanes>(first)
                           : arrays.gradient_dtype == DType::kFloat16 ? gradient<Float16, kLanes>(first)
                                                                      : gradient<BFloat16, kLanes>(first);
     for (int lane = 0; lane < kLanes; ++lane) {
-      rules::Moments moments{kept[0].lanes[lane], kept[1].lanes[lane], kept[2].lanes[lane]};
+      rules::Moments<Real> moments{kept[0].lanes[lane], kept[1].lanes[lane], kept[2].lanes[lane]};
       weights.lanes[lane] = rule(weights.lanes[lane], pushed.lanes[lane], moments);
       kept[0].lanes[lane] = moments.first;
       kept[1].lanes[lane] = moments.second;
@@ -159,16 +163,17 @@ struct Update {
 
   std::int64_t count;
   Rule rule;
-  UpdateArrays arrays;
+  UpdateArrays<Real> arrays;
 };
 
-template <class Rules>
+template <class NarrowRules, class WideRules>
 struct AllWith;
-template <class... Rule>
-struct AllWith<std::variant<Rule...>> {
-  using Type = std::variant<Fill, Convert, Combine, PartialSums, FindNonFinite, Update<Rule>...>;
+template <class... Narrow, class... Wide>
+struct AllWith<std::variant<Narrow...>, std::variant<Wide...>> {
+  using Type = std::variant<Fill, Convert, Combine, PartialSums, FindNonFinite, Update<float, Narrow>...,
+                            Update<double, Wide>...>;
 };
 
-using Any = AllWith<rules::Any>::Type;
+using Any = AllWith<rules::Any<float>, rules::Any<double>>::Type;
 
 }  // namespace tensorhold::kernels

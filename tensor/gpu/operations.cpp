@@ -15,13 +15,15 @@ bool is_packed(const Tensor& tensor) {
          0;
 }
 
-bool kernel_reads(const Tensor& gradient) {
+bool kernel_reads(const Tensor& gradient, DType weights) {
   const DType dtype = gradient.dtype();
-  return gradient.contiguous() &&
-         (dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16);
+  return gradient.contiguous() && (dtype == weights || dtype == DType::kFloat16 || dtype == DType::kBFloat16);
 }
 
-float* floats_of(const Tensor& tensor) { return reinterpret_cast<float*>(tensor.mutable_data()); }
+template <class Real>
+Real* numbers_of(const Tensor& tensor) {
+  return reinterpret_cast<Real*>(tensor.mutable_data());
+}
 
 }  // namespace
 
@@ -55,31 +57,36 @@ Tensor sum(const Tensor& tensor, DType dtype) {
   return terms;
 }
 
-void update(const rules::Any& rule, const Step& step, const std::array<const Tensor*, 3>& moments) {
+template <class Real>
+void update(const rules::Any<Real>& rule, const Step& step, const std::array<const Tensor*, 3>& moments) {
   const std::int64_t size = step.weights.size();
   if (size == 0) return;
-  const Tensor gradient = kernel_reads(step.gradient) ? step.gradient : step.gradient.cast(DType::kFloat32);
+  const Tensor gradient =
+      kernel_reads(step.gradient, dtype_of<Real>()) ? step.gradient : step.gradient.cast(dtype_of<Real>());
 
   Access::Tensors tensors{.reads = {&gradient, &step.weights}, .writes = {&step.updated}};
-  kernels::UpdateArrays arrays{
+  kernels::UpdateArrays<Real> arrays{
       .gradient = gradient.data(),
       .gradient_dtype = gradient.dtype(),
-      .weights = reinterpret_cast<const float*>(step.weights.data()),
-      .updated = floats_of(step.updated),
+      .weights = reinterpret_cast<const Real*>(step.weights.data()),
+      .updated = numbers_of<Real>(step.updated),
       .size = size,
       .packed = is_packed(gradient) && is_packed(step.weights) && is_packed(step.updated)};
   for (std::size_t i = 0; i < moments.size(); ++i) {
     if (moments[i] == nullptr) continue;
     tensors.writes.push_back(moments[i]);
-    arrays.moments[i] = floats_of(*moments[i]);
+    arrays.moments[i] = numbers_of<Real>(*moments[i]);
     arrays.packed &= is_packed(*moments[i]);
   }
 
   const Access access(Stream::current(step.weights.device()), std::move(tensors));
   const std::int64_t packs = divided_up(size, kernels::kPackLanes);
-  std::visit(
-      [&]<class Rule>(const Rule& chosen) { access.launch(kernels::Update<Rule>{packs, chosen, arrays}); },
-      rule);
+  std::visit([&]<class Rule>(
+                 const Rule& chosen) { access.launch(kernels::Update<Real, Rule>{packs, chosen, arrays}); },
+             rule);
 }
+
+template void update<float>(const rules::Any<float>&, const Step&, const std::array<const Tensor*, 3>&);
+template void update<double>(const rules::Any<double>&, const Step&, const std::array<const Tensor*, 3>&);
 
 }  // namespace tensorhold::gpu

@@ -20,6 +20,7 @@ void combine(kernels::Combine::Operation operation, const Tensor& a, const Tenso
 Tensor sum(const Tensor& tensor, DType dtype);
 
 // The moments that `rule` does not keep are null.
-void update(const rules::Any& rule, const Step& step, const std::array<const Tensor*, 3>& moments);
+template <class Real>
+void update(const rules::Any<Real>& rule, const Step& step, const std::array<const Tensor*, 3>& moments);
 
 }  // namespace tensorhold::gpu

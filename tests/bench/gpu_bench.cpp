@@ -49,7 +49,7 @@ void measure(std::int64_t count) {
   const Tensor gradient = filled({count}, DType::kFloat32, kGpu, 0.01);
   const Tensor copy = Tensor::empty({count}, DType::kFloat32, kGpu);
   OptimizerState state;
-  prepare_step(adam, count, state, kGpu);
+  prepare_step(adam, weights, state);
 
   std::vector<double> copies(kSamples);
   std::vector<double> steps(kSamples);

@@ -136,8 +136,8 @@ TEST_P(Devices, EveryOptimizerMatchesTheHost) {
     const Tensor expected = normal(kSize, 6);
     Tensor weights = expected.to(kGpu);
     OptimizerState host_state, state;
-    prepare_step(optimizer, kSize, host_state);
-    prepare_step(optimizer, kSize, state, kGpu);
+    prepare_step(optimizer, expected, host_state);
+    prepare_step(optimizer, weights, state);
     EXPECT_EQ(state.bytes(), host_state.bytes());
     unsigned seed = 7;
     for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kFloat64}) {

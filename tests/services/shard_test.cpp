@@ -67,7 +67,7 @@ TEST(Shard, AgreesWithAListUnderAllItsLimits) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     Model model{{1, Zeros(), 1 + seed % 3, 20s, 12}};
-    Shard shard("t", spec_of(model.table), 0, 1);
+    Shard shard(spec_of(model.table), 0, 1);
     Time now(1h);
     for (int step = 0; step < 300; ++step) {
       now += std::chrono::seconds(random() % 4);
@@ -89,7 +89,7 @@ TEST(Shard, AgreesWithAListUnderAllItsLimits) {
           }
           break;
         case 2:
-          shard.step(shard.reach(ids, true, now), values);
+          shard.step(shard.reach(ids, true, now), values, Sum());
           for (const std::int64_t id : ids) {
             if (float* value = model.use(id, model.table.admit_after == 1, now))
               *value += static_cast<float>(step);
@@ -141,7 +141,7 @@ TEST(IdIndex, AgreesWithAMapWhileItsRunsWrapAndMove) {
 
 TEST(Shard, KeepsItsRowsWhileItGrowsOverManySlabs) {
   constexpr std::int64_t kDim = 4096;  // 256 rows a slab
-  Shard shard("t", spec_of({kDim, Zeros()}), 0, 1);
+  Shard shard(spec_of({kDim, Zeros()}), 0, 1);
   std::map<std::int64_t, float> expected;
   for (std::int64_t id = 0; id < 1000; ++id) {
     const Ids ids = {id << 32};
@@ -152,7 +152,7 @@ TEST(Shard, KeepsItsRowsWhileItGrowsOverManySlabs) {
 }
 
 TEST(Shard, ReusesTheMemoryOfRowsThatWent) {
-  Shard shard("t", spec_of({8, Zeros(), 1, std::nullopt, 100}), 0, 1);
+  Shard shard(spec_of({8, Zeros(), 1, std::nullopt, 100}), 0, 1);
   for (std::int64_t id = 0; id < 10'000; ++id) {
     shard.reach(Ids{id}, false, {});
     shard.settle({}, 1);
@@ -163,7 +163,7 @@ TEST(Shard, ReusesTheMemoryOfRowsThatWent) {
 
 TEST(Shard, AFirstTtlStartsEveryRowsClock) {
   const Time start(1h);
-  Shard shard("t", spec_of({1, Zeros()}), 0, 1);
+  Shard shard(spec_of({1, Zeros()}), 0, 1);
   shard.reach(Ids{1, 2, 3}, false, start);
   shard.configure(spec_of({1, Zeros(), 1, 10s}), start + 100s);
   shard.reach(Ids{2}, false, start + 105s);

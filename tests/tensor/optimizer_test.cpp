@@ -8,6 +8,7 @@
 #include <random>
 
 #include "support/errors.h"
+#include "tensor/arithmetic.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/update.h"
 #include "tensor/step.h"
@@ -135,7 +136,7 @@ TEST_P(Steps, FollowTheModelForAHundredSteps) {
   for (int step = 0; step < 100; ++step) {
     if (GetParam().retuning.contains(step)) optimizer = optimizer.tuned(GetParam().retuning.at(step));
     const Tensor gradient = random_tensor(random, kSize);
-    prepare_step(optimizer, kSize, state);
+    prepare_step(optimizer, weights, state);
     apply_step(optimizer, {gradient, weights, weights, GetParam().decay}, state);
     for (std::int64_t i = 0; i < kSize; ++i) {
       models[i].step(optimizer, gradient.values<float>()[i], GetParam().decay);
@@ -166,14 +167,14 @@ TEST_P(Steps, GiveTheSameBitsHoweverTheyAreLaidOut) {
     const Tensor gradient = random_tensor(random, whole.size()).cast(dtype);
     const Tensor fresh = Tensor::empty(whole.shape());
     whole.freeze();
-    prepare_step(optimizer, whole.size(), whole_state);
+    prepare_step(optimizer, whole, whole_state);
     apply_step(optimizer, {gradient, whole, fresh}, whole_state);
     ASSERT_TRUE(same_bits(whole, pieces)) << "the old weights changed";
     whole = fresh;
 
     const Tensor wide = gradient.cast(DType::kFloat32);
     for (std::int64_t i = 0; i < kPieces; ++i) {
-      prepare_step(optimizer, kPiece, piece_states[i]);
+      prepare_step(optimizer, piece(pieces, i), piece_states[i]);
       apply_step(optimizer, {piece(wide, i), piece(pieces, i), piece(pieces, i)}, piece_states[i]);
     }
     ASSERT_TRUE(same_bits(whole, pieces)) << name_of(dtype);
@@ -182,21 +183,21 @@ TEST_P(Steps, GiveTheSameBitsHoweverTheyAreLaidOut) {
 
 TEST(Rules, GiveTheSameBitsOnEveryInstructionSet) {
   constexpr std::int64_t kSize = 1003;
-  const rules::Objective objective{-1, 0.03F};
-  const auto run = [](const rules::Any& rule, cpu::Simd simd) {
+  const rules::Objective<float> objective{-1, 0.03F};
+  const auto run = [](const rules::Any<float>& rule, cpu::Simd simd) {
     std::mt19937 random(3);
     Tensor all = random_tensor(random, 5 * kSize, 0);
     float* data = all.mutable_values<float>().data();
     float* weights = data + kSize;
-    cpu::update(rule, {data, weights, weights, {data + 2 * kSize, data + 3 * kSize, data + 4 * kSize}, kSize},
-                simd);
+    cpu::update<float>(
+        rule, {data, weights, weights, {data + 2 * kSize, data + 3 * kSize, data + 4 * kSize}, kSize}, simd);
     return all;
   };
-  for (const rules::Any& rule : std::vector<rules::Any>{
-           rules::Sgd<true>{objective, 0.1F, 0.9F, 0.7F, true},
-           rules::Adam<true>{objective, 0.99F, 0.1F, 0.1F, 0.99F, 0.01F, 1.3F, 1e-8F},
-           rules::Adagrad{objective, 0.1F, 1e-8F},
-           rules::RmsProp<true, true>{objective, 0.1F, 0.9F, 0.1F, 1e-3F, 0.6F},
+  for (const rules::Any<float>& rule : std::vector<rules::Any<float>>{
+           rules::Sgd<float, true>{objective, 0.1F, 0.9F, 0.7F, true},
+           rules::Adam<float, true>{objective, 0.99F, 0.1F, 0.1F, 0.99F, 0.01F, 1.3F, 1e-8F},
+           rules::Adagrad<float>{objective, 0.1F, 1e-8F},
+           rules::RmsProp<float, true, true>{objective, 0.1F, 0.9F, 0.1F, 1e-3F, 0.6F},
        }) {
     for (const cpu::Simd simd : {std::min(cpu::Simd::kAvx2, cpu::best_simd()), cpu::best_simd()}) {
       EXPECT_TRUE(same_bits(run(rule, simd), run(rule, cpu::Simd::kBaseline))) << rule.index();
@@ -210,7 +211,7 @@ TEST(Rules, CenteredRmsPropSurvivesAConstantGradient) {
   const Tensor gradient = random_tensor(random, 200);
   const Tensor weights = Tensor::zeros({200});
   OptimizerState state;
-  prepare_step(optimizer, 200, state);
+  prepare_step(optimizer, weights, state);
   for (int step = 0; step < 100; ++step) apply_step(optimizer, {gradient, weights, weights}, state);
   EXPECT_TRUE(all_finite(weights));
 }
@@ -219,16 +220,17 @@ TEST(Step, PreparingForAStepThatNeverComesChangesNothing) {
   const Optimizer optimizer = SGD{.lr = 1, .momentum = 0.5, .dampening = 0.5};
   const Tensor weights = Tensor::zeros({});
   OptimizerState state;
-  prepare_step(optimizer, 1, state);
-  prepare_step(optimizer, 1, state);
+  prepare_step(optimizer, weights, state);
+  prepare_step(optimizer, weights, state);
   apply_step(optimizer, {Tensor::of<float>({4}), weights, weights}, state);
   EXPECT_EQ(weights.values<float>()[0], -4);
 }
 
 TEST(Step, AStateTooBigToHoldIsAnError) {
   OptimizerState state;
-  EXPECT_TRUE(
-      fails_with([&] { prepare_step(Adam{}, std::int64_t{1} << 55, state); }, Code::kResourceExhausted));
+  EXPECT_TRUE(fails_with(
+      [&] { prepare_step(Adam{}, stretched(Tensor::of<float>({0}), {std::int64_t{1} << 55}), state); },
+      Code::kResourceExhausted));
   EXPECT_EQ(state.bytes(), 0U);
 }
 

@@ -1,0 +1,29 @@
+// Keeps NaN and Inf out of trained weights, and overflow out of any cast on the way to an owner.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorhold/future.h"
+#include "transport/operations.h"
+
+namespace tensorhold {
+
+// For the tensors of one call.
+class NumberCheck {
+ public:
+  // Why `tensor` cannot be stored in `key`, to follow its name in a message; empty if it can. A tensor on a
+  // GPU is only noted, for permit().
+  std::string fault_of(const SetSpec::Key& key, const Tensor& tensor);
+
+  // Fails with kInvalidArgument if a tensor that was noted is not finite. `what` starts the message. Empty
+  // if there was none.
+  std::optional<Future<>> permit(std::string what) const;
+
+ private:
+  std::map<DType, std::vector<Tensor>> on_gpus_;  // by the dtype that they are stored as
+};
+
+}  // namespace tensorhold

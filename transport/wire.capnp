@@ -273,7 +273,8 @@ struct Failure {
 # --- Values and references ---
 
 struct Node {
-  # A value is a list of nodes: each container, then its items. A dict's are key, value, key, value.
+  # A value is a list of nodes: each container, then its items. A dict's are key, value, key, value,
+  # and a key is a text or an int.
   # Tensors and long strings lie in the payload in the same order, each at the next multiple of 16
   # bytes, row-major and little-endian.
   union {

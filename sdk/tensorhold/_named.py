@@ -59,9 +59,9 @@ class NamedHandle(ABC, Generic[Native]):
         return None if described is None else _optimizers.from_native(*described)
 
     def dump(self, *, timeout: float | None = None) -> Iterator[dict[str, Any]]:
-        """The whole state, with the optimizer's, as dicts of a few MiB of arrays. `timeout` is for each.
+        """The whole state, with the optimizer's, as dicts of a few MiB of NumPy arrays.
 
-        Training may go on, but then each page is of another moment.
+        `timeout` is for each. Training may go on, but then each page is of another moment.
         """
         return iter(self._native(timeout).dump(timeout).next, None)
 

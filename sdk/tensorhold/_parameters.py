@@ -62,7 +62,9 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
             dtype: A float dtype for the float keys to travel and arrive in.
             keys: The keys to pull; by default all.
         """
-        return self._native(timeout).pull(out, dtype_name(dtype), keys, timeout)
+        return self._client._arrival.now(
+            self._native(timeout).pull(out, dtype_name(dtype), keys, timeout), out
+        )
 
     def pull_async(
         self,
@@ -73,7 +75,8 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         timeout: float | None = None,
     ) -> Future[Any]:
         """Starts `pull`."""
-        return RequestFuture(self._native(timeout).pull_async(out, dtype_name(dtype), keys, timeout))
+        operation = self._native(timeout).pull_async(out, dtype_name(dtype), keys, timeout)
+        return self._client._arrival.later(operation, out)
 
     def push(self, grads: Any, *, settings: StepSettings | None = None, timeout: float | None = None) -> None:
         """Takes one optimizer step for the keys given. Gradients are finite floats of any width.
@@ -112,9 +115,10 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         timeout: float | None = None,
     ) -> Any:
         """A push and a pull in one round trip. Under Async, the pull is of the version that the push made."""
-        return self._native(timeout).push_pull(
+        pulled = self._native(timeout).push_pull(
             grads, _groups_of(settings), out, dtype_name(dtype), keys, timeout
         )
+        return self._client._arrival.now(pulled, out)
 
     def push_pull_async(
         self,
@@ -128,11 +132,10 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         timeout: float | None = None,
     ) -> Future[Any]:
         """Starts `push_pull`. `copy` is as in `push_async`."""
-        return RequestFuture(
-            self._native(timeout).push_pull_async(
-                grads, _groups_of(settings), bool(copy), out, dtype_name(dtype), keys, timeout
-            )
+        operation = self._native(timeout).push_pull_async(
+            grads, _groups_of(settings), bool(copy), out, dtype_name(dtype), keys, timeout
         )
+        return self._client._arrival.later(operation, out)
 
     def assign(self, values: Any, *, timeout: float | None = None) -> None:
         """Overwrites the keys given, and leaves the optimizer's state and the version alone.

@@ -60,7 +60,7 @@ class Table(NamedHandle[_core.Table]):
 
     def initial_rows(self, ids: Any) -> Any:
         """The rows that `ids` have before anything writes to them. It asks no owner."""
-        return _core.initial_rows(self.init._native(), self.salt, self.dim, ids)
+        return self._client._arrival.now(_core.initial_rows(self.init._native(), self.salt, self.dim, ids))
 
     def pull(
         self,
@@ -79,7 +79,8 @@ class Table(NamedHandle[_core.Table]):
             dtype: A float dtype for the rows to travel and arrive in.
             create: If false, the pull stores, counts and refreshes nothing.
         """
-        return self._native(timeout).pull(ids, out, dtype_name(dtype), bool(create), timeout)
+        rows = self._native(timeout).pull(ids, out, dtype_name(dtype), bool(create), timeout)
+        return self._client._arrival.now(rows, out)
 
     def pull_async(
         self,
@@ -91,9 +92,8 @@ class Table(NamedHandle[_core.Table]):
         timeout: float | None = None,
     ) -> Future[Any]:
         """Starts `pull`."""
-        return RequestFuture(
-            self._native(timeout).pull_async(ids, out, dtype_name(dtype), bool(create), timeout)
-        )
+        operation = self._native(timeout).pull_async(ids, out, dtype_name(dtype), bool(create), timeout)
+        return self._client._arrival.later(operation, out)
 
     def push(
         self, ids: Any, grads: Any, *, settings: Tunables | None = None, timeout: float | None = None
@@ -138,7 +138,7 @@ class Table(NamedHandle[_core.Table]):
         Training may go on: a row that is stored from start to end comes exactly once, and none comes twice.
         After an error, `next` can be tried again.
         """
-        return iter(self._native(timeout).scan(timeout).next, None)
+        return map(self._client._arrival.now, iter(self._native(timeout).scan(timeout).next, None))
 
     def size(self, *, timeout: float | None = None) -> int:
         """The number of stored rows, as `len` gives it."""

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "core/thread_state.h"
+#include "rref/expansion.h"
 #include "rref/leaves.h"
 #include "rref/packing.h"
 #include "rref/requests.h"
@@ -243,7 +244,14 @@ Future<> Calls::replace_by_values(Job& job, Handed& handed) {
   }
   const Future<> ready = await(job, std::move(events));
   co_await on(host_->loop, ready);
-  for (Value* slot : slots) *slot = handed.at(slot->as<RRef>().fork()->object()).get();
+  const auto value_for = [&](const Value* slot) -> const Value& {
+    return handed.at(slot->as<RRef>().fork()->object()).get();
+  };
+  if (slots.size() > 1) {
+    Expansion expansion;
+    for (const Value* slot : slots) expansion.add_copy_of(value_for(slot));
+  }
+  for (Value* slot : slots) *slot = value_for(slot);
 }
 
 // Completes when all of `events` have, or fails as soon as the call is given up.

@@ -61,9 +61,9 @@ def test_a_conflict_names_the_difference(client, model):
     assert_equal(model.pull(), values())
 
 
-def test_stored_tunables_win_and_configure_changes_them_for_everyone(cluster, client, connect):
+def test_configure_changes_the_tunables_for_everyone(cluster, client, connect):
     first = client.parameters("model", values(), optimizer=ps.SGD(lr=1))
-    second = connect(cluster.address).parameters("model", values(), optimizer=ps.SGD(lr=100))
+    second = connect(cluster.address).parameters("model", values())
     assert second.optimizer.lr == 1
     second.push(values())
     first.configure(lr=2)

@@ -205,8 +205,8 @@ def test_a_dead_worker_holds_nobody_back(join, doomed):
 @pytest.mark.parametrize("mode", [ps.Async(), ps.Sync(3), ps.Sync(3, 2, 1.5), ps.Bounded(4)], ids=repr)
 def test_an_opener_sees_the_consistency_and_may_not_ask_for_another(join, mode):
     join(mode)
-    assert join().consistency == join(type(mode)(3) if mode != ps.Async() else mode).consistency == mode
-    for other in (ps.Sync(2), ps.Bounded(1) if mode == ps.Async() else ps.Async()):
+    assert join().consistency == join(mode).consistency == mode
+    for other in {ps.Sync(2), ps.Sync(3), ps.Bounded(1), ps.Async()} - {mode}:
         with pytest.raises(ps.Conflict):
             join(other)
 

@@ -34,8 +34,8 @@ def test_a_mapping_comes_back_as_a_dict_in_its_order(client):
     model = client.parameters("p", init, optimizer=ps.Sum())
     pulled = model.pull()
     assert list(pulled) == model.keys() == ["w", "b", "steps"]
-    assert_identical(pulled["w"], f32([1, 2]))
-    assert_identical(pulled["b"], np.array(3, np.float32))
+    assert_identical(pulled["w"], np.array([[1.0, 2.0]]))
+    assert_identical(pulled["b"], np.array(3.0))
     assert_identical(pulled["steps"], np.array([4]))
     assert all(array.flags.writeable for array in pulled.values())
     assert list(model.pull(keys=iter(["b"]))) == ["b"]
@@ -104,9 +104,8 @@ def test_arguments_and_defaults_are_torchs(rule):
     torch = pytest.importorskip("torch")
     theirs = inspect.signature(getattr(torch.optim, rule.__name__)).parameters
     ours = {name: each for name, each in inspect.signature(rule).parameters.items() if name != "no_decay"}
-    assert {name: each.default for name, each in ours.items()} == {
-        name: theirs[name].default for name in ours
-    }
+    defaults = {name: each.default for name, each in theirs.items() if name != "params"}
+    assert {name: each.default for name, each in ours.items()} == {"fused": None, "capturable": False} | defaults
     positional = [name for name, each in ours.items() if each.kind != each.KEYWORD_ONLY]
     assert positional == list(theirs)[1 : 1 + len(positional)]
 

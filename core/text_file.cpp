@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -19,7 +20,7 @@ constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
 
 std::string read_bytes(const std::string& path, std::string_view what) {
   std::string bytes(kMaxFileBytes + 1, '\0');
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(expand_home(path), std::ios::binary);
   if (!file.is_open() || file.read(bytes.data(), std::ssize(bytes)).bad()) {
     const std::string why = std::generic_category().message(errno);
     throw invalid_argument("cannot read the {} '{}': {}", what, printable(path), why);

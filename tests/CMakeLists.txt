@@ -31,7 +31,7 @@ function(tensorhold_mutant name file safeguard without)
   file(CONFIGURE OUTPUT ${copy} CONTENT "@mutated@" @ONLY)
 
   # The linker can pass over the original only if that is an object file of its own.
-  string(REGEX MATCH "^[^/]+" layer ${file})
+  string(REGEX REPLACE "^(services/)?([^/]+)/.*" "\\2" layer ${file})
   set_source_files_properties(${PROJECT_SOURCE_DIR}/${file} TARGET_DIRECTORY layer_${layer}
                               PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

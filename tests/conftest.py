@@ -1,5 +1,6 @@
 """Fixtures for all Python tests, which use the build in $TENSORHOLD_BUILD_DIR, or build/release."""
 
+import fcntl
 import functools
 import os
 import signal
@@ -40,6 +41,14 @@ def psctl(build_dir):
 @pytest.fixture(scope="session")
 def double_library(build_dir):
     return build_dir / "lib" / "libtensorhold_double.so"
+
+
+@pytest.fixture
+def default_ports():
+    """For a test that uses 7420 or 9420 outside a network namespace. Such tests take turns."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

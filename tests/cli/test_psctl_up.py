@@ -43,7 +43,7 @@ def test_it_serves_until_a_signal(psctl, request_to_stop):
         assert "export TENSORHOLD_ADDR=" + ",".join(o["address"] for o in owners) in process.stderr.read()
 
 
-def test_it_takes_the_default_port_if_that_is_free_and_another_if_not(psctl):
+def test_it_takes_the_default_port_if_that_is_free_and_another_if_not(psctl, default_ports):
     with up(psctl) as (_, (first,)):
         if first["address"] != "127.0.0.1:7420":
             pytest.skip("the default port 7420 is in use")

@@ -1,11 +1,10 @@
 """An _async call has taken its input's bytes when it returns. The owner is paused, so none is sent before."""
 
 import contextlib
-import os
-import signal
 
 import numpy as np
 import pytest
+from support.peer import paused
 
 import tensorhold as ps
 
@@ -23,12 +22,9 @@ def cluster():
 @contextlib.contextmanager
 def overwritten_afterwards(cluster):
     ones = np.ones(SIZE, np.float32)
-    os.kill(cluster.owners[0].pid, signal.SIGSTOP)
-    try:
+    with paused(cluster.owners[0].pid):
         yield ones
         ones[:] = 0
-    finally:
-        os.kill(cluster.owners[0].pid, signal.SIGCONT)
 
 
 @pytest.mark.parametrize("method", ["push_async", "push_pull_async"])

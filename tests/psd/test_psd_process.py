@@ -18,7 +18,7 @@ import tensorhold as ps
 NOT_LOOPBACK = "192.0.2.1:0"
 
 
-def test_without_arguments_it_is_a_cluster_of_one_on_loopback(psd):
+def test_without_arguments_it_is_a_cluster_of_one_on_loopback(psd, default_ports):
     for port in (7420, 9420):
         try:
             socket.create_server(("127.0.0.1", port)).close()

@@ -1,6 +1,6 @@
 tensorhold_layer(archive
-  SOURCES backup.cpp backup_folder.cpp folder.cpp manifest.cpp page.cpp record.cpp restore.cpp
-          object_state.cpp page_dealer.cpp
+  SOURCES backup.cpp backup_folder.cpp data_folder.cpp folder.cpp folder_writer.cpp footprint.cpp manifest.cpp
+          object_state.cpp page.cpp page_dealer.cpp record.cpp record_text.cpp restore.cpp restore_plan.cpp verify.cpp
   USES client
   LIBRARIES nlohmann_json::nlohmann_json PkgConfig::xxhash)
 

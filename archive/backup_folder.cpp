@@ -1,14 +1,11 @@
 #include "archive/backup_folder.h"
 
-#include <algorithm>
-
+#include "archive/data_folder.h"
 #include "client/set_spec.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "tensorhold/backup.h"
 
 namespace tensorhold {
-namespace {
 
 Seat seat_of_backup(Disk& disk, const std::string& path) {
   if (has_entry(disk, path, kBackupFile)) {
@@ -24,46 +21,6 @@ Seat seat_of_backup(Disk& disk, const std::string& path) {
   throw not_found(
       "'{}' holds no backup: it has no {}{}", printable(path), kBackupFile,
       has_entry(disk, path, kCheckpointsFolder) ? "; a data directory is for psd --data-dir" : "");
-}
-
-std::vector<std::string> checkpoints_in(Disk& disk, const std::string& path) {
-  if (Folder::is_at(disk, path)) return {path};
-  std::vector<std::string> paths;
-  if (has_entry(disk, path, kBackupFile) || has_entry(disk, path, kUnfinishedBackupFile)) {
-    for (MemberIndex member = seat_of_backup(disk, path).map().size(); member-- > 0;) {
-      paths.insert(paths.begin(), path + "/" + backup_folder_name(member));
-    }
-    return paths;
-  }
-  // A data directory, or its folder of checkpoints.
-  for (const std::string& name : disk.list(path)) {
-    const std::string inner = fmt::format("{}/{}", path, name);
-    if (name.ends_with(kPartial)) continue;
-    if (path.ends_with(kCheckpointsFolder) && name.find_first_not_of("0123456789") == std::string::npos) {
-      paths.push_back(inner);
-    } else if (name == kCheckpointsFolder) {
-      return checkpoints_in(disk, inner);
-    }
-  }
-  for (const std::string& inner : data_directories_in(disk, path)) {
-    std::ranges::move(checkpoints_in(disk, inner + "/" + kCheckpointsFolder), std::back_inserter(paths));
-  }
-  return paths;
-}
-
-}  // namespace
-
-std::vector<std::string> data_directories_in(Disk& disk, const std::string& path) {
-  std::vector<std::string> found;
-  for (const std::string& name : disk.list(path)) {
-    const std::string inner = fmt::format("{}/{}", path, name);
-    try {
-      if (has_entry(disk, inner, kOwnerFile)) found.push_back(inner);
-    } catch (const Error&) {
-      continue;  // a file, or someone else's folder
-    }
-  }
-  return found;
 }
 
 std::string backup_folder_name(MemberIndex member) { return fmt::format("owner-{}", member); }
@@ -107,45 +64,6 @@ std::map<std::string, Gathered> gather(const std::vector<Folder>& backup) {
       by_name[id.name] = std::move(object);
   }
   return by_name;
-}
-
-std::vector<VerifiedCheckpoint> verify_checkpoints(const std::string& folder, const ProgressSink& progress) {
-  const std::shared_ptr<Disk> disk = system_disk();
-  std::vector<VerifiedCheckpoint> found;
-  for (const std::string& path : checkpoints_in(*disk, folder.substr(0, folder.find_last_not_of('/') + 1))) {
-    VerifiedCheckpoint& row = found.emplace_back(VerifiedCheckpoint{path});
-    try {
-      const Folder checkpoint(*disk, path);
-      const Manifest& manifest = checkpoint.manifest();
-      row = {path,
-             manifest.seat.members.at(manifest.seat.member),
-             manifest.heading.tag,
-             manifest.heading.time,
-             std::ssize(manifest.objects),
-             manifest.bytes()};
-      checkpoint.verify([&, done = std::uint64_t{0}](std::uint64_t more) mutable {
-        if (progress) progress(path, done += more, row.bytes);
-      });
-    } catch (const Error& error) {
-      row.damage = error.what();
-      // Its owner may be running, and have removed it meanwhile for being old.
-      const bool gone = error.code() == Code::kNotFound && disk->list(path).empty();
-      if (gone && !has_entry(*disk, folder, kBackupFile) && !Folder::is_at(*disk, folder)) found.pop_back();
-    }
-  }
-  const auto is_sound = [](const VerifiedCheckpoint& row) { return row.damage.empty(); };
-  try {
-    if (has_entry(*disk, folder, kBackupFile) && std::ranges::all_of(found, is_sound))
-      open_backup(*disk, folder);
-  } catch (const Error& mixed) {
-    found.back().damage = mixed.what();
-  }
-  if (found.empty()) {
-    throw not_found(
-        "there is no checkpoint in '{}'; give an owner's data directory, a backup or one checkpoint",
-        printable(folder));
-  }
-  return found;
 }
 
 }  // namespace tensorhold

@@ -12,14 +12,10 @@ namespace tensorhold {
 inline constexpr const char* kBackupFile = "backup.json";
 inline constexpr const char* kUnfinishedBackupFile = "backup.unfinished";
 
-// In a data directory.
-inline constexpr const char* kOwnerFile = "owner.json";
-inline constexpr const char* kCheckpointsFolder = "checkpoints";
-
-// Those that lie right inside `path`, as local clusters keep them.
-std::vector<std::string> data_directories_in(Disk& disk, const std::string& path);
-
 std::string backup_folder_name(MemberIndex member);
+
+// That of its first member. Throws kNotFound if there is no finished backup.
+Seat seat_of_backup(Disk& disk, const std::string& path);
 
 // By member. Throws as Folder does, and kNotFound if there is no finished backup.
 std::vector<Folder> open_backup(Disk& disk, const std::string& path);

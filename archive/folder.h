@@ -1,7 +1,6 @@
 // One owner's checkpoint as a folder: a file for each page, and a manifest with their checksums.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -18,27 +17,8 @@ inline constexpr std::string_view kPartial = ".partial";
 // Hears how many more bytes are done.
 using BytesDone = std::function<void(std::uint64_t)>;
 
-// The folder appears whole, at finish(), or not at all. One thread at a time; throws what the disk does.
-class FolderWriter {
- public:
-  FolderWriter(Disk& disk, std::string above, const std::string& name, Seat seat, Heading heading);
-
-  // A record, and then its pages, which are in host memory and contiguous.
-  void add(Record record);
-  std::uint64_t add(const Page& page);  // gives the size of its file
-
-  const Manifest& finish();
-
- private:
-  void sync_down_to(std::size_t files);
-
-  Disk& disk_;
-  std::string above_;
-  std::string path_;
-  std::string aside_;
-  Manifest manifest_;
-  std::deque<std::unique_ptr<Disk::File>> unsynced_;
-};
+inline constexpr const char* kManifestFile = "manifest.json";
+inline constexpr const char* kManifestChecksumFile = "manifest.xxh3";
 
 // Throws kInvalidArgument for damage, which names the file; kConflict for a newer format; and what the disk
 // does.
@@ -60,7 +40,8 @@ class Folder {
   Manifest manifest_;
 };
 
-// Whether `error`, from reading a folder, lies in the folder, and not in this process or its release.
+// Whether `error`, from reading a folder, lies in the folder for good, and not in this process, its release
+// or a disk that may answer the next time.
 bool is_damage(const Error& error);
 
 }  // namespace tensorhold

@@ -11,12 +11,13 @@
 namespace tensorhold::json {
 
 using Json = nlohmann::json;
+using Event = Json::parse_event_t;
 
-// Gives read(the parsed `text`).
+// Gives read(the parsed `text`), in which is nothing that `keeps` has said false to.
 template <class F>
-auto parse(std::string_view text, F read) {
+auto parse(std::string_view text, F read, const Json::parser_callback_t& keeps = nullptr) {
   try {
-    return read(Json::parse(text));
+    return read(Json::parse(text, keeps));
   } catch (const Json::exception& error) {
     throw invalid_argument("its JSON is not as expected: {:.200}", printable(error.what()));
   }
@@ -63,7 +64,13 @@ Json array_of(const Items& items, F write) {
   return array;
 }
 
+// Without its keys and slices, which record_text.h adds.
 Json from_record(const Record& record);
+Json from_key(const SetSpec::Key& key);
+Json from_slice(const SetSpec::Slice& slice);
+
 Record to_record(const Json& from);
+SetSpec::Key to_key(const Json& from);
+SetSpec::Slice to_slice(const Json& from);
 
 }  // namespace tensorhold::json

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "archive/json.h"
+#include "archive/record_text.h"
 #include "client/set_spec.h"
 
 namespace tensorhold {
@@ -54,13 +54,36 @@ PageFile to_page_file(const Json& from) {
   return file;
 }
 
-Json from_object(const StoredObject& object) {
-  Json to = json::from_record(object.record);
-  to["pages"] = array_of(object.pages, [](const PageFile& file) -> Json {
-    return {{"file", file.name}, {"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
-  });
-  return to;
+Json from_page_file(const PageFile& file) {
+  return {{"file", file.name}, {"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
 }
+
+// Takes each object out of the tree as soon as the parser has read it.
+class ObjectsReader {
+ public:
+  bool on_event(int depth, json::Event event, const Json& parsed) {
+    if (depth == 1 && event == json::Event::key) in_objects_ = parsed == "objects";
+    if (!in_objects_ || depth < kObjectDepth) return true;
+    if (event == json::Event::object_end && depth == kObjectDepth) {
+      if (!parsed.at("pages").get_ref<const Json::array_t&>().empty())
+        throw invalid_argument("a page is no object");
+      objects.push_back({records_.finish(parsed), std::exchange(pages_, {})});
+      return false;
+    }
+    if (!records_.ends_item_of("pages", depth, event)) return records_.on_event(depth, event, parsed);
+    pages_.push_back(to_page_file(parsed));
+    return false;
+  }
+
+  std::vector<StoredObject> objects;
+
+ private:
+  static constexpr int kObjectDepth = 2;
+
+  bool in_objects_ = false;
+  json::RecordReader records_{kObjectDepth};
+  std::vector<PageFile> pages_;
+};
 
 Json from_answer(const std::pair<const RequestId, Result>& answer) {
   Json to = {{"request", answer.first}};
@@ -119,28 +142,57 @@ std::string to_json(const Seat& seat) { return json::dump(from_seat(seat)); }
 
 Seat parse_seat(std::string_view json) { return json::parse(json, to_seat); }
 
-std::string to_json(const Manifest& manifest) {
-  const Heading& heading = manifest.heading;
-  Json to = from_seat(manifest.seat);
+ManifestWriter::ManifestWriter(const Seat& seat, const Heading& heading, TextSink out)
+    : out_(std::move(out)) {
+  Json to = from_seat(seat);
   to.update({{"id", hex(heading.id)},
              {"tag", heading.tag},
              {"cause", heading.cause},
              {"time", heading.time},
-             {"names", heading.names}});
-  to["objects"] = array_of(manifest.objects, from_object);
-  return json::dump(to);
+             {"names", heading.names},
+             {"memory_limit", heading.memory_limit}});
+  out_(json::left_open(to) + ",\n \"objects\": [");
+}
+
+void ManifestWriter::add(const StoredObject& object) {
+  out_(std::exchange(separator_, ",\n"));
+  json::write_record(object.record, out_);
+  json::write_array("pages", object.pages, from_page_file, out_);
+  out_("\n}");
+}
+
+void ManifestWriter::finish(const std::vector<std::string>& not_finite) {
+  out_("]");
+  json::write_array("not_finite", not_finite, [](const std::string& name) { return Json(name); }, out_);
+  out_("\n}\n");
+}
+
+std::string to_json(const Manifest& manifest) {
+  std::string written;
+  ManifestWriter writer(manifest.seat, manifest.heading,
+                        [&written](std::string_view more) { written += more; });
+  for (const StoredObject& object : manifest.objects) writer.add(object);
+  writer.finish(manifest.heading.not_finite);
+  return written;
 }
 
 Manifest parse_manifest(std::string_view json) {
-  Manifest manifest = json::parse(json, [](const Json& from) {
+  ObjectsReader reader;
+  const auto read_rest = [&reader](const Json& from) {
     Manifest read{to_seat(from)};
-    read.heading = {json::id(from.at("id")), text(from.at("tag")), text(from.at("cause")),
-                    from.at("time").get<double>(), each(from.at("names"), text)};
-    read.objects = each(from.at("objects"), [](const Json& object) {
-      return StoredObject{json::to_record(object), each(object.at("pages"), to_page_file)};
-    });
+    read.heading = {json::id(from.at("id")),
+                    text(from.at("tag")),
+                    text(from.at("cause")),
+                    from.at("time").get<double>(),
+                    each(from.at("names"), text),
+                    each(from.value("not_finite", Json::array()), text),
+                    whole<std::uint64_t>(from.value("memory_limit", Json(0)))};
+    if (!from.at("objects").get_ref<const Json::array_t&>().empty())
+      throw invalid_argument("a record is no object");
+    read.objects = std::move(reader.objects);
     return read;
-  });
+  };
+  Manifest manifest = json::parse(json, read_rest, std::bind_front(&ObjectsReader::on_event, &reader));
   const ClusterMap map = manifest.seat.map();
   for (const StoredObject& object : manifest.objects) check_spec(object.record.spec, map);
   return manifest;
@@ -176,7 +228,9 @@ CleanStop parse_clean_stop(std::string_view json) {
 
 void require_known_format(std::string_view json) {
   try {
-    json::parse(json, check_format);
+    json::parse(json, check_format, [](int depth, json::Event event, const Json&) {
+      return depth == 0 || event != json::Event::object_end;
+    });
   } catch (const Error& error) {
     if (error.code() == Code::kConflict) throw;
   }

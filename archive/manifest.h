@@ -13,7 +13,7 @@
 
 namespace tensorhold {
 
-inline constexpr int kFormat = 1;
+inline constexpr int kFormat = 2;
 
 // Which member of which cluster some data is of. Addresses are no part of it.
 struct Seat {
@@ -51,6 +51,7 @@ struct Heading {
 
   // The objects whose trained weights have a NaN or Inf in it, sorted. Known once it is written.
   std::vector<std::string> not_finite;
+  std::uint64_t memory_limit = 0;  // of the owner that wrote it; 0 if that is not known
 };
 
 struct Manifest {
@@ -67,6 +68,19 @@ struct CleanStop {
   History history;
   double rolled_back = 0;
   Farewells farewells;
+};
+
+// Makes a manifest's text piece by piece, so that no more than one object is in memory.
+class ManifestWriter {
+ public:
+  ManifestWriter(const Seat& seat, const Heading& heading, TextSink out);
+
+  void add(const StoredObject& object);
+  void finish(const std::vector<std::string>& not_finite);
+
+ private:
+  TextSink out_;
+  const char* separator_ = "\n";
 };
 
 std::string to_json(const Seat& seat);

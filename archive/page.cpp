@@ -110,7 +110,7 @@ Run Run::between(std::int64_t begin, std::int64_t end) const {
   return view;
 }
 
-std::vector<Page> pages_of(const std::vector<Run>& runs) {
+std::vector<Page> pages_of(const std::vector<Run>& runs, std::size_t page_bytes) {
   std::vector<Page> pages;
   std::size_t room = 0;
   std::size_t count = 0;
@@ -121,7 +121,7 @@ std::vector<Page> pages_of(const std::vector<Run>& runs) {
       const std::size_t left = static_cast<std::size_t>(run.end() - begin) * width;
       if (left > room || count == kMaxRunsPerPage) {
         pages.emplace_back();
-        room = kPageBytes;
+        room = std::max(page_bytes, width);
         count = 0;
       }
       const std::size_t taken = std::min(left, room) / width;

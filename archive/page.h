@@ -15,6 +15,9 @@ namespace tensorhold {
 // A few milliseconds of copying, and enough for a disk or a network to reach its rate.
 inline constexpr std::size_t kPageBytes = std::size_t{16} << 20;
 
+// What a run takes beside its numbers while it is saved, in names, views and a header.
+inline constexpr std::size_t kBytesPerRun = std::size_t{4} << 10;
+
 using Page = NamedTensors;
 
 Value to_value(const Page& page);
@@ -48,7 +51,7 @@ struct Run {
 Tensor elements_of(const Tensor& tensor, std::int64_t first, std::int64_t count);
 
 // Views of the runs, cut where a page is full.
-std::vector<Page> pages_of(const std::vector<Run>& runs);
+std::vector<Page> pages_of(const std::vector<Run>& runs, std::size_t page_bytes = kPageBytes);
 std::vector<Run> runs_of(const Page& page);  // throws kInvalidArgument
 
 // Rows of a table, or ids that are on their way to one. Each tensor is contiguous, and has an item for each

@@ -6,8 +6,7 @@
 #include "client/tunables.h"
 #include "core/overloaded.h"
 
-namespace tensorhold {
-namespace json {
+namespace tensorhold::json {
 namespace {
 
 template <class T>
@@ -114,26 +113,6 @@ void add_spec(Json& to, const SetSpec& spec) {
   }
   to["consistency"] = from_consistency(spec.consistency);
   to["device"] = spec.device.to_string();
-  to["keys"] = array_of(spec.keys, [](const SetSpec::Key& key) -> Json {
-    return {{"name", key.name},
-            {"shape", key.shape},
-            {"dtype", name_of(key.dtype)},
-            {"stored", name_of(key.stored())},
-            {"trainable", key.trainable},
-            {"decay", key.decay}};
-  });
-  to["slices"] = array_of(spec.slices, [](const SetSpec::Slice& slice) -> Json {
-    return {{"key", slice.key}, {"owner", slice.owner}, {"first", slice.first}, {"count", slice.count}};
-  });
-}
-
-SetSpec::Key to_key(const Json& from) {
-  SetSpec::Key key{text(from.at("name")), each(from.at("shape"), whole<>),
-                   parse_dtype(text(from.at("dtype"))), from.at("trainable").get<bool>(),
-                   from.at("decay").get<bool>()};
-  // Format 1 has every trained key as float32, whatever it was made from.
-  if (key.trainable && !from.contains("stored") && key.dtype == DType::kFloat64) key.dtype = DType::kFloat32;
-  return key;
 }
 
 SetSpec to_spec(const Json& from) {
@@ -156,10 +135,7 @@ SetSpec to_spec(const Json& from) {
   spec.consistency = to_consistency(from.at("consistency"));
   spec.device = Device::parse(text(from.at("device")));
   spec.keys = each(from.at("keys"), to_key);
-  spec.slices = each(from.at("slices"), [](const Json& slice) {
-    return SetSpec::Slice{whole<std::uint32_t>(slice.at("key")), whole<MemberIndex>(slice.at("owner")),
-                          whole(slice.at("first")), whole(slice.at("count"))};
-  });
+  spec.slices = each(from.at("slices"), to_slice);
   return spec;
 }
 
@@ -192,6 +168,33 @@ OpenRound::Worker to_worker(const Json& from) {
 
 }  // namespace
 
+Json from_key(const SetSpec::Key& key) {
+  return {{"name", key.name},
+          {"shape", key.shape},
+          {"dtype", name_of(key.dtype)},
+          {"stored", name_of(key.stored())},
+          {"trainable", key.trainable},
+          {"decay", key.decay}};
+}
+
+SetSpec::Key to_key(const Json& from) {
+  SetSpec::Key key{text(from.at("name")), each(from.at("shape"), whole<>),
+                   parse_dtype(text(from.at("dtype"))), from.at("trainable").get<bool>(),
+                   from.at("decay").get<bool>()};
+  // Format 1 has every trained key as float32, whatever it was made from.
+  if (key.trainable && !from.contains("stored") && key.dtype == DType::kFloat64) key.dtype = DType::kFloat32;
+  return key;
+}
+
+Json from_slice(const SetSpec::Slice& slice) {
+  return {{"key", slice.key}, {"owner", slice.owner}, {"first", slice.first}, {"count", slice.count}};
+}
+
+SetSpec::Slice to_slice(const Json& from) {
+  return {whole<std::uint32_t>(from.at("key")), whole<MemberIndex>(from.at("owner")), whole(from.at("first")),
+          whole(from.at("count"))};
+}
+
 Json from_record(const Record& record) {
   Json to = {{"name", record.id.name},
              {"generation", hex(record.id.generation)},
@@ -203,6 +206,7 @@ Json from_record(const Record& record) {
              {"home_history", hex(record.home_history)},
              {"in_use", record.in_use}};
   add_spec(to, record.spec);
+  if (record.row_share) to["row_share"] = *record.row_share;
   if (record.committed) to["committed"] = array_of(*record.committed, hex);
   if (record.round) {
     to["round"] = {{"workers", array_of(record.round->workers, from_worker)},
@@ -229,6 +233,7 @@ Record to_record(const Json& from) {
       (record.is_publication && (spec.table || spec.optimizer || !spec.device.is_host()))) {
     throw unknown("kind of object with these settings", kind);
   }
+  if (from.contains("row_share")) record.row_share = count(from.at("row_share"));
   if (from.contains("committed")) record.committed = each(from.at("committed"), id);
   if (from.contains("round")) {
     const Json& round = from.at("round");
@@ -238,10 +243,4 @@ Record to_record(const Json& from) {
   return record;
 }
 
-}  // namespace json
-
-std::string to_json(const Record& record) { return json::dump(json::from_record(record)); }
-
-Record parse_record(std::string_view json) { return json::parse(json, json::to_record); }
-
-}  // namespace tensorhold
+}  // namespace tensorhold::json

@@ -1,6 +1,7 @@
 // All about one owner's part of a named object but its numbers, which come in pages.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,7 +42,10 @@ struct Record {
   HistoryId home_history = 0;
   bool in_use = false;
   std::optional<OpenRound> round;
+  std::optional<std::int64_t> row_share;  // this owner's part of max_rows, if that is not shared evenly
 };
+
+using TextSink = std::function<void(std::string_view)>;
 
 std::string to_json(const Record& record);
 

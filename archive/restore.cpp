@@ -1,11 +1,13 @@
 // From a folder to a cluster, which may have other members than the one that was backed up.
 #include "archive/backup_folder.h"
 #include "archive/page_dealer.h"
+#include "archive/restore_plan.h"
 #include "client/named.h"
 #include "client/scatter.h"
 #include "client/set_spec.h"
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/text.h"
 #include "rref/packing.h"
 #include "tensorhold/backup.h"
@@ -13,54 +15,17 @@
 namespace tensorhold {
 namespace {
 
-// The least that the owners' memory will have to hold.
-struct Demand {
-  std::map<std::string, std::uint64_t> lasting;  // by owner
-  std::uint64_t largest_page = 0;
-};
-
-// Rows can take several times their files' size. What they took before may include room that was unused, and
-// so refuse a restore that would fit; that is the lesser evil only if a failure would lose something.
-std::uint64_t expected_bytes(const Gathered& object, bool replaces) {
-  std::uint64_t before = 0;
-  for (const Gathered::Part& part : object.parts) before += part.stored->record.memory_bytes;
-  return std::max(object.bytes(), replaces ? before : 0);
-}
-
 // One object on its way to its new owners.
 class Delivery {
  public:
-  Delivery(Holder& holder, const Gathered& object)
-      : holder_(holder), object_(object), record_(object.record) {
-    const ClusterMap& map = holder.map();
-    if (record_.is_publication) {
-      record_.spec = whole_at(map.home_of(record_.id.name), record_.spec.keys);
-    } else if (!record_.spec.table) {
-      place(record_.spec, record_.id.name, map);
-    }
-    check_spec(record_.spec, map);
-    // Parts differ only if pushes went on during the backup.
-    for (const Gathered::Part& part : object.parts) {
-      record_.version = std::max(record_.version, part.stored->record.version);
-    }
-  }
+  Delivery(Holder& holder, Placement placed) : holder_(holder), placed_(std::move(placed)) {}
 
   // Changes nothing. Throws if an owner lacks the object's GPU.
-  void try_out(Demand& demand, bool replaces) {
-    const ClusterMap& map = holder_.map();
-    if (!record_.spec.device.is_host()) {
-      record_.id.generation = random_id();
-      send_to_all({.record = to_json(record_)});
-      settle();
-      return;
-    }
-    const std::vector<MemberIndex> owners = owners_of(record_.id.name, record_.spec, map);
-    for (const MemberIndex owner : owners)
-      demand.lasting[map.name_of(owner)] += expected_bytes(object_, replaces) / owners.size();
-    for (const Gathered::Part& part : object_.parts) {
-      for (const PageFile& file : part.stored->pages)
-        demand.largest_page = std::max(demand.largest_page, file.bytes / owners.size());
-    }
+  void try_out() {
+    if (record_.spec.device.is_host()) return;
+    record_.id.generation = random_id();
+    send_records();
+    settle();
   }
 
   // Gives the answers to the last requests.
@@ -68,8 +33,8 @@ class Delivery {
     record_.id.generation = generation;
     record_.home_history = home_history;
     const PageDealer dealer(record_.spec, holder_.map());
-    send_to_all({.record = to_json(record_)});
-    for (const auto& [folder, stored] : object_.parts) {
+    send_records();
+    for (const auto& [folder, stored] : placed_.stored->parts) {
       for (const PageFile& file : stored->pages) {
         const PageDealer::Dealt dealt = dealer.deal(folder->read(file));
         settle();  // the page before has travelled while this one was read
@@ -81,7 +46,7 @@ class Delivery {
       }
     }
     settle();
-    send_to_all({.last = true});
+    for (const MemberIndex owner : owners()) send_to(owner, {.last = true});
     return settle();
   }
 
@@ -90,9 +55,10 @@ class Delivery {
     sent_.send(holder_, owner, {std::move(load), holder_.requester().deadline({}), {}, std::move(payload)});
   }
 
-  void send_to_all(const op::Load& load) {
-    for (const MemberIndex owner : owners_of(record_.id.name, record_.spec, holder_.map()))
-      send_to(owner, load);
+  std::vector<MemberIndex> owners() const { return owners_of(record_.id.name, record_.spec, holder_.map()); }
+
+  void send_records() {
+    for (const MemberIndex owner : owners()) send_to(owner, {.record = to_json(placed_.record_for(owner))});
   }
 
   Scatter settle() {
@@ -102,8 +68,8 @@ class Delivery {
   }
 
   Holder& holder_;
-  const Gathered& object_;
-  Record record_;
+  Placement placed_;
+  Record& record_ = placed_.record;
   Scatter sent_;
 };
 
@@ -118,19 +84,6 @@ auto before_any_change(F read) {
   }
 }
 
-// Before anything is dropped to make way for what will not fit.
-void require_room(const Client& client, const Demand& demand) {
-  for (const auto& [owner, bytes] : demand.lasting) {
-    const Value status = client.inspect(owner, "status").get();
-    const auto limit = static_cast<std::uint64_t>(status.at("memory_limit_bytes").as<std::int64_t>());
-    if (limit == 0 || (bytes <= limit - limit / 8 && bytes + demand.largest_page <= limit)) continue;
-    throw resource_exhausted(
-        "{} would hold about {}, which is too much for its --max-memory of {}; raise that, or add owners. "
-        "Nothing was restored",
-        owner, human_bytes(bytes), human_bytes(limit));
-  }
-}
-
 void drop_if_there(const Client& client, const std::string& name) {
   try {
     client.drop(name);
@@ -140,7 +93,7 @@ void drop_if_there(const Client& client, const std::string& name) {
 }
 
 // See Note [One winner]: openers wait for the claim, which lapses if this process dies.
-void restore(const Client& client, const Gathered& object, bool replace, const BytesDone& done) {
+void restore(const Client& client, const Placement& object, bool replace, const BytesDone& done) {
   Holder& holder = *client.state()->holder;
   Requester& requester = holder.requester();
   const std::string& name = object.record.id.name;
@@ -171,7 +124,8 @@ void restore(const Client& client, const Gathered& object, bool replace, const B
 std::vector<CopiedObject> restore_backup(const std::string& address, const std::string& folder,
                                          const RestoreOptions& options) {
   const std::shared_ptr<Disk> disk = system_disk();
-  const std::vector<Folder> backup = before_any_change([&] { return open_backup(*disk, folder); });
+  const std::vector<Folder> backup =
+      before_any_change([&] { return open_backup(*disk, expand_home(folder)); });
   const std::map<std::string, Gathered> objects = gather(backup);
 
   // What this client makes bears its name, which is how a second run knows it.
@@ -200,42 +154,37 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   }
 
   std::uint64_t total = 0;
-  Demand demand;
-  for (const ObjectInfo& present : in_cluster) {
-    if (std::ranges::count(taken, present.name) > 0) continue;
-    for (const std::string& owner : present.owners)
-      demand.lasting[owner] += static_cast<std::uint64_t>(present.bytes) / present.owners.size();
-  }
   for (const auto& [name, object] : objects) {
     if (!object.whole) results[name] = "incomplete";
-    if (results.contains(name)) continue;
-    before_any_change(
-        [&, &wanted = object] { Delivery(*client.state()->holder, wanted).try_out(demand, !taken.empty()); });
-    total += object.bytes();
+    if (!results.contains(name)) total += object.bytes();
   }
-  require_room(client, demand);
   const auto counting = [&options, total](const char* doing) {
     return BytesDone([&options, total, doing, done = std::uint64_t{0}](std::uint64_t more) mutable {
       if (options.progress) options.progress(doing, done += more, total);
     });
   };
-  const BytesDone checked = counting("checking");
-  for (const auto& [name, object] : objects) {
-    if (results.contains(name)) continue;
-    for (const auto& [source, stored] : object.parts) {
-      for (const PageFile& file : stored->pages) {
-        before_any_change([&, from = source] { return from->read(file); });
-        checked(file.bytes);
-      }
+  std::ranges::sort(taken);
+  const std::map<std::string, Placement> placements = before_any_change([&] {
+    Holder& holder = *client.state()->holder;
+    RestorePlan plan(holder.map(), !taken.empty());
+    for (const ObjectInfo& present : in_cluster) {
+      if (!std::ranges::binary_search(taken, present.name)) plan.keep(present);
     }
-  }
+    const BytesDone checked = counting("checking");
+    std::map<std::string, Placement> placed;
+    for (const auto& [name, object] : objects) {
+      if (!results.contains(name)) Delivery(holder, placed[name] = plan.add(object, checked)).try_out();
+    }
+    plan.require_room(client);
+    return placed;
+  });
 
   const BytesDone sent = counting("restoring");
   std::vector<CopiedObject> copied;
   for (const auto& [name, object] : objects) {
     const auto [result, is_due] = results.emplace(name, "restored");
     try {
-      if (is_due) restore(client, object, options.may_replace != nullptr, sent);
+      if (is_due) restore(client, placements.at(name), options.may_replace != nullptr, sent);
     } catch (const Error& error) {
       throw Error(
           error.code(),

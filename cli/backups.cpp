@@ -84,17 +84,22 @@ Findings verify(const Arguments& arguments) {
                               {"objects", "OBJECTS", Unit::kCount},
                               {"bytes", "SIZE", Unit::kBytes},
                               {"state", "STATE"},
+                              {"not_finite"},
                               {"damage"}}}};
   const auto or_none = [](const std::string& text) { return text.empty() ? Value() : text; };
   for (const VerifiedCheckpoint& it : verify_checkpoints(arguments.folder, progress_bars())) {
-    found.listing.rows.emplace_back(Dict{{"path", it.path},
-                                         {"owner", or_none(it.owner)},
-                                         {"tag", or_none(it.tag)},
-                                         {"time", it.time > 0 ? utc_time(it.time) : Value()},
-                                         {"objects", it.objects},
-                                         {"bytes", it.bytes},
-                                         {"state", it.damage.empty() ? "ok" : "damaged"},
-                                         {"damage", or_none(it.damage)}});
+    found.listing.rows.emplace_back(Dict{
+        {"path", it.path},
+        {"owner", or_none(it.owner)},
+        {"tag", or_none(it.tag)},
+        {"time", it.time > 0 ? utc_time(it.time) : Value()},
+        {"objects", it.objects},
+        {"bytes", it.bytes},
+        {"state", !it.damage.empty()      ? "damaged"
+                  : it.not_finite.empty() ? "ok"
+                                          : "not finite"},
+        {"not_finite", it.not_finite.empty() ? Value() : List(it.not_finite.begin(), it.not_finite.end())},
+        {"damage", or_none(it.damage)}});
     if (!it.damage.empty()) found.trouble += (found.trouble.empty() ? "" : "\n") + it.damage;
   }
   return found;

@@ -1,6 +1,7 @@
 // psctl checkpoint: what is on the owners' disks.
 #include <algorithm>
 #include <future>
+#include <set>
 
 #include "commands.h"
 #include "confirm.h"
@@ -31,6 +32,7 @@ Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag =
     std::int64_t bytes = 0;
     List owners;
     std::string damage;
+    std::set<std::string> not_finite;
   };
   std::map<std::pair<std::int64_t, std::string>, Merged> by_id;
   for (const Value& row : cluster.rows("checkpoints")) {
@@ -42,6 +44,9 @@ Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag =
     Merged& merged = by_id.try_emplace({id, place}, Merged{row}).first->second;
     merged.bytes += row.at("bytes").as<std::int64_t>();
     merged.owners.emplace_back(owner);
+    if (const Value* names = row.find("not_finite")) {
+      for (const Value& name : names->as<List>()) merged.not_finite.insert(name.as<std::string>());
+    }
     if (const auto& damage = row.at("damage").as<std::string>(); !damage.empty())
       merged.damage = fmt::format("{}: {}", owner, damage);
   }
@@ -54,6 +59,7 @@ Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag =
                               {"state", "STATE"},
                               {"owners", "OWNERS"},
                               {"only", "ONLY"},
+                              {"not_finite", "NOT-FINITE"},
                               {"damage"}},
                   .when_empty = "No checkpoints."};
   const auto or_none = [](const Value& text) { return text.as<std::string>().empty() ? Value() : text; };
@@ -69,11 +75,14 @@ Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag =
              {"time", time > 0 ? utc_time(time) : Value()},
              {"age_seconds", time > 0 ? std::max(now - time, 0.0) : Value()},
              {"bytes", merged.bytes},
-             {"state", !merged.damage.empty() ? "damaged"
-                       : lacks_owners         ? "incomplete"
-                                              : "ok"},
+             {"state", !merged.damage.empty()       ? "damaged"
+                       : lacks_owners               ? "incomplete"
+                       : !merged.not_finite.empty() ? "not finite"
+                                                    : "ok"},
              {"owners", std::move(merged.owners)},
              {"only", first.at("names").as<List>().empty() ? Value() : first.at("names")},
+             {"not_finite",
+              merged.not_finite.empty() ? Value() : List(merged.not_finite.begin(), merged.not_finite.end())},
              {"damage", or_none(merged.damage)}});
   }
   std::ranges::stable_sort(listing.rows, {}, [now](const Value& row) {

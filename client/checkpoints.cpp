@@ -102,18 +102,20 @@ void add_whole_objects(const std::vector<List>& contents, op::Checkpoint& reques
 void require_whole(const Client& client, const CheckpointOptions& options) {
   // An object also looks incomplete for a moment while it is made or dropped.
   constexpr int kLooks = 3;
+  const std::set<std::string> asked(options.names.begin(), options.names.end());
   std::set<std::string> incomplete;
   for (int look = 0; look == 0 || (look < kLooks && !incomplete.empty()); ++look) {
     std::vector<std::string> known;
     const std::set<std::string> before = std::exchange(incomplete, {});
     for (const ObjectInfo& object : client.objects(options.timeout)) {
       if (object.kind != "reference") known.push_back(object.name);
-      const bool wanted = options.names.empty() || std::ranges::count(options.names, object.name) > 0;
+      const bool wanted = options.names.empty() || asked.contains(object.name);
       if (wanted && object.state == "incomplete" && (look == 0 || before.contains(object.name)))
         incomplete.insert(object.name);
     }
+    std::ranges::sort(known);
     for (const std::string& name : options.names) {
-      if (std::ranges::count(known, name) > 0) continue;
+      if (std::ranges::binary_search(known, name)) continue;
       throw not_found("there is no set, table or publication '{}' to checkpoint{}", printable(name),
                       did_you_mean(name, known));
     }

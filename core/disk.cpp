@@ -2,13 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <thread>
 
 #include "core/fail.h"
+#include "core/mix.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -17,14 +20,30 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void fail(const char* verb, const std::string& path, int number = errno) {
+  const std::string message =
+      fmt::format("cannot {} '{}': {}", verb, printable(path), std::generic_category().message(number));
+  if (number == ENOSPC || number == EDQUOT) throw DiskFull(message);
   Code code = Code::kUnavailable;
   if (number == ENOENT) code = Code::kNotFound;
   if (number == EACCES || number == EPERM || number == EROFS) code = Code::kPermissionDenied;
-  for (const int lack : {ENOSPC, EDQUOT, EFBIG, EMFILE, ENFILE, ENOMEM}) {
+  for (const int lack : {EFBIG, EMFILE, ENFILE, ENOMEM}) {
     if (number == lack) code = Code::kResourceExhausted;
   }
-  throw Error(code, fmt::format("cannot {} '{}': {}", verb, printable(path),
-                                std::generic_category().message(number)));
+  throw Error(code, message);
+}
+
+// A network disk may fail one read and serve the next.
+template <class F>
+auto with_retries(F read) {
+  for (const int pause_ms : {20, 300}) {
+    try {
+      return read();
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnavailable) throw;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
+  }
+  return read();
 }
 
 class SystemFile final : public Disk::File {
@@ -51,6 +70,10 @@ class SystemFile final : public Disk::File {
   void sync() override {
     if (fsync(descriptor_) != 0) fail("sync", path_);
     posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);  // a container pays for its page cache
+  }
+
+  void sync_all() override {
+    if (syncfs(descriptor_) != 0) fail("sync the file system of", path_);
   }
 
   void read(std::span<std::byte> into) const {
@@ -82,14 +105,23 @@ class SystemDisk final : public Disk {
   }
 
   std::uint64_t size_of(const std::string& path) override {
-    std::error_code failure;
-    const std::uint64_t size = fs::file_size(path, failure);
-    if (failure) fail("read", path, failure.value());
-    return size;
+    return with_retries([&] {
+      std::error_code failure;
+      const std::uint64_t size = fs::file_size(path, failure);
+      if (failure) fail("read", path, failure.value());
+      return size;
+    });
+  }
+
+  std::uint64_t identity_of(const std::string& path) override {
+    struct stat status{};
+    if (stat(path.c_str(), &status) == 0) return (mixed(status.st_dev) << 1 | 1) ^ (status.st_ino << 1);
+    if (errno != ENOENT) fail("look at", path);
+    return 0;
   }
 
   void read(const std::string& path, std::span<std::byte> into) override {
-    SystemFile(path, O_RDONLY).read(into);
+    with_retries([&] { SystemFile(path, O_RDONLY).read(into); });
   }
 
   std::vector<std::string> list(const std::string& folder) override {

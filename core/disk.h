@@ -8,13 +8,21 @@
 #include <string>
 #include <vector>
 
+#include "tensorhold/error.h"
+
 namespace tensorhold {
+
+// The kResourceExhausted that removing other files can cure.
+class DiskFull : public Error {
+ public:
+  explicit DiskFull(std::string message) : Error(Code::kResourceExhausted, std::move(message)) {}
+};
 
 // Thread-safe. After a crash a file has what it had at its last sync(), and a folder the names that it had at
 // its last sync_folder(); either may have any part of what came later.
 //
-// Errors name the path. They are kNotFound, kResourceExhausted for a full disk, kPermissionDenied, or else
-// kUnavailable.
+// Errors name the path. They are kNotFound, DiskFull, kResourceExhausted for another lack, kPermissionDenied,
+// or else kUnavailable, which may pass.
 class Disk {
  public:
   class File {
@@ -22,6 +30,9 @@ class Disk {
     virtual ~File() = default;
     virtual void append(std::span<const std::byte> bytes) = 0;
     virtual void sync() = 0;
+
+    // Also every other file of its file system that was written since this one was made, closed or not.
+    virtual void sync_all() = 0;
   };
 
   virtual ~Disk() = default;
@@ -30,6 +41,9 @@ class Disk {
   virtual std::unique_ptr<File> create(const std::string& path) = 0;
 
   virtual std::uint64_t size_of(const std::string& path) = 0;
+
+  // Tells the file from any that takes its place while it is open or locked. 0 if there is none.
+  virtual std::uint64_t identity_of(const std::string& path) = 0;
 
   // The file's first bytes.
   virtual void read(const std::string& path, std::span<std::byte> into) = 0;

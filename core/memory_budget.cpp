@@ -21,6 +21,14 @@ Error no_room(const MemoryBudget& budget, std::uint64_t bytes, const char* rule)
 
 const std::shared_ptr<MemoryBudget>& MemoryBudget::current() { return ThreadState::current().budget; }
 
+std::shared_ptr<MemoryBudget> MemoryBudget::stretched(std::uint64_t ceiling) {
+  if (!current()) return nullptr;
+  auto budget = std::make_shared<MemoryBudget>(*current());
+  budget->request_ceiling_ = std::max(budget->request_ceiling_, ceiling);
+  budget->object_ceiling_ = std::max(budget->object_ceiling_, ceiling);
+  return budget;
+}
+
 bool MemoryBudget::fits(std::uint64_t bytes, std::uint64_t ceiling) const {
   if (bytes > ceiling) return false;
   if (used() > ceiling - bytes && relief_) relief_();
@@ -37,10 +45,11 @@ void require_room_for_object(std::uint64_t bytes) {
 Charge::Charge(std::uint64_t bytes) : budget_(MemoryBudget::current()) {
   if (!budget_) return;
   const bool small = bytes <= kAlwaysGranted;
-  if (!small && !budget_->fits(bytes, budget_->limit_)) throw no_room(*budget_, bytes, "");
+  if (!small && !budget_->has_room_for_request(bytes)) throw no_room(*budget_, bytes, "");
   // Another thread may have taken the room since.
-  if (budget_->used_.fetch_add(bytes, std::memory_order_relaxed) + bytes > budget_->limit_ && !small) {
-    budget_->used_ -= bytes;
+  if (budget_->used_->fetch_add(bytes, std::memory_order_relaxed) + bytes > budget_->request_ceiling_ &&
+      !small) {
+    *budget_->used_ -= bytes;
     throw no_room(*budget_, bytes, "");
   }
   bytes_ = bytes;
@@ -49,7 +58,7 @@ Charge::Charge(std::uint64_t bytes) : budget_(MemoryBudget::current()) {
 void Charge::set(std::uint64_t bytes) {
   if (bytes == bytes_) return;
   if (!budget_) budget_ = MemoryBudget::current();
-  if (budget_) budget_->used_.fetch_add(bytes - std::exchange(bytes_, bytes), std::memory_order_relaxed);
+  if (budget_) budget_->used_->fetch_add(bytes - std::exchange(bytes_, bytes), std::memory_order_relaxed);
 }
 
 BudgetScope::BudgetScope(std::shared_ptr<MemoryBudget> budget)

@@ -19,16 +19,23 @@ class MemoryBudget {
  public:
   // `relief` frees what is only kept for reuse. It is called before anything is refused.
   MemoryBudget(std::uint64_t limit, std::function<void()> relief)
-      : limit_(limit), relief_(std::move(relief)) {}
+      : limit_(limit),
+        request_ceiling_(limit),
+        object_ceiling_(limit - limit / 8),
+        relief_(std::move(relief)) {}
 
   // This thread's, or null.
   static const std::shared_ptr<MemoryBudget>& current();
 
-  std::uint64_t limit() const { return limit_; }
-  std::uint64_t used() const { return used_.load(std::memory_order_relaxed); }
+  // This thread's, with the same count, but refusing nothing below `ceiling`; null if it has none. It is for
+  // work that is known to fit once it is done, and that must not fail halfway.
+  static std::shared_ptr<MemoryBudget> stretched(std::uint64_t ceiling = ~std::uint64_t{0});
 
-  bool has_room_for_request(std::uint64_t bytes) const { return fits(bytes, limit_); }
-  bool has_room_for_object(std::uint64_t bytes) const { return fits(bytes, limit_ - limit_ / 8); }
+  std::uint64_t limit() const { return limit_; }
+  std::uint64_t used() const { return used_->load(std::memory_order_relaxed); }
+
+  bool has_room_for_request(std::uint64_t bytes) const { return fits(bytes, request_ceiling_); }
+  bool has_room_for_object(std::uint64_t bytes) const { return fits(bytes, object_ceiling_); }
 
  private:
   friend class Charge;
@@ -36,8 +43,10 @@ class MemoryBudget {
   bool fits(std::uint64_t bytes, std::uint64_t ceiling) const;
 
   const std::uint64_t limit_;
+  std::uint64_t request_ceiling_;
+  std::uint64_t object_ceiling_;
   const std::function<void()> relief_;
-  std::atomic<std::uint64_t> used_ = 0;
+  const std::shared_ptr<std::atomic<std::uint64_t>> used_ = std::make_shared<std::atomic<std::uint64_t>>(0);
 };
 
 // Call it before allocating what outlasts the request. Throws kResourceExhausted, by this thread's budget.

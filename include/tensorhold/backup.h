@@ -25,7 +25,7 @@ struct CopiedObject {
 };
 
 // Consistent as a checkpoint is. `folder` is new, empty, or has a backup that was broken off; else this
-// throws kConflict. The client's timeout is for each page.
+// throws kConflict. It goes on through an owner's clean restart. The client's timeout is for each page.
 std::vector<CopiedObject> back_up(const Client& client, const std::string& folder,
                                   const ProgressSink& progress = {});
 
@@ -51,10 +51,14 @@ struct VerifiedCheckpoint {
   std::int64_t objects = 0;
   std::uint64_t bytes = 0;
   std::string damage;  // empty if there is none
+
+  // The objects whose trained weights have a NaN or Inf in it.
+  std::vector<std::string> not_finite;
 };
 
 // Reads every checkpoint in `folder`, which is a data directory, a backup or one checkpoint. Throws kNotFound
-// if it is none of them.
+// if it is none of them. Whatever else would make an owner refuse a data directory, or go back in it, gets an
+// item of its own, with only `path` and `damage`.
 std::vector<VerifiedCheckpoint> verify_checkpoints(const std::string& folder,
                                                    const ProgressSink& progress = {});
 

@@ -8,6 +8,8 @@
 namespace tensorhold {
 namespace {
 
+constexpr Duration kPatienceWithBackups = std::chrono::seconds(1);
+
 // It is out of the map while a request works on it, so that a failure ends it.
 template <class T>
 std::shared_ptr<T> take(std::map<LeaseId, std::shared_ptr<T>>& under_way, LeaseId lease) {
@@ -27,7 +29,7 @@ Future<Value> Backups::dump(ExchangePtr exchange, const op::Dump& dump) {
   exchange->backlog->require_room();
   if (dump.anew) {
     dumps_[lease] = std::make_shared<Capture>(host_, installer_.parts(), installer_.directory(),
-                                              std::vector<std::string>(), false);
+                                              std::vector<std::string>(), false, kPatienceWithBackups);
   }
   std::shared_ptr<Capture> capture = take(dumps_, lease);
   const Future<Capture::Item> next = capture->next();
@@ -35,6 +37,7 @@ Future<Value> Backups::dump(ExchangePtr exchange, const op::Dump& dump) {
   if (std::holds_alternative<std::monostate>(item)) co_return Value();
 
   if (!exchange->abandoned()) dumps_[lease] = std::move(capture);
+  if (std::holds_alternative<Capture::Retraction>(item)) co_return Value(false);
   const auto* record = std::get_if<Record>(&item);
   co_return record != nullptr ? Value(to_json(*record)) : to_value(std::get<Page>(item));
 }
@@ -79,6 +82,16 @@ void Backups::require_free(const Record& record) const {
   const bool taken = record.is_publication ? installer_.directory().entries().contains(record.id.name)
                                            : installer_.parts().entries().contains(record.id);
   if (taken) throw conflict("'{}' is here already", printable(record.id.name));
+}
+
+void Backups::on_tick(Time now) {
+  for (const auto& [lease, capture] : dumps_) capture->on_tick(now);
+}
+
+Time Backups::next_tick() const {
+  Time next = kNever;
+  for (const auto& [lease, capture] : dumps_) next = std::min(next, capture->next_tick());
+  return next;
 }
 
 void Backups::on_lease_end(LeaseId lease) {

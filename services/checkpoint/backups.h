@@ -18,6 +18,8 @@ class Backups {
   Future<Value> dump(ExchangePtr exchange, const op::Dump& dump);
   Future<Answer> load(ExchangePtr exchange, const op::Load& load);
 
+  void on_tick(Time now);
+  Time next_tick() const;
   void on_lease_end(LeaseId lease);
   bool idle() const { return dumps_.empty() && loads_.empty() && lines_.empty(); }
 

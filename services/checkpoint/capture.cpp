@@ -22,16 +22,25 @@ void bring_to_host(Run& run, std::vector<Future<>>& landing) {
 }
 
 // A table's pages are copies, and do not count against the limit. So they are small where that is.
-std::size_t row_page_bytes() {
+std::size_t row_page_bytes(const Host& host) {
   const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
-  return budget ? std::min<std::uint64_t>(kPageBytes, budget->limit() / 64) : kPageBytes;
+  return budget ? std::min<std::uint64_t>(host.page_bytes, budget->limit() / 64) : host.page_bytes;
+}
+
+bool is_short_of(std::uint64_t bytes) {
+  const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
+  return bytes > 0 && budget && !budget->has_room_for_request(bytes);
 }
 
 }  // namespace
 
 Capture::Capture(HostPtr host, const PartStore& parts, const Directory& directory,
-                 const std::vector<std::string>& names, bool with_rounds)
-    : host_(std::move(host)), parts_(parts), directory_(directory), with_rounds_(with_rounds) {
+                 const std::vector<std::string>& names, bool with_rounds, Duration patience)
+    : host_(std::move(host)),
+      parts_(parts),
+      directory_(directory),
+      with_rounds_(with_rounds),
+      first_patience_(patience) {
   const auto wanted = [&names](const std::string& name) {
     return names.empty() || std::ranges::binary_search(names, name);
   };
@@ -46,15 +55,20 @@ Capture::Capture(HostPtr host, const PartStore& parts, const Directory& director
 
 Future<Capture::Item> Capture::next() {
   const std::shared_ptr<Capture> alive = shared_from_this();
+  stalled_at_ = kNever;
   while (ready_.empty()) {
     Future<> step = ready_future();
-    if (part_ || shard_) {
-      Turn turn = entry_->line.join();
+    if (reading_) {
+      Turn turn = reading_->entry->line.join();
+      const bool is_set = reading_->part != nullptr;
       co_await on(host_->loop, turn.ready());
-      step = part_ ? take_slices(std::move(turn)) : take_rows(std::move(turn));
+      step = is_set ? take_slices(std::move(turn)) : take_rows(std::move(turn));
+    } else if (version_) {
+      take_keys(*version_);
     } else if (!parts_to_come_.empty()) {
-      step = begin_part(std::move(parts_to_come_.front()));
+      SetId id = std::move(parts_to_come_.front());
       parts_to_come_.pop_front();
+      step = begin_part(std::move(id));
     } else if (!publications_to_come_.empty()) {
       begin_publication(publications_to_come_.front());
       publications_to_come_.pop_front();
@@ -71,25 +85,60 @@ Future<Capture::Item> Capture::next() {
     for (auto& [name, tensor] : *page) tensor = tensor.clone();  // so that the pins end with the turn
     if (ready_.empty()) long_turn_.reset();
   }
+  constexpr int kMostDoublings = 16;
+  if (!with_rounds_)
+    stalled_at_ = after(host_->now(), first_patience_ * (1 << std::min(retakes_, kMostDoublings)));
   co_return item;
 }
 
+void Capture::on_tick(Time now) {
+  if (now < stalled_at_) return;
+  stalled_at_ = after(now, first_patience_);
+  if (reading_ && !ready_.empty() && (long_turn_ || is_short_of(reading_->pinned_bytes))) {
+    reading_->pages_let_go = std::exchange(ready_, {}).size();
+    reading_->next_slice = reading_->first_pinned;
+    long_turn_.reset();
+  } else if (version_ && is_short_of(version_->bytes)) {
+    const Directory::Published* const current = published_as(version_->name);
+    if (current != nullptr && current->version == version_->number) return;
+    publications_to_come_.push_front(version_->name);
+    retract();
+  }
+}
+
+void Capture::retract() {
+  reading_.reset();
+  version_.reset();
+  ready_.clear();
+  ready_.emplace_back(Retraction());
+  ++retakes_;
+}
+
+void Capture::end_object() {
+  reading_.reset();
+  version_.reset();
+  retakes_ = 0;
+}
+
+// --- Sets and tables ---
+
 Future<> Capture::begin_part(SetId id) {
   if (!parts_.entries().contains(id)) co_return;
-  entry_ = parts_.entries().at(id);
-  Turn turn = entry_->line.join();
+  const std::shared_ptr<PartStore::Entry> entry = parts_.entries().at(id);
+  Turn turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
-  if (!entry_->ready() || !parts_.entries().contains(id)) co_return;
+  if (!entry->ready() || !parts_.entries().contains(id)) co_return;
 
   Record record{.id = {id.name, id.generation},
-                .spec = entry_->spec(),
-                .creator = entry_->creator,
-                .version = entry_->usage().version,
-                .memory_bytes = entry_->usage().total_bytes(),
-                .rolled_back = entry_->rolled_back,
-                .home_history = entry_->home_history,
-                .in_use = entry_->in_use};
-  if (with_rounds_ && entry_->rounds) record.round = entry_->rounds->save();
+                .spec = entry->spec(),
+                .creator = entry->creator,
+                .version = entry->usage().version,
+                .memory_bytes = entry->usage().total_bytes(),
+                .rolled_back = entry->rolled_back,
+                .home_history = entry->home_history,
+                .in_use = entry->in_use};
+  if (with_rounds_ && entry->rounds) record.round = entry->rounds->save();
+  if (entry->shard) record.row_share = entry->shard->status().uneven_share;
   if (host_->map.home_of(id.name) == host_->self) {
     const auto named = directory_.entries().find(id.name);
     if (named == directory_.entries().end() || named->second.generation != id.generation) co_return;
@@ -97,74 +146,108 @@ Future<> Capture::begin_part(SetId id) {
     if (committed == nullptr) co_return;
     record.committed = committed->incarnations;
   }
+  // Rows do not age while an owner that has halted writes them.
+  reading_ =
+      Reading{id, entry, entry->part, entry->shard, record.version, with_rounds_ ? began_ : host_->now()};
   ready_.emplace_back(std::move(record));
 
-  part_ = entry_->part;
-  shard_ = entry_->shard;
-  next_slice_ = 0;
-  next_place_ = 0;
-  next_counts_ = 0;
-  began_ = host_->now();
   // In the same turn, so that a small object is of one moment altogether.
-  const Future<> taken = part_ ? take_slices(std::move(turn)) : take_rows(std::move(turn));
+  const Future<> taken = entry->part ? take_slices(std::move(turn)) : take_rows(std::move(turn));
   co_await on(host_->loop, taken);
 }
 
-void Capture::begin_publication(const std::string& name) {
-  const auto named = directory_.entries().find(name);
-  if (named == directory_.entries().end()) return;
-  const auto* published = std::get_if<Directory::Published>(&named->second.state);
-  if (published == nullptr) return;
-  ready_.emplace_back(Record{.id = {name},
-                             .spec = whole_at(host_->self, published->keys),
-                             .is_publication = true,
-                             .creator = named->second.creator,
-                             .version = static_cast<std::uint64_t>(published->version),
-                             .memory_bytes = published->bytes,
-                             .rolled_back = named->second.rolled_back,
-                             .committed = std::vector<Incarnation>()});
-  std::vector<Run> runs;
-  for (const auto& [key, value] : published->ref.fork()->local().value().get().as<Dict>()) {
-    const auto& tensor = value.as<Tensor>();
-    if (tensor.size() > 0) runs.push_back({key, 0, elements_of(tensor, 0, tensor.size())});
-  }
-  for (Page& page : pages_of(runs)) ready_.emplace_back(std::move(page));
+bool Capture::must_retake(const Reading& reading) const {
+  const Part& part = *reading.part;
+  if (reading.pages_let_go > 0 && part.changes() != reading.changes_when_pinned) return true;
+  // A grace or a lease may run out, and so close a round, even while all pushes are paused. Then it happens
+  // only once.
+  const std::optional<Rounds>& rounds = reading.entry->rounds;
+  return retakes_ == 0 && rounds && rounds->synchronous() && rounds->gradients() == 0 &&
+         part.version() == reading.version + 1 && reading.next_slice < part.spec().slices.size();
 }
 
 Future<> Capture::take_slices(Turn turn) {
   std::optional<Turn> held(std::move(turn));
-  std::vector<Run> runs = part_->pin(next_slice_, kPageBytes, with_rounds_);
+  Reading& reading = reading_.value();
+  if (must_retake(reading)) {
+    parts_to_come_.push_front(reading.id);
+    retract();
+    co_return;
+  }
+  reading.first_pinned = reading.next_slice;
+  reading.changes_when_pinned = reading.part->changes();
+  reading.pinned_bytes = 0;
+  std::vector<Run> runs = reading.part->pin(reading.next_slice, host_->page_bytes, with_rounds_);
   std::vector<Future<>> landing;
-  std::uint64_t bytes = 0;
   for (Run& run : runs) {
-    bytes += run.bytes();
-    if (!part_->spec().device.is_host()) bring_to_host(run, landing);
+    if (reading.part->spec().device.is_host()) {
+      reading.pinned_bytes += run.bytes();
+    } else {
+      bring_to_host(run, landing);
+    }
   }
   // Twice, since the push that makes the copy has a payload too.
-  const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
-  if (bytes > 0 && landing.empty() && !with_rounds_ && budget && !budget->has_room_for_request(2 * bytes)) {
-    long_turn_.emplace(std::move(*held));
-  }
+  if (!with_rounds_ && is_short_of(2 * reading.pinned_bytes)) long_turn_.emplace(std::move(*held));
   held.reset();
-  if (runs.empty()) part_.reset();
 
   for (const Future<>& chunk : landing) co_await on(host_->loop, chunk);
-  for (Page& page : pages_of(runs)) ready_.emplace_back(std::move(page));
+  std::vector<Page> pages = pages_of(runs, host_->page_bytes);
+  const std::size_t due = reading.pages_let_go > 0 ? std::exchange(reading.pages_let_go, 0) : pages.size();
+  for (Page& page : std::span(pages).last(due)) ready_.emplace_back(std::move(page));
+  if (runs.empty()) end_object();
 }
 
 Future<> Capture::take_rows(Turn turn) {
   const Turn held = std::move(turn);
-  const auto take = [host = host_, shard = shard_, pool = pool_, place = next_place_, share = next_counts_,
-                     began = began_, bytes = row_page_bytes()] {
+  Reading& reading = reading_.value();
+  const auto take = [shard = reading.shard, pool = pool_, place = reading.next_place,
+                     share = reading.next_counts, began = reading.began, bytes = row_page_bytes(*host_)] {
     const BudgetScope beside_the_limit(nullptr);  // or a full owner could not be saved
     if (!place) return Shard::Scanned{shard->admission_counts(share)};
-    return shard->scan(*place, bytes, host->now(), *pool, began);
+    return shard->scan(*place, bytes, began, *pool, began);
   };
   const Future<Shard::Scanned> taken = run_on(*host_->workers, take);
   const Shard::Scanned scanned = co_await on(host_->loop, taken);
   if (scanned.rows.ids.size() > 0) ready_.emplace_back(scanned.rows.page());
-  if (!next_place_ && ++next_counts_ == Shard::kCountPages) shard_.reset();
-  next_place_ = scanned.next;
+  const bool were_counts = !std::exchange(reading.next_place, scanned.next);
+  if (were_counts && ++reading.next_counts == Shard::kCountPages) end_object();
+}
+
+// --- Publications ---
+
+const Directory::Published* Capture::published_as(const std::string& name) const {
+  const auto named = directory_.entries().find(name);
+  return named != directory_.entries().end() ? std::get_if<Directory::Published>(&named->second.state)
+                                             : nullptr;
+}
+
+void Capture::begin_publication(const std::string& name) {
+  const Directory::Published* const published = published_as(name);
+  if (published == nullptr) return;
+  const Directory::Entry& named = directory_.entries().at(name);
+  ready_.emplace_back(Record{.id = {name},
+                             .spec = whole_at(host_->self, published->keys),
+                             .is_publication = true,
+                             .creator = named.creator,
+                             .version = static_cast<std::uint64_t>(published->version),
+                             .memory_bytes = published->bytes,
+                             .rolled_back = named.rolled_back,
+                             .committed = std::vector<Incarnation>()});
+  version_ = Version{name, published->version, published->bytes, published->ref.fork()->local().value()};
+}
+
+void Capture::take_keys(Version& version) {
+  const Dict& tensors = version.tensors.get().as<Dict>();
+  std::vector<Run> runs;
+  for (std::size_t taken = 0; version.next_key < tensors.size(); ++version.next_key) {
+    const auto& [key, value] = tensors[version.next_key];
+    const auto& tensor = value.as<Tensor>();
+    taken += tensor.bytes() + kBytesPerRun;
+    if (taken > host_->page_bytes && !runs.empty()) break;
+    if (tensor.size() > 0) runs.push_back({key, 0, elements_of(tensor, 0, tensor.size())});
+  }
+  for (Page& page : pages_of(runs, host_->page_bytes)) ready_.emplace_back(std::move(page));
+  if (runs.empty()) end_object();
 }
 
 }  // namespace tensorhold

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "services/checkpoint/capture.h"
 #include "services/checkpoint/data_directory.h"
 #include "services/checkpoint/installer.h"
 #include "tensorhold/owner.h"
@@ -30,29 +31,55 @@ class Checkpoints {
   // The last checkpoint, and the mark of a clean stop. No request may come after it.
   Future<> stop(CleanStop mark);
 
+  // Brings stats() and entries() up to date with the disk, unless that is busy or takes long to answer.
+  Future<> look();
+
   void on_tick(Time now);
-  Time next_tick() const { return next_periodic_; }
+  Time next_tick() const;
 
   const CheckpointStats& stats() const { return stats_; }
   const std::vector<DataDirectory::Entry>& entries() const { return entries_; }
 
  private:
+  using Entry = DataDirectory::Entry;
+
+  // How an attempt ended that did not fail.
+  struct Written {
+    Entry entry;
+    std::optional<Error> refusal;  // if it was not worth keeping
+  };
+
+  Future<> look_in_turn();
+  Future<> look_now();
+  void review();
+  bool has_whole() const;
+
   Future<> take_periodic();
+  Future<std::uint64_t> take_whole() { return take({.id = host_->random_id(), .cause = "request"}); }
   Future<std::uint64_t> take(Heading heading);
-  Future<DataDirectory::Entry> write(Heading heading);
+  Future<Written> write_with_retries(Heading heading);
+  Future<Written> write(Heading heading);
+
+  // In tags.cpp.
   Future<std::uint64_t> create(const op::Checkpoint& request);
+  std::optional<Error> objection_to(const Heading& written) const;
   Future<std::uint64_t> remove_tagged(const op::Checkpoint& request);
   Future<Answer> check(const op::Checkpoint& request);
   Future<> restore(const op::Checkpoint& request);
   std::uint64_t number_of(const op::Checkpoint& request) const;
-  void review();
 
   // Runs `work(directory)` on the disk's thread.
   template <class F>
   auto on_disk(F work) {
-    return run_on(*config_.disk_thread, [directory = config_.directory, work = std::move(work)]() mutable {
-      return work(*directory);
-    });
+    return run_on(*config_.disk_thread,
+                  [directory = config_.directory, full = found_disk_full_, work = std::move(work)]() mutable {
+                    try {
+                      return work(*directory);
+                    } catch (const DiskFull&) {
+                      *full = true;  // since a future keeps only the Error
+                      throw;
+                    }
+                  });
   }
 
   HostPtr host_;
@@ -61,7 +88,14 @@ class Checkpoints {
   LogSink log_;
   Line line_;
   Time next_periodic_ = kNever;
+  Time next_look_ = kNever;
+  std::optional<Promise<>> looked_;  // of the look that is under way, until it is over or overdue
+  Time look_due_ = kNever;
+  std::weak_ptr<Capture> capture_;
+  const std::shared_ptr<bool> found_disk_full_ = std::make_shared<bool>();
   bool stopping_ = false;
+  std::string failure_;                        // of the last checkpoint
+  std::string trouble_;                        // with the directory
   std::vector<DataDirectory::Entry> entries_;  // the loop's copy
   CheckpointStats stats_;
 };

@@ -1,38 +1,14 @@
 #include "services/checkpoint/data_directory.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "archive/backup_folder.h"
+#include "archive/data_folder.h"
+#include "core/clock.h"
 #include "core/fail.h"
 #include "core/text.h"
 
 namespace tensorhold {
-namespace {
-
-constexpr const char* kWitnessFile = "has-checkpoints";
-constexpr const char* kCleanStopFile = "clean-stop.json";
-
-std::string name_of_checkpoint(std::uint64_t number) { return fmt::format("{:08}", number); }
-
-// Empty for a name that is not ours: the folder may hold the user's files too.
-std::optional<std::uint64_t> number_of_checkpoint(std::string_view name) {
-  std::uint64_t number = 0;
-  std::from_chars(name.data(), name.data() + name.size(), number);
-  return name == name_of_checkpoint(number) ? std::optional(number) : std::nullopt;
-}
-
-DataDirectory::Entry entry_of(std::uint64_t number, const Manifest& manifest) {
-  return {number, manifest.heading, manifest.bytes(), manifest.objects.size()};
-}
-
-}  // namespace
-
-bool DataDirectory::Entry::covers(const Entry& other) const {
-  const std::vector<std::string>& theirs = other.heading.names;
-  return damage.empty() &&
-         (heading.names.empty() || (!theirs.empty() && std::ranges::includes(heading.names, theirs)));
-}
 
 DataDirectory::DataDirectory(std::shared_ptr<Disk> disk, std::string path, Seat seat)
     : disk_(std::move(disk)),
@@ -40,21 +16,6 @@ DataDirectory::DataDirectory(std::shared_ptr<Disk> disk, std::string path, Seat 
       checkpoints_(path_ + "/" + kCheckpointsFolder),
       seat_(std::move(seat)) {
   claim();
-  for (const std::string& name : disk_->list(checkpoints_)) {
-    const std::optional<std::uint64_t> numbered = number_of_checkpoint(name);
-    if (!numbered) continue;
-    const std::uint64_t number = *numbered;
-    last_number_ = std::max(last_number_, number);
-    try {
-      entries_.push_back(entry_of(number, open(number).manifest()));
-    } catch (const Error& error) {
-      if (!is_damage(error)) throw;
-      entries_.push_back({.number = number, .damage = error.what()});
-    }
-  }
-  std::ranges::sort(entries_, std::greater(), &Entry::number);
-  if (!was_used_) replace_file(*disk_, path_, kOwnerFile, to_json(seat_));
-  disk_->make_folder(checkpoints_);
   tidy();
 }
 
@@ -65,24 +26,109 @@ void DataDirectory::claim() {
   }
   if (!has_entry(*disk_, path_, kOwnerFile)) require_no_owner_inside();
   disk_->make_folder(path_);
-  lock_ = disk_->lock(path_ + "/lock");
-  if (!lock_) throw conflict("the data directory '{}' is in use by another owner", shown);
+  const std::string lock_path = path_ + "/" + kLockFile;
+  std::shared_ptr<void> lock = disk_->lock(lock_path);
+  if (!lock) throw conflict("the data directory '{}' is in use by another owner", shown);
   was_used_ = has_entry(*disk_, path_, kOwnerFile);
-  if (!was_used_) return;
+  if (was_used_) require_own_seat();
+  read_entries();
+  if (!was_used_) replace_file(*disk_, path_, kOwnerFile, to_json(seat_));
+  disk_->make_folder(checkpoints_);
+  lock_identity_ = disk_->identity_of(lock_path);
+  lock_ = std::move(lock);
+}
 
+void DataDirectory::require_own_seat() const {
   Seat theirs;
   try {
     theirs = parse_seat(read_whole(*disk_, path_ + "/" + kOwnerFile));
   } catch (const Error& error) {
-    throw conflict("cannot use '{}/{}': {}{}", shown, kOwnerFile, error.what(),
+    throw conflict("cannot use '{}/{}': {}{}", printable(path_), kOwnerFile, error.what(),
                    is_damage(error) ? "; if it is damaged, remove it, and it is written anew" : "");
   }
   if (theirs == seat_) return;
-  throw conflict("the data directory '{}' is that of {}, and this is {}; {}", shown, theirs.describe(),
-                 seat_.describe(),
+  throw conflict("the data directory '{}' is that of {}, and this is {}; {}", printable(path_),
+                 theirs.describe(), seat_.describe(),
                  theirs.members == seat_.members
                      ? "check --name and --data-dir"
                      : "to change the members, use `psctl backup`, new data directories and `psctl restore`");
+}
+
+void DataDirectory::read_entries() {
+  for (const std::uint64_t number : checkpoint_numbers_in(*disk_, checkpoints_)) {
+    Entry read = read_entry(number);
+    std::erase_if(entries_, [number](const Entry& entry) { return entry.number == number; });
+    entries_.insert(std::ranges::upper_bound(entries_, number, std::greater(), &Entry::number),
+                    std::move(read));
+    last_number_ = std::max(last_number_, number);
+  }
+}
+
+DataDirectory::Entry DataDirectory::read_entry(std::uint64_t number) {
+  Entry read{number};
+  bool may_pass = false;
+  try {
+    const Folder folder = open(number);
+    const Manifest& manifest = folder.manifest();
+    read = {number, manifest.heading, manifest.bytes(), manifest.objects.size()};
+  } catch (const Error& error) {
+    may_pass = error.code() == Code::kUnavailable;
+    if (!may_pass && !is_damage(error)) throw;
+    read.damage = error.what();
+  }
+  missing_.erase(number);
+  unread_.erase(number);
+  if (may_pass) unread_.insert(number);
+  return read;
+}
+
+void DataDirectory::look() {
+  try {
+    vanished_ = disk_->identity_of(path_ + "/" + kLockFile) != lock_identity_;
+    const std::vector<std::uint64_t> present =
+        vanished_ ? std::vector<std::uint64_t>() : checkpoint_numbers_in(*disk_, checkpoints_);
+    for (Entry& entry : entries_) {
+      if (!std::ranges::binary_search(present, entry.number)) {
+        entry.damage =
+            fmt::format("'{}/{}' has vanished", printable(checkpoints_), name_of_checkpoint(entry.number));
+        missing_.insert(entry.number);
+      } else if (missing_.contains(entry.number) || unread_.contains(entry.number)) {
+        entry = read_entry(entry.number);
+      }
+    }
+    look_failure_.clear();
+  } catch (const Error& error) {
+    look_failure_ = error.what();
+  }
+}
+
+std::string DataDirectory::trouble() const {
+  if (!look_failure_.empty()) return look_failure_;
+  if (vanished_) {
+    return fmt::format(
+        "the data directory '{}' has vanished, or another has taken its place; put it back, or take a "
+        "checkpoint",
+        printable(path_));
+  }
+  if (made_anew_ > 0) {
+    return fmt::format(
+        "the data directory '{}' vanished with its checkpoints, and was made anew at {}; check its "
+        "volume, and then restart this owner",
+        printable(path_), utc_time(made_anew_));
+  }
+  const auto newest = std::ranges::find_if(
+      entries_, [](const Entry& entry) { return !entry.is_unreadable() && entry.heading.names.empty(); });
+  if (newest == entries_.end() || !missing_.contains(newest->number)) return "";
+  return fmt::format("the newest checkpoint is lost: {}; take another", newest->damage);
+}
+
+void DataDirectory::claim_again() {
+  lock_.reset();
+  lock_identity_.reset();
+  claim();
+  remove_clean_stop();  // a copy may have brought one
+  vanished_ = false;
+  if (!was_used_ || !missing_.empty()) made_anew_ = unix_seconds();
 }
 
 void DataDirectory::require_no_owner_inside() const {
@@ -110,18 +156,22 @@ void DataDirectory::note(std::uint64_t number, const Error& error) {
 }
 
 FolderWriter& DataDirectory::begin(Heading heading) {
+  look();
+  if (vanished_) claim_again();
   return writer_.emplace(*disk_, checkpoints_, name_of_checkpoint(++last_number_), seat_, std::move(heading));
 }
 
 DataDirectory::Entry DataDirectory::commit() {
-  Entry written = entry_of(last_number_, writer_.value().finish());
+  FolderWriter& writer = writer_.value();
+  writer.finish();
   if (!had_checkpoints()) replace_file(*disk_, path_, kWitnessFile, "");
-  entries_.insert(entries_.begin(), std::move(written));
+  entries_.insert(entries_.begin(), {last_number_, writer.heading(), writer.bytes(), writer.objects()});
   writer_.reset();
   return entries_.front();
 }
 
 void DataDirectory::tidy() {
+  if (vanished_) return writer_.reset();  // what is there now is not ours
   if (writer_ && entries_.empty() && had_checkpoints()) remove_file(kWitnessFile);
   // If only the last sync failed, it has its final name.
   if (writer_) disk_->remove(checkpoints_ + "/" + name_of_checkpoint(last_number_));
@@ -135,31 +185,29 @@ void DataDirectory::tidy() {
 
 // Renamed first, since a crash must not leave half of it, which would look like damage.
 void DataDirectory::remove(std::uint64_t number) {
-  const std::string name = name_of_checkpoint(number);
-  const std::string folder = checkpoints_ + "/" + name;
+  const std::string folder = checkpoints_ + "/" + name_of_checkpoint(number);
   const std::string doomed = folder + std::string(kPartial);
-  if (entries_.size() == 1) remove_file(kWitnessFile);
-  if (has_entry(*disk_, checkpoints_, name)) disk_->rename(folder, doomed);
+  const bool is_there =
+      missing_.erase(number) == 0 && has_entry(*disk_, checkpoints_, name_of_checkpoint(number));
+  if (entries_.size() == 1 && !vanished_) remove_file(kWitnessFile);
+  if (is_there) disk_->rename(folder, doomed);
   std::erase_if(entries_, [number](const Entry& entry) { return entry.number == number; });
+  if (!is_there) return;
   disk_->sync_folder(checkpoints_);
   disk_->remove(doomed);
 }
 
 void DataDirectory::prune(int keep) {
   std::erase_if(entries_, [this](const Entry& entry) {
-    return entry.is_unreadable() && !has_entry(*disk_, checkpoints_, name_of_checkpoint(entry.number));
+    return entry.heading.tag.empty() && missing_.erase(entry.number) > 0;
   });
-  for (std::size_t i = entries_.size(); i-- > 0;) {
-    const Entry& old = entries_[i];
-    // A tagged one does not count, as it may be removed at any time.
-    const auto replaces = [&old](const Entry& newer) {
-      return newer.heading.tag.empty() && newer.covers(old);
-    };
-    if (old.is_unreadable()) continue;
-    if (old.heading.tag.empty() && std::ranges::count_if(std::span(entries_).first(i), replaces) >= keep) {
-      remove(old.number);
-    }
-  }
+  for (const Entry& old : surplus_among(entries_, keep)) remove(old.number);
+}
+
+std::vector<std::uint64_t> DataDirectory::give_way() {
+  std::vector<std::uint64_t> removed;
+  for (const Entry& old : first_to_give_way(entries_)) remove(removed.emplace_back(old.number));
+  return removed;
 }
 
 std::optional<CleanStop> DataDirectory::read_clean_stop() const {
@@ -173,7 +221,13 @@ std::optional<CleanStop> DataDirectory::read_clean_stop() const {
 }
 
 void DataDirectory::write_clean_stop(const CleanStop& stop) {
-  replace_file(*disk_, path_, kCleanStopFile, to_json(stop));
+  for (;;) {
+    try {
+      return replace_file(*disk_, path_, kCleanStopFile, to_json(stop));
+    } catch (const DiskFull&) {
+      if (give_way().empty()) throw;
+    }
+  }
 }
 
 void DataDirectory::remove_clean_stop() { remove_file(kCleanStopFile); }

@@ -3,27 +3,19 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "archive/folder.h"
+#include "archive/folder_writer.h"
+#include "services/checkpoint/retention.h"
 
 namespace tensorhold {
 
 // It waits for the disk, and throws what that does. One thread at a time.
 class DataDirectory {
  public:
-  struct Entry {
-    // Whether starting from this one leaves nothing to take from `other`.
-    bool covers(const Entry& other) const;
-    bool is_unreadable() const { return !damage.empty() && heading.cause.empty(); }
-
-    std::uint64_t number = 0;  // rises with time
-    Heading heading;
-    std::uint64_t bytes = 0;
-    std::uint64_t objects = 0;
-    std::string damage;  // as far as it has been read
-  };
+  using Entry = KeptCheckpoint;
 
   // Makes it if need be, and locks it. Throws kConflict if it is in use, another member's, of a newer format,
   // or someone else's folder.
@@ -31,6 +23,12 @@ class DataDirectory {
 
   const std::string& path() const { return path_; }
   const std::vector<Entry>& entries() const { return entries_; }  // the newest first
+
+  // Notices what others have done to it: checkpoints, or all of it, may have gone or come back. Never throws.
+  void look();
+
+  // As of the last look: why a crash now would lose more than it should, or "".
+  std::string trouble() const;
 
   // Gives what `read` does with the checkpoint. Damage that it finds is noted, and thrown.
   template <class F>
@@ -43,15 +41,17 @@ class DataDirectory {
     }
   }
 
-  // One at a time. After a failure of any step, tidy() removes what was written.
+  // One at a time. After a failure of any step, tidy() removes what was written. A directory that has
+  // vanished is made anew, since the state is better saved there than nowhere.
   FolderWriter& begin(Heading heading);
   Entry commit();
   void tidy();
 
   void remove(std::uint64_t number);
 
-  // Removes each checkpoint that is known to have no tag, and that `keep` newer ones cover.
+  // See retention.h. The second is for a full disk, and gives the numbers of those that it removed.
   void prune(int keep);
+  std::vector<std::uint64_t> give_way();
 
   // A mark that is damaged counts as none.
   std::optional<CleanStop> read_clean_stop() const;
@@ -66,6 +66,10 @@ class DataDirectory {
 
  private:
   void claim();
+  void claim_again();
+  void read_entries();
+  Entry read_entry(std::uint64_t number);
+  void require_own_seat() const;
   void require_no_owner_inside() const;
   void remove_file(const char* name);
   Folder open(std::uint64_t number) const;
@@ -76,7 +80,13 @@ class DataDirectory {
   std::string checkpoints_;
   Seat seat_;
   std::shared_ptr<void> lock_;
+  std::optional<std::uint64_t> lock_identity_;
   bool was_used_ = false;
+  bool vanished_ = false;
+  double made_anew_ = 0;  // when it was, after it had vanished
+  std::string look_failure_;
+  std::set<std::uint64_t> missing_;  // entries whose folders have gone
+  std::set<std::uint64_t> unread_;   // entries whose manifests are to be read again
   std::vector<Entry> entries_;
   std::uint64_t last_number_ = 0;
   std::optional<FolderWriter> writer_;

@@ -5,29 +5,11 @@
 #include "core/text.h"
 
 namespace tensorhold {
-namespace {
-
-Dict tensors_of(const Part& publication) {
-  std::uint32_t first_slice = 0;
-  std::map<std::string, Tensor> whole;
-  for (Run& run : publication.pin(first_slice, ~std::size_t{0}, false)) whole.emplace(run.key, run.weights);
-  Dict tensors;
-  for (const SetSpec::Key& key : publication.spec().keys) {
-    const auto found = whole.find(key.name);
-    const Tensor tensor =
-        found != whole.end() ? found->second.reshaped(key.shape) : Tensor::empty(key.shape, key.dtype);
-    tensor.freeze();
-    tensors.emplace_back(key.name, tensor);
-  }
-  return tensors;
-}
-
-}  // namespace
 
 Future<> Installer::install(Loaded loaded) {
   const Record& record = loaded.record;
   if (record.is_publication) {
-    publish_(record, tensors_of(*loaded.part));
+    publish_(record, std::move(loaded.tensors));
     co_return;
   }
   const std::shared_ptr<PartStore::Entry> entry = parts_.find_or_add(record.id);

@@ -7,6 +7,24 @@
 #include "tensor/ordering.h"
 
 namespace tensorhold {
+namespace {
+
+Dict tensors_of(const Part& publication) {
+  std::uint32_t first_slice = 0;
+  std::map<std::string, Tensor> whole;
+  for (Run& run : publication.pin(first_slice, ~std::size_t{0}, false)) whole.emplace(run.key, run.weights);
+  Dict tensors;
+  for (const SetSpec::Key& key : publication.spec().keys) {
+    const auto found = whole.find(key.name);
+    const Tensor tensor =
+        found != whole.end() ? found->second.reshaped(key.shape) : Tensor::empty(key.shape, key.dtype);
+    tensor.freeze();
+    tensors.emplace_back(key.name, tensor);
+  }
+  return tensors;
+}
+
+}  // namespace
 
 Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(host_->now()) {
   const SetSpec& spec = record.spec;
@@ -25,6 +43,7 @@ Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(hos
   }
   if (spec.table) {
     loaded_.shard = std::make_shared<Shard>(spec, host_->self, host_->map.size());
+    loaded_.shard->set_uneven_share(record.row_share);
   } else {
     loaded_.part = std::make_shared<Part>(spec, host_->self, record.version);
   }
@@ -40,7 +59,7 @@ void Loader::add(const Page& page) {
   const PoolStreams streams;
   for (Run& run : runs_of(page)) {
     if (!loaded_.record.round) run.sum.reset();
-    loaded_.part->load(run, *host_->pool);
+    loaded_.part->load(run);
   }
 }
 
@@ -48,6 +67,7 @@ Loaded Loader::finish() {
   const PoolStreams streams;
   if (loaded_.shard) loaded_.shard->finish_loading(loaded_.record.version, start_);
   if (loaded_.part) loaded_.part->finish_loading();
+  if (loaded_.record.is_publication) loaded_.tensors = tensors_of(*std::exchange(loaded_.part, nullptr));
   return std::move(loaded_);
 }
 

@@ -12,8 +12,9 @@ namespace tensorhold {
 
 struct Loaded {
   Record record;
-  std::shared_ptr<Part> part;  // of a set or a publication
-  std::shared_ptr<Shard> shard;
+  std::shared_ptr<Part> part;    // of a set
+  std::shared_ptr<Shard> shard;  // of a table
+  Dict tensors;                  // of a publication
 };
 
 // One thread at a time. It takes anything, and throws kInvalidArgument for what does not add up, kConflict

@@ -103,10 +103,13 @@ Future<Answer> ObjectStates::write(ExchangePtr exchange, const op::WriteState& r
   const SetSpec& spec = parts_.at(request.set)->spec();
   if (request.action == StateAction::kBegin) {
     constexpr std::uint64_t kMostSteps = std::uint64_t{1} << 62;
+    const std::shared_ptr<Shard>& shard = parts_.at(request.set)->shard;
+    const std::optional<std::int64_t> row_share = shard ? shard->status().uneven_share : std::nullopt;
     load = std::make_shared<Load>();
     load->loader.emplace(host_, Record{.id = {request.set.name, request.set.generation},
                                        .spec = spec,
-                                       .version = std::min(request.version, kMostSteps)});
+                                       .version = std::min(request.version, kMostSteps),
+                                       .row_share = row_share});
   }
   if (!load || load->finished.has_value() != (request.action == StateAction::kInstall)) {
     throw expired("the load was broken off, by an earlier failure or by a restart; begin it again");
@@ -124,7 +127,14 @@ Future<Answer> ObjectStates::write(ExchangePtr exchange, const op::WriteState& r
     Loader& loader = load->loader.value();
     if (!request.page.empty())
       loader.add(to_page(unpack(request.page, std::move(exchange->data), no_reference)));
-    if (request.action == StateAction::kFinish) load->finished = loader.finish();
+    if (request.action != StateAction::kFinish) return;
+    const Loaded& loaded = load->finished.emplace(loader.finish());
+    if (loaded.shard && loaded.shard->over_share()) {
+      throw conflict(
+          "'{}' would get {} rows on this owner, whose share of max_rows is {}; raise max_rows, and load "
+          "again",
+          printable(request.set.name), loaded.shard->size(), loaded.shard->status().max_rows);
+    }
   };
   const Future<> done = run_on(*host_->workers, work);
   co_await on(host_->loop, done);

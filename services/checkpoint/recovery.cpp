@@ -12,14 +12,36 @@ namespace {
 
 using Entry = DataDirectory::Entry;
 
+// What an owner has held within its limit, it must load again, though its objects may have grown into the
+// room for requests, and may take a little more for being built in another order.
+std::shared_ptr<MemoryBudget> budget_for(const Manifest& manifest) {
+  if (!MemoryBudget::current()) return nullptr;
+  const std::uint64_t limit = MemoryBudget::current()->limit();
+  std::uint64_t enough = manifest.heading.memory_limit;
+  if (enough == 0) {  // as in format 1
+    for (const StoredObject& stored : manifest.objects) enough += stored.record.memory_bytes;
+  }
+  return enough <= limit ? MemoryBudget::stretched() : MemoryBudget::stretched(limit);
+}
+
 // The objects of one checkpoint whose names no newer one has settled.
 std::vector<Loaded> load_all(const HostPtr& host, const Folder& folder, const std::set<std::string>& settled,
                              bool clean) {
+  const BudgetScope room(budget_for(folder.manifest()));
   std::vector<Loaded> objects;
   for (const StoredObject& stored : folder.manifest().objects) {
     if (!settled.contains(stored.record.id.name)) objects.push_back(load_stored(host, folder, stored, clean));
   }
   return objects;
+}
+
+Error unloadable(const DataDirectory& directory, std::uint64_t number, const Error& error) {
+  const char* const advice =
+      error.code() != Code::kUnavailable
+          ? ""
+          : ". That may pass, so start again; if it lasts, move that folder away, and the one before is used";
+  return {error.code(), fmt::format("cannot restore checkpoint {} in '{}': {}{}", number,
+                                    printable(directory.path()), error.what(), advice)};
 }
 
 }  // namespace
@@ -32,37 +54,37 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
   std::optional<CleanStop> stop = directory.read_clean_stop();
   Recovered recovered;
   std::set<std::string> settled;
-  std::optional<Entry> whole;
+  std::optional<Heading> whole;
   bool has_some = false;
   std::string damage;
   for (const Entry& entry : std::vector(directory.entries())) {
-    const bool clean = stop && stop->checkpoint == entry.heading.id;
+    Heading heading;  // the entry lacks it if an earlier read failed
     try {
-      std::vector<Loaded> objects = directory.with(
-          entry.number, [&](const Folder& folder) { return load_all(host, folder, settled, clean); });
+      std::vector<Loaded> objects = directory.with(entry.number, [&](const Folder& folder) {
+        heading = folder.manifest().heading;
+        return load_all(host, folder, settled, stop && stop->checkpoint == heading.id);
+      });
       std::ranges::move(objects, std::back_inserter(recovered.objects));
     } catch (const Error& error) {
-      if (!is_damage(error)) {
-        throw Error(error.code(), fmt::format("cannot restore checkpoint {} in '{}': {}", entry.number,
-                                              printable(directory.path()), error.what()));
-      }
+      if (!is_damage(error)) throw unloadable(directory, entry.number, error);
       if (damage.empty()) damage = error.what();
       log(LogLevel::kError, fmt::format("passing over checkpoint {}: {}", entry.number, error.what()));
       continue;
     }
     has_some = true;
-    settled.insert(entry.heading.names.begin(), entry.heading.names.end());
-    if (!entry.heading.names.empty()) continue;
-    whole = entry;
+    settled.insert(heading.names.begin(), heading.names.end());
+    if (!heading.names.empty()) continue;
+    whole = std::move(heading);
     break;
   }
 
-  const bool clean = whole && stop && stop->checkpoint == whole->heading.id;
+  const bool clean = whole && stop && stop->checkpoint == whole->id;
   if (stop && !clean && damage.empty()) {
     damage = "the checkpoint of the last stop is missing";
     log(LogLevel::kError, damage);
   }
-  if (!has_some && damage.empty() && directory.had_checkpoints()) damage = "its checkpoints are missing";
+  if (!whole && damage.empty() && has_some) damage = "those that are left have only some of its objects";
+  if (!whole && damage.empty() && directory.had_checkpoints()) damage = "its checkpoints are missing";
   if (!whole && !damage.empty()) {
     throw conflict(
         "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, without its "
@@ -70,9 +92,8 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
         printable(directory.path()), damage);
   }
 
-  const std::string start = whole      ? "its checkpoint of " + utc_time(whole->heading.time)
-                            : has_some ? "checkpoints of only some objects"
-                                       : "an empty state, since it had no checkpoint";
+  const std::string start =
+      whole ? "its checkpoint of " + utc_time(whole->time) : "an empty state, since it had no checkpoint";
   recovered.history = clean ? stop->history : History{host->incarnation, start};
   if (stop) recovered.farewells = std::move(stop->farewells);
   if (clean) {

@@ -20,8 +20,8 @@ struct Recovered {
 Recovered start_afresh(const Host& host);
 
 // Loads the newest checkpoint that is sound, with the newer ones that have only some objects. It waits for
-// the disk. Throws kConflict if there are checkpoints and none is sound, and what keeps it from loading a
-// sound one.
+// the disk. Throws kConflict if there are checkpoints and none of all objects is sound, and what keeps it
+// from loading a sound one.
 Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& log);
 
 }  // namespace tensorhold

@@ -126,6 +126,7 @@ void Dispatcher::on_tick() {
   census_.step(forks(), config_.leak_after, now);
   sets_.on_tick(now);
   tables_.on_tick(now);
+  backups_.on_tick(now);
   checkpoints_.on_tick(now);
   host_.pool->on_tick(now);
   if (quiet_ && (now >= quiet_by_ || !responder_.is_at_work(concerns_named_objects))) {
@@ -137,8 +138,8 @@ void Dispatcher::on_tick() {
 Time Dispatcher::next_tick() const {
   if (census_.under_way()) return Time::min();
   return std::min({responder_.next_tick(), references_.table().next_tick(), recorder_.next_tick(),
-                   sets_.next_tick(), tables_.next_tick(), checkpoints_.next_tick(), host_.pool->next_trim(),
-                   quiet_ ? quiet_by_ : kNever});
+                   sets_.next_tick(), tables_.next_tick(), backups_.next_tick(), checkpoints_.next_tick(),
+                   host_.pool->next_trim(), quiet_ ? quiet_by_ : kNever});
 }
 
 MetricsSnapshot Dispatcher::scrape() {
@@ -147,8 +148,17 @@ MetricsSnapshot Dispatcher::scrape() {
   return Reports(*this).metrics();
 }
 
+// Note [A still owner]
+// The last checkpoint has what no other has: open rounds, whose sums a step unscales in place, and whose
+// workers must match those sums. So nothing may change while it is written. The goodbye ends the requests,
+// and halting ends what time does: graces, workers that stay away, and sweeps. That starts here already,
+// since a worker whose push is put off cannot meet a grace. The next incarnation starts each grace again.
 Future<> Dispatcher::drain() {
   draining_ = true;
+  if (checkpoints_.enabled()) {
+    sets_.halt();
+    tables_.halt();
+  }
   if (!drained_) drained_.emplace();
   return drained_->future();
 }
@@ -310,13 +320,7 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
             count_rejection(reject.reason);
             return now();
           },
-          [&](const op::Inspect& inspect) {
-            // After the tasks that earlier requests have queued, so that a report shows all
-            // their effects.
-            return run_on(*host_.loop, [this, exchange, &inspect] {
-              return references_.answer_with(Reports(*this).on(*exchange, inspect));
-            });
-          },
+          [&](const op::Inspect& inspect) { return report(exchange, inspect); },
           [&](const op::Revoke& revocation) { return now(revoke(*exchange, revocation)); },
           [&](const op::Record& record) { return recorder_.record(exchange, record); },
           [&](const op::Checkpoint& checkpoint) { return checkpoints_.serve(exchange, checkpoint); },
@@ -366,6 +370,17 @@ void Dispatcher::count(const Exchange& exchange, const Error* failure, Time now)
 
 void Dispatcher::count_rejection(op::Reject::Reason reason) {
   ++counts_.pushes_rejected[kRejectionNames.at(static_cast<std::size_t>(reason))];
+}
+
+Future<Answer> Dispatcher::report(ExchangePtr exchange, const op::Inspect& inspect) {
+  if (inspect.topic == "status" || inspect.topic == "checkpoints") {
+    const Future<> looked = checkpoints_.look();
+    co_await on(host_.loop, looked);
+  }
+  // After the tasks that earlier requests have queued, so that a report shows all their effects.
+  const Future<> caught_up = run_on(*host_.loop, [] {});
+  co_await caught_up;
+  co_return references_.answer_with(Reports(*this).on(*exchange, inspect));
 }
 
 Future<Answer> Dispatcher::configure(const ExchangePtr& exchange, const op::Configure& configure) {

@@ -85,6 +85,7 @@ class Dispatcher {
   void count(const Exchange& exchange, const Error* failure, Time now);
   void count_rejection(op::Reject::Reason reason);
 
+  Future<Answer> report(ExchangePtr exchange, const op::Inspect& inspect);
   Future<Answer> configure(const ExchangePtr& exchange, const op::Configure& configure);
   result::Number revoke(const Exchange& exchange, const op::Revoke& revoke);
   void log(LogLevel level, const std::string& message) const { config_.log(level, message); }

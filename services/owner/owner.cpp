@@ -6,8 +6,10 @@
 
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/text.h"
 #include "core/thread_pool.h"
+#include "services/checkpoint/private_disk.h"
 #include "services/metrics/exposition.h"
 #include "services/owner/builtins.h"
 #include "services/owner/dispatcher.h"
@@ -75,6 +77,14 @@ void check_limits(const OwnerOptions& options) {
   if (options.checkpoint_every <= Duration::zero())
     throw invalid_argument("checkpoint_every must be above 0");
   if (options.keep_checkpoints < 1) throw invalid_argument("keep_checkpoints must be at least 1");
+  const OwnerOptions defaults;
+  const bool asks_for_checkpoints =
+      options.keep_checkpoints != defaults.keep_checkpoints ||
+      (options.checkpoint_every != defaults.checkpoint_every && options.checkpoint_every != kForever);
+  if (asks_for_checkpoints && options.data_dir.empty()) {
+    throw invalid_argument(
+        "checkpoint_every and keep_checkpoints need a data_dir; without one nothing is saved");
+  }
   if (options.max_memory > 0 && options.max_memory < kLeastMemory) {
     throw invalid_argument("max_memory must be at least {}, not {}", human_bytes(kLeastMemory),
                            human_bytes(options.max_memory));
@@ -139,7 +149,7 @@ class Owner::Running {
         bound_(listen_address(options.listen, options.insecure || keyring_, "read and change everything")) {
     check_limits(options);
     const int threads = thread_count(options.threads);
-    for (const std::string& plugin : options.plugins) load_plugin(plugin, options.functions);
+    for (const std::string& plugin : options.plugins) load_plugin(expand_home(plugin), options.functions);
     std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
     const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
@@ -167,7 +177,8 @@ class Owner::Running {
     Checkpoints::Config checkpoints{.period = options.checkpoint_every, .keep = options.keep_checkpoints};
     if (!options.data_dir.empty()) {
       checkpoints.directory = std::make_shared<DataDirectory>(
-          system_disk(), std::filesystem::absolute(options.data_dir), Seat::of(host->map, self));
+          with_own_descriptors(system_disk()), std::filesystem::absolute(expand_home(options.data_dir)),
+          Seat::of(host->map, self));
       checkpoints.disk_thread = disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
     }
     Recovered recovered =

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "archive/page.h"
 #include "core/clock.h"
 #include "core/executor.h"
 #include "rref/cluster_map.h"
@@ -27,6 +28,7 @@ struct Host {
   std::function<std::uint64_t()> random_id;  // for the loop
   std::vector<Device> gpus;                  // that objects may be kept on
   HistoryId history = 0;
+  std::size_t page_bytes = kPageBytes;  // of checkpoints and backups; the simulator's are tiny
 
   const std::string& name() const { return map.name_of(self); }
   Time now() const { return clock->now(); }

@@ -1,6 +1,7 @@
 // Row numbers by id, for the ids of one slot.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -16,6 +17,8 @@ namespace tensorhold {
 // has one, at an address that can be prefetched; a Swiss table has a second, which depends on the first.
 class IdIndex {
  public:
+  static constexpr std::size_t kMostBytesPerId = 32;  // once it has a few
+
   // Inlined for the reason given in tensor/cpu/prefetch.h.
   [[gnu::always_inline]] void prefetch(std::int64_t id) const {
     if (entries_.empty()) return;
@@ -27,7 +30,7 @@ class IdIndex {
 
   // Gives the id's row, which is `row` unless it had one. Throws std::bad_alloc, changing nothing.
   RowNumber insert(std::int64_t id, RowNumber row, bool cram = false) {
-    if (is_full() && !cram) grow();
+    if (is_full() && !cram) rehash(entries_.empty() ? 4 : 2 * entries_.size());
     Entry& entry = entries_[position_of(id)];
     if (entry.row != kNoRow) return entry.row;
     entry = {std::bit_cast<Halves>(id), row};
@@ -56,6 +59,16 @@ class IdIndex {
     }
   }
 
+  // Gives each id the row `new_number(its row)`, and frees the room that fewer ids no longer need.
+  template <class F>
+  void renumber(F&& new_number) {
+    for (Entry& entry : entries_) {
+      if (entry.row != kNoRow) entry.row = new_number(entry.row);
+    }
+    const std::size_t enough = size_ == 0 ? 0 : std::max<std::size_t>(std::bit_ceil((4 * size_ + 2) / 3), 4);
+    if (enough < entries_.size()) rehash(enough);
+  }
+
   bool is_full() const { return 4 * (size_ + 1) > 3 * entries_.size(); }      // the next insert() doubles it
   bool can_cram() const { return 16 * (size_ + 1) <= 15 * entries_.size(); }  // at the cost of longer runs
   std::size_t bytes() const { return entries_.size() * sizeof(Entry); }
@@ -82,9 +95,8 @@ class IdIndex {
     return at;
   }
 
-  void grow() {
-    const std::size_t larger = entries_.empty() ? 4 : 2 * entries_.size();
-    for (const Entry& entry : std::exchange(entries_, std::vector<Entry>(larger))) {
+  void rehash(std::size_t entries) {
+    for (const Entry& entry : std::exchange(entries_, std::vector<Entry>(entries))) {
       if (entry.row != kNoRow) entries_[position_of(entry.id())] = entry;
     }
   }

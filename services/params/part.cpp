@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "archive/footprint.h"
 #include "client/keys.h"
 #include "client/tunables.h"
 #include "core/fail.h"
@@ -52,12 +53,8 @@ Part::Part(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& po
   }
 }
 
-// With its entries in the part store and the directory. For small tensors that is most of the memory.
 void Part::charge_for_bookkeeping() {
-  constexpr std::uint64_t kBytesPerPart = 6 << 10;
-  constexpr std::uint64_t kBytesPerKey = 1 << 10;
-  std::uint64_t bytes = kBytesPerPart + spec_.slices.size() * sizeof(SetSpec::Slice);
-  for (const SetSpec::Key& key : spec_.keys) bytes += kBytesPerKey + key.name.size();
+  const std::uint64_t bytes = bookkeeping_bytes(spec_);
   require_room_for_object(bytes);
   bookkeeping_.set(bytes);
 }
@@ -186,6 +183,7 @@ void Part::make_room(Write& write, const StepSettings* step, BufferPool& pool) {
 void Part::apply(Write& write, const StepSettings* step) {
   Slice& slice = *write.slice;
   const Tensor& updated = write.fresh ? *write.fresh : slice.weights;
+  ++changes_;
   updated.storage()->thaw();
   if (step != nullptr) {
     slice.finite =

@@ -35,12 +35,16 @@ class Part {
   // --- Checkpoints ---
 
   // These throw kInvalidArgument unless the runs cover the slices, once each.
-  void load(const Run& run, BufferPool& pool);
+  void load(const Run& run);
   void finish_loading();
 
   // The slices from number `next` on, which it advances: up to `bytes` of them, but at least one. Host
   // tensors stay as they are while they are held, like the weights of a pull.
+  // Sums do not, so they are only for an owner whose rounds have halted.
   std::vector<Run> pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const;
+
+  // Rises whenever a slice is written.
+  std::uint64_t changes() const { return changes_; }
 
   // --- Requests ---
 
@@ -82,7 +86,7 @@ class Part {
   };
 
   Tensor allocate(const Shape& shape, DType dtype, BufferPool& pool) const;
-  void load(const Run& run, const SetSpec::Slice& place, Slice& slice, BufferPool& pool);
+  void load(const Run& run, const SetSpec::Slice& place, Slice& slice);
   void charge_for_bookkeeping();
   std::uint64_t state_to_come() const;
   std::vector<Slice*> slices_for(const std::vector<op::Access::Piece>& pieces);
@@ -96,6 +100,7 @@ class Part {
   SetSpec spec_;
   std::map<std::uint32_t, Slice> slices_;
   std::map<std::pair<std::string_view, std::int64_t>, std::uint32_t> ends_;  // while loading: by key and end
+  std::uint64_t changes_ = 0;
   std::uint64_t weight_bytes_ = 0;
   std::atomic<std::uint64_t> state_bytes_ = 0;
   Charge bookkeeping_;

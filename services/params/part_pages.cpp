@@ -20,7 +20,7 @@ Part::Part(SetSpec spec, MemberIndex self, std::uint64_t version)
   }
 }
 
-void Part::load(const Run& run, BufferPool& pool) {
+void Part::load(const Run& run) {
   const auto found = ends_.lower_bound({run.key, run.end()});
   if (found == ends_.end() || found->first.first != run.key ||
       run.first < spec_.slices[found->second].first) {
@@ -32,10 +32,10 @@ void Part::load(const Run& run, BufferPool& pool) {
   if (run.weights.dtype() != spec_.keys[place.key].stored() || (has_state && !slice.trainable)) {
     throw invalid_argument("a page does not match the key '{}'", printable(run.key));
   }
-  load(run, place, slice, pool);
+  load(run, place, slice);
 }
 
-void Part::load(const Run& run, const SetSpec::Slice& place, Slice& slice, BufferPool& pool) {
+void Part::load(const Run& run, const SetSpec::Slice& place, Slice& slice) {
   const auto room_for = [&](DType dtype) {
     if (spec_.device.is_host())
       require_room_for_object(static_cast<std::uint64_t>(place.count) * size_of(dtype));
@@ -53,7 +53,8 @@ void Part::load(const Run& run, const SetSpec::Slice& place, Slice& slice, Buffe
 
   if (slice.loaded.empty()) {
     room_for(run.weights.dtype());
-    slice.weights = allocate({place.count}, run.weights.dtype(), pool);
+    // Not from the pool, whose rounding could make it larger than it was.
+    slice.weights = Tensor::empty({place.count}, run.weights.dtype(), spec_.device);
   }
   if (!slice.loaded.emplace(run.first, run.end()).second) throw invalid_argument("a run comes twice");
   fill(slice.weights, run.weights);
@@ -97,7 +98,7 @@ std::vector<Run> Part::pin(std::uint32_t& next, std::size_t bytes, bool with_sum
     const auto& [index, slice] = *found;
     Run run{spec_.keys[spec_.slices[index].key].name, spec_.slices[index].first, slice.weights, slice.state,
             with_sums && slice.summed ? slice.sum : std::nullopt};
-    taken += run.bytes();
+    taken += run.bytes() + kBytesPerRun;
     if (taken > bytes && !runs.empty()) break;
     runs.push_back(std::move(run));
     next = index + 1;

@@ -41,6 +41,16 @@ class Recency {
     add(row, link(row).id, now);
   }
 
+  // The row has got the number `to`, which was free.
+  void move(RowNumber from, RowNumber to) {
+    const Link& moved = link(to) = link(from);
+    (moved.older != kNoRow ? link(moved.older).newer : oldest_) = to;
+    (moved.newer != kNoRow ? link(moved.newer).older : newest_) = to;
+  }
+
+  // No row has a number from `rows` on.
+  void shrink(std::size_t rows) { links_.shrink(rows); }
+
   // For rows that were added out of order. Times after `now` become that, and keep their order.
   void sort(Time now) {
     std::vector<std::pair<Time, RowNumber>> order;
@@ -53,6 +63,7 @@ class Recency {
   Time used(RowNumber row) const { return link(row).used; }
   const Link* oldest() const { return oldest_ != kNoRow ? &link(oldest_) : nullptr; }
   std::size_t bytes() const { return links_.bytes(); }
+  std::size_t bytes_for(std::size_t rows) const { return links_.bytes_for(rows); }
 
  private:
   Link& link(RowNumber row) const { return *reinterpret_cast<Link*>(links_.at(row)); }

@@ -14,7 +14,8 @@ bool has_room_for_object(std::uint64_t bytes) {
 
 }  // namespace
 
-RowStore::RowStore(std::size_t floats_per_row) : slabs_(floats_per_row * sizeof(float)) {
+RowStore::RowStore(std::size_t floats_per_row)
+    : bytes_per_row_(floats_per_row * sizeof(float)), slabs_(bytes_per_row_) {
   require_room_for_object(index_bytes_);
   indexes_charge_.set(index_bytes_);
 }
@@ -62,6 +63,35 @@ RowNumber RowStore::erase(std::int64_t id) {
   std::memcpy(slabs_.at(row), &free_, sizeof free_);
   --size_;
   return free_ = row;
+}
+
+void RowStore::compact(const std::function<void(RowNumber, RowNumber)>& moved) {
+  const auto move_down = [&](RowNumber row) {
+    if (row < size_) return row;
+    RowNumber gap = kNoRow;
+    while (gap >= size_) {
+      gap = free_;
+      std::memcpy(&free_, slabs_.at(gap), sizeof free_);
+    }
+    std::memcpy(slabs_.at(gap), slabs_.at(row), bytes_per_row_);
+    moved(row, gap);
+    return gap;
+  };
+  for (IdIndex& index : indexes_) {
+    index_bytes_ -= index.bytes();
+    index.renumber(move_down);
+    index_bytes_ += index.bytes();
+  }
+  indexes_charge_.set(index_bytes_);
+  used_ = static_cast<RowNumber>(size_);
+  free_ = kNoRow;
+  slabs_.shrink(size_);
+}
+
+std::size_t RowStore::bytes_for(std::size_t rows) const {
+  const std::size_t indexes =
+      indexes_.size() * (sizeof(IdIndex) + IdIndex::kMostBytesPerId) + rows * IdIndex::kMostBytesPerId;
+  return std::min(slabs_.bytes_for(rows), row_bytes()) + std::min(indexes, index_bytes_);
 }
 
 }  // namespace tensorhold

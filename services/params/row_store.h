@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -28,7 +29,14 @@ class RowStore {
   // Gives the number that the row had, or kNoRow.
   RowNumber erase(std::int64_t id);
 
-  // Good until the next insert().
+  // Gives the rows the numbers below size(), and frees the rest. It calls `moved(from, to)` for each that
+  // gets another.
+  void compact(const std::function<void(RowNumber, RowNumber)>& moved);
+
+  // The most that it takes once it has only `rows` of its rows, and has been compacted.
+  std::size_t bytes_for(std::size_t rows) const;
+
+  // Good until the next insert() or compact().
   float* at(RowNumber row) const { return reinterpret_cast<float*>(slabs_.at(row)); }
 
   // Calls visit(id, row).
@@ -44,6 +52,7 @@ class RowStore {
 
  private:
   std::vector<IdIndex> indexes_{ClusterMap::kSlots};
+  std::size_t bytes_per_row_;
   Slabs slabs_;
   RowNumber used_ = 0;
   RowNumber free_ = kNoRow;  // a list, linked through the erased rows' first bytes

@@ -179,11 +179,13 @@ void Sets::on_lease_start(const Lessee& lessee) {
 }
 
 Time Sets::next_tick() const {
+  if (halted_) return kNever;
   return std::min(closings_.empty() ? kNever : closings_.begin()->first,
                   absent_.empty() ? kNever : absent_.begin()->first);
 }
 
 void Sets::on_tick(Time now) {
+  if (halted_) return;
   while (!absent_.empty() && absent_.begin()->first <= now) {
     on_lease_end(absent_.extract(absent_.begin()).value().second, "did not come back after a restart");
   }
@@ -212,7 +214,7 @@ Future<> Sets::close_in_turn(SetId set, EntryPtr entry) {
 // In the part's turn. It never fails.
 Future<> Sets::close_if_due(SetId set, EntryPtr entry) {
   Rounds& rounds = entry->rounds.value();
-  if (rounds.closes_at() > host_->now()) co_return;
+  if (halted_ || rounds.closes_at() > host_->now()) co_return;
   const std::int64_t gradients = rounds.gradients();
   const auto step = [host = host_, part = entry->part, gradients, groups = rounds.groups()] {
     const PoolStreams streams;

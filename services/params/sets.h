@@ -29,6 +29,9 @@ class Sets {
   void on_tick(Time now);
   Time next_tick() const;
 
+  // From now on no round closes, and no absent worker is given up. See Note [A still owner].
+  void halt() { halted_ = true; }
+
   const TrainingStats& stats() const { return stats_; }
   bool idle() const { return own_lines_.empty() && waiters_.empty() && closings_.empty(); }
 
@@ -55,6 +58,7 @@ class Sets {
   std::set<std::pair<Time, LeaseId>>
       absent_;  // workers from before a clean stop, and when they count as gone
   TrainingStats stats_;
+  bool halted_ = false;
 };
 
 }  // namespace tensorhold

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "client/table_spec.h"
 #include "services/params/admissions.h"
 #include "tensor/cpu/convert.h"
 #include "tensor/cpu/prefetch.h"
@@ -170,11 +169,6 @@ void Shard::take_back() {
 
 // --- Limits ---
 
-bool Shard::over_share() const {
-  const std::optional<std::int64_t>& max_rows = table().max_rows;
-  return max_rows && std::cmp_greater(store_.size(), share_of(*max_rows, self_, members_));
-}
-
 void Shard::settle(Time now, std::size_t most) {
   stats_.admissions += std::exchange(made_, {}).size();
   Time next_sweep = kNever;
@@ -201,23 +195,9 @@ void Shard::settle(Time now, std::size_t most) {
              store_.row_bytes() - weight_bytes,
              store_.index_bytes() + counts_bytes + (recency_ ? recency_->bytes() : 0),
              next_sweep,
-             overflowed_rows_};
-}
-
-void Shard::configure(const SetSpec& tuned, Time now) {
-  const TableSpec& limits = tuned.table.value();
-  if (!limits.ttl && !limits.max_rows) {
-    recency_.reset();
-  } else if (!recency_) {
-    Recency recency;
-    recency.reach(store_.numbers_used());
-    for (std::uint32_t slot = 0; slot < ClusterMap::kSlots; ++slot) {
-      store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) { recency.add(row, id, now); });
-    }
-    recency_ = std::move(recency);
-  }
-  if (limits.admit_after == 1) *admissions_ = Admissions();
-  spec_ = tuned;
+             overflowed_rows_,
+             max_rows(),
+             uneven_share_};
 }
 
 Shard::Status Shard::status() const {

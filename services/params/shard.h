@@ -34,8 +34,10 @@ class Shard {
     std::uint64_t weight_bytes = 0;
     std::uint64_t state_bytes = 0;
     std::uint64_t index_bytes = 0;
-    Time next_sweep = kNever;          // when a row is due to go
-    std::int64_t overflowed_rows = 0;  // whose weights training has made NaN or infinite
+    Time next_sweep = kNever;                  // when a row is due to go
+    std::int64_t overflowed_rows = 0;          // whose weights training has made NaN or infinite
+    std::int64_t max_rows = 0;                 // this owner's share; 0 for no limit
+    std::optional<std::int64_t> uneven_share;  // the same, if set_uneven_share() gave it
   };
 
   struct Scanned {
@@ -83,8 +85,13 @@ class Shard {
   // Lets up to `most` rows go that are expired or beyond this owner's share, and updates status().
   void settle(Time now, std::size_t most);
 
-  // Rows count as used `now` when a first ttl or max_rows comes. Throws kResourceExhausted.
+  // Rows count as used `now` when a first ttl or max_rows comes. Rows beyond a new max_rows go, and their
+  // memory is freed. Throws kResourceExhausted, changing nothing.
   void configure(const SetSpec& tuned, Time now);
+
+  // In place of an even share of max_rows, until that changes. A restore gives them, so as to keep every row.
+  void set_uneven_share(std::optional<std::int64_t> rows) { uneven_share_ = rows; }
+  bool over_share() const;
 
   const SetSpec& spec() const { return spec_; }
   const TableSpec& table() const { return spec_.table.value(); }
@@ -98,7 +105,10 @@ class Shard {
   void erase(std::int64_t id);
   std::vector<float*> addresses_of(std::span<const RowNumber> rows) const;
   Time expiry_of(RowNumber row) const;
-  bool over_share() const;
+  std::int64_t max_rows() const;
+  void require_room_for_recency(std::size_t kept) const;
+  void begin_recency(std::size_t kept, Time now);
+  void compact();
   std::int64_t count_overflowed(std::span<const RowNumber> rows) const;
 
   SetSpec spec_;
@@ -108,6 +118,7 @@ class Shard {
   const RowInitializer initializer_;
   RowStore store_;
   std::optional<Recency> recency_;
+  std::optional<std::int64_t> uneven_share_;
   std::unique_ptr<Admissions> admissions_;
   Charge admissions_charge_;
   std::vector<std::int64_t> made_;  // by this request

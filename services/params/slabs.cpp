@@ -4,14 +4,10 @@
 #include <bit>
 #include <cstring>
 
+#include "archive/footprint.h"
 #include "core/memory_budget.h"
 
 namespace tensorhold {
-namespace {
-
-constexpr std::size_t kLeastSlabBytes = std::size_t{4} << 20;
-
-}  // namespace
 
 Slabs::Slabs(std::size_t record_bytes)
     : record_bytes_(record_bytes),
@@ -34,6 +30,23 @@ void Slabs::reach(RowNumber last) {
     slabs_.back() = std::move(slab);
     capacity_ = (slabs_.size() - 1) * per_slab + records;
   }
+}
+
+std::size_t Slabs::slabs_for(std::size_t records) const {
+  return std::max<std::size_t>((records + (std::size_t{1} << shift_) - 1) >> shift_, 1);
+}
+
+std::size_t Slabs::bytes_for(std::size_t records) const {
+  const std::size_t first_slab =
+      std::min(std::max(std::bit_ceil(records), capacity_), std::size_t{1} << shift_);
+  return (first_slab + ((slabs_for(records) - 1) << shift_)) * record_bytes_;
+}
+
+void Slabs::shrink(std::size_t records) {
+  if (slabs_for(records) >= slabs_.size()) return;
+  slabs_.resize(slabs_for(records));
+  starts_.resize(slabs_.size());
+  capacity_ = slabs_.size() << shift_;
 }
 
 }  // namespace tensorhold

@@ -22,13 +22,19 @@ class Slabs {
   // slab. Throws kResourceExhausted, changing nothing.
   void reach(RowNumber last);
 
+  // Frees the slabs, but the first, that hold none of the first `records`.
+  void shrink(std::size_t records);
+
   std::byte* at(RowNumber number) const {
     return starts_[number >> shift_] + (number & ((RowNumber{1} << shift_) - 1)) * record_bytes_;
   }
 
   std::size_t bytes() const { return capacity_ * record_bytes_; }
+  std::size_t bytes_for(std::size_t records) const;  // once it has grown or shrunk to hold that many
 
  private:
+  std::size_t slabs_for(std::size_t records) const;
+
   std::size_t record_bytes_;
   int shift_;  // a slab has 2^shift_ records
   std::size_t capacity_ = 0;

@@ -236,7 +236,7 @@ void Tables::plan_sweep(const Shard& shard) {
 }
 
 void Tables::on_tick(Time now) {
-  if (now < next_sweep_) return;
+  if (now < next_tick()) return;
   next_sweep_ = kNever;
   for (const auto& [table, entry] : parts_.entries()) {
     if (entry->shard && !entry->sweeping) sweep(table, entry);
@@ -249,6 +249,7 @@ Future<> Tables::sweep(SetId table, EntryPtr entry) {
   while (entry->shard->status().next_sweep <= start && parts_.entries().contains(table)) {
     const Turn turn = entry->line.join();
     co_await on(host_->loop, turn.ready());
+    if (halted_) break;
     const Future<> swept = run_on(
         *host_->workers, [host = host_, shard = entry->shard] { shard->settle(host->now(), kRowsPerSweep); });
     co_await on(host_->loop, swept);

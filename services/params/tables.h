@@ -17,7 +17,10 @@ class Tables {
 
   void on_installed(const Shard& shard) { plan_sweep(shard); }
   void on_tick(Time now);
-  Time next_tick() const { return next_sweep_; }
+  Time next_tick() const { return halted_ ? kNever : next_sweep_; }
+
+  // From now on sweeps remove nothing. See Note [A still owner].
+  void halt() { halted_ = true; }
 
  private:
   using EntryPtr = std::shared_ptr<PartStore::Entry>;
@@ -29,6 +32,7 @@ class Tables {
   HostPtr host_;
   PartStore& parts_;
   Time next_sweep_ = kNever;
+  bool halted_ = false;
 };
 
 }  // namespace tensorhold

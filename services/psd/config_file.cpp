@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/text.h"
 #include "core/text_file.h"
 
@@ -88,7 +89,7 @@ std::string list_of(const toml::node& node) {
 
 std::string path_of(const toml::node& node, const std::filesystem::path& folder) {
   const std::string path = text_of(node, "a path in quotes");
-  return path.empty() ? path : (folder / path).string();
+  return path.empty() ? path : (folder / expand_home(path)).string();
 }
 
 std::vector<std::string> paths_of(const toml::node& node, const std::filesystem::path& folder) {
@@ -145,8 +146,8 @@ const Setting& setting_for(const std::string& key, const toml::node& node) {
 }  // namespace
 
 Source read_config_file(const std::string& path) {
-  const toml::table table = parse(path);
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  const toml::table table = parse(expand_home(path));
+  const std::filesystem::path folder = std::filesystem::absolute(expand_home(path)).parent_path();
   Source source;
   for (const auto& [key, node] : entries(table)) {
     const std::string origin = printable(fmt::format("{}:{}: {}", path, node->source().begin.line, key));

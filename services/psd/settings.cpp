@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/text.h"
 #include "transport/address.h"
 
@@ -17,6 +18,7 @@ using Kind = Setting::Kind;
 using Text = const std::string&;
 
 constexpr int kMaxThreads = 1024;
+constexpr const char* kDefaultOrigin = "default";
 
 std::string lowercase(std::string text) {
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -54,7 +56,7 @@ std::string address(Text text) { return Address::parse(text).to_string(); }
 // An unset shell variable must not switch checkpoints or keys off.
 std::string path(Text text) {
   if (text.empty()) throw invalid_argument("the path is empty");
-  return text;
+  return expand_home(text);
 }
 
 Duration period(Text text) {
@@ -118,6 +120,15 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Settings& s, Text text) { s.parent_pid = whole_number(text, 1, std::numeric_limits<int>::max()); }},
 });
 
+// Whoever sets one of these counts on checkpoints, and the directory may be missing by mistake.
+void require_directory_for(const Source& chosen, std::string_view name) {
+  const Given& given = chosen.at(name);
+  if (given.origin == kDefaultOrigin) return;
+  throw invalid_argument(
+      "{}: there is no --data-dir, so no checkpoint would be taken; give one, or leave this out",
+      given.origin);
+}
+
 }  // namespace
 
 std::span<const Setting> all_settings() { return kSettings; }
@@ -126,7 +137,7 @@ Settings settings_from(Source chosen) {
   Settings settings;
   for (const Setting& setting : kSettings) {
     if (!setting.fallback.empty()) {
-      chosen.insert({setting.name, {"default", {std::string(setting.fallback)}}});
+      chosen.insert({setting.name, {kDefaultOrigin, {std::string(setting.fallback)}}});
     }
     const auto given = chosen.find(setting.name);
     if (given == chosen.end() || setting.apply == nullptr) continue;
@@ -135,6 +146,10 @@ Settings settings_from(Source chosen) {
     } catch (const Error& error) {
       throw invalid_argument("{}: {}", given->second.origin, error.what());
     }
+  }
+  if (settings.owner.data_dir.empty()) {
+    if (settings.owner.checkpoint_every != kForever) require_directory_for(chosen, "checkpoint-every");
+    require_directory_for(chosen, "keep-checkpoints");
   }
   return settings;
 }

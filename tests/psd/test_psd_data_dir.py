@@ -206,8 +206,8 @@ def test_a_directory_of_a_cluster_with_other_members(command, data, saved):
 
 @pytest.mark.parametrize("file", ["owner.json", "clean-stop.json", "checkpoints/00000003/manifest.json"])
 def test_a_newer_format(command, data, saved, file):
-    (data / file).write_text('{"format": 2}')
-    assert "format 2" in refusal(data, *command)
+    (data / file).write_text('{"format": 3}')
+    assert "format 3" in refusal(data, *command)
 
 
 def test_one_checkpoint_is_no_data_directory(command, data, saved):

@@ -1,5 +1,6 @@
 add_library(sim STATIC
-  fake_disk.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp training_program.cpp world.cpp)
+  fake_disk.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
+  training_program.cpp world.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
@@ -18,7 +19,7 @@ add_library(mutant_main OBJECT mutant.cpp)
 target_link_libraries(mutant_main PRIVATE sim)
 
 # Proves that the simulator can fail: without `safeguard`, the test wants the violation `expected`. A further
-# argument chooses the program with power cuts.
+# argument chooses the program with power cuts, or that with timers.
 function(mutant name file safeguard without expected)
   tensorhold_mutant(sim_without_${name} ${file} "${safeguard}" "${without}")
   target_compile_options(sim_without_${name} PRIVATE -O1)
@@ -30,5 +31,6 @@ endfunction()
 mutant(pin rref/packing.cpp "forks_.push_back(std::move(fork))" "" "its last holder dropped it")
 mutant(watermark rref/fork_table.cpp "admitted || ref.incarnation" "ref.incarnation" "brought a freed object back")
 mutant(duplicate_check transport/channel.cpp "return Verdict::kRepeat" "return Verdict::kNext" "ran twice")
-mutant(file_sync archive/folder.cpp "unsynced_.front()->sync()" "" "damaged" power)
-mutant(folder_sync archive/folder.cpp "disk_.sync_folder(above_)" "" "older than" power)
+mutant(file_sync archive/folder_writer.cpp "unsynced_.front()->sync()" "" "damaged" power)
+mutant(folder_sync archive/folder_writer.cpp "disk_.sync_folder(above_)" "" "older than" power)
+mutant(halt services/params/sets.cpp "halted_" "false" "after a clean stop" timers)

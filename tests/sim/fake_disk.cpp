@@ -20,13 +20,18 @@ class FakeDisk::OpenFile final : public File {
 
   void append(std::span<const std::byte> bytes) override {
     disk_.spend_change();
-    if (disk_.full) throw resource_exhausted("No space left on device");
+    if (disk_.full) throw DiskFull("No space left on device");
     node_->bytes.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
 
   void sync() override {
     disk_.spend_change();
     node_->synced_bytes = node_->bytes.size();
+  }
+
+  void sync_all() override {
+    disk_.spend_change();
+    sync_files_in(*disk_.root_);
   }
 
  private:
@@ -65,6 +70,16 @@ std::unique_ptr<Disk::File> FakeDisk::create(const std::string& path) {
   const auto node = std::make_shared<Node>();
   change_names(path, [node, name = name_in(path)](Names& names) { names[name] = node; });
   return std::make_unique<OpenFile>(*this, node);
+}
+
+std::uint64_t FakeDisk::identity_of(const std::string& path) {
+  return reinterpret_cast<std::uintptr_t>(locks_.contains(path) ? locks_.at(path).lock().get()
+                                                                : find(path).get());
+}
+
+void FakeDisk::sync_files_in(Node& node) {
+  node.synced_bytes = node.bytes.size();
+  for (const auto& [name, inner] : node.names) sync_files_in(*inner);
 }
 
 void FakeDisk::read(const std::string& path, std::span<std::byte> into) {

@@ -17,6 +17,7 @@ class FakeDisk final : public Disk {
 
   std::unique_ptr<File> create(const std::string& path) override;
   std::uint64_t size_of(const std::string& path) override { return file_at(path)->bytes.size(); }
+  std::uint64_t identity_of(const std::string& path) override;
   void read(const std::string& path, std::span<std::byte> into) override;
   std::vector<std::string> list(const std::string& folder) override;
   void make_folder(const std::string& folder) override;
@@ -51,6 +52,7 @@ class FakeDisk final : public Disk {
   NodePtr file_at(const std::string& path) const;
   void change_names(const std::string& path, const std::function<void(Names&)>& change);
   void spend_change();
+  static void sync_files_in(Node& node);
   void forget(Node& node);
 
   std::mt19937_64 random_;

@@ -29,6 +29,9 @@ Coverage run_clean_restarts(std::uint64_t seed);
 // Trains while an owner's power is cut, at any step of its checkpoints.
 Coverage run_power_cuts(std::uint64_t seed);
 
+// Has a round close, or rows expire, by time alone while a checkpoint of many pages is written.
+Coverage run_timers(std::uint64_t seed);
+
 struct Sweep {
   Coverage coverage;
   std::optional<std::string> violation;  // the first, with the command that replays it

@@ -92,8 +92,11 @@ Future<> count_up(Client client, std::int64_t workers, int steps, std::shared_pt
 
 Coverage run_clean_restarts(std::uint64_t seed) {
   constexpr int kSteps = 6;
-  World world(
-      {.seed = seed, .lease_ttl = 4s, .durable = true, .checkpoint_every = seed % 2 == 0 ? 300ms : kForever});
+  World world({.seed = seed,
+               .lease_ttl = 4s,
+               .durable = true,
+               .checkpoint_every = seed % 2 == 0 ? 300ms : kForever,
+               .page_bytes = seed % 4 < 2 ? 32 : kPageBytes});
   world.weather = {.loss = static_cast<double>(world.below(6)) / 100,
                    .duplication = static_cast<double>(world.below(10)) / 100,
                    .jitter = world.up_to(5ms)};

@@ -35,6 +35,8 @@ TEST(Seeds, CleanRestartsAreInvisible) { expect_no_violation(run_clean_restarts,
 
 TEST(Seeds, EachPowerCutLeavesAWholeCheckpoint) { expect_no_violation(run_power_cuts, 5); }
 
+TEST(Seeds, NoTimerChangesWhatIsBeingSaved) { expect_no_violation(run_timers, 5, false); }
+
 TEST(Seeds, ASeedReplaysExactly) {
   for (const auto program : {run_references, run_pushes, run_training, run_clean_restarts}) {
     for (std::uint64_t seed = 1; seed <= 20; ++seed) {

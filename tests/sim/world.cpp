@@ -136,6 +136,7 @@ void World::restart_owner(MemberIndex index) {
   const auto host = std::make_shared<Host>(Host{
       map_, index, random_(), clock_, std::make_shared<Thread>(process, 0ms),
       std::make_shared<Thread>(process, 3ms), std::make_shared<BufferPool>(), [this] { return random_(); }});
+  host->page_bytes = config_.page_bytes;
   Dispatcher::Config config{
       .host = host,
       .requester = process.requester_,
@@ -154,7 +155,8 @@ void World::restart_owner(MemberIndex index) {
   if (config_.durable) {
     disk(index).crash();
     config.checkpoints = {std::make_shared<DataDirectory>(disks_[index], "/data", Seat::of(map_, index)),
-                          std::make_shared<Thread>(process, 5ms), config_.checkpoint_every, 2};
+                          std::make_shared<Thread>(process, config_.disk_slowness), config_.checkpoint_every,
+                          2};
     recovered = recover(host, *config.checkpoints.directory, config.log);
   }
   host->history = recovered.history.id;

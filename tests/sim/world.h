@@ -84,6 +84,8 @@ class World {
     bool durable = false;  // whether the owners have data directories
     Duration checkpoint_every = kForever;
     bool shares_memory = seed % 3 == 0;
+    std::size_t page_bytes = kPageBytes;
+    Duration disk_slowness = 5ms;  // the most that one step of a checkpoint takes
   };
 
   // Sees each message as it is sent; false loses it.

@@ -1,0 +1,37 @@
+// Which of an owner's checkpoints may go. Each function takes them all, the newest first.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "archive/manifest.h"
+
+namespace tensorhold {
+
+struct KeptCheckpoint {
+  // Whether starting from this one leaves nothing to take from `other`.
+  bool covers(const KeptCheckpoint& other) const;
+  bool is_sound_and_whole() const { return damage.empty() && heading.names.empty(); }
+  bool is_unreadable() const { return !damage.empty() && heading.cause.empty(); }
+
+  std::uint64_t number = 0;  // rises with time
+  Heading heading;
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+  std::string damage;  // as far as it has been read
+};
+
+// Neither of these gives one that may have a tag, or the last in which some object's weights are finite.
+
+// Those that `keep` newer ones cover.
+std::vector<KeptCheckpoint> surplus_among(std::span<const KeptCheckpoint> all, int keep);
+
+// For a full disk: damaged ones and then the oldest that a newer one covers, until they are together as large
+// as the newest of everything.
+std::vector<KeptCheckpoint> first_to_give_way(std::span<const KeptCheckpoint> all);
+
+// The objects that have a NaN or Inf in `newer`, and none in `older`.
+std::vector<std::string> spoilt_since(const KeptCheckpoint& older, const Heading& newer);
+
+}  // namespace tensorhold

@@ -21,19 +21,19 @@ endif()
 
 # Option structs are made to be filled in part, hence the one exception.
 set(cxx_options -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  list(APPEND cxx_options -Wno-dangling-reference) # fires on every nb::cast<const T&> of a temporary handle
+endif()
 if(TENSORHOLD_WERROR)
   list(APPEND cxx_options -Werror)
 endif()
 
-# Most of a file's time goes to its headers, so builds that start from nothing compile each target as one file.
-# g++ then takes every source for a header, in which a class may not use an unnamed namespace.
+# Most of a file's time goes to its headers, so each target is compiled as one file. g++ then takes every
+# source for a header, in which a class may not use an unnamed namespace.
+option(CMAKE_UNITY_BUILD "Compile each target as one file" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND cxx_options -Wno-subobject-linkage)
-endif()
-
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  list(APPEND cxx_options -include${PROJECT_SOURCE_DIR}/tools/capnp_fix.h)
 endif()
 
 if(TENSORHOLD_SANITIZE)

@@ -27,7 +27,7 @@ if(NOT TENSORHOLD_WITH_CUDA)
 endif()
 
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
-set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "Machine code for these, and PTX for those without -real")
+set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "Machine code for these, and PTX for those without -real")
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)

@@ -1,3 +1,9 @@
+# The tests' mutants replace these sources, which the linker can do only if each is an object file of its own.
+# They stay apart without the tests too, so that the demo, the tests and the packages share ccache's objects.
+set(TENSORHOLD_REPLACEABLE_SOURCES
+  archive/folder.cpp archive/folder_writer.cpp rref/fork_table.cpp rref/packing.cpp services/params/sets.cpp
+  tensor/gpu/access.cpp tensor/ordering.cpp transport/channel.cpp)
+
 # tensorhold_layer(<name> SOURCES ... [USES <layers>] [LIBRARIES <private dependencies>])
 #
 # Makes the current folder the static library `layer_<name>`. The project's root is on no include
@@ -15,6 +21,11 @@ function(tensorhold_layer name)
   add_library(layer_${name} STATIC ${arg_SOURCES})
   target_include_directories(layer_${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(layer_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LIBRARIES})
+
+  if(NOT TENSORHOLD_SANITIZE) # those builds have no mutants
+    list(TRANSFORM TENSORHOLD_REPLACEABLE_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE replaceable)
+    set_source_files_properties(${replaceable} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
 endfunction()
 
 # tensorhold_shared_library(<name> LAYERS ... [LIBRARIES ...])

@@ -7,6 +7,8 @@ endif()
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_custom_target(test_programs) # all that CTest runs in a build without mutants
+
 # tensorhold_test(<name> SOURCES ... LIBRARIES ...) makes bin/<name>_test, and hands its tests to CTest.
 function(tensorhold_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
@@ -15,12 +17,16 @@ function(tensorhold_test name)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   # Test bodies gain nothing from the optimizer, and take twice as long to compile with it.
   target_compile_options(${name}_test PRIVATE -O0)
+  add_dependencies(test_programs ${name}_test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 endfunction()
 
 # Makes the program `name` from a copy of `file` that has `without` in place of `safeguard`. The linker takes
 # that copy in place of the library's.
 function(tensorhold_mutant name file safeguard without)
+  if(NOT file IN_LIST TENSORHOLD_REPLACEABLE_SOURCES)
+    message(FATAL_ERROR "the mutant ${name} replaces ${file}; add that to the list in cmake/layers.cmake")
+  endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
   file(READ ${PROJECT_SOURCE_DIR}/${file} source)
   string(REPLACE "${safeguard}" "${without}" mutated "${source}")
@@ -29,11 +35,6 @@ function(tensorhold_mutant name file safeguard without)
   endif()
   set(copy ${CMAKE_CURRENT_BINARY_DIR}/generated/${name}.cpp)
   file(CONFIGURE OUTPUT ${copy} CONTENT "@mutated@" @ONLY)
-
-  # The linker can pass over the original only if that is an object file of its own.
-  string(REGEX REPLACE "^(services/)?([^/]+)/.*" "\\2" layer ${file})
-  set_source_files_properties(${PROJECT_SOURCE_DIR}/${file} TARGET_DIRECTORY layer_${layer}
-                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
   add_executable(${name} ${copy})
   target_compile_options(${name} PRIVATE -w)

@@ -1,5 +1,5 @@
-// Forced into every file that Clang reads. capnp/blob.h of Cap'n Proto 0.9 uses this operator, which
-// kj/string.h leaves out under C++20. g++ finds a reversed one in its place; Clang 19 does not.
+// Forced into every file that Clang, or g++ from 13 on, reads. capnp/blob.h of Cap'n Proto before 1.0.1 uses
+// this operator, which kj/string.h leaves out under C++20. Only g++ 12 finds a reversed one in its place.
 #pragma once
 
 namespace kj {

@@ -19,6 +19,7 @@ PROGRAMS = ("psd", "psctl", "device_test", "gpu_bench")
 LIBRARIES = ("client", "owner", "double")
 SOURCES = (
     "pyproject.toml",  # for pytest's settings
+    "docs/*.md",  # the tests run their snippets
     "tests/conftest.py",
     "tests/support/*.py",
     "tests/device/**/*.py",
@@ -102,7 +103,9 @@ def add_packages(site: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev gpu-bundle", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="the finished build")
-    parser.add_argument("--abi3", type=Path, required=True, help="the build of the extension for Python 3.12")
+    parser.add_argument(
+        "--abi3", type=Path, required=True, help="the build folder of the wheel for Python 3.12"
+    )
     parser.add_argument("bundle", type=Path, help="the folder to make; an earlier bundle there is replaced")
     args = parser.parse_args()
 

@@ -61,34 +61,37 @@ class Result:
 
 
 class Runner:
-    """Runs programs until one deadline, each into a log in `out`."""
+    """Runs programs until one deadline, in the folder `scratch`. What they print goes to one log in `out`."""
 
-    def __init__(self, out: Path, seconds: float) -> None:
+    def __init__(self, out: Path, scratch: Path, seconds: float) -> None:
         self.out = out
+        self.log = out / "log.txt"
+        self.log.write_text("")
+        self._scratch = scratch
         self._deadline = time.monotonic() + seconds
 
-    def run(self, log: str, *command: str | Path, seconds: float = float("inf")) -> tuple[str, str]:
+    def run(self, name: str, *command: str | Path, seconds: float = float("inf")) -> tuple[str, str]:
         """Gives what went wrong, if anything, and what it printed."""
         seconds = min(seconds, self._deadline - time.monotonic())
         if seconds <= 0:
             return "no time was left to start it", ""
         with tempfile.TemporaryFile("w+", errors="replace") as printed:
             process = subprocess.Popen(
-                command, stdout=printed, stderr=printed, cwd=self.out, start_new_session=True
+                command, stdout=printed, stderr=printed, cwd=self._scratch, start_new_session=True
             )
             try:
                 status = process.wait(seconds)
-                trouble = f"ended with status {status}; see {log}" if status else ""
+                trouble = f"ended with status {status}; see the log" if status else ""
             except subprocess.TimeoutExpired:
-                trouble = f"ran out of time; see {log}"
+                trouble = "ran out of time; see the log"
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
                     process.wait()
             printed.seek(0)
             text = printed.read()
-        with (self.out / log).open("a") as file:
-            file.write(text)
+        with self.log.open("a") as file:
+            file.write(f"\n== {name}\n{text}")
         return trouble, text
 
     def tests(
@@ -97,7 +100,7 @@ class Runner:
         """For a program that writes a JUnit report to the path after `flag`."""
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder) / "report.xml"
-            trouble, _ = self.run(f"{name.split()[0]}.log", *command, f"{flag}{report}", seconds=seconds)
+            trouble, _ = self.run(name, *command, f"{flag}{report}", seconds=seconds)
             results = results_in(report)
         if trouble and all(result.verdict != "FAILED" for result in results):
             results.append(Result(name, "FAILED", trouble))
@@ -180,7 +183,7 @@ def bench(runner: Runner) -> list[Result]:
         "gpu_adam",
         "gpu_pull",
     )
-    trouble, printed = runner.run("bench.log", *command)
+    trouble, printed = runner.run("bench", *command)
     print(printed)
     if trouble:
         return [Result("bench", "FAILED", trouble)]
@@ -205,8 +208,7 @@ def sanitizer(runner: Runner) -> list[Result]:
     if tool is None:
         return [Result("memcheck", "skipped", f"compute-sanitizer is neither on PATH nor in {toolkit}/bin")]
     results = gtest(runner, "sanitizer", tool, *MEMCHECK, SUITE, f"--gtest_filter={':'.join(patterns)}")
-    log = runner.out / "sanitizer.log"
-    if log.exists() and "Device not supported" in log.read_text():
+    if "Device not supported" in runner.log.read_text():
         return [Result("memcheck", "skipped", "compute-sanitizer says 'Device not supported'")]
     return results
 
@@ -290,9 +292,9 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> int:
+def main(scratch: Path) -> int:
     args = parse_arguments()
-    runner = Runner(args.out.resolve(), args.seconds)
+    runner = Runner(args.out.resolve(), scratch, args.seconds)
     prepare_environment()
     gpu = probe_gpu()
     summary = [f"GPU: {gpu.get('device') or 'none: ' + gpu.get('skipped', gpu.get('error', ''))}"]
@@ -302,7 +304,6 @@ def main() -> int:
     every_result = []
     for part in args.parts:
         print(f"\n== {part}: {PARTS[part].__doc__}", flush=True)
-        (runner.out / f"{part}.log").unlink(missing_ok=True)
         start = time.monotonic()
         results = PARTS[part](runner)
         if args.require_gpu:
@@ -318,4 +319,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(main(Path(folder)))

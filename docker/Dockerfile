@@ -3,6 +3,9 @@
 #   docker build -f docker/Dockerfile -t tensorhold-cuda --target cuda .         the same, for GPUs
 #   docker build -f docker/Dockerfile -t tensorhold-trainer --target trainer .   Python, and the load generator
 ARG BASE_IMAGE=debian:bookworm-slim
+ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2
+
+FROM ${MICROMAMBA_IMAGE} AS micromamba
 
 FROM ${BASE_IMAGE} AS toolchain
 SHELL ["/bin/bash", "-euo", "pipefail", "-c"]
@@ -29,11 +32,17 @@ FROM sources AS build
 RUN --mount=type=cache,target=/root/.cache/ccache tools/build_image_tree.sh OFF /opt/tensorhold
 
 # CUDA's runtime is linked statically, and the container toolkit brings the driver.
-FROM sources AS build-cuda
+FROM toolchain AS cuda-toolchain
+COPY --from=micromamba /bin/micromamba /opt/micromamba/
+RUN source tools/install.sh && PATH=$PATH:/opt/micromamba need_cuda_12
+COPY --from=sources /src /src
+
+FROM cuda-toolchain AS build-cuda
 RUN --mount=type=cache,target=/root/.cache/ccache tools/build_image_tree.sh ON /opt/tensorhold
 
-FROM sources AS build-wheel
-RUN --mount=type=cache,target=/root/.cache/ccache TENSORHOLD_CUDA=OFF CMAKE_UNITY_BUILD=ON ./dev wheel
+# With micromamba off PATH, this builds no second wheel for later Pythons.
+FROM cuda-toolchain AS build-wheel
+RUN --mount=type=cache,target=/root/.cache/ccache TENSORHOLD_CUDA=ON ./dev wheel
 
 FROM ${BASE_IMAGE} AS unprivileged
 RUN groupadd --gid 7420 tensorhold && useradd --uid 7420 --gid 7420 --no-create-home --no-log-init tensorhold
@@ -43,7 +52,7 @@ RUN apt-get -qq update && apt-get -qq install --no-install-recommends python3-ve
 COPY --from=build-wheel /src/dist /tmp/dist
 RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --quiet --no-cache-dir /tmp/dist/*.whl
 COPY sdk/examples/load_generator.py /opt/
-ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 7420:7420
 ENTRYPOINT ["python", "/opt/load_generator.py"]
 

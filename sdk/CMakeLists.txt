@@ -2,7 +2,7 @@ if(NOT TENSORHOLD_PYTHON)
   return()
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -10,7 +10,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
 
 # A domain of its own keeps our exception translator and settings apart from other extensions'.
-# STABLE_ABI takes effect only where there is a Python::SABIModule: see tools/gpu_bundle.
+# STABLE_ABI takes effect in wheels for Python 3.12 and later.
 nanobind_add_module(_core STABLE_ABI NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold ${binding})
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE tensorhold::client tensorhold::owner)

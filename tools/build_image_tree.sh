@@ -5,11 +5,8 @@ set -euo pipefail
 cuda=$1 prefix=$2
 source tools/install.sh
 
-if [[ $cuda == ON ]]; then
-  need_python build
-  need_nvcc
-fi
-cmake -G Ninja -S . -B build/image "-DTENSORHOLD_CUDA=$cuda" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_UNITY_BUILD=ON
+[[ $cuda == OFF ]] || need_cuda_12
+cmake -G Ninja -S . -B build/image "-DTENSORHOLD_CUDA=$cuda" -DCMAKE_INSTALL_LIBDIR=lib
 cmake --build build/image --parallel "$(nproc)"
 cmake --install build/image --prefix "$prefix" --strip
 

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Installs what a ./dev command needs and does not find. Sourced by ./dev, in the checkout's root.
 
-# What outlives a checkout: the peers, Prometheus, Kubernetes, CUDA's tools, Python 3.12 and clang-tidy's results.
+# What outlives a checkout: the peers, Prometheus, Kubernetes, toolchains, other Pythons and clang-tidy's results.
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tensorhold
 VENV=$PWD/.venv
 
@@ -28,13 +28,13 @@ build     libcli11-dev           has_header CLI/CLI.hpp
 build     libtomlplusplus-dev    has_header toml++/toml.h
 build     prometheus-cpp-dev     has_header prometheus/exposer.h
 build     libcivetweb-dev        has_header civetweb.h
+build     libzip-dev             has_header zip.h
 python    python3-venv           has_python_module ensurepip
 python    python3-dev            has_python_headers
 gtest     libgtest-dev           has_header gtest/gtest.h
 gtest     libgmock-dev           has_header gmock/gmock.h
 demo      dataset-fashion-mnist  test -d ${FASHION_MNIST_DIR:-/usr/share/datasets/fashion-mnist}
 data      wordnet-base           test -f ${WORDNET_DIR:-/usr/share/wordnet}/data.noun
-bundle    patchelf               has_program patchelf
 fuzz      clang-19               has_program clang++-19
 fuzz      libclang-rt-19-dev     has_libfuzzer
 chaos     iproute2               has_admin_program ip
@@ -114,7 +114,7 @@ need_system() {
 need_python() {
   if [[ ! -x $VENV/bin/pip ]]; then
     has_python_module tomllib || die "$PYTHON is older than 3.11; name a newer one in \$PYTHON"
-    say "creating .venv from $PYTHON"
+    say "creating ${VENV#"$PWD"/} from $PYTHON"
     "$PYTHON" -m venv "$VENV"
   fi
   local wanted missing
@@ -128,7 +128,7 @@ print(*(requirement for group in groups for requirement in group), sep="\n")' "$
   touch "$VENV/installed.txt"
   mapfile -t missing < <(grep -vxFf "$VENV/installed.txt" <<<"$wanted")
   ((${#missing[@]})) || return 0
-  say "installing into .venv: ${missing[*]}"
+  say "installing into ${VENV#"$PWD"/}: ${missing[*]}"
   "$VENV/bin/pip" install --quiet --disable-pip-version-check "${missing[@]}"
   printf '%s\n' "${missing[@]}" >>"$VENV/installed.txt"
 }
@@ -216,30 +216,52 @@ need_from_conda_forge() {
   ln -sf "$prefix/bin/$1" "$VENV/bin"
 }
 
-# Whether CMake will find an nvcc. It is told of the one from need_nvcc only if the machine has no other.
+# Whether CMake will find an nvcc. It is told of one that was installed here only if the machine has no other.
 find_nvcc() {
   if has_program nvcc || [[ -n ${CUDAToolkit_ROOT:-} || -x /usr/local/cuda/bin/nvcc ]]; then return; fi
-  [[ -x $CACHE/cuda/toolkit/bin/nvcc ]] && export CUDAToolkit_ROOT=$CACHE/cuda/toolkit
+  local toolkit
+  for toolkit in "$CACHE"/cuda-1[23].*/toolkit; do
+    [[ -x $toolkit/bin/nvcc ]] && export CUDAToolkit_ROOT=$toolkit && return
+  done
+  return 1
 }
 
-# Only the compiler and the runtime. A program needs a driver that is as new as its toolkit, hence 13.0.
+# Makes PREFIX/toolkit of conda-forge's cuda-nvcc-impl. CMake wants nvcc beside the headers, and through the
+# link that is there nvcc does not find its settings.
+arrange_toolkit() {
+  local target
+  target=$(echo "$1"/targets/*-linux)
+  rm "$target/bin/nvcc"
+  printf '#!/bin/sh\nexec "%s" "$@"\n' "$1/bin/nvcc" | install /dev/stdin "$target/bin/nvcc"
+  ln -s "$target" "$1/toolkit"
+}
+
+# Selects the toolkit for wheels and images, whatever the machine has: only the compiler and the runtime.
+# What CUDA 12 builds runs with drivers from 525 on, and what CUDA 13 builds needs 580.
+need_cuda_12() {
+  local prefix=$CACHE/cuda-12.6
+  if [[ ! -x $prefix/toolkit/bin/nvcc ]]; then
+    say "installing the CUDA 12.6 compiler into $prefix (about 300 MB, under NVIDIA's licence)"
+    from_conda_forge "$prefix" cuda-version=12.6 cuda-nvcc-impl
+    arrange_toolkit "$prefix"
+  fi
+  export CUDAToolkit_ROOT=$prefix/toolkit
+}
+
+# Any toolkit. PyPI has nvcc only from CUDA 13 on.
 need_nvcc() {
   find_nvcc && return
-  local prefix=$CACHE/cuda
-  say "installing the CUDA 13.0 compiler into $prefix (about 400 MB, under NVIDIA's licence)"
   if has_program micromamba; then
-    from_conda_forge "$prefix" cuda-version=13.0 cuda-nvcc-impl
-    # CMake wants nvcc beside the headers, and through the link that is there nvcc does not find its settings.
-    ln -s "$prefix"/targets/*-linux "$prefix/toolkit"
-    rm "$prefix/toolkit/bin/nvcc"
-    printf '#!/bin/sh\nexec "%s" "$@"\n' "$prefix/bin/nvcc" | install /dev/stdin "$prefix/toolkit/bin/nvcc"
-  else
-    from_pypi "$prefix" 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*'
-    # CMake and nvcc look for names that a wheel, which can hold no links, leaves out.
-    ln -s libcudart.so.13 "$prefix/nvidia/cu13/lib/libcudart.so"
-    ln -s lib "$prefix/nvidia/cu13/lib64"
-    ln -s nvidia/cu13 "$prefix/toolkit"
+    need_cuda_12
+    return
   fi
+  local prefix=$CACHE/cuda-13.0
+  say "installing the CUDA 13.0 compiler into $prefix (about 400 MB, under NVIDIA's licence)"
+  from_pypi "$prefix" 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*'
+  # CMake and nvcc look for names that a wheel, which can hold no links, leaves out.
+  ln -s libcudart.so.13 "$prefix/nvidia/cu13/lib/libcudart.so"
+  ln -s lib "$prefix/nvidia/cu13/lib64"
+  ln -s nvidia/cu13 "$prefix/toolkit"
   find_nvcc
 }
 
@@ -258,17 +280,32 @@ need_cuobjdump() {
   ln -sf "$prefix/bin/cuobjdump" "$VENV/bin/cuobjdump"
 }
 
-# Sets $BUNDLE_PYTHON, unless it is given, to a Python 3.12 with its headers. Debian 12 has none.
-need_bundle_python() {
-  [[ -z ${BUNDLE_PYTHON:-} ]] || return 0
-  local prefix=$CACHE/python3.12
-  BUNDLE_PYTHON=$prefix/bin/python3.12
-  [[ -x $BUNDLE_PYTHON ]] && return
-  if PYTHON=python3.12 has_python_headers; then
-    BUNDLE_PYTHON=$(python3.12 -c 'import sys; print(sys.executable)')
+# need_python_version 3.N sets $PYTHON_3_N, unless it is given, to that Python with its headers.
+need_python_version() {
+  local -n found=PYTHON_${1/./_}
+  export "${!found}"
+  [[ -z ${found:-} ]] || return 0
+  local prefix=$CACHE/python$1
+  found=$prefix/bin/python$1
+  [[ -x $found ]] && return
+  if PYTHON=python$1 has_python_headers; then
+    found=$("python$1" -c 'import sys; print(sys.executable)')
     return
   fi
-  has_program micromamba || die "the bundle needs Python 3.12 and its headers: name one in \$BUNDLE_PYTHON, or install micromamba"
-  say "installing conda-forge's Python 3.12 into $prefix"
-  from_conda_forge "$prefix" python=3.12
+  has_program micromamba || die "this needs Python $1 and its headers: name one in \$${!found}, or install micromamba"
+  say "installing conda-forge's Python $1 into $prefix"
+  from_conda_forge "$prefix" "python=$1"
+}
+
+# need_newest_toolchain PREFIX: today's compiler, CUDA toolkit, Python and libraries of conda-forge.
+need_newest_toolchain() {
+  has_program micromamba || die "this needs conda-forge's packages: install micromamba"
+  say "installing conda-forge's current compiler and libraries into $1"
+  # Without the bound, the solver takes an old spdlog that has a copy of fmt inside.
+  from_conda_forge "$1" gxx cuda-nvcc-impl cmake ninja pkg-config python capnproto cppzmq libabseil fmt \
+    'spdlog>=1.16' xxhash nlohmann_json cli11 tomlplusplus prometheus-cpp libzip zlib gtest gmock
+  arrange_toolkit "$1"
+  # conda-forge has no civetweb, so the system's serves. Links keep the system's other libraries off the search paths.
+  ln -s /usr/include/civetweb.h "$1/include"
+  ln -s /usr/lib/*/libcivetweb.so* "$1/lib"
 }

@@ -1,7 +1,8 @@
 """The images and the compose file, with buildah and podman in place of Docker. It needs root.
 
-No registry is asked: the base is made from Debian's packages, and Prometheus's image from Debian's program.
-Images are kept in a store of their own, in the cache. Containers run in a network namespace of their own.
+No registry is asked: the base is made from Debian's packages, and the images of Prometheus and micromamba
+from this machine's programs. Images are kept in a store of their own, in the cache. Containers run in a
+network namespace of their own.
 """
 
 import contextlib
@@ -60,7 +61,8 @@ def make_base():
     merged = "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr"  # or the package usrmerge brings all of Perl
     options = ["--variant=minbase", "--mode=root", *left_out, merged, trust]
     succeed("mmdebstrap", *options, "bookworm", STORE / "base.tar")
-    variables = ["PIP_CERT=/usr/local/share/trusted.crt", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
+    variables = [f"{name}=/usr/local/share/trusted.crt" for name in ("PIP_CERT", "MAMBA_SSL_VERIFY")]
+    variables.append("PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
     succeed("podman", "import", *(f"--change=ENV {each}" for each in variables), STORE / "base.tar", BASE)
     (STORE / "base.tar").unlink()
 
@@ -77,12 +79,16 @@ def images(tmp_path_factory):
         (STORE / name).write_text(text)
     if run("podman", "image", "exists", BASE, variables=VARIABLES).returncode != 0:
         make_base()
+    for program in ("micromamba", "prometheus"):
+        folder = tmp_path_factory.mktemp(program)
+        shutil.copy(shutil.which(program), folder)
+        (folder / "Dockerfile").write_text(
+            f'FROM {BASE}\nCOPY {program} /usr/bin/\nENTRYPOINT ["{program}"]\n'
+        )
+        build(f"local-{program}", folder)
     for target, tag in TARGETS.items():
-        build(tag, "--target", target, "--file", ROOT / "docker" / "Dockerfile", ROOT)
-    folder = tmp_path_factory.mktemp("prometheus")
-    shutil.copy(shutil.which("prometheus"), folder)
-    (folder / "Dockerfile").write_text(f'FROM {BASE}\nCOPY prometheus /bin/\nENTRYPOINT ["prometheus"]\n')
-    build("debians-prometheus", folder)
+        stand_in = "--build-arg=MICROMAMBA_IMAGE=localhost/local-micromamba"
+        build(tag, stand_in, "--target", target, "--file", ROOT / "docker" / "Dockerfile", ROOT)
 
 
 def once(image, *words, options=()):
@@ -111,13 +117,18 @@ def test_the_cuda_image_has_the_backend_and_misses_only_the_driver(images):
     assert "built without the CUDA toolkit" in once("tensorhold", "--insecure", "--devices=cuda:0").stderr
 
 
+def test_the_trainer_image_has_the_backend_too(images):
+    refused = once("tensorhold-trainer", "--devices=cuda:0", options=["--entrypoint=psd"])
+    assert re.search("'cuda:0' is not available: .*driver", refused.stderr)
+
+
 class Host:
     """A network namespace in which `docker` is podman's service, and the images are built already."""
 
     def __init__(self, folder, stack):
         self._variables = VARIABLES | {
             "DOCKER_HOST": f"unix://{folder}/socket",
-            "PROMETHEUS_IMAGE": "debians-prometheus",
+            "PROMETHEUS_IMAGE": "local-prometheus",
         }
         service = f"ip link set lo up && exec podman system service --time=0 unix://{folder}/socket"
         command = ["unshare", "--net", "sh", "-c", service]

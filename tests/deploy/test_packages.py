@@ -1,5 +1,7 @@
-"""The wheel, and pip's build from git, each in an environment of its own, far from the checkout."""
+"""The wheels, and pip's build from git, each in an environment of its own, far from the checkout."""
 
+import os
+import platform
 import re
 import shutil
 import sys
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 from support.docs import ROOT, snippets
 from support.programs import run
+from virtual_environment import Environment
 
 pytestmark = pytest.mark.timeout(3600)  # without a warm ccache, pip compiles everything
 
@@ -25,27 +28,17 @@ with ps.local_cluster(owners=2) as cluster:
 """
 
 
-class Environment:
-    def __init__(self, folder):
-        self.folder = folder
-        assert run(sys.executable, "-m", "venv", folder / "venv", timeout=300).returncode == 0
+def package_in(environment):
+    (found,) = environment.folder.glob("venv/lib/python*/site-packages/tensorhold")
+    return found
 
-    def shell(self, commands, **variables):
-        script = f"unset PYTHONPATH; source venv/bin/activate\n{commands}"
-        result = run("bash", "-ec", script, cwd=self.folder, variables=variables, timeout=None)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
 
-    def package(self):
-        (found,) = self.folder.glob("venv/lib/python*/site-packages/tensorhold")
-        return found
-
-    def assert_trains(self):
-        shutil.copy(ROOT / "sdk" / "examples" / "load_generator.py", self.folder)
-        printed = self.shell('python -c "$TRAINING"', TRAINING=TRAINING)
-        first, last = map(float, re.findall(r"loss (\S+)", printed))
-        assert last < first
-        assert re.search(r"features +table +ready", printed)
+def assert_trains(environment):
+    shutil.copy(ROOT / "sdk" / "examples" / "load_generator.py", environment.folder)
+    printed = environment.shell('python -c "$TRAINING"', TRAINING=TRAINING)
+    first, last = map(float, re.findall(r"loss (\S+)", printed))
+    assert last < first
+    assert re.search(r"features +table +ready", printed)
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +53,34 @@ def from_wheel(tmp_path_factory):
 
 
 def test_the_wheel_trains(from_wheel):
-    from_wheel.assert_trains()
+    assert_trains(from_wheel)
+
+
+def test_the_abi3_wheel_trains_under_a_later_python_than_built_it(tmp_path):
+    (wheel,) = (ROOT / "dist").rglob("tensorhold-*-cp312-abi3-*.whl")
+    environment = Environment(tmp_path, os.environ["PYTHON_3_14"])
+    environment.shell('pip install --quiet --no-compile "$WHEEL"', WHEEL=str(wheel))
+    assert_trains(environment)
+
+
+@pytest.mark.skipif(platform.libc_ver() > ("glibc", "2.36"), reason="this system is newer than Debian 12")
+def test_the_wheels_suit_the_glibc_of_ubuntu_22_04():
+    wheels = list((ROOT / "dist").rglob("tensorhold-*.whl"))
+    assert wheels
+    for wheel in wheels:
+        assert min(map(int, re.findall(r"manylinux_2_(\d+)", wheel.name))) <= 35, wheel.name
+
+
+def test_the_wheel_has_kernels_of_cuda_12_from_turing_on(from_wheel):
+    library = package_in(from_wheel) / "lib" / "libtensorhold_client.so"
+    machine_code = run("cuobjdump", "--list-elf", library).stdout
+    assert set(re.findall(r"(sm_\d+)\.cubin", machine_code)) == {"sm_75", "sm_80", "sm_90"}
+    ptx = run("cuobjdump", "--dump-ptx", library).stdout
+    assert set(re.findall(r"(?m)^\.version (\d+)", ptx)) == {"8"}  # CUDA 13 writes PTX 9
 
 
 def test_the_wheel_brings_its_libraries(from_wheel):
-    package = from_wheel.package()
+    package = package_in(from_wheel)
     for binary in [package / "bin" / "psd", package / "bin" / "psctl", *package.glob("_core.*.so")]:
         listing = run("ldd", binary).stdout
         assert "libzmq" in listing
@@ -93,9 +109,9 @@ def test_pip_builds_the_last_commit_from_git(tmp_path, build_dir):
     werror = re.search(r"TENSORHOLD_WERROR:BOOL=(\w+)", (build_dir / "CMakeCache.txt").read_text())[1]
     environment = Environment(tmp_path)
     environment.shell(
-        'pip install --quiet "git+$URL"',
+        'pip install --quiet --no-compile "git+$URL"',
         URL=ROOT.as_uri(),
         CXX="c++",
         CMAKE_ARGS=f"-DTENSORHOLD_WERROR={werror}",
     )
-    environment.assert_trains()
+    assert_trains(environment)

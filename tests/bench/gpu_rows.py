@@ -1,11 +1,11 @@
 """A GPU: the Adam kernel beside the memory's bandwidth, and pulls to it beside pulls to the host."""
 
+import importlib.util
 import json
 import statistics
 import time
 
 import numpy as np
-import torch_peer
 from measure import MIB, Figure, Skipped, interleave, one_owner, output_of
 from timing import median_time
 
@@ -30,7 +30,7 @@ def gpu_name():
 
 
 def torch_with_gpu():
-    if not torch_peer.available():
+    if importlib.util.find_spec("torch") is None:
         return None
     import torch
 

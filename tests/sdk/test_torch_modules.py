@@ -1,6 +1,5 @@
 """The modules of tensorhold.torch, beside those of torch.nn."""
 
-import copy
 import gc
 import pickle
 import weakref
@@ -121,13 +120,11 @@ def test_a_list_of_tables_names_its_features(table, new_table):
     torch.testing.assert_close(pooled, {each.name: rows_of(each)[IDS].sum(1) for each in (table, other)})
 
 
-def test_eval_creates_no_row_and_keeps_no_gradient(table):
-    module = pst.Embedding(table).eval()
-    output = module(IDS)
-    output.sum().backward()
-    torch.testing.assert_close(output, rows_of(table)[IDS])
-    assert module.rows.grad is None
-    pst.Optimizer(module).step()
+def test_evaluation_stores_no_row(table):
+    module = pst.Embedding(table)
+    torch.testing.assert_close(module.eval()(IDS), rows_of(table)[IDS])
+    with torch.no_grad():
+        module.train()(IDS)
     assert len(table) == 0
 
 
@@ -136,8 +133,8 @@ def test_only_backward_leaves_something_behind(table):
     gc.disable()
     try:
         output = module(IDS)
-        pulled = weakref.ref(output.grad_fn.next_functions[0][0].variable)
-        torch.autograd.grad(output.sum(), pulled())
+        pulled = weakref.ref(output.untyped_storage())
+        torch.autograd.grad(output.sum(), output)
         del output
         assert pulled() is None
     finally:
@@ -168,23 +165,84 @@ def test_to_sets_the_dtype_also_of_pending_gradients(table, dtype):
     torch.testing.assert_close(rows_of(table)[3], before[3] - 1)
 
 
-def test_copies_share_the_table_and_nothing_else(table):
+def test_a_pickle_shares_the_table_and_nothing_else(table):
     module = torch.nn.Sequential(pst.Embedding(table), torch.nn.Linear(5, 1)).double()
     module(IDS).sum().backward()
     module[0].prefetch(IDS)
-    deep, pickled = copy.deepcopy(module), pickle.loads(pickle.dumps(module))
-    assert deep[0].table is table
+    pickled = pickle.loads(pickle.dumps(module))
     with pickled[0].table.client:
-        for each in (deep, pickled):
-            assert each[0].rows.grad is None
-            torch.testing.assert_close(each(IDS), module(IDS))
-            each.zero_grad()
-    assert module[0].rows.grad is not None
+        assert pickled[0].weight.grad is None
+        table.assign([3], torch.ones(1, 5))
+        assert pickled[0](IDS)[0, 0].tolist() == [1] * 5
+        pickled.zero_grad()
+    assert module[0].weight.grad is not None
 
-    assert list(module.state_dict()) == ["1.weight", "1.bias"]
-    module.load_state_dict(deep.state_dict())
-    with pytest.raises(RuntimeError, match="Unexpected.*0.weight"):
-        module.load_state_dict(twin_of(module).state_dict())
+
+class Jagged:
+    """As much of TorchRec's KeyedJaggedTensor as a collection reads."""
+
+    def __init__(self, keys, values, lengths, weights=None):
+        self.keys, self.values, self.lengths = lambda: keys, lambda: values, lambda: lengths
+        self.weights_or_none = lambda: weights
+
+
+@pytest.mark.parametrize("include_last_offset", [False, True])
+@pytest.mark.parametrize("weights", [None, torch.linspace(-1, 2, 12)])
+def test_a_collection_takes_a_keyed_jagged_tensor(table, new_table, weights, include_last_offset):
+    other = new_table("other", 3)
+    module = pst.EmbeddingBagCollection([table, other], "sum", include_last_offset=include_last_offset)
+    ids, lengths = IDS.flatten().int(), torch.tensor([2, 0, 3, 1, 1, 1, 0, 4, 0], dtype=torch.int32)
+    pooled = module(Jagged(["other", "foreign", "t"], ids, lengths, weights))
+    scale = torch.ones(12, 1) if weights is None else weights[:, None]
+    expected = {
+        each.name: torch.stack([bag.sum(0) for bag in (rows_of(each)[ids] * scale).split(lengths.tolist())])[
+            own
+        ]
+        for each, own in [(other, slice(3)), (table, slice(6, 9))]
+    }
+    torch.testing.assert_close(pooled, expected)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_fused_features_equal_separate_bags(new_table, mode, compiled):
+    options = [{}, {"padding_idx": 0}, {}, {}, {"max_norm": 1.5}]
+    bags = [pst.EmbeddingBag(new_table(f"t{i}"), mode, **each) for i, each in enumerate(options)]
+    module = pst.EmbeddingBagCollection(bags)
+    bags[2].requires_grad_(False)
+    twin = twin_of(module.bags)
+    optimizers = pst.Optimizer(module), torch.optim.SGD(twin.parameters(), 0.5)
+    torch.compiler.reset()
+    served = torch.compile(module, backend="aot_eager", fullgraph=True) if compiled else module
+    mixed = [(IDS,), (IDS.flatten(), OFFSETS), (IDS,), (IDS[0, :0], OFFSETS[:1]), (IDS[:, :2],)]
+    for arguments in (mixed, [(IDS[:, :1],)] * 5, [(IDS[0], torch.arange(4))] * 5):
+        outputs = list(served(dict(zip(module.features, arguments, strict=True))).values())
+        expected = [bag(*each) for bag, each in zip(twin, arguments, strict=True)]
+        torch.testing.assert_close(outputs, expected)
+        for results, optimizer in zip((outputs, expected), optimizers, strict=True):
+            optimizer.zero_grad()
+            sum(each.mul_(i + 1).sin().sum() for i, each in enumerate(results)).backward()
+            optimizer.step()
+        assert_twins(module.bags, twin)
+
+
+def test_a_gradient_that_the_program_reuses_is_taken_as_it_was(table):
+    module, before, gradient = pst.Embedding(table), rows_of(table), torch.ones(1, 5)
+    module(torch.tensor([4])).backward(gradient)
+    gradient.fill_(100)
+    pst.Optimizer(module).step()
+    torch.testing.assert_close(rows_of(table)[4], before[4] - 0.5)
+
+
+def test_a_long_accumulation_sums_by_id(table):
+    module = pst.Embedding(table)
+    for _ in range(70):
+        module(IDS).sum().backward()
+    assert module.weight.grad[:, 0].tolist() == [420, 70, 210, 70, 70]
+
+
+def test_max_norm_changes_the_rows_as_in_torch(table):
+    assert_same_step(pst.Embedding(table, max_norm=1.0, norm_type=1.0), IDS)
 
 
 def test_a_prefetch_serves_one_pass_over_equal_ids_with_the_rows_of_its_time(table):
@@ -226,7 +284,17 @@ def test_bad_input_is_explained(table):
         (lambda: pst.EmbeddingBagCollection([table, table]), "listed twice"),
         (lambda: collection({"t": IDS, "u": IDS}), "no feature 'u'"),
         (lambda: collection(IDS), "takes {feature: ids}"),
+        (lambda: collection({"t": IDS[0]}), "flat ids with offsets"),
+        (lambda: collection({"t": (IDS, None, IDS.float())}), "need mode='sum'"),
+        (lambda: collection(Jagged(["t"], IDS[0], OFFSETS)), "has 4 values"),
     ]:
         with pytest.raises(ps.InvalidArgument, match=message):
             misuse()
     assert len(table) == 0
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 3, 2], [0, 5], []])
+def test_bad_offsets_never_reach_into_another_feature(table, offsets):
+    collection = pst.EmbeddingBagCollection({"a": table, "b": table, "c": table})
+    with pytest.raises(ps.InvalidArgument, match="offsets"):
+        collection({"a": IDS, "b": (IDS[0], torch.tensor(offsets)), "c": IDS})

@@ -123,7 +123,43 @@ def compiling(model, optimizer):
         step(ids)
 
 
+def compiling_one_graph(model, optimizer):
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    for ids in batches(3):
+        optimizer.zero_grad()
+        compiled(ids).backward()
+        optimizer.step()
+
+
+def keeping_gradients(model, optimizer):
+    optimizer.zero_grad()
+    norms = []
+    for ids in batches(2):
+        model(ids).backward()
+        optimizer.step()
+        norms.append(torch.nn.utils.get_total_norm([each.grad for each in model.parameters()]))
+    optimizer.step()
+    return norms
+
+
+def replacing_gradients(model, optimizer):
+    model(batches(1)[0]).backward()
+    for parameter in model.parameters():
+        parameter.grad = parameter.grad / 4
+    optimizer.step()
+
+
+def choosing_inputs(model, optimizer):
+    torch.autograd.grad(model(batches(1)[0]), list(model.head.parameters()))
+    model(batches(1)[0]).backward(inputs=[model.tags.weight, model.head[3].bias])
+    optimizer.step()
+
+
 LOOPS = [
+    compiling_one_graph,
+    keeping_gradients,
+    replacing_gradients,
+    choosing_inputs,
     plain,
     accumulating,
     clipping_the_norm,
@@ -322,7 +358,7 @@ RANK = """
         net.head, model = head, None
     torch.distributed.destroy_process_group()
     client.close()
-    {key: value.tolist() for key, value in net.state_dict().items()}
+    {key: value.tolist() for key, value in pst.dense_state(net).items()}
 """
 
 
@@ -336,7 +372,7 @@ def test_ddp_averages_the_dense_part_and_leaves_the_rows_alone(client, tmp_path)
             )
         states = [first.result(), second.result()]
     assert states[0] == states[1]
-    model.load_state_dict({key: torch.tensor(value) for key, value in states[0].items()})
+    model.load_state_dict({key: torch.tensor(value) for key, value in states[0].items()}, strict=False)
 
     optimizer = torch.optim.SGD(twin.parameters(), lr=0.1)
     for ids in torch.cat([batches(3, seed=0), batches(3, seed=1)], dim=1).repeat(3, 1, 1):
@@ -351,7 +387,10 @@ def test_bad_input_is_explained(client):
     optimizer = pst.Optimizer(model)
     mixed = torch.nn.Sequential(pst.Embedding(model.users.table), pst.Embedding(model.users.table).half())
     for misuse, message in [
-        (lambda: pst.Optimizer(model.parameters()), "the model itself"),
+        (lambda: pst.Optimizer(model.parameters()), "in no set"),
+        (lambda: pst.Optimizer(model.head[0].weight), "list of parameters"),
+        (lambda: pst.Optimizer(model, rate=1), "no setting"),
+        (lambda: copy.deepcopy(optimizer), "state_dict"),
         (lambda: pst.Optimizer(model, model.parameters()), "must be a set"),
         (lambda: pst.Optimizer(model.head), "nothing to step"),
         (lambda: pst.Optimizer(model, client.parameters("w", {"w": 1.0})), "has the key 'w'"),
@@ -383,12 +422,17 @@ def test_compiling_changes_no_key(client):
     model[1] = torch.compile(model[1], backend="eager")
     compiled = torch.compile(model, backend="eager")
     assert list(pst.dense_state(compiled)) == dense.keys()
-    model[1].running_mean.fill_(3)
+    dense.assign({"1.running_mean": torch.full((2,), 3.0)})
     pst.Optimizer(compiled, dense)
-    assert not model[1].running_mean.any()
+    assert model[1].running_mean.tolist() == [3, 3]
 
 
-def test_a_local_optimizer_alone_warns_that_the_tables_do_not_train(client):
+def test_a_local_optimizer_alone_is_refused_once_a_table_has_a_gradient(client):
     model = new_net(client)
-    with pytest.warns(UserWarning, match="cannot step the table '(users|tags)'"):
-        one_step(model, torch.optim.SGD(model.parameters()))
+    optimizer = torch.optim.SGD(model.parameters())
+    for module in (model.users, model.friends, model.tags):
+        module.requires_grad_(False)
+    one_step(model, optimizer)
+    model.tags.requires_grad_()
+    with pytest.raises(ps.InvalidArgument, match="cannot step the table 'tags'"):
+        one_step(model, optimizer)

@@ -22,17 +22,19 @@ def twin_of(model, sparse=False):
         if not isinstance(module, pst.Embedding | pst.EmbeddingBag):
             continue
         options = {"padding_idx": module.padding_idx, "sparse": sparse}
+        options |= {"max_norm": module.max_norm, "norm_type": module.norm_type}
         if isinstance(module, pst.EmbeddingBag):
             options |= {"mode": module.mode, "include_last_offset": module.include_last_offset}
         local = getattr(torch.nn, type(module).__name__)(ROWS, module.embedding_dim, **options)
-        local.weight = weights.setdefault(module.table, torch.nn.Parameter(rows_of(module.table)))
+        weight = torch.nn.Parameter(rows_of(module.table), module.weight.requires_grad)
+        local.weight = weights.setdefault(module.table, weight)
         holder.set_submodule(name, local)
     return holder[0]
 
 
 def assert_twins(model, twin, **tolerances):
     """All that is in the twin's state_dict is in the model's, or in its tables."""
-    state = model.state_dict()
+    state = model.state_dict(keep_vars=True)
     for name, module in model.named_modules():
         if isinstance(module, pst.Embedding | pst.EmbeddingBag):
             state[f"{name}.weight".lstrip(".")] = rows_of(module.table)

@@ -21,9 +21,15 @@ except ModuleNotFoundError as error:
         "tensorhold.torch needs PyTorch, which is optional: pip install 'tensorhold[torch]'", name="torch"
     ) from None
 
-from ._dense import dense_parameters, dense_state, parameter_set
+from . import _neighbours
+from ._contents import set_capture_limit
+from ._dense import parameter_set
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
+from ._names import dense_parameters, dense_state
 from ._optimizer import Optimizer
+from ._saving import load, save, to_local
+
+_neighbours.install()
 
 __all__ = [
     "Embedding",
@@ -32,5 +38,9 @@ __all__ = [
     "Optimizer",
     "dense_parameters",
     "dense_state",
+    "load",
     "parameter_set",
+    "save",
+    "set_capture_limit",
+    "to_local",
 ]

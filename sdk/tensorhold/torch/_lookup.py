@@ -1,154 +1,164 @@
-"""Pulling the rows that one forward pass needs, at its start or ahead of it."""
+"""The forward pass of a module or a collection: fused when it runs as it is, and operators when compiled."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
-from .._errors import InvalidArgument
-from .._future import Future
-from ._rows import Rows
+from ._calls import eager
+from ._gradients import Collect
+from ._inputs import Input, no_graph
+from ._pooling import pool_block, pool_one
+from ._pull import Pulls, admit
 
-# Prefetches that a module keeps for later forward passes. Beyond that, the oldest is dropped.
-MAX_PREFETCHED = 8
-
-F = TypeVar("F")
-
-
-def eager(function: F) -> F:
-    """Keeps torch.compile from tracing what needs the tensors' real memory."""
-    return cast(F, torch.compiler.disable(function))
+_BY_KEY: WeakValueDictionary[int, LookupModule] = WeakValueDictionary()
 
 
-class Wanted(NamedTuple):
-    """One input of a forward pass."""
-
-    rows: Rows
-    ids: torch.Tensor  # int64
-    padding: int | None
-
-
-class Found(NamedTuple):
-    """An input in the terms of torch.nn.functional: a small weight, and indexes into it."""
-
-    indexes: torch.Tensor
-    weight: torch.Tensor
-    padding_idx: int | None
-
-
-def to_ids(given: Any) -> torch.Tensor:
-    ids = given if isinstance(given, torch.Tensor) else torch.as_tensor(given)
-    if ids.numel() > 0 and (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool):
-        raise InvalidArgument(f"ids must be integers, not {ids.dtype}")
-    return ids.to(torch.int64)
-
-
-class _Share:
-    """The distinct ids of all the inputs that use one table, and room for their rows."""
-
-    def __init__(self, rows: Rows, inputs: dict[int, Wanted]) -> None:
-        self.rows = rows
-        real = {place: each.ids != each.padding for place, each in inputs.items() if each.padding is not None}
-        flat = [
-            each.ids[real[place]] if place in real else each.ids.flatten() for place, each in inputs.items()
-        ]
-        self.ids, inverse = torch.cat(flat).unique(return_inverse=True)
-
-        count = len(self.ids)
-        self.weight = rows.new_empty((count + 1, rows.shape[1]))
-        self.weight[count].zero_()  # for padding, which is never pulled
-        self.found: dict[int, Found] = {}
-        for (place, each), part in zip(
-            inputs.items(), inverse.split([len(ids) for ids in flat]), strict=True
-        ):
-            if place in real:
-                indexes = torch.full(each.ids.shape, count, device=part.device).masked_scatter_(
-                    real[place], part
-                )
-            else:
-                indexes = part.view(each.ids.shape)
-            self.found[place] = Found(indexes.to(rows.device), self.weight, count if place in real else None)
-
-
-@eager
-def _collect(rows: Rows | None, ids: torch.Tensor, weight: torch.Tensor) -> None:
-    gradients, weight.grad = weight.grad, None
-    if rows is not None and gradients is not None:
-        rows.accumulate(ids, gradients.detach()[:-1])
-
-
-class _Lookup:
-    """One pull_many. Only the autograd graph keeps its rows, so they go with the outputs of the pass."""
-
-    def __init__(self, wanted: Sequence[Wanted], training: bool, ahead: bool) -> None:
-        self._training = training
-        by_table: dict[Any, dict[int, Wanted]] = {}
-        for place, each in enumerate(wanted):
-            by_table.setdefault(each.rows.table, {})[place] = each
-        self._shares = [_Share(wanted[min(inputs)].rows, inputs) for inputs in by_table.values()]
-
-        client = wanted[0].rows.table.client
-        ids = {share.rows.table: share.ids for share in self._shares}
-        out = {share.rows.table: share.weight[:-1] for share in self._shares}
-        self._future: Future[Any] | None = None
-        if ahead:
-            self._future = client.pull_many_async(ids, out, create=training)
-        else:
-            client.pull_many(ids, out, create=training)
-
-    def finish(self) -> list[Found]:
-        if self._future is not None:
-            self._future.result()
-        found: dict[int, Found] = {}
-        for share in self._shares:
-            found |= share.found
-            if share.rows.requires_grad and torch.is_grad_enabled():
-                # Unlike a tensor's own hook, this one is left out by torch.autograd.grad().
-                collect = partial(_collect, share.rows if self._training else None, share.ids)
-                share.weight.requires_grad_().register_post_accumulate_grad_hook(collect)
-        return [found[place] for place in range(len(found))]
-
-
-class _Prefetched(NamedTuple):
-    setting: object
-    ids: list[torch.Tensor]
-    lookup: _Lookup
-
-
-def _setting(wanted: Sequence[Wanted], training: bool) -> object:
-    """All but the ids that a prefetch must have in common with the pass that uses it."""
-    inputs = [(id(rows), rows.device, rows.dtype, ids.device, padding) for rows, ids, padding in wanted]
-    return inputs, training, torch.is_inference_mode_enabled(), os.getpid()
-
-
-class Lookups:
-    """The pulls of one module. A copy has nothing prefetched."""
+class LookupModule(torch.nn.Module):
+    """A module that looks up the inputs of its `_members` together."""
 
     def __init__(self) -> None:
-        self._prefetched: list[_Prefetched] = []
+        super().__init__()
+        self._pulls = Pulls()
+        self._enrol()
+
+    def _members(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def _enrol(self) -> None:
+        """An operator takes no module. A tensor names it, so that modules can share a compiled graph."""
+        self._key = torch.tensor(id(self), device="cpu")
+        _BY_KEY[id(self)] = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._enrol()
+
+    def __prepare_scriptable__(self) -> None:
+        raise no_graph()
 
     @eager
-    def prefetch(self, wanted: Sequence[Wanted], training: bool) -> None:
-        if not wanted:
-            return
-        ids = [each.ids.clone() for each in wanted]  # a loader may fill the same buffer again
-        self._prefetched.append(_Prefetched(_setting(wanted, training), ids, _Lookup(wanted, training, True)))
-        del self._prefetched[:-MAX_PREFETCHED]
+    def _prefetch(self, inputs: Sequence[Input]) -> None:
+        if served := [each for each in inputs if each.module._is_served]:
+            with torch._C.DisableTorchFunctionSubclass():
+                self._pulls.prefetch(served, self.training, torch.is_grad_enabled())
 
-    @eager
-    def find(self, wanted: Sequence[Wanted], training: bool) -> list[Found]:
-        if not wanted:
+    def _look_up(self, inputs: Sequence[Input], places: Sequence[int]) -> list[torch.Tensor]:
+        """An output for each input. `places` are those of their modules among the members."""
+        served = [index for index, each in enumerate(inputs) if each.module._is_served]
+        if len(served) < len(inputs):
+            pulled = iter(self._look_up([inputs[i] for i in served], [places[i] for i in served]))
+            return [
+                next(pulled) if each.module._is_served else pool_one(each, each.module._rows_here(each.ids))
+                for each in inputs
+            ]
+        if not inputs:
             return []
-        given = [each.ids for each in wanted]
-        for index, (setting, ids, lookup) in enumerate(self._prefetched):
-            if setting == _setting(wanted, training) and all(map(torch.equal, ids, given)):
-                del self._prefetched[: index + 1]  # earlier ones were skipped, and would only grow staler
-                return lookup.finish()
-        return _Lookup(wanted, training, False).finish()
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            _refuse_graph()
+        if not torch.compiler.is_compiling():
+            return self._fused(inputs)
+        ids, anchors = [each.ids for each in inputs], [each.module._anchor for each in inputs]
+        rows = _pull(self._key, list(places), ids, anchors, torch.is_grad_enabled())
+        return [pool_one(each, values) for each, values in zip(inputs, rows, strict=True)]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lookups, ()
+    @eager
+    def _fused(self, inputs: Sequence[Input]) -> list[torch.Tensor]:
+        if _is_transformed():
+            raise no_graph()
+        outputs: list[Any] = [None] * len(inputs)
+        with torch._C.DisableTorchFunctionSubclass():
+            for block in self._pulls.blocks(inputs, self.training, torch.is_grad_enabled()):
+                own, values = [inputs[place] for place in block.places], block.values
+                if block.learns:
+                    values = Collect.apply(values, block.ids, block.sizes, len(own) > 1, *block.tables)
+                    if not self.training:
+                        values.register_hook(block.admit)
+                if own[0].module.mode is None:
+                    pooled: Sequence[torch.Tensor] = [pool_one(own[0], block.spread(values))]
+                else:
+                    pooled = pool_block(block, own, values)
+                for place, output in zip(block.places, pooled, strict=True):
+                    outputs[place] = output
+        return outputs
+
+
+def _is_transformed() -> bool:
+    """Whether torch.func, make_fx or fake tensors are at work, none of which a pull can serve."""
+    keys = torch._C._TorchDispatchModeKey
+    modes = (torch._C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FAKE))
+    return torch._C._are_functorch_transforms_active() or any(mode is not None for mode in modes)
+
+
+def _refuse_graph() -> None:
+    raise no_graph()
+
+
+torch.compiler.assume_constant_result(_refuse_graph)  # so that a strict export runs it, and has its error
+
+
+# The graph knows a table only by its module's anchor: an empty tensor of the rows' dtype and device. Since
+# the anchor gets a gradient, the compiler keeps the operator that collects the real ones.
+
+
+def _pull_rows(
+    key: torch.Tensor, places: list[int], ids: list[torch.Tensor], anchors: list[torch.Tensor], grad: bool
+) -> list[torch.Tensor]:
+    module = _BY_KEY[int(key)]
+    members = module._members()
+    inputs = [Input(members[place], each) for place, each in zip(places, ids, strict=True)]
+    rows: dict[int, torch.Tensor] = {}
+    with torch._C.DisableTorchFunctionSubclass():
+        for block in module._pulls.blocks(inputs, module.training, grad):
+            shares = block.spread(block.values).split(block.given_sizes)
+            rows |= {place: share.clone() for place, share in zip(block.places, shares, strict=True)}
+    return [rows[place] for place in range(len(inputs))]
+
+
+def _collect_gradients(
+    key: torch.Tensor, places: list[int], ids: list[torch.Tensor], gradients: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    caller = _BY_KEY[int(key)]
+    members = caller._members()
+    for place, given, gradient in zip(places, ids, gradients, strict=True):
+        module, flat = members[place], given.reshape(-1)
+        kept = (
+            torch.ones_like(flat, dtype=torch.bool)
+            if module.padding_idx is None
+            else flat != module.padding_idx
+        )
+        if module.weight.requires_grad and kept.any():
+            module.weight.gradients.add(flat[kept], gradient[kept.to(gradient.device)])
+            if not caller.training:
+                admit(module.weight, flat[kept])
+    return _no_rows(key, places, ids, gradients)
+
+
+def _no_rows(key: Any, places: Any, ids: Any, gradients: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [each.new_empty((0, each.shape[1])) for each in gradients]
+
+
+def _room_for_rows(key: Any, places: Any, ids: Any, anchors: Any, grad: bool) -> list[torch.Tensor]:
+    return [
+        anchor.new_empty((each.numel(), anchor.shape[1])) for each, anchor in zip(ids, anchors, strict=True)
+    ]
+
+
+def _remember(ctx: Any, inputs: Any, output: Any) -> None:
+    key, ctx.places, ids, *_ = inputs
+    ctx.save_for_backward(key, *ids)
+
+
+def _backward(ctx: Any, gradients: list[torch.Tensor]) -> tuple[Any, ...]:
+    key, *ids = ctx.saved_tensors
+    return None, None, [None] * len(ids), _collect(key, ctx.places, ids, gradients), None
+
+
+_pull = torch.library.custom_op("tensorhold::pull_rows", _pull_rows, mutates_args=())
+_pull.register_fake(_room_for_rows)
+_pull.register_autograd(_backward, setup_context=_remember)
+_collect = torch.library.custom_op("tensorhold::collect_gradients", _collect_gradients, mutates_args=())
+_collect.register_fake(_no_rows)

@@ -1,83 +1,65 @@
-"""The modules. Forward pulls the distinct ids, and backward only accumulates gradients, locally."""
+"""The modules. Forward pulls the rows, and backward only keeps their gradients for the step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
-from torch.nn import functional
 
+from .._client import Client
 from .._errors import InvalidArgument
+from .._optimizers import Optimizer as Rule
 from .._table import Table
-from ._lookup import Found, Lookups, Wanted, to_ids
-from ._rows import Rows
+from ._inputs import Input, bag_input, is_keyed_jagged, split_keyed_jagged, to_ids
+from ._lookup import LookupModule
+from ._pretrained import pretrained_table
+from ._table_module import TableModule, tie_rows
 
 
-class TableModule(torch.nn.Module):
-    """What Embedding and EmbeddingBag have in common."""
+class _Single(TableModule):
+    @classmethod
+    def from_pretrained(
+        cls,
+        client: Client,
+        name: str,
+        weight: Any,
+        freeze: bool = True,
+        *,
+        optimizer: Rule | None = None,
+        **options: Any,
+    ) -> Self:
+        """A module on the table `name`, in which row i of `weight` is that of id i, and other ids are zeros.
 
-    def __init__(self, table: Table, padding_idx: int | None, device: Any, dtype: torch.dtype | None) -> None:
-        super().__init__()
-        if not isinstance(table, Table):
-            raise InvalidArgument(f"{type(self).__name__} takes a table from client.table(), not {table!r}")
-        self.rows = Rows(table, table.optimizer is not None, device, dtype)
-        self.padding_idx = padding_idx
-        self._lookups = Lookups()
+        Every trainer makes the same call. Rows that the table has trained since then stay.
 
-    @property
-    def table(self) -> Table:
-        return self.rows.table
-
-    @property
-    def embedding_dim(self) -> int:
-        return self.table.dim
+        Args:
+            optimizer: The table's. It needs one to train, now or after a later `requires_grad_()`.
+            options: The module's. As in torch, a negative `padding_idx` counts from the end.
+        """
+        if not freeze and optimizer is None:
+            raise InvalidArgument(
+                "a table that trains needs a rule: pass one, such as optimizer=ps.Adagrad()"
+            )
+        weight = torch.as_tensor(weight)
+        table = pretrained_table(client, name, weight, optimizer)
+        if (options.get("padding_idx") or 0) < 0:
+            options["padding_idx"] += len(weight)
+        module = cls(table, **{"device": weight.device, "dtype": weight.dtype, **options})
+        module.weight.requires_grad_(not freeze).stores_padding = True
+        return module
 
     def prefetch(self, input: torch.Tensor) -> None:
         """Starts pulling for a later forward pass over equal ids, which then misses the steps in between."""
-        self._lookups.prefetch([self._wanted(input)], self.training)
-
-    def named_parameters(
-        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
-        # DistributedDataParallel asks each module for its own parameters, and must not wait for the rows.
-        for name, parameter in super().named_parameters(prefix, recurse, remove_duplicate):
-            if recurse or parameter is not self.rows:
-                yield name, parameter
-
-    def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.table.name!r}, {self.embedding_dim}{padding}"
-
-    def _wanted(self, input: torch.Tensor) -> Wanted:
-        return Wanted(self.rows, to_ids(input), self.padding_idx)
-
-    def _find(self, input: torch.Tensor) -> Found:
-        return self._lookups.find([self._wanted(input)], self.training)[0]
-
-    # The rows are the cluster's, so a state_dict has no entry for them.
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        del destination[prefix + "rows"]
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        *more: Any,
-    ) -> None:
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, missing_keys, *more)
-        missing_keys[:] = [key for key in missing_keys if key != prefix + "rows"]
+        self._prefetch([Input(self, to_ids(input))])
 
 
-class Embedding(TableModule):
-    """As torch.nn.Embedding, over any int64 ids. In eval() it creates no row and keeps no gradient.
+class Embedding(_Single):
+    """As torch.nn.Embedding, over any int64 ids.
 
     Args:
         padding_idx: An id that reads as zeros and is never stored. It may be negative, as any id.
+        sparse: Accepted. A table's gradients are always sparse.
         device, dtype: Those of the output. `to()` changes them.
     """
 
@@ -86,21 +68,26 @@ class Embedding(TableModule):
         table: Table,
         padding_idx: int | None = None,
         *,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = True,
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(table, padding_idx, device, dtype)
+        super().__init__(table, padding_idx, max_norm, norm_type, scale_grad_by_freq, device, dtype)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return functional.embedding(*self._find(input))
+        return self._look_up([Input(self, to_ids(input))], [0])[0]
 
 
-class EmbeddingBag(TableModule):
-    """As torch.nn.EmbeddingBag, over any int64 ids. In eval() it creates no row and keeps no gradient.
+class EmbeddingBag(_Single):
+    """As torch.nn.EmbeddingBag, over any int64 ids.
 
     Args:
         mode: "sum", "mean" or "max".
         padding_idx: An id that is left out of its bag and never stored. It may be negative, as any id.
+        sparse: Accepted. A table's gradients are always sparse.
         device, dtype: Those of the output. `to()` changes them.
     """
 
@@ -111,10 +98,14 @@ class EmbeddingBag(TableModule):
         *,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = True,
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(table, padding_idx, device, dtype)
+        super().__init__(table, padding_idx, max_norm, norm_type, scale_grad_by_freq, device, dtype)
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgument(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
         self.mode = mode
@@ -126,33 +117,15 @@ class EmbeddingBag(TableModule):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        return self._pool(self._find(input), offsets, per_sample_weights)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, mode={self.mode!r}"
-
-    def _pool(
-        self,
-        found: Found,
-        offsets: torch.Tensor | None = None,
-        per_sample_weights: torch.Tensor | None = None,
-    ) -> torch.Tensor:
-        return functional.embedding_bag(
-            found.indexes,
-            found.weight,
-            None if offsets is None else torch.as_tensor(offsets, device=found.weight.device),
-            mode=self.mode,
-            per_sample_weights=None if per_sample_weights is None else per_sample_weights.to(found.weight),
-            include_last_offset=self.include_last_offset,
-            padding_idx=found.padding_idx,
-        )
+        return self._look_up([bag_input(self, input, offsets, per_sample_weights)], [0])[0]
 
 
-class EmbeddingBagCollection(torch.nn.Module):
+class EmbeddingBagCollection(LookupModule):
     """An EmbeddingBag for each feature, with one request to each owner for all of them.
 
     Forward takes `{feature: input}`, for any of the features, and gives `{feature: pooled rows}`. An input is
     a tensor of ids, or the arguments of an EmbeddingBag as a tuple: `(ids, offsets, per_sample_weights)`.
+    It also takes TorchRec's KeyedJaggedTensor, and then skips the keys that are not features.
 
     Args:
         tables: `{feature: table}`, or a list of tables whose names are the features. Features may share a
@@ -173,55 +146,42 @@ class EmbeddingBagCollection(torch.nn.Module):
             each if isinstance(each, EmbeddingBag) else EmbeddingBag(each, mode, **options) for each in given
         )
         self.features = list(tables) if isinstance(tables, Mapping) else [bag.table.name for bag in self.bags]
-        if len(set(self.features)) < len(self.features):
+        self._places = {feature: place for place, feature in enumerate(self.features)}
+        if len(self._places) < len(self.features):
             raise InvalidArgument(
                 "a table is listed twice: name the features that share it, {feature: table}"
             )
         tie_rows(self)
-        self._lookups = Lookups()
 
-    def forward(self, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        calls = self._calls(inputs)
-        found = self._lookups.find([bag._wanted(ids) for bag, ids, _ in calls], self.training)
-        pooled = (bag._pool(each, *rest) for (bag, _, rest), each in zip(calls, found, strict=True))
-        return dict(zip(inputs, pooled, strict=True))
+    def forward(self, inputs: Any) -> dict[str, torch.Tensor]:
+        given = self._inputs(inputs)
+        pooled = self._look_up(list(given.values()), [self._places[feature] for feature in given])
+        return dict(zip(given, pooled, strict=True))
 
-    def prefetch(self, inputs: Mapping[str, Any]) -> None:
+    def prefetch(self, inputs: Any) -> None:
         """Starts pulling for a later forward pass over equal ids, which then misses the steps in between."""
-        self._lookups.prefetch([bag._wanted(ids) for bag, ids, _ in self._calls(inputs)], self.training)
+        self._prefetch(list(self._inputs(inputs).values()))
 
-    def _calls(self, inputs: Mapping[str, Any]) -> list[tuple[EmbeddingBag, torch.Tensor, list[Any]]]:
-        """For each input: its bag, its ids, and the bag's other arguments."""
+    def _members(self) -> Sequence[EmbeddingBag]:
+        return list(self.bags)
+
+    def _inputs(self, inputs: Any) -> dict[str, Input]:
+        bags, checked = self._members(), {}
         if not isinstance(inputs, Mapping):
-            raise InvalidArgument(f"a collection takes {{feature: ids}}, not a {type(inputs).__name__}")
-        bags = dict(zip(self.features, self.bags, strict=True))
-        calls: list[tuple[EmbeddingBag, torch.Tensor, list[Any]]] = []
+            if not is_keyed_jagged(inputs):
+                raise InvalidArgument(
+                    "a collection takes {feature: ids} or a KeyedJaggedTensor, "
+                    f"not a {type(inputs).__name__}"
+                )
+            inputs = {
+                key: (ids, offsets if bags[self._places[key]].include_last_offset else offsets[:-1], weights)
+                for key, (ids, offsets, weights) in split_keyed_jagged(inputs).items()
+                if key in self._places
+            }
         for feature, given in inputs.items():
-            if feature not in bags:
+            if feature not in self._places:
                 raise InvalidArgument(f"there is no feature {feature!r} among {self.features}")
             # A DataLoader turns tuples into lists.
-            several = isinstance(given, tuple | list) and given and isinstance(given[0], torch.Tensor)
-            ids, *rest = given if several else (given,)
-            calls.append((bags[feature], ids, rest))
-        return calls
-
-
-def tie_rows(model: torch.nn.Module) -> list[Rows]:
-    """Ties the modules that use one table, as weights are tied, so that they have one summed gradient."""
-    tied: dict[Table, Rows] = {}
-    for module in model.modules():
-        if not isinstance(module, TableModule):
-            continue
-        own, shared = module.rows, tied.setdefault(module.table, module.rows)
-        if own is shared:
-            continue
-        if any(getattr(own, each) != getattr(shared, each) for each in ("device", "dtype", "requires_grad")):
-            raise InvalidArgument(
-                f"the modules that use the table {own.table.name!r} share one gradient, "
-                "so they must agree in device, dtype and requires_grad"
-            )
-        if (pending := own.pending()) is not None:
-            shared.accumulate(*pending)
-            own.grad = None
-        module.rows = shared
-    return list(tied.values())
+            several = isinstance(given, (tuple, list)) and given and isinstance(given[0], torch.Tensor)
+            checked[feature] = bag_input(bags[self._places[feature]], *(given if several else (given,)))
+        return checked

@@ -2,171 +2,233 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 import torch
 
-from .._client import Client
-from .._errors import Error, InvalidArgument
-from .._optimizers import Optimizer as Rule
+from .._errors import InvalidArgument
 from .._parameters import ParameterSet
-from .._table import Table
-from ._dense import DenseWeights
-from ._lookup import eager
-from ._modules import tie_rows
+from ._calls import calling_module, eager
+from ._mirror import mirror_of, model_behind
+from ._rates import Rates, shared_settings
 from ._rows import Rows
+from ._state import Group, Held, StateOnOwners
+from ._step import Step
+from ._table_module import tie_rows
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(StateOnOwners):
     """Steps a model's tables and, if given, the parameter set behind its dense weights.
 
-    The rules are those stored with them. The set, then each table, is a param group with its `"name"` and the
-    tunables that its handle was opened with; changes are sent, for every client, before the next push.
+    The rules are those stored with them. The groups' settings travel with each push, so a scheduler, an
+    assignment or a loaded state changes this optimizer's steps alone.
 
     Args:
+        model: The model, for a param group with a `"name"` for the set and for each table. Or, as in torch,
+            some of its parameters, or a list of param groups.
         parameters: A set whose keys are names of the model's parameters and buffers, as `parameter_set`
             makes one. Its values are pulled into the model at once. Parameters that it lacks are left to
             a local optimizer.
+        settings: Such as `lr=0.01`, for the groups that give none. Default: those that are stored.
 
     Attributes:
         stale: Whether the last step's dense gradients were dropped, since their Sync round had closed.
         stale_steps: How often that has happened.
     """
 
-    _pushes_rows = True
-
-    def __init__(self, model: torch.nn.Module, parameters: ParameterSet | None = None) -> None:
-        if not isinstance(model, torch.nn.Module):
-            raise InvalidArgument(f"Optimizer takes the model itself, not a {type(model).__name__}")
-        self._rows = [rows for rows in tie_rows(model) if rows.table.optimizer is not None]
-        self._dense = None if parameters is None else DenseWeights(model, parameters)
-        self._targets: list[ParameterSet | Table] = [rows.table for rows in self._rows]
-        members = [[rows] for rows in self._rows]
-        if self._dense is not None:
-            self._targets.insert(0, self._dense.stored)
-            members.insert(0, list(dict.fromkeys(self._dense.parameters.values())))
-        if not self._targets:
+    def __init__(
+        self, model: torch.nn.Module | Iterable[Any], parameters: ParameterSet | None = None, **settings: Any
+    ) -> None:
+        if not isinstance(parameters, ParameterSet | None):
             raise InvalidArgument(
-                "there is nothing to step: the model uses no table with an optimizer, and no set is given"
+                f"parameters must be a set, as from parameter_set(), not a {type(parameters).__name__}"
             )
-        for rows in self._rows:
-            rows.has_optimizer = True
-        # Not the stored ones, or a schedule would take another's warm-up or last rate for its base.
-        self._seen = [_tunables_of(target, target._asked or target.optimizer) for target in self._targets]
-        self._started = False
+        whole = isinstance(model, torch.nn.Module)
+        given = list(model.parameters()) if whole else _listed(model)  # type: ignore[union-attr]
+        grouped = bool(given) and isinstance(given[0], dict)
+        members = [
+            _tensor(each) for group in (given if grouped else [{"params": given}]) for each in group["params"]
+        ]
+
+        self._model: Any = model if whole else parameters and model_behind(parameters, members)
+        self._mirror = None if parameters is None else mirror_of(self._model, parameters)
+        self._rates = {} if parameters is None else {parameters: Rates(parameters)}
+        self._settings = {name: value for name, value in settings.items() if name not in ("fused", "foreach")}
+        if whole:
+            members = [*(self._mirror.keys_of if self._mirror else ()), *tie_rows(self._model)]
+        self._idle = [each for each in members if isinstance(each, Rows) and self._rates_of(each) is None]
+        groups = given if grouped else self._by_object(members)
+        if not groups:
+            raise InvalidArgument(
+                "there is nothing to step: no set is given, and the model uses no table with an optimizer. "
+                "A deep copy has no tables, and takes an optimizer of torch's"
+            )
+        self._movable: set[torch.Tensor] = set()
         self.stale = False
         self.stale_steps = 0
+        super().__init__(groups, {})
 
-        groups = zip(self._targets, members, self._seen, strict=True)
+        known = {name for each in self._rates.values() for name in each.stored | each.fixed}
+        if unknown := self._settings.keys() - known:
+            raise InvalidArgument(
+                f"the rules of this model have no setting {sorted(unknown)}, only {sorted(known)}"
+            )
+        self._movable = set(members) if whole else set()
         # Schedulers take what is in the defaults to be in every group.
-        common = {
-            key: value for key, value in self._seen[0].items() if all(key in seen for seen in self._seen)
+        first, *others = self.param_groups
+        self.defaults = {
+            name: first[name] for name in first.keys() & known if all(name in each for each in others)
         }
-        super().__init__(
-            [{"params": params, "name": target.name, **seen} for target, params, seen in groups], common
-        )
-        self.pull()
+        if self._mirror is not None:
+            self._mirror.join()
+
+    def _by_object(self, members: list[torch.Tensor]) -> list[Group]:
+        dense = [each for each in members if not isinstance(each, Rows)]
+        tables: dict[str, list[Rows]] = {}
+        for rows in members:
+            if isinstance(rows, Rows) and self._rates_of(rows) is not None:
+                tables.setdefault(rows.table.name, []).append(rows)
+        groups = [{"params": own, "name": name} for name, own in tables.items()]
+        if self._mirror is None:
+            return [{"params": dense}, *groups] if dense else groups
+        return [{"params": dense, "name": self._mirror.stored.name}, *groups] if dense else groups
+
+    def add_param_group(self, param_group: Group) -> None:
+        """As in torch. Of an optimizer made from the whole model, the parameters leave their first group."""
+        group = _listed([param_group])[0]
+        members = [_tensor(each) for each in group["params"]]
+        for parameter in members:
+            if parameter.requires_grad and not isinstance(parameter, Rows):
+                self._require_steppable(parameter)
+        rates = list(dict.fromkeys(each for each in map(self._rates_of, members) if each is not None))
+        own = self._settings | group
+        group |= shared_settings(rates, own) | own | {"params": members}
+        for each in rates:
+            each.of(group)
+
+        moved = self._movable.intersection(members)
+        self._movable -= moved
+        for other in self.param_groups:
+            other["params"] = [each for each in other["params"] if each not in moved]
+        defaults, self.defaults = self.defaults, {}
+        try:
+            super().add_param_group(group)
+        finally:
+            self.defaults = defaults
+        for parameter in members:
+            self.state.setdefault(parameter, Held())
+            if isinstance(parameter, Rows):
+                parameter.has_optimizer = True
+
+    def _require_steppable(self, parameter: torch.Tensor) -> None:
+        if self._mirror is None or parameter not in self._mirror.keys_of:
+            raise InvalidArgument(
+                f"a parameter of shape {tuple(parameter.shape)} is in no set that this optimizer was given: "
+                "pass parameter_set(client, name, model), or step other parameters locally"
+            )
+        if parameter.is_complex():
+            raise InvalidArgument(
+                f"the owners cannot step {self._mirror.keys_of[parameter][0]!r}, which is complex: keep it "
+                "as torch.view_as_real(...), or give it to a local optimizer and the others to this one"
+            )
 
     @eager
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Pushes the rows' gradients, which that clears, then pushes the dense ones and pulls the weights.
+        """Pushes the rows' gradients, sends what the program wrote to its dense weights, then steps those.
 
-        A gradient that is not finite raises InvalidArgument, and nothing is pushed.
+        A gradient that is not finite raises InvalidArgument, and nothing changes.
         """
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self.stale = False
-        gradients = {} if self._dense is None else self._dense.gradients()
-        pending = [(rows, pair) for rows in self._rows if (pair := rows.pending()) is not None]
-        if pending:
-            _check_finite(gradients)  # their own push would refuse them, but only after the rows had moved
-        self._send_tunables()
-        _push_rows(pending)
-        if self._dense is not None and not self._dense.step(gradients):
+        self.stale, self._shown = False, None
+        step, new = Step(self._mirror), []
+        for rows in self._idle:
+            if rows.gradients.due():
+                Rates(rows.table)  # raises, since it has no optimizer
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                rates = self._add_to(step, parameter, group)
+                if rates is not None and not self._is_keeper(parameter):
+                    new.append((parameter, group, rates))
+        self._take_over(new)
+        if not step.take():
             self.stale = True
             self.stale_steps += 1
         return loss
 
+    def _add_to(self, step: Step, parameter: torch.Tensor, group: Group) -> Rates | None:
+        """Gives the parameter's rates if it has a gradient to push."""
+        if isinstance(parameter, Rows):
+            if not (pieces := parameter.gradients.due()):
+                return None
+            rates = self._rates_of(parameter) or Rates(parameter.table)
+            step.add_rows(parameter, pieces, rates.of(group))
+            return rates
+        gradient = parameter.grad
+        if parameter.requires_grad or gradient is not None:
+            step.add_pull(parameter)
+        if gradient is None:
+            return None
+        if not (keys := self._keys_of(parameter)):
+            self._require_steppable(parameter)  # or else it is frozen in the set
+            return None
+        dense = next(iter(self._rates.values()))
+        step.add_dense(keys, gradient, group, dense)
+        return dense
+
+    @eager
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if isinstance(parameter, Rows):
+                    parameter.gradients.clear()
+        super().zero_grad(set_to_none)
+
     def pull(self) -> None:
-        """Loads the set's parameters and buffers into the model. Do so after a step that raised."""
-        if self._dense is not None:
-            self._dense.pull()
+        """Loads the set's parameters and buffers into the model, over what the program has written."""
+        if self._mirror is not None:
+            self._mirror.pull()
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if len(self.param_groups) == len(self._targets):
-            raise InvalidArgument("the groups are the set and the tables: step other parameters locally")
-        super().add_param_group(param_group)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the groups' tunables, to be sent at the next step. Moments stay with the owners."""
-        saved = [group.get("name") for group in state_dict["param_groups"]]
-        names = [target.name for target in self._targets]
-        if saved != names:
-            raise InvalidArgument(f"the state is that of the groups {saved}, and this optimizer has {names}")
-        super().load_state_dict(state_dict)
-        self._seen = [dict.fromkeys(seen) for seen in self._seen]
+    def flush(self) -> None:
+        """Sends what the program has written to the dense weights now, as the next step would."""
+        if self._mirror is not None:
+            self._mirror.send()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_rows", "_dense", "_targets", "_seen", "_started", "stale", "stale_steps")
+        own = ("_model", "_mirror", "_rates", "_settings", "_idle", "_movable", "stale", "stale_steps")
         return {**super().__getstate__(), **{name: getattr(self, name) for name in own}}
 
-    def _send_tunables(self) -> None:
-        """Only those changed here, so that what another client or `psctl alter` has set stays."""
-        for target, group, seen in zip(self._targets, self.param_groups, self._seen, strict=True):
-            now = {
-                key: tuple(map(float, group[key])) if key == "betas" else float(group[key]) for key in seen
-            }
-            changes: dict[str, Any] = {key: value for key, value in now.items() if value != seen[key]}
-            if not self._started and "initial_lr" in group:  # a scheduler's first rate counts too
-                changes["lr"] = now["lr"]
-            if changes:
-                target.configure(**changes)
-                seen.update(changes)
-            if not self._started:  # what was asked for, and not sent, gives way to what is stored
-                stored = _tunables_of(target, target.optimizer)
-                group.update({key: value for key, value in stored.items() if key not in changes})
-                seen.update(stored)
-        self._started = True
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if calling_module() == "torch.serialization":
+            self.__deepcopy__({})
+        return super().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> NoReturn:
+        raise InvalidArgument(
+            "a copy of this optimizer would still step the same set and tables: copy or save its state_dict()"
+        )
 
 
-def _tunables_of(target: ParameterSet | Table, rule: Rule | None) -> dict[str, Any]:
-    if rule is None:
-        raise InvalidArgument(f"{target.name!r} has no optimizer, so it takes no push: create it with one")
-    fixed = {"no_decay", "initial_accumulator_value"}
-    if isinstance(target, Table):
-        fixed |= {"momentum", "dampening", "weight_decay"}
-    tunable = [each.name for each in fields(rule) if each.type is not bool and each.name not in fixed]
-    return {name: getattr(rule, name) for name in tunable}
+def _tensor(parameter: Any) -> torch.Tensor:
+    """Also from one of named_parameters()."""
+    tensor = parameter[1] if isinstance(parameter, tuple) else parameter
+    if not isinstance(tensor, torch.Tensor):
+        raise InvalidArgument(f"Optimizer takes a model, parameters or groups, not a {type(tensor).__name__}")
+    return tensor
 
 
-def _check_finite(gradients: dict[str, torch.Tensor]) -> None:
-    # Sums are the quicker test, but they may overflow. Stacked, they make the host wait for a GPU once.
-    sums: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
-    for gradient in gradients.values():
-        sums.setdefault((gradient.device, gradient.dtype), []).append(gradient.sum())
-    if all(torch.stack(alike).isfinite().all() for alike in sums.values()):
-        return
-    for key, gradient in gradients.items():
-        if not gradient.isfinite().all():
-            raise InvalidArgument(f"the gradient of {key!r} is not finite; nothing was pushed")
-
-
-def _push_rows(pending: list[tuple[Rows, tuple[torch.Tensor, torch.Tensor]]]) -> None:
-    by_client: dict[Client, list[tuple[Rows, tuple[torch.Tensor, torch.Tensor]]]] = {}
-    for rows, pair in pending:
-        by_client.setdefault(rows.table.client, []).append((rows, pair))
-    for client, share in by_client.items():
-        spent = True  # gradients that may have been applied must not be pushed again
-        try:
-            client.push_many({rows.table: pair for rows, pair in share})
-        except Error as error:
-            spent = error.outcome != "not_run"
-            raise
-        finally:
-            if spent:
-                for rows, _ in share:
-                    rows.grad = None
+def _listed(given: Any) -> list[Any]:
+    """Parameters, or groups whose parameters are in a list."""
+    if isinstance(given, torch.Tensor | set) or not isinstance(given, Iterable):
+        raise InvalidArgument(
+            f"Optimizer takes a model, or a list of parameters, not a {type(given).__name__}"
+        )
+    listed = list(given)
+    for group in listed:
+        if isinstance(group, dict):
+            own = group["params"]
+            group["params"] = [own] if isinstance(own, torch.Tensor) else _listed(own)
+    return listed

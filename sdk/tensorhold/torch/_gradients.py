@@ -1,0 +1,160 @@
+"""The gradients of a table's rows, from the backward pass to the step."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from .._errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from ._rows import Rows
+
+_MAX_PIECES = 32  # so that a long accumulation takes memory for its distinct ids only
+
+Piece = tuple[torch.Tensor, torch.Tensor]  # ids, which may repeat, and a gradient for each
+
+
+class RowGradients:
+    """Keeps what backward passes gave as it came. A push folds repeated ids anyway, so they are folded here
+    only if the program looks at the gradient.
+    """
+
+    def __init__(self) -> None:
+        self._pieces: list[Piece] = []
+        self._shown: int | None = None  # the version of the one folded piece, if the program has that
+        self._pushed = False
+        self._cleared_by_program = False
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
+    def add(self, ids: torch.Tensor, gradients: torch.Tensor) -> None:
+        self._pieces = [*self.due(), (ids, gradients)]
+        self._shown, self._pushed = None, False
+        if len(self._pieces) > _MAX_PIECES:
+            self._pieces = [_folded(self._pieces, gradients)]
+
+    def due(self) -> list[Piece]:
+        """What a step would push now."""
+        # zero_grad(set_to_none=False) tells nobody. If its zeros were pushed, Adam would move the rows.
+        if self._shown is not None:
+            gradients = self._pieces[0][1]
+            if (self._pushed or gradients._version != self._shown) and not gradients.any():
+                self.clear()
+        return [] if self._pushed and not self._cleared_by_program else self._pieces
+
+    def mark_pushed(self) -> None:
+        self._pushed = True
+
+    def clear(self) -> None:
+        self._pieces, self._shown, self._pushed, self._cleared_by_program = [], None, False, True
+
+    def discard(self) -> None:
+        self._pieces, self._shown = [], None
+
+    def show(self, rows: Rows) -> torch.Tensor | None:
+        """`rows.grad`. After a step that is mostly asked for only to be cleared, so the folding waits."""
+        if not self._pieces:
+            return None
+        if self._pushed and self._shown is None:
+            unfolded: _Unfolded = torch.Tensor._make_subclass(_Unfolded, self._pieces[0][1])
+            unfolded.source = self, self._pieces
+            return unfolded
+        return self._fold(rows)
+
+    def replace(self, rows: Rows, gradients: torch.Tensor) -> None:
+        if gradients.numel() == 0:  # as zeros_like(rows) is
+            return self.clear()
+        if not self._pieces or gradients.shape != self._fold(rows).shape:
+            raise InvalidArgument(
+                f"the gradient of the table {rows.table.name!r} has a row for each id that the backward pass "
+                "reached, and can only be replaced by one of that shape: table.push() takes other ids"
+            )
+        self._pieces = [(self._pieces[0][0], gradients.detach())]
+        self._shown = gradients._version if gradients.any() else -1
+        return None
+
+    def _fold(self, like: torch.Tensor) -> torch.Tensor:
+        gradients = self._pieces[0][1]
+        if self._shown is None or (gradients.dtype, gradients.device) != (like.dtype, like.device):
+            self._pieces = [_folded(self._pieces, like)]
+            self._shown = self._pieces[0][1]._version
+        return self._pieces[0][1]
+
+
+def _folded(pieces: list[Piece], like: torch.Tensor) -> Piece:
+    with torch.inference_mode(False):
+        ids, places = torch.cat([ids.to(like.device) for ids, _ in pieces]).unique(return_inverse=True)
+        wide = torch.promote_types(like.dtype, torch.float32)
+        parts = torch.cat([gradients.to(like.device, wide) for _, gradients in pieces])
+        return ids, parts.new_zeros((len(ids), parts.shape[1])).index_add_(0, places, parts).to(like.dtype)
+
+
+class _Unfolded(torch.Tensor):
+    """Turns into the folded gradient at its first use."""
+
+    source: tuple[RowGradients, list[Piece]]
+    folded: torch.Tensor | None = None
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            args, kwargs = tree_map_only(cls, cls._resolve, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def _resolve(self) -> torch.Tensor:
+        if self.folded is None:
+            holder, pieces = self.source
+            self.folded = holder._fold(self) if holder._pieces is pieces else _folded(pieces, self)[1]
+        return self.folded
+
+
+class Collect(torch.autograd.Function):
+    """Makes pulled values depend on their tables' stand-ins, and hands each its share of the gradient.
+
+    `sizes` cuts `values` and `ids` into a run for each of `tables`. Unless the gradient is `private`, the
+    program may have it too, and change it.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, values: torch.Tensor, ids: torch.Tensor, sizes: list[int], private: bool, *tables: Rows
+    ) -> torch.Tensor:
+        ctx.parts = ids, sizes, private, tables
+        return values.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, ...]:
+        ids, sizes, private, tables = ctx.parts
+        gradient = gradient.detach()
+        if gradient.is_sparse:  # from pooling, which takes each value once and in order
+            gradient = gradient._values()
+        elif not private:
+            gradient = gradient.clone()
+        nodes = ctx.next_functions[-len(tables) :]
+        shares = zip(
+            tables, nodes, sizes, ids.split_with_sizes(sizes), gradient.split_with_sizes(sizes), strict=True
+        )
+        with torch._C.DisableTorchFunctionSubclass():
+            for rows, (node, _), size, own_ids, own in shares:
+                if size and rows.requires_grad and _is_wanted(node, rows):
+                    rows.gradients.add(own_ids, own)
+        return (None,) * (4 + len(tables))
+
+
+def _is_wanted(node: Any, rows: Rows) -> bool:
+    """False if backward(inputs=) or torch.autograd.grad() leaves this table out."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        raise no_autograd_grad(rows) from None
+
+
+def no_autograd_grad(rows: Rows) -> InvalidArgument:
+    return InvalidArgument(
+        f"torch.autograd.grad() cannot give the gradient of the table {rows.table.name!r}: ask it for "
+        "dense_parameters(model) or for the module's output, or call backward() and read weight.grad"
+    )

@@ -1,0 +1,237 @@
+"""A model's dense weights as a mirror of a set: steps come in, and the program's own writes go out."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from .._errors import Closed, InvalidArgument, NotFound, Stale
+from .._parameters import ParameterSet, StepSettings
+from ._baseline import Baseline
+from ._buffers import Buffers
+from ._names import parameters_of, plain, slots_of, unwrapped
+from ._packed import as_tensor, checksum
+from ._rows import Rows
+from ._table_module import table_modules
+
+# A mirror lasts as long as its model, so that a later optimizer knows what was written meanwhile.
+_MIRRORS: weakref.WeakKeyDictionary[torch.nn.Module, dict[int, Mirror]] = weakref.WeakKeyDictionary()
+
+
+def mirror_of(model: torch.nn.Module, stored: ParameterSet) -> Mirror:
+    model = unwrapped(model)
+    if (mirror := _MIRRORS.get(model, {}).get(stored._generation)) is None:
+        mirror = Mirror(model, stored)
+        _MIRRORS.setdefault(model, {})[stored._generation] = mirror
+    else:
+        mirror.stored = stored
+        mirror.follow()
+    return mirror
+
+
+def mirrors_in(model: torch.nn.Module) -> Iterator[tuple[str, Mirror]]:
+    """Those of the model and of its parts, each with words for its place. For a key, the newest counts."""
+    for name, module in model.named_modules():
+        seen: set[str] = set()
+        for mirror in reversed(_MIRRORS.get(module, {}).values()):
+            if seen.isdisjoint(keys := mirror.stored.keys()):
+                seen.update(keys)
+                yield f"the set with {plain(f'{name}.{min(keys)}').lstrip('.')!r}", mirror
+
+
+def model_behind(stored: ParameterSet, parameters: Iterable[torch.Tensor]) -> torch.nn.Module:
+    """The model that has one of these parameters, and that the set was made for."""
+    given = set(map(id, parameters))
+    for model, mirrors in list(_MIRRORS.items()):
+        if stored._generation in mirrors and not given.isdisjoint(map(id, model.parameters())):
+            return model
+    raise InvalidArgument(
+        f"the set {stored.name!r} is not known to be of these parameters' model: make it with "
+        "parameter_set(client, name, model), or give Optimizer the model itself"
+    )
+
+
+class Mirror:
+    """Keeps a model's tensors in step with the keys of a set that have their names."""
+
+    def __init__(self, model: torch.nn.Module, stored: ParameterSet) -> None:
+        self.stored = stored
+        self.trainable = set(stored.trainable_keys())
+        self.parameters: dict[str, torch.Tensor] = {}
+        self.keepers: dict[str, object] = {}  # see Note [Whose moments]
+        self.buffers = Buffers()
+        self._model = weakref.ref(model)
+        self._baselines: dict[str, Baseline] = {}
+        self._loaded: set[str] = set()  # to be assigned whole
+        self._displaced: dict[str, torch.Tensor] = {}
+        self._reader: ParameterSet | None = None
+        self._joined = False
+        self.follow()
+        if not stored.created:
+            self._count_as_written(_loaded_with_tables(model, stored.keys()))
+
+    def follow(self) -> None:
+        """Finds the keys in the model again. One that has moved, as under pruning, keeps its parameter."""
+        model = self._model()
+        parameters, slots = self.parameters | parameters_of(model), slots_of(model)
+        keys = self.stored.keys()
+        for key in keys:
+            if key not in parameters and key not in slots:
+                raise InvalidArgument(
+                    f"the parameter set {self.stored.name!r} has the key {key!r}, but the model has no "
+                    "parameter or buffer of that name; parameter_set() makes a set that fits"
+                )
+        self.parameters = {
+            key: parameters[key] for key in keys if not isinstance(parameters.get(key), Rows | None)
+        }
+        self.keys_of: dict[torch.Tensor, list[str]] = {}
+        for key, parameter in self.parameters.items():
+            self.keys_of.setdefault(parameter, []).append(key)
+            if key not in self._baselines:
+                self._baselines[key] = Baseline(parameter)
+        self.buffers.follow(self.stored, slots)
+
+    def join(self) -> None:
+        """For a new optimizer: sends what the program has written, and pulls the rest."""
+        first = not self._joined and not self.stored.created
+        if not first or self.written():  # a joiner's trial batch must not replace trained statistics
+            self.send()
+        before = {key: each.detach().to("cpu", copy=True) for key, each in self._tensors().items() if first}
+        self.pull()
+        self._displaced = before or self._displaced
+        model: Any = self._model()
+        if _send_load not in model._load_state_dict_post_hooks.values():
+            model.register_load_state_dict_post_hook(_send_load)
+        self._joined = True
+
+    def written(self) -> dict[str, torch.Tensor]:
+        return {
+            key: parameter
+            for key, parameter in self.parameters.items()
+            if key in self._loaded or self._baselines[key].differs(parameter)
+        }
+
+    def send(self) -> None:
+        self.assign(self.written())
+        self.buffers.send(self.stored)
+
+    def assign(self, written: dict[str, torch.Tensor]) -> None:
+        """Stores the elements that were written, so that other trainers' steps on the rest stay."""
+        if not written:
+            return
+        masks = {
+            key: self._baselines[key].written(each)
+            for key, each in written.items()
+            if key not in self._loaded
+        }
+        partly = {key: mask for key, mask in masks.items() if mask is not None and not mask.all()}
+        values = dict(written)
+        if partly:
+            # A pull through `stored` would let a stale gradient count in a Sync round.
+            if self._reader is None or self._reader.client is not self.stored.client:
+                self._reader = copy.copy(self.stored)
+            for key, current in self._reader.pull(keys=list(partly)).items():
+                values[key] = torch.where(partly[key], written[key].detach().cpu(), as_tensor(current))
+        self.stored.assign(values)
+        self._agree(written)
+
+    def pull(self) -> None:
+        self._fill(self.parameters, self.stored.pull)
+        self.buffers.pull(self.stored)
+
+    def step(self, gradients: dict[str, torch.Tensor], settings: StepSettings, keys: Collection[str]) -> bool:
+        """Pushes, pulls `keys`, and stores the buffers. False if the push was stale."""
+        self._displaced = {}
+        fresh, out = True, {key: self.parameters[key] for key in keys}
+        try:
+            self._fill(out, lambda into: self.stored.push_pull(gradients, into, settings=settings))
+        except Stale:
+            fresh = False
+            self._fill(out, self.stored.pull)
+        self.buffers.send(self.stored)
+        return fresh
+
+    def checksums(self) -> dict[str, int]:
+        return {key: checksum(tensor) for key, tensor in self._tensors().items()}
+
+    def resume(self, checksums: dict[str, int]) -> None:
+        """Takes back the first pull if it replaced the weights that an optimizer's state was saved with.
+
+        Lightning loads the model before there is a set, when a resume cannot be told from a joiner.
+        """
+        displaced = self._displaced
+        if displaced and checksums == {key: checksum(value) for key, value in displaced.items()}:
+            for key, value in displaced.items():
+                if key in self.parameters:
+                    self.parameters[key].detach().copy_(value)
+                else:
+                    self.buffers.slots[key].fill(value)
+            self._displaced = {}
+            self._count_as_written(displaced)
+            self.send()
+
+    def send_load(self) -> None:
+        if not self._joined:
+            return
+        with suppress(Closed, NotFound):  # the model has outlived its set, and is a plain one again
+            self.follow()
+            self._displaced = {}
+            self._count_as_written(
+                key for key, each in self.parameters.items() if self._baselines[key].touched(each)
+            )
+            self.send()
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return self.parameters | self.buffers.tensors()
+
+    def _count_as_written(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            (self._loaded if key in self.parameters else self.buffers.loaded).add(key)
+
+    def _fill(self, parameters: dict[str, torch.Tensor], pull: Any) -> None:
+        try:
+            pull({key: each for key, each in parameters.items() if self.keys_of[each][0] == key})
+        finally:  # what a failed pull has left is no write
+            self._agree(parameters)
+
+    def _agree(self, parameters: dict[str, torch.Tensor]) -> None:
+        self._loaded -= parameters.keys()
+        for key, parameter in parameters.items():
+            self._baselines[key].take(parameter)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revived, (self._model(), self.stored, [*self.written(), *self.buffers.written()])
+
+
+def _revived(model: torch.nn.Module, stored: ParameterSet, written: list[str]) -> Mirror:
+    mirror = mirror_of(model, stored)
+    mirror._count_as_written(written)
+    mirror._joined = True
+    return mirror
+
+
+def _send_load(model: torch.nn.Module, _: object) -> None:
+    """As the tables do, the set takes a loaded state at once: there may be no further step."""
+    for mirror in _MIRRORS.get(model, {}).values():
+        mirror.send_load()
+
+
+def _loaded_with_tables(model: torch.nn.Module, keys: list[str]) -> set[str]:
+    """The keys that a load_state_dict has written together with a table, before the set was opened."""
+    loaded: set[str] = set()
+    for name, module in table_modules(model).items():
+        if module.last_load is None:
+            continue
+        path, prefix = plain(f"{name}.").lstrip("."), plain(module.last_load[0])
+        missing = set(map(plain, module.last_load[1]))
+        if path.endswith(prefix):  # the load was of the model, or of a part of it
+            part = path.removesuffix(prefix)
+            loaded |= {key for key in keys if key.startswith(part) and key[len(part) :] not in missing}
+        elif prefix.endswith(path):
+            loaded |= {key for key in keys if prefix.removesuffix(path) + key not in missing}
+    return loaded

@@ -27,6 +27,7 @@ from request_rows import idle, interrupt
 from scaling_rows import beside_bulk, many_clients, many_owners, more_data
 from small_rows import in_flight, round_trip
 from table_rows import id_patterns, many_tables, table_growth, table_speed
+from torch_rows import dlrm
 
 SCALING_ROWS = (many_clients, many_owners, more_data)
 SPEED_ROWS = (
@@ -35,7 +36,7 @@ SPEED_ROWS = (
 )
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
-    *(inspection, gpu_adam, gpu_pull),
+    *(dlrm, inspection, gpu_adam, gpu_pull),
 )
 ROWS = {row.__name__: row for row in SPEED_ROWS + OTHER_ROWS}
 GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS}

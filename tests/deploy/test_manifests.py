@@ -157,7 +157,7 @@ def test_the_guide_installs_a_unit_that_verifies_and_whose_command_serves(build_
     (tmp_path / "build").mkdir()
     (tmp_path / "build" / "release").symlink_to(build_dir)
     shutil.copytree(ROOT / "ops" / "systemd", tmp_path / "ops" / "systemd")
-    unit = configparser.ConfigParser(interpolation=None)
+    unit = configparser.ConfigParser(interpolation=None, strict=False)  # systemd lets a key repeat
     unit.read(ROOT / "ops" / "systemd" / "psd.service")
     (guide,) = snippets("deployment.md", "sh", "systemd")
 

@@ -1,7 +1,7 @@
 # The tests' mutants replace these sources, which the linker can do only if each is an object file of its own.
 # They stay apart without the tests too, so that the demo, the tests and the packages share ccache's objects.
 set(TENSORHOLD_REPLACEABLE_SOURCES
-  archive/folder.cpp archive/folder_writer.cpp rref/fork_table.cpp rref/packing.cpp services/params/sets.cpp
+  archive/folder_writer.cpp rref/fork_table.cpp rref/packing.cpp services/params/sets.cpp
   tensor/gpu/access.cpp tensor/ordering.cpp transport/channel.cpp)
 
 # tensorhold_layer(<name> SOURCES ... [USES <layers>] [LIBRARIES <private dependencies>])

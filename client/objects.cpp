@@ -1,7 +1,9 @@
 // Puts the owners' views of the named objects together.
 #include <algorithm>
 
+#include "client/object_pages.h"
 #include "client/state.h"
+#include "core/clock.h"
 #include "rref/requests.h"
 
 namespace tensorhold {
@@ -53,18 +55,43 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
   return objects;
 }
 
+std::vector<ObjectInfo> collect_objects(const AskForObjects& ask, const std::string& prefix) {
+  std::vector<ObjectInfo> objects;
+  for (std::optional<std::string> from = prefix; from;) {
+    std::map<std::string, Value> pages = ask({{"from", *from}, {"prefix", prefix}});
+    // The round ends with the shortest page. What the others have beyond that comes again in the next.
+    from.reset();
+    for (auto& [owner, page] : pages) {
+      if (const auto* next = page.at("next").get_if<std::string>();
+          next != nullptr && (!from || *next < *from)) {
+        from = *next;
+      }
+      page = Value(page.at("rows"));
+    }
+    for (ObjectInfo& object : merge_objects(pages)) {
+      if (!from || object.name < *from) objects.push_back(std::move(object));
+    }
+  }
+  return objects;
+}
+
 std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
   Holder& holder = *state_->holder;
-  std::vector<Future<Value>> asked;
-  holder.requester().run([&] {
-    for (const Member& member : members()) {
-      asked.push_back(start_inspect(holder, holder.map().index_of(member.name), "objects", {}, timeout));
-    }
-    return when_all(asked);
+  Requester& requester = holder.requester();
+  const Time deadline = requester.deadline(timeout);
+  return collect_objects([&](const Dict& arguments) {
+    std::vector<Future<Value>> asked;
+    requester.run([&] {
+      for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
+        asked.push_back(start_inspect(holder, owner, "objects", arguments, until(deadline, requester.now())));
+      }
+      return when_all(asked);
+    });
+    std::map<std::string, Value> pages;
+    for (MemberIndex owner = 0; owner < asked.size(); ++owner)
+      pages.emplace(holder.map().name_of(owner), asked[owner].get());
+    return pages;
   });
-  std::map<std::string, Value> reports;
-  for (std::size_t i = 0; i < asked.size(); ++i) reports.emplace(members()[i].name, asked[i].get());
-  return merge_objects(reports);
 }
 
 }  // namespace tensorhold

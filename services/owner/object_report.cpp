@@ -1,10 +1,17 @@
 #include "services/owner/object_report.h"
 
+#include <algorithm>
+#include <optional>
+#include <set>
+
 #include "client/set_spec.h"
 #include "client/tunables.h"
 
 namespace tensorhold {
 namespace {
+
+// A page takes the loop a few milliseconds.
+constexpr std::size_t kNamesPerPage = 500;
 
 void extend(Dict& dict, const Dict& more) { dict.insert(dict.end(), more.begin(), more.end()); }
 
@@ -33,6 +40,7 @@ Dict describe_rounds(const Rounds& rounds) {
 Dict describe_table(const TableSpec& table, const TableStats& stats) {
   return {{"dim", table.dim},
           {"init", describe(table.init)},
+          {"salt", std::to_string(table.salt)},
           {"rows", stats.rows},
           {"lookups", stats.lookups},
           {"misses", stats.misses},
@@ -45,7 +53,9 @@ Dict describe_table(const TableSpec& table, const TableStats& stats) {
 Dict details_of(const PartStore::Entry& entry) {
   const SetSpec& spec = entry.spec();
   const Optimizer::Settings settings = settings_of(spec);
-  Dict details = {{"settings", Dict(settings.begin(), settings.end())}};
+  Dict details = {{"settings", Dict(settings.begin(), settings.end())},
+                  {"metadata", Dict(spec.metadata.begin(), spec.metadata.end())},
+                  {"overflowed", entry.overflowed()}};
   if (spec.table) {
     extend(details, describe_table(*spec.table, entry.shard->status().stats));
   } else {
@@ -59,7 +69,58 @@ Dict details_of(const PartStore::Entry& entry) {
 
 class ObjectReport {
  public:
-  ObjectReport(const Host& host, bool detailed) : host_(host), detailed_(detailed) {}
+  ObjectReport(const Host& host, const Directory& directory, const PartStore& parts, bool detailed)
+      : host_(host), names_(directory.entries()), parts_(parts.entries()), detailed_(detailed) {}
+
+  void add(const std::string& name) {
+    if (const auto named = names_.find(name); named != names_.end() && !named->second.lapsed())
+      add(name, named->second);
+    for (auto part = parts_.lower_bound({name, 0}); part != parts_.end() && part->first.name == name;
+         ++part) {
+      if (part->second->ready()) add(part->first, *part->second);
+    }
+  }
+
+  // Adds up to `most` of the names with `prefix`, in order, starting at `from`. Gives the next, if there is
+  // one.
+  std::optional<std::string> add_range(const std::string& from, const std::string& prefix, std::size_t most) {
+    std::optional<std::string> name = first_from(std::max(from, prefix));
+    for (; name && name->starts_with(prefix); name = first_from(*name + '\0')) {
+      if (most-- == 0) return name;
+      add(*name);
+    }
+    return std::nullopt;
+  }
+
+  void add_largest(std::size_t most) {
+    std::set<std::pair<std::uint64_t, std::string_view>> largest;
+    const auto offer = [&](std::uint64_t bytes, std::string_view name) {
+      if (largest.size() == most && (most == 0 || bytes <= largest.begin()->first)) return;
+      largest.emplace(bytes, name);
+      if (largest.size() > most) largest.erase(largest.begin());
+    };
+    for (const auto& [set, entry] : parts_) {
+      if (entry->ready()) offer(entry->usage().total_bytes(), set.name);
+    }
+    for (const auto& [name, entry] : names_) {
+      const auto* published = std::get_if<Directory::Published>(&entry.state);
+      if (!std::holds_alternative<Directory::Committed>(entry.state))
+        offer(published != nullptr ? published->bytes : 0, name);
+    }
+    std::set<std::string_view> names;
+    for (const auto& [bytes, name] : largest) names.insert(name);
+    for (const std::string_view name : names) add(std::string(name));
+  }
+
+  List rows;
+
+ private:
+  std::optional<std::string> first_from(const std::string& least) const {
+    const auto named = names_.lower_bound(least);
+    const auto part = parts_.lower_bound({least, 0});
+    if (part == parts_.end()) return named != names_.end() ? std::optional(named->first) : std::nullopt;
+    return named != names_.end() ? std::min(named->first, part->first.name) : part->first.name;
+  }
 
   void add(const std::string& name, const Directory::Entry& entry) {
     Dict row;
@@ -92,9 +153,6 @@ class ObjectReport {
     add_row(set, entry.shard ? "table" : "parameters", entry.creator, std::move(row));
   }
 
-  List rows;
-
- private:
   Dict content(std::uint64_t bytes, Time used, std::uint64_t version, std::string_view optimizer,
                std::size_t parts) const {
     return {{"bytes", bytes},
@@ -114,19 +172,30 @@ class ObjectReport {
   }
 
   const Host& host_;
+  const Directory::Entries& names_;
+  const PartStore::Entries& parts_;
   bool detailed_;
 };
 
 }  // namespace
 
-List report_objects(const Host& host, const Directory& directory, const PartStore& parts,
-                    const std::optional<std::string>& only) {
-  ObjectReport report(host, only.has_value());
-  for (const auto& [name, entry] : directory.entries()) {
-    if (!entry.lapsed() && (!only || name == *only)) report.add(name, entry);
+Value report_objects(const Host& host, const Directory& directory, const PartStore& parts,
+                     const Value& arguments) {
+  ObjectReport report(host, directory, parts, arguments.find("name") != nullptr);
+  if (const Value* from = arguments.find("from")) {
+    const Value* const prefix = arguments.find("prefix");
+    const std::optional<std::string> next = report.add_range(
+        from->as<std::string>(), prefix != nullptr ? prefix->as<std::string>() : "", kNamesPerPage);
+    return Dict{{"rows", std::move(report.rows)}, {"next", next ? Value(*next) : Value()}};
   }
-  for (const auto& [set, entry] : parts.entries()) {
-    if (entry->ready() && (!only || set.name == *only)) report.add(set, *entry);
+  if (const Value* name = arguments.find("name")) {
+    report.add(name->as<std::string>());
+  } else if (const Value* names = arguments.find("names")) {
+    for (const Value& each : names->as<List>()) report.add(each.as<std::string>());
+  } else if (const Value* count = arguments.find("largest")) {
+    report.add_largest(std::min(static_cast<std::size_t>(count->as<std::int64_t>()), kNamesPerPage));
+  } else {
+    report.add_range("", "", ~std::size_t{0});
   }
   return std::move(report.rows);
 }

@@ -42,7 +42,7 @@ Value Reports::on(Exchange& exchange, const op::Inspect& inspect) const {
   if (topic == "status") return status();
   if (topic == "debug_info") return debug_info();
   if (topic == "leases") return leases(exchange.lessee->lease);
-  if (topic == "objects") return objects(arguments);
+  if (topic == "objects") return report_objects(of_.host_, of_.directory_, of_.parts_, arguments);
   if (topic == "functions") return functions();
   if (topic == "refs") return report_references(table_, arguments, of_.config_.leak_after, now_);
   if (topic == "reclaimed") return reclaimed();
@@ -152,7 +152,12 @@ void Reports::add_publications(MetricsSnapshot& snapshot) const {
 Value Reports::status() const {
   const MetricsSnapshot numbers = metrics();
   std::uint64_t object_bytes = 0;
-  for (const auto& [name, stats] : numbers.objects) object_bytes += stats.bytes;
+  constexpr std::size_t kMostNamed = 100;
+  List overflowed;
+  for (const auto& [name, stats] : numbers.objects) {
+    object_bytes += stats.bytes;
+    if (stats.overflowed && overflowed.size() < kMostNamed) overflowed.emplace_back(name);
+  }
   std::uint64_t requests = 0;
   std::uint64_t errors = 0;
   double request_seconds = 0;
@@ -188,6 +193,7 @@ Value Reports::status() const {
               {"forks", numbers.rref_forks},
               {"objects", numbers.objects.size()},
               {"object_bytes", object_bytes},
+              {"overflowed", std::move(overflowed)},
               {"leak_suspects", numbers.rref_leak_suspects},
               {"requests", requests},
               {"errors", errors},
@@ -235,12 +241,6 @@ Value Reports::leases(LeaseId asker) const {
   return rows;
 }
 
-Value Reports::objects(const Value& arguments) const {
-  const Value* const name = arguments.find("name");
-  return report_objects(of_.host_, of_.directory_, of_.parts_,
-                        name != nullptr ? std::optional(name->as<std::string>()) : std::nullopt);
-}
-
 Value Reports::functions() const {
   List rows;
   const auto add_row = [&rows](std::string name, const Function& function) {
@@ -262,6 +262,7 @@ Value Reports::checkpoints() const {
                            {"cause", heading.cause},
                            {"time", heading.time},
                            {"names", List(heading.names.begin(), heading.names.end())},
+                           {"not_finite", List(heading.not_finite.begin(), heading.not_finite.end())},
                            {"objects", objects},
                            {"bytes", bytes},
                            {"damage", damage}});

@@ -23,7 +23,6 @@ class Reports {
   Value status() const;
   Value debug_info() const;
   Value leases(LeaseId asker) const;
-  Value objects(const Value& arguments) const;
   Value functions() const;
   Value reclaimed() const;
   Value checkpoints() const;

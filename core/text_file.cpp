@@ -62,13 +62,17 @@ bool holds_secret(std::string_view text) {
          (text.find("secret ") != std::string_view::npos || text.find("secret\t") != std::string_view::npos);
 }
 
+std::string as_utf8(std::string bytes) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text = from_utf16(std::move(bytes));
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
+}
+
 std::vector<std::string> read_lines(const std::string& path, std::string_view what) {
   if (holds_secret(path)) throw invalid_argument("a key's content was given in place of the {}'s path", what);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = from_utf16(read_bytes(path, what));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   std::vector<std::string> lines;
-  std::istringstream stream(text);
+  std::istringstream stream(as_utf8(read_bytes(path, what)));
   for (std::string line; std::getline(stream, line);) {
     if (!is_utf8(line) || line.find('\0') != std::string::npos) {
       throw invalid_argument("{}:{}: this is not UTF-8 text; save the file as UTF-8", printable(path),

@@ -184,6 +184,16 @@ op::Write read(wire::Write::Reader from) {
   return {read(from.getSet()), read(from.getSpec()), from.getHomeHistory()};
 }
 
+op::Import read(wire::Import::Reader from) {
+  op::Write object = read(from.getObject());
+  return {enumerator(static_cast<unsigned>(from.getAction()), op::Import::Action::kApply),
+          std::move(object.set),
+          std::move(object.spec),
+          object.home_history,
+          numbers(from.getSlices()),
+          from.getRows()};
+}
+
 op::Access::Piece read_piece(wire::Access::Piece::Reader from) {
   return {from.getSlice(), dtype(from.getDtype())};
 }
@@ -269,6 +279,8 @@ Operation read_operation(wire::Request::Reader from) {
       return read(from.getWrite());
     case wire::Request::WRITE_EXTENDED:
       return read(from.getWriteExtended());
+    case wire::Request::IMPORT_STEP:
+      return read(from.getImportStep());
     case wire::Request::COMMIT:
       return op::Commit{read(from.getCommit().getSet()), numbers(from.getCommit().getIncarnations())};
     case wire::Request::UNNAME:

@@ -245,6 +245,16 @@ struct OperationWriter {
     write(body.initSpec(), part.spec);
     body.setHomeHistory(part.home_history);
   }
+  void operator()(const op::Import& step) {
+    auto body = to.initImportStep();
+    body.setAction(static_cast<wire::Import::Action>(step.action));
+    auto object = body.initObject();
+    write(object.initSet(), step.set);
+    write(object.initSpec(), step.spec);
+    object.setHomeHistory(step.home_history);
+    body.setSlices(array(step.slices));
+    body.setRows(step.rows);
+  }
   void operator()(const op::Commit& commit) {
     auto body = to.initCommit();
     write(body.initSet(), commit.set);

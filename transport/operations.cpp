@@ -34,11 +34,11 @@ std::string_view method_of(const Operation& operation) {
     return kActions.at(static_cast<std::size_t>(checkpoint->action));
   }
   static constexpr std::array kMethods = {
-      "unreadable", "put",    "fetch",  "fork",       "drop",       "call",    "share",
-      "adopt",      "bind",   "lookup", "open",       "write",      "commit",  "unname",
-      "survey",     "remove", "pull",   "configure",  "reject",     "inspect", "revoke",
-      "record",     "leave",  "rows",   "scan",       "publish",    "latest",  "pull_snapshot",
-      "checkpoint", "dump",   "load",   "read_state", "write_state"};
+      "unreadable", "put",    "fetch",  "fork",       "drop",        "call",    "share",
+      "adopt",      "bind",   "lookup", "open",       "write",       "commit",  "unname",
+      "survey",     "remove", "pull",   "configure",  "reject",      "inspect", "revoke",
+      "record",     "leave",  "rows",   "scan",       "publish",     "latest",  "pull_snapshot",
+      "checkpoint", "dump",   "load",   "read_state", "write_state", "import"};
   static_assert(kMethods.size() == std::variant_size_v<Operation>);
   return kMethods.at(operation.index());
 }
@@ -76,7 +76,7 @@ std::string describe(const Operation& operation) {
 bool concerns_named_objects(const Operation& operation) {
   return is_one_of<op::Access, op::Rows, op::Open, op::Write, op::Commit, op::Unname, op::Remove,
                    op::Configure, op::Leave, op::Scan, op::Publish, op::Latest, op::Checkpoint, op::Dump,
-                   op::Load, op::ReadState, op::WriteState>(operation);
+                   op::Load, op::ReadState, op::WriteState, op::Import>(operation);
 }
 
 }  // namespace tensorhold

@@ -292,6 +292,16 @@ struct WriteState {
   std::uint64_t version = 0;
   WireValue page;
 };
+struct Import {
+  enum class Action : std::uint8_t { kCreate, kOverwrite, kStage, kCheck, kApply };
+
+  Action action = Action::kCreate;
+  SetId set;
+  SetSpec spec;
+  HistoryId home_history = 0;
+  std::vector<std::uint32_t> slices;
+  std::int64_t rows = 0;
+};
 }  // namespace op
 
 template <class... Kinds, class Variant>
@@ -299,11 +309,12 @@ bool is_one_of(const Variant& variant) {
   return (std::holds_alternative<Kinds>(variant) || ...);
 }
 
-using Operation = std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share,
-                               op::Adopt, op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname,
-                               op::Survey, op::Remove, op::Access, op::Configure, op::Reject, op::Inspect,
-                               op::Revoke, op::Record, op::Leave, op::Rows, op::Scan, op::Publish, op::Latest,
-                               op::Select, op::Checkpoint, op::Dump, op::Load, op::ReadState, op::WriteState>;
+using Operation =
+    std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share, op::Adopt,
+                 op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname, op::Survey, op::Remove,
+                 op::Access, op::Configure, op::Reject, op::Inspect, op::Revoke, op::Record, op::Leave,
+                 op::Rows, op::Scan, op::Publish, op::Latest, op::Select, op::Checkpoint, op::Dump, op::Load,
+                 op::ReadState, op::WriteState, op::Import>;
 
 // "push", "call", ...: the label in metrics, events and traces.
 std::string_view method_of(const Operation& operation);

@@ -228,6 +228,7 @@ struct Request {
     surveyOrphans @40 :SetId;   # a survey that fails as a write would; `incarnation` is the home's history
     readState @43 :ReadState;
     writeState @44 :WriteState; # -> done
+    importStep @45 :Import;     # -> done
   }
 }
 
@@ -448,6 +449,22 @@ struct Write {
   spec @1 :SetSpec;
   homeHistory @2 :UInt64; # refused while a part of this name is in use that the home made in another history:
                           # the home has lost that object, and nobody has dropped it
+}
+
+struct Import {
+  # Values wait under the lease until every owner has accepted its share. A step that fails ends the import.
+  action @0 :Action;
+  object @1 :Write;       # its spec only to begin
+  slices @2 :List(UInt32);
+  rows @3 :Int64;
+
+  enum Action {
+    create @0;            # begins, for a new table
+    overwrite @1;         # begins, for an object that exists; of the spec, only the metadata counts
+    stage @2;             # the payload is `slices` as they are stored, or `rows` ids and their float32 rows
+    check @3;             # fails unless there is room, and no row would be evicted
+    apply @4;             # for a new table, in place of a write
+  }
 }
 
 struct Commit {

@@ -53,6 +53,7 @@ Dispatcher::Dispatcher(Config config, Recovered recovered)
       checkpoints_(config_.host, config_.checkpoints, installer_, config_.log, recovered.rolled_back),
       backups_(config_.host, installer_),
       states_(config_.host, parts_, installer_),
+      imports_(config_.host, parts_, tables_),
       permissions_(parts_, directory_, config_.log) {
   if (config_.keyring) permissions_.set_keys(config_.keyring->authorized());
   // No part is in anyone's turn yet, so each is installed at once.
@@ -176,7 +177,7 @@ Future<> Dispatcher::stop() {
 
 bool Dispatcher::empty() const {
   return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() && sets_.idle() &&
-         names_.idle() && backups_.idle() && states_.idle() && parts_.entries().empty() &&
+         names_.idle() && backups_.idle() && states_.idle() && imports_.idle() && parts_.entries().empty() &&
          directory_.entries().empty() && active_ == 0;
 }
 
@@ -222,6 +223,7 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
   const std::string who = fmt::format("'{}' (pid {} on {})", lessee.holder, lessee.pid, lessee.host);
   backups_.on_lease_end(lessee.lease);
   states_.on_lease_end(lessee.lease);
+  imports_.on_lease_end(lessee.lease);
   switch (ended.reason) {
     case LeaseEnd::kGoodbye:  // its client stays a worker
       return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
@@ -336,6 +338,7 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
             });
           },
           [&](const op::WriteState& write) { return states_.write(exchange, write); },
+          [&](const op::Import& step) { return imports_.serve(exchange, step); },
       },
       operation);
 }

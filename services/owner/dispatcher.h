@@ -13,6 +13,7 @@
 #include "services/checkpoint/recovery.h"
 #include "services/metrics/snapshot.h"
 #include "services/owner/calls.h"
+#include "services/owner/imports.h"
 #include "services/owner/keyring.h"
 #include "services/owner/names.h"
 #include "services/owner/permissions.h"
@@ -113,6 +114,7 @@ class Dispatcher {
   Checkpoints checkpoints_;
   Backups backups_;
   ObjectStates states_;
+  Imports imports_;
   Permissions permissions_;
 
   MetricsSnapshot counts_;  // only its counters; Reports adds the gauges

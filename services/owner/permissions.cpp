@@ -48,7 +48,7 @@ Role Permissions::role_for(const Operation& operation) const {
     return kReader;
   }
   if (is_one_of<op::Put, op::Call, op::Bind, op::Write, op::Commit, op::Configure, op::Reject, op::Leave,
-                op::Publish, op::ReadState, op::WriteState>(operation)) {
+                op::Publish, op::ReadState, op::WriteState, op::Import>(operation)) {
     return kWorker;
   }
   const auto decide = Overloaded{

@@ -58,6 +58,7 @@ class Part {
   void step_with_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups, BufferPool& pool);
 
   void configure(const Optimizer::Settings& changes, const ClusterMap& map);
+  void set_metadata(std::map<std::string, std::string> metadata) { spec_.metadata = std::move(metadata); }
 
   const SetSpec& spec() const { return spec_; }
   std::uint64_t version() const { return version_; }

@@ -96,6 +96,8 @@ class Shard {
   const SetSpec& spec() const { return spec_; }
   const TableSpec& table() const { return spec_.table.value(); }
   std::size_t size() const { return store_.size(); }
+  void find_stored(Ids ids, std::span<RowNumber> rows) const { store_.find(ids, rows); }  // expired or not
+  void set_metadata(std::map<std::string, std::string> metadata) { spec_.metadata = std::move(metadata); }
   Status status() const;
 
  private:

@@ -261,6 +261,7 @@ void declare_commands(CLI::App& app, CommandLine& line) {
   change.add_option("NAME", out.name, "As psctl ls shows it")->type_name("")->required();
   add_words(change, "SETTINGS", "KEY=VALUE, for keys that psctl describe shows; 'none' lifts a limit",
             [&](const std::vector<std::string>& words) { out.changes = assignments(words); });
+  change.add_flag("-y,--yes", out.yes, "Do not ask, even if rows will go");
 
   CLI::App& remove = command(app, "rm", remove_objects, "Remove named objects", "psctl rm users items --yes");
   add_words(remove, "NAME", "As psctl ls shows them",

@@ -26,10 +26,13 @@ Findings debug_info(Survey& cluster, const Arguments& arguments);
 Findings functions(Survey& cluster, const Arguments& arguments);
 
 // objects.cpp
+Listing object_listing(std::vector<ObjectInfo> objects);
 Findings list_objects(Survey& cluster, const Arguments& arguments);
 Findings describe(Survey& cluster, const Arguments& arguments);
-Findings alter(Survey& cluster, const Arguments& arguments);
 Findings remove_objects(Survey& cluster, const Arguments& arguments);
+
+// alter.cpp
+Findings alter(Survey& cluster, const Arguments& arguments);
 
 // import.cpp and export.cpp
 Findings import_file(Survey& cluster, const Arguments& arguments);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/text.h"
+#include "named_object.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -107,11 +108,23 @@ Words from_cluster(const Arguments& arguments, const std::string& topic, std::st
   return found;
 }
 
+Words object_names(const Arguments& arguments, const std::string& prefix) {
+  Words found;
+  try {
+    Survey cluster(arguments);
+    for (ObjectInfo& object : all_objects(cluster, prefix)) found.insert(std::move(object.name));
+  } catch (const Error&) {
+    // As above.
+  }
+  return found;
+}
+
 // Empty for a path.
-std::optional<Words> values_for(const Grammar::Parameter& parameter, const Arguments& arguments) {
+std::optional<Words> values_for(const Grammar::Parameter& parameter, const Arguments& arguments,
+                                const std::string& word) {
   std::string kind = parameter.placeholder.empty() ? parameter.names.front() : parameter.placeholder;
   if (kind == "FILE" || kind == "DIR") return std::nullopt;
-  if (kind == "NAME" && parameter.names.back() != "--add") return from_cluster(arguments, "objects", "name");
+  if (kind == "NAME" && parameter.names.back() != "--add") return object_names(arguments, word);
   if (kind == "HOLDER") return from_cluster(arguments, "leases", "holder");
   if (kind == "TAG") return from_cluster(arguments, "checkpoints", "tag");
   if (kind == "OWNER") return from_cluster(arguments, "functions", "owner");
@@ -122,12 +135,12 @@ std::optional<Words> values_for(const Grammar::Parameter& parameter, const Argum
 }
 
 std::optional<Words> candidates_at(const Place& place, const std::string& word) {
-  if (place.awaited) return values_for(*place.awaited, place.arguments);
+  if (place.awaited) return values_for(*place.awaited, place.arguments, word);
   Words found;
   if (word.starts_with('-')) {
     for (const Grammar::Parameter& flag : place.flags) found.insert(flag.names.back());
   } else if (place.position < place.command->positionals.size()) {
-    return values_for(place.command->positionals[place.position], place.arguments);
+    return values_for(place.command->positionals[place.position], place.arguments, word);
   } else {
     for (const Grammar& inner : place.command->commands) found.insert(inner.name);
   }

@@ -24,16 +24,23 @@ std::vector<Column> gpu_columns() {
           {"cache_misses", "CACHE-MISSES", Unit::kCount}};
 }
 
-// What is wrong with an owner that serves, or "".
-std::string failure_in(const Value& report) {
-  if (const Value* gpus = report.find("devices")) {
-    for (const Value& gpu : gpus->as<List>()) {
-      if (!gpu.at("error").is_none()) return gpu.at("error").as<std::string>();
-    }
+// What is wrong with an owner that serves.
+std::vector<std::string> troubles_in(const Value& report) {
+  std::vector<std::string> troubles;
+  for (const Value& gpu : report.at("devices").as<List>()) {
+    if (const auto* error = gpu.at("error").get_if<std::string>()) troubles.push_back(*error);
   }
-  const Value* const error = report.find("checkpoint_error");
-  return error == nullptr || error->is_none() ? ""
-                                              : "its last checkpoint failed: " + error->as<std::string>();
+  if (const auto* error = report.at("checkpoint_error").get_if<std::string>()) {
+    troubles.push_back("checkpoints are in trouble: " + *error);
+  }
+  std::vector<std::string> names;
+  for (const Value& name : report.at("overflowed").as<List>()) names.push_back(name.as<std::string>());
+  if (!names.empty()) {
+    troubles.push_back(
+        fmt::format("training has made weights of {} NaN or infinite; restore or import finite ones",
+                    quoted_list(names)));
+  }
+  return troubles;
 }
 
 }  // namespace
@@ -57,6 +64,7 @@ Findings status(Survey& cluster, const Arguments&) {
                               {"data_dir"},
                               {"memory_charged_bytes"},
                               {"memory_limit_bytes"},
+                              {"overflowed"},
                               {"forks"},
                               {"leak_suspects"},
                               {"pid"},
@@ -67,10 +75,10 @@ Findings status(Survey& cluster, const Arguments&) {
   std::string trouble;
   for (const Member& member : cluster.client().members()) {
     if (const auto report = reports.find(member.name); report != reports.end()) {
-      const std::string failure = failure_in(report->second);
-      if (!failure.empty())
+      const std::vector<std::string> failures = troubles_in(report->second);
+      for (const std::string& failure : failures)
         trouble += fmt::format("{}{}: {}", trouble.empty() ? "" : "\n", member.name, printable(failure));
-      listing.rows.push_back(with(report->second, "state", failure.empty() ? "up" : "degraded"));
+      listing.rows.push_back(with(report->second, "state", failures.empty() ? "up" : "degraded"));
     } else {
       const Error& error = cluster.failures().at(member.name);
       listing.rows.emplace_back(Dict{{"name", member.name},

@@ -1,8 +1,9 @@
 #include "named_object.h"
 
 #include <algorithm>
-#include <set>
+#include <iterator>
 
+#include "client/object_pages.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -10,6 +11,13 @@ namespace tensorhold::cli {
 namespace {
 
 std::int64_t generation_of(const Value& row) { return row.at("generation").as<std::int64_t>(); }
+
+std::vector<ObjectInfo> as_seen_by(const Survey& cluster, std::vector<ObjectInfo> objects) {
+  for (ObjectInfo& object : objects) {
+    if (object.state == "incomplete" && !cluster.failures().empty()) object.state = "unreachable";
+  }
+  return objects;
+}
 
 NamedObject one_generation(const Survey& cluster, const std::map<std::string, Value>& reports,
                            std::int64_t generation) {
@@ -24,7 +32,7 @@ NamedObject one_generation(const Survey& cluster, const std::map<std::string, Va
     }
     narrowed.emplace(owner, std::move(rows));
   }
-  object.info = objects_in(cluster, narrowed).front();
+  object.info = as_seen_by(cluster, merge_objects(narrowed)).front();
   return object;
 }
 
@@ -47,29 +55,48 @@ std::vector<TensorOutline> NamedObject::outlines() const {
   return found;
 }
 
-std::vector<ObjectInfo> objects_in(const Survey& cluster, const std::map<std::string, Value>& reports) {
-  std::vector<ObjectInfo> objects = merge_objects(reports);
-  for (ObjectInfo& object : objects) {
-    if (object.state == "incomplete" && !cluster.failures().empty()) object.state = "unreachable";
-  }
-  return objects;
+std::vector<ObjectInfo> all_objects(Survey& cluster, const std::string& prefix) {
+  const auto ask = [&cluster](const Dict& arguments) { return cluster.reports("objects", arguments); };
+  return as_seen_by(cluster, collect_objects(ask, prefix));
 }
 
-std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
+std::vector<ObjectInfo> objects_named(Survey& cluster, const std::set<std::string>& names) {
+  constexpr std::size_t kNamesPerRequest = 500;
+  std::vector<ObjectInfo> objects;
+  for (auto next = names.begin(); next != names.end();) {
+    List some;
+    while (next != names.end() && some.size() < kNamesPerRequest) some.emplace_back(*next++);
+    std::ranges::move(merge_objects(cluster.reports("objects", {{"names", std::move(some)}})),
+                      std::back_inserter(objects));
+  }
+  return as_seen_by(cluster, std::move(objects));
+}
+
+std::vector<ObjectInfo> largest_objects(Survey& cluster, std::size_t count) {
+  std::set<std::string> names;
+  for (const Value& row : cluster.rows("objects", {{"largest", count}}))
+    names.insert(row.at("name").as<std::string>());
+  return objects_named(cluster, names);
+}
+
+std::vector<NamedObject> generations_of(Survey& cluster, const std::string& name) {
   const std::map<std::string, Value> reports = cluster.reports("objects", {{"name", name}});
   std::set<std::int64_t> generations;
   for (const auto& [owner, report] : reports) {
-    for (const Value& row : report.as<List>()) {
-      if (row.at("name").as<std::string>() == name) generations.insert(generation_of(row));
-    }
+    for (const Value& row : report.as<List>()) generations.insert(generation_of(row));
   }
-  if (generations.empty()) throw no_such_object(cluster, name, merge_objects(cluster.reports("objects")));
 
   std::vector<NamedObject> objects;
   objects.reserve(generations.size());
   for (const std::int64_t generation : generations)
     objects.push_back(one_generation(cluster, reports, generation));
   return objects;
+}
+
+std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
+  std::vector<NamedObject> found = generations_of(cluster, name);
+  if (found.empty()) throw no_such_object(cluster, name);
+  return found;
 }
 
 NamedObject ready_one(const std::vector<NamedObject>& found, std::string_view consequence) {
@@ -80,10 +107,15 @@ NamedObject ready_one(const std::vector<NamedObject>& found, std::string_view co
   throw conflict("'{}' is {}, so {}; see psctl describe", printable(first.name), first.state, consequence);
 }
 
-Error no_such_object(const Survey& cluster, const std::string& name, const std::vector<ObjectInfo>& objects) {
+Error no_such_object(Survey& cluster, const std::string& name) {
+  // The first page, which in most clusters is all, and the page that starts where this name is half spelled.
   std::vector<std::string> names;
-  names.reserve(objects.size());
-  for (const ObjectInfo& object : objects) names.push_back(object.name);
+  for (std::string from : {std::string(), name.substr(0, name.size() / 2)}) {
+    while (!is_utf8(from)) from.pop_back();
+    for (const auto& [owner, page] : cluster.reports("objects", {{"from", from}})) {
+      for (const Value& row : page.at("rows").as<List>()) names.push_back(row.at("name").as<std::string>());
+    }
+  }
   const std::string hint = did_you_mean(name, names);
   return not_found("no object is named '{}'{}{}", printable(name),
                    cluster.failures().empty() ? "" : " on the owners that answered",

@@ -1,6 +1,7 @@
 // What the owners say of one name.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,16 +21,24 @@ struct NamedObject {
   std::vector<TensorOutline> outlines() const;
 };
 
-// As merge_objects(), but a part that may be on an owner that did not answer is "unreachable", and not lost.
-std::vector<ObjectInfo> objects_in(const Survey& cluster, const std::map<std::string, Value>& reports);
+// As Client::objects(), but a part that may be on an owner that did not answer is "unreachable", and not
+// lost.
+std::vector<ObjectInfo> all_objects(Survey& cluster, const std::string& prefix = {});
+std::vector<ObjectInfo> objects_named(Survey& cluster, const std::set<std::string>& names);
 
-// Each generation under `name`: more than one only if a creator died. Throws kNotFound if there is none.
+// Those that are among the `count` largest on any owner.
+std::vector<ObjectInfo> largest_objects(Survey& cluster, std::size_t count);
+
+// Each generation under `name`: more than one only if a creator died.
+std::vector<NamedObject> generations_of(Survey& cluster, const std::string& name);
+
+// The same, but throws kNotFound if there is none.
 std::vector<NamedObject> look_up(Survey& cluster, const std::string& name);
 
 // The generation that is whole. Throws kConflict, with the state and its `consequence`, if none is.
 NamedObject ready_one(const std::vector<NamedObject>& found, std::string_view consequence);
 
-// The kNotFound for a name that is not among `objects`, with the nearest one that is.
-Error no_such_object(const Survey& cluster, const std::string& name, const std::vector<ObjectInfo>& objects);
+// The kNotFound for `name`, with a similar name if one is quickly found.
+Error no_such_object(Survey& cluster, const std::string& name);
 
 }  // namespace tensorhold::cli

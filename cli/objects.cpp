@@ -1,4 +1,4 @@
-// psctl ls, describe, alter and rm: named objects.
+// psctl ls, describe and rm: named objects.
 #include <algorithm>
 #include <array>
 #include <set>
@@ -53,6 +53,7 @@ std::vector<Column> description_columns() {
       columns.end(),
       {{"dim", "DIM", Unit::kCount},
        {"init", "INIT"},
+       {"salt", "SALT"},
        {"lookups", "LOOKUPS", Unit::kCount},
        {"misses", "MISSES", Unit::kCount},
        {"admissions", "ADMISSIONS", Unit::kCount},
@@ -62,6 +63,8 @@ std::vector<Column> description_columns() {
        {"device", "DEVICE"},
        {"consistency", "CONSISTENCY"},
        {"departed", "DEPARTED"},
+       {"overflowed"},
+       {"metadata"},
        {"settings"},
        {.key = "settings_in_words", .heading = "SETTINGS", .in_json = false},
        {.key = "workers",
@@ -76,10 +79,18 @@ std::vector<Column> description_columns() {
   return columns;
 }
 
+bool has_overflowed(const NamedObject& object) {
+  return std::ranges::any_of(object.parts, [](const Value& part) {
+    const Value* const overflowed = part.at("details").find("overflowed");
+    return overflowed != nullptr && overflowed->as<bool>();
+  });
+}
+
 Dict description_of(const NamedObject& object) {
   Dict row = summary_of(object.info);
-  for (const char* key :
-       {"dim", "init", "device", "consistency", "departed", "settings", "workers", "keys"}) {
+  row.emplace_back("overflowed", has_overflowed(object));
+  for (const char* key : {"dim", "init", "salt", "metadata", "device", "consistency", "departed", "settings",
+                          "workers", "keys"}) {
     if (const Value* detail = object.detail(key)) row.emplace_back(key, *detail);
   }
   for (const char* key : kTableCounts) {
@@ -109,39 +120,17 @@ Dict description_of(const NamedObject& object) {
   return row;
 }
 
-// A change that reached only some parts would leave their owners with different settings.
-NamedObject alterable(Survey& cluster, const std::string& name) {
-  NamedObject whole = ready_one(look_up(cluster, name), "nothing was altered");
-  const Value* settings = whole.detail("settings");
-  if (settings == nullptr || settings->as<Dict>().empty()) {
-    throw invalid_argument("{} '{}' has no settings", whole.info.kind, printable(name));
-  }
-  return whole;
-}
-
-Optimizer::Settings parse_changes(const Arguments& arguments, const Value& settings) {
-  Optimizer::Settings changes;
-  for (const auto& [key, text] : arguments.changes) {
-    if (settings.find(key) == nullptr) {
-      std::vector<std::string> known;
-      for (const auto& setting : settings.as<Dict>()) known.push_back(setting.first);
-      throw invalid_argument("'{}' has no setting '{}' (it has {}){}", printable(arguments.name),
-                             printable(key), quoted_list(known), did_you_mean(key, known));
-    }
-    changes.emplace(key, parse_setting(key, text));
-  }
-  return changes;
-}
-
 }  // namespace
 
-Findings list_objects(Survey& cluster, const Arguments&) {
-  Listing listing{.columns = summary_columns(), .when_empty = "No named objects."};
-  for (const ObjectInfo& object : objects_in(cluster, cluster.reports("objects"))) {
-    listing.rows.emplace_back(summary_of(object));
-  }
-  return {std::move(listing)};
+Listing object_listing(std::vector<ObjectInfo> objects) {
+  const auto kept = std::make_shared<const std::vector<ObjectInfo>>(std::move(objects));
+  return {
+      .columns = summary_columns(),
+      .when_empty = "No named objects.",
+      .source = RowSource{kept->size(), [kept](std::size_t i) -> Value { return summary_of((*kept)[i]); }}};
 }
+
+Findings list_objects(Survey& cluster, const Arguments&) { return {object_listing(all_objects(cluster))}; }
 
 Findings describe(Survey& cluster, const Arguments& arguments) {
   Findings found{{.columns = description_columns(), .layout = Layout::kCards}};
@@ -151,48 +140,24 @@ Findings describe(Survey& cluster, const Arguments& arguments) {
       found.trouble = fmt::format(
           "an owner restarted and lost its part of '{}': restore it, or remove it and make it again",
           printable(arguments.name));
+    } else if (has_overflowed(object)) {
+      found.trouble =
+          fmt::format("training has made weights of '{}' NaN or infinite; restore or import finite ones",
+                      printable(arguments.name));
     }
   }
   return found;
 }
 
-Findings alter(Survey& cluster, const Arguments& arguments) {
-  const NamedObject object = alterable(cluster, arguments.name);
-  const Value& before = *object.detail("settings");
-  const Optimizer::Settings changes = parse_changes(arguments, before);
-  if (object.info.kind == "table") {
-    cluster.client().table(arguments.name).configure(changes);
-  } else {
-    cluster.client().parameters(arguments.name).configure(changes);
-  }
-
-  Listing listing{.columns = {{"setting", "SETTING"},
-                              {"old"},
-                              {"new"},
-                              {.key = "old_in_words", .heading = "OLD", .in_json = false},
-                              {.key = "new_in_words", .heading = "NEW", .in_json = false}}};
-  for (const auto& [key, value] : changes) {
-    const double old = before.at(key).as<double>();
-    listing.rows.emplace_back(Dict{{"setting", key},
-                                   {"old", old},
-                                   {"new", value},
-                                   {"old_in_words", setting_in_words(key, old)},
-                                   {"new_in_words", setting_in_words(key, value)}});
-  }
-  return {std::move(listing)};
-}
-
 Findings remove_objects(Survey& cluster, const Arguments& arguments) {
-  const std::vector<ObjectInfo> objects = objects_in(cluster, cluster.reports("objects"));
   const std::set<std::string> names(arguments.names.begin(), arguments.names.end());
-  for (const std::string& name : names) {
-    if (std::ranges::count(objects, name, &ObjectInfo::name) == 0)
-      throw no_such_object(cluster, name, objects);
-  }
+  std::set<std::string> unknown = names;
   Findings found{{.columns = summary_columns()}};
-  for (const ObjectInfo& object : objects) {
-    if (names.contains(object.name)) found.listing.rows.emplace_back(summary_of(object));
+  for (const ObjectInfo& object : objects_named(cluster, names)) {
+    unknown.erase(object.name);
+    found.listing.rows.emplace_back(summary_of(object));
   }
+  if (!unknown.empty()) throw no_such_object(cluster, *unknown.begin());
   if (!arguments.yes &&
       !confirm(found.listing, "Remove, for good?", "what is removed cannot be brought back")) {
     throw already_closed("nothing was removed");

@@ -10,6 +10,7 @@
 #include "core/clock.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "named_object.h"
 #include "output.h"
 #include "screen.h"
 #include "selection.h"
@@ -107,7 +108,7 @@ class Watch {
   std::string frame(std::vector<std::string>& troubles) {
     constexpr std::size_t kMostObjects = 200;
     Findings members = look();
-    Listing objects = list_objects(cluster_, arguments_).listing;
+    Listing objects = object_listing(largest_objects(cluster_, kMostObjects));
     troubles = failures_of(cluster_);
     if (!troubles.empty()) objects.when_empty.clear();
     if (!members.trouble.empty()) troubles.push_back(members.trouble);

@@ -43,7 +43,7 @@ struct Arguments {
   std::vector<std::string> psd_flags;
   std::string data_dir;
 
-  // describe and alter
+  // describe and alter, which also takes yes
   std::string name;
   std::map<std::string, std::string> changes;  // as written: only the object knows which keys it has
 
@@ -80,6 +80,8 @@ struct Arguments {
   std::vector<std::string> frozen;  // keys, or patterns as in a shell
   bool table = false;
   bool partial = false;
+  bool rows_only = false;
+  std::map<std::string, std::string> metadata;
 
   // checkpoint, backup, restore and keygen, which also take name, names and yes
   std::string tag;

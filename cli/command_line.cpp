@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/text.h"
 #include "flag_values.h"
 #include "recipes.h"
@@ -138,10 +139,16 @@ void declare_overviews(CLI::App& app, Declare command, Arguments& out) {
                 out.selection);
 }
 
+void add_file(CLI::App& command, const char* help, Arguments& out) {
+  add_option(command, "FILE", "", help, [&out](const std::string& text) {
+    out.file = expand_home(text);
+  })->required();
+}
+
 void add_folder(CLI::App& command, const char* help, Arguments& out) {
   add_option(command, "DIR", "", help, [&out](const std::string& text) {
     if (text.empty()) throw invalid_argument("the path is empty");
-    out.folder = text;
+    out.folder = expand_home(text);
   })->required();
 }
 
@@ -201,7 +208,7 @@ void declare_import(CLI::App& command, Arguments& out) {
   command.add_option("NAME", out.name, "A parameter set or a table; created if the name is free")
       ->type_name("")
       ->required();
-  command.add_option("FILE", out.file, "A safetensors or .npy file")->type_name("")->required();
+  add_file(command, "A safetensors, .npy or .npz file, or a sharded model's index or folder", out);
   add_option(command, "--key", "KEY", "Take only this tensor; of a .npy, the key that it is for",
              [&](const std::string& text) { out.key = text; });
   command.add_flag("--table", out.table, "Create a table, whose ids are the numbers of a matrix's rows");
@@ -212,8 +219,10 @@ void declare_import(CLI::App& command, Arguments& out) {
              [&](const std::string& text) { out.frozen = split_commas(text); })
       ->join(',')
       ->needs(optimizer);
-  add_option(command, "--init", "KIND,KEY=VALUE...", "For the other rows of a new table [zeros]",
+  add_option(command, "--init", "KIND,KEY=VALUE...",
+             "For the other rows of a new table [the file's, or zeros]",
              [&](const std::string& text) { out.init = parse_initializer(text); });
+  command.add_flag("--rows-only", out.rows_only, "Pass over the initializer of an exported table");
   command.add_flag("--partial", out.partial, "Let the file lack some of the set's keys");
   command.add_flag("-y,--yes", out.yes, "Overwrite without asking");
 }
@@ -225,10 +234,16 @@ void declare_export(CLI::App& command, Arguments& out) {
       throw invalid_argument("'{}' must end in .safetensors or .npy, which tells the format",
                              printable(text));
     }
-    out.file = text;
+    out.file = expand_home(text);
   })->required();
   add_option(command, "--key", "KEY", "Write only this key",
              [&](const std::string& text) { out.key = text; });
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--metadata", [&](const std::vector<std::string>& words) { out.metadata = assignments(words); },
+          "Add to the file's metadata, or change it [format=pt]")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
   command.add_flag("-y,--yes", out.yes, "Overwrite without asking");
 }
 
@@ -245,7 +260,7 @@ void declare_commands(CLI::App& app, CommandLine& line) {
   add_option(up, "--data-dir", "DIR", "Each owner keeps checkpoints in a folder there [none]",
              [&](const std::string& text) {
                if (text.empty()) throw invalid_argument("the path is empty");
-               out.data_dir = text;
+               out.data_dir = expand_home(text);
              });
   up.add_option("psd-flags", out.psd_flags, "After --: flags for every psd")->type_name("");
 
@@ -269,13 +284,14 @@ void declare_commands(CLI::App& app, CommandLine& line) {
   remove.add_flag("-y,--yes", out.yes, "Do not ask for confirmation");
 
   declare_import(
-      command(app, "import", import_file, "Load a safetensors or .npy file into a set or a table",
+      command(app, "import", import_file, "Load safetensors, .npy or .npz files into a set or a table",
               "psctl import model model.safetensors --optimizer adam,lr=1e-3 --frozen '*.running_*'\n"
               "  psctl import tokens model.safetensors --table --key wte.weight"),
       out);
-  declare_export(command(app, "export", export_file, "Save a set, a publication or a table as such a file",
-                         "psctl export model model.safetensors"),
-                 out);
+  declare_export(
+      command(app, "export", export_file, "Save a set, a publication or a table as safetensors or .npy",
+              "psctl export model model.safetensors"),
+      out);
 
   declare_checkpoints(app, command, out);
   declare_keygen(command(app, "keygen", keygen, "Write the keys for a cluster and its clients",
@@ -316,7 +332,7 @@ void declare_commands(CLI::App& app, CommandLine& line) {
                              "psctl trace --seconds 10 trace.json");
   add_option(record, "--seconds", "N", "How long to record [5]",
              [&](const std::string& text) { out.span = some_time(text); });
-  record.add_option("FILE", out.file, "Opens in Perfetto or chrome://tracing")->type_name("")->required();
+  add_file(record, "Opens in Perfetto or chrome://tracing", out);
 
   CLI::App& script = command(app, "completion", completion_script, "Print a script for a shell's Tab key",
                              "psctl completion bash > ~/.local/share/bash-completion/completions/psctl\n"

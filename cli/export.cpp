@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "batches.h"
+#include "client/set_state.h"
 #include "commands.h"
 #include "confirm.h"
 #include "core/fail.h"
@@ -13,6 +14,7 @@
 #include "keys.h"
 #include "named_object.h"
 #include "output_file.h"
+#include "own_metadata.h"
 #include "progress.h"
 #include "tensor/npy.h"
 
@@ -35,12 +37,14 @@ bool leave_to_replace(const Arguments& arguments) {
 }
 
 // Writes the header, and gives each tensor's place in the file.
-Tensors lay_out(std::vector<TensorOutline> outlines, const Arguments& arguments, OutputFile& file) {
+Tensors lay_out(std::vector<TensorOutline> outlines, FileMetadata metadata, const Arguments& arguments,
+                OutputFile& file) {
   if (arguments.key) outlines = {outlines[place_of(*arguments.key, keys_of(outlines), arguments.name)]};
   // With the widest dtypes first every tensor is aligned, which readers that map the file rely on.
   std::ranges::stable_sort(outlines, std::greater(),
                            [](const TensorOutline& each) { return size_of(each.dtype); });
-  const std::string header = header_for(outlines, arguments);
+  if (are_ids_and_rows(keys_of(outlines))) metadata[kKindKey] = "parameters";
+  const std::string header = header_for(outlines, std::move(metadata), arguments);
   std::size_t size = header.size();
   for (const auto& [key, dtype, shape] : outlines)
     size += static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
@@ -54,10 +58,13 @@ Tensors lay_out(std::vector<TensorOutline> outlines, const Arguments& arguments,
 }
 
 // In one pull, straight into the file: batches could each be of another version.
-Dict export_set(const Client& client, const NamedObject& object, const Arguments& arguments,
-                OutputFile& file) {
+Dict export_set(const Client& client, const Arguments& arguments, OutputFile& file) {
   const ParameterSet set = client.parameters(arguments.name);
-  const Tensors places = lay_out(object.outlines(), arguments, file);
+  const SetSpec& spec = set.state()->spec;
+  std::vector<TensorOutline> outlines;
+  outlines.reserve(spec.keys.size());
+  for (const SetSpec::Key& key : spec.keys) outlines.push_back({key.name, key.stored(), key.shape});
+  const Tensors places = lay_out(std::move(outlines), spec.metadata, arguments, file);
   Progress progress("pulling");
   progress.update(bytes_of(places), 0);
   set.pull({.out = places, .timeout = time_for(places, arguments.timeout)});
@@ -72,7 +79,7 @@ Dict export_publication(Survey& cluster, const Arguments& arguments, OutputFile&
     const NamedObject object = ready_one(look_up(cluster, arguments.name), "nothing was exported");
     if (object.info.version != snapshot.version()) continue;
 
-    const Tensors places = lay_out(object.outlines(), arguments, file);
+    const Tensors places = lay_out(object.outlines(), {}, arguments, file);
     Progress progress("pulling");
     const std::uint64_t total = bytes_of(places);
     std::uint64_t done = 0;
@@ -95,9 +102,17 @@ Error export_refusal(const Arguments& arguments, std::string_view reason) {
                   reason);
 }
 
-std::string header_for(const std::vector<TensorOutline>& outlines, const Arguments& arguments) {
+std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata metadata,
+                       const Arguments& arguments) {
   try {
-    if (!wants_npy(arguments)) return safetensors_header(outlines);
+    if (!wants_npy(arguments)) {
+      if (std::ranges::count(outlines, DType::kComplex128, &TensorOutline::dtype) > 0) {
+        throw invalid_argument("safetensors has no complex128; export such a key to .npy, with --key");
+      }
+      for (const auto& [key, value] : arguments.metadata) metadata[key] = value;
+      metadata.emplace("format", "pt");  // without which Transformers refuses the file
+      return safetensors_header(outlines, metadata);
+    }
     if (outlines.size() == 1) return npy_header(outlines.front().dtype, outlines.front().shape);
     throw invalid_argument(".npy holds one array; pick one of {} with --key, or export to .safetensors",
                            quoted_list(keys_of(outlines)));
@@ -107,6 +122,9 @@ std::string header_for(const std::vector<TensorOutline>& outlines, const Argumen
 }
 
 Findings export_file(Survey& cluster, const Arguments& arguments) {
+  if (wants_npy(arguments) && !arguments.metadata.empty()) {
+    throw invalid_argument("a .npy has no place for --metadata; export to .safetensors");
+  }
   const NamedObject object = ready_one(look_up(cluster, arguments.name), "nothing was exported");
   const std::string& kind = object.info.kind;
   if (kind == "reference")
@@ -115,7 +133,7 @@ Findings export_file(Survey& cluster, const Arguments& arguments) {
   OutputFile file(arguments.file, leave_to_replace(arguments));
   Dict row = kind == "table"         ? export_table(cluster.client(), arguments, file)
              : kind == "publication" ? export_publication(cluster, arguments, file)
-                                     : export_set(cluster.client(), object, arguments, file);
+                                     : export_set(cluster.client(), arguments, file);
   file.commit();
   row.insert(row.end(),
              {{"name", arguments.name}, {"kind", kind}, {"file", arguments.file}, {"bytes", file.size()}});

@@ -17,7 +17,8 @@ bool wants_npy(const Arguments& arguments);
 Error export_refusal(const Arguments& arguments, std::string_view reason);
 
 // In the format that the file's name asks for. Throws a refusal if that cannot hold the tensors.
-std::string header_for(const std::vector<TensorOutline>& outlines, const Arguments& arguments);
+std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata metadata,
+                       const Arguments& arguments);
 
 // Fills the file, and gives its fields of the command's row.
 Dict export_table(const Client& client, const Arguments& arguments, OutputFile& file);

@@ -2,9 +2,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/table_state.h"
 #include "core/text.h"
 #include "export.h"
+#include "own_metadata.h"
 #include "progress.h"
+#include "recipes.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -66,7 +69,10 @@ Dict export_table(const Client& client, const Arguments& arguments, OutputFile& 
 
   std::vector<TensorOutline> outlines = {{"rows", DType::kFloat32, {count, table.dim()}}};
   if (!as_matrix) outlines.insert(outlines.begin(), {"ids", DType::kInt64, {count}});
-  const std::string header = header_for(outlines, arguments);
+  FileMetadata metadata = table.state()->spec.metadata;
+  metadata[kInitKey] = recipe_of(table.initializer());
+  metadata[kSaltKey] = std::to_string(table.salt());
+  const std::string header = header_for(outlines, std::move(metadata), arguments);
   const auto id_bytes = std::as_bytes(std::span(ids).first(as_matrix ? 0 : ids.size()));
   const std::size_t row_bytes = static_cast<std::size_t>(table.dim()) * sizeof(float);
 

@@ -2,6 +2,7 @@
 #include "import.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "batches.h"
 #include "commands.h"
@@ -9,26 +10,20 @@
 #include "core/text.h"
 #include "input_file.h"
 #include "keys.h"
+#include "own_metadata.h"
 
 namespace tensorhold::cli {
 namespace {
 
-Tensors picked(Tensors tensors, const Arguments& arguments) {
-  if (!arguments.key) return tensors;
-  // A tensor without a name takes the key.
-  if (tensors.size() == 1 && tensors.front().first.empty()) return {{*arguments.key, tensors.front().second}};
-  return {{*arguments.key, tensor_named(tensors, *arguments.key, arguments.file)}};
-}
+// Every client that opens the object is sent its metadata.
+constexpr std::size_t kMaxMetadataBytes = std::size_t{16} << 20;
 
 std::optional<NamedObject> holder_of_name(Survey& cluster, const std::string& name) {
-  std::vector<NamedObject> found;
-  try {
-    found = look_up(cluster, name);
-  } catch (const Error& error) {
-    if (error.code() != Code::kNotFound) throw;
-  }
-  // What a dead creator left does not hold the name.
-  std::erase_if(found, [](const NamedObject& each) { return each.info.state == "uncommitted"; });
+  std::vector<NamedObject> found = generations_of(cluster, name);
+  // What a dead creator left does not hold the name, and a claim may be an interrupted import's.
+  std::erase_if(found, [](const NamedObject& each) {
+    return each.info.state == "uncommitted" || each.info.state == "creating";
+  });
   if (!found.empty()) return ready_one(found, "nothing was imported");
   // The name may be taken there, and creating would wait for as long as the whole file is allowed.
   if (!cluster.failures().empty()) {
@@ -54,6 +49,25 @@ void check_flags_against(const ObjectInfo& existing, const Arguments& arguments)
   }
 }
 
+void take_metadata(const FileMetadata& metadata, Import& import) {
+  // A piece of a model does not speak for the whole.
+  const bool is_piece = import.existing && (import.arguments.key || import.arguments.partial);
+  std::size_t bytes = 0;
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kOwnPrefix)) {
+      import.own_metadata.emplace(key, value);
+    } else if (!is_piece) {
+      import.metadata.emplace(key, value);
+      bytes += sizeof(FileMetadata::value_type) + key.size() + value.size();
+    }
+  }
+  if (bytes > kMaxMetadataBytes) {
+    throw import.refusal(
+        fmt::format("its metadata takes {}, and an object keeps at most {}; save it with less",
+                    human_bytes(bytes), human_bytes(kMaxMetadataBytes)));
+  }
+}
+
 }  // namespace
 
 Error Import::refusal(std::string_view reason) const {
@@ -61,9 +75,33 @@ Error Import::refusal(std::string_view reason) const {
                   reason);
 }
 
-Error Import::interruption(const Error& error) const {
-  return unavailable("{}; '{}' may hold only some of the file, so import it again", error.what(),
-                     printable(arguments.name));
+Duration Import::patience() const {
+  const Duration lease = ClientOptions().lease_ttl;
+  return std::min(time_for(tensors, arguments.timeout), kForever - lease) + lease;
+}
+
+void Import::carry_out(const std::function<StagedImport()>& stage) const {
+  std::optional<StagedImport> staged;
+  try {
+    staged.emplace(stage()).check();
+  } catch (const Error& error) {
+    if (error.code() == Code::kInvalidArgument) throw;  // a flag's fault
+    const bool lacks_room = existing && error.code() == Code::kResourceExhausted;
+    throw refusal(fmt::format("{}. Nothing was changed{}", error.what(),
+                              lacks_room ? "; the owners need room for the file beside the object, so raise "
+                                           "--max-memory, or import it in pieces"
+                                         : ""));
+  }
+  // From here on, stopping could leave some owners with the new values and some without.
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_IGN);
+  try {
+    staged->commit();
+  } catch (const Error& error) {
+    if (error.outcome() == Outcome::kNotRun)
+      throw refusal(fmt::format("{}. Nothing was changed", error.what()));
+    throw unavailable("{}; '{}' may lack some or all of the file, so import it again", error.what(),
+                      printable(arguments.name));
+  }
 }
 
 void Import::confirm_overwriting(std::string_view what) const {
@@ -83,11 +121,15 @@ void Import::confirm_overwriting(std::string_view what) const {
 }
 
 Findings import_file(Survey& cluster, const Arguments& arguments) {
-  const Import import{cluster.client(), arguments, picked(read_tensor_file(arguments.file), arguments),
-                      holder_of_name(cluster, arguments.name)};
+  TensorFile file = read_tensor_file(arguments.file, arguments.key);
+  Import import{
+      cluster.client(), arguments, std::move(file.tensors), {}, {}, holder_of_name(cluster, arguments.name)};
+  take_metadata(file.metadata, import);
   if (import.existing) check_flags_against(import.existing->info, arguments);
-  const bool is_table = import.existing ? import.existing->info.kind == "table"
-                                        : arguments.table || are_ids_and_rows(import.tensors);
+  const bool looks_like_table =
+      are_ids_and_rows(keys_of(import.tensors)) && !import.own_metadata.contains(kKindKey);
+  const bool is_table =
+      import.existing ? import.existing->info.kind == "table" : arguments.table || looks_like_table;
 
   Dict row = is_table ? import_table(import) : import_set(import);
   row.insert(row.end(), {{"name", arguments.name},

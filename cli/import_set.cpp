@@ -2,9 +2,12 @@
 #include <fnmatch.h>
 
 #include <map>
+#include <set>
 
 #include "batches.h"
+#include "client/set_state.h"
 #include "core/text.h"
+#include "finite_check.h"
 #include "import.h"
 #include "input_file.h"
 #include "keys.h"
@@ -29,14 +32,30 @@ std::vector<std::string> frozen_keys(const Import& import) {
   return frozen;
 }
 
+std::string key_in_words(const std::string& key) {
+  return key.empty() ? "the tensor" : fmt::format("key '{}'", printable(key));
+}
+
+void require_finite(const Import& import, const std::string& key, const Tensor& given, DType stored,
+                    bool trained) {
+  if (const std::optional<std::string> fault = find_not_finite(given, stored, trained)) {
+    throw import.refusal(fmt::format("{} {}", key_in_words(key), *fault));
+  }
+}
+
 // In one call, so that no trainer can open a set that is half filled. The client reads the file as it sends.
 ParameterSet create(const Import& import) {
   const Arguments& arguments = import.arguments;
   if (arguments.init) throw invalid_argument("--init is for tables; add --table, or leave it out");
   const ParameterOptions options{.optimizer = arguments.optimizer,
                                  .frozen = frozen_keys(import),
-                                 .timeout = time_for(import.tensors, arguments.timeout)};
+                                 .timeout = import.patience(),
+                                 .metadata = import.metadata};
   read_ahead(import.tensors);
+  const std::set<std::string> frozen(options.frozen.begin(), options.frozen.end());
+  for (const auto& [key, tensor] : import.tensors) {
+    require_finite(import, key, tensor, tensor.dtype(), options.optimizer && !frozen.contains(key));
+  }
   Progress progress("sending");
   progress.update(bytes_of(import.tensors), 0);
   ParameterSet set = import.client.parameters(arguments.name, import.tensors, options);
@@ -45,30 +64,29 @@ ParameterSet create(const Import& import) {
   return set;
 }
 
-void check_fit(const Import& import, const Tensor& given, const TensorOutline& stored) {
-  const std::string which =
-      stored.name.empty() ? "the tensor" : fmt::format("key '{}'", printable(stored.name));
+void check_fit(const Import& import, const Tensor& given, const SetSpec::Key& stored) {
+  const std::string which = key_in_words(stored.name);
   if (given.shape() != stored.shape) {
     throw import.refusal(fmt::format("{} has shape {} in the file, but {} in the set", which,
                                      to_string(given.shape()), to_string(stored.shape)));
   }
-  if (given.dtype() != stored.dtype && !(is_floating(given.dtype()) && is_floating(stored.dtype))) {
+  if (given.dtype() != stored.stored() && !(is_floating(given.dtype()) && is_floating(stored.stored()))) {
     throw import.refusal(fmt::format("{} is {} in the file, but {} in the set", which, name_of(given.dtype()),
-                                     name_of(stored.dtype)));
+                                     name_of(stored.stored())));
   }
+  require_finite(import, stored.name, given, stored.stored(), stored.trainable);
 }
 
-// The tensors under the set's keys. The client checks each batch, but by then earlier ones have been applied.
-Tensors matched(const Import& import) {
-  const std::vector<TensorOutline> stored = import.existing.value().outlines();
-  const std::vector<std::string> keys = keys_of(stored);
+// The tensors under the set's keys.
+Tensors matched(const Import& import, const ParameterSet& set) {
+  const std::vector<std::string> keys = set.keys();
   Tensors values = import.tensors;
   if (values.size() == 1 && keys.size() == 1 && (values.front().first.empty() || keys.front().empty())) {
     values.front().first = keys.front();
   }
 
-  std::map<std::string_view, const TensorOutline*> unmatched;
-  for (const TensorOutline& outline : stored) unmatched.emplace(outline.name, &outline);
+  std::map<std::string_view, const SetSpec::Key*> unmatched;
+  for (const SetSpec::Key& key : set.state()->spec.keys) unmatched.emplace(key.name, &key);
   for (const auto& [key, value] : values) {
     if (const auto match = unmatched.extract(key)) {
       check_fit(import, value, *match.mapped());
@@ -85,31 +103,30 @@ Tensors matched(const Import& import) {
   if (!unmatched.empty() && !import.arguments.partial && !import.arguments.key) {
     std::vector<std::string> missing;
     missing.reserve(unmatched.size());
-    for (const auto& [key, outline] : unmatched) missing.emplace_back(key);
+    for (const auto& [key, stored] : unmatched) missing.emplace_back(key);
     throw import.refusal(
         fmt::format("the file lacks {}; to leave those as they are, add --partial", quoted_list(missing)));
   }
   return values;
 }
 
-// In batches, because an owner holds all of a request before it applies any.
 ParameterSet assign(const Import& import) {
-  const Tensors values = matched(import);
   ParameterSet set = import.client.parameters(import.arguments.name);
+  const Tensors values = matched(import, set);
   import.confirm_overwriting(fmt::format("{} of its {} keys", values.size(), set.keys().size()));
 
-  Progress progress("importing");
-  const std::uint64_t total = bytes_of(values);
-  std::uint64_t done = 0;
-  try {
+  import.carry_out([&] {
+    StagedImport staged = StagedImport::into(*set.state(), import.metadata, import.arguments.timeout);
+    Progress progress("importing");
+    const std::uint64_t total = bytes_of(values);
+    std::uint64_t done = 0;
     for (const Tensors& batch : in_batches(values)) {
+      staged.add(batch);
       progress.update(done, total);
-      set.assign(batch, time_for(batch, import.arguments.timeout));
       done += bytes_of(batch);
     }
-  } catch (const Error& error) {
-    throw import.interruption(error);
-  }
+    return staged;
+  });
   return set;
 }
 

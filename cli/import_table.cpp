@@ -3,10 +3,15 @@
 #include <numeric>
 
 #include "batches.h"
+#include "client/table_state.h"
 #include "core/text.h"
+#include "finite_check.h"
 #include "import.h"
 #include "keys.h"
+#include "own_metadata.h"
 #include "progress.h"
+#include "recipes.h"
+#include "tensor/elements.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -26,7 +31,7 @@ std::string in_words(const Tensor& tensor) {
 Source source_of(const Import& import) {
   const Tensors& tensors = import.tensors;
   Source source{.rows = tensors.front().second};
-  if (are_ids_and_rows(tensors)) {
+  if (are_ids_and_rows(keys_of(tensors))) {
     source = {tensor_named(tensors, "ids", import.arguments.file),
               tensor_named(tensors, "rows", import.arguments.file)};
   } else if (tensors.size() > 1) {
@@ -46,16 +51,79 @@ Source source_of(const Import& import) {
   return source;
 }
 
-Table create(const Import& import, const Source& source) {
+// A uint64 stands for the int64 with the same bits.
+Tensor ids_of(const Source& source, std::int64_t first, std::int64_t count) {
+  Tensor ids = Tensor::empty({count}, DType::kInt64);
+  if (source.ids) {
+    const DType dtype = source.ids->dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64;
+    read_elements(*source.ids, first, count, dtype, ids.mutable_data());
+  } else {
+    const std::span values = ids.mutable_values<std::int64_t>();
+    std::iota(values.begin(), values.end(), first);
+  }
+  return ids;
+}
+
+void require_storable(const Import& import, const Source& source) {
+  if (const std::optional<std::string> fault = find_not_finite(source.rows, DType::kFloat32, true)) {
+    throw import.refusal(fmt::format("the matrix of rows {}", *fault));
+  }
+  if (!source.ids) return;
+  const Tensor copy = ids_of(source, 0, source.count());
+  const std::span ids = copy.mutable_values<std::int64_t>();
+  std::ranges::sort(ids);
+  if (const auto repeated = std::ranges::adjacent_find(ids); repeated != ids.end()) {
+    const bool is_unsigned = source.ids->dtype() == DType::kUInt64;
+    throw import.refusal(fmt::format(
+        "the id {} comes more than once, and a table has one row for it; leave out the rows that you do not "
+        "want",
+        is_unsigned ? std::to_string(static_cast<std::uint64_t>(*repeated)) : std::to_string(*repeated)));
+  }
+}
+
+// What the table that was exported gave for an id without a row.
+struct UnseenRows {
+  std::optional<Initializer> init;
+  std::optional<std::uint64_t> salt;
+};
+
+UnseenRows unseen_rows_of(const Import& import) {
+  const FileMetadata& said = import.own_metadata;
+  if (import.arguments.rows_only || !said.contains(kInitKey)) return {};
+  try {
+    return {parse_initializer(said.at(kInitKey)),
+            parse_bits(kSaltKey, said.contains(kSaltKey) ? said.at(kSaltKey) : "")};
+  } catch (const Error& error) {
+    throw import.refusal(
+        fmt::format("its initializer is damaged: {}; --rows-only passes over it", error.what()));
+  }
+}
+
+TableOptions options_for_new(const Import& import, const Source& source) {
   const Arguments& arguments = import.arguments;
   if (!arguments.frozen.empty())
     throw invalid_argument("--frozen is for parameter sets, and this is a table");
-  Table table = import.client.table(
-      arguments.name,
-      {.dim = source.dim(), .init = arguments.init.value_or(Zeros()), .optimizer = arguments.optimizer});
-  if (!table.created())
-    throw import.refusal("someone else has just created it; run this again to overwrite it");
-  return table;
+  const UnseenRows unseen = unseen_rows_of(import);
+  TableOptions options{.dim = source.dim(),
+                       .init = arguments.init.value_or(unseen.init.value_or(Zeros())),
+                       .optimizer = arguments.optimizer,
+                       .timeout = import.patience()};
+  options.salt = unseen.salt;
+  return options;
+}
+
+void require_same_unseen_rows(const Import& import, const Table& table) {
+  const auto [init, salt] = unseen_rows_of(import);
+  if (!init) return;
+  const bool same_init = recipe_of(*init) == recipe_of(table.initializer());
+  const bool is_random = std::holds_alternative<Normal>(*init) || std::holds_alternative<Uniform>(*init);
+  if (same_init && (!is_random || salt == table.salt())) return;
+  throw import.refusal(fmt::format(
+      "ids without a row would not read as in the exported table, whose {}; import under a free name, or add "
+      "--rows-only",
+      same_init
+          ? fmt::format("salt is {}, not {}", salt.value(), table.salt())
+          : fmt::format("initializer is {}, not {}", recipe_of(*init), recipe_of(table.initializer()))));
 }
 
 Table open_table(const Import& import, const Source& source) {
@@ -64,12 +132,12 @@ Table open_table(const Import& import, const Source& source) {
     throw import.refusal(
         fmt::format("the file's rows have {} columns, but the table's dim is {}", source.dim(), table.dim()));
   }
-  const Value* settings = import.existing.value().detail("settings");
-  const Value* limit = settings != nullptr ? settings->find("max_rows") : nullptr;
-  if (limit != nullptr && limit->as<double>() < static_cast<double>(source.count())) {
+  // The owners check their shares of it, but only after the whole file has been sent.
+  if (const std::optional<std::int64_t> limit = table.max_rows(); limit && *limit < source.count()) {
     throw import.refusal(fmt::format("the file has {} rows, but max_rows is {}; raise that with psctl alter",
-                                     source.count(), limit->as<double>()));
+                                     source.count(), *limit));
   }
+  require_same_unseen_rows(import, table);
   if (table.size() > 0) import.confirm_overwriting(fmt::format("up to {} of its rows", source.count()));
   return table;
 }
@@ -83,41 +151,40 @@ Tensor slice(const Tensor& tensor, std::int64_t first, std::int64_t count) {
                       tensor.storage());
 }
 
-Tensor numbers(std::int64_t first, std::int64_t count) {
-  Tensor ids = Tensor::empty({count}, DType::kInt64);
-  const std::span values = ids.mutable_values<std::int64_t>();
-  std::iota(values.begin(), values.end(), first);
-  return ids;
-}
-
-void assign(const Table& table, const Source& source) {
-  const auto row_bytes = source.dim() * static_cast<std::int64_t>(size_of(source.rows.dtype()));
+StagedImport with_rows(StagedImport staged, const Source& source) {
+  const auto row_bytes = source.dim() * static_cast<std::int64_t>(sizeof(float));
   constexpr std::int64_t kIdCost = 64;  // an id takes about as long to store as so many bytes of a row
   const std::int64_t step = std::max<std::int64_t>(1, std::int64_t{kBatchBytes} / (row_bytes + kIdCost));
   Progress progress("importing");
   for (std::int64_t first = 0; first < source.count(); first += step) {
-    progress.update(static_cast<std::uint64_t>(first * row_bytes), source.rows.bytes());
+    progress.update(source.rows.bytes() / source.count() * first, source.rows.bytes());
     const std::int64_t count = std::min(step, source.count() - first);
-    table.assign(source.ids ? slice(*source.ids, first, count) : numbers(first, count),
-                 slice(source.rows, first, count));
+    staged.add(ids_of(source, first, count), slice(source.rows, first, count));
   }
+  return staged;
 }
 
 }  // namespace
 
-bool are_ids_and_rows(const Tensors& tensors) {
-  return std::ranges::is_permutation(keys_of(tensors), std::vector<std::string>{"ids", "rows"});
-}
-
 Dict import_table(const Import& import) {
+  const Arguments& arguments = import.arguments;
   const Source source = source_of(import);
-  const Table table = import.existing ? open_table(import, source) : create(import, source);
-  try {
-    assign(table, source);
-  } catch (const Error& error) {
-    throw import.interruption(error);
+  require_storable(import, source);
+  std::optional<Optimizer> optimizer = arguments.optimizer;
+  if (import.existing) {
+    const Table table = open_table(import, source);
+    optimizer = table.optimizer();
+    import.carry_out([&] {
+      return with_rows(StagedImport::into(*table.state(), import.metadata, arguments.timeout), source);
+    });
+  } else {
+    const TableOptions options = options_for_new(import, source);
+    import.carry_out([&] {
+      return with_rows(StagedImport::into_new_table(import.client, arguments.name, options, import.metadata,
+                                                    arguments.timeout),
+                       source);
+    });
   }
-  const std::optional<Optimizer> optimizer = table.optimizer();
   return {{"rows", source.count()}, {"optimizer", optimizer ? name_of(optimizer->kind()) : Value()}};
 }
 

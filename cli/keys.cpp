@@ -19,6 +19,10 @@ std::vector<std::string> keys_of(const std::vector<TensorOutline>& outlines) {
   return keys;
 }
 
+bool are_ids_and_rows(const std::vector<std::string>& keys) {
+  return std::ranges::is_permutation(keys, std::vector<std::string>{"ids", "rows"});
+}
+
 std::size_t place_of(const std::string& key, const std::vector<std::string>& keys,
                      const std::string& holding) {
   const auto found = std::ranges::find(keys, key);

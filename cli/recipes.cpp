@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/overloaded.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
@@ -13,7 +14,7 @@ namespace {
 
 struct Recipe {
   std::size_t kind = 0;  // among those that were offered
-  Optimizer::Settings settings;
+  std::map<std::string, std::string> settings;
 };
 
 std::string in_lower_case(std::string_view text) {
@@ -43,21 +44,21 @@ Recipe parse_recipe(std::string_view text, const std::vector<std::string>& kinds
     const std::size_t sign = words[i].find('=');
     if (sign == std::string::npos) throw invalid_argument("'{}' is not KEY=VALUE", printable(words[i]));
     const std::string key = words[i].substr(0, sign);
-    if (!recipe.settings.emplace(key, parse_value(key, words[i].substr(sign + 1))).second) {
+    if (!recipe.settings.emplace(key, words[i].substr(sign + 1)).second) {
       throw invalid_argument("'{}' is given twice", printable(key));
     }
   }
   return recipe;
 }
 
-std::uint64_t as_seed(double value) {
-  constexpr double kExactBelow = 0x1p53;
-  if (value >= 0 && value < kExactBelow && value == std::floor(value))
-    return static_cast<std::uint64_t>(value);
-  throw invalid_argument("seed must be a whole number from 0 to 2^53 - 1, not {}", value);
-}
-
 }  // namespace
+
+std::uint64_t parse_bits(std::string_view key, std::string_view text) {
+  std::uint64_t number = 0;
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
+  if (failure == std::errc() && end == text.end()) return number;
+  throw invalid_argument("{} must be a whole number from 0 to 2^64 - 1, not '{}'", key, printable(text));
+}
 
 Optimizer parse_optimizer(std::string_view text) {
   std::vector<std::string> kinds;
@@ -65,7 +66,9 @@ Optimizer parse_optimizer(std::string_view text) {
     kinds.push_back(in_lower_case(name_of(static_cast<Optimizer::Kind>(kind))));
   }
   const Recipe recipe = parse_recipe(text, kinds);
-  return {static_cast<Optimizer::Kind>(recipe.kind), recipe.settings};
+  Optimizer::Settings settings;
+  for (const auto& [key, value] : recipe.settings) settings.emplace(key, parse_value(key, value));
+  return {static_cast<Optimizer::Kind>(recipe.kind), settings};
 }
 
 Initializer parse_initializer(std::string_view text) {
@@ -75,13 +78,17 @@ Initializer parse_initializer(std::string_view text) {
   std::vector<std::string> known;
   const auto take = [&](const char* key, double otherwise) {
     const auto given = recipe.settings.extract(known.emplace_back(key));
-    return given ? given.mapped() : otherwise;
+    return given ? parse_value(key, given.mapped()) : otherwise;
+  };
+  const auto take_seed = [&]() -> std::uint64_t {
+    const auto given = recipe.settings.extract(known.emplace_back("seed"));
+    return given ? parse_bits("seed", given.mapped()) : 0;
   };
   Initializer init = Zeros();
   if (kind == "constant") init = Constant{take("value", Constant().value)};
-  if (kind == "normal") init = Normal{take("std", Normal().std), as_seed(take("seed", 0))};
+  if (kind == "normal") init = Normal{take("std", Normal().std), take_seed()};
   if (kind == "uniform") {
-    init = Uniform{take("low", Uniform().low), take("high", Uniform().high), as_seed(take("seed", 0))};
+    init = Uniform{take("low", Uniform().low), take("high", Uniform().high), take_seed()};
   }
   if (!recipe.settings.empty()) {
     throw invalid_argument("{} has no setting '{}' (it has {})", kind,
@@ -89,6 +96,19 @@ Initializer parse_initializer(std::string_view text) {
                            known.empty() ? "none" : quoted_list(known));
   }
   return init;
+}
+
+std::string recipe_of(const Initializer& init) {
+  return std::visit(
+      Overloaded{
+          [](Zeros) -> std::string { return "zeros"; },
+          [](const Constant& it) { return fmt::format("constant,value={}", it.value); },
+          [](const Normal& it) { return fmt::format("normal,std={},seed={}", it.std, it.seed); },
+          [](const Uniform& it) {
+            return fmt::format("uniform,low={},high={},seed={}", it.low, it.high, it.seed);
+          },
+      },
+      init);
 }
 
 }  // namespace tensorhold::cli

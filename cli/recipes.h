@@ -1,6 +1,8 @@
 // Optimizers and initializers as people write them: a kind and its settings, as in "adam,lr=1e-3".
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "tensorhold/initializer.h"
@@ -11,5 +13,11 @@ namespace tensorhold::cli {
 // Both throw kInvalidArgument, naming what they know.
 Optimizer parse_optimizer(std::string_view text);
 Initializer parse_initializer(std::string_view text);
+
+// What parse_initializer() reads back exactly.
+std::string recipe_of(const Initializer& init);
+
+// A seed or a salt. Throws kInvalidArgument, naming the `key`.
+std::uint64_t parse_bits(std::string_view key, std::string_view text);
 
 }  // namespace tensorhold::cli

@@ -179,13 +179,11 @@ def test_a_file_that_does_not_fit_changes_no_table(ctl, users, saved, content, m
 
 
 def test_what_cannot_be_read_is_named_and_creates_nothing(ctl, saved, tmp_path):
-    np.savez(tmp_path / "archive.npz", MATRIX)
     (tmp_path / "model.bin").write_bytes(pickle.dumps(MATRIX))
     (tmp_path / "short").write_bytes(saved({"w": MATRIX}).read_bytes()[:-1])
     (tmp_path / "empty").touch()
     os.mkfifo(tmp_path / "pipe")
     for path, cause in [
-        ("archive.npz", "a NumPy .npz archive"),
         ("model.bin", "a pickle"),
         ("short", "cut short"),
         ("empty", "is empty"),

@@ -1,7 +1,7 @@
 // How many columns of a terminal a text takes.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string_view>

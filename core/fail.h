@@ -2,12 +2,13 @@
 // message. A broken invariant of ours aborts.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <source_location>
 #include <string>
 #include <string_view>
 #include <typeinfo>
+#include <utility>
 
 #include "tensorhold/error.h"
 
@@ -17,7 +18,7 @@ template <Code kCode>
 struct ErrorMaker {
   template <class... Args>
   Error operator()(fmt::format_string<Args...> format, Args&&... args) const {
-    return Error(kCode, fmt::vformat(format, fmt::make_format_args(args...)));
+    return Error(kCode, fmt::format(format, std::forward<Args>(args)...));
   }
 };
 
@@ -37,7 +38,7 @@ inline constexpr ErrorMaker<Code::kClosed> already_closed;
 // For an argument that no owner could take, however idle.
 template <class... Args>
 Error past_limit(fmt::format_string<Args...> format, Args&&... args) {
-  return Error({.message = fmt::vformat(format, fmt::make_format_args(args...)), .past_limit = true});
+  return Error({.message = fmt::format(format, std::forward<Args>(args)...), .past_limit = true});
 }
 
 // A type as its source spells it.

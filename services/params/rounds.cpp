@@ -1,6 +1,7 @@
 #include "services/params/rounds.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>

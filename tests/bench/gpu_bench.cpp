@@ -3,7 +3,7 @@
 //   gpu_bench [WEIGHTS]
 //
 // prints one JSON object. Without a GPU, that has only "skipped", with the reason.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

@@ -65,8 +65,7 @@ Held held_from(const std::string& name, const List& described) {
   for (const Value& item : described[1].as<List>()) {
     const List& fields = item.as<Tuple>().items;
     const std::int64_t dtype = fields.size() >= 2 ? fields[1].as<std::int64_t>() : -1;
-    if (dtype < 0 || dtype >= kNumDTypes)
-      throw conflict("the publication has an unknown dtype; upgrade this client");
+    if (dtype < 0 || dtype >= kNumDTypes) throw conflict("the publication has an unknown dtype");
     SetSpec::Key& key =
         keys.emplace_back(SetSpec::Key{fields[0].as<std::string>(), {}, static_cast<DType>(dtype)});
     for (const Value& extent : std::span(fields).subspan(2)) key.shape.push_back(extent.as<std::int64_t>());

@@ -4,8 +4,8 @@
 
 #include <cctype>
 #include <cerrno>
-#include <cstdint>
 #include <fstream>
+#include <memory>
 #include <sstream>
 #include <system_error>
 
@@ -32,20 +32,19 @@ std::string read_bytes(const std::string& path, std::string_view what) {
   return bytes;
 }
 
-// Windows PowerShell and Notepad write UTF-16. What cannot be converted is returned as it came.
-std::string from_utf16(std::string bytes) {
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return bytes;
+// Windows PowerShell and Notepad write UTF-16, with a byte order mark.
+std::string from_utf16(std::string bytes, const std::string& path) {
   std::string text(bytes.size() * 2, '\0');
   char* in = bytes.data();
   char* out = text.data();
   std::size_t in_left = bytes.size();
   std::size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", "UTF-16"), iconv_close);
+  iconv(converter.get(), &in, &in_left, &out, &out_left);
+  if (in_left > 0)
+    throw invalid_argument("{}: this is not UTF-16 text; save the file as UTF-8", printable(path));
   text.resize(text.size() - out_left);
-  return in_left == 0 ? text : bytes;
+  return text;
 }
 
 }  // namespace

@@ -250,10 +250,7 @@ op::WriteState read(wire::WriteState::Reader from) {
 Operation read_operation(wire::Request::Reader from) {
   switch (from.which()) {
     case wire::Request::PUT:
-      return op::Put{each(from.getPut(), read_node)};
-    case wire::Request::PUT_ON_DEVICE:
-      return op::Put{each(from.getPutOnDevice().getValue(), read_node),
-                     device(from.getPutOnDevice().getGpu())};
+      return op::Put{each(from.getPut().getValue(), read_node), device(from.getPut().getGpu())};
     case wire::Request::FETCH:
       return op::Fetch{read(from.getFetch()), false};
     case wire::Request::FETCH_TYPE:
@@ -277,18 +274,12 @@ Operation read_operation(wire::Request::Reader from) {
       return op::Open{text(from.getOpen().getName()), from.getOpen().getClaim(), from.getOpen().getTable()};
     case wire::Request::WRITE:
       return read(from.getWrite());
-    case wire::Request::WRITE_EXTENDED:
-      return read(from.getWriteExtended());
-    case wire::Request::IMPORT_STEP:
-      return read(from.getImportStep());
     case wire::Request::COMMIT:
       return op::Commit{read(from.getCommit().getSet()), numbers(from.getCommit().getIncarnations())};
     case wire::Request::UNNAME:
       return op::Unname{text(from.getUnname())};
     case wire::Request::SURVEY:
-      return op::Survey{text(from.getSurvey())};
-    case wire::Request::SURVEY_ORPHANS:
-      return op::Survey{text(from.getSurveyOrphans().getName()), from.getSurveyOrphans().getIncarnation()};
+      return op::Survey{text(from.getSurvey().getName()), from.getSurvey().getHomeHistory()};
     case wire::Request::REMOVE:
       return op::Remove{read(from.getRemove())};
     case wire::Request::ACCESS:
@@ -357,7 +348,7 @@ Result read_result(wire::Reply::Reader from) {
   }
 }
 
-// A request or reply that is sound but strange, as a newer peer's may be, must still take its number:
+// A request or reply that is well formed but makes no sense must still take its number:
 // dropping it would stall everything behind it.
 
 Request read(wire::Request::Reader from) {
@@ -384,8 +375,7 @@ Reply read(wire::Reply::Reader from) {
   try {
     reply.result = read_result(from);
   } catch (const Error& strange) {
-    reply.result = conflict("cannot read the owner's reply: {}; upgrade this client", strange.what())
-                       .at("", Outcome::kUnknown);
+    reply.result = conflict("cannot read the owner's reply: {}", strange.what()).at("", Outcome::kUnknown);
   }
   return reply;
 }
@@ -407,9 +397,9 @@ Data read(wire::Segment::Reader from, Buffer data) {
 }
 
 Hello read(wire::Hello::Reader from) {
-  return {from.getProtocol(), from.getCluster(),       text(from.getMember()), from.getOrigin(),
-          from.getTerm(),     Duration(from.getTtl()), text(from.getHolder()), text(from.getHost()),
-          from.getPid(),      from.getFollows()};
+  return {from.getProtocol(),     from.getCluster(),    text(from.getMember()),
+          from.getOrigin(),       from.getTerm(),       Duration(from.getTtl()),
+          text(from.getHolder()), text(from.getHost()), from.getPid()};
 }
 
 History read(wire::History::Reader from) { return {from.getId(), text(from.getStart())}; }

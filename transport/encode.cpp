@@ -189,8 +189,9 @@ struct OperationWriter {
   void operator()(const op::Lookup& lookup) { to.setLookup(text(lookup.name)); }
   void operator()(const op::Unname& unname) { to.setUnname(text(unname.name)); }
   void operator()(const op::Survey& survey) {
-    if (survey.home_history == 0) return to.setSurvey(text(survey.name));
-    write(to.initSurveyOrphans(), SetId{survey.name, 0, survey.home_history});
+    auto body = to.initSurvey();
+    body.setName(text(survey.name));
+    body.setHomeHistory(survey.home_history);
   }
   void operator()(const op::Remove& remove) { write(to.initRemove(), remove.set); }
   void operator()(const op::Reject& reject) { to.setReject(byte(reject.reason)); }
@@ -199,8 +200,7 @@ struct OperationWriter {
   void operator()(const op::Leave& leave) { write(to.initLeave(), leave.set); }
 
   void operator()(const op::Put& put) {
-    if (put.device.is_host()) return fill(to.initPut(count(put.value)), put.value, write_node);
-    auto body = to.initPutOnDevice();
+    auto body = to.initPut();
     fill(body.initValue(count(put.value)), put.value, write_node);
     body.setGpu(gpu(put.device));
   }
@@ -239,8 +239,7 @@ struct OperationWriter {
     body.setTable(open.table);
   }
   void operator()(const op::Write& part) {
-    const bool extended = part.spec.table || part.spec.has_workers() || !part.spec.device.is_host();
-    auto body = extended ? to.initWriteExtended() : to.initWrite();
+    auto body = to.initWrite();
     write(body.initSet(), part.set);
     write(body.initSpec(), part.spec);
     body.setHomeHistory(part.home_history);
@@ -408,7 +407,6 @@ struct MessageWriter {
     body.setHolder(text(hello.holder));
     body.setHost(text(hello.host));
     body.setPid(hello.pid);
-    body.setFollows(hello.follows);
   }
   void operator()(const Welcome& welcome) {
     auto body = to.initWelcome();

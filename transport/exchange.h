@@ -23,8 +23,7 @@ struct Lessee {
   std::uint32_t pid = 0;
   Duration ttl{};
   Time since;
-  KeyId key;             // that opened it; empty on an owner without keys
-  bool follows = false;  // its client sends again what a Farewell lists
+  KeyId key;  // that opened it; empty on an owner without keys
 };
 
 // An admitted request. Confined to the owner's loop, unless a member says otherwise.

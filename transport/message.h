@@ -88,7 +88,6 @@ struct Hello {
   std::string holder;
   std::string host;
   std::uint32_t pid = 0;
-  bool follows = false;
 };
 
 struct History {

@@ -124,7 +124,7 @@ struct SetSpec {
 };
 
 namespace op {
-// What an owner makes of a request that it cannot read, such as one from a newer client.
+// What an owner makes of a request that it cannot read.
 struct Unreadable {
   std::string reason;
 };

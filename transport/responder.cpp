@@ -61,9 +61,9 @@ void Responder::on_hello(Sender from, const Hello& hello, Time now, Effects& out
     renew(from, welcome.lease, now, out);
   } else if (hello.ttl != Duration::zero()) {
     welcome.lease = config_.random_id();
-    const auto lessee = std::make_shared<const Lessee>(Lessee{welcome.lease, hello.origin, hello.term,
-                                                              hello.holder, hello.host, hello.pid, hello.ttl,
-                                                              now, from.key, hello.follows});
+    const auto lessee =
+        std::make_shared<const Lessee>(Lessee{welcome.lease, hello.origin, hello.term, hello.holder,
+                                              hello.host, hello.pid, hello.ttl, now, from.key});
     tick_period_ = std::min(leases_.empty() ? kForever : tick_period_, tick_period_for(hello.ttl));
     next_tick_ = std::min(next_tick(), now + tick_period_);
     leases_.emplace(
@@ -152,7 +152,7 @@ const Farewells& Responder::say_goodbye(Time now, Effects& out) {
     });
     std::ranges::sort(lease.farewell.deferred);
     std::ranges::sort(lease.farewell.pushed);
-    if (lease.lessee->follows) config_.farewells.emplace(id, std::move(lease.farewell));
+    config_.farewells.emplace(id, std::move(lease.farewell));
     end(id, LeaseEnd::kGoodbye, out);
   }
   return config_.farewells;

@@ -60,9 +60,7 @@ Session::Session(Hello hello, std::string address, const FlowLimits& limits, Buf
       limits_(limits),
       pool_(pool),
       reach_(std::move(reach)),
-      raises_rollbacks_(raises_rollbacks) {
-  hello_.follows = true;
-}
+      raises_rollbacks_(raises_rollbacks) {}
 
 // --- Events ---
 

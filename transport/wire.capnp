@@ -4,7 +4,8 @@
 # and at most 64 MiB long, then its raw payload, which may be empty. The last frame is left out if it is.
 # Any message may be lost, repeated, late, or reach a later incarnation of its owner.
 #
-# Ordinals are never changed or reused. Durations are in nanoseconds; 2^63 - 1 means for ever.
+# Peers of two versions do not talk, so only Hello and Welcome, which say so, must keep their ordinals.
+# Durations are in nanoseconds; 2^63 - 1 means for ever.
 @0xd3f1a7c45b92e681;
 
 using Cxx = import "/capnp/c++.capnp";
@@ -39,7 +40,6 @@ struct Hello {
   holder @6 :Text;
   host @7 :Text;
   pid @8 :UInt32;
-  follows @9 :Bool;       # the client knows what to do with a Farewell
 }
 
 struct Welcome {
@@ -190,7 +190,7 @@ struct Request {
 
   union {
     unset @5 :Void;
-    put @6 :List(Node);         # makes the object (origin, id) and the caller's fork. -> created
+    put @6 :Put;                # makes the object (origin, id) and the caller's fork. -> created
     fetch @7 :Ref;              # waits for the value. -> value, held if it contains references
     fetchType @8 :Ref;          # -> value, a str
     fork @9 :Fork;              # -> done, once the object has been created
@@ -204,7 +204,7 @@ struct Request {
     write @17 :Write;           # stores an owner's part of a generation. -> done
     commit @18 :Commit;         # at the home; fails with Expired if the claim has lapsed. -> done
     unname @19 :Text;           # at the home: ends the name, or the claim on it. -> opened, or done
-    survey @20 :Text;           # -> numbers, the generations that have a part here
+    survey @20 :Survey;         # -> numbers, the generations that have a part here
     remove @21 :SetId;          # deletes a part, if it is there. -> done
     access @22 :Access;         # -> number, the part's version
     configure @23 :Configure;   # -> done
@@ -212,23 +212,20 @@ struct Request {
     inspect @25 :Inspect;       # -> value
     revoke @26 :Text;           # a holder's name, or a lease id in hex. -> number, of leases ended
     record @27 :Int64;          # -> done after this long, with the spans of all requests meanwhile
-    writeExtended @29 :Write;   # a write whose spec has more than keys, slices and an optimizer. An owner
-                                # that would overlook the rest does not know this operation, and says so
     leave @30 :SetId;           # the lease stops being a worker of the set, if it is one. -> done
     rows @31 :Rows;             # -> numbers, for each table: the rows removed or counted, or else 0
     scan @32 :Scan;             # -> numbers: the rows in the payload, then the next cursor, if there is one
     publish @33 :Publish;       # at the name's home. -> number, the version
     latest @34 :Latest;         # at the name's home. -> value, held: None, or (version, keys, reference)
     select @35 :Select;         # -> done, with the tensors in the payload
-    putOnDevice @36 :PutOnDevice;  # a put whose tensors are kept on a GPU. -> created
     checkpoint @37 :Checkpoint;
     dump @38 :Bool;             # the next of the owner's named objects, or of a page of it; true starts anew.
-                                # -> value: a record as a str, a page as a dict of tensors, or None at the end
+                                # -> value: a record as a str, a page as a dict of tensors, or None at the end.
+                                # false takes back the last record and its pages
     load @39 :Load;             # -> done
-    surveyOrphans @40 :SetId;   # a survey that fails as a write would; `incarnation` is the home's history
-    readState @43 :ReadState;
-    writeState @44 :WriteState; # -> done
-    importStep @45 :Import;     # -> done
+    readState @29 :ReadState;
+    writeState @36 :WriteState; # -> done
+    importStep @40 :Import;     # -> done
   }
 }
 
@@ -313,9 +310,9 @@ struct Ref {
   fork @3 :UInt64;        # the sender's, if it holds it under the lease that this message goes under
 }
 
-struct PutOnDevice {
+struct Put {
   value @0 :List(Node);
-  gpu @1 :UInt16;         # as in SetSpec
+  gpu @1 :UInt16;         # where its tensors are kept, as in SetSpec
 }
 
 struct Fork {
@@ -465,6 +462,11 @@ struct Import {
     check @3;             # fails unless there is room, and no row would be evicted
     apply @4;             # for a new table, in place of a write
   }
+}
+
+struct Survey {
+  name @0 :Text;
+  homeHistory @1 :UInt64; # unless it is 0, the survey fails as a write would
 }
 
 struct Commit {

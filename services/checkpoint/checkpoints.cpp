@@ -1,7 +1,6 @@
 #include "services/checkpoint/checkpoints.h"
 
 #include <fmt/format.h>
-
 #include <fmt/ranges.h>
 
 #include <algorithm>

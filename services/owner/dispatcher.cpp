@@ -247,8 +247,7 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
 // After one request of a lease, all are, since they may depend on it. This owner's own client ends with it.
 bool Dispatcher::is_for_the_next_incarnation(const Exchange& exchange) const {
   const Lessee& lessee = *exchange.lessee;
-  return draining_ && checkpoints_.enabled() && lessee.follows &&
-         lessee.origin != config_.requester->config().hello.origin &&
+  return draining_ && checkpoints_.enabled() && lessee.origin != config_.requester->config().hello.origin &&
          (!goes_on_while_draining(exchange.request().operation) || responder_.has_deferred(lessee.lease));
 }
 

@@ -31,7 +31,15 @@ const std::vector<std::string>& sample_frames() {
              op::Access{{"sync", 35}, op::Access::Action::kPush, {{0}}, {{0}}},
              op::Rows{op::Rows::Action::kPull, {{{"users", 33}, 6}}},
              op::Rows{op::Rows::Action::kPush, {{{"users", 33}, 2, DType::kFloat64}}},
-             op::Checkpoint{op::Checkpoint::Action::kCheck, "tag", 42}, op::Dump{false}}) {
+             op::Checkpoint{op::Checkpoint::Action::kCheck, "tag", 42}, op::Dump{false},
+             op::ReadState{{"mlp", 31}, false, 0, 1}, op::ReadState{{"users", 33}, true},
+             op::WriteState{{"mlp", 31}, op::WriteState::Action::kBegin, 1, 2},
+             op::WriteState{{"mlp", 31},
+                            op::WriteState::Action::kFinish,
+                            1,
+                            2,
+                            one_tensor("weights/0/w", DType::kFloat32, 12)},
+             op::WriteState{{"mlp", 31}, op::WriteState::Action::kInstall, 1}}) {
       messages.emplace_back(packet_of(Request{1, operation, kSamplePayloadBytes}));
     }
     std::vector<std::string> encoded;
@@ -54,7 +62,7 @@ class Peer {
       }
       return false;
     };
-    send(Hello{.origin = kOrigin, .term = 1, .ttl = 10s, .holder = "peer", .follows = true}, false);
+    send(Hello{.origin = kOrigin, .term = 1, .ttl = 10s, .holder = "peer"}, false);
   }
 
   // Unless it goes `as_it_is`, a message gets the numbers that make the owner take it.

@@ -28,7 +28,7 @@ inline WireValue sample_value() {
 inline constexpr std::size_t kSamplePayloadBytes = 48;
 
 inline SetSpec sample_spec() {
-  return {{{"w", {3, 4}, DType::kFloat64, true, false}}, {{0, 0, 0, 12}}, Optimizer(Adam{.lr = 0.5})};
+  return {{{"w", {3, 4}, DType::kFloat16, true, false}}, {{0, 0, 0, 12}}, Optimizer(Adam{.lr = 0.5})};
 }
 
 inline SetSpec sample_spec(const Consistency& consistency, Device device = {}) {
@@ -100,7 +100,7 @@ inline std::vector<Message> sample_messages() {
   const Error error = Error::remote({"ValueError", "text", "traceback"}).at("ps-1", Outcome::kUnknown);
   const Time token(Duration(41));
   std::vector<Message> messages = {
-      Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6, true},
+      Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6},
       Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10, {11, "start"}, 12, 13},
       Ack{1, 2},
       Probe{1, 2, 3, token, true, 4},

@@ -6,7 +6,7 @@
 
 namespace tensorhold {
 
-Future<> Installer::install(Loaded loaded) {
+Future<> Installer::install(Loaded loaded, bool keeps_round) {
   const Record& record = loaded.record;
   if (record.is_publication) {
     publish_(record, std::move(loaded.tensors));
@@ -25,6 +25,8 @@ Future<> Installer::install(Loaded loaded) {
     throw conflict("this generation of '{}' is another kind of object here", printable(record.id.name));
   }
 
+  keeps_round = keeps_round && entry->rounds && entry->part->version() == record.version;
+  if (keeps_round) loaded.part->take_sums(*entry->part);
   std::swap(entry->part, loaded.part);
   std::swap(entry->shard, loaded.shard);
   host_->workers->post([old_part = std::move(loaded.part), old_shard = std::move(loaded.shard)] {});
@@ -37,7 +39,7 @@ Future<> Installer::install(Loaded loaded) {
   if (entry->shard) {
     entry->table_spec = record.spec;
     tables_.on_installed(*entry->shard);
-  } else {
+  } else if (!keeps_round) {
     sets_.on_installed(record.id, *entry, record.round);
   }
   if (!record.committed) co_return;

@@ -26,7 +26,9 @@ class Installer {
 
   // If the part is there, it is replaced in its turn, and handles on it go on working. With the record's
   // `committed`, the name points to it.
-  Future<> install(Loaded loaded);
+  // With `keeps_round`, a set that is at the loaded version keeps its open round, as it does at an assign. So
+  // workers that all load one state do not lose the gradient of the first to go on.
+  Future<> install(Loaded loaded, bool keeps_round = false);
 
   // Removes the parts that have the name and another generation.
   void keep_only(const SetId& id);

@@ -157,7 +157,7 @@ Future<> ObjectStates::install(ExchangePtr exchange, SetId set, std::shared_ptr<
   loaded.record.home_history = entry.home_history;
   loaded.record.rolled_back = entry.rolled_back;
   loaded.record.in_use = true;
-  const Future<> installed = installer_.install(std::move(loaded));
+  const Future<> installed = installer_.install(std::move(loaded), true);
   co_await on(host_->loop, installed);
 }
 

@@ -38,6 +38,9 @@ class Part {
   void load(const Run& run);
   void finish_loading();
 
+  // Takes the sums of the open round from the part that this one replaces, which has the same slices.
+  void take_sums(Part& replaced);
+
   // The slices from number `next` on, which it advances: up to `bytes` of them, but at least one. Host
   // tensors stay as they are while they are held, like the weights of a pull.
   // Sums do not, so they are only for an owner whose rounds have halted.

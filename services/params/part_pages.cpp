@@ -91,6 +91,19 @@ void Part::finish_loading() {
   }
 }
 
+void Part::take_sums(Part& replaced) {
+  for (auto& [index, slice] : slices_) {
+    Slice& old = replaced.slices_.at(index);
+    slice.summed = old.summed;
+    if (!old.summed) continue;
+    if (!slice.sum) {
+      reserved_.give_back(slice.weights.bytes());
+      state_bytes_ += slice.weights.bytes();
+    }
+    std::swap(slice.sum, old.sum);
+  }
+}
+
 std::vector<Run> Part::pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const {
   std::vector<Run> runs;
   std::size_t taken = 0;

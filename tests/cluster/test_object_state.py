@@ -97,3 +97,13 @@ def test_a_load_that_lacks_a_page_changes_nothing(client, left_out):
     with pytest.raises(ps.InvalidArgument, match="all the pages"):
         table.load(pages)
     assert (table.pull(IDS) == 2).all()
+
+
+def test_a_load_of_the_current_version_keeps_the_open_round(cluster, client):
+    options = {"optimizer": ps.SGD(lr=1), "consistency": ps.Sync(2)}
+    with ps.connect(cluster.address) as other:
+        early, late = (each.parameters("w", np.zeros(1), **options) for each in (client, other))
+        saved = list(late.dump())
+        early.push(np.ones(1))
+        late.load(saved)
+        assert late.push_pull(np.full(1, 3.0)) == early.pull() == -2

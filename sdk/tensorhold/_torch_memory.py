@@ -34,6 +34,8 @@ def checked(tensor: Any, writable: bool) -> tuple[Any, Any]:
         name = type(tensor).__name__
         remedy = _REMEDIES.get(name, "pass a plain tensor")
         raise InvalidArgument(f"a {name} has no elements of its own: {remedy}")
+    if writable and (reason := getattr(tensor, "why_not_out", None)):  # as tensorhold.torch's have
+        raise InvalidArgument(reason)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise InvalidArgument(_why_not_dense(tensor))
     if not (tensor.is_cpu or tensor.is_cuda):

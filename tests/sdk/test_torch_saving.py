@@ -239,6 +239,14 @@ def test_a_state_that_does_not_fit_is_refused(client):
             module.load_state_dict({"weight": entry})
 
 
+def test_a_pull_into_a_tables_entry_is_refused_since_it_would_reach_no_row(client):
+    module = new_net(client).tags
+    client.publish("policy", module.state_dict())
+    for out in (module.state_dict(), dict(module.named_parameters())):
+        with pytest.raises(ps.InvalidArgument, match="dense_state"):
+            client.latest("policy").pull(out=out)
+
+
 def saved_whole(model):
     file = io.BytesIO()
     torch.save(model, file)

@@ -195,7 +195,7 @@ class Client:
         rule, no_decay = (None, ()) if optimizer is None else (optimizer._native(), optimizer.no_decay)
         mode = None if consistency is None else consistency._native()
         handle = _core.parameters(self._native(), name, init, rule, mode, frozen, no_decay, device, timeout)
-        return ParameterSet(self, name, handle.generation(), handle, optimizer)
+        return ParameterSet(self, name, handle.generation(), handle)
 
     def table(
         self,
@@ -237,7 +237,7 @@ class Client:
         handle = _core.table(
             self._native(), name, dim, first, rule, admit_after, ttl, max_rows, salt, timeout
         )
-        return Table(self, name, handle.generation(), handle, optimizer)
+        return Table(self, name, handle.generation(), handle)
 
     def pull_many(
         self,

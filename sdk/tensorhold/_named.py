@@ -18,7 +18,7 @@ Native = TypeVar("Native", _core.ParameterSet, _core.Table)
 class NamedHandle(ABC, Generic[Native]):
     """A handle on one generation of a named object. A pickled copy or a forked child opens it anew."""
 
-    __slots__ = ("_asked", "_client", "_generation", "_handle", "_name", "_pid")
+    __slots__ = ("_client", "_generation", "_handle", "_name", "_pid")
 
     _NOUN: ClassVar[str]
     _OPENER: ClassVar[str]  # the method of Client
@@ -29,9 +29,7 @@ class NamedHandle(ABC, Generic[Native]):
         name: str,
         generation: int,
         handle: Native | None = None,
-        asked: _optimizers.Optimizer | None = None,
     ) -> None:
-        self._asked = asked  # the optimizer that it was opened with, until it is configured
         self._client = client
         self._name = name
         self._generation = generation
@@ -77,7 +75,7 @@ class NamedHandle(ABC, Generic[Native]):
         return f"<{type(self).__name__} {self._name!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._client, self._name, self._generation, None, self._asked)
+        return type(self), (self._client, self._name, self._generation)
 
     @abstractmethod
     def _open(self, timeout: float | None) -> Native:

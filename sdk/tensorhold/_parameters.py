@@ -151,7 +151,6 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
         """
         settings = _optimizers.native_settings(tunables, optional=("min_workers", "grace"))
         self._native(timeout).configure(settings, timeout)
-        self._asked = None
 
     def leave(self, *, timeout: float | None = None) -> None:
         """This client stops being a worker until its next push. A counted gradient stays in its round."""

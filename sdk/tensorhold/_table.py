@@ -158,7 +158,6 @@ class Table(NamedHandle[_core.Table]):
         """
         settings = _optimizers.native_settings(tunables, optional=("ttl", "max_rows"))
         self._native(timeout).configure(settings, timeout)
-        self._asked = None
 
     def __len__(self) -> int:
         return self.size()

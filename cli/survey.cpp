@@ -10,8 +10,10 @@ namespace {
 
 Client connect_to_any(const Arguments& arguments) {
   try {
-    return connect(arguments.address,
-                   {.name = "psctl", .timeout = arguments.timeout, .key_file = arguments.key_file});
+    return connect(arguments.address, {.name = "psctl",
+                                       .timeout = arguments.timeout,
+                                       .key_file = arguments.key_file,
+                                       .on_unseen_failures = [](const std::string&) {}});
   } catch (const Error& error) {
     if (error.code() != Code::kUnavailable) throw;
     throw unavailable(

@@ -133,7 +133,7 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
   const Time deadline = holder.requester().deadline(options.timeout);
   if (!options.names.empty() || !options.tag.empty()) require_whole(*this, options);
   // The news may have gone to a future that nobody looks at.
-  if (const std::optional<Error> news = holder.unseen_errors().take(Code::kRolledBack)) {
+  if (const std::optional<Error> news = holder.requester().take_unseen_rollback()) {
     throw rolled_back("no checkpoint was taken, since an earlier call failed unseen: {}", news->what())
         .at(news->owner(), Outcome::kNotRun);
   }
@@ -155,7 +155,6 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   add_whole_objects(contents, request);
   request.action = CheckpointAction::kRestore;
   tell_all(holder, request, deadline);
-  holder.unseen_errors().take(Code::kRolledBack);
   return request.names;
 }
 

@@ -29,6 +29,18 @@ bool settle(Holder& holder, Time deadline) {
   return true;
 }
 
+// What close() gives the requests that are no writes.
+constexpr Duration kClosingGrace = std::chrono::seconds(2);
+
+void settle_for_close(Holder& holder, Timeout timeout) {
+  Requester& requester = holder.requester();
+  if (!ThreadState::current().may_wait) timeout = Duration::zero();
+  // A write's callback may start another, as a publication does that meets a restart.
+  for (int round = 0; !timeout && round < kSettlingRounds; ++round)
+    requester.writes_barrier().wait_for(kForever);
+  settle(holder, after(requester.now(), timeout.value_or(kClosingGrace)));
+}
+
 // Waits until the object exists.
 RRef put_and_wait(Holder& holder, MemberIndex owner, Value value, Device device, Time deadline, Site site) {
   RRef ref;
@@ -248,7 +260,8 @@ void Client::flush(Timeout timeout) const {
   ThreadState::current().require_may_wait();
   const Time deadline = requester.deadline(timeout);
   const bool settled = settle(holder, deadline);
-  if (const std::optional<Error> error = holder.unseen_errors().take()) throw *error;
+  if (const Failures unseen = requester.take_unseen(); !unseen.errors.empty())
+    throw Error(unseen.errors.front());
   if (const std::optional<Error> error = take_device_error()) throw *error;
   if (settled) state_->gpus.throw_fault(holder, deadline);
   if (!settled) {
@@ -258,22 +271,28 @@ void Client::flush(Timeout timeout) const {
   }
 }
 
-CloseReport Client::close(Duration grace) const {
+CloseReport Client::close(Timeout timeout) const {
   Holder& holder = *state_->holder;
-  Requester& requester = holder.requester();
-  if (requester.closed()) return {};
-  const bool may_wait = ThreadState::current().may_wait;
-  settle(holder, may_wait ? after(requester.now(), grace) : Time::min());
-
-  std::vector<HeldAtClose> held;
-  for (const auto& [site, count] : holder.held_by_site()) held.push_back({site, count});
-  if (may_wait) {
-    requester.shut_down(Duration::zero());
-  } else {
-    requester.close();
+  if (holder.requester().closed()) return {};
+  std::exception_ptr interruption;
+  try {
+    settle_for_close(holder, timeout);
+  } catch (...) {
+    interruption = std::current_exception();
   }
+
+  const InterruptScope undisturbed(nullptr);
+  CloseReport report;
+  for (const auto& [site, count] : holder.held_by_site()) report.held.push_back({site, count});
+  report.unseen = holder.requester().shut_down(Duration::zero(), Requester::Ending::kAsked);
   state_->metrics.stop();
-  return {std::move(held), holder.unseen_errors().take()};
+  if (interruption) std::rethrow_exception(interruption);
+  return report;
+}
+
+void close_at_exit(Holder& holder, Duration grace) {
+  settle_for_close(holder, grace);
+  holder.requester().shut_down(Duration::zero(), Requester::Ending::kImplied);
 }
 
 }  // namespace tensorhold

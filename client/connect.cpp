@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "client/state.h"
@@ -41,6 +42,18 @@ Error nobody_at(const std::vector<Address>& seeds, Duration waited) {
                      human_duration(waited));
 }
 
+void print_on_stderr(const std::string& report) { std::fprintf(stderr, "tensorhold: %s\n", report.c_str()); }
+
+// Unfinished requests keep the connection open by themselves. But what the program does next, such as
+// stopping its owners, may count on the writes.
+void finish_writes_and_delete(Client::State* state) {
+  const std::unique_ptr<Client::State> ending(state);
+  Requester& requester = state->holder->requester();
+  if (requester.closed() || !ThreadState::current().may_wait) return;
+  const InterruptScope undisturbed(nullptr);
+  requester.writes_barrier().wait_for(kForever);
+}
+
 }  // namespace
 
 Hello hello_from(const ClientOptions& options) {
@@ -67,6 +80,7 @@ std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptio
   Requester::Config config{hello_from(options), map.members(), options.timeout, {}, options.on_rollback};
   config.hello.cluster = map.id();
   if (options.shared_memory) config.reach = reach_rendezvous;
+  config.report_unseen = options.on_unseen_failures ? options.on_unseen_failures : print_on_stderr;
   config.members.at(near).address = near_address;
   return dial(std::move(config), std::move(keys), options.close_in_background);
 }
@@ -98,7 +112,9 @@ Client connect(const std::string& address, const ClientOptions& options) {
   const bool leads_to_one = map.size() == 1 || found->address.is_number();
   const std::string near = leads_to_one ? found->address.to_string() : map.members()[welcome.member].address;
   auto requester = dial_cluster(map, options, welcome.member, near, std::move(keys));
-  return Client(std::make_shared<Client::State>(Holder::make(std::move(map), std::move(requester))));
+  auto state = std::make_unique<Client::State>(Holder::make(std::move(map), std::move(requester)));
+  if (options.close_in_background) return Client(std::move(state));
+  return Client({state.release(), finish_writes_and_delete});
 }
 
 }  // namespace tensorhold

@@ -19,6 +19,7 @@
 
 #include "core/descriptor.h"
 #include "core/fail.h"
+#include "core/paths.h"
 #include "core/process.h"
 #include "core/text.h"
 #include "tensorhold/future.h"
@@ -262,7 +263,7 @@ LocalCluster::LocalCluster(const LocalClusterOptions& options) {
     members += fmt::format("{}{}={}", i == 0 ? "" : ",", owner.name(), owner.address());
   }
 
-  const std::string psd = options.psd.empty() ? default_psd() : options.psd;
+  const std::string psd = options.psd.empty() ? default_psd() : std::string(expand_home(options.psd));
   for (const LocalOwner& owner : owners_) {
     LocalOwner::Process& process = *owner.process_;
     // The kernel's own signal for a parent's death would come when the spawning thread ends.
@@ -274,8 +275,8 @@ LocalCluster::LocalCluster(const LocalClusterOptions& options) {
                        "--log-level=warning",
                        fmt::format("--parent-pid={}", getpid())};
     if (durable) {
-      process.command.push_back("--data-dir=" +
-                                (std::filesystem::absolute(options.data_dir) / process.name).string());
+      process.command.push_back(
+          "--data-dir=" + (std::filesystem::absolute(expand_home(options.data_dir)) / process.name).string());
     }
     process.command.insert(process.command.end(), options.args.begin(), options.args.end());
     process.launch();

@@ -1,11 +1,13 @@
 #include "client/scatter.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
 
 namespace tensorhold {
 namespace {
 
-// A rollback is told only once. That the object was dropped explains what the other owners say, even one
+// A rollback matters most. That the object was dropped explains what the other owners say, even one
 // that has lost its part.
 int rank_of(const Error& error) {
   if (error.code() == Code::kRolledBack) return 2;
@@ -39,12 +41,14 @@ void Scatter::check(const ClusterMap& map) const {
     return;
   }
   Error::Details details = reported->details();
+  details.seen.clear();
 
   std::string summary;
   bool differ = false;
   for (std::size_t i = 0; i < size(); ++i) {
     const Error* error = responses_[i].error();
     const Outcome outcome = error != nullptr ? error->outcome() : Outcome::kRan;
+    if (error != nullptr) std::ranges::copy(error->details().seen, std::back_inserter(details.seen));
     details.outcomes.emplace(map.name_of(owners_[i]), outcome);
     differ |= outcome != details.outcome;
     summary += fmt::format("{}{} {}", i == 0 ? "" : ", ", map.name_of(owners_[i]), name_of(outcome));

@@ -25,6 +25,9 @@ struct Client::State {
   OwnMetrics metrics;
 };
 
+// Client::close(), where the program has not asked for it and the writes have had their time.
+void close_at_exit(Holder& holder, Duration grace);
+
 // How this process introduces itself, with a new incarnation. Throws kInvalidArgument for bad options.
 Hello hello_from(const ClientOptions& options);
 

@@ -62,6 +62,11 @@ void FutureCore::add_callback(Callback callback) {
   call(callback, shared_from_this());
 }
 
+void FutureCore::mark_seen() {
+  seen_.store(true, std::memory_order_relaxed);
+  if (const Error* failure = error()) failure->mark_seen(true);
+}
+
 void FutureCore::call(const Callback& callback, const std::shared_ptr<FutureCore>& self) const {
   if (!readiness_) return callback(self);
   readiness_->run_ordered([&] { callback(self); });
@@ -79,6 +84,7 @@ void FutureCore::complete_with(const TensorList& tensors) {
 
 void FutureCore::complete(std::optional<Error> failure) {
   error_ = std::move(failure);
+  if (error_) error_->mark_seen(false);  // whoever took it from another future has only passed it on
   std::vector<Continuation> continuations;
   Sleepers* sleepers = nullptr;
   {

@@ -84,7 +84,7 @@ RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitte
     const std::optional<Error> failure = created != nullptr ? created->failure : std::nullopt;
     if (broken != nullptr || failure) {
       if (pins) pins->on_failure(broken != nullptr ? *broken : *failure);
-      self->unseen_errors_->add(broken != nullptr ? *broken : *failure, confirmation.future().state());
+      self->unseen_errors().add(broken != nullptr ? *broken : *failure, confirmation.future().state());
     }
     pins.reset();
     if (broken == nullptr) {

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "rref/cluster_map.h"
-#include "rref/unseen_errors.h"
 #include "tensorhold/value.h"
 #include "transport/requester.h"
 
@@ -95,7 +94,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
   Requester& requester() const { return *requester_; }
   LocalObjects* local() const { return local_.get(); }
   Counters& counters() { return counters_; }
-  UnseenErrors& unseen_errors() { return *unseen_errors_; }
+  UnseenErrors& unseen_errors() { return requester_->unseen_errors(); }
 
   // The reference for the fork that the request `made` asks for. `pins` is kept until it is answered.
   RRef track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
@@ -126,7 +125,6 @@ class Holder : public std::enable_shared_from_this<Holder> {
   const ClusterMap map_;
   const std::shared_ptr<Requester> requester_;
   const std::shared_ptr<LocalObjects> local_;
-  const std::shared_ptr<UnseenErrors> unseen_errors_ = std::make_shared<UnseenErrors>();
   Counters counters_;
 
   std::mutex sending_mutex_;  // held while drops go from the queue to the requester

@@ -8,47 +8,11 @@
 #include <thread>
 
 #include "core/fail.h"
-#include "core/process_wide.h"
+#include "transport/open_requesters.h"
 #include "transport/socket_dialer.h"
 
 namespace tensorhold {
 namespace {
-
-// Whoever wanted more time has called close(); what is left by now is mostly drops.
-constexpr Duration kLastGrace = std::chrono::milliseconds(100);
-
-// Says goodbye for the requesters that are still open at exit(). The last reference to one often goes on
-// its own thread, a moment after the caller's, and main() may return in that moment.
-class OpenRequesters {
- public:
-  OpenRequesters() {
-    std::atexit([] { process_wide<OpenRequesters>().shut_down(); });
-  }
-
-  void add(Requester* requester) {
-    const std::lock_guard lock(mutex);
-    open_.insert(requester);
-  }
-
-  void remove(Requester* requester) {
-    const std::lock_guard lock(mutex);
-    open_.erase(requester);
-  }
-
-  std::mutex mutex;  // guards open_
-
- private:
-  void shut_down() {
-    if (!ThreadState::current().may_wait) return;
-    const InterruptScope undisturbed(nullptr);
-    const std::lock_guard lock(mutex);
-    for (Requester* requester : open_) {
-      if (!requester->inherited()) requester->shut_down(kLastGrace);
-    }
-  }
-
-  std::set<Requester*> open_;
-};
 
 std::optional<Welcome> receive_welcome(Socket& socket) {
   if (std::optional<Error> denial = socket.denial()) return Welcome{.refusal = std::move(denial)};
@@ -99,9 +63,7 @@ std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credenti
   const auto dispose = [in_background](Requester* requester) {
     if (requester->inherited()) return;
     const auto end = [requester] {
-      const InterruptScope undisturbed(nullptr);
-      requester->shut_down(kLastGrace);
-      process_wide<OpenRequesters>().remove(requester);
+      close_requester(*requester);
       delete requester;
     };
     if (in_background || !ThreadState::current().may_wait) return std::thread(end).detach();
@@ -112,7 +74,7 @@ std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credenti
   const std::shared_ptr<Requester> requester(
       new Requester(std::move(config), std::make_shared<SteadyClock>(), std::move(dialer)), dispose);
   threads.start(*requester);
-  process_wide<OpenRequesters>().add(requester.get());
+  note_open(*requester);
   return requester;
 }
 

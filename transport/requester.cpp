@@ -8,6 +8,7 @@
 #include "core/observers.h"
 #include "core/text.h"
 #include "tensor/ordering.h"
+#include "transport/epoch.h"
 #include "transport/session.h"
 
 namespace tensorhold {
@@ -24,23 +25,10 @@ constexpr std::size_t kMostHeld = 32;
 constexpr std::size_t kDeepPipeline = 16;
 constexpr std::uint64_t kLargestHeldPayload = 4096;
 
-// The requests between two barriers. It ends with the last of them, and not before the epoch before it.
-struct Epoch {
-  Epoch() = default;
-  Epoch(const Epoch&) = delete;
-  Epoch& operator=(const Epoch&) = delete;
-  ~Epoch() {
-    over.set_value();
-    run_flattened([later = std::move(next)]() mutable { later.reset(); });
-  }
-
-  Promise<> over;
-  std::shared_ptr<Epoch> next;
-};
-
 struct Call : Pending {
-  // First, so that it is destroyed after the promise and all that the promise holds.
+  // First, so that they are destroyed after the promise and all that the promise holds.
   std::shared_ptr<Epoch> epoch;
+  std::shared_ptr<Epoch> write_epoch;
   MemberIndex owner = 0;
   Promise<Response> promise;
   std::shared_ptr<Trace> trace;
@@ -51,6 +39,11 @@ struct Call : Pending {
 bool is_interrupted(const Pending& pending) {
   const auto& flag = static_cast<const Call&>(pending).interrupted;
   return flag && *flag;
+}
+
+bool is_worth_finishing(const Pending& pending) {
+  const Operation& operation = pending.request().operation;
+  return is_write(operation) && (pending.deadline != kNever || !std::holds_alternative<op::Call>(operation));
 }
 
 // Clocks are not compared: the owner's part is put in the middle of the round trip around it.
@@ -99,6 +92,7 @@ struct Requester::Locked {
   Time send_by = kNever;
   RequestId last_id = 0;
   std::shared_ptr<Epoch> epoch = std::make_shared<Epoch>();
+  std::shared_ptr<Epoch> write_epoch = std::make_shared<Epoch>();
   std::map<MemberIndex, Promise<>> awaiting_room;
   std::optional<Promise<>> awaiting_goodbyes;
   std::multimap<Time, Task> timers;
@@ -269,6 +263,7 @@ Requester::Submitted Requester::submit(MemberIndex owner, Submission submission)
   call->owner = owner;
   call->trace = context.trace;
   call->interrupted = context.interrupted;
+  call->awaited = context.interrupted != nullptr;
   call->observation = Observation::sample();
   if (call->observation) {
     call->observation->start({.operation = std::string(method_of(submission.operation)),
@@ -293,9 +288,10 @@ Requester::Submitted Requester::submit(MemberIndex owner, Submission submission)
   Step step(*this);
   require_open();
   if (is_interrupted(*call)) throw already_closed("the caller was interrupted");
-  if (!call->interrupted && submission.holds_barrier) call->epoch = locked_->epoch;
+  if (!call->awaited && submission.holds_barrier) call->epoch = locked_->epoch;
+  if (call->epoch && is_worth_finishing(*call)) call->write_epoch = locked_->write_epoch;
   const bool may_hold =
-      !call->interrupted && call->payload.bytes() <= kLargestHeldPayload &&
+      !call->awaited && call->payload.bytes() <= kLargestHeldPayload &&
       (submission.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
   call->submitted = step.now();
   call->request().id = submitted.id = ++locked_->last_id;
@@ -365,9 +361,33 @@ Future<> Requester::barrier() {
   std::shared_ptr<Epoch> ended;
   const Step step(*this);
   locked_->send_by = Time::min();
-  ended = std::exchange(locked_->epoch, std::make_shared<Epoch>());
-  ended->next = locked_->epoch;
-  return ended->over.future();
+  ended = Epoch::advance(locked_->epoch);
+  return ended->over();
+}
+
+Future<> Requester::writes_barrier() {
+  std::shared_ptr<Epoch> ended;
+  const Step step(*this);
+  locked_->send_by = Time::min();
+  ended = Epoch::advance(locked_->write_epoch);
+  return ended->over();
+}
+
+std::optional<Error> Requester::take_unseen_rollback() {
+  const std::lock_guard lock(locked_->mutex);
+  std::optional<Error> first;
+  for (Session& session : locked_->sessions) {
+    std::optional<Error> unseen = session.take_unseen_rollback();
+    if (!first) first = std::move(unseen);
+  }
+  return first;
+}
+
+Failures Requester::take_unseen() {
+  Failures unseen = unseen_errors_->take();
+  if (const std::optional<Error> news = take_unseen_rollback())
+    unseen.errors.insert(unseen.errors.begin(), *news);
+  return unseen;
 }
 
 void Requester::call_after(Duration delay, Task task) {
@@ -388,13 +408,28 @@ Future<> Requester::close() {
   return locked_->awaiting_goodbyes->future();
 }
 
-void Requester::shut_down(Duration grace) {
+std::optional<Error> Requester::shut_down(Duration grace, Ending ending) {
+  if (!ThreadState::current().may_wait) {
+    close();
+    return report_unseen(true);
+  }
   const std::lock_guard lock(locked_->shutdown_mutex);
-  if (locked_->shut_down) return;
+  if (locked_->shut_down) return std::nullopt;
   barrier().wait_for(grace);
+  const bool cuts_writes = !writes_barrier().done();
   close().wait_for(kGoodbyeTime);
   dialer_->stop();
   locked_->shut_down = true;
+  return report_unseen(ending == Ending::kAsked || cuts_writes);
+}
+
+std::optional<Error> Requester::report_unseen(bool given_up_too) {
+  Failures unseen = take_unseen();
+  if (!given_up_too)
+    std::erase_if(unseen.errors, [](const Error& error) { return error.code() == Code::kClosed; });
+  if (unseen.errors.empty()) return std::nullopt;
+  if (config_.report_unseen) config_.report_unseen(unseen.describe(config_.hello.holder));
+  return unseen.errors.front();
 }
 
 Requester::Standing Requester::standing(MemberIndex owner) const {

@@ -17,6 +17,7 @@
 #include "tensorhold/rref.h"
 #include "transport/lender.h"
 #include "transport/message.h"
+#include "transport/unseen_errors.h"
 
 namespace tensorhold {
 
@@ -88,8 +89,9 @@ class Requester : public std::enable_shared_from_this<Requester> {
     std::vector<Member> members;  // with the addresses that are dialled
     Duration timeout{};
     FlowLimits limits;
-    std::function<void(const Error&)> warn_of_rollback;  // if there is none, a rollback fails a request
-    Lender::Reach reach;                                 // if there is none, no memory is shared
+    std::function<void(const Error&)> warn_of_rollback;     // if there is none, a rollback fails a request
+    Lender::Reach reach;                                    // if there is none, no memory is shared
+    std::function<void(const std::string&)> report_unseen;  // what failed unseen, at the end
   };
 
   struct Submitted {
@@ -105,6 +107,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
   const Config& config() const { return config_; }
   Time now() const { return clock_->now(); }
   BufferPool& pool() { return pool_; }
+  UnseenErrors& unseen_errors() { return *unseen_errors_; }
 
   // When a call that starts now must end, given the client's default and the call context.
   Time deadline(Timeout timeout) const;
@@ -129,14 +132,30 @@ class Requester : public std::enable_shared_from_this<Requester> {
   // thread waits for in run() do not count.
   Future<> barrier();
 
+  // The same for the writes among them. Calls of functions count, unless they have no deadline: those may be
+  // meant never to end.
+  Future<> writes_barrier();
+
+  // A rollback that has failed a request, and that nobody has seen. It then counts as seen, as do those of
+  // other owners.
+  std::optional<Error> take_unseen_rollback();
+
+  // That, and then the other failures that nobody has seen.
+  Failures take_unseen();
+
   // Runs `task` on the dialer's thread, a little later, unless the requester is closed first.
   void call_after(Duration delay, Task task);
 
   // Fails every request, and ends the leases. The future completes when the owners have confirmed it.
   Future<> close();
 
-  // Waits up to `grace` for barrier(), briefly for close(), and stops the dialer. Harmless to repeat.
-  void shut_down(Duration grace);
+  // Whether the program asked for the end. If it only exited, or let go of the client, then the reads that
+  // this gives up are no failure to report.
+  enum class Ending : std::uint8_t { kAsked, kImplied };
+
+  // Waits up to `grace` for barrier(), briefly for close(), and stops the dialer; where waiting is forbidden,
+  // it only closes. Reports what failed unseen, and gives the first of that. Harmless to repeat.
+  std::optional<Error> shut_down(Duration grace, Ending ending);
 
   bool inherited() const { return stamp_.inherited(); }
   bool closed() const { return closed_ || inherited(); }
@@ -164,6 +183,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
 
   CallContext interruptible_context() const;
   void wait(detail::FutureCore& future);
+  std::optional<Error> report_unseen(bool given_up_too);
   void forget(MemberIndex owner, LeaseId lease, RequestId id);
   void resume_after(const Future<>& awaited, MemberIndex owner);
 
@@ -172,6 +192,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
   const ProcessStamp stamp_;
   BufferPool pool_;
   std::atomic<bool> closed_ = false;
+  const std::shared_ptr<UnseenErrors> unseen_errors_ = std::make_shared<UnseenErrors>();
   std::unique_ptr<Locked> locked_;
   std::unique_ptr<Dialer> dialer_;
 };

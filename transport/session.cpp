@@ -22,12 +22,19 @@ constexpr Duration kFirstRedial = milliseconds(3000);
 constexpr Duration kLongestRedial = milliseconds(30'000);
 constexpr int kRenewalsPerTtl = 4;
 
-// Not those that begin a recovery, nor those whose errors may go unseen. Publishing a version, and waiting
-// for a newer one, mean the same whatever was lost.
+bool is_checkpoint(const Operation& operation, op::Checkpoint::Action action) {
+  const auto* checkpoint = std::get_if<op::Checkpoint>(&operation);
+  return checkpoint != nullptr && checkpoint->action == action;
+}
+
+// Not those that begin a recovery, nor those whose errors the client ignores. Publishing a version, and
+// waiting for a newer one, mean the same whatever was lost. A tag must not be given to a state that its user
+// does not know of.
 bool can_bring_news(const Operation& operation) {
+  if (is_checkpoint(operation, op::Checkpoint::Action::kCreate)) return true;
   if (const auto* latest = std::get_if<op::Latest>(&operation))
     return latest->otherwise != op::Latest::Otherwise::kWait;
-  return is_one_of<op::Access, op::Rows, op::Open, op::Configure, op::Scan>(operation);
+  return is_one_of<op::Access, op::Rows, op::Open, op::Configure, op::Scan, op::ReadState>(operation);
 }
 
 std::uint64_t unapplied_bytes_of(const Pending& pending) {
@@ -52,6 +59,14 @@ bool take_late_contents(Pending& pending, Session::Effects& out) {
 }
 
 }  // namespace
+
+bool is_write(const Operation& operation) {
+  if (const auto* access = std::get_if<op::Access>(&operation))
+    return access->action != op::Access::Action::kPull;
+  if (const auto* rows = std::get_if<op::Rows>(&operation))
+    return rows->writes() || rows->action == op::Rows::Action::kRemove;
+  return is_one_of<op::Call, op::Publish, op::Revoke>(operation);
+}
 
 Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
                  bool raises_rollbacks, Lender::Reach reach)
@@ -261,6 +276,9 @@ bool Session::append(Download& download, const Packet& packet, Effects& out) {
       !(packet.place && pending.reply.payload_bytes <= limits_.chunk_bytes)) {
     out.sends.emplace_back(Ack{channel_->lease(), channel_->take_ack()});
   }
+  if (runs_despite_news(pending) && !std::holds_alternative<Error>(pending.reply.result)) {
+    if (const std::optional<Error> news = news_for(pending)) fail(pending, *news, Outcome::kRan);
+  }
   finish(download.id, out);
   return true;
 }
@@ -306,8 +324,7 @@ void Session::on_refused(const Refused& refused, Time now, Effects& out) {
       lost.push_back(id);
     }
   }
-  for (const RequestId id : lost)
-    give_up(id, news_for(pending_.at(id)->request().operation).value_or(cause), out);
+  for (const RequestId id : lost) give_up(id, news_for(*pending_.at(id)).value_or(cause), out);
   last_started_ = 0;
   incarnation_ = refused.incarnation;
   following_ = refused.farewell.has_value();
@@ -334,21 +351,22 @@ void Session::note_history(const History& history, Effects& out) {
   const std::string news = fmt::format("restarted, and went back to {}; what it applied since is lost",
                                        history.start.empty() ? "an earlier state" : printable(history.start));
   if (raises_rollbacks_) {
-    untold_rollback_ = rolled_back("the owner {}. The next call goes ahead", news);
+    rollback_.emplace(rolled_back("the owner {}. The next call goes ahead", news));
   } else {
     out.rollback = rolled_back("{} {}", hello_.member, news).at(hello_.member, Outcome::kNotRun);
   }
 }
 
-std::optional<Error> Session::news_for(const Operation& operation) {
-  if (!untold_rollback_) return std::nullopt;
-  // Whoever returns to a tag has no use for it.
-  const auto* checkpoint = std::get_if<op::Checkpoint>(&operation);
-  if (checkpoint != nullptr && checkpoint->action == op::Checkpoint::Action::kRestore)
-    untold_rollback_.reset();
-  // Nor may a tag be given to a state that its user does not know of.
-  const bool saves = checkpoint != nullptr && checkpoint->action == op::Checkpoint::Action::kCreate;
-  return saves || can_bring_news(operation) ? std::exchange(untold_rollback_, std::nullopt) : std::nullopt;
+std::optional<Error> Session::news_for(const Pending& pending) {
+  if (!rollback_ || !rollback_->due(pending.awaited) || !can_bring_news(pending.request().operation))
+    return std::nullopt;
+  return rollback_->tell(pending.awaited);
+}
+
+// A program that never looks at its pushes must not lose them all. So once the news has gone unseen, an
+// asynchronous write runs first, and brings the news when it has run.
+bool Session::runs_despite_news(const Pending& pending) const {
+  return rollback_ && rollback_->told() && !pending.awaited && is_write(pending.request().operation);
 }
 
 // --- What the client says ---
@@ -434,7 +452,10 @@ bool Session::may_send(Pending& pending, Time now, Effects& out) {
   }
   if (pending.number == 0) {
     const Operation& operation = pending.request().operation;
-    if (const std::optional<Error> news = news_for(operation)) throw *news;
+    if (is_checkpoint(operation, op::Checkpoint::Action::kRestore))
+      rollback_.reset();  // it replaces the state
+    if (const std::optional<Error> news = runs_despite_news(pending) ? std::nullopt : news_for(pending))
+      throw *news;
     used_named_objects_ |= concerns_named_objects(operation);
     if (unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= max_unapplied_bytes_) return false;
     const Payload* const sink = pending.sink ? &*pending.sink : nullptr;
@@ -502,13 +523,22 @@ void Session::give_up(RequestId id, const Error& cause, Effects& out) {
   }
   if (pending.has_written) outcome = Outcome::kRan;
   if (download_ && download_->id == id) download_.reset();
+  fail(pending, cause, outcome);
+  finish(id, out);
+}
 
+void Session::fail(Pending& pending, const Error& cause, Outcome outcome) {
   constexpr std::array kVerdicts = {"It did not run", "It ran", "It may or may not have run"};
   const std::string message =
       fmt::format("{} on {} ({}): {}. {}.", describe(pending.request().operation), hello_.member, address_,
                   cause.what(), kVerdicts.at(static_cast<std::size_t>(outcome)));
-  pending.error = Error(cause.code(), message).at(hello_.member, outcome);
-  finish(id, out);
+  const Error failure({.code = cause.code(),
+                       .message = message,
+                       .owner = hello_.member,
+                       .outcome = outcome,
+                       .seen = cause.details().seen});
+  if (rollback_ && !failure.details().seen.empty()) rollback_->on_failure(failure);
+  pending.error = failure;
 }
 
 void Session::give_up_if(const std::function<bool(const Pending&)>& doomed, const Error& cause,

@@ -12,8 +12,12 @@
 
 #include "transport/channel.h"
 #include "transport/lender.h"
+#include "transport/rollback_news.h"
 
 namespace tensorhold {
+
+// Whether it may change what outlasts the client. A function may.
+bool is_write(const Operation& operation);
 
 // A request in a session's hands. Drivers derive from it to attach what they need.
 struct Pending {
@@ -27,6 +31,7 @@ struct Pending {
   std::optional<Future<Contents>> late_contents;  // take the place of the operation, payload and sink
   bool awaits_contents = false;
   bool paced = false;
+  bool awaited = false;  // its caller waits for it, and so will see how it ends
   const char* advice = nullptr;
   std::size_t copied_bytes = 0;
   std::size_t staged_bytes = 0;
@@ -64,7 +69,7 @@ class Session {
   };
 
   // `hello.member` names the owner, which is dialled at `address`.
-  // A rollback fails one request if `raises_rollbacks`, and else is an effect.
+  // A rollback fails requests until a caller has seen it if `raises_rollbacks`, and else is an effect.
   Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
           bool raises_rollbacks = true, Lender::Reach reach = nullptr);
 
@@ -89,6 +94,9 @@ class Session {
   // The part of on_tick() that keeps the lease alive. It finishes no request.
   void renew(Time now, Effects& out);
 
+  // A rollback that has failed a request, and that nobody has seen. It then counts as seen.
+  std::optional<Error> take_unseen_rollback() { return rollback_ ? rollback_->take_unseen() : std::nullopt; }
+
   bool has_lease() const { return channel_.has_value(); }
   LeaseId lease() const { return channel_ ? channel_->lease() : 0; }
   HistoryId history() const { return history_; }
@@ -112,7 +120,8 @@ class Session {
   void on_status(const Status& status, Time now, Effects& out);
   void on_refused(const Refused& refused, Time now, Effects& out);
   void note_history(const History& history, Effects& out);
-  std::optional<Error> news_for(const Operation& operation);
+  std::optional<Error> news_for(const Pending& pending);
+  bool runs_despite_news(const Pending& pending) const;
   bool append(Download& download, const Packet& packet, Effects& out);
   void end_lease();
 
@@ -127,6 +136,7 @@ class Session {
   Duration first_retry() const;
 
   void finish(RequestId id, Effects& out);
+  void fail(Pending& pending, const Error& cause, Outcome outcome);
   void give_up(RequestId id, const Error& cause, Effects& out);
   void give_up_if(const std::function<bool(const Pending&)>& doomed, const Error& cause, Effects& out);
   Error lateness_of(const Pending& pending, Time now) const;
@@ -161,7 +171,7 @@ class Session {
   bool raises_rollbacks_;
   HistoryId history_ = 0;
   bool used_named_objects_ = false;
-  std::optional<Error> untold_rollback_;
+  std::optional<RollbackNews> rollback_;
 
   Time known_alive_;  // the owner renewed the lease at this time or later
   Time last_probe_;

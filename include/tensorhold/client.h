@@ -26,16 +26,21 @@ struct ClientOptions {
   Duration timeout = std::chrono::seconds(60);    // for connect(), and for calls that give none
   Duration lease_ttl = std::chrono::seconds(10);  // from 100 ms to 1 h
 
-  // Whether dropping the last handle leaves the closing to a thread, instead of waiting for it.
+  // Whether dropping the client leaves its writes and its closing to a thread, instead of waiting for them.
   bool close_in_background = false;
 
   std::string key_file;  // from `psctl keygen`; default: $TENSORHOLD_KEY_FILE, or none
 
-  // When an owner whose named objects this client has used crashes, one call throws kRolledBack. If this is
-  // set it is called instead, on any thread, where it must neither wait nor throw.
+  // When an owner whose named objects this client has used crashes, calls fail with kRolledBack until a
+  // caller has seen that. If this is set it is called instead, on any thread, where it must neither wait nor
+  // throw.
   std::function<void(const Error&)> on_rollback;
 
   bool shared_memory = true;  // whether large payloads go through it, to and from owners on this host
+
+  // Is told, when the client ends, what asynchronous work failed with nobody looking. It is called on any
+  // thread, and must neither wait nor throw. Default: a message on stderr.
+  std::function<void(const std::string&)> on_unseen_failures;
 };
 
 struct CheckpointOptions {
@@ -83,7 +88,8 @@ struct CloseReport {
 using DebugInfo = std::map<std::string, std::int64_t>;
 
 // A connection to every member of a cluster. Copies share it, and are thread-safe. It closes at
-// close(), or when the last copy and the last handle made from it are gone. After a fork(), the
+// close(), or when the last copy and the last handle made from it are gone. Destroying the last copy, and
+// exit(), wait for the writes that were started, as close() does. After a fork(), the
 // child must connect anew: what it inherited throws kClosed, and may be destroyed safely.
 class Client {
  public:
@@ -198,12 +204,14 @@ class Client {
   // --- Ending ---
 
   // Waits for this client's asynchronous work so far, drops included. Throws the first error of
-  // that work that nobody has looked at; the next flush() starts afresh.
+  // that work that nobody has looked at, a kRolledBack before any other; the next flush() starts afresh.
   void flush(Timeout timeout = {}) const;
 
-  // Gives unfinished requests up to `grace`, fails the rest with kClosed, and ends the leases, which
-  // releases every reference. Takes at most half a second beyond `grace`. Harmless to repeat.
-  CloseReport close(Duration grace = std::chrono::seconds(2)) const;
+  // Waits for the pushes, publications and calls of functions that were started, each until its deadline,
+  // and then up to 2 seconds for other requests. With a `timeout`, it waits that long at most for all of
+  // them. Then it fails the rest with kClosed, and ends the leases, which releases every reference and takes
+  // at most half a second. An interrupt ends the wait, but not the closing. Harmless to repeat.
+  CloseReport close(Timeout timeout = {}) const;
 
   // True after close(), and in a child process that inherited this client.
   bool closed() const;

@@ -1,12 +1,14 @@
 // The one exception type. It is thrown by calls that wait, and carried as a value by futures.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tensorhold {
 
@@ -53,6 +55,10 @@ class Error : public std::exception {
 
     // Of a kInvalidArgument: nothing is wrong but the size, as with a name that is too long.
     bool past_limit = false;
+
+    // Of a kRolledBack, for each owner that it stands for: whether a caller has seen it. Until one has, the
+    // client tells it again.
+    std::vector<std::shared_ptr<std::atomic<bool>>> seen;
   };
 
   Error(Code code, std::string message);
@@ -73,6 +79,11 @@ class Error : public std::exception {
 
   // A copy that says where it happened and what became of the request.
   Error at(std::string owner, Outcome outcome) const;
+
+  // Sets Details::seen. Futures call it.
+  void mark_seen(bool seen) const {
+    for (const auto& flag : details_->seen) *flag = seen;
+  }
 
  private:
   std::shared_ptr<const Details> details_;

@@ -63,7 +63,7 @@ class FutureCore : public std::enable_shared_from_this<FutureCore> {
 
   const Error* error() const { return done() && error_ ? &*error_ : nullptr; }
   const Readiness* readiness() const { return done() ? readiness_.get() : nullptr; }
-  void mark_seen() { seen_.store(true, std::memory_order_relaxed); }
+  void mark_seen();
   bool seen() const { return seen_.load(std::memory_order_relaxed); }
 
  private:

@@ -11,6 +11,7 @@
 #include "binding/values.h"
 #include "client/state.h"
 #include "core/text.h"
+#include "transport/open_requesters.h"
 
 namespace tensorhold::python {
 namespace {
@@ -33,7 +34,8 @@ Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, n
                               .close_in_background = true,
                               .key_file = key_file.is_none() ? "" : to_text(key_file, "key_file"),
                               .on_rollback = warns ? queue_rollback_warning : nullptr,
-                              .shared_memory = shared_memory};
+                              .shared_memory = shared_memory,
+                              .on_unseen_failures = queue_failure_report};
   callback_queue().start();
   Client client = blocking([&] { return connect(where, options); });
   std::erase_if(connected_clients(), [](const auto& holder) { return holder.expired(); });
@@ -48,9 +50,8 @@ void close_clients(double grace) {
   std::vector<std::jthread> closers;
   for (const auto& weak : holders) {
     const auto holder = weak.lock();
-    if (!holder) continue;
-    const Client client(std::make_shared<Client::State>(holder));
-    if (!client.closed()) closers.emplace_back([=] { client.close(from_seconds(grace)); });
+    if (holder && !holder->requester().closed())
+      closers.emplace_back([=] { close_at_exit(*holder, from_seconds(grace)); });
   }
 }
 
@@ -202,12 +203,19 @@ nb::dict debug_info(const Client& client, nb::handle owner, nb::handle timeout) 
   return counts;
 }
 
-nb::tuple close_client(const Client& client, nb::handle grace) {
-  const Duration limit = from_seconds(to_number(grace, "timeout"));
-  const CloseReport report = blocking([&] { return client.close(limit); });
+nb::list close_client(const Client& client, nb::handle timeout) {
+  const Timeout limit = to_timeout(timeout);
   nb::list rows;
-  for (const HeldAtClose& held : report.held) rows.append(nb::make_tuple(from_text(held.site), held.count));
-  return nb::make_tuple(rows, report.unseen ? to_exception(*report.unseen) : nb::none());
+  try {
+    for (const HeldAtClose& held : blocking([&] { return client.close(limit); }).held) {
+      rows.append(nb::make_tuple(from_text(held.site), held.count));
+    }
+  } catch (...) {
+    const nb::error_scope interruption;
+    give_warnings();  // of the writes that Ctrl-C cut off
+    throw;
+  }
+  return rows;
 }
 
 // Hands the events of an Observer to a Python callable, on the event thread.
@@ -304,7 +312,9 @@ void bind_client(nb::module_& module) {
       .def("close", close_client)
       .def("closed", &Client::closed);
   module.def("connect", connect_client);
+  module.def("finish_writes", [] { blocking(finish_all_writes); });
   module.def("close_clients", close_clients);
+  module.def("shut_down", [] { blocking(shut_down_all); });
 
   nb::class_<Subscription>(module, "Subscription")
       .def(nb::init<nb::handle, nb::handle>())

@@ -18,11 +18,42 @@ struct Interrupted {};
 
 unsigned long main_thread = 0;
 
+struct QueuedWarning {
+  bool of_rollback = false;
+  std::string message;
+};
+
 struct Warnings {
   std::mutex mutex;  // guards `queued`
-  std::deque<std::string> queued;
+  std::deque<QueuedWarning> queued;
 };
 std::atomic<bool> any_warning = false;
+
+void queue_warning(QueuedWarning warning) {
+  auto& warnings = process_wide<Warnings>();
+  const std::lock_guard lock(warnings.mutex);
+  warnings.queued.push_back(std::move(warning));
+  any_warning = true;
+}
+
+void give_warning(const QueuedWarning& warning) {
+  if (!warning.of_rollback) {
+    const nb::object logger =
+        call_python(nb::module_::import_("logging").attr("getLogger"), nb::str("tensorhold"));
+    call_python(logger.attr("warning"), from_text(warning.message));
+    return;
+  }
+  constexpr int kPackagesCaller = 2;
+  const auto warn = [&] {
+    return PyErr_WarnEx(package().rollback_warning.ptr(), warning.message.c_str(), kPackagesCaller);
+  };
+  if (or_park(warn) != 0) throw nb::python_error();
+}
+
+// What a RolledBack exception holds of its Error. See Note [News].
+struct News {
+  Error error;
+};
 
 void check_signals() {
   const nb::gil_scoped_acquire gil;
@@ -69,28 +100,26 @@ void park() {
   for (;;) pause();
 }
 
-void queue_rollback_warning(const Error& rollback) {
-  auto& warnings = process_wide<Warnings>();
-  const std::lock_guard lock(warnings.mutex);
-  warnings.queued.emplace_back(rollback.what());
-  any_warning = true;
-}
+void queue_rollback_warning(const Error& rollback) { queue_warning({true, rollback.what()}); }
+
+void queue_failure_report(const std::string& report) { queue_warning({false, report}); }
 
 void give_warnings() {
   while (any_warning.load(std::memory_order_relaxed)) {
     auto& warnings = process_wide<Warnings>();
     std::unique_lock lock(warnings.mutex);
     if (warnings.queued.empty()) return;
-    const std::string message = std::move(warnings.queued.front());
+    const QueuedWarning warning = std::move(warnings.queued.front());
     warnings.queued.pop_front();
     any_warning = !warnings.queued.empty();
     lock.unlock();
-    constexpr int kPackagesCaller = 2;
-    const auto warn = [&] {
-      return PyErr_WarnEx(package().rollback_warning.ptr(), message.c_str(), kPackagesCaller);
-    };
-    if (or_park(warn) != 0) throw nb::python_error();
+    give_warning(warning);
   }
+}
+
+const Activity& Activity::of_this_thread() {
+  thread_local const Activity own;
+  return own;
 }
 
 CallContext callers_context() {
@@ -156,10 +185,12 @@ nb::object to_exception(const Error& error) {
     outcomes[from_text(owner)] = from_text(name_of(outcome));
   }
   const Thrown& thrown = details.thrown;
-  return call_python(
+  nb::object exception = call_python(
       package().make_error, from_text(details.past_limit ? "PastLimit" : name_of(details.code)),
       from_text(details.message), from_text(details.owner), from_text(name_of(details.outcome)), outcomes,
       nb::make_tuple(from_text(thrown.type), from_text(thrown.text), from_text(thrown.traceback)));
+  if (!details.seen.empty()) exception.attr("_news") = News{error};
+  return exception;
 }
 
 std::string class_of(nb::handle object) {
@@ -167,8 +198,12 @@ std::string class_of(nb::handle object) {
 }
 
 void bind_interpreter(nb::module_& module) {
-  main_thread =
-      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  // Pending calls run on the main thread. Under gevent, the threading module knows only its greenlet's id.
+  const auto note_main_thread = [](void*) {
+    main_thread = PyThread_get_thread_ident();
+    return 0;
+  };
+  Py_AddPendingCall(note_main_thread, nullptr);
   pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
   nb::register_exception_translator(translate);
 
@@ -184,6 +219,15 @@ void bind_interpreter(nb::module_& module) {
                  nb::getattr(context, "get").release(),
                  rollback_warning.release()};
   });
+
+  nb::class_<News>(module, "News")
+      .def("mark_seen", [](const News& news, bool seen) { news.error.mark_seen(seen); })
+      .def("__reduce__", [](const News&) { return nb::make_tuple(nb::none().type(), nb::tuple()); });
+
+  nb::class_<Activity>(module, "Activity").def("count", [](const Activity& activity) {
+    return *activity.count;
+  });
+  module.def("thread_activity", [] { return Activity::of_this_thread(); });
 
   nb::class_<CallContext>(module, "Context")
       .def_static("traced", traced)

@@ -97,14 +97,27 @@ InterruptScope::Check interrupt_check();
 Site callers_site();
 
 // Any thread may queue a warning. It is given at the end of the next call from Python, whose caller then sees
-// it under its own filters.
+// it under its own filters. A report of failures goes to the package's logger.
 void queue_rollback_warning(const Error& rollback);
+void queue_failure_report(const std::string& report);
 void give_warnings();
+
+// Counts the starts and the ends of one thread's blocking() calls, so it is odd during one. The GIL guards
+// it.
+struct Activity {
+  static const Activity& of_this_thread();
+  std::shared_ptr<std::uint64_t> count = std::make_shared<std::uint64_t>(0);
+};
 
 template <class F>
 auto without_gil(F& work) {
   struct Tidy {
-    ~Tidy() { end_call(); }
+    Tidy() { ++activity; }
+    ~Tidy() {
+      ++activity;
+      end_call();
+    }
+    std::uint64_t& activity = *Activity::of_this_thread().count;
   };
   const Tidy tidy;
   const ContextScope context(callers_context());

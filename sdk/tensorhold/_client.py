@@ -390,18 +390,19 @@ class Client:
         """
         self._native().flush(timeout)
 
-    def close(self, *, timeout: float = 2) -> list[HeldAtClose]:
-        """Releases every reference. Unfinished requests get up to `timeout`, then fail with Closed.
+    def close(self, *, timeout: float | None = None) -> list[HeldAtClose]:
+        """Finishes the writes that were started, and releases every reference. Harmless to repeat.
+
+        Pushes, publications and calls of functions get until their own deadlines, and other requests 2 more
+        seconds. A `timeout` limits the whole wait, and Ctrl-C ends it. What is left then fails with Closed.
 
         Gives the references that the program still held, and logs them at INFO. If asynchronous work has
-        failed or is given up, and nobody has looked, it logs a warning. Harmless to repeat.
+        failed or is given up, and nobody has looked, it logs a warning.
         """
+        _core.check_timeout(timeout)
         handle = self._connected()
-        rows, unseen = ([], None) if handle is None else handle.close(timeout)
-        held = [HeldAtClose(*row) for row in rows]
         self._closed = True
-        if unseen is not None:
-            _log.warning("asynchronous work failed unseen; flush() before close() raises this: %s", unseen)
+        held = [] if handle is None else [HeldAtClose(*row) for row in handle.close(timeout)]
         for site, count in held:
             _log.info("%d reference(s) made at %s were still held at close", count, site)
         return held

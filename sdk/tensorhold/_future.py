@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
@@ -11,15 +12,21 @@ from functools import partial
 from time import monotonic
 from types import TracebackType
 from typing import Any, Generic, NamedTuple, TypeVar, overload
+from weakref import ref
 
 from . import _core, _process, _readiness
-from ._errors import Closed, Conflict, InvalidArgument, Timeout
+from ._errors import Closed, Conflict, InvalidArgument, RolledBack, Timeout
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+_log = logging.getLogger("tensorhold")
+
 # Seconds to wait for Python code to complete a future, where the caller gives no timeout.
 DEFAULT_TIMEOUT = 60.0
+
+# Under gevent a wait polls, at least this often.
+_LONGEST_NAP = 0.01
 
 # How deep callbacks that complete other futures may nest before the rest moves to a callback thread.
 _MAX_NESTING = 8
@@ -37,14 +44,61 @@ class _Continuation(NamedTuple):
 class _UnreadError:
     """Logs what a continuation raised if nobody ever reads it, since flush() knows only of requests."""
 
-    __slots__ = ("error",)
+    __slots__ = ("__weakref__", "_error")
 
-    def __init__(self, error: BaseException) -> None:
-        self.error: BaseException | None = error
+    def __init__(self, error: Exception) -> None:
+        self._error: Exception | None = error
+        self._mark_seen(False)  # a continuation that lets RolledBack through has only passed it on
+        _process.state.unread_errors.add(self)
+
+    def read(self) -> None:
+        self._mark_seen(True)
+        self._error = None
+
+    def report(self) -> None:
+        error, self._error = self._error, None
+        if error is not None:
+            _log.warning("a then() callback failed unseen", exc_info=error)
 
     def __del__(self) -> None:
-        if self.error is not None and not _process.state.exiting:
-            logging.getLogger("tensorhold").warning("a then() callback failed unseen", exc_info=self.error)
+        if not sys.is_finalizing():
+            self.report()
+
+    def _mark_seen(self, seen: bool) -> None:
+        if isinstance(self._error, RolledBack) and (news := getattr(self._error, "_news", None)) is not None:
+            news.mark_seen(seen)
+
+
+class _Patience:
+    """Decides whether a wait without a timeout goes on, each time that DEFAULT_TIMEOUT has passed.
+
+    It goes on while the future's chain is held up by a request, which has a deadline of its own, or has moved
+    since the last time.
+    """
+
+    __slots__ = ("_future", "_standing")
+
+    def __init__(self, future: Future[Any]) -> None:
+        self._future = future
+        self._standing = self._find_holdup()
+
+    def lasts(self) -> bool:
+        before, self._standing = self._standing, self._find_holdup()
+        return self._standing is None or self._standing != before
+
+    def _find_holdup(self) -> tuple[int, int] | None:
+        """Which Python code the chain waits for, and how far that has got. None if it waits for a request."""
+        future, passed = self._future, set()
+        while not isinstance(future, RequestFuture):
+            passed.add(id(future))
+            awaited = None if future._awaited is None else future._awaited()
+            if awaited is None or awaited.done():
+                calls = 0 if future._runner is None else future._runner.count()
+                return None if calls % 2 else (id(future), calls)
+            if id(awaited) in passed:  # they wait for each other
+                return id(future), 0
+            future = awaited
+        return None
 
 
 class Future(Generic[T]):
@@ -59,12 +113,13 @@ class Future(Generic[T]):
 
     __slots__ = (
         "__weakref__",
-        "_behind",
+        "_awaited",
         "_continuations",
         "_latch",
         "_outcome",
         "_pid",
         "_ready",
+        "_runner",
         "_unread",
     )
 
@@ -74,7 +129,8 @@ class Future(Generic[T]):
         self._outcome: _Outcome | RequestFuture[Any] | None = None
         self._continuations: list[_Continuation] = []
         self._latch: _core.Latch | None = None  # made by the first thread that waits
-        self._behind: _core.Operation | None = None  # the request that this future follows
+        self._awaited: ref[Future[Any]] | None = None  # its parent, or what its callback waits for or gave
+        self._runner: _core.Activity | None = None  # of the thread that is running its callback
         self._unread: _UnreadError | None = None
         self._ready: _readiness.Readiness | None = None
 
@@ -87,7 +143,8 @@ class Future(Generic[T]):
         """Waits, then gives the value or raises the error, the same one each time.
 
         Running out of `timeout` raises Timeout and leaves the work running. Without a timeout it waits
-        for a request until that one's own deadline, and for Python code up to 60 seconds more.
+        for each request of a chain until that one's own deadline, and gives up on Python code that has
+        stood still for 60 seconds.
         """
         self._wait(timeout)
         self._admit_caller()
@@ -129,7 +186,7 @@ class Future(Generic[T]):
         if not callable(callback):
             raise InvalidArgument(f"then() takes a callable, not {callback!r}")
         child: Future[Any] = _ChildFuture()
-        child._behind = self._behind
+        child._awaited = ref(self)
         continuation = _Continuation(child, callback, copy_context())
         if not self._listen(continuation):
             _core.callback_queue().post(partial(_run, [(self, continuation)]))
@@ -148,11 +205,11 @@ class Future(Generic[T]):
 
         if not self.done():
             self.then(wake)
-        patient = True
-        while patient and not self.done():
-            behind = self._behind
-            patient = behind is not None and not behind.done()
-            yield from asyncio.wait([woken], timeout=DEFAULT_TIMEOUT).__await__()
+            patience = _Patience(self)
+            while not self.done():
+                yield from asyncio.wait([woken], timeout=DEFAULT_TIMEOUT).__await__()
+                if not self.done() and not patience.lasts():
+                    break
         return self.result(0)
 
     def __reduce__(self) -> Any:
@@ -166,17 +223,39 @@ class Future(Generic[T]):
         _core.check_timeout(timeout)
         if self.done():
             return
+        if (caller := _nesting.child) is not None:
+            caller._awaited = ref(self)
+        if timeout is None:
+            self._wait_patiently()
+        else:
+            self._sleep(timeout)
+
+    def _wait_patiently(self) -> None:
+        patience = _Patience(self)
+        while not self.done():
+            try:
+                self._sleep(DEFAULT_TIMEOUT)
+            except Timeout:
+                if not self.done() and not patience.lasts():
+                    raise
+
+    def _sleep(self, timeout: float | None) -> None:
+        """Raises Timeout unless the future is complete by then. Other greenlets run meanwhile."""
+        if _process.gevent_monkey() is None:
+            self._block(timeout)
+            return
+        start, gevent = monotonic(), sys.modules["gevent"]
+        while not self.done():
+            waited = monotonic() - start
+            if timeout is not None and waited >= timeout:
+                raise Timeout(
+                    f"the future is not complete after {timeout} s; its operation goes on", outcome="unknown"
+                )
+            gevent.sleep(min(waited / 8, _LONGEST_NAP))
+
+    def _block(self, timeout: float | None) -> None:
         with _process.state.future_lock:
             latch = self._latch = self._latch or _core.Latch()
-        # A continuation may return another request's future, whose deadline then counts as well.
-        while timeout is None and self._outcome is None:
-            if (behind := self._behind) is not None:
-                behind.wait(None)
-            try:
-                latch.wait(DEFAULT_TIMEOUT if self._outcome is None else 0)
-            except Timeout:
-                if self._outcome is None and self._behind is behind:
-                    raise
         if self._outcome is None:
             latch.wait(timeout)
 
@@ -186,7 +265,7 @@ class Future(Generic[T]):
 
     def _look(self) -> _Outcome:
         if self._unread is not None:
-            self._unread.error = None
+            self._unread.read()
         outcome = self._settled()
         return outcome if isinstance(outcome, tuple) else outcome._look()
 
@@ -218,7 +297,6 @@ class Future(Generic[T]):
                 raise Conflict("the future is already complete")
             self._ready = ready  # first, since done() takes no lock
             self._outcome = outcome
-            self._behind = None
             latch = self._latch
         if latch is not None:
             latch.set()
@@ -234,12 +312,12 @@ class _ChildFuture(Future[T]):
 class RequestFuture(Future[T]):
     """Keeps its operation in `_behind` until someone looks, and from then on the outcome alone."""
 
-    __slots__ = ()
+    __slots__ = ("_behind",)
 
     def __init__(self, operation: _core.Operation) -> None:
         self._pid = _process.state.pid
         self._outcome = None
-        self._behind = operation
+        self._behind: _core.Operation | None = operation
         self._unread = None
         outputs = operation.gpu_outputs()
         self._ready = None if outputs is None else _readiness.of_request(*outputs)
@@ -249,12 +327,13 @@ class RequestFuture(Future[T]):
         operation = self._behind
         return operation is None or operation.done()
 
-    def _wait(self, timeout: float | None) -> None:
+    def _wait_patiently(self) -> None:
+        self._sleep(None)
+
+    def _block(self, timeout: float | None) -> None:
         operation = self._behind
         if operation is not None:
             operation.wait(timeout)
-        else:
-            super()._wait(timeout)
 
     def _look(self) -> _Outcome:
         operation = self._behind
@@ -283,6 +362,7 @@ _Step = tuple[Future[Any], _Continuation]
 
 class _Nesting(threading.local):
     depth = 0
+    child: Future[Any] | None = None  # whose callback is running
 
 
 _nesting = _Nesting()
@@ -311,9 +391,9 @@ def _take_step(steps: list[_Step]) -> None:
         return
     try:
         parent._admit_caller()
-        value = context.run(callback, parent)
+        value = _call_back(child, context, callback, parent)
         if isinstance(value, Future):
-            child._behind = value._behind
+            child._awaited = ref(value)
             if not value._listen(forward := _Continuation(child)):
                 steps.append((value, forward))
             return
@@ -326,6 +406,17 @@ def _take_step(steps: list[_Step]) -> None:
             raise
     else:
         steps += child._settle((value, None, None), ready)
+
+
+def _call_back(
+    child: Future[Any], context: Context, callback: Callable[[Any], Any], parent: Future[Any]
+) -> Any:
+    outer, _nesting.child = _nesting.child, child
+    child._runner = _core.thread_activity()
+    try:
+        return context.run(callback, parent)
+    finally:
+        _nesting.child, child._runner = outer, None
 
 
 def wait_all(futures: Iterable[Future[T]], timeout: float | None = None) -> list[T]:

@@ -1,15 +1,19 @@
 """What the package keeps per process, and what becomes of it at fork() and at exit."""
 
+import _thread
 import atexit
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+from weakref import WeakSet
 
 from . import _core
 
-# Seconds that unfinished work gets at each step of the exit.
+# Seconds that unfinished work gets at each step of the exit, once the writes have ended.
 EXIT_GRACE = 0.2
 
 # The deadline, trace and observer switch that operations inherit. As a ContextVar it follows continuations
@@ -23,16 +27,34 @@ class _State:
         self.exiting = False
         self.watching_exit = False
         self.running: dict[object, Callable[[], None]] = {}
+        self.unread_errors: WeakSet[Any] = WeakSet()  # of then() callbacks; each has a report()
 
         # Guards the state of all futures. Reentrant, as a finalizer or a signal handler may complete one.
-        self.future_lock = threading.RLock()
+        # From _thread, which has the one kind that gevent leaves as it is.
+        self.future_lock = _thread.RLock()
 
 
 state = _State()
 
 
+def gevent_monkey() -> ModuleType | None:
+    """gevent.monkey, if the program has patched anything with it."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey if monkey is not None and monkey.is_anything_patched() else None
+
+
 def start_thread(name: str, target: Callable[[], None]) -> None:
-    threading.Thread(target=target, name=name, daemon=True).start()
+    """Starts a real thread, since a greenlet that waits in native code would stop all the others."""
+    monkey = gevent_monkey()
+    if monkey is None:
+        threading.Thread(target=target, name=name, daemon=True).start()
+        return
+
+    def run() -> None:
+        threading.current_thread().name = name
+        target()
+
+    monkey.get_original("_thread", "start_new_thread")(run, ())
 
 
 def keep_running(thing: object, stop_at_exit: Callable[[], None]) -> None:
@@ -45,26 +67,50 @@ def forget(thing: object) -> None:
 
 
 def watch_exit() -> None:
-    """A child of multiprocessing skips atexit, and would leave its leases to run out."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if (
-        not state.watching_exit
-        and multiprocessing is not None
-        and multiprocessing.parent_process() is not None
-    ):
-        from multiprocessing.util import Finalize
+    """A child of multiprocessing skips atexit, and would lose its writes and leave its leases to run out."""
+    if state.watching_exit or "multiprocessing" not in sys.modules:
+        return
+    from multiprocessing import parent_process, util
 
-        state.watching_exit = True
-        Finalize(None, _exit_child, exitpriority=-100)
+    def finalize(_: object) -> None:
+        util.Finalize(None, _exit_child, exitpriority=-100)
+
+    state.watching_exit = True
+    if parent_process() is not None:
+        finalize(state)
+    else:
+        util.register_after_fork(state, finalize)  # this may be a child that is still importing its program
 
 
 def _exit_child() -> None:
-    # Unlike atexit, this runs before the child's other threads are joined.
-    if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+    # Unlike atexit, this runs before the child's other threads are joined, and they may still start writes.
+    def others() -> list[threading.Thread]:
+        ours = (threading.current_thread(), threading.main_thread())
+        return [
+            each for each in threading.enumerate() if not each.daemon and each not in ours and each.is_alive()
+        ]
+
+    def exit_last() -> None:
+        while running := others():
+            running[0].join()
+        _exit()
+
+    if others():
+        threading.Thread(target=exit_last, name="tensorhold-exit").start()
+    else:
         _exit()
 
 
 def _exit() -> None:
+    try:
+        _core.finish_writes()
+    except KeyboardInterrupt:
+        pass  # closing reports the writes that it cut off
+    finally:
+        _shut_down()
+
+
+def _shut_down() -> None:
     state.exiting = True
     _core.close_clients(EXIT_GRACE)
     while state.running:
@@ -72,6 +118,9 @@ def _exit() -> None:
         stop()
     _core.callback_queue().stop(EXIT_GRACE)
     _core.event_queue().stop(EXIT_GRACE)
+    for unread in list(state.unread_errors):
+        unread.report()
+    _core.shut_down()
 
 
 def _start_afresh() -> None:

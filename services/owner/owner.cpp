@@ -168,7 +168,11 @@ class Owner::Running {
       if (const auto alive = weak.lock()) alive->clear();
     }));
     const auto requester = dial_cluster(
-        map, {.name = options.name, .lease_ttl = options.lease_ttl, .shared_memory = options.shared_memory},
+        map,
+        {.name = options.name,
+         .lease_ttl = options.lease_ttl,
+         .shared_memory = options.shared_memory,
+         .on_unseen_failures = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); }},
         self, address_, keys);
     workers_ = std::make_shared<ThreadPool>(threads);
     const auto host =
@@ -225,6 +229,8 @@ class Owner::Running {
     const std::lock_guard lock(closing_);
     if (!dispatcher_) return;
     ready_ = false;
+    // Before it refuses requests, since some of its own client's writes may be for itself.
+    client_->state()->holder->requester().writes_barrier().wait_for(grace);
     run_on(*loop_, [this] { return dispatcher_->drain(); }).wait_for(grace);
 
     const InterruptScope undisturbed(nullptr);

@@ -5,8 +5,8 @@
 #include "rref/labels.h"
 #include "rref/reclaim_log.h"
 #include "rref/ticket.h"
-#include "rref/unseen_errors.h"
 #include "support/errors.h"
+#include "transport/unseen_errors.h"
 
 namespace tensorhold {
 namespace {
@@ -77,8 +77,8 @@ TEST(UnseenErrors, ErrorsThatWereSeenNeverCrowdOutOneThatWasNot) {
   }
   errors->watch(failed_future(Error(Code::kNotFound, "first")));
   errors->watch(failed_future(Error(Code::kNotFound, "second")));
-  EXPECT_STREQ(errors->take()->what(), "first");
-  EXPECT_FALSE(errors->take());
+  EXPECT_STREQ(errors->take().errors.at(0).what(), "first");
+  EXPECT_TRUE(errors->take().errors.empty());
 }
 
 }  // namespace

@@ -104,6 +104,44 @@ TEST(Lifetimes, CloseReleasesAndReportsWhatIsStillHeld) {
   gate.set_value({});
 }
 
+// One worker runs them in turn, so that together they outlast the grace for other requests.
+void start_slow_calls(const Client& client) {
+  for (int call = 0; call < 3; ++call) client.call_async("ps-0", "slow");
+  client.call_async("ps-0", "missing");
+}
+
+Registry counting_slowly(std::atomic<int>& count) {
+  Registry functions;
+  functions.add("slow", [&count] {
+    std::this_thread::sleep_for(200ms);
+    return std::int64_t{++count};
+  });
+  return functions;
+}
+
+TEST(Lifetimes, TheLastCopyOfAClientFinishesItsWritesAndReportsWhatFailed) {
+  std::atomic<int> count = 0;
+  const Served served(counting_slowly(count));
+  const Promise<std::string> report;
+  start_slow_calls(connect(served.owner.address(), {.on_unseen_failures = [report](const std::string& text) {
+                             report.set_value(text);
+                           }}));
+  EXPECT_EQ(count, 3);
+  EXPECT_NE(report.future().get(120s).find("NotFound"), std::string::npos);
+}
+
+TEST(LifetimesDeathTest, ExitFinishesTheWritesAndSaysOnStderrWhatFailed) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto program = [] {
+    static std::atomic<int> count = 0;
+    std::atexit([] { std::_Exit(count); });  // runs after the client's own handler, which is added later
+    const Served served(counting_slowly(count));
+    start_slow_calls(served.client);
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  };
+  EXPECT_EXIT(program(), testing::ExitedWithCode(3), "1 asynchronous call .*NotFound");
+}
+
 TEST(Lifetimes, AHandleKeepsItsClientOpenAndTheLastOneClosesIt) {
   const Served served;
   RRef ref = connect(served.owner.address(), {.lease_ttl = 1h}).put(1);

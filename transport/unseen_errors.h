@@ -1,19 +1,26 @@
-// Failures of asynchronous work that nobody may ever look at, kept for flush().
+// Failures of asynchronous work that nobody may ever look at, kept for flush() and for the client's end.
 #pragma once
 
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <string>
 #include <vector>
 
 #include "tensorhold/future.h"
 
 namespace tensorhold {
 
-// Thread-safe.
+struct Failures {
+  // For a person: the first few that differ, each on a line.
+  std::string describe(const std::string& client) const;
+
+  std::vector<Error> errors;  // in the order in which they came
+  std::size_t more = 0;       // that there was no room for
+};
+
+// Thread-safe. The news of a rollback is not kept here, where it could be crowded out; see Note [News].
 class UnseenErrors : public std::enable_shared_from_this<UnseenErrors> {
  public:
-  // Only the first is ever reported; the others wait in case somebody looks at that one.
   static constexpr std::size_t kMaxKept = 4096;
 
   // Gives `future` back.
@@ -28,11 +35,8 @@ class UnseenErrors : public std::enable_shared_from_this<UnseenErrors> {
   // `error` counts as seen once `future` does.
   void add(Error error, std::shared_ptr<const detail::FutureCore> future);
 
-  // The first that is unseen. All are forgotten.
-  std::optional<Error> take();
-
-  // The same, among those with the code.
-  std::optional<Error> take(Code code);
+  // Those that are unseen. All are forgotten.
+  Failures take();
 
  private:
   struct Entry {
@@ -40,8 +44,9 @@ class UnseenErrors : public std::enable_shared_from_this<UnseenErrors> {
     std::shared_ptr<const detail::FutureCore> future;
   };
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // guards the rest
   std::vector<Entry> entries_;
+  std::size_t turned_away_ = 0;
 };
 
 }  // namespace tensorhold

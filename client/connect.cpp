@@ -30,14 +30,10 @@ std::optional<Credentials> keys_from(const std::string& given) {
   return path.empty() ? std::nullopt : std::optional(Credentials::read(path));
 }
 
-Error nobody_at(const std::vector<Address>& seeds, Duration waited) {
+Error nobody_at(const std::vector<Address>& seeds, Duration waited, const std::string& obstacle) {
   std::string list;
   for (const Address& seed : seeds) list += (list.empty() ? "" : ", ") + seed.to_string();
-  try {
-    seeds.front().resolved();
-  } catch (const Error& unresolved) {
-    return unavailable("no psd answered at {}: {}", list, unresolved.what());
-  }
+  if (!obstacle.empty()) return unavailable("no psd answered at {}: {}", list, obstacle);
   return unavailable("no psd answered at {} within {}; check the address, or start one with `psctl up`", list,
                      human_duration(waited));
 }
@@ -92,11 +88,11 @@ Client connect(const std::string& address, const ClientOptions& options) {
   const std::vector<Address> seeds = seeds_from(address);
   std::optional<Discovery> found;
   std::optional<Credentials> keys = keys_from(options.key_file);
-  greet(seeds, hello, keys, options.timeout, [&found](const Discovery& first) {
+  const std::string obstacle = greet(seeds, hello, keys, options.timeout, [&found](const Discovery& first) {
     found = first;
     return false;
   });
-  if (!found) throw nobody_at(seeds, options.timeout);
+  if (!found) throw nobody_at(seeds, options.timeout, obstacle);
 
   const Welcome& welcome = found->welcome;
   if (const std::optional<Error>& refusal = welcome.refusal) {

@@ -5,15 +5,28 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <memory>
 
+#include "core/descriptor.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "transport/message.h"
+#include "transport/resolver.h"
 
 namespace tensorhold {
+namespace {
+
+bool is_own_number(const std::string& number) {
+  const addrinfo numeric{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(number.c_str(), nullptr, &numeric, &found) != 0) return false;
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(found, freeaddrinfo);
+  const Descriptor trial(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return trial && bind(trial.get(), found->ai_addr, found->ai_addrlen) == 0;
+}
+
+}  // namespace
 
 Address Address::parse(std::string_view text) {
   const auto malformed = [text](std::string_view why) {
@@ -48,23 +61,21 @@ Address Address::parse(std::string_view text) {
 }
 
 Address Address::resolved() const {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  if (const int failure = getaddrinfo(host.c_str(), nullptr, &hints, &first); failure != 0) {
-    throw unavailable("cannot resolve the host '{}': {}", host, gai_strerror(failure));
+  constexpr Duration kLongestLookup = std::chrono::seconds(60);
+  if (is_number() && !is_ipv6()) return *this;  // an IPv6 number has several spellings
+  const Future<std::vector<std::string>> lookup = look_up(host);
+  if (!lookup.wait_for(kLongestLookup)) {
+    throw unavailable("cannot resolve the host '{}': the name server has not answered", host);
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(first, freeaddrinfo);
-  const addrinfo* chosen = first;
-  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
-  if (chosen == nullptr) chosen = first;
-  std::array<char, NI_MAXHOST> number{};
-  getnameinfo(chosen->ai_addr, chosen->ai_addrlen, number.data(), number.size(), nullptr, 0, NI_NUMERICHOST);
-  return {number.data(), port};
+  if (const Error* failure = lookup.error()) throw unavailable("{}", failure->what());
+  const std::vector<std::string>& numbers = lookup.get();
+  const auto own = std::ranges::find_if(numbers, is_own_number);
+  return {own != numbers.end() ? *own : numbers.at(0), port};
 }
 
 bool Address::is_number() const {
-  in_addr ignored{};
-  return is_ipv6() || inet_pton(AF_INET, host.c_str(), &ignored) == 1;
+  in6_addr ignored{};
+  return inet_pton(is_ipv6() ? AF_INET6 : AF_INET, host.substr(0, host.find('%')).c_str(), &ignored) == 1;
 }
 
 bool Address::is_loopback() const { return host.starts_with("127.") || host == "::1"; }

@@ -14,7 +14,8 @@ struct Address {
   // Accepts "host:port" and "[::1]:port", with or without "tcp://". Throws kInvalidArgument.
   static Address parse(std::string_view text);
 
-  // The same address with a number for its host, IPv4 if there is one. Throws kUnavailable.
+  // For listening: the same address with a number for its host. Of several, it takes the first that this
+  // machine has, IPv4 first. Waits for the name server, and can be interrupted. Throws kUnavailable.
   Address resolved() const;
 
   bool is_number() const;

@@ -1,22 +1,19 @@
 #include "transport/dial.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <list>
-#include <mutex>
-#include <set>
+#include <map>
 #include <thread>
 
-#include "core/fail.h"
+#include "transport/link.h"
 #include "transport/open_requesters.h"
 #include "transport/socket_dialer.h"
 
 namespace tensorhold {
 namespace {
 
-std::optional<Welcome> receive_welcome(Socket& socket) {
-  if (std::optional<Error> denial = socket.denial()) return Welcome{.refusal = std::move(denial)};
-  for (Socket::Received received; socket.receive(received);) {
+std::optional<Welcome> receive_welcome(Link& link) {
+  if (std::optional<Error> denial = link.denial()) return Welcome{.refusal = std::move(denial)};
+  for (Socket::Received received; link.receive(received);) {
     for (const Message& message : received.messages) {
       if (const auto* welcome = std::get_if<Welcome>(&message)) return *welcome;
     }
@@ -26,36 +23,39 @@ std::optional<Welcome> receive_welcome(Socket& socket) {
 
 }  // namespace
 
-void greet(const std::vector<Address>& addresses, const Hello& hello, const std::optional<Credentials>& keys,
-           Duration limit, const std::function<bool(const Discovery&)>& heard) {
+std::string greet(const std::vector<Address>& addresses, const Hello& hello,
+                  const std::optional<Credentials>& keys, Duration limit,
+                  const std::function<bool(const Discovery&)>& heard) {
   SocketContext context;
   const Doorbell doorbell;
-  std::list<std::pair<Address, Socket>> silent;
-  for (const Address& address : addresses) silent.emplace_back(address, Socket::dial(context, address, keys));
+  const PollSet sockets;
+  std::map<std::uint32_t, Link> silent;  // by their place in `addresses`
+  for (std::uint32_t i = 0; i < addresses.size(); ++i)
+    silent.try_emplace(i, context, addresses[i], keys, sockets, i);
 
+  const Message greeting = hello;
   const Time deadline = after(Time::clock::now(), limit);
   Time next_hello;
   Duration backoff = std::chrono::microseconds(250);
   for (Time now = Time::clock::now(); now < deadline; now = Time::clock::now()) {
     if (now >= next_hello) {
-      for (auto& [address, socket] : silent) {
-        socket.queue(hello);
-        socket.flush();
-      }
+      for (auto& [index, link] : silent) link.send({&greeting, 1});
       backoff = std::min<Duration>(backoff * 2, std::chrono::milliseconds(50));
       next_hello = now + backoff;
     }
-    PollSet sockets;
     for (auto peer = silent.begin(); peer != silent.end();) {
       const std::optional<Welcome> welcome = receive_welcome(peer->second);
-      if (welcome && !heard({peer->first, *welcome})) return;
-      if (!welcome) sockets.add(peer->second.descriptor(), 0);
+      if (welcome && !heard({addresses[peer->first], *welcome})) return "";
       peer = welcome ? silent.erase(peer) : std::next(peer);
     }
-    if (silent.empty()) return;
+    if (silent.empty()) break;
     doorbell.sleep(sockets.descriptor(), until(std::min(next_hello, deadline), now));
     if (const InterruptScope::Check check = ThreadState::current().interrupt_check) check();
   }
+  for (const auto& [index, link] : silent) {
+    if (std::string obstacle = link.obstacle(); !obstacle.empty()) return obstacle;
+  }
+  return "";
 }
 
 std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credentials> keys,

@@ -14,8 +14,9 @@ Handshakes::Handshakes(zmq::context_t& context, zmq::socket_t& watched)
   const std::string endpoint = fmt::format("inproc://handshakes-{:x}", random_id());
   monitor_.set(zmq::sockopt::rcvhwm, 0);  // a full monitor would block ZeroMQ's thread
   monitor_.set(zmq::sockopt::linger, 0);
-  monitor_.connect(endpoint);
   if (zmq_socket_monitor(watched.handle(), endpoint.c_str(), kEvents) != 0) throw zmq::error_t();
+  // Only now: ZeroMQ aborts at its end if it has no descriptor for settling a connection that nobody took.
+  monitor_.connect(endpoint);
 }
 
 Handshakes::~Handshakes() { zmq_socket_monitor(watched_.handle(), nullptr, 0); }

@@ -1,8 +1,15 @@
 #include "transport/socket.h"
 
-#include <cstdlib>
+#include <sys/eventfd.h>
 
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <system_error>
+
+#include "core/descriptor.h"
 #include "core/fail.h"
+#include "core/process_wide.h"
 #include "transport/codec.h"
 #include "transport/handshakes.h"
 
@@ -55,11 +62,34 @@ void let_malloc_keep_a_window() {
   std::free(block);
 }
 
+// ZeroMQ aborts the process if it finds no descriptor for its threads, or for listing the interfaces as it
+// binds. It needs five at most; the rest are for its first sockets, and for what other threads open
+// meanwhile.
+void require_spare_descriptors() {
+  std::array<Descriptor, 16> spares;
+  for (Descriptor& spare : spares) {
+    spare = Descriptor(eventfd(0, EFD_CLOEXEC));
+    if (spare) continue;
+    const std::string why = std::generic_category().message(errno);
+    throw resource_exhausted("fewer than {} file descriptors are free: {}; close some, or raise `ulimit -n`",
+                             spares.size(), why);
+  }
+}
+
 }  // namespace
 
-SocketContext::SocketContext() try : handle_(std::make_unique<Handle>()) {
+SocketContext::SocketContext() try {
+  // Or threads that connect at once would all count the same spares.
+  struct Starting {
+    std::mutex mutex;
+  };
+  const std::lock_guard lock(process_wide<Starting>().mutex);
+  require_spare_descriptors();
   let_malloc_keep_a_window();
+  handle_ = std::make_unique<Handle>();
   handle_->context.set(zmq::ctxopt::max_sockets, kMaxSockets);
+  const zmq::socket_t first(handle_->context,
+                            zmq::socket_type::pair);  // starts the threads, while there is room
 } catch (const zmq::error_t& error) {
   throw resource_exhausted("cannot start ZeroMQ: {}", error.what());
 }
@@ -86,10 +116,6 @@ struct Socket::Handle {
       socket.set(zmq::sockopt::curve_publickey, keys->own);
     }
     socket.set(zmq::sockopt::curve_secretkey, keys->secret);
-  }
-
-  int events() const {
-    return despite_signals([this] { return socket.get(zmq::sockopt::events); });
   }
 
   SocketContext& context;
@@ -138,6 +164,7 @@ Socket Socket::listen(SocketContext& context, const Address& address,
   socket.set(zmq::sockopt::backlog, 4096);
   // Closes the connections of holders whose machine vanished.
   socket.set(zmq::sockopt::tcp_keepalive, 1);
+  require_spare_descriptors();
   socket.bind("tcp://" + address.to_string());
   return Socket(std::move(handle));
 } catch (const zmq::error_t& error) {
@@ -210,9 +237,10 @@ bool Socket::receive(Received& received) {
 
 int Socket::descriptor() const { return handle_->socket.get(zmq::sockopt::fd); }
 
-bool Socket::readable() const { return (handle_->events() & ZMQ_POLLIN) != 0; }
-
-bool Socket::connected() const { return (handle_->events() & ZMQ_POLLOUT) != 0; }
+Socket::Status Socket::status() const {
+  const int events = despite_signals([this] { return handle_->socket.get(zmq::sockopt::events); });
+  return {.readable = (events & ZMQ_POLLIN) != 0, .connected = (events & ZMQ_POLLOUT) != 0};
+}
 
 std::optional<Error> Socket::denial() {
   constexpr int kSuspicious = 3;

@@ -14,7 +14,7 @@ namespace tensorhold {
 // ZeroMQ's I/O thread. It must outlive its sockets, and is neither used nor destroyed after fork().
 class SocketContext {
  public:
-  SocketContext();
+  SocketContext();  // throws kResourceExhausted
   SocketContext(const SocketContext&) = delete;
   SocketContext& operator=(const SocketContext&) = delete;
   ~SocketContext();
@@ -36,7 +36,7 @@ class Socket {
     std::size_t malformed = 0;  // frames that were not one
   };
 
-  // Connects in the background, and again whenever the connection breaks.
+  // `address` is resolved. Connects in the background, and again whenever the connection breaks.
   static Socket dial(SocketContext& context, const Address& address, const std::optional<Credentials>& keys);
 
   // `address` is resolved. With keys, the context must have a Gate. Throws kUnavailable.
@@ -56,12 +56,14 @@ class Socket {
   bool receive(Received& received);
 
   // Becomes readable on news, but not for news that some other call on the socket has already seen:
-  // before sleeping on it, receive() until nothing comes, or ask readable().
+  // before sleeping on it, receive() until nothing comes, or ask status().
   int descriptor() const;
-  bool readable() const;
 
-  // Of a dialling socket: whether a connection stands, and takes messages.
-  bool connected() const;
+  struct Status {
+    bool readable = false;
+    bool connected = false;  // of a dialling socket: a connection stands, and takes messages
+  };
+  Status status() const;
 
   // Of a dialling socket: a kPermissionDenied once the owner has turned it away. It is then of no more use.
   std::optional<Error> denial();

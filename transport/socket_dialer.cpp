@@ -17,9 +17,7 @@ constexpr int kMessagesPerBatch = 64;
 
 SocketDialer::SocketDialer(const std::vector<Member>& members, std::optional<Credentials> keys)
     : keys_(std::move(keys)) {
-  for (const Member& member : members) {
-    links_.push_back({Address::parse(member.address), std::nullopt, false});
-  }
+  for (const Member& member : members) peers_.push_back({.address = Address::parse(member.address)});
   unless_lent_.add(sockets_.descriptor(), 0);
 }
 
@@ -39,68 +37,65 @@ void SocketDialer::stop() {
   if (thread_.joinable()) thread_.join();
   if (renewer_.joinable()) renewer_.join();
   const std::lock_guard lock(mutex_);
-  for (Link& link : links_) close(link);
+  for (Peer& peer : peers_) peer.link.reset();
   context_.reset();
 }
 
 // --- Sending ---
 
-void SocketDialer::send(MemberIndex owner, std::span<const Message> messages) {
-  const std::lock_guard lock(mutex_);
-  Link& link = links_[owner];
-  if (link.denial || (!link.socket && !open(owner))) return;
-  for (const Message& message : messages) link.socket->queue(message);
-  const bool taken = link.socket->flush();
-  // Sending may have swallowed the signal that the receiver sleeps on.
-  if (!link.has_news && link.socket->readable()) announce(link);
-  if (!taken) look_for_denial(link);
+// Opens the link if need be, and sees to what its use has brought about. Needs the lock.
+template <class F>
+void SocketDialer::with_link(MemberIndex owner, F use) {
+  Peer& peer = peers_[owner];
+  if (stopped_ || peer.denial) return;
+  try {
+    if (!peer.link) peer.link = std::make_unique<Link>(*context_, peer.address, keys_, sockets_, owner);
+    use(*peer.link);
+  } catch (const Error&) {
+    peer.link.reset();  // out of descriptors: to the session, one more lost message
+    return;
+  }
+  if (peer.denial) peer.link.reset();
+  // The use may have swallowed the signal that the receiver sleeps on.
+  if (peer.denial || (!peer.has_news && peer.link->readable())) announce(peer);
+  if (peer.link) poll_by(peer.link->next_poll());
 }
 
-void SocketDialer::look_for_denial(Link& link) {
-  try {
-    link.denial = link.socket->denial();
-  } catch (const Error&) {
-    return;  // out of descriptors; the next message looks again
-  }
-  if (!link.denial) return;
-  close(link);
-  announce(link);
+void SocketDialer::send(MemberIndex owner, std::span<const Message> messages) {
+  const std::lock_guard lock(mutex_);
+  with_link(owner, [&](Link& link) {
+    if (!link.send(messages)) peers_[owner].denial = link.denial();
+  });
 }
 
 void SocketDialer::redial(MemberIndex owner) {
   const std::lock_guard lock(mutex_);
-  Link& link = links_[owner];
-  if (!link.socket) return;
-  // A connection that stands may only be slow, and cutting it would lose the chunk on its way.
-  if (!link.socket->connected()) {
-    close(link);
-  } else if (link.socket->readable()) {
-    announce(link);
-  }
+  with_link(owner, [](Link& link) { link.redial(); });
 }
 
-bool SocketDialer::open(MemberIndex owner) {
-  if (stopped_) return false;
-  Link& link = links_[owner];
-  try {
-    Socket socket = Socket::dial(*context_, link.address, keys_);
-    sockets_.add(socket.descriptor(), owner);
-    link.socket = std::move(socket);
-  } catch (const Error&) {
-    return false;  // out of descriptors: to the session, one more lost message
-  }
-  return true;
-}
-
-void SocketDialer::close(Link& link) {
-  if (link.socket) sockets_.remove(link.socket->descriptor());
-  link.socket.reset();
-  link.has_news = false;
-}
-
-void SocketDialer::announce(Link& link) {
-  link.has_news = true;
+void SocketDialer::announce(Peer& peer) {
+  peer.has_news = true;
   (lent_ ? *callers_bell_ : own_bell_).ring();
+}
+
+// --- Searching ---
+
+void SocketDialer::poll_by(Time time) {
+  if (time >= next_poll_) return;
+  next_poll_ = time;
+  own_bell_.ring();
+}
+
+// Needs the lock.
+void SocketDialer::poll_links(Time now) {
+  if (now < next_poll_) return;
+  Time next = kNever;
+  for (MemberIndex owner = 0; owner < peers_.size(); ++owner) {
+    const std::unique_ptr<Link>& link = peers_[owner].link;
+    if (link && now >= link->next_poll()) with_link(owner, [](Link& searching) { searching.poll(); });
+    if (link) next = std::min(next, link->next_poll());
+  }
+  next_poll_ = next;
 }
 
 // --- Receiving ---
@@ -110,9 +105,13 @@ void SocketDialer::run() {
     bool more = false;
     if (const std::unique_lock turn(receiving_, std::try_to_lock); turn) more = receive(signalled);
     const Time next_tick = requester_->on_tick();
-    if (const std::lock_guard lock(mutex_); stopped_) return;
-    signalled = own_bell_.sleep(unless_lent_.descriptor(),
-                                more ? Duration::zero() : until(next_tick, requester_->now()));
+    std::unique_lock lock(mutex_);
+    if (stopped_) return;
+    const Time now = requester_->now();
+    poll_links(now);
+    const Duration sleep = more ? Duration::zero() : until(std::min(next_tick, next_poll_), now);
+    lock.unlock();
+    signalled = own_bell_.sleep(unless_lent_.descriptor(), sleep);
   }
 }
 
@@ -141,7 +140,7 @@ void SocketDialer::lend_thread(detail::FutureCore& future) {
   lent_ = false;
   turn.unlock();
   unless_lent_.mute(sockets_.descriptor(), false);
-  if (std::ranges::any_of(links_, &Link::has_news)) own_bell_.ring();
+  if (std::ranges::any_of(peers_, &Peer::has_news)) own_bell_.ring();
 }
 
 // One batch from each socket that has news. True if one may have more.
@@ -149,9 +148,9 @@ bool SocketDialer::receive(bool signalled) {
   due_.clear();
   {
     const std::lock_guard lock(mutex_);
-    if (signalled) sockets_.for_each_readable([this](MemberIndex owner) { links_[owner].has_news = true; });
-    for (MemberIndex owner = 0; owner < links_.size(); ++owner) {
-      if (links_[owner].has_news) due_.push_back(owner);
+    if (signalled) sockets_.for_each_readable([this](MemberIndex owner) { peers_[owner].has_news = true; });
+    for (MemberIndex owner = 0; owner < peers_.size(); ++owner) {
+      if (peers_[owner].has_news) due_.push_back(owner);
     }
   }
   bool more = false;
@@ -167,14 +166,15 @@ bool SocketDialer::receive(bool signalled) {
 
 bool SocketDialer::collect(MemberIndex owner, std::optional<Error>& denial) {
   const std::lock_guard lock(mutex_);
-  Link& link = links_[owner];
-  denial = std::exchange(link.denial, std::nullopt);
-  if (!link.socket) link.has_news = false;
-  for (int i = 0; link.has_news && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
-    link.has_news = link.socket->receive(received_);
-    std::ranges::move(received_.messages, std::back_inserter(batch_));
+  Peer& peer = peers_[owner];
+  denial = std::exchange(peer.denial, std::nullopt);
+  if (!peer.link) return peer.has_news = false;
+  for (int i = 0; peer.has_news && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
+    peer.has_news = peer.link->receive(received_);
+    if (peer.has_news) std::ranges::move(received_.messages, std::back_inserter(batch_));
   }
-  return link.has_news;
+  poll_by(peer.link->next_poll());
+  return peer.has_news;
 }
 
 void SocketDialer::renew() {

@@ -7,9 +7,9 @@
 #include <thread>
 #include <vector>
 
+#include "transport/link.h"
 #include "transport/polling.h"
 #include "transport/requester.h"
-#include "transport/socket.h"
 
 namespace tensorhold {
 
@@ -29,11 +29,11 @@ class SocketDialer final : public Dialer {
   void stop() override;
 
  private:
-  struct Link {
+  struct Peer {
     Address address;
-    std::optional<Socket> socket;  // opened at its first message
-    bool has_news = false;         // which its descriptor may not show
-    std::optional<Error> denial;   // which is news too
+    std::unique_ptr<Link> link;   // opened at its first message
+    bool has_news = false;        // which its descriptor may not show
+    std::optional<Error> denial;  // which is news too
   };
 
   void run();
@@ -41,10 +41,11 @@ class SocketDialer final : public Dialer {
   bool receive(bool signalled);
   bool collect(MemberIndex owner, std::optional<Error>& denial);
 
-  bool open(MemberIndex owner);
-  void close(Link& link);
-  void announce(Link& link);
-  void look_for_denial(Link& link);
+  template <class F>
+  void with_link(MemberIndex owner, F use);
+  void announce(Peer& peer);
+  void poll_by(Time time);
+  void poll_links(Time now);
 
   const std::optional<Credentials> keys_;
   Requester* requester_ = nullptr;
@@ -59,8 +60,9 @@ class SocketDialer final : public Dialer {
   std::vector<Message> batch_;
   std::vector<MemberIndex> due_;
 
-  std::mutex mutex_;  // guards the next three
-  std::vector<Link> links_;
+  std::mutex mutex_;  // guards the next four
+  std::vector<Peer> peers_;
+  Time next_poll_ = kNever;  // of a link that searches; the dialer's thread wakes for it
   bool lent_ = false;
   bool stopped_ = false;
   std::condition_variable stopping_;

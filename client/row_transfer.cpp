@@ -42,7 +42,12 @@ class RowTransfer {
   Future<std::int64_t> start(Timeout timeout) && {
     const Time deadline = holder_.requester().deadline(timeout);
     const bool waits = std::ranges::any_of(*batches_, &TableBatch::reads_a_gpu);
-    const Scatter scatter(holder_, waits ? cut_later(deadline) : cut(deadline));
+    // So that deliver() runs on a GPU's courier.
+    Device gpu;
+    for (const TableBatch& batch : *batches_) gpu = gpu.is_host() ? batch.gpu_to_fill() : gpu;
+    std::map<MemberIndex, Submission> requests = waits ? cut_later(deadline) : cut(deadline);
+    for (auto& [owner, request] : requests) request.device = gpu;
+    const Scatter scatter(holder_, std::move(requests));
     const bool pulls = op::Rows{action_}.reads();
     return scatter.finished().then([holder = holder_.shared_from_this(), scatter,
                                     pulled = pulls ? std::move(batches_) : nullptr](const Future<>&) mutable {

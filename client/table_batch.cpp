@@ -77,6 +77,10 @@ bool TableBatch::reads_a_gpu() const {
   return std::ranges::any_of(ids_, is_on_gpu) || std::ranges::any_of(rows_, is_on_gpu);
 }
 
+Device TableBatch::gpu_to_fill() const {
+  return gpu_outputs_.empty() ? Device() : gpu_outputs_.front().upload.lane().device();
+}
+
 std::uint64_t TableBatch::bring_to_host(std::vector<Future<>>& landing) {
   std::uint64_t bytes = 0;
   const auto bring = [&](Tensor& tensor) {

@@ -27,6 +27,7 @@ class TableBatch {
   void travel_as(DType dtype) { dtype_ = dtype; }
 
   bool reads_a_gpu() const;
+  Device gpu_to_fill() const;  // one of them, or else the host
 
   // Replaces what is to be read by host copies, which are whole once the futures added to `landing` are.
   // Gives their size.

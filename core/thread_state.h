@@ -22,6 +22,7 @@ struct ThreadState {
   detail::StreamChoice* streams = nullptr;  // the innermost scope that chose current streams
   InterruptScope::Check interrupt_check = nullptr;
   bool may_wait = true;
+  bool may_call_driver = true;           // see Note [Driver calls]
   std::uint64_t party = 0;               // whose call is being handed to a function's own executor
   std::shared_ptr<MemoryBudget> budget;  // see Note [Budget]
   ThreadPool* pool = nullptr;            // that this thread belongs to

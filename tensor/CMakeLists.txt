@@ -4,8 +4,8 @@ tensorhold_layer(tensor
   SOURCES buffer_pool.cpp copy.cpp device.cpp devices.cpp dtype.cpp elements.cpp finite.cpp npy.cpp optimizer.cpp
           ordering.cpp row_cursor.cpp row_step.cpp rule_for.cpp safetensors.cpp staging.cpp step.cpp storage.cpp
           stream.cpp tensor.cpp cpu/host_memory.cpp cpu/shared_region.cpp gpu/access.cpp gpu/constant_cache.cpp
-          gpu/device_storage.cpp gpu/event.cpp gpu/gpu.cpp gpu/operations.cpp gpu/stream_pool.cpp gpu/view.cpp
-          ${kernels}
+          gpu/device_memory.cpp gpu/device_storage.cpp gpu/event.cpp gpu/gpu.cpp gpu/operations.cpp
+          gpu/pinned_pool.cpp gpu/stream_pool.cpp gpu/view.cpp gpu/watcher.cpp feed.cpp ${kernels}
   USES core
   LIBRARIES cuda_runtime nlohmann_json::nlohmann_json PkgConfig::xxhash)
 

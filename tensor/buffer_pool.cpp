@@ -31,7 +31,7 @@ struct SizeClass {
 };
 
 constexpr std::size_t shelf_of(std::size_t bytes) {
-  return SizeClass(bytes).rank - SizeClass(BufferPool::kMinBlockBytes).rank;
+  return SizeClass(bytes).rank - SizeClass(BufferPool::kMinPooledBytes).rank;
 }
 
 struct Block {
@@ -110,25 +110,20 @@ class BufferPool::Shelves::Loan final : public Storage {
 };
 
 // A child abandons the shelves: a thread of its parent may have been changing them at the fork().
-BufferPool::BufferPool(Source source)
-    : source_(std::move(source)), shelves_(new Shelves, [](const Shelves* shelves) {
+BufferPool::BufferPool()
+    : shelves_(new Shelves, [](const Shelves* shelves) {
         if (!shelves->process.inherited()) delete shelves;
       }) {}
 
 BufferPool::~BufferPool() = default;
 
 std::shared_ptr<Storage> BufferPool::allocate(std::size_t bytes) {
-  if ((bytes < kMinPooledBytes && !source_) || bytes > kMaxIdleBytes || shelves_->process.inherited()) {
-    return fresh(bytes);
+  if (bytes < kMinPooledBytes || bytes > kMaxIdleBytes || shelves_->process.inherited()) {
+    return Storage::allocate(bytes);
   }
-  const std::size_t room = std::max(bytes, kMinBlockBytes);
-  Blocks one = shelves_->take(room);
-  if (one.empty()) one.push_back({fresh(SizeClass(room).bytes)});
+  Blocks one = shelves_->take(bytes);
+  if (one.empty()) one.push_back({Storage::allocate(SizeClass(bytes).bytes)});
   return std::make_shared<Shelves::Loan>(std::move(one), bytes, shelves_);
-}
-
-std::shared_ptr<Storage> BufferPool::fresh(std::size_t bytes) const {
-  return source_ ? source_(bytes) : Storage::allocate(bytes);
 }
 
 Tensor BufferPool::empty(Shape shape, DType dtype) {

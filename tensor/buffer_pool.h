@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstddef>
-#include <functional>
 #include <memory>
 
 #include "tensorhold/tensor.h"
@@ -17,12 +16,7 @@ class BufferPool {
   static constexpr std::size_t kMinPooledBytes = std::size_t{64} << 10;  // malloc is as good below
   static constexpr std::size_t kMaxIdleBytes = std::size_t{1} << 30;     // beyond it, buffers are freed
 
-  // Makes a block of host memory that is dear at any size, as pinned memory is.
-  using Source = std::function<std::shared_ptr<Storage>(std::size_t bytes)>;
-  static constexpr std::size_t kMinBlockBytes = std::size_t{4} << 10;
-
-  // With a source, every buffer comes from it, and small ones are pooled too.
-  explicit BufferPool(Source source = nullptr);
+  BufferPool();
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
@@ -45,9 +39,6 @@ class BufferPool {
  private:
   struct Shelves;
 
-  std::shared_ptr<Storage> fresh(std::size_t bytes) const;
-
-  Source source_;
   std::shared_ptr<Shelves> shelves_;
   std::atomic<Time> next_trim_{};
 };

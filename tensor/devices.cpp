@@ -120,7 +120,9 @@ std::vector<Device> devices_in_use() {
   return used;
 }
 
-void set_device_memory_limit(Device device, std::uint64_t bytes) { Gpu::of(device).set_limit(bytes); }
+void set_device_memory_limit(Device device, std::uint64_t bytes) {
+  Gpu::of(device).memory().set_limit(bytes);
+}
 
 std::optional<Error> take_device_error() {
   for (Gpu* gpu : opened_gpus()) {

@@ -27,8 +27,11 @@ void set_device_memory_limit(Device device, std::uint64_t bytes);
 // here, or by the next operation on that GPU if that comes first. It never starts the driver.
 std::optional<Error> take_device_error();
 
-// Gives back, in the background, unused device memory and the pinned buffers that have lain idle since
-// the previous call. It never starts the driver.
+// Freeing pinned memory makes the process wait for the GPU, so that must have been idle for this many trims.
+inline constexpr std::uint64_t kTrimsThatPinnedMemoryOutlasts = 12;
+
+// Gives back, in the background, the device memory that has not been needed since the previous call, and the
+// pinned memory of an idle GPU. It never starts the driver.
 void trim_devices();
 
 // Calls trim_devices(), unless anyone has had it called less than `period` before `now`.
@@ -46,7 +49,7 @@ struct DeviceStats {
   std::string failure;  // of a GPU that is lost to this process
 };
 
-// Of a GPU.
+// Of a GPU. In a NoDriverScope, what only the driver knows may be stale while that is blocked.
 DeviceStats stats_of(Device device);
 
 }  // namespace tensorhold

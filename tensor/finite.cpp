@@ -21,7 +21,7 @@ Future<bool> all_finite_on(Gpu& gpu, const std::vector<const Tensor*>& tensors, 
   for (const Tensor* tensor : tensors) {
     access.launch(kernels::FindNonFinite{tensor->size(), View::of(*tensor), found, stored});
   }
-  gpu.when_passed(stream, [finite, flag](const std::optional<Error>& fault) {
+  gpu.watcher().when_passed(stream, [finite, flag](const std::optional<Error>& fault) {
     fault ? finite.set_error(*fault) : finite.set_value(flag.values<std::uint32_t>()[0] == 0);
   });
   return finite.future();

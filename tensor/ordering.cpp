@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/fail.h"
 #include "tensor/gpu/device_storage.h"
 #include "tensor/gpu/gpu.h"
 #include "tensor/gpu/readiness.h"
@@ -27,10 +28,12 @@ StreamEvent settle(Gpu& gpu, const std::vector<const Tensor*>& tensors) {
   return ready;
 }
 
-// The tensors of one GPU in a future's value.
+// The tensors of one GPU in a future's value. A thread that may not call the driver has launched no kernel,
+// so the tensors' records say all that there is to wait for, and it needs no event.
 class Share {
  public:
-  Share(Gpu& gpu, const std::vector<const Tensor*>& tensors) : gpu_(gpu), ready_(settle(gpu, tensors)) {
+  Share(Gpu& gpu, const std::vector<const Tensor*>& tensors)
+      : gpu_(gpu), ready_(may_call_driver() ? settle(gpu, tensors) : StreamEvent()) {
     storages_.reserve(tensors.size());
     for (const Tensor* tensor : tensors) storages_.emplace_back(tensor->storage());
   }
@@ -38,10 +41,12 @@ class Share {
   Gpu& gpu() const { return gpu_; }
 
   void admit(Stream consumer) const {
+    require_not_captured(consumer);
     ready_.hold_back(consumer);
     const std::lock_guard lock(gpu_.records_mutex());
     for (const std::weak_ptr<Storage>& weak : storages_) {
       if (const auto storage = std::static_pointer_cast<DeviceStorage>(weak.lock())) {
+        if (!ready_) storage->await_write(consumer);
         storage->note_consumer(consumer);
       }
     }
@@ -56,8 +61,15 @@ class Share {
 struct DeviceReadiness final : detail::Readiness {
   // Callbacks call get(), and must not throw. On a GPU that has failed, the next operation will.
   void order_current_streams() const override {
+    if (!may_call_driver()) return;
     for (const Share& share : shares) {
-      share.gpu().quietly([&] { share.admit(Stream::current(share.gpu().device())); });
+      if (share.gpu().inherited()) continue;
+      try {
+        share.admit(Stream::current(share.gpu().device()));
+      } catch (const Error& error) {
+        if (error.code() == Code::kInvalidArgument) throw;  // a captured stream, which no callback has
+        share.gpu().keep(error);
+      }
     }
   }
 
@@ -85,6 +97,14 @@ std::unique_ptr<const detail::Readiness> readiness_of(const TensorList& tensors)
     readiness->shares.emplace_back(Gpu::of(share.front()->device()), share);
   }
   return readiness;
+}
+
+void require_not_captured(Stream stream) {
+  if (stream.device().is_host() || !Gpu::of(stream.device()).backend().is_captured(stream.native())) return;
+  throw invalid_argument(
+      "the stream {} of '{}' is being captured in a CUDA graph, which cannot hold a call to Tensorhold; make "
+      "the call before or after the capture",
+      stream.native(), stream.device().to_string());
 }
 
 void order_after(Stream stream, const Tensor& tensor) {

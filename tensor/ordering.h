@@ -1,9 +1,11 @@
-// Which streams our own threads use, and how foreign work is put in order with ours. None of it blocks,
-// and for host tensors it does nothing.
+// Which streams our own threads use, and how foreign work is put in order with ours. None of it waits for
+// a stream, and for host tensors it does nothing.
 #pragma once
 
 #include <optional>
+#include <utility>
 
+#include "core/thread_state.h"
 #include "tensorhold/future.h"
 #include "tensorhold/stream.h"
 #include "tensorhold/tensor.h"
@@ -16,6 +18,24 @@ class PoolStreams {
  private:
   detail::StreamChoice choice_{std::nullopt};
 };
+
+inline bool may_call_driver() { return ThreadState::current().may_call_driver; }
+
+// Until the end of the scope, this thread may hold, drop and pass on GPU tensors, also in futures, but give a
+// GPU no work. See Note [Driver calls].
+class NoDriverScope {
+ public:
+  NoDriverScope() : outer_(std::exchange(ThreadState::current().may_call_driver, false)) {}
+  NoDriverScope(const NoDriverScope&) = delete;
+  NoDriverScope& operator=(const NoDriverScope&) = delete;
+  ~NoDriverScope() { ThreadState::current().may_call_driver = outer_; }
+
+ private:
+  bool outer_;
+};
+
+// Throws kInvalidArgument while `stream` is being captured in a CUDA graph, which could not replay our calls.
+void require_not_captured(Stream stream);
 
 // Readies `tensor` for kernels that we do not see: `stream` waits for its last write, and its memory is
 // neither reused nor overwritten by us before `stream` has done what it has by then been given.

@@ -10,15 +10,12 @@
 #include "tensor/elements.h"
 #include "tensor/gpu/access.h"
 #include "tensor/gpu/gpu.h"
+#include "tensor/storage.h"
 
 namespace tensorhold {
 namespace {
 
 using Purpose = StreamPool::Purpose;
-
-// The driver's queue for a stream is finite, and a caller that fills it blocks. So a long download goes
-// in this many steps, each of several chunks.
-constexpr std::size_t kMaxSteps = 64;
 
 Gpu& gpu_of(const Tensor& tensor) { return Gpu::of(tensor.device()); }
 
@@ -37,12 +34,20 @@ View host_side(const StagedRun& run, const Tensor& pinned, std::int64_t first = 
   return View::of(Tensor(pinned.storage(), run.offset, run.dtype, {run.count}), first);
 }
 
+// `host` itself, if it is pinned.
+Tensor pinned_for(Gpu& gpu, const Tensor& host) {
+  if (gpu.pinned().owns(*host.storage())) return host;
+  Tensor pinned = gpu.pinned().empty(host.shape(), host.dtype());
+  std::memcpy(pinned.mutable_data(), host.data(), host.bytes());
+  return pinned;
+}
+
 // Copies the runs out of `pinned`, and holds it until then.
 void send_staged(const Tensor& pinned, std::span<const StagedRun> runs, Stream stream, bool follows_users) {
   const Access access(stream, {.writes = tensors_of(runs), .follows_users = follows_users});
   for (const StagedRun& run : runs)
     access.copy(host_side(run, pinned), View::of(*run.tensor, run.first), run.count);
-  Gpu::of(stream.device()).when_passed(stream, [pinned](const std::optional<Error>&) {});
+  Gpu::of(stream.device()).watcher().when_passed(stream, [pinned](const std::optional<Error>&) {});
 }
 
 // Copies what the runs have between the bytes `begin` and `end` of `pinned`.
@@ -63,7 +68,10 @@ void fetch_staged(const Access& access, std::span<const StagedRun> runs, const T
 }  // namespace
 
 Download download(std::span<const StagedRun> runs, std::size_t chunk_bytes) {
-  invariant(chunk_bytes != 0 && chunk_bytes % sizeof(double) == 0, "a chunk holds whole elements");
+  const auto divides_chunk = [chunk_bytes](const StagedRun& run) {
+    return chunk_bytes % size_of(run.dtype) == 0;
+  };
+  invariant(chunk_bytes != 0 && std::ranges::all_of(runs, divides_chunk), "a chunk holds whole elements");
   const std::vector<const Tensor*> tensors = tensors_of(runs);
   Gpu& gpu = gpu_of(*tensors.front());
   const std::size_t bytes = runs.back().end();
@@ -76,9 +84,11 @@ Download download(std::span<const StagedRun> runs, std::size_t chunk_bytes) {
   }
   result.host.freeze();
 
-  const std::size_t step_bytes = chunk_bytes * divided_up(divided_up(bytes, chunk_bytes), kMaxSteps);
   const Stream origin = Stream::current(gpu.device());
   const Stream lane = gpu.streams().lane(Purpose::kToHost, origin);
+  // Behind a backlog, steps would gain nothing.
+  const std::size_t steps = gpu.watcher().pending(lane) < kMaxSteps ? kMaxSteps : 1;
+  const std::size_t step_bytes = chunk_bytes * divided_up(divided_up(bytes, chunk_bytes), steps);
   {
     const Access access(lane, {.reads = tensors});
     lane.wait(origin);
@@ -87,9 +97,11 @@ Download download(std::span<const StagedRun> runs, std::size_t chunk_bytes) {
       fetch_staged(access, runs, result.host, begin, end);
       const std::vector<Promise<>> landed(divided_up(end - begin, chunk_bytes));
       for (const Promise<>& chunk : landed) result.chunks.push_back(chunk.future());
-      gpu.when_passed(lane, [landed, pinned = result.host.storage()](const std::optional<Error>& fault) {
-        for (const Promise<>& chunk : landed) fault ? chunk.set_error(*fault) : chunk.set_value();
-      });
+      gpu.watcher().when_passed(lane,
+                                [landed, pinned = result.host.storage()](const std::optional<Error>& fault) {
+                                  for (const Promise<>& chunk : landed)
+                                    fault ? chunk.set_error(*fault) : chunk.set_value();
+                                });
     }
   }
   // The caller's next kernel may overwrite the tensors.
@@ -137,26 +149,43 @@ Upload::Upload(std::vector<Tensor> tensors) {
 Upload::Upload(Upload&&) noexcept = default;
 
 Upload::~Upload() {
-  if (!state_) return;
-  DeviceStorage::of(state_->tensors.front()).gpu().quietly([this] {
-    const StreamEvent landed = StreamEvent::record(state_->lane);
-    landed.hold_back(state_->origin);
-    for (const Tensor& tensor : state_->tensors) DeviceStorage::of(tensor).hand_back(landed);
-  });
+  if (state_) DeviceStorage::of(state_->tensors.front()).gpu().quietly([this] { hand_back(); });
 }
 
-void Upload::write(std::span<const StagedRun> runs, const std::byte* host) {
-  const auto bytes = static_cast<std::int64_t>(runs.back().end());
-  const Tensor pinned = Gpu::of(state_->lane.device()).pinned().empty({bytes}, DType::kUInt8);
-  const std::size_t begin = runs.front().offset;
-  std::memcpy(pinned.mutable_data() + begin, host + begin, pinned.bytes() - begin);
-  send_staged(pinned, runs, state_->lane, /*follows_users=*/false);
+void Upload::hand_back() {
+  const std::unique_ptr<const State> state = std::move(state_);
+  const StreamEvent landed = StreamEvent::record(state->lane);
+  landed.hold_back(state->origin);
+  for (const Tensor& tensor : state->tensors) DeviceStorage::of(tensor).hand_back(landed);
+}
+
+void Upload::write(std::span<const StagedRun> runs, const Tensor& host) {
+  send_staged(pinned_for(Gpu::of(lane().device()), host), runs, lane(), /*follows_users=*/false);
 }
 
 void Upload::write(std::int64_t first, std::int64_t count, DType dtype, const std::byte* host) {
   const Tensor& tensor = state_->tensors.front();
   check_run(tensor, first, count);
-  if (count > 0) write(std::array{StagedRun{&tensor, first, count, dtype}}, host);
+  if (count == 0) return;
+  const StagedRun run{&tensor, first, count, dtype};
+  write({&run, 1}, Tensor::wrap(host, DType::kUInt8, {static_cast<std::int64_t>(run.end())}));
 }
+
+Stream Upload::lane() const { return state_->lane; }
+
+std::shared_ptr<Storage> spare_pinned(Device gpu, std::size_t bytes) {
+  return Gpu::of(gpu).pinned().try_allocate(bytes);
+}
+
+std::shared_ptr<Storage> uploaded(const std::shared_ptr<Storage>& host, Device gpu) {
+  const Tensor bytes(host, 0, DType::kUInt8, {static_cast<std::int64_t>(host->size())});
+  const Tensor copy = Tensor::empty(bytes.shape(), bytes.dtype(), gpu);
+  upload_pinned(copy, pinned_for(Gpu::of(gpu), bytes));
+  return copy.storage();
+}
+
+Future<> pace(Stream stream, std::uint64_t bytes) { return Gpu::of(stream.device()).pace(stream, bytes); }
+
+void send_courier(Device gpu, std::function<void()> work) { Gpu::of(gpu).send_courier(std::move(work)); }
 
 }  // namespace tensorhold

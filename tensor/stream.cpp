@@ -66,7 +66,7 @@ void Stream::synchronize() const {
   Gpu& gpu = Gpu::of(device_);
   gpu.throw_error();
   const Promise<> passed;
-  gpu.when_passed(*this, [passed](const std::optional<Error>& fault) {
+  gpu.watcher().when_passed(*this, [passed](const std::optional<Error>& fault) {
     fault ? passed.set_error(*fault) : passed.set_value();
   });
   gpu.await(passed.future());

@@ -3,7 +3,7 @@ file(MAKE_DIRECTORY ${CAPNPC_OUTPUT_DIR})
 capnp_generate_cpp(wire_sources wire_headers wire.capnp)
 
 tensorhold_layer(transport
-  SOURCES address.cpp borrower.cpp channel.cpp decode.cpp dial.cpp encode.cpp exchange.cpp gate.cpp handshakes.cpp keys.cpp
+  SOURCES address.cpp borrower.cpp channel.cpp decode.cpp dial.cpp encode.cpp exchange.cpp gate.cpp gpu_reply.cpp handshakes.cpp keys.cpp
           lender.cpp link.cpp metrics_page.cpp metrics_port.cpp open_requesters.cpp operations.cpp payload.cpp polling.cpp
           rendezvous.cpp reply_backlog.cpp reply_queue.cpp requester.cpp resolver.cpp responder.cpp retrial.cpp
           rollback_news.cpp search.cpp session.cpp shared_arrays.cpp socket.cpp socket_dialer.cpp unseen_errors.cpp

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "core/fail.h"
 #include "tensor/cpu/convert.h"
 #include "tensor/elements.h"
+#include "tensor/feed.h"
+#include "tensor/ordering.h"
 #include "tensor/staging.h"
 #include "tensor/storage.h"
 #include "transport/bounds.h"
@@ -39,11 +42,26 @@ void Payload::add(Tensor tensor) {
 void Payload::stage_reads() {
   for (auto begin = runs_.begin(); gpu_bytes_ > 0 && begin != runs_.end();) {
     const Device device = begin->tensor.device();
+    if (!device.is_host() && !may_call_driver()) return stage_by_courier(device);
     const auto end =
         std::find_if(begin, runs_.end(), [device](const Run& run) { return run.tensor.device() != device; });
     if (!device.is_host()) stage_together({begin, end});
     begin = end;
   }
+}
+
+// It takes the runs along, so that their tensors are let go of as soon as the copies are enqueued.
+void Payload::stage_by_courier(Device gpu) {
+  Payload waiting;
+  waiting.bytes_ = bytes_;
+  waiting.gpu_bytes_ = gpu_bytes_;
+  waiting.with_courier_ = std::make_shared<Payload>(std::move(*this));
+  const Promise<> staged;
+  waiting.hold(staged.future());
+  send_courier(gpu, [payload = waiting.with_courier_, staged] {
+    staged.set_from([&payload] { payload->stage_reads(); });
+  });
+  *this = std::move(waiting);
 }
 
 // In one buffer, laid out as they are here.
@@ -66,17 +84,32 @@ void Payload::stage_together(std::span<Run> runs) {
 }
 
 void Payload::stage_writes() {
-  if (gpu_bytes_ == 0 || !uploads_.empty()) return;
-  std::map<int, std::vector<Tensor>> by_gpu;
+  if (gpu_bytes_ == 0 || !feeds_.empty()) return;
+  struct Share {
+    std::vector<Tensor> tensors;
+    std::uint64_t bytes = 0;
+  };
+  std::map<int, Share> by_gpu;
   for (const Run& run : runs_) {
-    if (const Device device = run.tensor.device(); !device.is_host())
-      by_gpu[device.index].push_back(run.tensor);
+    if (run.tensor.device().is_host()) continue;
+    Share& share = by_gpu[run.tensor.device().index];
+    share.tensors.push_back(run.tensor);
+    share.bytes += run.end - run.begin;
   }
-  for (auto& [gpu, tensors] : by_gpu) uploads_.emplace(gpu, std::make_shared<Upload>(std::move(tensors)));
+  for (auto& [gpu, share] : by_gpu)
+    feeds_.push_back(std::make_shared<Feed>(std::move(share.tensors), share.bytes));
 }
 
 bool Payload::is_readable(std::uint64_t offset, std::size_t limit, std::optional<Future<>>& awaited) {
-  for (; holds_passed_ < holds_.size() && holds_[holds_passed_].from < offset + limit; ++holds_passed_) {
+  if (!passes_holds(offset + limit, awaited)) return false;
+  if (!with_courier_) return true;
+  const std::shared_ptr<Payload> staged = std::move(with_courier_);
+  *this = std::move(*staged);
+  return passes_holds(offset + limit, awaited);
+}
+
+bool Payload::passes_holds(std::uint64_t end, std::optional<Future<>>& awaited) {
+  for (; holds_passed_ < holds_.size() && holds_[holds_passed_].from < end; ++holds_passed_) {
     Hold& next = holds_[holds_passed_];
     if (!next.until.done()) {
       if (!std::exchange(next.announced, true)) awaited = next.until;
@@ -154,19 +187,18 @@ bool Payload::accepts(std::uint64_t offset, std::size_t chunk) const {
 }
 
 void Payload::write(std::uint64_t offset, std::span<const std::byte> chunk) const {
-  std::map<int, std::vector<StagedRun>> by_gpu;
   for_each_overlap(
       offset, chunk.size(), [&](const Run& to, std::int64_t first, std::int64_t count, std::size_t at) {
         if (bytes_ > kLargestCached && !stored_bytes(to).empty()) {
           const std::size_t width = size_of(to.dtype);
           cpu::copy_streaming(chunk.data() + at, to.tensor.mutable_data() + first * width, count * width);
-        } else if (uploads_.empty() || to.tensor.device().is_host()) {
+        } else if (feeds_.empty() || to.tensor.device().is_host()) {
           write_elements(to.tensor, first, count, to.dtype, chunk.data() + at);
         } else {
-          by_gpu[to.tensor.device().index].push_back({&to.tensor, first, count, to.dtype, at});
+          const auto feed = std::ranges::find(feeds_, to.tensor.device(), &Feed::device);
+          (*feed)->write({&to.tensor, first, count, to.dtype, at}, chunk.data());
         }
       });
-  for (const auto& [gpu, runs] : by_gpu) uploads_.at(gpu)->write(runs, chunk.data());
 }
 
 void Payload::snapshot() {
@@ -177,9 +209,9 @@ void Payload::snapshot() {
 
 Arrival::Arrival(std::uint64_t bytes, BufferPool& pool, Device device) {
   if (bytes == 0) return;
-  buffer_ = device.is_host() ? pool.allocate(bytes) : Storage::allocate(bytes, device);
+  if (!device.is_host()) buffer_ = spare_pinned(device, bytes);
+  if (!buffer_) buffer_ = pool.allocate(bytes);
   sink_.add(Tensor(buffer_, 0, DType::kUInt8, {static_cast<std::int64_t>(bytes)}));
-  sink_.stage_writes();
 }
 
 void Arrival::append(std::span<const std::byte> chunk) {

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,7 +14,7 @@
 
 namespace tensorhold {
 
-class Upload;
+class Feed;
 
 // Bytes that stay put and unchanged while `keep` lives.
 struct Buffer {
@@ -27,6 +26,9 @@ struct Buffer {
 // No thread waits for a GPU. A request or reply with GPU tensors takes its place in its queue at once, while
 // they are copied to pinned memory a chunk at a time. Each chunk is held until it has landed, so the network
 // carries one while the GPU copies the next, and order, deadlines and cancelling need nothing new.
+//
+// What arrives for a GPU is only copied to host memory at first. A reply is handed on from there by the GPU's
+// courier, and a request by the worker that runs it. See Note [Driver calls].
 
 // Runs of tensors' elements laid end to end, each at a multiple of kAlignment. It only refers to the
 // tensors, so one Payload serves as a source, or as the place that received chunks go to.
@@ -45,13 +47,15 @@ class Payload {
   const Storage* first_storage() const { return runs_.empty() ? nullptr : runs_[0].tensor.storage().get(); }
 
   // For a source, before it is read: starts to bring what its GPU tensors hold at this point of the current
-  // streams to the host. Harmless to repeat. See Note [Holds].
+  // streams to the host. Harmless to repeat. See Note [Holds]. In a NoDriverScope the tensors must be
+  // frozen, since it leaves that to the courier.
   void stage_reads();
   std::uint64_t gpu_bytes() const { return gpu_bytes_; }  // among bytes(): what staging takes, or took
 
-  // For a sink, before it is written: GPU tensors are filled after what the current streams have so far,
-  // and those wait for it once the payload is destroyed.
+  // For a sink, before it is written: GPU tensors are filled after what the current streams have so far.
+  // Harmless to repeat. Finish the feeds once nothing more will be written.
   void stage_writes();
+  const std::vector<std::shared_ptr<Feed>>& feeds() const { return feeds_; }  // one for each GPU
 
   // The bytes `from` there on may not be read until `permit` is complete, or ever if it fails. Holds are
   // passed in the order given, so `from` never goes back.
@@ -105,6 +109,8 @@ class Payload {
   };
 
   static std::span<const std::byte> stored_bytes(const Run& run);
+  void stage_by_courier(Device gpu);
+  bool passes_holds(std::uint64_t end, std::optional<Future<>>& awaited);
   void stage_together(std::span<Run> runs);
   std::vector<Run>::const_iterator run_at(std::uint64_t offset) const;
 
@@ -113,7 +119,8 @@ class Payload {
 
   std::vector<Run> runs_;
   std::uint64_t gpu_bytes_ = 0;
-  std::map<int, std::shared_ptr<Upload>> uploads_;  // by GPU
+  std::vector<std::shared_ptr<Feed>> feeds_;
+  std::shared_ptr<Payload> with_courier_;  // takes the place of this one when the holds are passed
   std::vector<Hold> holds_;
   std::size_t holds_passed_ = 0;
   std::uint64_t bytes_ = 0;
@@ -122,11 +129,11 @@ class Payload {
 // A payload that arrives chunk by chunk.
 class Arrival {
  public:
-  // Into a buffer of its own. Throws kResourceExhausted, or what the device does.
+  // Into a host buffer of its own, from where it will go on to `device`. Throws kResourceExhausted.
   Arrival(std::uint64_t bytes, BufferPool& pool, Device device = {});
   explicit Arrival(Payload sink) : sink_(std::move(sink)) {}
 
-  // Throws kInvalidArgument, changing nothing, for a chunk of an impossible size, and what a GPU does.
+  // Throws kInvalidArgument, changing nothing, for a chunk of an impossible size.
   void append(std::span<const std::byte> chunk);
   void skip(std::uint64_t bytes);  // likewise, for bytes that someone else has put in place
   bool whole() const { return filled_ == sink_.bytes(); }

@@ -1,14 +1,17 @@
 #include "transport/requester.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <mutex>
 
 #include "core/fail.h"
 #include "core/observers.h"
 #include "core/text.h"
+#include "tensor/feed.h"
 #include "tensor/ordering.h"
 #include "transport/epoch.h"
+#include "transport/gpu_reply.h"
 #include "transport/session.h"
 
 namespace tensorhold {
@@ -76,8 +79,11 @@ void Submission::stage() {
   payload.for_each_run(check);
   if (sink) sink->for_each_run(check);
   try {
+    if (!device.is_host()) require_not_captured(Stream::current(device));
     payload.stage_reads();
-    if (sink) sink->stage_writes();
+    if (!sink || !sink->feeds().empty()) return;
+    sink->stage_writes();
+    for (const auto& feed : sink->feeds()) payload.hold(feed->room());
   } catch (const Error& fault) {
     throw fault.at("", Outcome::kNotRun);
   }
@@ -131,6 +137,7 @@ class Requester::Step {
   // Calls event(session, now, effects), and applies the effects. Messages go within `hold`.
   template <class F>
   void with(MemberIndex owner, F event, Duration hold = {}) {
+    const NoDriverScope no_driver;
     Session& session = state_.sessions.at(owner);
     Session::Effects& effects = state_.effects;
     event(session, now_, effects);
@@ -293,6 +300,10 @@ Requester::Submitted Requester::submit(MemberIndex owner, Submission submission)
   const bool may_hold =
       !call->awaited && call->payload.bytes() <= kLargestHeldPayload &&
       (submission.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
+  if (!call->device.is_host() || (call->sink && !call->sink->feeds().empty())) {
+    auto epochs = std::make_shared<std::array<std::shared_ptr<Epoch>, 2>>(std::array{call->epoch, call->write_epoch});
+    submitted.response = handed_to_gpus(submitted.response, call->sink, call->device, std::move(epochs));
+  }
   call->submitted = step.now();
   call->request().id = submitted.id = ++locked_->last_id;
   step.with(

@@ -54,8 +54,8 @@ struct Submission {
   // other client and no later request, so that holding those back cannot deadlock.
   bool paced = false;
 
-  const char* advice = nullptr;  // for a Timeout, if there is better than to wait longer
-  Device device;                 // where the tensors of a value that comes back are to be kept
+  const char* advice = nullptr;                   // for a Timeout, if there is better than to wait longer
+  Device device;                                  // where what comes back is to be kept; see handed_to_gpus()
   std::optional<Future<Contents>> late_contents;  // with host tensors only; later requests wait behind it
   std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
 

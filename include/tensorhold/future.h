@@ -31,7 +31,7 @@ class Readiness {
  public:
   virtual ~Readiness() = default;
 
-  // Never throws: a GPU that has failed says so at its next use.
+  // Throws only for a stream that is being captured: a GPU that has failed says so at its next use.
   virtual void order_current_streams() const = 0;
 
   // Calls `callback` with pool streams as the current ones, ordered likewise.

@@ -11,14 +11,19 @@
 namespace tensorhold {
 namespace {
 
-// Replaces the run's tensors by host copies, which are whole once the futures added to `landing` are.
-void bring_to_host(Run& run, std::vector<Future<>>& landing) {
+// Replaces the runs' tensors by host copies, which are whole once the futures that it gives are. It calls the
+// GPU's driver, so it is for a worker.
+std::vector<Future<>> bring_to_host(std::vector<Run>& runs) {
   const PoolStreams streams;
-  Run::for_each_tensor(run, [&landing](Tensor& tensor) {
-    const Download copy = download(tensor, 0, tensor.size(), tensor.dtype(), kPageBytes);
-    landing.insert(landing.end(), copy.chunks.begin(), copy.chunks.end());
-    tensor = copy.host;
-  });
+  std::vector<Future<>> landing;
+  for (Run& run : runs) {
+    Run::for_each_tensor(run, [&landing](Tensor& tensor) {
+      const Download copy = download(tensor, 0, tensor.size(), tensor.dtype(), kPageBytes);
+      landing.insert(landing.end(), copy.chunks.begin(), copy.chunks.end());
+      tensor = copy.host;
+    });
+  }
+  return landing;
 }
 
 // A table's pages are copies, and do not count against the limit. So they are small where that is.
@@ -179,12 +184,13 @@ Future<> Capture::take_slices(Turn turn) {
   reading.pinned_bytes = 0;
   std::vector<Run> runs = reading.part->pin(reading.next_slice, host_->page_bytes, with_rounds_);
   std::vector<Future<>> landing;
-  for (Run& run : runs) {
-    if (reading.part->spec().device.is_host()) {
-      reading.pinned_bytes += run.bytes();
-    } else {
-      bring_to_host(run, landing);
-    }
+  if (reading.part->spec().device.is_host()) {
+    for (const Run& run : runs) reading.pinned_bytes += run.bytes();
+  } else {
+    const auto moved = std::make_shared<std::vector<Run>>(std::move(runs));
+    const auto enqueued = run_on(*host_->workers, [moved] { return bring_to_host(*moved); });
+    landing = co_await on(host_->loop, enqueued);
+    runs = std::move(*moved);
   }
   // Twice, since the push that makes the copy has a payload too.
   if (!with_rounds_ && is_short_of(2 * reading.pinned_bytes)) long_turn_.emplace(std::move(*held));

@@ -11,6 +11,7 @@
 #include "rref/leaves.h"
 #include "rref/packing.h"
 #include "rref/requests.h"
+#include "tensor/devices.h"
 #include "tensor/ordering.h"
 
 namespace tensorhold {
@@ -171,7 +172,8 @@ Future<Value> Calls::run(ExchangePtr exchange, const op::Call& call, Future<> gi
     const PoolStreams streams;
     promise.set_from([&job] { return job->run(); });
   };
-  if (function->is_quick && function->is_quick(job->invocation)) {
+  // Even a quick one may call a GPU's driver, which the loop must not.
+  if (function->is_quick && devices_in_use().empty() && function->is_quick(job->invocation)) {
     task();
   } else if (function->executor) {
     ThreadState::current().party = job->exchange->lessee->lease;

@@ -38,9 +38,9 @@ void Loop::post(Task task) {
 }
 
 void Loop::run(Socket& socket, Dispatcher& dispatcher) {
+  const NoDriverScope no_driver;
   const int descriptor = socket.descriptor();
   for (Socket::Received received;;) {
-    const PoolStreams streams;
     run_tasks();
     dispatcher.on_tick();
     socket.flush();

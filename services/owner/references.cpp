@@ -5,6 +5,8 @@
 #include "core/fail.h"
 #include "rref/leaves.h"
 #include "rref/packing.h"
+#include "tensor/ordering.h"
+#include "tensor/staging.h"
 #include "tensor/storage.h"
 
 namespace tensorhold {
@@ -16,6 +18,22 @@ constexpr std::uint64_t kBytesPerFork = 48;
 
 Label label_of(const Exchange& exchange, std::string_view name = {}) {
   return {exchange.request().file, exchange.request().line, name};
+}
+
+// The tensors that lie in `whole`, if there is one, go in a single copy.
+Value frozen_on_gpu(Value value, const std::shared_ptr<Storage>& whole, Device gpu) {
+  const PoolStreams streams;
+  const std::shared_ptr<Storage> copy = whole ? uploaded(whole, gpu) : nullptr;
+  for_each_leaf(value, [&](Value& leaf) {
+    auto* tensor = std::get_if<Tensor>(&leaf.variant());
+    if (tensor == nullptr) return;
+    *tensor = tensor->storage() == whole
+                  ? Tensor(copy, static_cast<std::size_t>(tensor->data() - whole->data()), tensor->dtype(),
+                           tensor->shape())
+                  : tensor->to(gpu);
+    tensor->freeze();
+  });
+  return value;
 }
 
 }  // namespace
@@ -108,14 +126,15 @@ Future<Answer> References::put(ExchangePtr exchange, const op::Put& put) {
 
 Future<Value> References::stored(ExchangePtr exchange, const op::Put& put) {
   if (exchange->data) exchange->data->freeze();
+  const std::shared_ptr<Storage> whole =
+      landing_of(put.value, put.device).is_host() ? nullptr : exchange->data;
   std::vector<RRef> refs;
   Value value = unpack(put.value, std::move(exchange->data),
                        [&](const WireRef& ref) { return refs.emplace_back(import(*exchange, ref)); });
   if (!put.device.is_host()) {
-    move_tensors(value, put.device);
-    for_each_leaf(value, [](const Value& leaf) {
-      if (const auto* tensor = leaf.get_if<Tensor>()) tensor->freeze();
-    });
+    const auto move = [whole, value, gpu = put.device] { return frozen_on_gpu(value, whole, gpu); };
+    const Future<Value> moved = run_on(*host_->workers, move);
+    value = co_await on(host_->loop, moved);
   }
   if (!refs.empty()) {
     const Future<> confirmed = when_confirmed(refs);

@@ -32,9 +32,10 @@ Future<Answer> PartStore::write(ExchangePtr exchange, const op::Write& write) {
       entry->shard = std::make_shared<Shard>(write.spec, host_->self, host_->map.size());
       co_return Answer();
     }
-    const auto made = by_size(host_, exchange, [host = host_, &write](PayloadReader payload) {
-      return std::make_shared<Part>(write.spec, host->self, std::move(payload), *host->pool);
-    });
+    const auto made =
+        by_size(host_, exchange, write.spec.device, [host = host_, &write](PayloadReader payload) {
+          return std::make_shared<Part>(write.spec, host->self, std::move(payload), *host->pool);
+        });
     entry->part = co_await on(host_->loop, made);
   } catch (...) {
     remove(write.set);

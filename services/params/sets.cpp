@@ -32,11 +32,11 @@ Future<Answer> Sets::access_at_once(ExchangePtr exchange, const op::Access& acce
   if (!access.reads.empty()) exchange->backlog->require_room();
   note_staleness(access, *entry->part);
 
-  const auto done =
-      by_size(host_, exchange, [host = host_, part = entry->part, &access](PayloadReader payload) {
-        part->write(access, std::move(payload), *host->pool);
-        return Answer{part->version(), part->read(access.reads), nullptr};
-      });
+  const auto done = by_size(host_, exchange, entry->spec().device,
+                            [host = host_, part = entry->part, &access](PayloadReader payload) {
+                              part->write(access, std::move(payload), *host->pool);
+                              return Answer{part->version(), part->read(access.reads), nullptr};
+                            });
   co_return co_await on(host_->loop, done);
 }
 
@@ -80,11 +80,11 @@ Future<> Sets::write_as_worker(ExchangePtr exchange, const op::Access& access, E
   const bool is_push = access.action == SetAction::kPush;
   note_staleness(access, *entry->part);
   if (is_push) rounds.admit(*exchange->lessee, access.basis);
-  const auto written =
-      by_size(host_, exchange, [host = host_, part = entry->part, &access](PayloadReader payload) {
-        part->write(access, std::move(payload), *host->pool);
-        return std::monostate();
-      });
+  const auto written = by_size(host_, exchange, entry->spec().device,
+                               [host = host_, part = entry->part, &access](PayloadReader payload) {
+                                 part->write(access, std::move(payload), *host->pool);
+                                 return std::monostate();
+                               });
   co_await on(host_->loop, written);
   if (!is_push) co_return;
 
@@ -221,7 +221,7 @@ Future<> Sets::close_if_due(SetId set, EntryPtr entry) {
     part->step_with_mean(gradients, groups, *host->pool);
   };
   try {
-    if (entry->part->weight_bytes() <= kLargestInlineWrite) {
+    if (runs_inline(entry->spec().device, entry->part->weight_bytes())) {
       step();
     } else {
       const Future<> stepped = run_on(*host_->workers, step);

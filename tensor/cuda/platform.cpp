@@ -29,10 +29,14 @@ struct Contexts {
 
 template <class Function>
 bool find_in_driver(const char* name, Function& function) {
-  constexpr unsigned kVersion = 12000;
   void* address = nullptr;
+#if CUDART_VERSION >= 12050
+  constexpr unsigned kVersion = 12000;
   const cudaError_t status =
       cudaGetDriverEntryPointByVersion(name, &address, kVersion, cudaEnableDefault, nullptr);
+#else
+  const cudaError_t status = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
+#endif
   function = reinterpret_cast<Function>(address);
   return status == cudaSuccess && address != nullptr;
 }
@@ -44,17 +48,11 @@ class CudaBackend final : public Backend {
     call("cudaGetDeviceProperties", cudaGetDeviceProperties, &properties, index_);
     name_ = properties.name;
     max_blocks_ = properties.multiProcessorCount * kBlocksPerMultiprocessor;
-    if (properties.major < 8 || properties.memoryPoolsSupported == 0 || properties.unifiedAddressing == 0) {
-      throw invalid_argument(
-          "device 'cuda:{}' is not available: it is a {}, and we need compute capability 8.0 and memory "
-          "pools",
-          index_, name_);
+    if (properties.memoryPoolsSupported == 0 || properties.unifiedAddressing == 0) {
+      throw invalid_argument("device 'cuda:{}' is not available: this {} has no memory pools; use 'cpu'",
+                             index_, name_);
     }
-    // CUDA loads a kernel at its first use, and may wait for all streams to do so.
-    for (const void* entry : entry_points_) {
-      cudaFuncAttributes attributes{};
-      call("cudaFuncGetAttributes", cudaFuncGetAttributes, &attributes, entry);
-    }
+    load_kernels(properties);
     create_pool();
     idle_stream_ = as_stream(create_stream());
   }
@@ -76,6 +74,15 @@ class CudaBackend final : public Backend {
     cudaStream_t stream = nullptr;
     call("cudaStreamCreateWithFlags", cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
     return stream;
+  }
+
+  // The default stream cannot be captured itself, but is unusable while one that synchronizes with it is.
+  bool is_captured(NativeStream stream) override {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    const cudaError_t status = on_device([&] { return cudaStreamIsCapturing(as_stream(stream), &capture); });
+    if (status == cudaErrorStreamCaptureImplicit) return true;
+    check("cudaStreamIsCapturing", status);
+    return capture != cudaStreamCaptureStatusNone;
   }
 
   NativeEvent create_event() override {
@@ -103,17 +110,6 @@ class CudaBackend final : public Backend {
          cudaEventWaitDefault);
   }
 
-  // cudaLaunchHostFunc is the newer call, but its function is never called once the device has failed.
-  void notify(NativeStream stream, std::function<void(Status)> arrived) override {
-    using Arrived = decltype(arrived);
-    const cudaStreamCallback_t deliver = [](cudaStream_t, cudaError_t status, void* pending) noexcept {
-      (*std::unique_ptr<Arrived>(static_cast<Arrived*>(pending)))(status);
-    };
-    auto pending = std::make_unique<Arrived>(std::move(arrived));
-    call("cudaStreamAddCallback", cudaStreamAddCallback, as_stream(stream), deliver, pending.get(), 0U);
-    [[maybe_unused]] const Arrived* owned_by_deliver = pending.release();
-  }
-
   std::byte* allocate(std::size_t bytes, NativeStream stream) override {
     void* block = nullptr;
     const cudaError_t status =
@@ -138,7 +134,9 @@ class CudaBackend final : public Backend {
     return bytes;
   }
 
-  void trim() override { call("cudaMemPoolTrimTo", cudaMemPoolTrimTo, pool_, std::size_t{0}); }
+  void trim(std::uint64_t keep_bytes) override {
+    call("cudaMemPoolTrimTo", cudaMemPoolTrimTo, pool_, keep_bytes);
+  }
 
   bool holds(const std::byte* address) override {
     cudaPointerAttributes attributes{};
@@ -216,6 +214,23 @@ class CudaBackend final : public Backend {
     if (result == cudaSuccess) return;
     if (const Status fault = idle_stream_ != nullptr ? status() : 0) throw error_of(fault);
     throw unavailable("{} failed on 'cuda:{}': {}", name, index_, describe(result));
+  }
+
+  // CUDA would load each at its first use, and may wait for all streams to do so.
+  void load_kernels(const cudaDeviceProp& properties) {
+    for (const void* entry : entry_points_) {
+      cudaFuncAttributes attributes{};
+      const cudaError_t status = on_device([&] { return cudaFuncGetAttributes(&attributes, entry); });
+      if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction ||
+          status == cudaErrorUnsupportedPtxVersion) {
+        throw invalid_argument(
+            "device 'cuda:{0}' is not available: this build has no kernels that the driver can load on a "
+            "{1}: "
+            "{2}; build with CMAKE_CUDA_ARCHITECTURES={3}{4}",
+            index_, name_, describe(status), properties.major, properties.minor);
+      }
+      check("cudaFuncGetAttributes", status);
+    }
   }
 
   void create_pool() {

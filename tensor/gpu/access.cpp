@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tensor/gpu/gpu.h"
+#include "tensor/opaque.h"
 
 namespace tensorhold {
 namespace {
@@ -20,6 +21,7 @@ DType unsigned_of_size(std::size_t bytes) {
 Access::Access(Stream stream, Tensors tensors)
     : gpu_(Gpu::of(stream.device())), stream_(stream), tensors_(std::move(tensors)) {
   lock_gpus();
+  require_not_captured(stream_);
   for (const Tensor* tensor : tensors_.reads) DeviceStorage::of(*tensor).await_write(stream_);
   for (const Tensor* tensor : tensors_.writes) {
     const DeviceStorage& storage = DeviceStorage::of(*tensor);
@@ -68,6 +70,7 @@ Access::~Access() {
 void Access::launch(const kernels::Any& kernel) const { gpu_.backend().launch(kernel, stream_.native()); }
 
 void Access::copy(const View& from, const View& to, std::int64_t count) const {
+  require_castable(from.dtype, to.dtype);
   const std::size_t width = size_of(to.dtype);
   if (from.dtype == to.dtype && from.dense() && to.dense()) {
     return gpu_.backend().copy(from.at(0), to.at(0), static_cast<std::size_t>(count) * width,
@@ -76,6 +79,11 @@ void Access::copy(const View& from, const View& to, std::int64_t count) const {
   kernels::Convert convert{count, from, to};
   // As integers, the bits arrive as they are, also those of a NaN.
   if (from.dtype == to.dtype) convert.from.dtype = convert.to.dtype = unsigned_of_size(width);
+  launch(convert);
+  if (width <= sizeof(std::uint64_t)) return;
+  // A complex128 is two of the widest integers.
+  convert.from.data += sizeof(std::uint64_t);
+  convert.to.data += sizeof(std::uint64_t);
   launch(convert);
 }
 

@@ -1,5 +1,11 @@
 // What a GPU must be able to do. Each method is about one call of CUDA's, with CUDA's meaning: all
 // decisions are made above this interface, where a test double can stand in for the device.
+//
+// Note [Driver calls]
+// Any of these calls may block: a stream's queue is finite, and a thread that waits for room in it can hold
+// up every other. So none is made on an owner's loop or under a client's lock, which leases depend on, and no
+// lock is taken there that is held across one. Those places are inside a NoDriverScope, where the double
+// aborts at any call. What they have for a GPU goes to a worker, or to that GPU's courier thread.
 #pragma once
 
 #include <cstddef>
@@ -33,25 +39,24 @@ class Backend {
   // It does not synchronize with the default stream, and is never destroyed.
   virtual NativeStream create_stream() = 0;
 
+  // Whether work given to the stream now would go into a CUDA graph, or spoil one.
+  virtual bool is_captured(NativeStream stream) = 0;
+
   virtual NativeEvent create_event() = 0;
   virtual void destroy_event(NativeEvent event) = 0;
   virtual void record(NativeEvent event, NativeStream stream) = 0;
 
-  // Whether the event has passed. If so, the host has now synchronized with it; this never blocks.
+  // Whether the event has passed. If so, the host has now synchronized with it.
   virtual bool observe(NativeEvent event) = 0;
 
   // For the event, of any device, as it was last recorded. It may be recorded anew at once.
   virtual void wait(NativeStream stream, NativeEvent event) = 0;
 
-  // Calls `arrived` once, when the stream has come this far or the device has failed. That is on a thread
-  // which must neither block nor call a backend.
-  virtual void notify(NativeStream stream, std::function<void(Status)> arrived) = 0;
-
   // In stream order: the block exists from the one point until the other. It is aligned to 256 bytes.
   virtual std::byte* allocate(std::size_t bytes, NativeStream stream) = 0;
   virtual void release(std::byte* block, NativeStream stream) = 0;
   virtual std::uint64_t reserved_bytes() = 0;
-  virtual void trim() = 0;  // of the blocks whose release the host has observed; may block
+  virtual void trim(std::uint64_t keep_bytes) = 0;  // of the blocks whose release the host has observed
 
   // Whether this device's kernels can reach `address`, which is not the host's.
   virtual bool holds(const std::byte* address) = 0;

@@ -12,7 +12,7 @@ namespace {
 std::span<std::byte> allocate_on(Stream stream, std::size_t bytes) {
   Gpu& gpu = Gpu::of(stream.device());
   gpu.throw_error();
-  return {bytes != 0 ? gpu.allocate(bytes, stream) : nullptr, bytes};
+  return {bytes != 0 ? gpu.memory().allocate(bytes, stream) : nullptr, bytes};
 }
 
 }  // namespace
@@ -29,6 +29,7 @@ DeviceStorage::DeviceStorage(std::span<std::byte> bytes, bool writable, Stream h
       gpu_(Gpu::of(device())),
       home_(home),
       keep_(std::move(keep)) {
+  require_not_captured(home_);
   // A kernel that followed a wrong pointer would end every use of the GPU in this process.
   if (!bytes.empty() && !(gpu_.backend().holds(&bytes.front()) && gpu_.backend().holds(&bytes.back()))) {
     throw invalid_argument(
@@ -37,26 +38,52 @@ DeviceStorage::DeviceStorage(std::span<std::byte> bytes, bool writable, Stream h
   }
 }
 
-// Nobody else can reach the record any more, so this takes no lock, and may run under any.
+DeviceStorage::DeviceStorage(Heir /*heir*/, DeviceStorage& dropped)
+    : Storage({dropped.data(), dropped.size()}, dropped.device(),
+              dropped.borrowed() ? Access::kBorrowedConst : Access::kFrozen),
+      gpu_(dropped.gpu_),
+      home_(dropped.home_),
+      is_heir_(true),
+      keep_(std::move(dropped.keep_)),
+      last_write_(std::move(dropped.last_write_)),
+      reads_(std::move(dropped.reads_)),
+      consumers_(std::move(dropped.consumers_)) {}
+
+// Nobody else can reach the record any more, so this needs no records_mutex(), and may run under it.
 DeviceStorage::~DeviceStorage() {
-  gpu_.quietly([this] { borrowed() ? return_to_lender() : release(); });
+  gpu_.quietly([this] {
+    DeviceMemory& memory = gpu_.memory();
+    if (!borrowed() && !is_heir_) memory.count_released(size());
+    if (may_call_driver() && !is_in_a_capture()) return borrowed() ? return_to_lender() : release();
+    memory.put_off(std::make_unique<DeviceStorage>(Heir(), *this));
+    if (!may_call_driver()) gpu_.send_courier([&memory] { memory.sweep(); });
+  });
+}
+
+// A garbage collector may drop a tensor at any moment, which must not spoil the graph. Borrowed memory that
+// nothing keeps alive is given back by doing nothing.
+bool DeviceStorage::is_in_a_capture() const {
+  const auto captured = [](Stream stream) {
+    return Gpu::of(stream.device()).backend().is_captured(stream.native());
+  };
+  if (borrowed() && !keep_) return false;
+  return (!borrowed() && captured(home_)) || std::ranges::any_of(consumers_, captured);
 }
 
 void DeviceStorage::release() {
   if (size() == 0) return;
-  gpu_.count_released(size());
   // Released on its home, the block can be reused there at once.
   const Stream stream = used_only_on(home_) ? home_ : reclaimer();
   stream.wait(home_);
   await_all(stream);
-  gpu_.release(data(), stream);
+  gpu_.memory().release(data(), stream);
 }
 
 void DeviceStorage::return_to_lender() {
   if (!keep_ || (!last_write_ && reads_.empty() && consumers_.empty())) return;
   const Stream stream = reclaimer();
   await_all(stream);
-  gpu_.let_go(std::move(keep_), stream);
+  gpu_.memory().let_go(std::move(keep_), stream);
 }
 
 // Waits for the users of memory that several streams used, so that none of them waits for another. It goes

@@ -22,6 +22,8 @@ class Gpu;
 
 // Every Storage on a GPU is one. Hold that GPU's records_mutex() to call the methods that follow gpu().
 class DeviceStorage final : public Storage {
+  struct Heir {};
+
  public:
   static DeviceStorage& of(const Tensor& tensor) { return static_cast<DeviceStorage&>(*tensor.storage()); }
 
@@ -31,7 +33,11 @@ class DeviceStorage final : public Storage {
   // Borrows memory that its owner uses on `home`. Throws kInvalidArgument unless it is on that device.
   DeviceStorage(std::span<std::byte> bytes, bool writable, Stream home, std::shared_ptr<void> keep);
 
-  // Gives the memory back once all its users are through. It does not wait for that.
+  // Takes over the memory and the record of a storage that is being destroyed.
+  DeviceStorage(Heir heir, DeviceStorage& dropped);
+
+  // Gives the memory back once all its users are through. It does not wait for that. In a NoDriverScope, or
+  // while one of its streams is being captured, it leaves that to an heir.
   ~DeviceStorage() override;
 
   Gpu& gpu() const { return gpu_; }
@@ -55,6 +61,7 @@ class DeviceStorage final : public Storage {
 
  private:
   void await_all(Stream stream) const;
+  bool is_in_a_capture() const;
   bool used_only_on(Stream stream) const;
   Stream reclaimer() const;
   void release();
@@ -62,6 +69,7 @@ class DeviceStorage final : public Storage {
 
   Gpu& gpu_;
   const Stream home_;
+  const bool is_heir_ = false;
   std::shared_ptr<void> keep_;
   StreamEvent last_write_;
   std::vector<StreamEvent> reads_;  // the latest of each stream

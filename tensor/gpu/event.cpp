@@ -22,9 +22,11 @@ struct StreamEvent::Point {
 };
 
 StreamEvent StreamEvent::record(Stream stream) {
+  require_not_captured(stream);
   StreamEvent event;
   event.point_ = std::make_shared<const Point>(stream);
   event.point_->gpu.backend().record(event.point_->native, stream.native());
+  event.point_->gpu.note_use();
   return event;
 }
 
@@ -41,6 +43,7 @@ void StreamEvent::hold_back(Stream stream) const {
   // The tensors of one request share their events, so the same wait is often asked for hundreds of times.
   const bool same_gpu = stream.device() == point_->stream.device();
   if (same_gpu && point_->last_waiter == stream.native()) return;
+  require_not_captured(stream);
   Gpu& gpu = Gpu::of(stream.device());
   gpu.backend().wait(stream.native(), point_->native);
   if (same_gpu) point_->last_waiter = stream.native();
@@ -57,7 +60,8 @@ NativeEvent EventPool::take() {
 }
 
 void EventPool::give_back(NativeEvent event) {
-  if (const std::lock_guard lock(mutex_); idle_.size() < kMaxIdle) return idle_.push_back(event);
+  if (const std::lock_guard lock(mutex_); idle_.size() < kMaxIdle || !may_call_driver())
+    return idle_.push_back(event);
   backend_.destroy_event(event);
 }
 

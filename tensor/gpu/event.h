@@ -10,7 +10,8 @@
 
 namespace tensorhold {
 
-// A cheap handle that any thread may copy and use. One made by default has always passed.
+// A cheap handle that any thread may copy and use. One made by default has always passed. Recording and
+// holding back throw as require_not_captured() does.
 class StreamEvent {
  public:
   StreamEvent() = default;

@@ -2,32 +2,31 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "core/process.h"
 #include "core/thread_pool.h"
-#include "tensor/buffer_pool.h"
 #include "tensor/devices.h"
 #include "tensor/gpu/backend.h"
 #include "tensor/gpu/constant_cache.h"
+#include "tensor/gpu/device_memory.h"
 #include "tensor/gpu/event.h"
+#include "tensor/gpu/pinned_pool.h"
 #include "tensor/gpu/stream_pool.h"
+#include "tensor/gpu/watcher.h"
+#include "tensor/ordering.h"
 
 namespace tensorhold {
 
 // Thread-safe. It is never destroyed, so tensors may be dropped while the process exits.
 class Gpu {
  public:
-  using Notice = std::function<void(const std::optional<Error>& fault)>;
-
   // Opens the device at the first call. Throws as require_device() does.
   static Gpu& of(Device device);
 
@@ -38,29 +37,29 @@ class Gpu {
   EventPool& events() { return events_; }
   StreamPool& streams() { return streams_; }
   ConstantCache& constants() { return constants_; }
-
-  // A pinned buffer must be held until the work that uses it has run. Dropping one never blocks.
-  BufferPool& pinned() { return pinned_; }
+  DeviceMemory& memory() { return memory_; }
+  PinnedPool& pinned() { return pinned_; }
+  Watcher& watcher() { return watcher_; }
 
   // Guards the use records of this GPU's storages. Several are taken in the order of the devices' indexes.
+  // It is held across calls to the driver.
   std::mutex& records_mutex() { return records_mutex_; }
 
-  // In the order of `stream`, and within the limit. Throws kResourceExhausted.
-  std::byte* allocate(std::size_t bytes, Stream stream);
-  void release(std::byte* block, Stream stream);
-  void count_released(std::size_t bytes) { bytes_in_use_ -= bytes; }
-  void set_limit(std::uint64_t bytes) { limit_bytes_ = bytes; }
+  // Both run `work` quietly on a thread of their own, in order. The courier makes the driver's calls for
+  // those who may not, on pool streams. Tidying is for the calls that may wait until the GPU is idle.
+  void send_courier(Task work);
+  void tidy(Task work);
+
+  // See pace() in tensor/staging.h.
+  Future<> pace(Stream stream, std::uint64_t bytes);
+
+  // See trim_devices().
   void trim();
 
-  // Calls `notice`, and then destroys it, on the watcher thread: once `stream` has done what it was given
-  // so far, or the GPU has failed.
-  void when_passed(Stream stream, Notice notice);
+  // For a failure that has no caller to go to.
+  void keep(Error error);
 
-  // Destroys `keep` on the watcher thread, once `stream`, one of ours, has done what it was given so far.
-  // Calls that come together share one notice.
-  void let_go(std::shared_ptr<void> keep, Stream stream);
-
-  // A failure that had no caller to go to, unless it was taken or thrown before.
+  // The failure that was kept, unless it was taken or thrown before.
   std::optional<Error> take_error();
   void throw_error();
 
@@ -78,43 +77,49 @@ class Gpu {
     }
   }
 
+  bool inherited() const { return process_.inherited(); }
+  void note_use() { idle_trims_.store(0, std::memory_order_relaxed); }
   void count_wait() { stream_waits_.fetch_add(1, std::memory_order_relaxed); }
   DeviceStats stats();
 
  private:
-  class PinnedBlock;
-  using Kept = std::vector<std::shared_ptr<void>>;
+  // What only the driver knows.
+  struct Health {
+    std::uint64_t bytes_reserved = 0;
+    std::string failure;
+  };
 
-  void see_off(Stream stream);
-  void trim_device_memory();
-
-  void keep(Error error);
+  Health ask_driver();
+  Health ask_through_janitor();
 
   const ProcessStamp process_;
   const Device device_;
   const std::unique_ptr<Backend> backend_;
+  const std::string name_;
   EventPool events_;
   StreamPool streams_;
   ConstantCache constants_;
-  BufferPool pinned_;
+  DeviceMemory memory_{*this};
+  PinnedPool pinned_{*this};
   std::mutex records_mutex_;
-
-  std::mutex leaving_mutex_;  // guards the next two
-  std::map<NativeStream, Kept> leaving_;
-  std::map<NativeStream, StreamEvent> last_releases_;
 
   std::mutex error_mutex_;  // guards the next two
   std::optional<Error> error_;
   std::string last_error_;
 
-  std::atomic<std::uint64_t> bytes_in_use_ = 0;
-  std::atomic<std::uint64_t> limit_bytes_ = 0;
-  std::atomic<std::uint64_t> pinned_bytes_ = 0;
-  std::atomic<std::uint64_t> stream_waits_ = 0;
-  std::atomic<bool> allocated_since_trim_ = false;
+  std::mutex health_mutex_;  // guards the next two
+  Health last_health_;
+  bool asking_ = false;
+  std::condition_variable answered_;
 
-  ThreadPool watcher_{1, "th-device"};   // never waits for the GPU
-  ThreadPool janitor_{1, "th-reclaim"};  // makes the calls that do
+  std::atomic<std::size_t> transfers_in_flight_ = 0;
+  std::atomic<std::uint64_t> bytes_in_flight_ = 0;
+  std::atomic<std::uint64_t> idle_trims_ = 0;
+  std::atomic<std::uint64_t> stream_waits_ = 0;
+
+  Watcher watcher_{*this};
+  ThreadPool courier_{1, "th-courier"};
+  ThreadPool janitor_{1, "th-reclaim"};
 };
 
 }  // namespace tensorhold

@@ -20,7 +20,8 @@ if(TENSORHOLD_WITH_CUDA)
 endif()
 
 tensorhold_test(device
-  SOURCES cluster_calls_test.cpp cluster_parameters_test.cpp kernels_test.cpp limits_test.cpp staging_test.cpp
+  SOURCES blocking_test.cpp capture_test.cpp cluster_calls_test.cpp cluster_parameters_test.cpp kernels_test.cpp
+          limits_test.cpp memory_test.cpp staging_test.cpp
   LIBRARIES device_suite device_double layer_owner)
 
 if(TENSORHOLD_SANITIZE)

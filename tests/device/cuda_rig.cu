@@ -89,6 +89,17 @@ class CudaRig final : public Rig {
     return StreamGate([flag] { *flag = 1; });
   }
 
+  // Ending a capture fails if anything has spoiled it.
+  StreamGate capture(Stream stream) override {
+    check(cudaStreamBeginCapture(enter(stream), cudaStreamCaptureModeGlobal));
+    return StreamGate([stream, ended = false]() mutable {
+      if (std::exchange(ended, true)) return;
+      cudaGraph_t graph = nullptr;
+      check(cudaStreamEndCapture(enter(stream), &graph));
+      check(cudaGraphDestroy(graph));
+    });
+  }
+
   void finish(Stream stream) override { check(cudaStreamSynchronize(enter(stream))); }
 
   // A GPU cannot be asked whether only held work is left. Too short a time could hide a fault, but never

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "device/double_driver.h"
 #include "device/double_memory.h"
 #include "device/double_streams.h"
 #include "device/rig.h"
@@ -21,8 +22,8 @@ using Queue = DoubleStreams::Queue;
 using Point = DoubleStreams::Point;
 
 struct DoubleDevice {
-  DoubleDevice(int index, DoubleStreams& streams)
-      : index(index), streams(streams), default_queue(streams.create(index)) {}
+  DoubleDevice(int index, DoubleStreams& streams, DoubleDriver& driver)
+      : index(index), streams(streams), driver(driver), default_queue(streams.create(index)) {}
 
   Queue& queue(NativeStream stream) const {
     Queue& chosen = stream != nullptr ? *static_cast<Queue*>(stream) : default_queue;
@@ -39,21 +40,27 @@ struct DoubleDevice {
     if (const int fault = failure) throw error_of(fault);
   }
 
+  // Once for each call that gives a stream work.
+  void await_room(NativeStream stream) const {
+    check();
+    invariant(!queue(stream).captured, "a stream that is being captured is left alone");
+    streams.await_room(queue(stream), driver.queue_length);
+  }
+
   // A device that has failed skips its work, and waits for nothing.
   void enqueue(NativeStream stream, std::function<void()> work) {
-    check();
     streams.enqueue(queue(stream), {.run = [this, work = std::move(work)] {
                       if (failure == 0) work();
                     }});
   }
   void hold(NativeStream stream, std::function<bool()> ready) {
-    check();
     streams.enqueue(queue(stream),
                     {.ready = [this, ready = std::move(ready)] { return failure != 0 || ready(); }});
   }
 
   const int index;
   DoubleStreams& streams;
+  DoubleDriver& driver;
   Queue& default_queue;
   DoubleMemory memory;
   std::atomic<int> failure = 0;
@@ -70,8 +77,8 @@ class Translation {
   void operator()(kernels::PartialSums& kernel) const { move_all(kernel.from, kernel.to); }
   void operator()(kernels::FindNonFinite& kernel) const { move_all(kernel.from, kernel.found); }
 
-  template <class Rule>
-  void operator()(kernels::Update<Rule>& kernel) const {
+  template <class Real, class Rule>
+  void operator()(kernels::Update<Real, Rule>& kernel) const {
     auto& [first, second, third] = kernel.arrays.moments;
     move_all(kernel.arrays.gradient, kernel.arrays.weights, kernel.arrays.updated, first, second, third);
   }
@@ -94,43 +101,54 @@ class DoubleBackend final : public Backend {
       : devices_(devices), device_(devices[index]) {}
 
   std::string name() override { return "test double"; }
-  Status status() override { return device_.failure; }
+  Status status() override { return entered().failure; }
   Error error_of(Status fault) override { return device_.error_of(fault); }
 
-  NativeStream create_stream() override { return &device_.streams.create(device_.index); }
-  NativeEvent create_event() override { return new Point; }
-  void destroy_event(NativeEvent event) override { delete static_cast<Point*>(event); }
+  NativeStream create_stream() override { return &entered().streams.create(device_.index); }
+
+  bool is_captured(NativeStream stream) override {
+    entered().check();
+    return device_.queue(stream).captured;
+  }
+
+  NativeEvent create_event() override {
+    entered();
+    return new Point;
+  }
+
+  void destroy_event(NativeEvent event) override {
+    entered();
+    delete static_cast<Point*>(event);
+  }
 
   void record(NativeEvent event, NativeStream stream) override {
-    device_.check();
+    entered().await_room(stream);
+    device_.streams.enqueue(device_.queue(stream), {});
     *static_cast<Point*>(event) = device_.streams.now(device_.queue(stream));
   }
 
   bool observe(NativeEvent event) override {
     bool passed = false;
-    device_.streams.announce([&] { passed = DoubleStreams::has_passed(*static_cast<Point*>(event)); });
+    entered().streams.announce([&] { passed = DoubleStreams::has_passed(*static_cast<Point*>(event)); });
+    device_.check();
     return passed;
   }
 
   void wait(NativeStream stream, NativeEvent event) override {
+    entered().await_room(stream);
     device_.hold(stream, [point = *static_cast<Point*>(event)] { return DoubleStreams::has_passed(point); });
-  }
-
-  void notify(NativeStream stream, std::function<void(Status)> arrived) override {
-    device_.check();
-    device_.streams.enqueue(device_.queue(stream),
-                            {.run = [this, arrived = std::move(arrived)] { arrived(status()); }});
   }
 
   // Both ends poison the block, which shows up any use outside of the stream's order.
   std::byte* allocate(std::size_t bytes, NativeStream stream) override {
-    device_.check();
+    entered().await_room(stream);
     std::byte* block = device_.memory.allocate(bytes, &device_.queue(stream));
     device_.enqueue(stream, [this, block] { device_.memory.poison(block); });
     return block;
   }
 
   void release(std::byte* block, NativeStream stream) override {
+    entered().await_room(stream);
     // The block is on offer only once its poisoning has its place in the stream.
     const auto offer = std::make_shared<std::atomic<std::uint64_t>>(0);
     device_.hold(stream, [offer] { return *offer != 0; });
@@ -138,14 +156,15 @@ class DoubleBackend final : public Backend {
     device_.streams.announce([&] { *offer = device_.memory.offer(block, &device_.queue(stream)); });
   }
 
-  std::uint64_t reserved_bytes() override { return device_.memory.reserved_bytes(); }
-  void trim() override { device_.memory.trim(); }
-  bool holds(const std::byte* address) override { return device_.memory.holds(address); }
+  std::uint64_t reserved_bytes() override { return entered().memory.reserved_bytes(); }
+  void trim(std::uint64_t keep_bytes) override { entered().memory.trim(keep_bytes); }
+  bool holds(const std::byte* address) override { return entered().memory.holds(address); }
 
-  std::byte* allocate_pinned(std::size_t bytes) override { return device_.memory.allocate_pinned(bytes); }
+  std::byte* allocate_pinned(std::size_t bytes) override { return entered().memory.allocate_pinned(bytes); }
 
   void release_pinned(std::byte* block) override {
-    device_.streams.finish(device_.streams.now(device_.default_queue));
+    ++entered().driver.pinned_releases;
+    device_.streams.finish_device(device_.index);
     device_.memory.release_pinned(block);
   }
 
@@ -177,9 +196,15 @@ class DoubleBackend final : public Backend {
   }
 
  private:
+  DoubleDevice& entered() {
+    device_.driver.enter();
+    return device_;
+  }
+
   // Work that is not ordered after this can see it half done.
   void in_halves(NativeStream stream, std::int64_t count,
                  std::function<void(std::int64_t, std::int64_t)> work) {
+    entered().await_room(stream);
     device_.enqueue(stream, [&queue = device_.queue(stream), count, work = std::move(work)] {
       work(count / 2, count);
       queue.dawdle();
@@ -212,7 +237,7 @@ class Doubles final : public DoubleRig {
   void fill(Stream stream, void* to, std::int64_t count, float value,
             std::chrono::milliseconds delay) override {
     auto* floats = reinterpret_cast<float*>(of(stream).memory.reach(to, count * sizeof(float)));
-    of(stream).enqueue(stream.native(), [=] {
+    with_room(stream).enqueue(stream.native(), [=] {
       std::this_thread::sleep_for(delay);
       std::fill_n(floats, count, value);
     });
@@ -220,29 +245,37 @@ class Doubles final : public DoubleRig {
 
   void write(Stream stream, void* to, const void* host, std::size_t bytes) override {
     std::byte* target = of(stream).memory.reach(to, bytes);
-    of(stream).enqueue(stream.native(), [target, copy = std::string(static_cast<const char*>(host), bytes)] {
-      std::memcpy(target, copy.data(), copy.size());
-    });
+    with_room(stream).enqueue(stream.native(),
+                              [target, copy = std::string(static_cast<const char*>(host), bytes)] {
+                                std::memcpy(target, copy.data(), copy.size());
+                              });
   }
 
   std::shared_ptr<const std::byte> read(Stream stream, const void* from, std::size_t bytes) override {
     const std::byte* source = of(stream).memory.reach(from, bytes);
     const auto seen = std::make_shared<std::vector<std::byte>>(bytes);
-    of(stream).enqueue(stream.native(), [source, seen] { std::memcpy(seen->data(), source, seen->size()); });
+    with_room(stream).enqueue(stream.native(),
+                              [source, seen] { std::memcpy(seen->data(), source, seen->size()); });
     return {seen, seen->data()};
   }
 
   StreamGate hold(Stream stream) override {
     const auto open = std::make_shared<bool>(false);
-    of(stream).hold(stream.native(), [open] { return *open; });
+    with_room(stream).hold(stream.native(), [open] { return *open; });
     return StreamGate([this, open] { streams_.announce([&] { *open = true; }); });
+  }
+
+  StreamGate capture(Stream stream) override {
+    Queue& queue = of(stream).queue(stream.native());
+    queue.captured = true;
+    return StreamGate([&queue] { queue.captured = false; });
   }
 
   void finish(Stream stream) override { streams_.finish(streams_.now(of(stream).queue(stream.native()))); }
   void settle() override { streams_.settle(); }
 
   void fail(Stream stream) override {
-    DoubleDevice& device = of(stream);
+    DoubleDevice& device = with_room(stream);
     device.enqueue(stream.native(),
                    [this, &device] { streams_.announce([&] { device.failure = ++failures_; }); });
   }
@@ -252,11 +285,22 @@ class Doubles final : public DoubleRig {
     devices_.at(device.index).failure = 0;
   }
 
+  void limit_queues(std::size_t length) override { driver_.queue_length = length; }
+  StreamGate stall_driver() override { return driver_.stall(); }
+  int stalled_calls() override { return driver_.stalled_calls; }
+  int pinned_releases() override { return driver_.pinned_releases; }
+
  private:
   DoubleDevice& of(Stream stream) { return devices_.at(stream.device().index); }
 
+  DoubleDevice& with_room(Stream stream) {
+    of(stream).await_room(stream.native());
+    return of(stream);
+  }
+
+  DoubleDriver driver_;
   DoubleStreams streams_{seed_from_environment()};
-  std::array<DoubleDevice, 2> devices_{{{0, streams_}, {1, streams_}}};
+  std::array<DoubleDevice, 2> devices_{{{0, streams_, driver_}, {1, streams_, driver_}}};
   int failures_ = 0;
 };
 

@@ -59,9 +59,12 @@ void double_finish_read(void* started, void* host) {
   std::memcpy(host, read->seen.get(), read->bytes);
 }
 
-// Pass the result to double_open() once.
+// Pass the results to double_open() once.
 void* double_hold(int device, void* stream) {
   return new StreamGate(double_rig().hold(stream_of(device, stream)));
+}
+void* double_capture(int device, void* stream) {
+  return new StreamGate(double_rig().capture(stream_of(device, stream)));
 }
 void double_open(void* gate) { delete static_cast<StreamGate*>(gate); }
 

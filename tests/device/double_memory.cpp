@@ -74,11 +74,13 @@ std::uint64_t DoubleMemory::reserved_bytes() {
   return total;
 }
 
-void DoubleMemory::trim() {
+void DoubleMemory::trim(std::uint64_t keep_bytes) {
+  std::uint64_t reserved = reserved_bytes();
   const std::lock_guard lock(mutex_);
-  std::erase_if(free_, [this](std::byte* address) {
+  std::erase_if(free_, [&](std::byte* address) {
     const Block block = blocks_.at(address);
-    if (block.stream != nullptr) return false;
+    if (block.stream != nullptr || reserved < keep_bytes + block.bytes) return false;
+    reserved -= block.bytes;
     munmap(address, 2 * block.bytes);
     blocks_.erase(address);
     return true;

@@ -29,7 +29,7 @@ class DoubleMemory {
 
   void poison(std::byte* block);
   std::uint64_t reserved_bytes();
-  void trim();
+  void trim(std::uint64_t keep_bytes);
 
   std::byte* allocate_pinned(std::size_t bytes);
   void release_pinned(std::byte* block);

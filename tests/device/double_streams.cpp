@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "core/thread_pool.h"
 
@@ -40,6 +41,20 @@ void DoubleStreams::announce(const std::function<void()>& change) {
 void DoubleStreams::finish(Point point) {
   std::unique_lock lock(mutex_);
   progressed_.wait(lock, [&] { return has_passed(point); });
+}
+
+void DoubleStreams::await_room(const Queue& queue, std::size_t length) {
+  std::unique_lock lock(mutex_);
+  progressed_.wait(lock, [&] { return queue.work_.size() < length; });
+}
+
+void DoubleStreams::finish_device(int device) {
+  std::vector<Point> ends;
+  std::unique_lock lock(mutex_);
+  for (const Queue& queue : queues_) {
+    if (queue.device() == device) ends.push_back({&queue, queue.done_ + queue.work_.size()});
+  }
+  progressed_.wait(lock, [&] { return std::ranges::all_of(ends, has_passed); });
 }
 
 void DoubleStreams::settle() {

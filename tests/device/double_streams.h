@@ -1,6 +1,7 @@
 // The double's streams: each is a thread that works through a queue, with seeded delays.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -27,6 +28,8 @@ class DoubleStreams {
 
     // For the queue's own work: sometimes sleeps a little.
     void dawdle();
+
+    std::atomic<bool> captured = false;
 
    private:
     friend class DoubleStreams;
@@ -58,8 +61,11 @@ class DoubleStreams {
   // Runs `change`, which alters what some Work::ready answers, under the lock.
   void announce(const std::function<void()>& change);
 
-  // These block: until the point has passed, and until every queue is empty or held back.
+  // These block: until the queue is shorter than `length`, until the point has passed, until all the work
+  // so far of a device has, and until every queue is empty or held back.
+  void await_room(const Queue& queue, std::size_t length);
   void finish(Point point);
+  void finish_device(int device);
   void settle();
 
  private:

@@ -17,6 +17,7 @@ namespace {
 std::vector<DType> all_dtypes() {
   std::vector<DType> dtypes(kNumDTypes);
   std::ranges::generate(dtypes, [code = 0]() mutable { return static_cast<DType>(code++); });
+  std::erase_if(dtypes, is_opaque);
   return dtypes;
 }
 

@@ -63,15 +63,6 @@ TEST_P(Devices, AllocationsStopAtTheLimit) {
   EXPECT_EQ(stats_of(kGpu).bytes_in_use, before);
 }
 
-TEST_P(Devices, AnIdleGpuGivesItsMemoryBack) {
-  Tensor::empty({128 << 20}, DType::kUInt8, kGpu);  // several of the 32 MiB steps in which CUDA reserves
-  const std::uint64_t reserved = stats_of(kGpu).bytes_reserved;
-  EXPECT_TRUE(eventually([&] {
-    trim_devices();
-    return stats_of(kGpu).bytes_reserved + (64 << 20) <= reserved;
-  }));
-}
-
 TEST_P(DoubleOnly, AFaultFailsItsWaitersAndIsTakenOnce) {
   const StreamGate gate = rig().hold(Stream::current(kGpu));
   std::optional<Tensor> tensor = written(1);

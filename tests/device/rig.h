@@ -12,7 +12,7 @@
 
 namespace tensorhold {
 
-// Holds a stream's later work back until it is opened or destroyed.
+// Holds something up, such as a stream's later work, until it is opened or destroyed.
 class StreamGate {
  public:
   explicit StreamGate(std::function<void()> open) : open_(std::move(open)) {}
@@ -26,7 +26,7 @@ class StreamGate {
   std::function<void()> open_;
 };
 
-// Streams and memory last as long as the process. Only finish() and settle() block.
+// Streams and memory last as long as the process. Only finish(), settle() and a full queue block.
 class Rig {
  public:
   virtual ~Rig() = default;
@@ -48,6 +48,7 @@ class Rig {
   virtual std::shared_ptr<const std::byte> read(Stream stream, const void* from, std::size_t bytes) = 0;
 
   virtual StreamGate hold(Stream stream) = 0;
+  virtual StreamGate capture(Stream stream) = 0;  // in a graph that is thrown away
   virtual void finish(Stream stream) = 0;
 
   // Lets all work run that no gate holds back, so that a missing wait shows every time.
@@ -60,6 +61,17 @@ class DoubleRig : public Rig {
   // When the stream comes this far, its device fails as a GPU does: for good, or here until heal().
   virtual void fail(Stream stream) = 0;
   virtual void heal(Device device) = 0;
+
+  // A call blocks while its stream has this much work waiting, events and waits included.
+  static constexpr std::size_t kUsualQueueLength = 1024;
+  virtual void limit_queues(std::size_t length) = 0;
+
+  // Makes every call of Tensorhold's to a driver block, as one thread that is stuck in CUDA can.
+  virtual StreamGate stall_driver() = 0;
+  virtual int stalled_calls() = 0;
+
+  // Of the calls that wait for the whole device.
+  virtual int pinned_releases() = 0;
 };
 
 DoubleRig& double_rig();

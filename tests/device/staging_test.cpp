@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "device/suite.h"
-#include "tensor/devices.h"
 #include "tensor/elements.h"
 
 namespace tensorhold {
@@ -146,6 +145,7 @@ TEST_P(Devices, FiniteCheckAgreesWithTheHost) {
   for (const double last :
        {1.0, 448.0, 7e4, 0x1.fffffefffffffp127, 0x1.ffffffp127, -kInfinity, std::nan("")}) {
     for (int code = 0; code < kNumDTypes; ++code) {
+      if (is_opaque(static_cast<DType>(code))) continue;
       std::vector<double> numbers(301);
       numbers.back() = last;
       const Tensor host = Tensor::of(numbers).cast(static_cast<DType>(code));
@@ -166,26 +166,6 @@ TEST_P(Devices, FiniteCheckFollowsTheCallersStreamWithoutBlocking) {
   EXPECT_FALSE(finite.done());
   gate.open();
   EXPECT_FALSE(finite.get());
-}
-
-TEST_P(Devices, PinnedBuffersAreReusedAndTrimmedWithoutBlocking) {
-  const Tensor tensor = Tensor::zeros({1 << 18}, DType::kFloat32, kGpu);
-  const std::uint64_t before = stats_of(kGpu).pinned_bytes;
-  for (int i = 0; i < 20; ++i) {
-    tensor.to({});
-    Stream::current(kGpu).synchronize();  // the watcher has let go of the buffer
-  }
-  EXPECT_GE(stats_of(kGpu).pinned_bytes, tensor.bytes());
-  EXPECT_LE(stats_of(kGpu).pinned_bytes, before + tensor.bytes());
-
-  const StreamGate gate = rig().hold(Stream::current(kGpu));
-  trim_devices();
-  trim_devices();
-  gate.open();
-  EXPECT_TRUE(eventually([] {
-    trim_devices();
-    return stats_of(kGpu).pinned_bytes == 0;
-  }));
 }
 
 }  // namespace

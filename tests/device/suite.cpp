@@ -51,6 +51,7 @@ void Devices::SetUp() {
 void Devices::TearDown() {
   if (rig_ == nullptr) return;
   rig_->settle();
+  if (GetParam() == Against::kDouble) double_rig().limit_queues(DoubleRig::kUsualQueueLength);
   const std::optional<Error> error = take_device_error();
   EXPECT_FALSE(error) << error->what();
 }

@@ -165,6 +165,11 @@ std::optional<ArrayView> view_array(nb::handle object, bool writable) {
   const nb::object exposed = call_python(package().expose_array, object, nb::bool_(writable));
   if (exposed.is_none()) return std::nullopt;
   if (PyUnicode_Check(exposed.ptr())) throw Error(Code::kInvalidArgument, to_text(exposed, "the reason"));
+  if (PyList_Check(exposed.ptr())) {
+    ArrayView view = view_array(exposed[0], writable).value();
+    view.stand_in = exposed[1];
+    return view;
+  }
   if (PyTuple_Check(exposed.ptr())) {
     if (!PyCapsule_CheckExact(exposed[0].ptr())) return view_torch(exposed);
     ArrayView view = view_capsule(exposed[0], exposed[1], writable);

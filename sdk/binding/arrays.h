@@ -17,6 +17,7 @@ struct ArrayView {
   Strides strides;
   std::optional<Stream> stream;  // on a GPU, the one that they are ready on
   bool foreign = false;          // as in a Loan
+  nb::object stand_in;           // likewise
 };
 
 bool is_numpy_array(nb::handle object);

@@ -80,6 +80,14 @@ nb::object to_host(const DeviceTensor& array) {
   return to_numpy(blocking([&] { return loan.tensor.to({}); }));
 }
 
+nb::list stand_ins_of(const Loans& loans) {
+  nb::list found;
+  for (const Loan& loan : loans.all.get()) {
+    if (loan.stand_in) found.append(loan.stand_in);
+  }
+  return found;
+}
+
 nb::tuple describe(const DeviceTensor& array) {
   const Tensor& tensor = array.tensor();
   nb::list shape;
@@ -109,6 +117,10 @@ void StreamScopes::add(Stream stream) {
 void hand_back(const std::vector<Loan>& loans) {
   std::optional<Stream> current;
   for (const Loan& loan : loans) {
+    if (loan.stand_in) {
+      call_python(loan.stand_in.attr("deliver"));
+      continue;
+    }
     if (loan.foreign) {
       order_quietly(loan.stream, loan.tensor);
       blocking([&] { loan.stream.synchronize(); });
@@ -119,6 +131,24 @@ void hand_back(const std::vector<Loan>& loans) {
   }
 }
 
+// Torch fails to copy only if the GPU has failed, which its next call tells. Ctrl-C is put off until the end.
+void deliver_stand_ins(const std::vector<Loan>& loans) noexcept {
+  bool interrupted = false;
+  for (auto loan = loans.begin(); loan != loans.end();) {
+    try {
+      if (loan->stand_in) call_python(loan->stand_in.attr("deliver"));
+    } catch (nb::python_error& error) {
+      if (error.matches(PyExc_KeyboardInterrupt)) {
+        interrupted = true;
+        continue;
+      }
+      error.discard_as_unraisable(loan->stand_in);
+    }
+    ++loan;
+  }
+  if (interrupted) PyErr_SetInterrupt();
+}
+
 nb::object from_loans(std::vector<Loan> loans) {
   if (loans.empty()) return nb::none();
   return nb::cast(Loans{ProcessLocal<std::vector<Loan>>("future", std::move(loans))});
@@ -126,6 +156,7 @@ nb::object from_loans(std::vector<Loan> loans) {
 
 Loan DeviceTensor::borrow() const {
   const Stream stream = callers_stream(tensor_.device());
+  require_not_captured(stream);
   for (const Stream writer : writers_) stream.wait(writer);
   return {tensor_, stream};
 }
@@ -156,7 +187,9 @@ void bind_devices(nb::module_& module) {
         if (stream.is_none()) return array.lend(std::nullopt, copy);
         return array.lend(to_stream(array.tensor().device().index, nb::cast<std::uintptr_t>(stream)), copy);
       });
-  nb::class_<Loans>(module, "Loans").def("hand_back", [](const Loans& loans) { hand_back(loans.all.get()); });
+  nb::class_<Loans>(module, "Loans").def("stand_ins", stand_ins_of).def("hand_back", [](const Loans& loans) {
+    hand_back(loans.all.get());
+  });
 
   module.def("borrow", borrow_array);
   module.def("record_stream", record_callers_stream);

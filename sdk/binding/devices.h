@@ -40,12 +40,16 @@ struct Loan {
   Stream stream;
   bool foreign = false;  // its library knows nothing of `stream`
   bool filled = false;   // we write to it
+  nb::object stand_in;   // if we cannot use its GPU: `tensor` is on the host, and this delivers it
 };
 
 // Puts the caller's later work behind ours on these arrays. It waits only for those that are foreign.
 void hand_back(const std::vector<Loan>& loans);
 
-// None if there are none, and else an object whose hand_back() does that.
+// The part of that which is for stand-ins, where nothing may be raised.
+void deliver_stand_ins(const std::vector<Loan>& loans) noexcept;
+
+// None if there are none, and else an object with a hand_back() for them.
 nb::object from_loans(std::vector<Loan> loans);
 
 // The native half of ps.DeviceArray.

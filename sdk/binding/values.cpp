@@ -247,6 +247,7 @@ std::optional<Tensor> Importer::array(nb::handle object, bool writable) {
   };
   Tensor tensor = writable ? wrap(view->data) : wrap(static_cast<const void*>(view->data));
   if (copied) return tensor.clone();
+  if (view->stand_in) loans_.push_back({tensor, Stream::current({}), false, true, std::move(view->stand_in)});
   if (lifetime_ == Lifetime::kCall) borrowed_.push_back(std::move(view->owner));
   return tensor;
 }
@@ -280,6 +281,7 @@ Tensor Importer::take(Loan loan, bool writable) {
 void Importer::end_loans() noexcept {
   const bool failed = std::uncaught_exceptions() > 0;
   std::erase_if(loans_, [failed](const Loan& loan) { return !loan.filled && (failed || !loan.foreign); });
+  deliver_stand_ins(loans_);
   const InterruptScope uninterrupted(nullptr);
   const GilRelease released;
   for (const Loan& loan : loans_) {

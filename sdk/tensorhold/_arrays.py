@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _core, _devices, _torch_memory
+from . import _core, _devices, _through_host, _torch_memory
 from ._errors import InvalidArgument
 
 
@@ -16,6 +16,7 @@ def expose(source: Any, writable: bool) -> object:
 
     For a GPU it is (capsule, the stream that it is ready on, whether its library knows nothing of that).
     For torch on the host it is (storage, address, dtype's name, shape, strides in elements).
+    For a tensor that is filled through the host it is [the host tensor, its StandIn].
     Gives None for what is no array, and the reason as a str for an array that cannot be used.
     """
     if _torch_memory.is_tensor(source):
@@ -49,7 +50,12 @@ def _expose_torch(source: Any, writable: bool) -> object:
     try:
         tensor, storage = _torch_memory.checked(source, writable)
         if not tensor.is_cpu:
-            return _expose_dlpack(tensor.detach())
+            if not _through_host.is_needed(tensor.get_device()):
+                return _expose_dlpack(tensor.detach())
+            if not writable:
+                return _expose_torch(_through_host.host_copy(tensor), False)
+            stand_in = _through_host.StandIn(tensor)
+            return [stand_in.host, stand_in]
         # The storage is what keeps the memory: the tensor may be given another while we work.
         return storage, tensor.data_ptr(), _torch_memory.name_of(tensor.dtype), tensor.shape, tensor.stride()
     except InvalidArgument as error:

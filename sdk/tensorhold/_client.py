@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, overload
 
-from . import _core, _process
+from . import _core, _process, _through_host
 from ._arrays import dtype_name
 from ._consistency import Consistency
 from ._errors import Closed, InvalidArgument
@@ -388,7 +388,10 @@ class Client:
 
         Raises the first error of that work that nobody has looked at; the next flush starts afresh.
         """
-        self._native().flush(timeout)
+        try:
+            self._native().flush(timeout)
+        finally:
+            _through_host.deliver_finished()
 
     def close(self, *, timeout: float | None = None) -> list[HeldAtClose]:
         """Finishes the writes that were started, and releases every reference. Harmless to repeat.
@@ -403,6 +406,7 @@ class Client:
         handle = self._connected()
         self._closed = True
         held = [] if handle is None else [HeldAtClose(*row) for row in handle.close(timeout)]
+        _through_host.deliver_finished()
         for site, count in held:
             _log.info("%d reference(s) made at %s were still held at close", count, site)
         return held

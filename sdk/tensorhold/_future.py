@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 from weakref import ref
 
-from . import _core, _process, _readiness
+from . import _core, _process, _readiness, _through_host
 from ._errors import Closed, Conflict, InvalidArgument, RolledBack, Timeout
 
 T = TypeVar("T")
@@ -319,13 +319,15 @@ class RequestFuture(Future[T]):
         self._outcome = None
         self._behind: _core.Operation | None = operation
         self._unread = None
-        outputs = operation.gpu_outputs()
-        self._ready = None if outputs is None else _readiness.of_request(*outputs)
+        self._ready = _readiness.of_request(operation)
 
     def done(self) -> bool:
         self._check_process()
         operation = self._behind
-        return operation is None or operation.done()
+        done = operation is None or operation.done()
+        if done and operation is not None and self._ready is not None:
+            _through_host.deliver(operation)
+        return done
 
     def _wait_patiently(self) -> None:
         self._sleep(None)

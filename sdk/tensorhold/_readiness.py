@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _core
+from . import _core, _through_host
 from ._devices import gpu_of, is_torch_tensor, torch_on_cuda
 from ._errors import InvalidArgument
 
@@ -55,8 +55,13 @@ def of_value(value: object) -> Readiness | None:
     return Readiness(loans, tensors, events)
 
 
-def of_request(loans: _core.Loans, out: object) -> Readiness:
-    """For a request that fills `out`."""
+def of_request(operation: _core.Operation) -> Readiness | None:
+    """None unless the request fills an array on a GPU."""
+    if (outputs := operation.gpu_outputs()) is None:
+        return None
+    loans, out = outputs
+    if stand_ins := loans.stand_ins():
+        _through_host.deliver_after(operation, stand_ins)
     return Readiness([loans], [array for array in _gpu_arrays(out) if is_torch_tensor(array)], {})
 
 

@@ -7,6 +7,11 @@ import pytest
 
 import tensorhold as ps
 
+# As in cuda_rig.cu: streams that share a hardware queue would wait for each other, and so would a kernel's
+# loading. CUDA reads these when it starts, which no test has made it do yet.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+os.environ.setdefault("CUDA_MODULE_LOADING", "EAGER")
+
 
 @pytest.fixture(scope="session")
 def rig(double_library):

@@ -96,5 +96,17 @@ class CudaRig:
             torch.cuda.set_sync_debug_mode("default")
         assert others_run or not passed.query(), "the host has waited for the stream"
 
+    @contextmanager
+    def captured(self):
+        """Under a new stream, whose work in the block goes into a graph. Its end raises if that is spoilt."""
+        counter = self.full(0)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            counter += 1  # torch warns of an empty graph
+            yield
+
+    def unsupported(self):
+        """A tensor that torch exports, of a dtype that Tensorhold lacks."""
+        return torch.zeros(2, device="cuda").view(torch.complex32)
+
     def finish(self):
         torch.cuda.synchronize()

@@ -84,5 +84,21 @@ class DoubleRig:
         finally:
             double.open(gate)
 
+    @contextmanager
+    def captured(self):
+        """Under a new stream, whose work in the block goes into a graph."""
+        with self.new_stream():
+            gate = double.capture(0, cuda.current_stream(0).cuda_stream)
+            try:
+                yield
+            finally:
+                double.open(gate)
+
+    def unsupported(self):
+        """A tensor that torch exports, of a dtype that Tensorhold lacks."""
+        tensor = self.full(0)
+        tensor.code = 3  # an opaque handle
+        return tensor
+
     def finish(self):
         double.settle()

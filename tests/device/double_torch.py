@@ -12,7 +12,7 @@ import numpy as np
 
 CODES = {"bool": 6, "bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
 CODES |= {f"{kind}{bits}": code for code, kind in enumerate(["int", "uint"]) for bits in (8, 16, 32, 64)}
-CODES |= {f"float{bits}": 2 for bits in (16, 32, 64)} | {"complex64": 5}
+CODES |= {f"float{bits}": 2 for bits in (16, 32, 64)} | {"complex64": 5, "complex128": 5}
 
 SIGNATURES = {
     "allocate": (c_void_p, c_int, c_size_t),
@@ -23,6 +23,7 @@ SIGNATURES = {
     "start_read": (c_void_p, c_int, c_void_p, c_void_p, c_size_t),
     "finish_read": (None, c_void_p, c_void_p),
     "hold": (c_void_p, c_int, c_void_p),
+    "capture": (c_void_p, c_int, c_void_p),
     "open": (None, c_void_p),
     "settle": (None,),
 }
@@ -131,6 +132,7 @@ class Tensor:
     """A view of a block on a device. `places` is the same view of the numbers of the block's elements."""
 
     is_cuda = True
+    code = None  # DLPack's, if not that of the dtype
 
     def __init__(self, index, address, count, dtype, places, keep=None):
         self.index, self.address, self.count, self.dtype = index, address, count, np.dtype(dtype)
@@ -170,7 +172,11 @@ class Tensor:
         extents = c_int64 * len(self.shape)
         struct = Versioned(major=1, deleter=ctypes.cast(delete_exported, c_void_p), data=self.data_ptr())
         struct.kind, struct.index, struct.ndim = 2, self.index, len(self.shape)
-        struct.code, struct.bits, struct.lanes = CODES[self.dtype.name], 8 * self.dtype.itemsize, 1
+        struct.code, struct.bits, struct.lanes = (
+            self.code or CODES[self.dtype.name],
+            8 * self.dtype.itemsize,
+            1,
+        )
         struct.shape = extents(*self.shape)
         struct.strides = extents(*(step // self.places.itemsize for step in self.places.strides))
         exported[ctypes.addressof(struct)] = (struct, self)

@@ -7,7 +7,10 @@ import pytest
 from support.programs import run
 
 
-@pytest.mark.parametrize("name", ["test_tensors.py", "test_ordering.py", "test_serving.py", "test_guide.py"])
+@pytest.mark.parametrize(
+    "name",
+    ["test_tensors.py", "test_ordering.py", "test_serving.py", "test_results_as_torch.py", "test_guide.py"],
+)
 def test_against_the_double(name, build_dir):
     variables = {"TENSORHOLD_TEST_DOUBLE": "1", "TENSORHOLD_BUILD_DIR": str(build_dir)}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name(name)]

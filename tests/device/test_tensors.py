@@ -13,7 +13,7 @@ import tensorhold as ps
 DTYPES = [
     *("bool", "float16", "float32", "float64"),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *("bfloat16", "float8_e4m3fn", "float8_e5m2"),
+    *("bfloat16", "float8_e4m3fn", "float8_e5m2", "complex64", "complex128"),
 ]
 GRID = np.arange(48, dtype=np.float32).reshape(6, 8)
 
@@ -49,6 +49,34 @@ def test_a_strided_view_is_read_and_filled_and_nothing_beside_it(rig, client, ke
     assert_array_equal(rig.read(whole), expected)
 
 
+def test_a_strided_complex128_keeps_both_its_parts(rig, client):
+    values = (GRID + 1j * GRID[::-1]).astype(np.complex128)
+    assert_array_equal(client.put(rig.tensor(values).t()).to_here(), values.T)
+    out = rig.tensor(np.zeros_like(values))
+    client.put(values.T).to_here(out=out.t())
+    assert_array_equal(rig.read(out), values)
+
+
+def test_a_stream_that_is_being_captured_is_refused(rig, client):
+    stored = client.parameters("model", GRID, optimizer=ps.Sum())
+    ref = client.put(GRID)
+    tensor, array = rig.tensor(GRID), ref.to_here(device="cuda:0")
+    earlier = stored.pull_async(rig.tensor(GRID))
+    client.flush()
+    rig.finish()
+    with rig.captured():
+        for call in (
+            lambda: stored.push(tensor),
+            lambda: stored.push_pull_async(GRID, tensor),
+            lambda: client.put(array),
+            lambda: ref.to_here(device="cuda:0"),
+            earlier.result,
+        ):
+            with pytest.raises(ps.InvalidArgument, match="of 'cuda:0' is being captured"):
+                call()
+    assert_array_equal(stored.push_pull(tensor), 2 * GRID)
+
+
 def test_a_value_arrives_on_the_host_unless_a_device_is_named(rig, client):
     ref = client.put({"a": [1, rig.tensor(GRID)], "b": b"text"}, device="cuda:0")
     assert_same(ref.to_here()["a"][1], GRID)
@@ -74,8 +102,8 @@ def test_a_gpu_that_is_not_there_is_named_and_host_calls_go_on(rig, client):
 
 
 def test_a_bad_gpu_tensor_is_refused_with_its_place(rig, client):
-    with pytest.raises(ps.InvalidArgument, match=r"args\[1\]\['z'\]: its dtype"):
-        client.call("ps-0", "add", rig.full(1), {"z": rig.tensor(np.zeros(2, np.complex64))})
+    with pytest.raises(ps.InvalidArgument, match=r"args\[1\]\['z'\]: dtype .* is not supported"):
+        client.call("ps-0", "add", rig.full(1), {"z": rig.unsupported()})
 
 
 def test_a_tensor_on_another_gpu_than_the_current_one(rig, torch, client):
@@ -101,6 +129,21 @@ def test_a_parameter_set(rig, client, device):
     with pytest.raises(ps.InvalidArgument, match="not finite"):
         stored.push({"w": rig.full(np.inf, GRID.shape)})
     assert_array_equal(rig.read(stored.pull_async(out).result()["w"]), 5)
+
+
+@pytest.mark.parametrize("consistency", [None, ps.Sync(1)], ids=["async", "sync"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_set_on_a_gpu_is_dumped_and_loaded(client, dtype, consistency):
+    init, options = GRID.astype(dtype), {"optimizer": ps.Adam(), "consistency": consistency}
+    on_host = client.parameters("host", init, **options)
+    on_gpu = client.parameters("gpu", init, device="cuda:0", **options)
+    on_host.push_pull(init)
+    on_gpu.push_pull(init)
+    pages = list(on_gpu.dump())
+    on_gpu.push(-init)
+    on_gpu.load(pages)
+    on_gpu.pull()
+    assert_array_equal(on_gpu.push_pull(init + 1), on_host.push_pull(init + 1))
 
 
 def test_a_table(rig, client):

@@ -75,6 +75,7 @@ std::string describe_start(const TableSpec& table) {
 // All that the pages of a state must fit.
 std::vector<std::string> describe_layout(const SetSpec& spec) {
   std::vector<std::string> facts;
+  facts.reserve(spec.keys.size());
   for (const SetSpec::Key& key : spec.keys) {
     facts.push_back(fmt::format("{} as {}{} {}", describe_key(key.name), key.trainable ? "" : "frozen ",
                                 name_of(key.stored()), to_string(key.shape)));

@@ -181,6 +181,16 @@ TEST_F(Restart, AFullDiskFailsTheCheckpointAndKeepsTheLastGoodOne) {
   EXPECT_EQ(level(set.pull_async()), 1);
 }
 
+TEST_F(Restart, SmallFilesThatShareOneSyncOutlastAPowerCut) {
+  constexpr int kSets = 100;
+  for (int number = 0; number < kSets; ++number)
+    net.await(open_set(alice.client().state()->holder, std::to_string(number), all(1), {}));
+  checkpoint();
+  crash();
+  EXPECT_EQ(net.owner(0).parts().entries().size(), kSets);
+  EXPECT_THAT(net.errors_logged, testing::IsEmpty());
+}
+
 TEST_F(Restart, AHandleOnWhatWasDroppedIsNotToldThatItWasLost) {
   const ParameterSet set = open(alice);
   checkpoint();

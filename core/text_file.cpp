@@ -33,7 +33,7 @@ std::string read_bytes(const std::string& path, std::string_view what) {
 }
 
 // Windows PowerShell and Notepad write UTF-16, with a byte order mark.
-std::string from_utf16(std::string bytes, const std::string& path) {
+std::string from_utf16(std::string bytes) {
   std::string text(bytes.size() * 2, '\0');
   char* in = bytes.data();
   char* out = text.data();
@@ -41,9 +41,8 @@ std::string from_utf16(std::string bytes, const std::string& path) {
   std::size_t out_left = text.size();
   const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", "UTF-16"), iconv_close);
   iconv(converter.get(), &in, &in_left, &out, &out_left);
-  if (in_left > 0)
-    throw invalid_argument("{}: this is not UTF-16 text; save the file as UTF-8", printable(path));
   text.resize(text.size() - out_left);
+  if (in_left > 0) text += '\xFF';  // no UTF-8 has this byte, so the reader refuses the damaged line
   return text;
 }
 
@@ -62,10 +61,10 @@ bool holds_secret(std::string_view text) {
 }
 
 std::string as_utf8(std::string bytes) {
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return from_utf16(std::move(bytes));
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = from_utf16(std::move(bytes));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return text;
+  if (bytes.starts_with(kByteOrderMark)) bytes.erase(0, kByteOrderMark.size());
+  return bytes;
 }
 
 std::vector<std::string> read_lines(const std::string& path, std::string_view what) {

@@ -317,6 +317,8 @@ Operation read_operation(wire::Request::Reader from) {
       return read(from.getReadState());
     case wire::Request::WRITE_STATE:
       return read(from.getWriteState());
+    case wire::Request::IMPORT_STEP:
+      return read(from.getImportStep());
     default:
       throw invalid_argument("its operation is unknown");
   }

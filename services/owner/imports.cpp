@@ -24,7 +24,7 @@ Future<Answer> Imports::serve(ExchangePtr exchange, const op::Import& import) {
   if (import.action == kStage) {
     // Like any object, what is kept must leave room for the requests of those who train.
     if (!staged->new_shard()) require_room_for_object(0);
-    done = by_size(host_, exchange, [staged, &import](PayloadReader payload) {
+    done = by_size(host_, exchange, Device(), [staged, &import](PayloadReader payload) {
              staged->add(import, std::move(payload));
              return std::monostate();
            }).then([](const auto& added) { added.get(); });
@@ -71,6 +71,7 @@ Future<> Imports::in_turn(ExchangePtr exchange, StagedPtr staged, bool applies) 
   const Turn turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
   const auto work = [staged, applies, part = entry->part, shard = entry->shard](const PayloadReader&) {
+    const PoolStreams streams;
     if (shard) applies ? staged->apply(*shard) : staged->check(*shard);
     if (part && applies) staged->apply(*part);
     return std::monostate();

@@ -1,4 +1,4 @@
-#include "batches.h"
+#include "cli/batches.h"
 
 namespace tensorhold::cli {
 

@@ -1,16 +1,16 @@
-#include "command_line.h"
+#include "cli/command_line.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <functional>
 #include <limits>
 
+#include "cli/flag_values.h"
+#include "cli/recipes.h"
+#include "cli/render/selection.h"
 #include "core/fail.h"
-#include "core/paths.h"
+#include "core/io/paths.h"
 #include "core/text.h"
-#include "flag_values.h"
-#include "recipes.h"
-#include "selection.h"
 #include "tensorhold/version.h"
 
 namespace tensorhold::cli {

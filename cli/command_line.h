@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "arguments.h"
-#include "commands.h"
+#include "cli/arguments.h"
+#include "cli/commands/commands.h"
 
 namespace tensorhold::cli {
 

@@ -1,11 +1,11 @@
-#include "completion.h"
+#include "cli/completion.h"
 
 #include <algorithm>
 #include <iostream>
 #include <set>
 
+#include "cli/named_object.h"
 #include "core/text.h"
-#include "named_object.h"
 
 namespace tensorhold::cli {
 namespace {

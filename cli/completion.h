@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "command_line.h"
+#include "cli/command_line.h"
 
 namespace tensorhold::cli {
 

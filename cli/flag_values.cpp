@@ -1,4 +1,4 @@
-#include "flag_values.h"
+#include "cli/flag_values.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,11 +1,11 @@
 // psctl: reads the command line, asks the cluster, prints, and turns what it found into an exit status.
 #include <optional>
 
-#include "command_line.h"
-#include "commands.h"
-#include "completion.h"
+#include "cli/command_line.h"
+#include "cli/commands/commands.h"
+#include "cli/completion.h"
+#include "cli/render/output.h"
 #include "core/overloaded.h"
-#include "output.h"
 
 namespace tensorhold::cli {
 namespace {

@@ -1,9 +1,9 @@
-#include "named_object.h"
+#include "cli/named_object.h"
 
 #include <algorithm>
 #include <iterator>
 
-#include "client/object_pages.h"
+#include "client/catalog/object_pages.h"
 #include "core/fail.h"
 #include "core/text.h"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "survey.h"
-#include "tensor/safetensors.h"
+#include "cli/survey.h"
+#include "tensor/formats/safetensors.h"
 
 namespace tensorhold::cli {
 

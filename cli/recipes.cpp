@@ -1,4 +1,4 @@
-#include "recipes.h"
+#include "cli/recipes.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "survey.h"
+#include "cli/survey.h"
 
 #include <algorithm>
 

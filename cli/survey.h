@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "arguments.h"
+#include "cli/arguments.h"
 #include "tensorhold/client.h"
 
 namespace tensorhold::cli {

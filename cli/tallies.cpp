@@ -1,4 +1,4 @@
-#include "tallies.h"
+#include "cli/tallies.h"
 
 #include <algorithm>
 #include <functional>

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "listing.h"
+#include "cli/render/listing.h"
 
 namespace tensorhold::cli {
 

@@ -1,14 +1,14 @@
 #include "tensorhold/client.h"
 
-#include "client/named.h"
-#include "client/publishing.h"
-#include "client/row_transfer.h"
-#include "client/set_state.h"
+#include "client/catalog/named.h"
+#include "client/publications/publishing.h"
+#include "client/sets/set_state.h"
 #include "client/state.h"
+#include "client/tables/row_transfer.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "rref/object_store.h"
-#include "rref/requests.h"
+#include "rref/holder/requests.h"
+#include "rref/owner/object_store.h"
 #include "tensor/devices.h"
 
 namespace tensorhold {

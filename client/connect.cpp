@@ -6,7 +6,7 @@
 #include "client/state.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "transport/dial.h"
+#include "transport/link/zmq/dial.h"
 
 namespace tensorhold {
 namespace {

@@ -1,10 +1,10 @@
 #include "client/handle.h"
 
 #include "client/scatter.h"
-#include "client/set_spec.h"
-#include "client/tunables.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "protocol/specs/set_spec.h"
+#include "protocol/specs/tunables.h"
 
 namespace tensorhold {
 
@@ -46,10 +46,10 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
   tune(tunables_, changes, holder->map());
 }
 
-void Handle::count_rejection(op::Reject::Reason reason) const {
+void Handle::count_rejection(op::CountRejectedPush::Reason reason) const {
   Requester& requester = holder->requester();
   const ContextScope nobodys({.observed = false});
-  requester.submit(home, {op::Reject{reason}, requester.now() + std::chrono::seconds(1)});
+  requester.submit(home, {op::CountRejectedPush{reason}, requester.now() + std::chrono::seconds(1)});
 }
 
 }  // namespace tensorhold

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "rref/holder.h"
+#include "rref/holder/holder.h"
 
 namespace tensorhold {
 
@@ -22,17 +22,17 @@ class Handle {
  public:
   explicit Handle(Opening opening);
 
-  SetId id_for(MemberIndex owner) const { return {id.name, id.generation, incarnations_[owner]}; }
+  ObjectKey id_for(MemberIndex owner) const { return {id.name, id.generation, incarnations_[owner]}; }
 
   // The spec, without its keys and slices, as of this handle's opening or last configure().
   SetSpec tunables() const;
   void configure(const Optimizer::Settings& changes, Timeout timeout);
 
   // The owners never see a push that the client refuses, but their metrics are where operators look.
-  void count_rejection(op::Reject::Reason reason) const;
+  void count_rejection(op::CountRejectedPush::Reason reason) const;
 
   const std::shared_ptr<Holder> holder;
-  const SetId id;
+  const ObjectKey id;
   const SetSpec spec;
   const bool created;
   const MemberIndex home;

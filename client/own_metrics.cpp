@@ -6,7 +6,7 @@
 #include "core/fail.h"
 #include "tensorhold/client.h"
 #include "tensorhold/version.h"
-#include "transport/metrics_page.h"
+#include "transport/metrics/page.h"
 
 namespace tensorhold {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "rref/holder.h"
-#include "transport/metrics_port.h"
+#include "rref/holder/holder.h"
+#include "transport/metrics/port.h"
 
 namespace tensorhold {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "rref/holder.h"
+#include "rref/holder/holder.h"
 
 namespace tensorhold {
 

@@ -6,11 +6,11 @@
 #include <string>
 
 #include "client/own_metrics.h"
-#include "client/seen_versions.h"
+#include "client/publications/seen_versions.h"
 #include "client/used_gpus.h"
-#include "rref/holder.h"
+#include "rref/holder/holder.h"
 #include "tensorhold/client.h"
-#include "transport/keys.h"
+#include "transport/auth/curve_keys.h"
 
 namespace tensorhold {
 

@@ -1,7 +1,7 @@
 #include "client/used_gpus.h"
 
 #include "core/fail.h"
-#include "rref/requests.h"
+#include "rref/holder/requests.h"
 
 namespace tensorhold {
 

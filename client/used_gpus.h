@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "rref/holder.h"
+#include "rref/holder/holder.h"
 
 namespace tensorhold {
 

@@ -1,24 +1,37 @@
 # The tests' mutants replace these sources, which the linker can do only if each is an object file of its own.
 # They stay apart without the tests too, so that the demo, the tests and the packages share ccache's objects.
 set(TENSORHOLD_REPLACEABLE_SOURCES
-  archive/folder_writer.cpp rref/fork_table.cpp rref/packing.cpp services/params/sets.cpp
-  tensor/gpu/access.cpp tensor/ordering.cpp transport/channel.cpp)
+  storage/folder_writer.cpp rref/owner/fork_table.cpp rref/value/packing.cpp services/sets/sets.cpp
+  tensor/gpu/access.cpp tensor/streams/ordering.cpp transport/session/reliable_stream.cpp)
 
-# tensorhold_layer(<name> SOURCES ... [USES <layers>] [LIBRARIES <private dependencies>])
+# tensorhold_layer(<name> [FOLDERS ...] [USES <layers>] [LIBRARIES <private dependencies>])
 #
-# Makes the current folder the static library `layer_<name>`. The project's root is on no include
-# path. Each layer exports a folder that holds only a link to itself, so that including a header of
-# a layer that USES does not reach fails to compile.
+# Makes the static library `layer_<name>` from every .cpp file under FOLDERS, or under the current folder. The
+# project's root is on no include path. Each layer exports a folder that holds only links to its own folders,
+# so that including a header of a layer that USES does not reach fails to compile.
 function(tensorhold_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES")
-  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES;LIBRARIES")
   set(view ${PROJECT_BINARY_DIR}/layers/${name})
-  cmake_path(GET folder PARENT_PATH parent)
-  file(MAKE_DIRECTORY ${view}/${parent})
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${folder} SYMBOLIC)
+  set(folders ${CMAKE_CURRENT_SOURCE_DIR})
+  if(arg_FOLDERS)
+    list(TRANSFORM arg_FOLDERS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE folders)
+  endif()
+  file(REMOVE_RECURSE ${view})
+  set(sources)
+  foreach(folder IN LISTS folders)
+    file(RELATIVE_PATH link ${PROJECT_SOURCE_DIR} ${folder})
+    cmake_path(GET link PARENT_PATH parent)
+    file(MAKE_DIRECTORY ${view}/${parent})
+    file(CREATE_LINK ${folder} ${view}/${link} SYMBOLIC)
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS ${folder}/*.cpp)
+    list(APPEND sources ${found})
+  endforeach()
+  if(NOT TENSORHOLD_WITH_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/tensor/cuda/[^/]+$")
+  endif()
 
   list(TRANSFORM arg_USES PREPEND layer_)
-  add_library(layer_${name} STATIC ${arg_SOURCES})
+  add_library(layer_${name} STATIC ${sources})
   target_include_directories(layer_${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(layer_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LIBRARIES})
 

@@ -1,8 +1,8 @@
 #include "core/memory_budget.h"
 
+#include "core/async/thread_state.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "core/thread_state.h"
 
 namespace tensorhold {
 namespace {

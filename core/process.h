@@ -1,6 +1,8 @@
 // Facts about this process.
 #pragma once
 
+#include <pthread.h>
+
 #include <cstdint>
 #include <string>
 
@@ -29,5 +31,18 @@ double cpu_seconds();  // of all threads
 
 // The machine's memory, or the least limit of this process's cgroup and those above it. Tests give a `root`.
 std::uint64_t usable_memory_bytes(const std::string& root = "");
+
+// For the few things of which a process has one, because no main() could hand them out.
+// The only T, made at its first use and never destroyed. Its `mutex` is held across fork(), so that the
+// child never inherits it locked.
+template <class T>
+T& process_wide() {
+  static T* const only = [] {
+    const auto unlock = [] { process_wide<T>().mutex.unlock(); };
+    pthread_atfork([] { process_wide<T>().mutex.lock(); }, unlock, unlock);
+    return new T;
+  }();
+  return *only;
+}
 
 }  // namespace tensorhold

@@ -23,7 +23,8 @@ COPY tensor tensor
 COPY transport transport
 COPY rref rref
 COPY client client
-COPY archive archive
+COPY protocol protocol
+COPY storage storage
 COPY services services
 COPY cli cli
 COPY sdk sdk

@@ -14,7 +14,7 @@ file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(_core STABLE_ABI NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold ${binding})
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE tensorhold::client tensorhold::owner)
-tensorhold_see_layers(_core core tensor transport rref client)
+tensorhold_see_layers(_core core tensor transport protocol rref client)
 
 # <build>/python/tensorhold is the package: the extension, and links to the sources so that edits need no build.
 set(package ${PROJECT_BINARY_DIR}/python/tensorhold)

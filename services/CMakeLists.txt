@@ -1,10 +1,10 @@
-add_subdirectory(metrics)
-add_subdirectory(params)
-add_subdirectory(checkpoint)
-add_subdirectory(owner)
+# Folders that share a layer are compiled as one file, which saves reading the same headers for each.
+tensorhold_layer(partition FOLDERS partition sets tables catalog USES rref storage)
+tensorhold_layer(checkpoint FOLDERS checkpoint USES partition client)
+tensorhold_layer(owner FOLDERS owner admin functions references publications USES checkpoint LIBRARIES ${CMAKE_DL_LIBS})
 
 tensorhold_shared_library(owner
-  LAYERS metrics params checkpoint owner
+  LAYERS partition checkpoint owner
   LIBRARIES absl::btree absl::flat_hash_map fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tensorhold_owner PUBLIC tensorhold_client)
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/thread_pool.h"
+#include "core/async/thread_pool.h"
 #include "tensor/elements.h"
 #include "tensorhold/tensor.h"
 

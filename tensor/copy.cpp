@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "core/async/thread_state.h"
 #include "core/fail.h"
-#include "core/thread_state.h"
 #include "tensor/elements.h"
 #include "tensor/gpu/access.h"
 #include "tensor/gpu/gpu.h"
 #include "tensor/opaque.h"
-#include "tensor/staging.h"
+#include "tensor/streams/staging.h"
 
 namespace tensorhold {
 namespace {

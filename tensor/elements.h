@@ -9,7 +9,8 @@
 
 namespace tensorhold {
 
-// The checks that the functions below make. They throw kInvalidArgument. For GPUs, see tensor/staging.h.
+// The checks that the functions below make. They throw kInvalidArgument. For GPUs, see
+// tensor/streams/staging.h.
 void require_host(const Tensor& tensor);
 void check_run(const Tensor& tensor, std::int64_t first, std::int64_t count);
 

@@ -9,8 +9,8 @@
 #include "tensor/elements.h"
 #include "tensor/gpu/device_storage.h"
 #include "tensor/gpu/operations.h"
-#include "tensor/ordering.h"
 #include "tensor/storage.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {

@@ -40,7 +40,7 @@ function(tensorhold_mutant name file safeguard without)
   target_compile_options(${name} PRIVATE -w)
 endfunction()
 
-foreach(folder IN ITEMS core tensor device transport rref client services sim cluster bench)
+foreach(folder IN ITEMS core tensor device transport protocol rref services sim cluster bench)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -100,7 +100,7 @@ Node read_node(wire::Node::Reader from) {
   }
 }
 
-SetId read(wire::SetId::Reader from) {
+ObjectKey read(wire::SetId::Reader from) {
   return {text(from.getName()), from.getGeneration(), from.getIncarnation()};
 }
 
@@ -180,12 +180,12 @@ op::Call read(wire::Call::Reader from) {
           each(from.getArguments(), read_node), from.getKeepResult()};
 }
 
-op::Write read(wire::Write::Reader from) {
+op::CreateShard read(wire::Write::Reader from) {
   return {read(from.getSet()), read(from.getSpec()), from.getHomeHistory()};
 }
 
 op::Import read(wire::Import::Reader from) {
-  op::Write object = read(from.getObject());
+  op::CreateShard object = read(from.getObject());
   return {enumerator(static_cast<unsigned>(from.getAction()), op::Import::Action::kApply),
           std::move(object.set),
           std::move(object.spec),
@@ -194,16 +194,16 @@ op::Import read(wire::Import::Reader from) {
           from.getRows()};
 }
 
-op::Access::Piece read_piece(wire::Access::Piece::Reader from) {
+op::SetRequest::Piece read_piece(wire::Access::Piece::Reader from) {
   return {from.getSlice(), dtype(from.getDtype())};
 }
 
 Place read_place(wire::Place::Reader from) { return {from.getRegion(), from.getOffset(), from.getBytes()}; }
 
-op::Access read(wire::Access::Reader from) {
+op::SetRequest read(wire::Access::Reader from) {
   const auto group = [](auto item) { return KeyGroup{numbers(item.getKeys()), read(item.getSettings())}; };
   return {read(from.getSet()),
-          enumerator(static_cast<unsigned>(from.getAction()), op::Access::Action::kAssign),
+          enumerator(static_cast<unsigned>(from.getAction()), op::SetRequest::Action::kAssign),
           each(from.getWrites(), read_piece),
           each(from.getReads(), read_piece),
           from.getBasis() != 0 ? std::optional(from.getBasis() - 1) : std::nullopt,
@@ -279,7 +279,7 @@ Operation read_operation(wire::Request::Reader from) {
     case wire::Request::UNNAME:
       return op::Unname{text(from.getUnname())};
     case wire::Request::SURVEY:
-      return op::Survey{text(from.getSurvey().getName()), from.getSurvey().getHomeHistory()};
+      return op::ListGenerations{text(from.getSurvey().getName()), from.getSurvey().getHomeHistory()};
     case wire::Request::REMOVE:
       return op::Remove{read(from.getRemove())};
     case wire::Request::ACCESS:
@@ -287,7 +287,7 @@ Operation read_operation(wire::Request::Reader from) {
     case wire::Request::CONFIGURE:
       return op::Configure{read(from.getConfigure().getSet()), read(from.getConfigure().getChanges())};
     case wire::Request::REJECT:
-      return op::Reject{enumerator(from.getReject(), op::Reject::Reason::kMalformed)};
+      return op::CountRejectedPush{enumerator(from.getReject(), op::CountRejectedPush::Reason::kMalformed)};
     case wire::Request::INSPECT:
       return op::Inspect{text(from.getInspect().getTopic()),
                          each(from.getInspect().getArguments(), read_node)};

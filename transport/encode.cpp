@@ -91,7 +91,7 @@ void write_node(wire::Node::Builder to, const Node& from) {
              from);
 }
 
-void write(wire::SetId::Builder to, const SetId& set) {
+void write(wire::SetId::Builder to, const ObjectKey& set) {
   to.setName(text(set.name));
   to.setGeneration(set.generation);
   to.setIncarnation(set.incarnation);
@@ -174,7 +174,7 @@ void write_place(wire::Place::Builder to, const Place& place) {
   to.setBytes(place.bytes);
 }
 
-void write_piece(wire::Access::Piece::Builder to, const op::Access::Piece& piece) {
+void write_piece(wire::Access::Piece::Builder to, const op::SetRequest::Piece& piece) {
   to.setSlice(piece.slice);
   to.setDtype(byte(piece.dtype));
 }
@@ -188,13 +188,13 @@ struct OperationWriter {
   void operator()(const op::Drop& drop) { to.setDrop(array(drop.forks)); }
   void operator()(const op::Lookup& lookup) { to.setLookup(text(lookup.name)); }
   void operator()(const op::Unname& unname) { to.setUnname(text(unname.name)); }
-  void operator()(const op::Survey& survey) {
+  void operator()(const op::ListGenerations& survey) {
     auto body = to.initSurvey();
     body.setName(text(survey.name));
     body.setHomeHistory(survey.home_history);
   }
   void operator()(const op::Remove& remove) { write(to.initRemove(), remove.set); }
-  void operator()(const op::Reject& reject) { to.setReject(byte(reject.reason)); }
+  void operator()(const op::CountRejectedPush& reject) { to.setReject(byte(reject.reason)); }
   void operator()(const op::Revoke& revoke) { to.setRevoke(text(revoke.holder)); }
   void operator()(const op::Record& record) { to.setRecord(record.span.count()); }
   void operator()(const op::Leave& leave) { write(to.initLeave(), leave.set); }
@@ -238,7 +238,7 @@ struct OperationWriter {
     body.setClaim(open.claim);
     body.setTable(open.table);
   }
-  void operator()(const op::Write& part) {
+  void operator()(const op::CreateShard& part) {
     auto body = to.initWrite();
     write(body.initSet(), part.set);
     write(body.initSpec(), part.spec);
@@ -259,7 +259,7 @@ struct OperationWriter {
     write(body.initSet(), commit.set);
     body.setIncarnations(array(commit.incarnations));
   }
-  void operator()(const op::Access& access) {
+  void operator()(const op::SetRequest& access) {
     auto body = to.initAccess();
     write(body.initSet(), access.set);
     body.setAction(static_cast<wire::Access::Action>(access.action));

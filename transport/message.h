@@ -12,7 +12,7 @@
 #include "tensorhold/observe.h"
 #include "transport/bounds.h"
 #include "transport/operations.h"
-#include "transport/payload.h"
+#include "transport/payload/payload.h"
 
 namespace tensorhold {
 

@@ -19,9 +19,9 @@ std::string_view method_of(const Operation& operation) {
   if (const auto* call = std::get_if<op::Call>(&operation); call != nullptr && call->keep_result) {
     return "remote";
   }
-  if (const auto* access = std::get_if<op::Access>(&operation)) {
-    if (access->action == op::Access::Action::kPush) return access->reads.empty() ? "push" : "push_pull";
-    if (access->action == op::Access::Action::kAssign) return "assign";
+  if (const auto* access = std::get_if<op::SetRequest>(&operation)) {
+    if (access->action == op::SetRequest::Action::kPush) return access->reads.empty() ? "push" : "push_pull";
+    if (access->action == op::SetRequest::Action::kAssign) return "assign";
   }
   if (const auto* rows = std::get_if<op::Rows>(&operation)) {
     static constexpr std::array kActions = {"pull_rows",   "pull_rows",   "push_rows",
@@ -74,7 +74,7 @@ std::string describe(const Operation& operation) {
 }
 
 bool concerns_named_objects(const Operation& operation) {
-  return is_one_of<op::Access, op::Rows, op::Open, op::Write, op::Commit, op::Unname, op::Remove,
+  return is_one_of<op::SetRequest, op::Rows, op::Open, op::CreateShard, op::Commit, op::Unname, op::Remove,
                    op::Configure, op::Leave, op::Scan, op::Publish, op::Latest, op::Checkpoint, op::Dump,
                    op::Load, op::ReadState, op::WriteState, op::Import>(operation);
 }

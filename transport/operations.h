@@ -67,12 +67,12 @@ using WireValue = std::vector<Node>;
 // Where the payload of a value that is meant for `device` can be received: long strings need the host.
 Device landing_of(const WireValue& value, Device device);
 
-struct SetId {
+struct ObjectKey {
   std::string name;
   std::uint64_t generation = 0;
   Incarnation incarnation = 0;  // a hint, and no part of the identity
 
-  friend bool operator<(const SetId& a, const SetId& b) {
+  friend bool operator<(const ObjectKey& a, const ObjectKey& b) {
     return std::tie(a.name, a.generation) < std::tie(b.name, b.generation);
   }
 };
@@ -170,33 +170,33 @@ struct Open {
   bool claim = false;
   bool table = false;
 };
-struct Write {
-  SetId set;
+struct CreateShard {
+  ObjectKey set;
   SetSpec spec;
   HistoryId home_history = 0;
 };
 struct Commit {
-  SetId set;
+  ObjectKey set;
   std::vector<Incarnation> incarnations;
 };
 struct Unname {
   std::string name;
 };
-struct Survey {
+struct ListGenerations {
   std::string name;
   HistoryId home_history = 0;
 };
 struct Remove {
-  SetId set;
+  ObjectKey set;
 };
-struct Access {
+struct SetRequest {
   enum class Action : std::uint8_t { kPull, kPush, kAssign };
   struct Piece {
     std::uint32_t slice = 0;
     DType dtype = DType::kFloat32;
   };
 
-  SetId set;
+  ObjectKey set;
   Action action = Action::kPull;
   std::vector<Piece> writes;
   std::vector<Piece> reads;
@@ -204,10 +204,10 @@ struct Access {
   std::vector<KeyGroup> groups;
 };
 struct Configure {
-  SetId set;
+  ObjectKey set;
   Optimizer::Settings changes;
 };
-struct Reject {
+struct CountRejectedPush {
   enum class Reason : std::uint8_t { kNotFinite, kMalformed };
   Reason reason = Reason::kMalformed;
 };
@@ -222,12 +222,12 @@ struct Record {
   Duration span{};
 };
 struct Leave {
-  SetId set;
+  ObjectKey set;
 };
 struct Rows {
   enum class Action : std::uint8_t { kPull, kPeek, kPush, kAssign, kRemove, kCount };
   struct Batch {
-    SetId table;
+    ObjectKey table;
     std::int64_t ids = 0;
     DType dtype = DType::kFloat32;
     Optimizer::Settings settings;
@@ -240,7 +240,7 @@ struct Rows {
   bool writes() const { return action == Action::kPush || action == Action::kAssign; }
 };
 struct Scan {
-  SetId set;
+  ObjectKey set;
   std::uint64_t cursor = 0;
 };
 struct Publish {
@@ -258,7 +258,7 @@ struct Latest {
 };
 struct Select {
   WireRef ref;
-  std::vector<Access::Piece> pieces;
+  std::vector<SetRequest::Piece> pieces;
 };
 struct Checkpoint {
   enum class Action : std::uint8_t { kCreate, kSupersede, kRemove, kCheck, kRestore };
@@ -278,7 +278,7 @@ struct Load {
   bool last = false;
 };
 struct ReadState {
-  SetId set;
+  ObjectKey set;
   bool digest = false;
   std::uint64_t section = 0;
   std::uint64_t cursor = 0;
@@ -286,7 +286,7 @@ struct ReadState {
 struct WriteState {
   enum class Action : std::uint8_t { kBegin, kAdd, kFinish, kInstall, kAbandon };
 
-  SetId set;
+  ObjectKey set;
   Action action = Action::kBegin;
   std::uint64_t load = 0;
   std::uint64_t version = 0;
@@ -296,7 +296,7 @@ struct Import {
   enum class Action : std::uint8_t { kCreate, kOverwrite, kStage, kCheck, kApply };
 
   Action action = Action::kCreate;
-  SetId set;
+  ObjectKey set;
   SetSpec spec;
   HistoryId home_history = 0;
   std::vector<std::uint32_t> slices;
@@ -311,10 +311,10 @@ bool is_one_of(const Variant& variant) {
 
 using Operation =
     std::variant<op::Unreadable, op::Put, op::Fetch, op::Fork, op::Drop, op::Call, op::Share, op::Adopt,
-                 op::Bind, op::Lookup, op::Open, op::Write, op::Commit, op::Unname, op::Survey, op::Remove,
-                 op::Access, op::Configure, op::Reject, op::Inspect, op::Revoke, op::Record, op::Leave,
-                 op::Rows, op::Scan, op::Publish, op::Latest, op::Select, op::Checkpoint, op::Dump, op::Load,
-                 op::ReadState, op::WriteState, op::Import>;
+                 op::Bind, op::Lookup, op::Open, op::CreateShard, op::Commit, op::Unname, op::ListGenerations,
+                 op::Remove, op::SetRequest, op::Configure, op::CountRejectedPush, op::Inspect, op::Revoke,
+                 op::Record, op::Leave, op::Rows, op::Scan, op::Publish, op::Latest, op::Select,
+                 op::Checkpoint, op::Dump, op::Load, op::ReadState, op::WriteState, op::Import>;
 
 // "push", "call", ...: the label in metrics, events and traces.
 std::string_view method_of(const Operation& operation);

@@ -6,8 +6,8 @@
 #include "binding/arrays.h"
 #include "binding/task_queue.h"
 #include "binding/values.h"
-#include "tensor/ordering.h"
 #include "tensor/storage.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold::python {
 namespace {

@@ -7,7 +7,7 @@
 #include <deque>
 #include <mutex>
 
-#include "core/process_wide.h"
+#include "core/process.h"
 #include "tensorhold/observe.h"
 
 namespace tensorhold::python {

@@ -1,7 +1,7 @@
 #include "binding/repeats.h"
 
 #include "binding/arrays.h"
-#include "rref/expansion.h"
+#include "rref/value/expansion.h"
 
 namespace tensorhold::python {
 namespace {

@@ -1,4 +1,5 @@
-// Refusing Python containers that hold their parts too often, before they are read. See rref/expansion.h.
+// Refusing Python containers that hold their parts too often, before they are read. See
+// rref/value/expansion.h.
 #pragma once
 
 #include "binding/interpreter.h"

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/thread_state.h"
+#include "core/async/thread_state.h"
 
 namespace tensorhold::python {
 namespace {

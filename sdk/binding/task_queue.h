@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "binding/interpreter.h"
-#include "core/fair_queue.h"
+#include "core/async/fair_queue.h"
 
 namespace tensorhold::python {
 

@@ -8,9 +8,9 @@
 #include "binding/numbers.h"
 #include "binding/repeats.h"
 #include "core/text.h"
-#include "rref/dict_builder.h"
-#include "tensor/ordering.h"
-#include "transport/shared_arrays.h"
+#include "rref/value/dict_builder.h"
+#include "tensor/streams/ordering.h"
+#include "transport/payload/shared_arrays.h"
 
 namespace tensorhold::python {
 namespace {

@@ -1,9 +1,9 @@
 #include "services/checkpoint/backups.h"
 
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "rref/packing.h"
+#include "rref/value/packing.h"
 
 namespace tensorhold {
 namespace {
@@ -21,12 +21,12 @@ std::shared_ptr<T> take(std::map<LeaseId, std::shared_ptr<T>>& under_way, LeaseI
 
 }  // namespace
 
-Future<Value> Backups::dump(ExchangePtr exchange, const op::Dump& dump) {
-  const LeaseId lease = exchange->lessee->lease;
-  const Turn turn = lines_.join(lease);
+Future<Value> Backups::dump(IncomingPtr incoming, const op::Dump& dump) {
+  const LeaseId lease = incoming->client->lease;
+  const Permit turn = lines_.join(lease);
   co_await on(host_->loop, turn.ready());
-  exchange->require_wanted(host_->now());
-  exchange->backlog->require_room();
+  incoming->require_wanted(host_->now());
+  incoming->backlog->require_room();
   if (dump.anew) {
     dumps_[lease] = std::make_shared<Capture>(host_, installer_.parts(), installer_.directory(),
                                               std::vector<std::string>(), false, kPatienceWithBackups);
@@ -36,38 +36,38 @@ Future<Value> Backups::dump(ExchangePtr exchange, const op::Dump& dump) {
   const Capture::Item item = co_await on(host_->loop, next);
   if (std::holds_alternative<std::monostate>(item)) co_return Value();
 
-  if (!exchange->abandoned()) dumps_[lease] = std::move(capture);
+  if (!incoming->abandoned()) dumps_[lease] = std::move(capture);
   if (std::holds_alternative<Capture::Retraction>(item)) co_return Value(false);
   const auto* record = std::get_if<Record>(&item);
   co_return record != nullptr ? Value(to_json(*record)) : to_value(std::get<Page>(item));
 }
 
-Future<Answer> Backups::load(ExchangePtr exchange, const op::Load& load) {
-  const LeaseId lease = exchange->lessee->lease;
-  const Turn turn = lines_.join(lease);
+Future<Answer> Backups::load(IncomingPtr incoming, const op::Load& load) {
+  const LeaseId lease = incoming->client->lease;
+  const Permit turn = lines_.join(lease);
   co_await on(host_->loop, turn.ready());
   std::shared_ptr<Loader> loader = load.record.empty() ? take(loads_, lease) : nullptr;
   loads_.erase(lease);
-  exchange->require_wanted(host_->now());
+  incoming->require_wanted(host_->now());
   if (!loader) {
     Record record = parse_record(load.record);
     require_free(record);
-    record.creator = exchange->lessee->holder;
+    record.creator = incoming->client->holder;
     record.committed.reset();  // that is for a commit to do
     record.round.reset();
     record.in_use = false;
     loader = std::make_shared<Loader>(host_, std::move(record));
   }
 
-  const Future<std::optional<Loaded>> done = run_on(*host_->workers, [loader, exchange, &load] {
+  const Future<std::optional<Loaded>> done = run_on(*host_->workers, [loader, incoming, &load] {
     const auto no_reference = [](const WireRef&) -> RRef {
       throw invalid_argument("a page holds no reference");
     };
-    if (!load.page.empty()) loader->add(to_page(unpack(load.page, std::move(exchange->data), no_reference)));
+    if (!load.page.empty()) loader->add(to_page(unpack(load.page, std::move(incoming->data), no_reference)));
     return load.last ? std::optional(loader->finish()) : std::nullopt;
   });
   std::optional<Loaded> loaded = co_await on(host_->loop, done);
-  exchange->require_wanted(host_->now());
+  incoming->require_wanted(host_->now());
   if (loaded) {
     require_free(loaded->record);
     const Future<> installed = installer_.install(std::move(*loaded));

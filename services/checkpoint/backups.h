@@ -15,8 +15,8 @@ class Backups {
   Backups(HostPtr host, Installer& installer)
       : host_(std::move(host)), installer_(installer), lines_(host_->loop) {}
 
-  Future<Value> dump(ExchangePtr exchange, const op::Dump& dump);
-  Future<Answer> load(ExchangePtr exchange, const op::Load& load);
+  Future<Value> dump(IncomingPtr incoming, const op::Dump& dump);
+  Future<Answer> load(IncomingPtr incoming, const op::Load& load);
 
   void on_tick(Time now);
   Time next_tick() const;
@@ -28,7 +28,7 @@ class Backups {
 
   HostPtr host_;
   Installer& installer_;
-  Lines<LeaseId> lines_;
+  SerialQueues<LeaseId> lines_;
   std::map<LeaseId, std::shared_ptr<Capture>> dumps_;
   std::map<LeaseId, std::shared_ptr<Loader>> loads_;
 };

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "client/set_spec.h"
-#include "core/coroutine.h"
-#include "rref/holder.h"
-#include "tensor/ordering.h"
-#include "tensor/staging.h"
+#include "core/async/coroutine.h"
+#include "protocol/specs/set_spec.h"
+#include "rref/holder/holder.h"
+#include "tensor/streams/ordering.h"
+#include "tensor/streams/staging.h"
 
 namespace tensorhold {
 namespace {
@@ -39,7 +39,7 @@ bool is_short_of(std::uint64_t bytes) {
 
 }  // namespace
 
-Capture::Capture(HostPtr host, const PartStore& parts, const Directory& directory,
+Capture::Capture(HostPtr host, const ShardStore& parts, const Directory& directory,
                  const std::vector<std::string>& names, bool with_rounds, Duration patience)
     : host_(std::move(host)),
       parts_(parts),
@@ -64,14 +64,14 @@ Future<Capture::Item> Capture::next() {
   while (ready_.empty()) {
     Future<> step = ready_future();
     if (reading_) {
-      Turn turn = reading_->entry->line.join();
+      Permit turn = reading_->entry->line.join();
       const bool is_set = reading_->part != nullptr;
       co_await on(host_->loop, turn.ready());
       step = is_set ? take_slices(std::move(turn)) : take_rows(std::move(turn));
     } else if (version_) {
       take_keys(*version_);
     } else if (!parts_to_come_.empty()) {
-      SetId id = std::move(parts_to_come_.front());
+      ObjectKey id = std::move(parts_to_come_.front());
       parts_to_come_.pop_front();
       step = begin_part(std::move(id));
     } else if (!publications_to_come_.empty()) {
@@ -127,10 +127,10 @@ void Capture::end_object() {
 
 // --- Sets and tables ---
 
-Future<> Capture::begin_part(SetId id) {
+Future<> Capture::begin_part(ObjectKey id) {
   if (!parts_.entries().contains(id)) co_return;
-  const std::shared_ptr<PartStore::Entry> entry = parts_.entries().at(id);
-  Turn turn = entry->line.join();
+  const std::shared_ptr<ShardStore::Entry> entry = parts_.entries().at(id);
+  Permit turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
   if (!entry->ready() || !parts_.entries().contains(id)) co_return;
 
@@ -162,7 +162,7 @@ Future<> Capture::begin_part(SetId id) {
 }
 
 bool Capture::must_retake(const Reading& reading) const {
-  const Part& part = *reading.part;
+  const SetShard& part = *reading.part;
   if (reading.pages_let_go > 0 && part.changes() != reading.changes_when_pinned) return true;
   // A grace or a lease may run out, and so close a round, even while all pushes are paused. Then it happens
   // only once.
@@ -171,8 +171,8 @@ bool Capture::must_retake(const Reading& reading) const {
          part.version() == reading.version + 1 && reading.next_slice < part.spec().slices.size();
 }
 
-Future<> Capture::take_slices(Turn turn) {
-  std::optional<Turn> held(std::move(turn));
+Future<> Capture::take_slices(Permit turn) {
+  std::optional<Permit> held(std::move(turn));
   Reading& reading = reading_.value();
   if (must_retake(reading)) {
     parts_to_come_.push_front(reading.id);
@@ -203,20 +203,20 @@ Future<> Capture::take_slices(Turn turn) {
   if (runs.empty()) end_object();
 }
 
-Future<> Capture::take_rows(Turn turn) {
-  const Turn held = std::move(turn);
+Future<> Capture::take_rows(Permit turn) {
+  const Permit held = std::move(turn);
   Reading& reading = reading_.value();
   const auto take = [shard = reading.shard, pool = pool_, place = reading.next_place,
                      share = reading.next_counts, began = reading.began, bytes = row_page_bytes(*host_)] {
     const BudgetScope beside_the_limit(nullptr);  // or a full owner could not be saved
-    if (!place) return Shard::Scanned{shard->admission_counts(share)};
+    if (!place) return TableShard::Scanned{shard->admission_counts(share)};
     return shard->scan(*place, bytes, began, *pool, began);
   };
-  const Future<Shard::Scanned> taken = run_on(*host_->workers, take);
-  const Shard::Scanned scanned = co_await on(host_->loop, taken);
+  const Future<TableShard::Scanned> taken = run_on(*host_->workers, take);
+  const TableShard::Scanned scanned = co_await on(host_->loop, taken);
   if (scanned.rows.ids.size() > 0) ready_.emplace_back(scanned.rows.page());
   const bool were_counts = !std::exchange(reading.next_place, scanned.next);
-  if (were_counts && ++reading.next_counts == Shard::kCountPages) end_object();
+  if (were_counts && ++reading.next_counts == TableShard::kCountPages) end_object();
 }
 
 // --- Publications ---

@@ -5,9 +5,9 @@
 #include <memory>
 #include <variant>
 
-#include "archive/page.h"
-#include "archive/record.h"
-#include "services/params/directory.h"
+#include "services/catalog/directory.h"
+#include "storage/page.h"
+#include "storage/record.h"
 
 namespace tensorhold {
 
@@ -28,7 +28,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   using Item = std::variant<std::monostate, Record, Page, Retraction>;
 
   // Of the objects that have `names`, or of all. `with_rounds` is for an owner that has halted.
-  Capture(HostPtr host, const PartStore& parts, const Directory& directory,
+  Capture(HostPtr host, const ShardStore& parts, const Directory& directory,
           const std::vector<std::string>& names, bool with_rounds, Duration patience);
 
   // Each object's record, and then its pages; nothing at the end. One call at a time.
@@ -40,10 +40,10 @@ class Capture : public std::enable_shared_from_this<Capture> {
  private:
   // The part that is under way. A restore may give its entry another, which does not concern us.
   struct Reading {
-    SetId id;
-    std::shared_ptr<PartStore::Entry> entry;
-    std::shared_ptr<const Part> part;
-    std::shared_ptr<const Shard> shard;
+    ObjectKey id;
+    std::shared_ptr<ShardStore::Entry> entry;
+    std::shared_ptr<const SetShard> part;
+    std::shared_ptr<const TableShard> shard;
     std::uint64_t version = 0;
     Time began;
     std::uint32_t next_slice = 0;
@@ -64,9 +64,9 @@ class Capture : public std::enable_shared_from_this<Capture> {
     std::size_t next_key = 0;
   };
 
-  Future<> begin_part(SetId id);
-  Future<> take_slices(Turn turn);
-  Future<> take_rows(Turn turn);
+  Future<> begin_part(ObjectKey id);
+  Future<> take_slices(Permit turn);
+  Future<> take_rows(Permit turn);
   bool must_retake(const Reading& reading) const;
   void begin_publication(const std::string& name);
   void take_keys(Version& version);
@@ -75,19 +75,19 @@ class Capture : public std::enable_shared_from_this<Capture> {
   void end_object();
 
   HostPtr host_;
-  const PartStore& parts_;
+  const ShardStore& parts_;
   const Directory& directory_;
   const bool with_rounds_;
   const Duration first_patience_;
   const Time began_ = host_->now();
   const std::shared_ptr<BufferPool> pool_ = std::make_shared<BufferPool>();
-  std::deque<SetId> parts_to_come_;
+  std::deque<ObjectKey> parts_to_come_;
   std::deque<std::string> publications_to_come_;
   std::deque<Item> ready_;
 
   std::optional<Reading> reading_;
   std::optional<Version> version_;
-  std::optional<Turn> long_turn_;
+  std::optional<Permit> long_turn_;
   int retakes_ = 0;  // of the object that is under way
   Time stalled_at_ = kNever;
 };

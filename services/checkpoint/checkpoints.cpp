@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -57,16 +57,16 @@ void Checkpoints::review() {
 
 bool Checkpoints::has_whole() const { return std::ranges::any_of(entries_, &Entry::is_sound_and_whole); }
 
-Future<Answer> Checkpoints::serve(ExchangePtr exchange, const op::Checkpoint& request) {
+Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& request) {
   if (!enabled()) throw conflict("this owner keeps everything in memory; start its psd with --data-dir");
   if (request.action != Action::kCreate || !request.tag.empty()) check_name("a tag", request.tag);
-  const Future<> caught_up = installer_.parts().caught_up(exchange->lessee->lease);
+  const Future<> caught_up = installer_.parts().caught_up(incoming->client->lease);
   co_await on(host_->loop, caught_up);
-  const Turn turn = line_.join();
+  const Permit turn = line_.join();
   co_await on(host_->loop, turn.ready());
   const Future<> looked = look_now();
   co_await on(host_->loop, looked);
-  exchange->require_wanted(host_->now());
+  incoming->require_wanted(host_->now());
 
   const auto number = [](const Future<std::uint64_t>& done) { return Answer{done.get()}; };
   const Future<Answer> answer = request.action == Action::kCreate  ? create(request).then(number)
@@ -114,7 +114,7 @@ Future<> Checkpoints::look() {
 }
 
 Future<> Checkpoints::look_in_turn() {
-  const Turn turn = line_.join();
+  const Permit turn = line_.join();
   const Future<> looked = look_now();
   co_await on(host_->loop, looked);
   if (looked_) std::exchange(looked_, std::nullopt)->set_value();
@@ -129,7 +129,7 @@ Future<> Checkpoints::look_now() {
 // --- Writing ---
 
 Future<> Checkpoints::take_periodic() {
-  const Turn turn = line_.join();
+  const Permit turn = line_.join();
   co_await on(host_->loop, turn.ready());
   const Future<> over = completion_of(take({.id = host_->random_id(), .cause = kPeriodic}));
   co_await on(host_->loop, over);
@@ -139,7 +139,7 @@ Future<> Checkpoints::take_periodic() {
 Future<> Checkpoints::stop(CleanStop mark) {
   stopping_ = true;
   next_periodic_ = kNever;
-  const Turn turn = line_.join();
+  const Permit turn = line_.join();
   co_await on(host_->loop, turn.ready());
   mark.checkpoint = host_->random_id();
   mark.rolled_back = stats_.rolled_back;

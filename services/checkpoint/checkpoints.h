@@ -26,7 +26,7 @@ class Checkpoints {
 
   bool enabled() const { return config_.directory != nullptr; }
 
-  Future<Answer> serve(ExchangePtr exchange, const op::Checkpoint& request);
+  Future<Answer> serve(IncomingPtr incoming, const op::Checkpoint& request);
 
   // The last checkpoint, and the mark of a clean stop. No request may come after it.
   Future<> stop(CleanStop mark);
@@ -86,7 +86,7 @@ class Checkpoints {
   Config config_;
   Installer& installer_;
   LogSink log_;
-  Line line_;
+  SerialQueue line_;
   Time next_periodic_ = kNever;
   Time next_look_ = kNever;
   std::optional<Promise<>> looked_;  // of the look that is under way, until it is over or overdue

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "archive/backup_folder.h"
-#include "archive/data_folder.h"
 #include "core/clock.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "storage/backup_folder.h"
+#include "storage/data_folder.h"
 
 namespace tensorhold {
 

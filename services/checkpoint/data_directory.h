@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "archive/folder_writer.h"
 #include "services/checkpoint/retention.h"
+#include "storage/folder_writer.h"
 
 namespace tensorhold {
 

@@ -1,6 +1,6 @@
 #include "services/checkpoint/installer.h"
 
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -12,8 +12,8 @@ Future<> Installer::install(Loaded loaded, bool keeps_round) {
     publish_(record, std::move(loaded.tensors));
     co_return;
   }
-  const std::shared_ptr<PartStore::Entry> entry = parts_.find_or_add(record.id);
-  const Turn turn = entry->line.join();
+  const std::shared_ptr<ShardStore::Entry> entry = parts_.find_or_add(record.id);
+  const Permit turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
   const auto found = parts_.entries().find(record.id);
   if (found == parts_.entries().end() || found->second != entry) {
@@ -50,7 +50,7 @@ Future<> Installer::install(Loaded loaded, bool keeps_round) {
                                       record.spec.table.has_value()});
 }
 
-void Installer::keep_only(const SetId& id) {
+void Installer::keep_only(const ObjectKey& id) {
   for (const std::uint64_t generation : parts_.survey(id.name)) {
     if (generation == id.generation) continue;
     parts_.remove({id.name, generation});

@@ -3,10 +3,10 @@
 
 #include <functional>
 
+#include "services/catalog/directory.h"
 #include "services/checkpoint/loader.h"
-#include "services/params/directory.h"
-#include "services/params/sets.h"
-#include "services/params/tables.h"
+#include "services/sets/sets.h"
+#include "services/tables/tables.h"
 
 namespace tensorhold {
 
@@ -16,7 +16,8 @@ class Installer {
   // Makes the tensors the current version of the record's name, whatever that had.
   using Publish = std::function<void(const Record&, Dict)>;
 
-  Installer(HostPtr host, PartStore& parts, Directory& directory, Sets& sets, Tables& tables, Publish publish)
+  Installer(HostPtr host, ShardStore& parts, Directory& directory, Sets& sets, Tables& tables,
+            Publish publish)
       : host_(std::move(host)),
         parts_(parts),
         directory_(directory),
@@ -31,14 +32,14 @@ class Installer {
   Future<> install(Loaded loaded, bool keeps_round = false);
 
   // Removes the parts that have the name and another generation.
-  void keep_only(const SetId& id);
+  void keep_only(const ObjectKey& id);
 
-  const PartStore& parts() const { return parts_; }
+  const ShardStore& parts() const { return parts_; }
   const Directory& directory() const { return directory_; }
 
  private:
   HostPtr host_;
-  PartStore& parts_;
+  ShardStore& parts_;
   Directory& directory_;
   Sets& sets_;
   Tables& tables_;

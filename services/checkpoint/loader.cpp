@@ -4,12 +4,12 @@
 
 #include "core/fail.h"
 #include "core/text.h"
-#include "tensor/ordering.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {
 
-Dict tensors_of(const Part& publication) {
+Dict tensors_of(const SetShard& publication) {
   std::uint32_t first_slice = 0;
   std::map<std::string, Tensor> whole;
   for (Run& run : publication.pin(first_slice, ~std::size_t{0}, false)) whole.emplace(run.key, run.weights);
@@ -42,10 +42,10 @@ Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(hos
     throw conflict("'{}' is kept on a GPU, and {}", printable(name), missing.what());
   }
   if (spec.table) {
-    loaded_.shard = std::make_shared<Shard>(spec, host_->self, host_->map.size());
+    loaded_.shard = std::make_shared<TableShard>(spec, host_->self, host_->map.size());
     loaded_.shard->set_uneven_share(record.row_share);
   } else {
-    loaded_.part = std::make_shared<Part>(spec, host_->self, record.version);
+    loaded_.part = std::make_shared<SetShard>(spec, host_->self, record.version);
   }
   loaded_.record = std::move(record);
 }

@@ -3,18 +3,18 @@
 
 #include <memory>
 
-#include "archive/folder.h"
-#include "services/params/host.h"
-#include "services/params/part.h"
-#include "services/params/shard.h"
+#include "services/partition/host.h"
+#include "services/sets/set_shard.h"
+#include "services/tables/table_shard.h"
+#include "storage/folder.h"
 
 namespace tensorhold {
 
 struct Loaded {
   Record record;
-  std::shared_ptr<Part> part;    // of a set
-  std::shared_ptr<Shard> shard;  // of a table
-  Dict tensors;                  // of a publication
+  std::shared_ptr<SetShard> part;     // of a set
+  std::shared_ptr<TableShard> shard;  // of a table
+  Dict tensors;                       // of a publication
 };
 
 // One thread at a time. It takes anything, and throws kInvalidArgument for what does not add up, kConflict

@@ -1,11 +1,11 @@
 #include "services/checkpoint/object_states.h"
 
-#include "client/tunables.h"
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "rref/packing.h"
-#include "tensor/ordering.h"
+#include "protocol/specs/tunables.h"
+#include "rref/value/packing.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {
@@ -22,7 +22,7 @@ struct StatePage {
 };
 
 // Many small slices share a page, and a large one is cut over several.
-StatePage read_slices(const Part& part, const op::ReadState& request) {
+StatePage read_slices(const SetShard& part, const op::ReadState& request) {
   auto next = static_cast<std::uint32_t>(std::min<std::uint64_t>(request.section, part.spec().slices.size()));
   std::vector<Run> runs = part.pin(next, request.cursor == 0 ? kStatePageBytes : 0, false);
   if (runs.empty()) return {};
@@ -46,8 +46,8 @@ StatePage read_slices(const Part& part, const op::ReadState& request) {
   return page;
 }
 
-StatePage read_rows(const Host& host, const Shard& shard, const op::ReadState& request) {
-  if (request.section > Shard::kCountPages) return {};
+StatePage read_rows(const Host& host, const TableShard& shard, const op::ReadState& request) {
+  if (request.section > TableShard::kCountPages) return {};
   if (request.section > 0) {
     const RowPage counts = shard.admission_counts(request.section - 1);
     return {counts.ids.size() > 0 ? to_value(counts.page()) : Value(), request.section + 1};
@@ -66,16 +66,16 @@ StatePage read_rows(const Host& host, const Shard& shard, const op::ReadState& r
 
 }  // namespace
 
-Future<Value> ObjectStates::read(ExchangePtr exchange, const op::ReadState& request) {
-  const std::shared_ptr<PartStore::Entry> entry =
+Future<Value> ObjectStates::read(IncomingPtr incoming, const op::ReadState& request) {
+  const std::shared_ptr<ShardStore::Entry> entry =
       request.digest ? parts_.table_at(request.set) : parts_.at(request.set);
-  const std::vector<Turn> own_turns = parts_.join_own_lines(*exchange, {&entry, 1});
-  for (const Turn& own : own_turns) co_await on(host_->loop, own.ready());
-  const Turn turn = entry->line.join();
+  const std::vector<Permit> own_turns = parts_.join_own_lines(*incoming, {&entry, 1});
+  for (const Permit& own : own_turns) co_await on(host_->loop, own.ready());
+  const Permit turn = entry->line.join();
   co_await on(host_->loop, turn.ready());
   entry->note_use(host_->now());
-  exchange->require_wanted(entry->used);
-  exchange->backlog->require_room();
+  incoming->require_wanted(entry->used);
+  incoming->backlog->require_room();
 
   const std::uint64_t version = entry->usage().version;
   const auto work = [host = host_, part = entry->part, shard = entry->shard, request, version] {
@@ -88,9 +88,9 @@ Future<Value> ObjectStates::read(ExchangePtr exchange, const op::ReadState& requ
   co_return co_await on(host_->loop, done);
 }
 
-Future<Answer> ObjectStates::write(ExchangePtr exchange, const op::WriteState& request) {
-  const Key key(exchange->lessee->lease, request.load);
-  const Turn turn = lines_.join(key);
+Future<Answer> ObjectStates::write(IncomingPtr incoming, const op::WriteState& request) {
+  const Key key(incoming->client->lease, request.load);
+  const Permit turn = lines_.join(key);
   co_await on(host_->loop, turn.ready());
   // It is out of the map while a request works on it, so that a failure ends it.
   std::shared_ptr<Load> load;
@@ -99,11 +99,11 @@ Future<Answer> ObjectStates::write(ExchangePtr exchange, const op::WriteState& r
     discard(std::move(load));
     co_return Answer();
   }
-  exchange->require_wanted(host_->now());
+  incoming->require_wanted(host_->now());
   const SetSpec& spec = parts_.at(request.set)->spec();
   if (request.action == StateAction::kBegin) {
     constexpr std::uint64_t kMostSteps = std::uint64_t{1} << 62;
-    const std::shared_ptr<Shard>& shard = parts_.at(request.set)->shard;
+    const std::shared_ptr<TableShard>& shard = parts_.at(request.set)->shard;
     const std::optional<std::int64_t> row_share = shard ? shard->status().uneven_share : std::nullopt;
     load = std::make_shared<Load>();
     load->loader.emplace(host_, Record{.id = {request.set.name, request.set.generation},
@@ -115,18 +115,18 @@ Future<Answer> ObjectStates::write(ExchangePtr exchange, const op::WriteState& r
     throw expired("the load was broken off, by an earlier failure or by a restart; begin it again");
   }
   if (request.action == StateAction::kInstall) {
-    const Future<> installed = install(exchange, request.set, load);
+    const Future<> installed = install(incoming, request.set, load);
     co_await on(host_->loop, installed);
     co_return Answer();
   }
 
-  const auto work = [load, exchange, &request] {
+  const auto work = [load, incoming, &request] {
     const auto no_reference = [](const WireRef&) -> RRef {
       throw invalid_argument("a page holds no reference");
     };
     Loader& loader = load->loader.value();
     if (!request.page.empty())
-      loader.add(to_page(unpack(request.page, std::move(exchange->data), no_reference)));
+      loader.add(to_page(unpack(request.page, std::move(incoming->data), no_reference)));
     if (request.action != StateAction::kFinish) return;
     const Loaded& loaded = load->finished.emplace(loader.finish());
     if (loaded.shard && loaded.shard->over_share()) {
@@ -138,16 +138,16 @@ Future<Answer> ObjectStates::write(ExchangePtr exchange, const op::WriteState& r
   };
   const Future<> done = run_on(*host_->workers, work);
   co_await on(host_->loop, done);
-  exchange->require_wanted(host_->now());
+  incoming->require_wanted(host_->now());
   loads_[key] = std::move(load);
   co_return Answer();
 }
 
 // Only the numbers are new: the object keeps its settings and its past.
-Future<> ObjectStates::install(ExchangePtr exchange, SetId set, std::shared_ptr<Load> load) {
-  const Future<> earlier = parts_.caught_up(exchange->lessee->lease);
+Future<> ObjectStates::install(IncomingPtr incoming, ObjectKey set, std::shared_ptr<Load> load) {
+  const Future<> earlier = parts_.caught_up(incoming->client->lease);
   co_await on(host_->loop, earlier);
-  const PartStore::Entry& entry = *parts_.at(set);
+  const ShardStore::Entry& entry = *parts_.at(set);
   Loaded& loaded = load->finished.value();
   if (loaded.record.id.generation != set.generation ||
       settings_of(loaded.record.spec) != settings_of(entry.spec())) {

@@ -12,11 +12,11 @@ namespace tensorhold {
 // Confined to the loop. Reading keeps nothing between pages. A load hangs on the lease that began it.
 class ObjectStates {
  public:
-  ObjectStates(HostPtr host, PartStore& parts, Installer& installer)
+  ObjectStates(HostPtr host, ShardStore& parts, Installer& installer)
       : host_(std::move(host)), parts_(parts), installer_(installer), lines_(host_->loop) {}
 
-  Future<Value> read(ExchangePtr exchange, const op::ReadState& request);
-  Future<Answer> write(ExchangePtr exchange, const op::WriteState& request);
+  Future<Value> read(IncomingPtr incoming, const op::ReadState& request);
+  Future<Answer> write(IncomingPtr incoming, const op::WriteState& request);
 
   void on_lease_end(LeaseId lease);
   bool idle() const { return loads_.empty() && lines_.empty(); }
@@ -28,13 +28,13 @@ class ObjectStates {
   };
   using Key = std::pair<LeaseId, std::uint64_t>;  // the lease, and the client's number for the load
 
-  Future<> install(ExchangePtr exchange, SetId set, std::shared_ptr<Load> load);
+  Future<> install(IncomingPtr incoming, ObjectKey set, std::shared_ptr<Load> load);
   void discard(std::shared_ptr<Load> load) const;
 
   HostPtr host_;
-  PartStore& parts_;
+  ShardStore& parts_;
   Installer& installer_;
-  Lines<Key> lines_;
+  SerialQueues<Key> lines_;
   std::map<Key, std::shared_ptr<Load>> loads_;
 };
 

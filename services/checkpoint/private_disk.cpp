@@ -6,7 +6,7 @@
 
 #include <future>
 
-#include "core/thread_pool.h"
+#include "core/async/thread_pool.h"
 
 #ifdef __has_feature
 #if __has_feature(thread_sanitizer)

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/disk.h"
+#include "core/io/disk.h"
 
 namespace tensorhold {
 

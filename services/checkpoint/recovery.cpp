@@ -5,7 +5,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
-#include "services/params/part_store.h"
+#include "services/partition/shard_store.h"
 
 namespace tensorhold {
 namespace {
@@ -105,7 +105,7 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
       Record& record = object.record;
       record.rolled_back = recovered.rolled_back;
       for (std::size_t owner = 0; record.committed && owner < record.committed->size(); ++owner) {
-        if (owner != host->self) (*record.committed)[owner] = PartStore::kUnvouched;
+        if (owner != host->self) (*record.committed)[owner] = ShardStore::kUnvouched;
       }
     }
     log(LogLevel::kWarning,

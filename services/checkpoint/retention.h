@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "archive/manifest.h"
+#include "storage/manifest.h"
 
 namespace tensorhold {
 

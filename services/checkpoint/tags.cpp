@@ -1,18 +1,18 @@
 // The checkpoints that clients ask for: taking them, moving and removing their tags, and returning to one.
 #include <algorithm>
 
-#include "archive/footprint.h"
-#include "client/set_spec.h"
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "protocol/specs/set_spec.h"
 #include "services/checkpoint/checkpoints.h"
+#include "storage/footprint.h"
 
 namespace tensorhold {
 namespace {
 
 // Objects are replaced one at a time, each after its replacement has been loaded beside it.
-void require_room_to_restore(const Manifest& manifest, const PartStore& parts) {
+void require_room_to_restore(const Manifest& manifest, const ShardStore& parts) {
   std::uint64_t growth = 0;
   std::uint64_t most_replaced = 0;
   for (const StoredObject& stored : manifest.objects) {
@@ -142,7 +142,7 @@ Future<Answer> Checkpoints::check(const op::Checkpoint& request) {
 Future<> Checkpoints::restore(const op::Checkpoint& request) {
   if (request.names.size() != request.generations.size())
     throw invalid_argument("each name needs a generation");
-  std::set<SetId> wanted;
+  std::set<ObjectKey> wanted;
   for (std::size_t i = 0; i < request.names.size(); ++i)
     wanted.insert({request.names[i], request.generations[i]});
   const auto opened = on_disk([number = number_of(request)](DataDirectory& directory) {
@@ -174,7 +174,7 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
         .at("", Outcome::kUnknown);
   }
   // Where the object as it was has no part.
-  for (const SetId& id : wanted) {
+  for (const ObjectKey& id : wanted) {
     if (host_->map.home_of(id.name) != host_->self) installer_.keep_only(id);
   }
   // Or a crash would bring back the state that was left behind.

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "client/state.h"
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/overloaded.h"
-#include "services/owner/reports.h"
+#include "services/admin/reports.h"
 
 namespace tensorhold {
 namespace {
@@ -25,9 +25,9 @@ bool goes_on_while_draining(const Operation& operation) {
 }
 
 bool is_push(const Operation& operation) {
-  const auto* access = std::get_if<op::Access>(&operation);
+  const auto* access = std::get_if<op::SetRequest>(&operation);
   const auto* rows = std::get_if<op::Rows>(&operation);
-  return (access != nullptr && access->action == op::Access::Action::kPush) ||
+  return (access != nullptr && access->action == op::SetRequest::Action::kPush) ||
          (rows != nullptr && rows->action == op::Rows::Action::kPush);
 }
 
@@ -75,8 +75,8 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
                    .rendezvous = config_.regions ? config_.regions->name() : 0},
       .limits = config_.limits,
       .random_id = host_.random_id,
-      .landing = [this](const Lessee& lessee,
-                        const Request& request) { return landing_for(lessee, request); },
+      .landing = [this](const ClientInfo& client,
+                        const Request& request) { return landing_for(client, request); },
       .knows = [this](const KeyId& key) { return permissions_.knows(key); },
       .claim = [this](RegionId region) { return config_.regions ? config_.regions->claim(region) : nullptr; },
       .started = started_,
@@ -85,20 +85,20 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
 
 // Decides before anything is allocated. What is meant for a GPU goes there a chunk at a time, while the next
 // is on the network.
-Device Dispatcher::landing_for(const Lessee& lessee, const Request& request) const {
+Device Dispatcher::landing_for(const ClientInfo& client, const Request& request) const {
   const Operation& operation = request.operation;
-  permissions_.require(lessee, operation);
+  permissions_.require(client, operation);
   if (const auto* put = std::get_if<op::Put>(&operation)) {
     require_served(put->device, host_.gpus);
     if (put->device.is_host()) require_room_for_object(request.payload_bytes);
     return landing_of(put->value, put->device);
   }
-  if (const auto* write = std::get_if<op::Write>(&operation)) {
+  if (const auto* write = std::get_if<op::CreateShard>(&operation)) {
     require_served(write->spec.device, host_.gpus);
     if (write->spec.device.is_host()) require_room_for_object(request.payload_bytes);
     return write->spec.device;
   }
-  const auto* access = std::get_if<op::Access>(&operation);
+  const auto* access = std::get_if<op::SetRequest>(&operation);
   if (access == nullptr || host_.gpus.empty()) return {};
   const auto found = parts_.entries().find(access->set);
   return found != parts_.entries().end() ? found->second->spec().device : Device();
@@ -112,8 +112,8 @@ void Dispatcher::on_message(const Route& route, const Message& message, const Ke
 void Dispatcher::on_keys_reloaded() {
   permissions_.set_keys(config_.keyring->authorized());
   for (const Responder::LeaseInfo& lease : responder_.leases()) {
-    if (!permissions_.knows(lease.lessee->key))
-      responder_.end(lease.lessee->lease, LeaseEnd::kRevoked, effects_);
+    if (!permissions_.knows(lease.client->key))
+      responder_.end(lease.client->lease, LeaseEnd::kRevoked, effects_);
   }
   apply();
 }
@@ -124,7 +124,7 @@ void Dispatcher::on_tick() {
   apply();
   references_.on_tick(now);
   recorder_.on_tick(now);
-  census_.step(forks(), config_.leak_after, now);
+  holdings_scan_.step(forks(), config_.leak_after, now);
   sets_.on_tick(now);
   tables_.on_tick(now);
   backups_.on_tick(now);
@@ -137,15 +137,15 @@ void Dispatcher::on_tick() {
 }
 
 Time Dispatcher::next_tick() const {
-  if (census_.under_way()) return Time::min();
+  if (holdings_scan_.under_way()) return Time::min();
   return std::min({responder_.next_tick(), references_.table().next_tick(), recorder_.next_tick(),
                    sets_.next_tick(), tables_.next_tick(), backups_.next_tick(), checkpoints_.next_tick(),
                    host_.pool->next_trim(), quiet_ ? quiet_by_ : kNever});
 }
 
 MetricsSnapshot Dispatcher::scrape() {
-  census_.start();
-  census_.step(forks(), config_.leak_after, host_.now());
+  holdings_scan_.start();
+  holdings_scan_.step(forks(), config_.leak_after, host_.now());
   return Reports(*this).metrics();
 }
 
@@ -191,20 +191,20 @@ void Dispatcher::apply() {
     effects_.events.pop_front();
     std::visit(Overloaded{
                    [&](const Responder::Granted& granted) {
-                     references_.on_lease_start(*granted.lessee);
-                     sets_.on_lease_start(*granted.lessee);
-                     log(LogLevel::kDebug, fmt::format("granted a lease to '{}'", granted.lessee->holder));
+                     references_.on_lease_start(*granted.client);
+                     sets_.on_lease_start(*granted.client);
+                     log(LogLevel::kDebug, fmt::format("granted a lease to '{}'", granted.client->holder));
                    },
                    [&](const Responder::Ended& ended) { on_ended(ended); },
                    [&](const Responder::TurnedAway& away) {
                      log(LogLevel::kWarning,
                          fmt::format("turned '{}' away: {}", away.holder, away.why.what()));
                    },
-                   [&](const Responder::Admitted& admitted) { on_admitted(admitted.exchange); },
+                   [&](const Responder::Admitted& admitted) { on_admitted(admitted.incoming); },
                    [&](const Responder::Settled& settled) {
                      references_.raise_watermark(settled.origin, settled.request);
                    },
-                   [](const Responder::Abandoned& abandoned) { abandoned.exchange->abandon(); },
+                   [](const Responder::Abandoned& abandoned) { abandoned.incoming->abandon(); },
                    [](const Responder::Released&) {},
                    [&](const Responder::Held& held) {
                      when_done_on(host_.loop, held.until, [this, lease = held.lease](const Future<>&) {
@@ -219,59 +219,59 @@ void Dispatcher::apply() {
 }
 
 void Dispatcher::on_ended(const Responder::Ended& ended) {
-  const Lessee& lessee = *ended.lessee;
-  const std::string who = fmt::format("'{}' (pid {} on {})", lessee.holder, lessee.pid, lessee.host);
-  backups_.on_lease_end(lessee.lease);
-  states_.on_lease_end(lessee.lease);
-  imports_.on_lease_end(lessee.lease);
+  const ClientInfo& client = *ended.client;
+  const std::string who = fmt::format("'{}' (pid {} on {})", client.holder, client.pid, client.host);
+  backups_.on_lease_end(client.lease);
+  states_.on_lease_end(client.lease);
+  imports_.on_lease_end(client.lease);
   switch (ended.reason) {
     case LeaseEnd::kGoodbye:  // its client stays a worker
-      return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
+      return references_.on_lease_end(client, Reclaim::kHeldAtClose);
     case LeaseEnd::kExpired:
-      if (lessee.holder != "psctl") ++counts_.leases_expired;  // an operator's Ctrl-C is no crashing job
+      if (client.holder != "psctl") ++counts_.leases_expired;  // an operator's Ctrl-C is no crashing job
       if (config_.regions) config_.regions->sweep();  // it may have died between an offer and its notice
       log(LogLevel::kWarning, fmt::format("the lease of {} expired; freeing what it held", who));
-      sets_.on_lease_end(lessee.lease, "died (its lease expired)");
-      return references_.on_lease_end(lessee, Reclaim::kLeaseExpired);
+      sets_.on_lease_end(client.lease, "died (its lease expired)");
+      return references_.on_lease_end(client, Reclaim::kLeaseExpired);
     case LeaseEnd::kRevoked:
       log(LogLevel::kInfo, fmt::format("the lease of {} was revoked; freeing what it held", who));
-      sets_.on_lease_end(lessee.lease, "had its lease revoked");
-      return references_.on_lease_end(lessee, Reclaim::kRevoked);
+      sets_.on_lease_end(client.lease, "had its lease revoked");
+      return references_.on_lease_end(client, Reclaim::kRevoked);
     case LeaseEnd::kClosed:
       log(LogLevel::kDebug, fmt::format("{} closed its lease", who));
-      sets_.on_lease_end(lessee.lease, "closed its client");
-      return references_.on_lease_end(lessee, Reclaim::kHeldAtClose);
+      sets_.on_lease_end(client.lease, "closed its client");
+      return references_.on_lease_end(client, Reclaim::kHeldAtClose);
   }
 }
 
 // After one request of a lease, all are, since they may depend on it. This owner's own client ends with it.
-bool Dispatcher::is_for_the_next_incarnation(const Exchange& exchange) const {
-  const Lessee& lessee = *exchange.lessee;
-  return draining_ && checkpoints_.enabled() && lessee.origin != config_.requester->config().hello.origin &&
-         (!goes_on_while_draining(exchange.request().operation) || responder_.has_deferred(lessee.lease));
+bool Dispatcher::is_for_the_next_incarnation(const IncomingRequest& incoming) const {
+  const ClientInfo& client = *incoming.client;
+  return draining_ && checkpoints_.enabled() && client.origin != config_.requester->config().hello.origin &&
+         (!goes_on_while_draining(incoming.request().operation) || responder_.has_deferred(client.lease));
 }
 
-void Dispatcher::on_admitted(const ExchangePtr& exchange) {
-  if (is_for_the_next_incarnation(*exchange)) return responder_.defer(*exchange, effects_);
-  exchange->admitted = host_.now();
-  recorder_.on_admitted(*exchange);
+void Dispatcher::on_admitted(const IncomingPtr& incoming) {
+  if (is_for_the_next_incarnation(*incoming)) return responder_.defer(*incoming, effects_);
+  incoming->admitted = host_.now();
+  recorder_.on_admitted(*incoming);
   ++active_;
-  const ContextScope context({.trace = exchange->trace, .observed = exchange->request().observed});
+  const ContextScope context({.trace = incoming->trace, .observed = incoming->request().observed});
   const Future<Answer> outcome = [&] {
     try {
-      return serve(exchange);
+      return serve(incoming);
     } catch (...) {
       return failed_future<Answer>(Error::current());
     }
   }();
-  references_.raise_watermark(exchange->lessee->origin, exchange->request().id);
+  references_.raise_watermark(incoming->client->origin, incoming->request().id);
   when_done_on(host_.loop, outcome,
-               [this, exchange](const Future<Answer>& done) { answer(*exchange, done); });
+               [this, incoming](const Future<Answer>& done) { answer(*incoming, done); });
 }
 
-Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
-  const Operation& operation = exchange->request().operation;
-  if (exchange->refusal) throw *exchange->refusal;
+Future<Answer> Dispatcher::serve(const IncomingPtr& incoming) {
+  const Operation& operation = incoming->request().operation;
+  if (incoming->refusal) throw *incoming->refusal;
   if (draining_ && !goes_on_while_draining(operation)) throw unavailable("the owner is stopping");
   return std::visit(
       Overloaded{
@@ -279,31 +279,31 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
             throw invalid_argument("cannot read the request: {}; is this psd older than the client?",
                                    strange.reason);
           },
-          [&](const op::Put& put) { return references_.put(exchange, put); },
-          [&](const op::Fetch& fetch) { return references_.fetch(exchange, fetch); },
-          [&](const op::Fork& fork) { return references_.fork(exchange, fork); },
+          [&](const op::Put& put) { return references_.put(incoming, put); },
+          [&](const op::Fetch& fetch) { return references_.fetch(incoming, fetch); },
+          [&](const op::Fork& fork) { return references_.fork(incoming, fork); },
           [&](const op::Drop& drop) {
-            references_.drop(*exchange, drop);
+            references_.drop(*incoming, drop);
             return now();
           },
-          [&](const op::Call& call) { return calls_.call(exchange, call); },
-          [&](const op::Share& share) { return now(references_.share(*exchange, share)); },
-          [&](const op::Adopt& adopt) { return now(references_.adopt(*exchange, adopt)); },
-          [&](const op::Bind& bind) { return names_.bind(exchange, bind); },
+          [&](const op::Call& call) { return calls_.call(incoming, call); },
+          [&](const op::Share& share) { return now(references_.share(*incoming, share)); },
+          [&](const op::Adopt& adopt) { return now(references_.adopt(*incoming, adopt)); },
+          [&](const op::Bind& bind) { return names_.bind(incoming, bind); },
           [&](const op::Lookup& lookup) { return ready_future(names_.lookup(lookup)); },
-          [&](const op::Publish& publish) { return names_.publish(exchange, publish); },
-          [&](const op::Latest& latest) { return names_.latest(exchange, latest); },
-          [&](const op::Select& select) { return ready_future(references_.select(*exchange, select)); },
+          [&](const op::Publish& publish) { return names_.publish(incoming, publish); },
+          [&](const op::Latest& latest) { return names_.latest(incoming, latest); },
+          [&](const op::Select& select) { return ready_future(references_.select(*incoming, select)); },
           [&](const op::Open& open) {
-            return directory_.open(exchange, open, permissions_.has_role(*exchange->lessee, Role::kWorker));
+            return directory_.open(incoming, open, permissions_.has_role(*incoming->client, Role::kWorker));
           },
-          [&](const op::Write& write) { return parts_.write(exchange, write); },
+          [&](const op::CreateShard& write) { return parts_.write(incoming, write); },
           [&](const op::Commit& commit) {
             directory_.commit(commit);
             return now();
           },
           [&](const op::Unname& unname) { return now(directory_.unname(unname.name)); },
-          [&](const op::Survey& survey) {
+          [&](const op::ListGenerations& survey) {
             parts_.require_not_orphaned(survey.name, survey.home_history);
             return now(parts_.survey(survey.name));
           },
@@ -312,69 +312,69 @@ Future<Answer> Dispatcher::serve(const ExchangePtr& exchange) {
             sets_.on_removed(remove.set);
             return now();
           },
-          [&](const op::Access& access) { return sets_.access(exchange, access); },
-          [&](const op::Leave& leave) { return sets_.leave(exchange, leave); },
-          [&](const op::Rows& rows) { return tables_.access(exchange, rows); },
-          [&](const op::Scan& scan) { return tables_.scan(exchange, scan); },
-          [&](const op::Configure& change) { return configure(exchange, change); },
-          [&](const op::Reject& reject) {
+          [&](const op::SetRequest& access) { return sets_.access(incoming, access); },
+          [&](const op::Leave& leave) { return sets_.leave(incoming, leave); },
+          [&](const op::Rows& rows) { return tables_.access(incoming, rows); },
+          [&](const op::Scan& scan) { return tables_.scan(incoming, scan); },
+          [&](const op::Configure& change) { return configure(incoming, change); },
+          [&](const op::CountRejectedPush& reject) {
             count_rejection(reject.reason);
             return now();
           },
-          [&](const op::Inspect& inspect) { return report(exchange, inspect); },
-          [&](const op::Revoke& revocation) { return now(revoke(*exchange, revocation)); },
-          [&](const op::Record& record) { return recorder_.record(exchange, record); },
-          [&](const op::Checkpoint& checkpoint) { return checkpoints_.serve(exchange, checkpoint); },
+          [&](const op::Inspect& inspect) { return report(incoming, inspect); },
+          [&](const op::Revoke& revocation) { return now(revoke(*incoming, revocation)); },
+          [&](const op::Record& record) { return recorder_.record(incoming, record); },
+          [&](const op::Checkpoint& checkpoint) { return checkpoints_.serve(incoming, checkpoint); },
           [&](const op::Dump& dump) {
-            return backups_.dump(exchange, dump).then([this](const Future<Value>& item) {
+            return backups_.dump(incoming, dump).then([this](const Future<Value>& item) {
               return references_.answer_with(item.get());
             });
           },
-          [&](const op::Load& load) { return backups_.load(exchange, load); },
+          [&](const op::Load& load) { return backups_.load(incoming, load); },
           [&](const op::ReadState& read) {
-            return states_.read(exchange, read).then([this](const Future<Value>& page) {
+            return states_.read(incoming, read).then([this](const Future<Value>& page) {
               return references_.answer_with(page.get());
             });
           },
-          [&](const op::WriteState& write) { return states_.write(exchange, write); },
-          [&](const op::Import& step) { return imports_.serve(exchange, step); },
+          [&](const op::WriteState& write) { return states_.write(incoming, write); },
+          [&](const op::Import& step) { return imports_.serve(incoming, step); },
       },
       operation);
 }
 
-void Dispatcher::answer(const Exchange& exchange, const Future<Answer>& outcome) {
+void Dispatcher::answer(const IncomingRequest& incoming, const Future<Answer>& outcome) {
   const Time now = host_.now();
   const Error* const failure = outcome.error();
-  Answer given = failure != nullptr ? Answer{attribute(*failure, exchange, host_.name())}
+  Answer given = failure != nullptr ? Answer{attribute(*failure, incoming, host_.name())}
                                     : std::move(*outcome.state()->value);
   const auto* created = std::get_if<result::Created>(&given.result);
-  count(exchange, created != nullptr && created->failure ? &*created->failure : failure, now);
+  count(incoming, created != nullptr && created->failure ? &*created->failure : failure, now);
 
-  Reply reply{.id = exchange.request().id};
-  recorder_.on_answered(exchange, now, reply);
-  counts_.received_bytes += exchange.request().payload_bytes;
+  Reply reply{.id = incoming.request().id};
+  recorder_.on_answered(incoming, now, reply);
+  counts_.received_bytes += incoming.request().payload_bytes;
   counts_.sent_bytes += given.payload.bytes();
-  responder_.answer(exchange.lessee->lease, std::move(reply), std::move(given), effects_);
+  responder_.answer(incoming.client->lease, std::move(reply), std::move(given), effects_);
   apply();
 }
 
-void Dispatcher::count(const Exchange& exchange, const Error* failure, Time now) {
+void Dispatcher::count(const IncomingRequest& incoming, const Error* failure, Time now) {
   --active_;
-  const Operation& operation = exchange.request().operation;
+  const Operation& operation = incoming.request().operation;
   MethodStats& stats = counts_.methods[method_of(operation)];
   ++stats.by_code[failure != nullptr ? name_of(failure->code()) : "OK"];
-  stats.seconds.add(to_seconds(now - exchange.arrived));
+  stats.seconds.add(to_seconds(now - incoming.arrived));
 
   if (failure == nullptr || !is_push(operation)) return;
-  if (failure->code() == Code::kInvalidArgument) count_rejection(op::Reject::Reason::kMalformed);
+  if (failure->code() == Code::kInvalidArgument) count_rejection(op::CountRejectedPush::Reason::kMalformed);
   if (failure->code() == Code::kStale) ++counts_.pushes_rejected[kStalePush];
 }
 
-void Dispatcher::count_rejection(op::Reject::Reason reason) {
+void Dispatcher::count_rejection(op::CountRejectedPush::Reason reason) {
   ++counts_.pushes_rejected[kRejectionNames.at(static_cast<std::size_t>(reason))];
 }
 
-Future<Answer> Dispatcher::report(ExchangePtr exchange, const op::Inspect& inspect) {
+Future<Answer> Dispatcher::report(IncomingPtr incoming, const op::Inspect& inspect) {
   if (inspect.topic == "status" || inspect.topic == "checkpoints") {
     const Future<> looked = checkpoints_.look();
     co_await on(host_.loop, looked);
@@ -382,21 +382,21 @@ Future<Answer> Dispatcher::report(ExchangePtr exchange, const op::Inspect& inspe
   // After the tasks that earlier requests have queued, so that a report shows all their effects.
   const Future<> caught_up = run_on(*host_.loop, [] {});
   co_await caught_up;
-  co_return references_.answer_with(Reports(*this).on(*exchange, inspect));
+  co_return references_.answer_with(Reports(*this).on(*incoming, inspect));
 }
 
-Future<Answer> Dispatcher::configure(const ExchangePtr& exchange, const op::Configure& configure) {
-  return parts_.at(configure.set)->shard ? tables_.configure(exchange, configure)
-                                         : sets_.configure(exchange, configure);
+Future<Answer> Dispatcher::configure(const IncomingPtr& incoming, const op::Configure& configure) {
+  return parts_.at(configure.set)->shard ? tables_.configure(incoming, configure)
+                                         : sets_.configure(incoming, configure);
 }
 
-result::Number Dispatcher::revoke(const Exchange& exchange, const op::Revoke& revoke) {
+result::Number Dispatcher::revoke(const IncomingRequest& incoming, const op::Revoke& revoke) {
   result::Number ended = 0;
   for (const Responder::LeaseInfo& lease : responder_.leases()) {
-    const Lessee& lessee = *lease.lessee;
-    if (lessee.lease == exchange.lessee->lease) continue;  // or the answer could not be given
-    if (lessee.holder != revoke.holder && lease_name(lessee.lease) != revoke.holder) continue;
-    responder_.end(lessee.lease, LeaseEnd::kRevoked, effects_);
+    const ClientInfo& client = *lease.client;
+    if (client.lease == incoming.client->lease) continue;  // or the answer could not be given
+    if (client.holder != revoke.holder && lease_name(client.lease) != revoke.holder) continue;
+    responder_.end(client.lease, LeaseEnd::kRevoked, effects_);
     ++ended;
   }
   return ended;

@@ -6,23 +6,23 @@
 #include <optional>
 
 #include "core/clock.h"
-#include "rref/census.h"
+#include "rref/owner/holdings_scan.h"
+#include "services/admin/keyring.h"
+#include "services/admin/permissions.h"
+#include "services/admin/recorder.h"
 #include "services/checkpoint/backups.h"
 #include "services/checkpoint/checkpoints.h"
+#include "services/checkpoint/imports.h"
 #include "services/checkpoint/object_states.h"
 #include "services/checkpoint/recovery.h"
-#include "services/metrics/snapshot.h"
-#include "services/owner/calls.h"
-#include "services/owner/imports.h"
-#include "services/owner/keyring.h"
-#include "services/owner/names.h"
-#include "services/owner/permissions.h"
-#include "services/owner/recorder.h"
-#include "services/params/sets.h"
-#include "services/params/tables.h"
+#include "services/functions/calls.h"
+#include "services/partition/stats.h"
+#include "services/publications/names.h"
+#include "services/sets/sets.h"
+#include "services/tables/tables.h"
 #include "tensorhold/owner.h"
-#include "transport/rendezvous.h"
-#include "transport/responder.h"
+#include "transport/payload/rendezvous.h"
+#include "transport/session/responder.h"
 
 namespace tensorhold {
 
@@ -50,7 +50,7 @@ class Dispatcher {
 
   const Client& client() const { return client_; }
   const ForkTable& forks() const { return references_.table(); }
-  const PartStore& parts() const { return parts_; }
+  const ShardStore& parts() const { return parts_; }
 
   void on_message(const Route& route, const Message& message, const KeyId& key = {});
   void on_keys_reloaded();
@@ -76,19 +76,19 @@ class Dispatcher {
   friend class Reports;
 
   Responder::Config responder_config(Farewells farewells);
-  Device landing_for(const Lessee& lessee, const Request& request) const;
-  bool is_for_the_next_incarnation(const Exchange& exchange) const;
+  Device landing_for(const ClientInfo& client, const Request& request) const;
+  bool is_for_the_next_incarnation(const IncomingRequest& incoming) const;
   void apply();
   void on_ended(const Responder::Ended& ended);
-  void on_admitted(const ExchangePtr& exchange);
-  Future<Answer> serve(const ExchangePtr& exchange);
-  void answer(const Exchange& exchange, const Future<Answer>& outcome);
-  void count(const Exchange& exchange, const Error* failure, Time now);
-  void count_rejection(op::Reject::Reason reason);
+  void on_admitted(const IncomingPtr& incoming);
+  Future<Answer> serve(const IncomingPtr& incoming);
+  void answer(const IncomingRequest& incoming, const Future<Answer>& outcome);
+  void count(const IncomingRequest& incoming, const Error* failure, Time now);
+  void count_rejection(op::CountRejectedPush::Reason reason);
 
-  Future<Answer> report(ExchangePtr exchange, const op::Inspect& inspect);
-  Future<Answer> configure(const ExchangePtr& exchange, const op::Configure& configure);
-  result::Number revoke(const Exchange& exchange, const op::Revoke& revoke);
+  Future<Answer> report(IncomingPtr incoming, const op::Inspect& inspect);
+  Future<Answer> configure(const IncomingPtr& incoming, const op::Configure& configure);
+  result::Number revoke(const IncomingRequest& incoming, const op::Revoke& revoke);
   void log(LogLevel level, const std::string& message) const { config_.log(level, message); }
 
   Config config_;
@@ -103,13 +103,13 @@ class Dispatcher {
   References references_;
   Client client_;
   Calls calls_;
-  PartStore parts_;
+  ShardStore parts_;
   Sets sets_;
   Tables tables_;
   Directory directory_;
   Names names_;
   Recorder recorder_;
-  Census census_;
+  HoldingsScan holdings_scan_;
   Installer installer_;
   Checkpoints checkpoints_;
   Backups backups_;

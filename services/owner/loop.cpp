@@ -1,8 +1,8 @@
 #include "services/owner/loop.h"
 
-#include "core/thread_pool.h"
+#include "core/async/thread_pool.h"
 #include "services/owner/dispatcher.h"
-#include "tensor/ordering.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {

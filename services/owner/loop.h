@@ -6,9 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "core/executor.h"
-#include "transport/polling.h"
-#include "transport/socket.h"
+#include "core/async/executor.h"
+#include "transport/link/polling.h"
+#include "transport/link/zmq/socket.h"
 
 namespace tensorhold {
 

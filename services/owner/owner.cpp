@@ -5,20 +5,20 @@
 #include <mutex>
 
 #include "client/state.h"
+#include "core/async/thread_pool.h"
 #include "core/fail.h"
-#include "core/paths.h"
+#include "core/io/paths.h"
 #include "core/text.h"
-#include "core/thread_pool.h"
+#include "services/admin/exposition.h"
 #include "services/checkpoint/private_disk.h"
-#include "services/metrics/exposition.h"
-#include "services/owner/builtins.h"
+#include "services/functions/builtins.h"
+#include "services/functions/plugins.h"
 #include "services/owner/dispatcher.h"
 #include "services/owner/loop.h"
-#include "services/owner/plugins.h"
 #include "tensor/devices.h"
-#include "transport/dial.h"
-#include "transport/gate.h"
-#include "transport/metrics_port.h"
+#include "transport/auth/authenticator.h"
+#include "transport/link/zmq/dial.h"
+#include "transport/metrics/port.h"
 
 namespace tensorhold {
 namespace {
@@ -282,7 +282,7 @@ class Owner::Running {
   std::optional<ClaimedGpus> claimed_;
 
   std::optional<SocketContext> context_{std::in_place};
-  std::optional<Gate> gate_;
+  std::optional<Authenticator> gate_;
   std::optional<Socket> socket_;
   const std::shared_ptr<Loop> loop_ = std::make_shared<Loop>();
   std::shared_ptr<ThreadPool> workers_;

@@ -9,9 +9,9 @@
 #include <sstream>
 
 #include "core/fail.h"
-#include "core/paths.h"
+#include "core/io/paths.h"
+#include "core/io/text_file.h"
 #include "core/text.h"
-#include "core/text_file.h"
 
 namespace tensorhold::psd {
 namespace {

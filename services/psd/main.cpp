@@ -16,7 +16,7 @@
 #include "start_report.h"
 #include "stop_request.h"
 #include "tensorhold/version.h"
-#include "transport/address.h"
+#include "transport/link/address.h"
 #include "variables.h"
 
 namespace tensorhold::psd {

@@ -7,9 +7,9 @@
 #include <limits>
 
 #include "core/fail.h"
-#include "core/paths.h"
+#include "core/io/paths.h"
 #include "core/text.h"
-#include "transport/address.h"
+#include "transport/link/address.h"
 
 namespace tensorhold::psd {
 namespace {

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/descriptor.h"
+#include "core/io/descriptor.h"
 
 namespace tensorhold::psd {
 namespace {

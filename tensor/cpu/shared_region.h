@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/descriptor.h"
+#include "core/io/descriptor.h"
 #include "core/process.h"
 #include "tensor/storage.h"
 

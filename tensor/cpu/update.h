@@ -6,7 +6,7 @@
 #include <span>
 
 #include "tensor/cpu/simd.h"
-#include "tensor/rules.h"
+#include "tensor/optim/rules.h"
 
 namespace tensorhold::cpu {
 

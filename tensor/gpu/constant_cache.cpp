@@ -7,7 +7,7 @@
 
 #include "core/fail.h"
 #include "tensor/gpu/gpu.h"
-#include "tensor/ordering.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {

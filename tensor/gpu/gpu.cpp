@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensor/staging.h"
+#include "tensor/streams/staging.h"
 
 namespace tensorhold {
 

@@ -10,8 +10,8 @@
 #include <optional>
 #include <string>
 
+#include "core/async/thread_pool.h"
 #include "core/process.h"
-#include "core/thread_pool.h"
 #include "tensor/devices.h"
 #include "tensor/gpu/backend.h"
 #include "tensor/gpu/constant_cache.h"
@@ -20,7 +20,7 @@
 #include "tensor/gpu/pinned_pool.h"
 #include "tensor/gpu/stream_pool.h"
 #include "tensor/gpu/watcher.h"
-#include "tensor/ordering.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 
@@ -50,7 +50,7 @@ class Gpu {
   void send_courier(Task work);
   void tidy(Task work);
 
-  // See pace() in tensor/staging.h.
+  // See pace() in tensor/streams/staging.h.
   Future<> pace(Stream stream, std::uint64_t bytes);
 
   // See trim_devices().

@@ -10,7 +10,7 @@
 
 #include "tensor/any_device.h"
 #include "tensor/gpu/view.h"
-#include "tensor/rules.h"
+#include "tensor/optim/rules.h"
 
 namespace tensorhold::kernels {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/arithmetic.h"
+#include "core/integers.h"
 #include "tensor/arithmetic.h"
 #include "tensor/gpu/access.h"
 

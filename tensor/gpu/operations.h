@@ -1,12 +1,12 @@
-// The GPU's side of tensor/arithmetic.h and tensor/step.h. Each goes to the current stream. The callers
+// The GPU's side of tensor/arithmetic.h and tensor/optim/step.h. Each goes to the current stream. The callers
 // have checked the arguments: all tensors are on one GPU, and those to be written are writable.
 #pragma once
 
 #include <array>
 
 #include "tensor/gpu/kernels.h"
-#include "tensor/rules.h"
-#include "tensor/step.h"
+#include "tensor/optim/rules.h"
+#include "tensor/optim/step.h"
 #include "tensorhold/tensor.h"
 
 namespace tensorhold::gpu {

@@ -5,7 +5,7 @@
 #include <iterator>
 #include <vector>
 
-#include "core/arithmetic.h"
+#include "core/integers.h"
 #include "tensor/gpu/gpu.h"
 #include "tensor/storage.h"
 

@@ -13,7 +13,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/thread_pool.h"
+#include "core/async/thread_pool.h"
 #include "tensor/gpu/event.h"
 
 namespace tensorhold {

@@ -17,7 +17,7 @@
 #include "tensor/arithmetic.h"
 #include "tensor/copy.h"
 #include "tensor/devices.h"
-#include "tensor/step.h"
+#include "tensor/optim/step.h"
 
 namespace tensorhold {
 namespace {

@@ -5,9 +5,9 @@
 #include <stdexcept>
 #include <thread>
 
-#include "core/coroutine.h"
-#include "core/thread_pool.h"
-#include "core/turns.h"
+#include "core/async/coroutine.h"
+#include "core/async/serial_queue.h"
+#include "core/async/thread_pool.h"
 #include "support/errors.h"
 #include "support/small_stack.h"
 
@@ -131,11 +131,11 @@ TEST(Coroutine, IsDestroyedIfItsLoopHasStopped) {
   EXPECT_EQ(kept.use_count(), 1);
 }
 
-TEST(Turn, GivingUpAPlaceLetsNobodyOvertake) {
-  Line line;
-  std::optional<Turn> first = line.join();
-  std::optional<Turn> second = line.join();
-  const Turn third = line.join();
+TEST(Permit, GivingUpAPlaceLetsNobodyOvertake) {
+  SerialQueue line;
+  std::optional<Permit> first = line.join();
+  std::optional<Permit> second = line.join();
+  const Permit third = line.join();
   EXPECT_TRUE(first->ready().done());
   second.reset();
   EXPECT_FALSE(third.ready().done());

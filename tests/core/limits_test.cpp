@@ -6,9 +6,9 @@
 #include <future>
 #include <latch>
 
+#include "core/async/thread_pool.h"
 #include "core/memory_budget.h"
 #include "core/process.h"
-#include "core/thread_pool.h"
 #include "support/errors.h"
 
 namespace tensorhold {

@@ -38,7 +38,7 @@ function(device_mutant name file safeguard without victim)
     TIMEOUT 600 PASS_REGULAR_EXPRESSION "element 0 is [^ ]+ and not .*1 FAILED TEST")
 endfunction()
 
-device_mutant(event_wait tensor/ordering.cpp "ready_.hold_back(consumer)" "" WaiterReadsWhatASlowProducerWrote)
-device_mutant(use_record tensor/ordering.cpp "storage->note_consumer(consumer)" ""
+device_mutant(event_wait tensor/streams/ordering.cpp "ready_.hold_back(consumer)" "" WaiterReadsWhatASlowProducerWrote)
+device_mutant(use_record tensor/streams/ordering.cpp "storage->note_consumer(consumer)" ""
               FreedStorageIsNotReusedWhileAConsumerReadsIt)
 device_mutant(read_record tensor/gpu/access.cpp "storage.note_read(done)" "" StepAwaitsAnEarlierDownload)

@@ -6,7 +6,7 @@
 
 #include "device/cluster.h"
 #include "tensor/gpu/stream_pool.h"
-#include "tensor/staging.h"
+#include "tensor/streams/staging.h"
 
 namespace tensorhold {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "device/suite.h"
 #include "tensorhold/owner.h"
-#include "transport/socket.h"
+#include "transport/link/zmq/socket.h"
 
 namespace tensorhold {
 

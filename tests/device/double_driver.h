@@ -6,7 +6,7 @@
 
 #include "core/fail.h"
 #include "device/rig.h"
-#include "tensor/ordering.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/thread_pool.h"
+#include "core/async/thread_pool.h"
 
 namespace tensorhold {
 

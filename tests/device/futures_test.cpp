@@ -9,7 +9,7 @@
 #include "tensor/arithmetic.h"
 #include "tensor/copy.h"
 #include "tensor/devices.h"
-#include "tensor/ordering.h"
+#include "tensor/streams/ordering.h"
 
 namespace shop {
 

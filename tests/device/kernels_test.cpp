@@ -8,8 +8,8 @@
 #include "tensor/arithmetic.h"
 #include "tensor/copy.h"
 #include "tensor/elements.h"
-#include "tensor/ordering.h"
-#include "tensor/step.h"
+#include "tensor/optim/step.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {

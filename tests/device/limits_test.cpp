@@ -7,8 +7,8 @@
 #include "tensor/elements.h"
 #include "tensor/finite.h"
 #include "tensor/gpu/constant_cache.h"
-#include "tensor/staging.h"
-#include "tensor/step.h"
+#include "tensor/optim/step.h"
+#include "tensor/streams/staging.h"
 
 namespace tensorhold {
 namespace {

@@ -5,14 +5,14 @@
 #include <bit>
 #include <thread>
 
-#include "core/thread_state.h"
+#include "core/async/thread_state.h"
 #include "device/suite.h"
 #include "tensor/arithmetic.h"
 #include "tensor/copy.h"
 #include "tensor/devices.h"
-#include "tensor/ordering.h"
-#include "tensor/staging.h"
-#include "tensor/step.h"
+#include "tensor/optim/step.h"
+#include "tensor/streams/ordering.h"
+#include "tensor/streams/staging.h"
 
 namespace tensorhold {
 namespace {

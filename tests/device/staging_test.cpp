@@ -1,5 +1,5 @@
 // Downloads, uploads and the finite check.
-#include "tensor/staging.h"
+#include "tensor/streams/staging.h"
 #include "tensor/finite.h"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // Any bytes are refused, or are an array that can be written and read back.
 #include "fuzz/target.h"
 #include "tensor/file_bytes.h"
-#include "tensor/npy.h"
+#include "tensor/formats/npy.h"
 
 namespace tensorhold {
 

@@ -1,7 +1,7 @@
 // Any bytes are refused, or are tensors that can be written and read back.
 #include "fuzz/target.h"
 #include "tensor/file_bytes.h"
-#include "tensor/safetensors.h"
+#include "tensor/formats/safetensors.h"
 
 namespace tensorhold {
 namespace {

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "fuzz/target.h"
-#include "rref/ticket.h"
+#include "rref/holder/ticket.h"
 
 namespace tensorhold {
 

@@ -28,7 +28,7 @@ const std::vector<std::string>& sample_frames() {
     for (const Operation& operation : std::vector<Operation>{
              op::Put{one_tensor("w", DType::kFloat32, 12)}, op::Publish{"policy", {0, {kOrigin, 1}}},
              op::Load{to_json(record), one_tensor("weights/0/w", DType::kFloat32, 12), true},
-             op::Access{{"sync", 35}, op::Access::Action::kPush, {{0}}, {{0}}},
+             op::SetRequest{{"sync", 35}, op::SetRequest::Action::kPush, {{0}}, {{0}}},
              op::Rows{op::Rows::Action::kPull, {{{"users", 33}, 6}}},
              op::Rows{op::Rows::Action::kPush, {{{"users", 33}, 2, DType::kFloat64}}},
              op::Checkpoint{op::Checkpoint::Action::kCheck, "tag", 42}, op::Dump{false},

@@ -1,12 +1,12 @@
 // The small pieces of the layer. The protocol as a whole is tested in the simulator.
 #include <gtest/gtest.h>
 
-#include "rref/cluster_map.h"
-#include "rref/labels.h"
-#include "rref/reclaim_log.h"
-#include "rref/ticket.h"
+#include "protocol/cluster_map.h"
+#include "rref/holder/ticket.h"
+#include "rref/owner/call_sites.h"
+#include "rref/owner/reclaim_log.h"
 #include "support/errors.h"
-#include "transport/unseen_errors.h"
+#include "transport/session/unseen_errors.h"
 
 namespace tensorhold {
 namespace {
@@ -49,9 +49,9 @@ TEST(Ticket, SurvivesAFileButNoAlteration) {
   }
 }
 
-TEST(Labels, OneCallSiteIsStoredOnceAndGoesWithItsLastFork) {
-  Labels labels;
-  const Labels::Id first = labels.acquire({"train.py", 7, ""});
+TEST(CallSites, OneCallSiteIsStoredOnceAndGoesWithItsLastFork) {
+  CallSites labels;
+  const CallSites::Id first = labels.acquire({"train.py", 7, ""});
   EXPECT_EQ(labels.acquire({"train.py", 7, ""}), first);
   EXPECT_NE(labels.acquire({"train.p", 7, "y"}), first);
   labels.release(first);

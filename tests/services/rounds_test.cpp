@@ -1,4 +1,4 @@
-#include "services/params/rounds.h"
+#include "services/sets/rounds.h"
 
 #include <gtest/gtest.h>
 
@@ -13,7 +13,7 @@ const Time kStart(1h);
 
 class RoundsTest : public testing::Test {
  protected:
-  void push(const Lessee& worker, Time now = kStart) {
+  void push(const ClientInfo& worker, Time now = kStart) {
     rounds.admit(worker, version);
     rounds.count(worker, now);
   }
@@ -24,21 +24,21 @@ class RoundsTest : public testing::Test {
   }
   void start(const Sync& sync) {
     rounds = Rounds(sync);
-    for (const Lessee* worker : {&alice, &bob, &carol}) push(*worker);
+    for (const ClientInfo* worker : {&alice, &bob, &carol}) push(*worker);
     close();
   }
 
-  const Lessee alice{1, 11, 1, "alice"};
-  const Lessee bob{2, 12, 1, "bob"};
-  const Lessee carol{3, 13, 1, "carol"};
-  const Lessee dave{4, 14, 1, "dave"};
+  const ClientInfo alice{1, 11, 1, "alice"};
+  const ClientInfo bob{2, 12, 1, "bob"};
+  const ClientInfo carol{3, 13, 1, "carol"};
+  const ClientInfo dave{4, 14, 1, "dave"};
   Rounds rounds{Sync{3}};
   std::uint64_t version = 0;
 };
 
 TEST_F(RoundsTest, AfterARestartAWorkerGoesWithItsNewestLeaseWhicheverHelloComesFirst) {
-  const Lessee late_copy{21, alice.origin, 1, "alice"};
-  const Lessee returned{22, alice.origin, 2, "alice"};
+  const ClientInfo late_copy{21, alice.origin, 1, "alice"};
+  const ClientInfo returned{22, alice.origin, 2, "alice"};
   push(alice);
   const OpenRound saved = rounds.save();
   for (const bool copy_first : {true, false}) {
@@ -92,7 +92,7 @@ TEST_F(RoundsTest, OnlyThoseWhoAreStillMissedAreNamed) {
   push(carol);
   EXPECT_TRUE(fails_with([&] { rounds.must_wait(carol); }, Code::kUnavailable, "since 'bob' died;"));
   push(dave);
-  push(Lessee{5, 15, 1, "erin"});  // before alice's death is noticed
+  push(ClientInfo{5, 15, 1, "erin"});  // before alice's death is noticed
   rounds.depart(alice.lease, "died");
   EXPECT_TRUE(rounds.departed().empty());
 }
@@ -100,8 +100,8 @@ TEST_F(RoundsTest, OnlyThoseWhoAreStillMissedAreNamed) {
 TEST_F(RoundsTest, BoundedWorkersThatStartTogetherStayInStep) {
   rounds = Rounds(Bounded{0});
   for (int step = 0; step < 3; ++step) {
-    for (const Lessee* worker : {&alice, &bob, &carol}) push(*worker);
-    for (const Lessee* worker : {&alice, &bob, &carol}) EXPECT_FALSE(rounds.must_wait(*worker));
+    for (const ClientInfo* worker : {&alice, &bob, &carol}) push(*worker);
+    for (const ClientInfo* worker : {&alice, &bob, &carol}) EXPECT_FALSE(rounds.must_wait(*worker));
   }
 }
 
@@ -120,7 +120,7 @@ TEST_F(RoundsTest, AClientCountsOnceInARoundHoweverItComesBack) {
   EXPECT_TRUE(fails_with([&] { push(alice); }, Code::kStale, "counted already"));
   rounds.depart(alice.lease, "left");
   EXPECT_FALSE(rounds.must_wait(alice));
-  const Lessee renewed{9, alice.origin, 2, "alice"};
+  const ClientInfo renewed{9, alice.origin, 2, "alice"};
   EXPECT_TRUE(fails_with([&] { push(renewed); }, Code::kStale, "counted already"));
   EXPECT_TRUE(rounds.must_wait(renewed));
   EXPECT_EQ(rounds.gradients(), 1);
@@ -139,7 +139,7 @@ TEST_F(RoundsTest, ANewcomerThatWasTooSlowIsWaitedForNextTime) {
 
 TEST_F(RoundsTest, ALaterJobHearsNothingOfAnEarlierOne) {
   start({3});
-  for (const Lessee* worker : {&alice, &bob, &carol}) rounds.depart(worker->lease, "left");
+  for (const ClientInfo* worker : {&alice, &bob, &carol}) rounds.depart(worker->lease, "left");
   push(dave);
   EXPECT_TRUE(rounds.must_wait(dave));
 }

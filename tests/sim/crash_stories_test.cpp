@@ -1,5 +1,5 @@
 // Processes that die, pause or fall behind, each told as its story.
-#include "rref/requests.h"
+#include "rref/holder/requests.h"
 #include "sim/story.h"
 
 namespace tensorhold::sim {

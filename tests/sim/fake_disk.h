@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 
-#include "core/disk.h"
+#include "core/io/disk.h"
 
 namespace tensorhold::sim {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <bitset>
 
-#include "client/named.h"
-#include "client/set_spec.h"
+#include "client/catalog/named.h"
 #include "client/state.h"
 #include "core/fail.h"
+#include "protocol/specs/set_spec.h"
 #include "sim/storm.h"
 
 namespace tensorhold::sim {
@@ -120,7 +120,7 @@ class PushProgram {
     }
   }
 
-  void on_change(Seen& seen, Part& part, MemberIndex owner) {
+  void on_change(Seen& seen, SetShard& part, MemberIndex owner) {
     const auto& slices = part.spec().slices;
     const auto slice =
         static_cast<std::uint32_t>(std::ranges::find(slices, owner, &SetSpec::Slice::owner) - slices.begin());

@@ -1,5 +1,5 @@
 // Messages that are lost, repeated or overtaken, each race told as its story.
-#include "rref/requests.h"
+#include "rref/holder/requests.h"
 #include "sim/story.h"
 
 namespace tensorhold::sim {

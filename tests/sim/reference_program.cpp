@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "core/fail.h"
-#include "rref/requests.h"
+#include "rref/holder/requests.h"
 #include "sim/storm.h"
 
 namespace tensorhold::sim {

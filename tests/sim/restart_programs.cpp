@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "client/named.h"
-#include "client/publishing.h"
+#include "client/catalog/named.h"
+#include "client/publications/publishing.h"
 #include "client/state.h"
-#include "core/coroutine.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "sim/programs.h"
 #include "sim/world.h"

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "client/named.h"
+#include "client/catalog/named.h"
 #include "client/state.h"
 #include "sim/world.h"
 #include "support/errors.h"

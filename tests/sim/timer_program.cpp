@@ -2,7 +2,7 @@
 // worker from before a restart is given up, or rows expire.
 #include <numeric>
 
-#include "client/named.h"
+#include "client/catalog/named.h"
 #include "client/state.h"
 #include "core/fail.h"
 #include "sim/programs.h"

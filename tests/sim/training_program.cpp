@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "client/named.h"
-#include "client/publishing.h"
+#include "client/catalog/named.h"
+#include "client/publications/publishing.h"
 #include "core/fail.h"
 #include "sim/storm.h"
 

@@ -1,8 +1,8 @@
 // Races and crashes around rounds, tables and publications, each told as its story.
 #include <gtest/gtest.h>
 
-#include "client/named.h"
-#include "client/publishing.h"
+#include "client/catalog/named.h"
+#include "client/publications/publishing.h"
 #include "sim/world.h"
 #include "support/errors.h"
 
@@ -116,7 +116,7 @@ TEST_F(Training, RowsOfAnAbandonedTableGoByThemselves) {
   const Table table = net.await(open_table(holder_of(alice), "w", {.dim = 1, .init = Zeros(), .ttl = 30s}));
   net.await(table.pull_async(Tensor::of<std::int64_t>({1, 2, 3})));
   alice.crash();
-  const Shard& shard = *owner.parts().entries().begin()->second->shard;
+  const TableShard& shard = *owner.parts().entries().begin()->second->shard;
   net.run_for(29s);
   EXPECT_EQ(shard.size(), 3);
   net.run_for(2s);

@@ -4,7 +4,7 @@
 
 #include "client/state.h"
 #include "core/fail.h"
-#include "services/owner/builtins.h"
+#include "services/functions/builtins.h"
 
 namespace tensorhold::sim {
 namespace {

@@ -43,7 +43,7 @@ class Process {
 
   // For an owner that is alive.
   const ForkTable& forks() const { return dispatcher_->forks(); }
-  const PartStore& parts() const { return dispatcher_->parts(); }
+  const ShardStore& parts() const { return dispatcher_->parts(); }
   Future<> drain() { return dispatcher_->drain(); }
 
   // Whether this owner has granted the lease, and not ended it.

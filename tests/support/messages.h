@@ -44,51 +44,52 @@ inline SetSpec sample_table(const Initializer& init) {
 
 inline std::vector<Operation> sample_operations() {
   const WireRef ref{0, {21, 22}, 23, 24};
-  const SetId set{"mlp", 31, 32};
-  const SetId table{"users", 33, 34};
-  return {op::Put{sample_value()},
-          op::Put{sample_value(), {Device::Kind::kCuda, 1}},
-          op::Fetch{ref, false},
-          op::Fetch{ref, true},
-          op::Fork{ref, "name"},
-          op::Drop{{1, 2}},
-          op::Call{"identity", std::nullopt, sample_value(), false},
-          op::Call{"add", ref, sample_value(), true},
-          op::Share{ref, Duration(7), 2},
-          op::Adopt{8, 9},
-          op::Bind{"name", ref},
-          op::Lookup{"name"},
-          op::Open{"mlp", true},
-          op::Write{set, sample_spec()},
-          op::Commit{set, {4}},
-          op::Access{set, op::Access::Action::kPush, {{0, DType::kFloat32}}, {{0, DType::kFloat16}}, 0},
-          op::Write{{"sync", 35, 36}, sample_spec(Sync{3, 2, Duration(1)})},
-          op::Write{{"bounded", 37, 38}, sample_spec(Bounded{2})},
-          op::Write{{"gpu", 39, 40}, sample_spec(Async{}, {Device::Kind::kCuda, 2})},
-          op::Leave{set},
-          op::Open{"users", true, true},
-          op::Write{table, sample_table(Normal{0.5, 1})},
-          op::Write{table, sample_table(Uniform{-1, 1, 2})},
-          op::Write{table, sample_table(Constant{3})},
-          op::Rows{op::Rows::Action::kPush, {{table, 4, DType::kFloat16}}},
-          op::Scan{table, 1},
-          op::Publish{"policy", ref, 3, true},
-          op::Latest{"policy", 2, op::Latest::Otherwise::kNone},
-          op::Select{ref, {{1, DType::kBFloat16}}},
-          op::Configure{set, {{"lr", 0.25}}},
-          op::Survey{"mlp"},
-          op::Unname{"mlp"},
-          op::Remove{set},
-          op::Reject{op::Reject::Reason::kMalformed},
-          op::Inspect{"refs", {node::Container{node::Container::Kind::kDict, 0}}},
-          op::Revoke{"alice"},
-          op::Record{Duration(9)},
-          op::Write{table, sample_table(Zeros()), 41},
-          op::Checkpoint{op::Checkpoint::Action::kCreate, "tag", 42, {"mlp"}},
-          op::Checkpoint{op::Checkpoint::Action::kRestore, "tag", 42, {"mlp"}, {31}},
-          op::Dump{true},
-          op::Load{"{}", sample_value(), true},
-          op::Survey{"users", 41}};
+  const ObjectKey set{"mlp", 31, 32};
+  const ObjectKey table{"users", 33, 34};
+  return {
+      op::Put{sample_value()},
+      op::Put{sample_value(), {Device::Kind::kCuda, 1}},
+      op::Fetch{ref, false},
+      op::Fetch{ref, true},
+      op::Fork{ref, "name"},
+      op::Drop{{1, 2}},
+      op::Call{"identity", std::nullopt, sample_value(), false},
+      op::Call{"add", ref, sample_value(), true},
+      op::Share{ref, Duration(7), 2},
+      op::Adopt{8, 9},
+      op::Bind{"name", ref},
+      op::Lookup{"name"},
+      op::Open{"mlp", true},
+      op::CreateShard{set, sample_spec()},
+      op::Commit{set, {4}},
+      op::SetRequest{set, op::SetRequest::Action::kPush, {{0, DType::kFloat32}}, {{0, DType::kFloat16}}, 0},
+      op::CreateShard{{"sync", 35, 36}, sample_spec(Sync{3, 2, Duration(1)})},
+      op::CreateShard{{"bounded", 37, 38}, sample_spec(Bounded{2})},
+      op::CreateShard{{"gpu", 39, 40}, sample_spec(Async{}, {Device::Kind::kCuda, 2})},
+      op::Leave{set},
+      op::Open{"users", true, true},
+      op::CreateShard{table, sample_table(Normal{0.5, 1})},
+      op::CreateShard{table, sample_table(Uniform{-1, 1, 2})},
+      op::CreateShard{table, sample_table(Constant{3})},
+      op::Rows{op::Rows::Action::kPush, {{table, 4, DType::kFloat16}}},
+      op::Scan{table, 1},
+      op::Publish{"policy", ref, 3, true},
+      op::Latest{"policy", 2, op::Latest::Otherwise::kNone},
+      op::Select{ref, {{1, DType::kBFloat16}}},
+      op::Configure{set, {{"lr", 0.25}}},
+      op::ListGenerations{"mlp"},
+      op::Unname{"mlp"},
+      op::Remove{set},
+      op::CountRejectedPush{op::CountRejectedPush::Reason::kMalformed},
+      op::Inspect{"refs", {node::Container{node::Container::Kind::kDict, 0}}},
+      op::Revoke{"alice"},
+      op::Record{Duration(9)},
+      op::CreateShard{table, sample_table(Zeros()), 41},
+      op::Checkpoint{op::Checkpoint::Action::kCreate, "tag", 42, {"mlp"}},
+      op::Checkpoint{op::Checkpoint::Action::kRestore, "tag", 42, {"mlp"}, {31}},
+      op::Dump{true},
+      op::Load{"{}", sample_value(), true},
+      op::ListGenerations{"users", 41}};
 }
 
 inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint64_t number = 12) {
@@ -121,7 +122,7 @@ inline std::vector<Message> sample_messages() {
   }
   messages.emplace_back(packet_of(Sharing{Sharing::Kind::kArrays, 51}));
   const Place place{51, 16, kSamplePayloadBytes};
-  const op::Access push{{"mlp", 31}, op::Access::Action::kPush, {{0}}, {{0}}};
+  const op::SetRequest push{{"mlp", 31}, op::SetRequest::Action::kPush, {{0}}, {{0}}};
   messages.emplace_back(packet_of(
       Request{.id = 1, .operation = push, .payload_bytes = place.bytes, .lent = {place}, .sink = {place}}));
   messages.emplace_back(Data{11, 12, 13, {}, std::make_shared<const Packet>(Packet{Chunk{1}, {}, place})});

@@ -1,4 +1,4 @@
-#include "tensor/npy.h"
+#include "tensor/formats/npy.h"
 
 #include <gtest/gtest.h>
 

@@ -11,7 +11,7 @@
 #include "tensor/arithmetic.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/update.h"
-#include "tensor/step.h"
+#include "tensor/optim/step.h"
 
 namespace tensorhold {
 namespace {

@@ -5,10 +5,10 @@
 #include <numbers>
 #include <vector>
 
-#include "core/mix.h"
+#include "core/integers.h"
 #include "support/errors.h"
-#include "tensor/row_initializer.h"
-#include "tensor/row_step.h"
+#include "tensor/optim/row_initializer.h"
+#include "tensor/optim/row_step.h"
 
 namespace tensorhold {
 namespace {

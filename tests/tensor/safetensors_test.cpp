@@ -1,4 +1,4 @@
-#include "tensor/safetensors.h"
+#include "tensor/formats/safetensors.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -38,12 +38,12 @@ TEST(Codec, EveryMessageComesBackAsItWent) {
 }
 
 TEST(Codec, KeepsFieldsThatBothDirectionsCouldForget) {
-  const Message message = *decoded(
-      encoded(packet_of(Request{1, op::Write{{"mlp", 31}, sample_spec()}, 48, true, "a.py", 3, false})));
+  const Message message = *decoded(encoded(
+      packet_of(Request{1, op::CreateShard{{"mlp", 31}, sample_spec()}, 48, true, "a.py", 3, false})));
   const Request& request = request_in(message);
   EXPECT_EQ(std::tuple(request.payload_bytes, request.traced, request.file, request.line, request.observed),
             std::tuple(48, true, "a.py", 3, false));
-  const SetSpec& spec = std::get<op::Write>(request.operation).spec;
+  const SetSpec& spec = std::get<op::CreateShard>(request.operation).spec;
   EXPECT_EQ(std::tuple(spec.keys.at(0).dtype, spec.keys[0].trainable, spec.keys[0].decay),
             std::tuple(DType::kFloat64, true, false));
   EXPECT_EQ(spec.optimizer->settings(), sample_spec().optimizer->settings());

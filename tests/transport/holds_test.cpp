@@ -3,8 +3,8 @@
 
 #include "support/errors.h"
 #include "tensor/storage.h"
-#include "transport/responder.h"
-#include "transport/session.h"
+#include "transport/session/responder.h"
+#include "transport/session/session.h"
 
 namespace tensorhold {
 namespace {
@@ -26,7 +26,7 @@ class Holds : public testing::Test {
   void submit(Payload payload = {}) {
     auto pending = std::make_unique<Pending>();
     pending->head =
-        std::make_shared<Packet>(Packet{Request{++last_id, op::Survey{"x"}, payload.bytes()}, {}});
+        std::make_shared<Packet>(Packet{Request{++last_id, op::ListGenerations{"x"}, payload.bytes()}, {}});
     pending->payload = std::move(payload);
     pending->deadline = kNever;
     session.submit(std::move(pending), now, client);
@@ -61,7 +61,7 @@ class Holds : public testing::Test {
     std::vector<RequestId> ids;
     for (const Responder::Event& event : owner.events) {
       if (const auto* request = std::get_if<Responder::Admitted>(&event))
-        ids.push_back(request->exchange->request().id);
+        ids.push_back(request->incoming->request().id);
     }
     return ids;
   }

@@ -1,4 +1,4 @@
-#include "transport/payload.h"
+#include "transport/payload/payload.h"
 
 #include <gtest/gtest.h>
 

@@ -1,10 +1,10 @@
-#include "transport/responder.h"
+#include "transport/session/responder.h"
 
 #include <gtest/gtest.h>
 
 #include "support/errors.h"
 #include "support/messages.h"
-#include "transport/address.h"
+#include "transport/link/address.h"
 
 namespace tensorhold {
 namespace {
@@ -22,20 +22,20 @@ class Responding : public testing::Test {
   LeaseId lease() { return greet({.origin = ++origins, .term = 1, .ttl = 1s}).lease; }
 
   // The requests that the message gets admitted.
-  std::vector<ExchangePtr> deliver(const Message& message) {
+  std::vector<IncomingPtr> deliver(const Message& message) {
     out = {};
     responder.on_message("route", message, now, out);
-    std::vector<ExchangePtr> admitted;
+    std::vector<IncomingPtr> admitted;
     for (const Responder::Event& event : out.events) {
       if (const auto* request = std::get_if<Responder::Admitted>(&event)) {
-        admitted.push_back(request->exchange);
+        admitted.push_back(request->incoming);
       }
     }
     return admitted;
   }
 
   static Data request(LeaseId lease, std::uint64_t number, std::uint64_t payload_bytes = 0) {
-    return packet_of(Request{number, op::Survey{"x"}, payload_bytes}, lease, number);
+    return packet_of(Request{number, op::ListGenerations{"x"}, payload_bytes}, lease, number);
   }
 
   void expect_refusal(const Hello& hello, Code code, const char* text) {
@@ -201,11 +201,11 @@ TEST(Shares, ALeaseThatHasItsShareInRequestsIsRefusedAndAnotherIsNot) {
   const std::array<std::byte, 100> payload{};
   const auto is_refused = [&](LeaseId lease, RequestId id) {
     const auto packet =
-        std::make_shared<Packet>(Packet{Request{id, op::Survey{"x"}, payload.size()}, {payload}});
+        std::make_shared<Packet>(Packet{Request{id, op::ListGenerations{"x"}, payload.size()}, {payload}});
     responder.on_message("", Data{lease, id, 0, 1s, packet}, {}, out);
-    const Exchange& exchange = *std::get<Responder::Admitted>(out.events.back()).exchange;
-    EXPECT_EQ(exchange.data == nullptr, exchange.refusal.has_value());
-    return exchange.refusal && exchange.refusal->code() == Code::kResourceExhausted;
+    const IncomingRequest& incoming = *std::get<Responder::Admitted>(out.events.back()).incoming;
+    EXPECT_EQ(incoming.data == nullptr, incoming.refusal.has_value());
+    return incoming.refusal && incoming.refusal->code() == Code::kResourceExhausted;
   };
   EXPECT_FALSE(is_refused(1, 1));
   EXPECT_FALSE(is_refused(1, 2)) << "one large request alone shuts nothing out";

@@ -1,0 +1,169 @@
+// The client's side of checkpoints. Each owner takes its own; an id that all are given ties them together.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "client/scatter.h"
+#include "client/state.h"
+#include "core/fail.h"
+#include "core/text.h"
+#include "rref/holder/requests.h"
+
+namespace tensorhold {
+namespace {
+
+using CheckpointAction = op::Checkpoint::Action;
+
+constexpr const char* kAdvice = "the owner goes on with it, and `psctl checkpoint list` shows how it ends";
+
+// Gives the sum of the numbers that the owners answer with.
+std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
+  Scatter asked;
+  holder.requester().run([&] {
+    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
+      asked.send(holder, owner, {.operation = request, .deadline = deadline, .advice = kAdvice});
+    }
+    return asked.finished();
+  });
+  asked.check(holder.map());
+  std::uint64_t total = 0;
+  for (std::size_t i = 0; i < asked.size(); ++i) total += asked.response(i).get().as<result::Number>();
+  return total;
+}
+
+// The list that each owner answers with, by member.
+template <class F>
+std::vector<List> ask_all(Holder& holder, F ask) {
+  std::vector<Future<Value>> asked;
+  holder.requester().run([&] {
+    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) asked.push_back(ask(owner));
+    return when_all(asked);
+  });
+  std::vector<List> lists;
+  lists.reserve(asked.size());
+  for (const Future<Value>& answer : asked) lists.push_back(answer.get().as<List>());
+  return lists;
+}
+
+// The newest that all owners have. There are several only if a later one was broken off.
+std::uint64_t id_of_tag(Holder& holder, const std::string& tag, Time deadline) {
+  const std::vector<List> lists = ask_all(holder, [&](MemberIndex owner) {
+    return start_inspect(holder, owner, "checkpoints", {}, until(deadline, holder.requester().now()));
+  });
+  std::map<std::int64_t, std::size_t> holders;
+  std::vector<std::string> lacking;
+  std::vector<std::string> others;
+  for (MemberIndex owner = 0; owner < lists.size(); ++owner) {
+    bool has_tag = false;
+    for (const Value& row : lists[owner]) {
+      const auto& its_tag = row.at("tag").as<std::string>();
+      if (its_tag != tag && !its_tag.empty() && owner == 0) others.push_back(its_tag);
+      if (its_tag != tag) continue;
+      has_tag = true;
+      const auto id = row.at("id").as<std::int64_t>();
+      if (++holders[id] == lists.size()) return static_cast<std::uint64_t>(id);
+    }
+    if (!has_tag) lacking.push_back(holder.map().name_of(owner));
+  }
+  if (holders.empty()) {
+    throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags{}",
+                    printable(tag), did_you_mean(tag, others));
+  }
+  throw conflict(
+      "the checkpoint '{}' is not whole: {}. Nothing was restored", printable(tag),
+      lacking.empty() ? "the owners have different ones" : "it is missing on " + quoted_list(lacking));
+}
+
+// Those objects of which the checkpoint has every part. The rest were being created or dropped.
+void add_whole_objects(const std::vector<List>& contents, op::Checkpoint& request) {
+  struct Count {
+    std::int64_t found = 0;
+    std::int64_t needed = 0;
+  };
+  std::map<ObjectKey, Count> objects;
+  for (const List& parts : contents) {
+    for (const Value& part : parts) {
+      const List& fields = part.as<Tuple>().items;
+      if (fields.size() < 3) throw conflict("the owner's reply is of the wrong kind");
+      Count& count =
+          objects[{fields[0].as<std::string>(), static_cast<std::uint64_t>(fields[1].as<std::int64_t>())}];
+      ++count.found;
+      count.needed += fields[2].as<std::int64_t>();
+    }
+  }
+  for (const auto& [id, count] : objects) {
+    if (count.found != count.needed) continue;
+    request.names.push_back(id.name);
+    request.generations.push_back(id.generation);
+  }
+}
+
+// A tag must not move from a state that can be restored to one that cannot.
+void require_whole(const Client& client, const CheckpointOptions& options) {
+  // An object also looks incomplete for a moment while it is made or dropped.
+  constexpr int kLooks = 3;
+  const std::set<std::string> asked(options.names.begin(), options.names.end());
+  std::set<std::string> incomplete;
+  for (int look = 0; look == 0 || (look < kLooks && !incomplete.empty()); ++look) {
+    std::vector<std::string> known;
+    const std::set<std::string> before = std::exchange(incomplete, {});
+    for (const ObjectInfo& object : client.objects(options.timeout)) {
+      if (object.kind != "reference") known.push_back(object.name);
+      const bool wanted = options.names.empty() || asked.contains(object.name);
+      if (wanted && object.state == "incomplete" && (look == 0 || before.contains(object.name)))
+        incomplete.insert(object.name);
+    }
+    std::ranges::sort(known);
+    for (const std::string& name : options.names) {
+      if (std::ranges::binary_search(known, name)) continue;
+      throw not_found("there is no set, table or publication '{}' to checkpoint{}", printable(name),
+                      did_you_mean(name, known));
+    }
+  }
+  if (incomplete.empty()) return;
+  throw owner_lost("an owner has lost its part of '{}'; restore or drop that first. No checkpoint was taken",
+                   printable(*incomplete.begin()));
+}
+
+}  // namespace
+
+std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
+  Holder& holder = *state_->holder;
+  if (!options.tag.empty()) check_name("a tag", options.tag);
+  const Time deadline = holder.requester().deadline(options.timeout);
+  if (!options.names.empty() || !options.tag.empty()) require_whole(*this, options);
+  // The news may have gone to a future that nobody looks at.
+  if (const std::optional<Error> news = holder.requester().take_unseen_rollback()) {
+    throw rolled_back("no checkpoint was taken, since an earlier call failed unseen: {}", news->what())
+        .at(news->owner(), Outcome::kNotRun);
+  }
+  const std::uint64_t id = random_id();
+  const std::uint64_t bytes =
+      tell_all(holder, {CheckpointAction::kCreate, options.tag, id, options.names}, deadline);
+  // Only now, so that a failure on one owner leaves the earlier checkpoint whole on all.
+  if (!options.tag.empty()) tell_all(holder, {CheckpointAction::kSupersede, options.tag, id}, deadline);
+  return bytes;
+}
+
+std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout) const {
+  Holder& holder = *state_->holder;
+  check_name("a tag", tag);
+  const Time deadline = holder.requester().deadline(timeout);
+  op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
+  const std::vector<List> contents =
+      ask_all(holder, [&](MemberIndex owner) { return request_value(holder, owner, {request, deadline}); });
+  add_whole_objects(contents, request);
+  request.action = CheckpointAction::kRestore;
+  tell_all(holder, request, deadline);
+  return request.names;
+}
+
+void Client::remove_checkpoint(const std::string& tag, Timeout timeout) const {
+  Holder& holder = *state_->holder;
+  check_name("a tag", tag);
+  if (tell_all(holder, {CheckpointAction::kRemove, tag}, holder.requester().deadline(timeout)) == 0) {
+    throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags", printable(tag));
+  }
+}
+
+}  // namespace tensorhold

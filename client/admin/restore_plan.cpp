@@ -1,0 +1,72 @@
+#include "client/admin/restore_plan.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "protocol/specs/set_spec.h"
+#include "storage/footprint.h"
+
+namespace tensorhold {
+
+Record Placement::record_for(MemberIndex owner) const {
+  Record own = record;
+  own.row_share = row_shares.empty() ? std::nullopt : std::optional(row_shares.at(owner));
+  return own;
+}
+
+void RestorePlan::keep(const ObjectInfo& present) {
+  for (const std::string& owner : present.owners)
+    lasting_bytes_[owner] += static_cast<std::uint64_t>(present.bytes) / present.owners.size();
+}
+
+Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
+  Placement placed{&object, object.record};
+  Record& record = placed.record;
+  const std::string& name = record.id.name;
+  if (record.is_publication) {
+    record.spec = whole_at(map_.home_of(name), record.spec.keys);
+  } else if (!record.spec.table) {
+    place(record.spec, name, map_);
+  }
+  check_spec(record.spec, map_);
+
+  const std::vector<MemberIndex> owners = owners_of(name, record.spec, map_);
+  std::optional<RowCensus> rows;
+  if (record.spec.table) rows.emplace(record, map_);
+  std::uint64_t bytes_before = 0;
+  for (const auto& [folder, stored] : object.parts) {
+    // Parts differ only if pushes went on during the backup.
+    record.version = std::max(record.version, stored->record.version);
+    bytes_before += stored->record.memory_bytes;
+    for (const PageFile& file : stored->pages) {
+      const Page page = folder->read(file);
+      if (rows) rows->add(page);
+      largest_page_ = std::max(largest_page_, file.bytes / owners.size());
+      done(file.bytes);
+    }
+  }
+  if (rows) placed.row_shares = rows->uneven_shares();
+
+  // What it took before includes what the footprint leaves out, such as admission counts, but also room that
+  // was unused. To refuse a restore that would fit is the lesser evil only if a failure would lose something.
+  const std::uint64_t least = replaces_ && record.spec.device.is_host() ? bytes_before / owners.size() : 0;
+  for (const MemberIndex owner : owners) {
+    lasting_bytes_[map_.name_of(owner)] +=
+        std::max(least, rows ? rows->footprint(owner) : footprint_of(record, owner));
+  }
+  return placed;
+}
+
+void RestorePlan::require_room(const Client& client) const {
+  for (const auto& [owner, bytes] : lasting_bytes_) {
+    const Value status = client.inspect(owner, "status").get();
+    const auto limit = static_cast<std::uint64_t>(status.at("memory_limit_bytes").as<std::int64_t>());
+    if (limit == 0 || (bytes <= limit - limit / 8 && bytes + largest_page_ <= limit)) continue;
+    throw resource_exhausted(
+        "{} would hold about {}, which is too much for its --max-memory of {}; raise that, or add owners",
+        owner, human_bytes(bytes), human_bytes(limit));
+  }
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,102 @@
+#include "tensorhold/parameters.h"
+
+#include "client/sets/transfer.h"
+
+namespace tensorhold {
+namespace {
+
+using StatePtr = std::shared_ptr<ParameterSet::State>;
+
+Future<Tensors> start_pull(const StatePtr& set, const PullOptions& options) {
+  Transfer transfer(set);
+  transfer.pull(options);
+  return std::move(transfer).start(options.timeout);
+}
+
+// With a pull behind it, if `pull` is not null.
+Future<Tensors> start_push(const StatePtr& set, const Tensors& gradients, const PushOptions& push,
+                           const PullOptions* pull, bool copy, Timeout timeout) {
+  Transfer transfer(set);
+  transfer.push(gradients, push);
+  if (pull != nullptr) transfer.pull(*pull);
+  if (copy) transfer.copy_gradients();
+  return std::move(transfer).start(timeout);
+}
+
+}  // namespace
+
+const std::string& ParameterSet::name() const { return state_->id.name; }
+std::uint64_t ParameterSet::generation() const { return state_->id.generation; }
+bool ParameterSet::created() const { return state_->created; }
+std::uint64_t ParameterSet::version() const { return state_->version; }
+std::vector<std::string> ParameterSet::keys() const { return names_of(state_->spec.keys); }
+std::optional<Optimizer> ParameterSet::optimizer() const { return state_->tunables().optimizer; }
+Consistency ParameterSet::consistency() const { return state_->tunables().consistency; }
+
+std::vector<std::string> ParameterSet::trainable_keys() const {
+  std::vector<std::string> names;
+  for (const SetSpec::Key& key : state_->spec.keys) {
+    if (key.trainable) names.push_back(key.name);
+  }
+  return names;
+}
+
+Tensors ParameterSet::pull(const PullOptions& options) const {
+  return state_->holder->requester().run([&] { return start_pull(state_, options); });
+}
+
+Future<Tensors> ParameterSet::pull_async(const PullOptions& options) const {
+  return state_->holder->unseen_errors().watch(start_pull(state_, options));
+}
+
+void ParameterSet::push(const Tensors& gradients, Timeout timeout) const { push(gradients, {}, timeout); }
+
+void ParameterSet::push(const Tensors& gradients, const PushOptions& options, Timeout timeout) const {
+  state_->holder->requester().run(
+      [&] { return start_push(state_, gradients, options, nullptr, false, timeout); });
+}
+
+Future<> ParameterSet::push_async(const Tensors& gradients, Timeout timeout) const {
+  return push_async(gradients, {}, timeout);
+}
+
+Future<> ParameterSet::push_async(const Tensors& gradients, const PushOptions& options,
+                                  Timeout timeout) const {
+  const Future<Tensors> pushed = start_push(state_, gradients, options, nullptr, options.copy, timeout);
+  return state_->holder->unseen_errors().watch(pushed.then([](const Future<Tensors>& done) { done.get(); }));
+}
+
+Tensors ParameterSet::push_pull(const Tensors& gradients, const PullOptions& pull,
+                                const PushOptions& push) const {
+  return state_->holder->requester().run(
+      [&] { return start_push(state_, gradients, push, &pull, false, pull.timeout); });
+}
+
+Future<Tensors> ParameterSet::push_pull_async(const Tensors& gradients, const PullOptions& pull,
+                                              const PushOptions& push) const {
+  return state_->holder->unseen_errors().watch(
+      start_push(state_, gradients, push, &pull, push.copy, pull.timeout));
+}
+
+void ParameterSet::assign(const Tensors& values, Timeout timeout) const {
+  state_->holder->requester().run([&] {
+    Transfer transfer(state_);
+    transfer.assign(values);
+    return std::move(transfer).start(timeout);
+  });
+}
+
+void ParameterSet::configure(const Optimizer::Settings& changes, Timeout timeout) const {
+  state_->configure(changes, timeout);
+}
+
+void ParameterSet::leave(Timeout timeout) const {
+  Requester& requester = state_->holder->requester();
+  requester.run([&] {
+    return requester
+        .submit(state_->home, {op::Leave{state_->id_for(state_->home)}, requester.deadline(timeout)})
+        .response;
+  });
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,175 @@
+#include "client/sets/transfer.h"
+
+#include <algorithm>
+
+#include "client/scatter.h"
+#include "client/sets/number_check.h"
+#include "core/fail.h"
+#include "protocol/specs/step_settings.h"
+#include "tensor/copy.h"
+#include "transport/payload/shared_arrays.h"
+
+namespace tensorhold {
+namespace {
+
+using SetAction = op::SetRequest::Action;
+
+constexpr const char* kAdviceToWorkers =
+    "a pull waits for the other workers, which `psctl describe` shows, so start any that are missing and "
+    "pull again";
+
+}  // namespace
+
+Transfer::Transfer(std::shared_ptr<ParameterSet::State> set)
+    : set_(std::move(set)),
+      writes_(set_->keys, "assign to", set_->id.name),
+      reads_(set_->keys, "pull from", set_->id.name) {
+  set_->holder->requester().require_open();
+}
+
+void Transfer::push(const Tensors& gradients, const PushOptions& options) {
+  action_ = SetAction::kPush;
+  writes_.verb = reads_.verb = "push to";
+  try {
+    check_gradients(gradients);
+    take_settings(options);
+  } catch (const Error&) {
+    set_->count_rejection(op::CountRejectedPush::Reason::kMalformed);
+    throw;
+  }
+  NumberCheck numbers;
+  for (const auto& [key, gradient] : gradients) {
+    const std::string fault = numbers.fault_of(set_->spec.keys[writes_.index_of(key)], gradient);
+    if (fault.empty()) continue;
+    set_->count_rejection(op::CountRejectedPush::Reason::kNotFinite);
+    throw writes_.refusal("the gradient of {} {}; nothing was sent", describe_key(key), fault);
+  }
+  permit_ = numbers.permit("a gradient");
+  if (!permit_) return;
+  permit_ = permit_->then([weak = std::weak_ptr(set_)](const Future<>& finite) {
+    const auto set = weak.lock();
+    const bool refused = finite.error() != nullptr && finite.error()->code() == Code::kInvalidArgument;
+    if (set && refused) set->count_rejection(op::CountRejectedPush::Reason::kNotFinite);
+    finite.get();
+  });
+}
+
+void Transfer::check_gradients(const Tensors& gradients) {
+  if (!set_->spec.optimizer)
+    throw writes_.refusal("the set has no optimizer; use assign, or create it with one");
+  for (const auto& [key, gradient] : gradients) {
+    if (const SetSpec::Key& stored = set_->spec.keys[writes_.index_of(key)]; !stored.trainable) {
+      throw writes_.refusal("{} is {}, so it takes no gradient; use assign", describe_key(key),
+                            is_floating(stored.dtype) ? "frozen" : name_of(stored.dtype));
+    }
+    Matching::Match& match = writes_.add(key, gradient, "gradient");
+    if (size_of(gradient.dtype()) == 2) match.dtype = gradient.dtype();
+  }
+}
+
+void Transfer::take_settings(const PushOptions& options) {
+  if (!options.settings.empty()) groups_.push_back({{}, options.settings});
+  for (const ParamGroup& given : options.groups) {
+    if (given.keys.empty()) continue;
+    KeyGroup& group = groups_.emplace_back(KeyGroup{{}, given.settings});
+    for (const std::string& key : given.keys) group.keys.push_back(writes_.index_of(key));
+  }
+  try {
+    const StepSettings checked(set_->spec, groups_);
+  } catch (const Error& error) {
+    throw writes_.refusal("{}", error.what());
+  }
+}
+
+void Transfer::assign(const Tensors& values) {
+  action_ = SetAction::kAssign;
+  NumberCheck numbers;
+  for (const auto& [key, value] : values) {
+    writes_.add(key, value, "new value");
+    const std::string fault = numbers.fault_of(set_->spec.keys[writes_.index_of(key)], value);
+    if (!fault.empty())
+      throw writes_.refusal("the new value of {} {}; nothing was sent", describe_key(key), fault);
+  }
+  permit_ = numbers.permit("a new value");
+}
+
+// A GPU's tensors are read at the call's place in their stream, and those from empty() are meant to be lent.
+void Transfer::copy_gradients() {
+  for (std::size_t key = 0; key < set_->spec.keys.size(); ++key) {
+    auto& [tensor, dtype] = writes_[key];
+    if (tensor == nullptr || !tensor->device().is_host() || SharedArray::at(tensor->data())) continue;
+    tensor = &copies_.emplace_back(frozen_copy(*tensor, dtype, set_->holder->requester().pool()));
+  }
+}
+
+void Transfer::pull(const PullOptions& options) {
+  pulls_ = true;
+  pulled_ = reads_.add_outputs(options, set_->holder->requester().pool());
+}
+
+// A handle that has not pulled can know only the initial values. Only a round must insist on that.
+std::optional<std::uint64_t> Transfer::basis() const {
+  const bool known = set_->has_pulled || std::holds_alternative<Sync>(set_->spec.consistency);
+  return action_ == SetAction::kPush && known ? std::optional(set_->version.load()) : std::nullopt;
+}
+
+std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
+  const bool may_wait = pulls_ && set_->spec.has_workers();
+  std::map<MemberIndex, Submission> requests;
+  const auto request_to = [&](MemberIndex owner) -> Submission& {
+    const auto [request, is_new] = requests.try_emplace(owner);
+    if (is_new) {
+      request->second = {
+          .operation =
+              op::SetRequest{
+                  .set = set_->id_for(owner), .action = action_, .basis = basis(), .groups = groups_},
+          .deadline = deadline,
+          .sink = Payload(),
+          .copied = !copies_.empty() && !may_wait,
+          .paced = !may_wait,
+          .advice = may_wait ? kAdviceToWorkers : nullptr};
+      if (permit_) request->second.payload.hold(*permit_);
+    }
+    return request->second;
+  };
+  const auto add = [&](const Matching::Match& side, std::uint32_t index, bool is_write) {
+    if (side.tensor == nullptr) return;
+    const SetSpec::Slice& slice = set_->spec.slices[index];
+    Submission& request = request_to(slice.owner);
+    auto& access = std::get<op::SetRequest>(request.operation);
+    (is_write ? access.writes : access.reads).push_back({index, side.dtype});
+    (is_write ? request.payload : *request.sink).add(*side.tensor, slice.first, slice.count, side.dtype);
+  };
+  for (std::uint32_t index = 0; index < set_->spec.slices.size(); ++index) {
+    add(writes_[set_->spec.slices[index].key], index, true);
+    add(reads_[set_->spec.slices[index].key], index, false);
+  }
+  // Every part counts every push, so that versions stay level whichever keys are left out.
+  if (action_ == SetAction::kPush) std::ranges::for_each(set_->owners, request_to);
+  if (requests.empty()) request_to(set_->home);
+  return requests;
+}
+
+Future<Tensors> Transfer::start(Timeout timeout) && {
+  Holder& holder = *set_->holder;
+  const Time deadline = holder.requester().deadline(timeout);
+  std::map<MemberIndex, Submission> requests = cut(deadline);
+  Scatter scatter(holder, std::move(requests));
+
+  const Future<> finished = scatter.finished();
+  return finished.then([set = std::move(set_), scatter = std::move(scatter), pulls = pulls_,
+                        pulled = std::move(pulled_)](const Future<>&) mutable {
+    scatter.check(set->holder->map());
+    std::uint64_t version = ~std::uint64_t{0};
+    for (std::size_t i = 0; i < scatter.size(); ++i) {
+      version = std::min(version, scatter.response(i).get().as<result::Number>());
+    }
+    if (pulls) {
+      set->version = version;
+      set->has_pulled = true;
+    }
+    return std::move(pulled);
+  });
+}
+
+}  // namespace tensorhold

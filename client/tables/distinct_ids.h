@@ -1,0 +1,45 @@
+// The ids of a call on one table: each of them once, grouped by owner. Rows go between the caller's order
+// and that one.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "protocol/cluster_map.h"
+#include "tensorhold/tensor.h"
+
+namespace tensorhold {
+
+class DistinctIds {
+ public:
+  static constexpr std::int64_t kMaxIds = std::int64_t{1} << 30;
+
+  struct Run {
+    std::int64_t first = 0;
+    std::int64_t count = 0;
+  };
+
+  // `given` are host tensors of integers, with at most kMaxIds in all.
+  DistinctIds(std::span<const Tensor> given, const ClusterMap& map);
+
+  // Frozen int64. An owner's ids are in the order of their first appearance.
+  const Tensor& ids() const { return ids_; }
+  Run run_of(MemberIndex owner) const { return {starts_[owner], starts_[owner + 1] - starts_[owner]}; }
+
+  // In these, `distinct` is contiguous with a row for each of ids(), and each of `given` has one for each
+  // id in the same place among those that were given.
+  void spread(const Tensor& distinct, std::span<const Tensor> given) const;
+  void sum(std::span<const Tensor> given, const Tensor& distinct) const;  // as float32
+  void keep_last(std::span<const Tensor> given, const Tensor& distinct) const;
+
+ private:
+  template <class F>
+  void for_each_tensor(std::span<const Tensor> given, std::int64_t dim, F visit) const;
+
+  Tensor ids_;
+  std::vector<std::uint32_t> places_;  // in ids_, of each id that was given
+  std::vector<std::int64_t> starts_;   // by owner, and one more
+};
+
+}  // namespace tensorhold

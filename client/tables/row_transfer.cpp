@@ -1,0 +1,190 @@
+#include "client/tables/row_transfer.h"
+
+#include <algorithm>
+
+#include "client/scatter.h"
+#include "client/tables/table_batch.h"
+
+namespace tensorhold {
+namespace {
+
+using RowAction = op::Rows::Action;
+using Batches = std::vector<TableBatch>;
+
+Contents share_of(const Batches& batches, RowAction action, MemberIndex owner) {
+  Contents share{op::Rows{action}, {}, Payload()};
+  for (const TableBatch& batch : batches) batch.add_share(owner, share);
+  return share;
+}
+
+class RowTransfer {
+ public:
+  RowTransfer(Holder& holder, RowAction action) : holder_(holder), action_(action) {
+    holder.requester().require_open();
+  }
+
+  // The table's batch, which lasts until the next call.
+  TableBatch& add(const Table& table, const Tensor& ids) {
+    const auto same = [&table](const TableBatch& batch) {
+      return batch.table().id.generation == table.generation() && batch.table().id.name == table.name();
+    };
+    const auto found = std::ranges::find_if(*batches_, same);
+    TableBatch& batch = found != batches_->end() ? *found : batches_->emplace_back(table.state(), action_);
+    // First, because in a forked child the handle's own locks may never be free again.
+    table.state()->holder->requester().require_open();
+    if (table.state()->holder->map().id() != holder_.map().id())
+      throw batch.refusal("it belongs to another cluster");
+    batch.add_ids(ids);
+    return batch;
+  }
+
+  // The future has the sum of the owners' numbers. By then a pull's rows are filled.
+  Future<std::int64_t> start(Timeout timeout) && {
+    const Time deadline = holder_.requester().deadline(timeout);
+    const bool waits = std::ranges::any_of(*batches_, &TableBatch::reads_a_gpu);
+    // So that deliver() runs on a GPU's courier.
+    Device gpu;
+    for (const TableBatch& batch : *batches_) gpu = gpu.is_host() ? batch.gpu_to_fill() : gpu;
+    std::map<MemberIndex, Submission> requests = waits ? cut_later(deadline) : cut(deadline);
+    for (auto& [owner, request] : requests) request.device = gpu;
+    const Scatter scatter(holder_, std::move(requests));
+    const bool pulls = op::Rows{action_}.reads();
+    return scatter.finished().then([holder = holder_.shared_from_this(), scatter,
+                                    pulled = pulls ? std::move(batches_) : nullptr](const Future<>&) mutable {
+      const std::shared_ptr<Batches> batches = std::move(pulled);
+      scatter.check(holder->map());
+      try {
+        if (batches) std::ranges::for_each(*batches, &TableBatch::deliver);
+      } catch (const Error& fault) {
+        throw fault.at("", Outcome::kRan);
+      }
+      std::uint64_t total = 0;
+      for (std::size_t i = 0; i < scatter.size(); ++i) {
+        for (const std::uint64_t number : scatter.response(i).get().as<result::Numbers>()) total += number;
+      }
+      return static_cast<std::int64_t>(total);
+    });
+  }
+
+ private:
+  std::map<MemberIndex, Submission> cut(Time deadline) const {
+    std::ranges::for_each(*batches_, &TableBatch::prepare);
+    std::map<MemberIndex, Submission> requests;
+    for (MemberIndex owner = 0; owner < holder_.map().size(); ++owner) {
+      auto [operation, payload, sink] = share_of(*batches_, action_, owner);
+      if (std::get<op::Rows>(operation).batches.empty()) continue;
+      requests.emplace(owner, Submission{.operation = std::move(operation),
+                                         .deadline = deadline,
+                                         .payload = std::move(payload),
+                                         .sink = std::move(sink),
+                                         .copied = op::Rows{action_}.writes(),
+                                         .paced = true});
+    }
+    return requests;
+  }
+
+  // Who owns which id is not known until the GPU has given them up. So every owner gets a request that
+  // keeps its place, and is filled in then. See Note [Holds].
+  std::map<MemberIndex, Submission> cut_later(Time deadline) const {
+    std::vector<Future<>> landing;
+    op::Rows outline{action_};
+    std::uint64_t bytes = 0;
+    for (TableBatch& batch : *batches_) {
+      bytes += batch.bring_to_host(landing);
+      outline.batches.push_back({batch.table().id});
+    }
+    const Promise<> prepared;
+    const auto prepare = [batches = batches_, landing, prepared] {
+      prepared.set_from([&] {
+        for (const Future<>& chunk : landing) chunk.get();
+        std::ranges::for_each(*batches, &TableBatch::prepare);
+      });
+    };
+    when_all(landing).on_done([holder = holder_.shared_from_this(), prepare](const Future<>&) {
+      holder->requester().call_after({}, prepare);
+    });
+
+    std::map<MemberIndex, Submission> requests;
+    for (MemberIndex owner = 0; owner < holder_.map().size(); ++owner) {
+      const auto fill_in = [batches = batches_, action = action_, owner](const Future<>& done) {
+        done.get();
+        return share_of(*batches, action, owner);
+      };
+      requests.emplace(owner, Submission{.operation = outline,
+                                         .deadline = deadline,
+                                         .paced = true,
+                                         .late_contents = prepared.future().then(fill_in),
+                                         .late_bytes = bytes});
+    }
+    return requests;
+  }
+
+  Holder& holder_;
+  RowAction action_;
+  std::shared_ptr<Batches> batches_ = std::make_shared<Batches>();
+};
+
+Future<> without_value(const Future<std::int64_t>& future) {
+  return future.then([](const Future<std::int64_t>& done) { done.get(); });
+}
+
+Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, RowAction action,
+                                    Timeout timeout) {
+  RowTransfer transfer(*table.state()->holder, action);
+  transfer.add(table, ids);
+  return std::move(transfer).start(timeout);
+}
+
+}  // namespace
+
+Future<std::vector<Tensor>> start_row_pull(Holder& holder, const std::vector<TablePull>& pulls,
+                                           const PullManyOptions& options) {
+  RowTransfer transfer(holder, options.create ? RowAction::kPull : RowAction::kPeek);
+  const DType dtype = options.dtype.value_or(DType::kFloat32);
+  std::vector<Tensor> pulled;
+  pulled.reserve(pulls.size());
+  for (const TablePull& pull : pulls) {
+    TableBatch& batch = transfer.add(pull.table, pull.ids);
+    if (!is_floating(dtype)) throw batch.refusal("dtype must be a float, not {}", name_of(dtype));
+    if (options.dtype) batch.travel_as(dtype);
+    pulled.push_back(pull.out ? *pull.out : holder.requester().pool().empty(batch.shape_of_rows(), dtype));
+    batch.add_rows(pulled.back());
+  }
+  return std::move(transfer)
+      .start(options.timeout)
+      .then([pulled = std::move(pulled)](const Future<std::int64_t>& done) mutable {
+        done.get();
+        return std::move(pulled);
+      });
+}
+
+Future<> start_row_push(Holder& holder, const std::vector<TablePush>& pushes, Timeout timeout) {
+  RowTransfer transfer(holder, RowAction::kPush);
+  for (const TablePush& push : pushes) {
+    try {
+      TableBatch& batch = transfer.add(push.table, push.ids);
+      batch.add_rows(push.gradients);
+      batch.step_with(push.settings);
+    } catch (const Error&) {
+      push.table.state()->count_rejection(op::CountRejectedPush::Reason::kMalformed);
+      throw;
+    }
+  }
+  return without_value(std::move(transfer).start(timeout));
+}
+
+Future<> start_row_assign(const Table& table, const Tensor& ids, const Tensor& rows, Timeout timeout) {
+  RowTransfer transfer(*table.state()->holder, RowAction::kAssign);
+  transfer.add(table, ids).add_rows(rows);
+  return without_value(std::move(transfer).start(timeout));
+}
+
+Future<std::int64_t> start_row_removal(const Table& table, const Tensor& ids, Timeout timeout) {
+  return start_with_ids(table, ids, RowAction::kRemove, timeout);
+}
+
+Future<std::int64_t> start_row_count(const Table& table, Timeout timeout) {
+  return start_with_ids(table, Tensor::empty({0}, DType::kInt64), RowAction::kCount, timeout);
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,119 @@
+#include "tensorhold/table.h"
+
+#include "client/tables/row_transfer.h"
+#include "client/tables/table_state.h"
+#include "core/fail.h"
+#include "protocol/specs/table_spec.h"
+#include "tensor/elements.h"
+#include "tensor/optim/row_initializer.h"
+
+namespace tensorhold {
+namespace {
+
+Future<Tensor> start_pull(const Table& table, const Tensor& ids, const RowPullOptions& options) {
+  return start_row_pull(*table.state()->holder, {{table, ids, options.out}},
+                        {options.dtype, options.create, options.timeout})
+      .then([](const Future<std::vector<Tensor>>& done) { return done.get().front(); });
+}
+
+}  // namespace
+
+const std::string& Table::name() const { return state_->id.name; }
+std::int64_t Table::dim() const { return state_->dim; }
+std::uint64_t Table::generation() const { return state_->id.generation; }
+bool Table::created() const { return state_->created; }
+std::optional<Optimizer> Table::optimizer() const { return state_->tunables().optimizer; }
+std::int64_t Table::admit_after() const { return state_->tunables().table.value().admit_after; }
+std::optional<Duration> Table::ttl() const { return state_->tunables().table.value().ttl; }
+std::optional<std::int64_t> Table::max_rows() const { return state_->tunables().table.value().max_rows; }
+const Initializer& Table::initializer() const { return state_->spec.table.value().init; }
+std::uint64_t Table::salt() const { return state_->spec.table.value().salt; }
+
+Tensor Table::pull(const Tensor& ids, const RowPullOptions& options) const {
+  return state_->holder->requester().run([&] { return start_pull(*this, ids, options); });
+}
+
+Future<Tensor> Table::pull_async(const Tensor& ids, const RowPullOptions& options) const {
+  return state_->holder->unseen_errors().watch(start_pull(*this, ids, options));
+}
+
+void Table::push(const Tensor& ids, const Tensor& gradients, Timeout timeout) const {
+  push(ids, gradients, {}, timeout);
+}
+
+void Table::push(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
+                 Timeout timeout) const {
+  state_->holder->requester().run(
+      [&] { return start_row_push(*state_->holder, {{*this, ids, gradients, settings}}, timeout); });
+}
+
+Future<> Table::push_async(const Tensor& ids, const Tensor& gradients, Timeout timeout) const {
+  return push_async(ids, gradients, {}, timeout);
+}
+
+Future<> Table::push_async(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
+                           Timeout timeout) const {
+  return state_->holder->unseen_errors().watch(
+      start_row_push(*state_->holder, {{*this, ids, gradients, settings}}, timeout));
+}
+
+void Table::assign(const Tensor& ids, const Tensor& rows, Timeout timeout) const {
+  state_->holder->requester().run([&] { return start_row_assign(*this, ids, rows, timeout); });
+}
+
+std::int64_t Table::remove(const Tensor& ids, Timeout timeout) const {
+  return state_->holder->requester().run([&] { return start_row_removal(*this, ids, timeout); });
+}
+
+std::int64_t Table::size(Timeout timeout) const {
+  return state_->holder->requester().run([&] { return start_row_count(*this, timeout); });
+}
+
+TableScan Table::scan(Timeout timeout) const { return {*this, timeout}; }
+
+void Table::configure(const Optimizer::Settings& changes, Timeout timeout) const {
+  state_->configure(changes, timeout);
+}
+
+Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t dim, const Tensor& ids) {
+  check_initializer(init);
+  check_dim(dim);
+  require_host(ids);
+  if (!is_integer(ids.dtype())) throw invalid_argument("ids must be integers, not {}", name_of(ids.dtype()));
+  Shape shape = ids.shape();
+  shape.push_back(dim);
+  const Tensor rows = Tensor::empty(std::move(shape), DType::kFloat32);
+  std::vector<std::int64_t> numbers(static_cast<std::size_t>(ids.size()));
+  read_elements(ids, 0, ids.size(), ids.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64,
+                reinterpret_cast<std::byte*>(numbers.data()));
+  const RowInitializer initializer(init, salt);
+  const auto width = static_cast<std::size_t>(dim);
+  const std::span<float> floats = rows.mutable_values<float>();
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    initializer.fill(numbers[i], floats.subspan(i * width, width));
+  return rows;
+}
+
+std::optional<RowBatch> TableScan::next() {
+  const Table::State& table = *table_.state();
+  Requester& requester = table.holder->requester();
+  const Time deadline = requester.deadline(timeout_);
+  while (owner_ < table.owners.size()) {
+    const Response response = requester.run([&] {
+      return requester.submit(owner_, {op::Scan{table.id_for(owner_), cursor_}, deadline}).response;
+    });
+    const auto& numbers = response.as<result::Numbers>();
+    if (numbers.empty()) throw conflict("the owner's reply is of the wrong kind");
+
+    const auto count = static_cast<std::int64_t>(numbers.front());
+    PayloadReader payload(response.data);
+    RowBatch batch{payload.next(DType::kInt64, {count}), payload.next(DType::kFloat32, {count, table.dim})};
+    payload.finish();
+    cursor_ = numbers.size() > 1 ? numbers[1] : 0;
+    if (numbers.size() == 1) ++owner_;
+    if (count > 0) return batch;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensorhold

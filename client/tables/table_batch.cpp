@@ -1,0 +1,169 @@
+#include "client/tables/table_batch.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.h"
+#include "tensor/elements.h"
+#include "tensor/optim/row_step.h"
+
+namespace tensorhold {
+namespace {
+
+using RowAction = op::Rows::Action;
+
+bool is_on_gpu(const Tensor& tensor) { return !tensor.device().is_host(); }
+
+// The caller may change a host tensor too before it is read, hence the copy.
+void replace_by_host_copy(Tensor& tensor, std::vector<Future<>>& landing) {
+  if (!is_on_gpu(tensor) || tensor.size() == 0) {
+    tensor = tensor.size() > 0 ? std::move(tensor).snapshot() : Tensor::empty(tensor.shape(), tensor.dtype());
+    return;
+  }
+  const Download copy = download(tensor, 0, tensor.size(), tensor.dtype(), FlowLimits().window_bytes);
+  landing.insert(landing.end(), copy.chunks.begin(), copy.chunks.end());
+  tensor = copy.host.reshaped(tensor.shape());
+}
+
+}  // namespace
+
+void TableBatch::add_ids(const Tensor& ids) {
+  if (!is_integer(ids.dtype())) throw refusal("ids must be integers, not {}", name_of(ids.dtype()));
+  id_count_ += ids.size();
+  if (id_count_ > DistinctIds::kMaxIds) {
+    throw past_limit("{}", refusal("one call takes at most {} ids", DistinctIds::kMaxIds).what());
+  }
+  ids_.push_back(ids);
+}
+
+Shape TableBatch::shape_of_rows() const {
+  Shape shape = ids_.back().shape();
+  shape.push_back(table_->dim);
+  return shape;
+}
+
+void TableBatch::add_rows(const Tensor& rows) {
+  require_usable_memory(rows.data());
+  if (action_ == RowAction::kPush && !table_->spec.optimizer)
+    throw refusal("it has no optimizer; use assign, or create it with one");
+  if (!pulls() && ids_.back().size() == 0 && rows.size() == 0) return rows_.push_back(Tensor());  // as [] is
+  const char* const role = pulls() ? "an out=" : action_ == RowAction::kPush ? "gradients" : "rows";
+  if (rows.shape() != shape_of_rows()) {
+    throw refusal("ids of shape {} need {} of shape {}, not {}", to_string(ids_.back().shape()), role,
+                  to_string(shape_of_rows()), to_string(rows.shape()));
+  }
+  if (!is_floating(rows.dtype())) throw refusal("{} must be of floats, not {}", role, name_of(rows.dtype()));
+  if (pulls() && !rows.writable()) throw refusal("out= is read-only");
+  if (pulls() && is_on_gpu(rows)) {
+    gpu_outputs_.push_back({rows_.size(), Upload(rows)});
+    rows_.push_back(table_->holder->requester().pool().empty(rows.shape(), rows.dtype()));
+  } else {
+    rows_.push_back(rows);
+  }
+}
+
+void TableBatch::step_with(const Optimizer::Settings& settings) {
+  if (ids_.size() > 1 && settings != settings_)
+    throw refusal("its gradients are one step, so they take the same settings");
+  settings_ = settings;
+  try {
+    if (!settings.empty()) tuned_for_rows(table_->spec.optimizer.value(), settings);
+  } catch (const Error& error) {
+    throw refusal("{}", error.what());
+  }
+}
+
+bool TableBatch::reads_a_gpu() const {
+  return std::ranges::any_of(ids_, is_on_gpu) || std::ranges::any_of(rows_, is_on_gpu);
+}
+
+Device TableBatch::gpu_to_fill() const {
+  return gpu_outputs_.empty() ? Device() : gpu_outputs_.front().upload.lane().device();
+}
+
+std::uint64_t TableBatch::bring_to_host(std::vector<Future<>>& landing) {
+  std::uint64_t bytes = 0;
+  const auto bring = [&](Tensor& tensor) {
+    replace_by_host_copy(tensor, landing);
+    bytes += tensor.bytes();
+  };
+  std::ranges::for_each(ids_, bring);
+  if (!pulls()) std::ranges::for_each(rows_, bring);
+  return bytes;
+}
+
+// The dtype of the caller's rows, if they have one that is narrower than float32, but not than `narrowest`.
+DType TableBatch::narrow_dtype(std::size_t narrowest) const {
+  const DType first = rows_.front().dtype();
+  const bool alike =
+      std::ranges::all_of(rows_, [first](const Tensor& rows) { return rows.dtype() == first; });
+  return alike && size_of(first) >= narrowest && size_of(first) < sizeof(float) ? first : DType::kFloat32;
+}
+
+Tensor TableBatch::empty_rows(DType dtype) const {
+  return table_->holder->requester().pool().empty({distinct_.value().ids().size(), table_->dim}, dtype);
+}
+
+void TableBatch::prepare() {
+  distinct_.emplace(ids_, table_->holder->map());
+  ids_.clear();
+  if (pulls()) {
+    staged_ = empty_rows(dtype_.value_or(narrow_dtype(1)));
+    return;
+  }
+  if (action_ == RowAction::kPush) sum_gradients();
+  if (action_ == RowAction::kAssign) keep_last_rows();
+  if (!rows_.empty()) staged_.freeze();
+  rows_.clear();
+}
+
+void TableBatch::sum_gradients() {
+  distinct_.value().sum(rows_, staged_ = empty_rows(DType::kFloat32));
+  if (const DType narrow = narrow_dtype(2); narrow != DType::kFloat32) staged_ = staged_.cast(narrow);
+  if (all_finite(staged_)) return;
+  table_->count_rejection(op::CountRejectedPush::Reason::kNotFinite);
+  throw refusal(
+      "the gradients are not finite: summed by id, they have a NaN or an Inf as {}; nothing was sent",
+      name_of(staged_.dtype()));
+}
+
+void TableBatch::keep_last_rows() {
+  distinct_.value().keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
+  if (all_finite(staged_)) return;
+  if (table_->spec.optimizer)
+    throw refusal("the rows are not finite: they have a NaN or an Inf as float32; nothing was sent");
+  if (!std::ranges::all_of(rows_, [](const Tensor& rows) { return fits_in(rows, DType::kFloat32); })) {
+    throw refusal("the rows have a number that is too large for float32; nothing was sent");
+  }
+}
+
+void TableBatch::add_share(MemberIndex owner, Contents& request) const {
+  const DistinctIds& distinct = distinct_.value();
+  const auto [first, count] = distinct.run_of(owner);
+  // Every part counts every push, since Adam's corrections go by the steps of the whole table. And a call
+  // with no ids still hears from the home whether the table is there.
+  const bool for_all = action_ == RowAction::kPush || action_ == RowAction::kCount;
+  if (count == 0 && !for_all && (id_count_ > 0 || owner != table_->home)) return;
+
+  auto& rows = std::get<op::Rows>(request.operation);
+  rows.batches.push_back({table_->id_for(owner), count, staged_.dtype(), settings_});
+  request.payload.add(distinct.ids(), first, count, DType::kInt64);
+  if (!rows.reads() && !rows.writes()) return;
+  (pulls() ? request.sink.value() : request.payload)
+      .add(staged_, first * table_->dim, count * table_->dim, staged_.dtype());
+}
+
+void TableBatch::deliver() {
+  const std::vector<Tensor> rows = std::move(rows_);
+  distinct_.value().spread(staged_, rows);
+  for (auto& [index, upload] : std::exchange(gpu_outputs_, {}))
+    upload.write(0, rows[index].size(), rows[index].dtype(), rows[index].data());
+}
+
+Error TableBatch::refusal_for(const std::string& reason) const {
+  constexpr std::array kVerbs = {"pull from", "pull from", "push to", "assign to", "remove from", "count"};
+  return invalid_argument("{} table '{}': {}", kVerbs.at(static_cast<std::size_t>(action_)),
+                          printable(table_->id.name), reason);
+}
+
+}  // namespace tensorhold

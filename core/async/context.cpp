@@ -1,0 +1,48 @@
+#include "tensorhold/context.h"
+
+#include <pthread.h>
+
+#include <utility>
+
+#include "core/async/thread_state.h"
+#include "core/fail.h"
+
+namespace tensorhold {
+
+// Handles may be destroyed by other thread-locals and by statics, after a plain thread-local would be
+// gone. A pthread key's destructor runs later than those, again if need be, and never for main().
+ThreadState& ThreadState::current() {
+  thread_local ThreadState* state = nullptr;
+  if (state == nullptr) [[unlikely]] {
+    static const pthread_key_t key = [] {
+      pthread_key_t created{};
+      const auto destroy = [](void*) { delete std::exchange(state, nullptr); };
+      invariant(pthread_key_create(&created, destroy) == 0, "a pthread key is left");
+      return created;
+    }();
+    state = new ThreadState;
+    pthread_setspecific(key, state);
+  }
+  return *state;
+}
+
+void ThreadState::require_may_wait() const {
+  if (may_wait) return;
+  throw invalid_argument(
+      "cannot wait on one of Tensorhold's own threads, which other requests need: "
+      "use the _async form, and then() or a returned future");
+}
+
+const CallContext& CallContext::current() { return ThreadState::current().context; }
+
+ContextScope::ContextScope(CallContext context)
+    : outer_(std::exchange(ThreadState::current().context, std::move(context))) {}
+
+ContextScope::~ContextScope() { std::swap(ThreadState::current().context, outer_); }
+
+InterruptScope::InterruptScope(Check check)
+    : outer_(std::exchange(ThreadState::current().interrupt_check, check)) {}
+
+InterruptScope::~InterruptScope() { ThreadState::current().interrupt_check = outer_; }
+
+}  // namespace tensorhold

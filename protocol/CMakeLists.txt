@@ -1,0 +1,1 @@
+tensorhold_layer(protocol USES transport LIBRARIES PkgConfig::xxhash)

@@ -1,0 +1,46 @@
+#include "protocol/specs/table_spec.h"
+
+#include "core/fail.h"
+#include "protocol/specs/tunables.h"
+#include "tensor/optim/row_initializer.h"
+#include "tensor/optim/row_step.h"
+
+namespace tensorhold {
+
+SetSpec plan_table(const std::string& name, const TableOptions& options, const ClusterMap& map) {
+  SetSpec spec{.optimizer = options.optimizer};
+  spec.table.emplace(TableSpec{options.dim.value_or(1), options.init.value_or(Zeros()),
+                               options.admit_after.value_or(1), options.ttl, options.max_rows,
+                               options.salt.value_or(stable_hash(name))});
+  check_table_spec(spec, map);
+  return spec;
+}
+
+void check_dim(std::int64_t dim) {
+  if (dim < 1 || dim > kMaxDim) {
+    throw Error({.message = fmt::format("a table's dim is from 1 to {}, not {}", kMaxDim, dim),
+                 .past_limit = dim > kMaxDim});
+  }
+}
+
+void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
+  if (!spec.table || !spec.keys.empty() || !spec.slices.empty() || spec.has_workers() ||
+      !spec.device.is_host()) {
+    throw invalid_argument("a table has no keys, slices or rounds, and is kept in host memory");
+  }
+  const TableSpec& table = *spec.table;
+  check_dim(table.dim);
+  check_initializer(table.init);
+  if (spec.optimizer) check_row_optimizer(*spec.optimizer);
+  check_tunables(spec);
+  if (table.max_rows && *table.max_rows < map.size()) {
+    throw invalid_argument("max_rows is shared by {} owners, so it must be at least that, not {}", map.size(),
+                           *table.max_rows);
+  }
+}
+
+std::int64_t share_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members) {
+  return max_rows / members + (owner < max_rows % members ? 1 : 0);
+}
+
+}  // namespace tensorhold

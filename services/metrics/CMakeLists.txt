@@ -1,1 +1,0 @@
-tensorhold_layer(metrics SOURCES exposition.cpp USES rref)

@@ -1,0 +1,33 @@
+#include "services/partition/host.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "protocol/specs/set_spec.h"
+
+namespace tensorhold {
+
+void Host::require_own_ids(std::span<const std::int64_t> ids) const {
+  const auto is_ours = [this](std::int64_t id) { return map.owner_of_slot(ClusterMap::slot_of(id)) == self; };
+  if (!std::ranges::all_of(ids, is_ours)) throw invalid_argument("an id belongs to another owner");
+}
+
+void Host::require_own_part(const std::string& name, const SetSpec& spec, bool stays_whole) const {
+  check_spec(spec, map);
+  const std::vector<MemberIndex> owners = owners_of(name, spec, map);
+  if (std::ranges::count(owners, self) == 0 || (stays_whole && owners.size() > 1)) {
+    throw invalid_argument("this part of '{}' belongs to another owner", printable(name));
+  }
+}
+
+void require_served(Device device, const std::vector<Device>& gpus) {
+  if (device.is_host() || std::ranges::count(gpus, device) > 0) return;
+  std::vector<std::string> served = {"cpu"};
+  for (const Device gpu : gpus) served.push_back(gpu.to_string());
+  throw invalid_argument(
+      "device '{0}' is not available: this owner serves only {1}; start its psd with --devices {0}",
+      device.to_string(), quoted_list(served));
+}
+
+}  // namespace tensorhold

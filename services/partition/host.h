@@ -1,0 +1,46 @@
+// What an owner lends to its services.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/async/executor.h"
+#include "core/clock.h"
+#include "protocol/cluster_map.h"
+#include "storage/page.h"
+#include "tensor/buffer_pool.h"
+
+namespace tensorhold {
+
+// Constant. Work that leaves the loop may outlive the services, so it holds this and nothing else of them,
+// and touches them again only through `loop`, which stops before they are destroyed.
+struct Host {
+  ClusterMap map;
+  MemberIndex self = 0;
+  Incarnation incarnation = 0;
+  std::shared_ptr<const Clock> clock;
+  std::shared_ptr<Executor> loop;  // the one thread that the services are confined to
+  std::shared_ptr<Executor> workers;
+  std::shared_ptr<BufferPool> pool;
+  std::function<std::uint64_t()> random_id;  // for the loop
+  std::vector<Device> gpus;                  // that objects may be kept on
+  HistoryId history = 0;
+  std::size_t page_bytes = kPageBytes;  // of checkpoints and backups; the simulator's are tiny
+
+  const std::string& name() const { return map.name_of(self); }
+  Time now() const { return clock->now(); }
+
+  // Both throw kInvalidArgument unless this owner is the one to hold that.
+  void require_own_ids(std::span<const std::int64_t> ids) const;
+  void require_own_part(const std::string& name, const SetSpec& spec, bool stays_whole) const;
+};
+
+// Throws kInvalidArgument, naming `device`, unless it is the host or among `gpus`.
+void require_served(Device device, const std::vector<Device>& gpus);
+
+using HostPtr = std::shared_ptr<const Host>;
+
+}  // namespace tensorhold

@@ -1,0 +1,250 @@
+#include "services/references/references.h"
+
+#include "core/async/coroutine.h"
+#include "core/fail.h"
+#include "protocol/specs/set_keys.h"
+#include "rref/value/leaves.h"
+#include "rref/value/packing.h"
+#include "tensor/storage.h"
+#include "tensor/streams/ordering.h"
+#include "tensor/streams/staging.h"
+
+namespace tensorhold {
+namespace {
+
+// What the tables take, roughly.
+constexpr std::uint64_t kBytesPerObject = 192;
+constexpr std::uint64_t kBytesPerFork = 48;
+
+Label label_of(const IncomingRequest& incoming, std::string_view name = {}) {
+  return {incoming.request().file, incoming.request().line, name};
+}
+
+// The tensors that lie in `whole`, if there is one, go in a single copy.
+Value frozen_on_gpu(Value value, const std::shared_ptr<Storage>& whole, Device gpu) {
+  const PoolStreams streams;
+  const std::shared_ptr<Storage> copy = whole ? uploaded(whole, gpu) : nullptr;
+  for_each_leaf(value, [&](Value& leaf) {
+    auto* tensor = std::get_if<Tensor>(&leaf.variant());
+    if (tensor == nullptr) return;
+    *tensor = tensor->storage() == whole
+                  ? Tensor(copy, static_cast<std::size_t>(tensor->data() - whole->data()), tensor->dtype(),
+                           tensor->shape())
+                  : tensor->to(gpu);
+    tensor->freeze();
+  });
+  return value;
+}
+
+}  // namespace
+
+// The way back to the table for the owner's own forks, which may end on any thread. Dropping through the
+// loop's queue is also what makes freeing a long chain of objects a loop, and not a recursion.
+class References::Local final : public LocalObjects {
+ public:
+  Local(HostPtr host, References& references) : host_(std::move(host)), references_(references) {}
+
+  MemberIndex owner() const override { return host_->self; }
+
+  Future<Value> value_of(const WireRef& ref) override {
+    return run_on(*host_->loop,
+                  [&references = references_, ref = WireRef{ref.owner, ref.object, ref.incarnation}] {
+                    return references.table_.use(ForkTable::kOwnForks, ref, references.host_->now());
+                  });
+  }
+
+  void drop(ForkId fork) override {
+    host_->loop->post([&references = references_, fork] {
+      references.table_.drop({ForkTable::kOwnForks, fork}, references.effects_);
+      references.apply();
+    });
+  }
+
+ private:
+  HostPtr host_;
+  References& references_;
+};
+
+References::References(HostPtr host, std::shared_ptr<Requester> requester)
+    : host_(std::move(host)),
+      holder_(Holder::make(host_->map, std::move(requester), std::make_shared<Local>(host_, *this))),
+      table_(host_->name(), host_->incarnation, host_->now()) {}
+
+void References::apply() {
+  const ObjectStore& objects = table_.objects();
+  charge_.set(objects.unbudgeted_bytes() + objects.size() * kBytesPerObject +
+              table_.fork_count() * kBytesPerFork);
+  if (effects_.completions.empty() && effects_.freed.empty()) return;
+  for (auto& [promise, result] : std::exchange(effects_, {}).completions) {
+    if (auto* value = std::get_if<Value>(&result)) {
+      promise.set_value(std::move(*value));
+    } else {
+      promise.set_error(std::get<Error>(result));
+    }
+  }
+}
+
+void References::raise_watermark(Incarnation origin, RequestId request) {
+  table_.raise_watermark(origin, request, effects_);
+  apply();
+}
+
+void References::on_tick(Time now) {
+  table_.on_tick(now, effects_);
+  apply();
+}
+
+Future<Answer> References::create(IncomingPtr incoming, Producer produce) {
+  const ObjectId id{incoming->client->origin, incoming->request().id};
+  const Future<> freed = completion_of(
+      table_.create(*incoming->client, id.request, label_of(*incoming), host_->now(), effects_));
+  apply();
+
+  ValueOrError result;
+  try {
+    const Future<Value> produced = produce(freed);
+    result = co_await on(host_->loop, produced);
+    try {
+      require_room_for_object(unbudgeted_bytes_of(std::get<Value>(result)));
+    } catch (const Error& lack) {
+      throw lack.at("", std::holds_alternative<op::Call>(incoming->request().operation) ? Outcome::kRan
+                                                                                        : Outcome::kNotRun);
+    }
+  } catch (...) {
+    result = attribute(Error::current(), *incoming, host_->name());
+  }
+  result::Created created;
+  if (const auto* failure = std::get_if<Error>(&result)) created.failure = *failure;
+  table_.finish(id, std::move(result), effects_);
+  apply();
+  co_return Answer{created};
+}
+
+Future<Answer> References::put(IncomingPtr incoming, const op::Put& put) {
+  return create(incoming, [this, incoming, &put](const Future<>&) { return stored(incoming, put); });
+}
+
+Future<Value> References::stored(IncomingPtr incoming, const op::Put& put) {
+  if (incoming->data) incoming->data->freeze();
+  const std::shared_ptr<Storage> whole =
+      landing_of(put.value, put.device).is_host() ? nullptr : incoming->data;
+  std::vector<RRef> refs;
+  Value value = unpack(put.value, std::move(incoming->data),
+                       [&](const WireRef& ref) { return refs.emplace_back(import(*incoming, ref)); });
+  if (!put.device.is_host()) {
+    const auto move = [whole, value, gpu = put.device] { return frozen_on_gpu(value, whole, gpu); };
+    const Future<Value> moved = run_on(*host_->workers, move);
+    value = co_await on(host_->loop, moved);
+  }
+  if (!refs.empty()) {
+    const Future<> confirmed = when_confirmed(refs);
+    co_await on(host_->loop, confirmed);
+    for (const RRef& ref : refs) ref.fork()->confirmation().get();
+  }
+  co_return value;
+}
+
+Future<Answer> References::fetch(IncomingPtr incoming, const op::Fetch& fetch) {
+  const Future<Value> value = table_.use(incoming->client->lease, fetch.ref, host_->now());
+  if (!value.done()) {
+    const Future<> news = first_of(completion_of(value), incoming->when_abandoned());
+    ++holder_->counters().pending_futures;
+    co_await on(host_->loop, news);
+    --holder_->counters().pending_futures;
+    incoming->note(host_->name(), "waiting for references", incoming->admitted, host_->now());
+    incoming->require_wanted(host_->now());
+  }
+  co_return fetch.type_only ? answer_with(value.get().type_name()) : answer_with(value.get());
+}
+
+Answer References::select(const IncomingRequest& incoming, const op::Select& select) {
+  const Future<Value> value = table_.use(incoming.client->lease, select.ref, host_->now());
+  if (!value.done()) throw invalid_argument("the object is not finished");
+  const Dict& tensors = value.get().as<Dict>();
+  Payload payload;
+  for (const auto& [index, dtype] : select.pieces) {
+    if (index >= tensors.size()) throw invalid_argument("the object has no key number {}", index);
+    const auto& tensor = tensors[index].second.as<Tensor>();
+    if (!interchangeable(tensor.dtype(), dtype))
+      throw invalid_argument("{} cannot travel as {}", name_of(tensor.dtype()), name_of(dtype));
+    payload.add(tensor, 0, tensor.size(), dtype);
+  }
+  return {result::Done(), std::move(payload), nullptr};
+}
+
+Future<Answer> References::fork(IncomingPtr incoming, const op::Fork& fork) {
+  const ClientInfo& client = *incoming->client;
+  const Future<Value> created = table_.fork({client.lease, incoming->request().id}, fork.ref,
+                                            label_of(*incoming, fork.name), host_->now(), client.ttl);
+  co_await on(host_->loop, created);
+  co_return Answer();
+}
+
+void References::drop(const IncomingRequest& incoming, const op::Drop& drop) {
+  for (const ForkId fork : drop.forks) table_.drop({incoming.client->lease, fork}, effects_);
+  apply();
+}
+
+result::Number References::share(const IncomingRequest& incoming, const op::Share& share) {
+  const std::uint64_t secret = host_->random_id();
+  table_.share(incoming.client->lease, share, secret, label_of(incoming), host_->now());
+  return secret;
+}
+
+ObjectId References::adopt(const IncomingRequest& incoming, const op::Adopt& adopt) {
+  const ObjectId id = table_.adopt({incoming.client->lease, incoming.request().id}, adopt, label_of(incoming),
+                                   host_->now(), effects_);
+  apply();
+  return id;
+}
+
+RRef References::import(const IncomingRequest& incoming, const WireRef& ref, const std::string& name) {
+  if (ref.owner != host_->self) {
+    return holder_->fork(ref, incoming.deadline,
+                         holder_->intern(incoming.request().file, incoming.request().line), name);
+  }
+  // Ids rise, so only a forged request names these. Its value could hold itself, and never be freed.
+  if (ref.object.origin == incoming.client->origin && ref.object.request >= incoming.request().id)
+    throw invalid_argument("it refers to its own result, or to that of a later request");
+  const Time now = host_->now();
+  if (ref.fork != 0) table_.touch(incoming.client->lease, ref, now);
+  WireRef own = ref;
+  own.fork = table_.mint_fork_id();
+  const Future<Value> created =
+      table_.fork({ForkTable::kOwnForks, own.fork}, ref, label_of(incoming, name), now, incoming.client->ttl);
+  return own_fork(own, created);
+}
+
+RRef References::keep(Value value, const std::string& name) {
+  const ObjectId id = table_.create_own({.name = name}, host_->now());
+  table_.finish(id, std::move(value), effects_);
+  apply();
+  return own_fork({host_->self, id, host_->incarnation, id.request}, ready_future(Value()));
+}
+
+RRef References::own_fork(const WireRef& own, const Future<Value>& created) {
+  const auto confirm = [incarnation = host_->incarnation](const Future<Value>& done) {
+    done.get();
+    return Confirmation{.incarnation = incarnation};
+  };
+  return RRef(std::make_shared<Fork>(holder_, Fork::Identity{own.owner, own.object, own.fork, {}},
+                                     created.then(confirm),
+                                     table_.use(ForkTable::kOwnForks, own, host_->now())));
+}
+
+Answer References::answer_with(const Value& value) const {
+  Packed packed = pack(value, *holder_);
+  return {std::move(packed.nodes), std::move(packed.payload),
+          packed.pins.empty() ? nullptr : std::make_shared<Pins>(std::move(packed.pins))};
+}
+
+Error attribute(const Error& error, const IncomingRequest& incoming, const std::string& owner) {
+  if (!error.owner().empty()) return error;
+  Error::Details details = error.details();
+  details.owner = owner;
+  details.message =
+      fmt::format("{} on {}: {}", describe(incoming.request().operation), owner, details.message);
+  return Error(std::move(details));
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,116 @@
+// One owner's share of a parameter set.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+
+#include "core/memory_budget.h"
+#include "protocol/cluster_map.h"
+#include "protocol/specs/step_settings.h"
+#include "storage/page.h"
+#include "tensor/optim/step.h"
+#include "transport/operations.h"
+#include "transport/payload/payload.h"
+
+namespace tensorhold {
+
+// Note [Versions]
+// Weights are frozen between writes, and a pull only takes a reference to them, which the transport keeps
+// until the bytes are acknowledged. A write that is their sole holder works in place. One that is not writes
+// to a fresh buffer, in the same single pass. So a pull sees one version, and holds up nobody.
+//
+// On a GPU a pull lets go as soon as its copy to the host is enqueued. The next write is then in place, and
+// the storage's events keep it behind that copy.
+//
+// One thread at a time may call the non-const methods; version() and the sizes may be read meanwhile.
+class SetShard {
+ public:
+  // `spec` has been checked, and `payload` has the slices of `self`. Throws kInvalidArgument.
+  SetShard(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& pool);
+
+  // One that has no weights until they are loaded.
+  SetShard(SetSpec spec, MemberIndex self, std::uint64_t version);
+
+  // --- Checkpoints ---
+
+  // These throw kInvalidArgument unless the runs cover the slices, once each.
+  void load(const Run& run);
+  void finish_loading();
+
+  // Takes the sums of the open round from the part that this one replaces, which has the same slices.
+  void take_sums(SetShard& replaced);
+
+  // The slices from number `next` on, which it advances: up to `bytes` of them, but at least one. Host
+  // tensors stay as they are while they are held, like the weights of a pull.
+  // Sums do not, so they are only for an owner whose rounds have halted.
+  std::vector<Run> pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const;
+
+  // Rises whenever a slice is written.
+  std::uint64_t changes() const { return changes_; }
+
+  // --- Requests ---
+
+  // Applies all the writes or, throwing, none, unless a GPU fails midway; it throws too if the reads are
+  // wrong. Under Sync a push is only added to the round's sums.
+  void write(const op::SetRequest& access, PayloadReader payload, BufferPool& pool);
+  Payload read(const std::vector<op::SetRequest::Piece>& pieces);
+
+  // Steps the keys that any of the round's `pushes` had, or, throwing kResourceExhausted, none. A key that a
+  // push left out counts as zeros in it.
+  void step_with_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups, BufferPool& pool);
+
+  void configure(const Optimizer::Settings& changes, const ClusterMap& map);
+  void set_metadata(std::map<std::string, std::string> metadata) { spec_.metadata = std::move(metadata); }
+
+  const SetSpec& spec() const { return spec_; }
+  std::uint64_t version() const { return version_; }
+  std::uint64_t weight_bytes() const { return weight_bytes_; }
+  std::uint64_t state_bytes() const { return state_bytes_; }
+
+  // Whether training has made a weight NaN or infinite, which stays so until the key is assigned.
+  bool overflowed() const { return *overflowed_; }
+
+ private:
+  struct Slice {
+    Tensor weights;
+    OptimizerState state;
+    bool trainable = false;
+    bool decay = true;
+    std::uint32_t key = 0;
+    bool finite = true;         // kept up for weights on the host
+    std::optional<Tensor> sum;  // of the open round's gradients, scaled
+    bool summed = false;
+    std::map<std::int64_t, std::int64_t> loaded;  // the runs so far: where each begins and ends
+  };
+  struct Write {
+    Slice* slice = nullptr;
+    Tensor given;
+    std::optional<Tensor> fresh;  // if a pull has pinned the weights
+  };
+
+  Tensor allocate(const Shape& shape, DType dtype, BufferPool& pool) const;
+  void load(const Run& run, const SetSpec::Slice& place, Slice& slice);
+  void charge_for_bookkeeping();
+  std::uint64_t state_to_come() const;
+  std::vector<Slice*> slices_for(const std::vector<op::SetRequest::Piece>& pieces);
+  std::vector<Write> writes_of(const op::SetRequest& access, PayloadReader& payload);
+  // `step` is null for an assign.
+  void make_room(Write& write, const StepSettings* step, BufferPool& pool);
+  void apply(Write& write, const StepSettings* step);
+  void note_overflow();
+  void add_to_round(const std::vector<Write>& writes);
+
+  SetSpec spec_;
+  std::map<std::uint32_t, Slice> slices_;
+  std::map<std::pair<std::string_view, std::int64_t>, std::uint32_t> ends_;  // while loading: by key and end
+  std::uint64_t changes_ = 0;
+  std::uint64_t weight_bytes_ = 0;
+  std::atomic<std::uint64_t> state_bytes_ = 0;
+  Charge bookkeeping_;
+  Charge reserved_;  // for the state that the first pushes will allocate, so that they cannot be refused
+  std::atomic<std::uint64_t> version_ = 0;
+  std::shared_ptr<std::atomic<bool>> overflowed_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+}  // namespace tensorhold

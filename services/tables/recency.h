@@ -1,0 +1,76 @@
+// The rows of a table in the order of their last use. Only a table with a ttl or max_rows pays for it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "services/tables/slabs.h"
+#include "tensorhold/time.h"
+
+namespace tensorhold {
+
+// A doubly linked list in an array beside the rows. Times never go back.
+class Recency {
+ public:
+  struct Link {
+    std::int64_t id;
+    Time used;
+    RowNumber older;
+    RowNumber newer;
+  };
+
+  // Makes room, so that add() cannot fail. Throws kResourceExhausted.
+  void reach(RowNumber row) { links_.reach(row); }
+
+  void add(RowNumber row, std::int64_t id, Time now) {
+    link(row) = {id, now, newest_, kNoRow};
+    (newest_ != kNoRow ? link(newest_).newer : oldest_) = row;
+    newest_ = row;
+  }
+
+  void remove(RowNumber row) {
+    const Link& gone = link(row);
+    (gone.older != kNoRow ? link(gone.older).newer : oldest_) = gone.newer;
+    (gone.newer != kNoRow ? link(gone.newer).older : newest_) = gone.older;
+  }
+
+  void touch(RowNumber row, Time now) {
+    remove(row);
+    add(row, link(row).id, now);
+  }
+
+  // The row has got the number `to`, which was free.
+  void move(RowNumber from, RowNumber to) {
+    const Link& moved = link(to) = link(from);
+    (moved.older != kNoRow ? link(moved.older).newer : oldest_) = to;
+    (moved.newer != kNoRow ? link(moved.newer).older : newest_) = to;
+  }
+
+  // No row has a number from `rows` on.
+  void shrink(std::size_t rows) { links_.shrink(rows); }
+
+  // For rows that were added out of order. Times after `now` become that, and keep their order.
+  void sort(Time now) {
+    std::vector<std::pair<Time, RowNumber>> order;
+    for (RowNumber row = oldest_; row != kNoRow; row = link(row).newer) order.emplace_back(used(row), row);
+    std::ranges::sort(order);
+    oldest_ = newest_ = kNoRow;
+    for (const auto& [time, row] : order) add(row, link(row).id, std::min(time, now));
+  }
+
+  Time used(RowNumber row) const { return link(row).used; }
+  const Link* oldest() const { return oldest_ != kNoRow ? &link(oldest_) : nullptr; }
+  std::size_t bytes() const { return links_.bytes(); }
+  std::size_t bytes_for(std::size_t rows) const { return links_.bytes_for(rows); }
+
+ private:
+  Link& link(RowNumber row) const { return *reinterpret_cast<Link*>(links_.at(row)); }
+
+  Slabs links_{sizeof(Link)};
+  RowNumber oldest_ = kNoRow;
+  RowNumber newest_ = kNoRow;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,32 @@
+// The names in an owner's data directory, for the owner and for whoever checks it from outside.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/io/disk.h"
+
+namespace tensorhold {
+
+inline constexpr const char* kOwnerFile = "owner.json";
+inline constexpr const char* kLockFile = "lock";
+inline constexpr const char* kWitnessFile = "has-checkpoints";
+inline constexpr const char* kCleanStopFile = "clean-stop.json";
+inline constexpr const char* kCheckpointsFolder = "checkpoints";
+
+std::string name_of_checkpoint(std::uint64_t number);
+
+// Empty for a name that is not ours: the folder may hold the user's files too.
+std::optional<std::uint64_t> number_of_checkpoint(std::string_view name);
+
+// Those in a folder of checkpoints, the oldest first.
+std::vector<std::uint64_t> checkpoint_numbers_in(Disk& disk, const std::string& folder);
+
+// Whether an owner has left any of its files there.
+bool is_data_directory(Disk& disk, const std::string& path);
+
+// Those that lie right inside `path`, as local clusters keep them.
+std::vector<std::string> data_directories_in(Disk& disk, const std::string& path);
+
+}  // namespace tensorhold

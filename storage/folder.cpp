@@ -1,0 +1,78 @@
+#include "storage/folder.h"
+
+#include <xxhash.h>
+
+#include "core/fail.h"
+#include "core/memory_budget.h"
+#include "core/text.h"
+#include "tensor/storage.h"
+
+namespace tensorhold {
+namespace {
+
+// Gives what `read` does, and has its errors name the file.
+template <class F>
+auto in_file(const std::string& path, F read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    if (error.code() == Code::kConflict) throw conflict("'{}': {}", printable(path), error.what());
+    if (error.code() != Code::kInvalidArgument) throw;
+    throw invalid_argument("'{}' is damaged: {}", printable(path), error.what());
+  }
+}
+
+}  // namespace
+
+Folder::Folder(Disk& disk, std::string path) : disk_(disk), path_(std::move(path)) {
+  const std::string file = path_ + "/" + kManifestFile;
+  manifest_ = in_file(file, [&] {
+    const std::string text = read_whole(disk_, file);
+    try {
+      const std::string checksum = fmt::format("{:016x}\n", XXH3_64bits(text.data(), text.size()));
+      if (read_whole(disk_, path_ + "/" + kManifestChecksumFile) != checksum) {
+        throw invalid_argument("its checksum is not the one in {}", kManifestChecksumFile);
+      }
+      return parse_manifest(text);
+    } catch (const Error&) {
+      require_known_format(text);  // another format may have other records, or another kind of checksum
+      throw;
+    }
+  });
+}
+
+bool Folder::is_at(Disk& disk, const std::string& path) {
+  return has_entry(disk, path, kManifestFile) || has_entry(disk, path, kManifestChecksumFile);
+}
+
+Page Folder::read(const PageFile& file) const {
+  const std::string path = path_ + "/" + file.name;
+  return in_file(path, [&] {
+    if (const std::uint64_t size = disk_.size_of(path); size != file.bytes) {
+      throw invalid_argument("it has {} bytes, and was written with {}", size, file.bytes);
+    }
+    const BudgetScope beside_the_limit(nullptr);  // or a full owner could not start again
+    const std::shared_ptr<Storage> bytes = Storage::allocate(file.bytes);
+    disk_.read(path, {bytes->data(), bytes->size()});
+    if (XXH3_64bits(bytes->data(), bytes->size()) != file.checksum) {
+      throw invalid_argument("its checksum is not the one in the manifest");
+    }
+    bytes->freeze();
+    return read_safetensors(bytes);
+  });
+}
+
+void Folder::verify(const BytesDone& done) const {
+  for (const StoredObject& object : manifest_.objects) {
+    for (const PageFile& file : object.pages) {
+      read(file);
+      if (done) done(file.bytes);
+    }
+  }
+}
+
+bool is_damage(const Error& error) {
+  return error.code() == Code::kInvalidArgument || error.code() == Code::kNotFound;
+}
+
+}  // namespace tensorhold

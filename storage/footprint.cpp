@@ -1,0 +1,106 @@
+#include "storage/footprint.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "protocol/specs/table_spec.h"
+#include "tensor/optim/row_step.h"
+
+namespace tensorhold {
+namespace {
+
+// Each slot's index is a power of two of entries, and at most three quarters full.
+std::uint64_t index_bytes_for(std::uint64_t rows) {
+  constexpr std::uint64_t kBytesPerSlot = 32;
+  constexpr std::uint64_t kBytesPerEntry = 12;
+  return kBytesPerSlot +
+         (rows == 0 ? 0 : std::max<std::uint64_t>(std::bit_ceil((4 * rows + 2) / 3), 4) * kBytesPerEntry);
+}
+
+// An array of rows doubles while it is small, and then grows by slabs.
+std::uint64_t slab_bytes_for(std::uint64_t rows, std::uint64_t row_bytes) {
+  const std::uint64_t per_slab = std::bit_ceil((kLeastSlabBytes + row_bytes - 1) / row_bytes);
+  if (rows == 0) return 0;
+  return row_bytes * (rows < per_slab ? std::bit_ceil(rows) : (rows + per_slab - 1) / per_slab * per_slab);
+}
+
+}  // namespace
+
+std::uint64_t bookkeeping_bytes(const SetSpec& spec) {
+  constexpr std::uint64_t kBytesPerPart = 6 << 10;
+  constexpr std::uint64_t kBytesPerKey = 1 << 10;
+  std::uint64_t bytes = kBytesPerPart + spec.slices.size() * sizeof(SetSpec::Slice);
+  for (const SetSpec::Key& key : spec.keys) bytes += kBytesPerKey + key.name.size();
+  return bytes;
+}
+
+std::uint64_t footprint_of(const Record& record, MemberIndex owner) {
+  const SetSpec& spec = record.spec;
+  const std::uint64_t state_copies = (spec.optimizer ? moments_of(*spec.optimizer) : 0) +
+                                     (std::holds_alternative<Sync>(spec.consistency) ? 1 : 0);
+  std::uint64_t bytes = record.is_publication ? 0 : bookkeeping_bytes(spec);
+  for (const SetSpec::Slice& slice : spec.slices) {
+    if (slice.owner != owner || !spec.device.is_host()) continue;
+    const SetSpec::Key& key = spec.keys[slice.key];
+    bytes += static_cast<std::uint64_t>(slice.count) * size_of(key.stored()) *
+             (key.trainable ? 1 + state_copies : 1);
+  }
+  return bytes;
+}
+
+void RowCensus::add(const Page& page) {
+  const RowPage rows = RowPage::from(page);
+  if (!rows.weights) return;
+  for (const std::int64_t id : rows.ids.values<std::int64_t>()) ++by_slot_[ClusterMap::slot_of(id)];
+}
+
+std::uint64_t RowCensus::footprint(MemberIndex owner) const {
+  constexpr std::uint64_t kRecencyBytesPerRow = 24;
+  const TableSpec& table = record_.spec.table.value();
+  std::uint64_t rows = 0;
+  std::uint64_t bytes = 0;
+  for (std::uint32_t slot = 0; slot < ClusterMap::kSlots; ++slot) {
+    const auto here = static_cast<std::uint64_t>(map_.owner_of_slot(slot) == owner ? by_slot_[slot] : 0);
+    rows += here;
+    bytes += index_bytes_for(here);
+  }
+  bytes += slab_bytes_for(rows, RowLayout(table.dim, record_.spec.optimizer).floats * sizeof(float));
+  return bytes + (table.ttl || table.max_rows ? slab_bytes_for(rows, kRecencyBytesPerRow) : 0);
+}
+
+std::vector<std::int64_t> RowCensus::uneven_shares() const {
+  const std::optional<std::int64_t>& limit = record_.spec.table.value().max_rows;
+  if (!limit) return {};
+  std::vector<std::int64_t> rows(map_.size());
+  for (std::uint32_t slot = 0; slot < ClusterMap::kSlots; ++slot)
+    rows[map_.owner_of_slot(slot)] += by_slot_[slot];
+  // A backup that was taken while rows came and went has more than the table ever held at once.
+  if (std::accumulate(rows.begin(), rows.end(), std::int64_t{0}) > *limit) return {};
+
+  std::vector<std::int64_t> shares;
+  std::int64_t excess = -*limit;
+  for (MemberIndex owner = 0; owner < map_.size(); ++owner) {
+    excess += shares.emplace_back(std::max(share_of(*limit, owner, map_.size()), rows[owner]));
+  }
+  if (excess == 0) return {};
+  while (excess > 0) {
+    const std::int64_t before = excess;
+    const std::int64_t each = std::max<std::int64_t>(excess / map_.size(), 1);
+    for (MemberIndex owner = 0; owner < map_.size(); ++owner) {
+      const std::int64_t given =
+          std::min({each, excess, shares[owner] - std::max<std::int64_t>(rows[owner], 1)});
+      shares[owner] -= given;
+      excess -= given;
+    }
+    if (excess < before) continue;
+    throw conflict(
+        "'{}' has max_rows={}, which is too few for {} owners to keep all its rows; restore onto fewer",
+        printable(record_.id.name), *limit, map_.size());
+  }
+  return shares;
+}
+
+}  // namespace tensorhold

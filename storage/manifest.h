@@ -1,0 +1,97 @@
+// The JSON files of checkpoints, data directories and backups. docs/formats.md specifies them.
+//
+// The readers take any bytes. They throw kConflict for a newer format, and kInvalidArgument for the rest.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/cluster_map.h"
+#include "storage/record.h"
+#include "transport/message.h"
+
+namespace tensorhold {
+
+inline constexpr int kFormat = 2;
+
+// Which member of which cluster some data is of. Addresses are no part of it.
+struct Seat {
+  static Seat of(const ClusterMap& map, MemberIndex member);
+  friend bool operator==(const Seat&, const Seat&) = default;
+
+  // With made-up addresses.
+  ClusterMap map() const;
+  std::string describe() const;  // "ps-1 of ps-0, ps-1"
+
+  std::vector<std::string> members;  // in the map's order
+  MemberIndex member = 0;
+};
+
+struct PageFile {
+  std::string name;
+  std::uint64_t bytes = 0;
+  std::uint64_t checksum = 0;
+};
+
+struct StoredObject {
+  Record record;
+  std::vector<PageFile> pages;
+
+  std::uint64_t bytes() const;
+};
+
+// What tells one checkpoint from another.
+struct Heading {
+  std::uint64_t id = 0;
+  std::string tag;
+  std::string cause;               // "periodic", "request", "stop" or "backup"
+  double time = 0;                 // when it began, in Unix seconds
+  std::vector<std::string> names;  // those that were asked for, sorted; none for all
+
+  // The objects whose trained weights have a NaN or Inf in it, sorted. Known once it is written.
+  std::vector<std::string> not_finite;
+  std::uint64_t memory_limit = 0;  // of the owner that wrote it; 0 if that is not known
+};
+
+struct Manifest {
+  Seat seat;
+  Heading heading;
+  std::vector<StoredObject> objects;
+
+  std::uint64_t bytes() const;
+};
+
+// What an owner leaves for its next incarnation.
+struct CleanStop {
+  std::uint64_t checkpoint = 0;  // its id
+  History history;
+  double rolled_back = 0;
+  Farewells farewells;
+};
+
+// Makes a manifest's text piece by piece, so that no more than one object is in memory.
+class ManifestWriter {
+ public:
+  ManifestWriter(const Seat& seat, const Heading& heading, TextSink out);
+
+  void add(const StoredObject& object);
+  void finish(const std::vector<std::string>& not_finite);
+
+ private:
+  TextSink out_;
+  const char* separator_ = "\n";
+};
+
+std::string to_json(const Seat& seat);
+std::string to_json(const Manifest& manifest);
+std::string to_json(const CleanStop& stop);
+
+Seat parse_seat(std::string_view json);
+Manifest parse_manifest(std::string_view json);
+CleanStop parse_clean_stop(std::string_view json);
+
+// Looks at nothing else, and passes over what does not say.
+void require_known_format(std::string_view json);
+
+}  // namespace tensorhold

@@ -1,0 +1,73 @@
+// A page: some of a part's numbers, as named tensors. It is one file on disk, and one message on the wire.
+// Pages say nothing of who holds what, so they can be dealt out to any number of owners.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensor/formats/safetensors.h"
+#include "tensor/optim/step.h"
+#include "tensorhold/value.h"
+
+namespace tensorhold {
+
+// A few milliseconds of copying, and enough for a disk or a network to reach its rate.
+inline constexpr std::size_t kPageBytes = std::size_t{16} << 20;
+
+// What a run takes beside its numbers while it is saved, in names, views and a header.
+inline constexpr std::size_t kBytesPerRun = std::size_t{4} << 10;
+
+using Page = NamedTensors;
+
+Value to_value(const Page& page);
+Page to_page(const Value& value);  // throws kInvalidArgument
+
+// Some elements of one key of a set, with their optimizer state. Its tensors are flat, and equally long.
+struct Run {
+  // A view of the elements from `begin` to `end` of the key, which the run has.
+  Run between(std::int64_t begin, std::int64_t end) const;
+
+  std::int64_t end() const { return first + weights.size(); }
+  std::size_t bytes() const { return weights.bytes() + state.bytes() + (sum ? sum->bytes() : 0); }
+
+  template <class Self, class F>
+  static void for_each_tensor(Self& run, F visit) {
+    visit(run.weights);
+    for (auto& moment : run.state.moments) {
+      if (moment) visit(*moment);
+    }
+    if (run.sum) visit(*run.sum);
+  }
+
+  std::string key;
+  std::int64_t first = 0;
+  Tensor weights;
+  OptimizerState state;
+  std::optional<Tensor> sum;  // of an open round's gradients, scaled
+};
+
+// A view of `count` elements of a contiguous tensor.
+Tensor elements_of(const Tensor& tensor, std::int64_t first, std::int64_t count);
+
+// Views of the runs, cut where a page is full.
+std::vector<Page> pages_of(const std::vector<Run>& runs, std::size_t page_bytes = kPageBytes);
+std::vector<Run> runs_of(const Page& page);  // throws kInvalidArgument
+
+// Rows of a table, or ids that are on their way to one. Each tensor is contiguous, and has an item for each
+// id.
+struct RowPage {
+  static RowPage from(const Page& page);  // throws kInvalidArgument
+  Page page() const;
+
+  // A copy of the items at `places`.
+  RowPage pick(const std::vector<std::int64_t>& places) const;
+
+  Tensor ids;
+  std::optional<Tensor> weights;
+  std::optional<Tensor> state;
+  std::optional<Tensor> ages;   // nanoseconds since their last use, if the table keeps track
+  std::optional<Tensor> pulls;  // in place of the three above
+};
+
+}  // namespace tensorhold

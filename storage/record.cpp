@@ -1,0 +1,246 @@
+#include "storage/record.h"
+
+#include <limits>
+
+#include "core/overloaded.h"
+#include "protocol/specs/tunables.h"
+#include "storage/json.h"
+
+namespace tensorhold::json {
+namespace {
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  if (!value) return nullptr;
+  if constexpr (std::is_same_v<T, Duration>) {
+    return value->count();
+  } else {
+    return *value;
+  }
+}
+
+template <class T>
+std::optional<T> unless_null(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(T(whole(value)));
+}
+
+Error unknown(const char* what, const std::string& name) {
+  return invalid_argument("'{:.100}' is no known {}", printable(name), what);
+}
+
+// --- Settings ---
+
+// JSON has null where a limit is infinite.
+Optimizer::Settings to_settings(const Json& from) {
+  Optimizer::Settings settings;
+  for (const auto& [key, value] : from.items()) {
+    settings[key] = value.is_null() ? std::numeric_limits<double>::infinity() : value.get<double>();
+  }
+  return settings;
+}
+
+Optimizer to_optimizer(const Json& from) {
+  const std::string name = text(from.at("kind"));
+  const Optimizer::Settings settings = to_settings(from.at("settings"));
+  for (int number = 0; number <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++number) {
+    if (const auto kind = static_cast<Optimizer::Kind>(number); name_of(kind) == name)
+      return {kind, settings};
+  }
+  throw unknown("optimizer", name);
+}
+
+Json from_consistency(const Consistency& consistency) {
+  Json to = {{"kind", name_of(consistency)}};
+  if (const auto* bounded = std::get_if<Bounded>(&consistency)) to["staleness"] = bounded->staleness;
+  if (const auto* sync = std::get_if<Sync>(&consistency)) {
+    to["workers"] = sync->workers;
+    to["min_workers"] = or_null(sync->min_workers);
+    to["grace_ns"] = or_null(sync->grace);
+  }
+  return to;
+}
+
+Consistency to_consistency(const Json& from) {
+  const std::string kind = text(from.at("kind"));
+  if (kind == "Async") return Async();
+  if (kind == "Bounded") return Bounded{whole(from.at("staleness"))};
+  if (kind != "Sync") throw unknown("consistency", kind);
+  return Sync{whole(from.at("workers")), unless_null<std::int64_t>(from.at("min_workers")),
+              unless_null<Duration>(from.at("grace_ns"))};
+}
+
+Json from_initializer(const Initializer& init) {
+  return std::visit(
+      Overloaded{
+          [](Zeros) -> Json { return {{"kind", "Zeros"}}; },
+          [](const Constant& it) -> Json { return {{"kind", "Constant"}, {"value", it.value}}; },
+          [](const Normal& it) -> Json {
+            return {{"kind", "Normal"}, {"std", it.std}, {"seed", hex(it.seed)}};
+          },
+          [](const Uniform& it) -> Json {
+            return {{"kind", "Uniform"}, {"low", it.low}, {"high", it.high}, {"seed", hex(it.seed)}};
+          },
+      },
+      init);
+}
+
+Initializer to_initializer(const Json& from) {
+  const std::string kind = text(from.at("kind"));
+  const auto number = [&from](const char* key) { return from.at(key).get<double>(); };
+  if (kind == "Zeros") return Zeros();
+  if (kind == "Constant") return Constant{number("value")};
+  if (kind == "Normal") return Normal{number("std"), id(from.at("seed"))};
+  if (kind != "Uniform") throw unknown("initializer", kind);
+  return Uniform{number("low"), number("high"), id(from.at("seed"))};
+}
+
+// --- Specs ---
+
+void add_spec(Json& to, const SetSpec& spec) {
+  if (spec.optimizer) {
+    to["optimizer"] = {{"kind", name_of(spec.optimizer->kind())}, {"settings", spec.optimizer->settings()}};
+  }
+  if (!spec.first_settings.empty()) to["first_settings"] = spec.first_settings;
+  if (!spec.metadata.empty()) to["metadata"] = spec.metadata;
+  if (const auto& table = spec.table) {
+    to["table"] = {{"dim", table->dim},
+                   {"init", from_initializer(table->init)},
+                   {"admit_after", table->admit_after},
+                   {"ttl_ns", or_null(table->ttl)},
+                   {"max_rows", or_null(table->max_rows)},
+                   {"salt", hex(table->salt)}};
+    return;
+  }
+  to["consistency"] = from_consistency(spec.consistency);
+  to["device"] = spec.device.to_string();
+}
+
+SetSpec to_spec(const Json& from) {
+  SetSpec spec;
+  if (from.contains("optimizer")) spec.optimizer = to_optimizer(from.at("optimizer"));
+  if (from.contains("first_settings")) spec.first_settings = to_settings(from.at("first_settings"));
+  if (from.contains("metadata")) from.at("metadata").get_to(spec.metadata);
+  if (from.contains("table")) {
+    const Json& table = from.at("table");
+    const std::uint64_t salt =
+        table.contains("salt") ? id(table.at("salt")) : stable_hash(text(from.at("name")));
+    spec.table = {whole(table.at("dim")),
+                  to_initializer(table.at("init")),
+                  whole(table.at("admit_after")),
+                  unless_null<Duration>(table.at("ttl_ns")),
+                  unless_null<std::int64_t>(table.at("max_rows")),
+                  salt};
+    return spec;
+  }
+  spec.consistency = to_consistency(from.at("consistency"));
+  spec.device = Device::parse(text(from.at("device")));
+  spec.keys = each(from.at("keys"), to_key);
+  spec.slices = each(from.at("slices"), to_slice);
+  return spec;
+}
+
+// --- Rounds ---
+
+// Far from where counting on would overflow.
+std::int64_t count(const Json& value) {
+  const std::int64_t number = whole(value);
+  if (number < 0 || number > std::int64_t{1} << 62) throw invalid_argument("a count is out of range");
+  return number;
+}
+
+Json from_worker(const OpenRound::Worker& worker) {
+  return {{"lease", hex(worker.lease)}, {"origin", hex(worker.origin)},
+          {"holder", worker.holder},    {"ttl_ns", worker.ttl.count()},
+          {"pushes", worker.pushes},    {"next_is_counted", worker.next_is_counted}};
+}
+
+Json from_group(const KeyGroup& group) { return {{"keys", group.keys}, {"settings", group.settings}}; }
+
+KeyGroup to_group(const Json& from) {
+  return {each(from.at("keys"), whole<std::uint32_t>), to_settings(from.at("settings"))};
+}
+
+OpenRound::Worker to_worker(const Json& from) {
+  return {id(from.at("lease")),     id(from.at("origin")),
+          text(from.at("holder")),  Duration(count(from.at("ttl_ns"))),
+          count(from.at("pushes")), from.at("next_is_counted").get<bool>()};
+}
+
+}  // namespace
+
+Json from_key(const SetSpec::Key& key) {
+  return {{"name", key.name},
+          {"shape", key.shape},
+          {"dtype", name_of(key.dtype)},
+          {"stored", name_of(key.stored())},
+          {"trainable", key.trainable},
+          {"decay", key.decay}};
+}
+
+SetSpec::Key to_key(const Json& from) {
+  SetSpec::Key key{text(from.at("name")), each(from.at("shape"), whole<>),
+                   parse_dtype(text(from.at("dtype"))), from.at("trainable").get<bool>(),
+                   from.at("decay").get<bool>()};
+  // Format 1 has every trained key as float32, whatever it was made from.
+  if (key.trainable && !from.contains("stored") && key.dtype == DType::kFloat64) key.dtype = DType::kFloat32;
+  return key;
+}
+
+Json from_slice(const SetSpec::Slice& slice) {
+  return {{"key", slice.key}, {"owner", slice.owner}, {"first", slice.first}, {"count", slice.count}};
+}
+
+SetSpec::Slice to_slice(const Json& from) {
+  return {whole<std::uint32_t>(from.at("key")), whole<MemberIndex>(from.at("owner")), whole(from.at("first")),
+          whole(from.at("count"))};
+}
+
+Json from_record(const Record& record) {
+  Json to = {{"name", record.id.name},
+             {"generation", hex(record.id.generation)},
+             {"kind", record.kind()},
+             {"creator", record.creator},
+             {"version", record.version},
+             {"memory_bytes", record.memory_bytes},
+             {"rolled_back", record.rolled_back},
+             {"home_history", hex(record.home_history)},
+             {"in_use", record.in_use}};
+  add_spec(to, record.spec);
+  if (record.row_share) to["row_share"] = *record.row_share;
+  if (record.committed) to["committed"] = array_of(*record.committed, hex);
+  if (record.round) {
+    to["round"] = {{"workers", array_of(record.round->workers, from_worker)},
+                   {"counted", array_of(record.round->counted, hex)},
+                   {"groups", array_of(record.round->groups, from_group)}};
+  }
+  return to;
+}
+
+Record to_record(const Json& from) {
+  const std::string kind = text(from.at("kind"));
+  Record record{.id = {text(from.at("name")), id(from.at("generation"))},
+                .spec = to_spec(from),
+                .is_publication = kind == "publication",
+                .creator = text(from.at("creator")),
+                .version = static_cast<std::uint64_t>(count(from.at("version"))),
+                .memory_bytes = static_cast<std::uint64_t>(count(from.at("memory_bytes"))),
+                .rolled_back = from.at("rolled_back").get<double>(),
+                .home_history = id(from.at("home_history")),
+                .in_use = from.at("in_use").get<bool>()};
+  check_name("a name", record.id.name);
+  const SetSpec& spec = record.spec;
+  if (kind != record.kind() ||
+      (record.is_publication && (spec.table || spec.optimizer || !spec.device.is_host()))) {
+    throw unknown("kind of object with these settings", kind);
+  }
+  if (from.contains("row_share")) record.row_share = count(from.at("row_share"));
+  if (from.contains("committed")) record.committed = each(from.at("committed"), id);
+  if (from.contains("round")) {
+    const Json& round = from.at("round");
+    record.round = {each(round.at("workers"), to_worker), each(round.at("counted"), id),
+                    each(round.value("groups", Json::array()), to_group)};
+  }
+  return record;
+}
+
+}  // namespace tensorhold::json

@@ -1,0 +1,55 @@
+// All about one owner's part of a named object but its numbers, which come in pages.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "transport/operations.h"
+
+namespace tensorhold {
+
+// Of a set with workers, at a clean stop.
+struct OpenRound {
+  struct Worker {
+    LeaseId lease = 0;
+    Incarnation origin = 0;
+    std::string holder;
+    Duration ttl{};
+    std::int64_t pushes = 0;  // under Bounded, its first counts for as many as the slowest had then
+    bool next_is_counted = false;
+  };
+
+  std::vector<Worker> workers;
+  std::vector<Incarnation> counted;  // whose gradients are in the sums
+  std::vector<KeyGroup> groups;      // the tunables that came with the first of them
+};
+
+struct Record {
+  const char* kind() const { return is_publication ? "publication" : spec.table ? "table" : "parameters"; }
+
+  ObjectKey id;
+  SetSpec spec;  // a publication's is that of a set without an optimizer, whole at its home
+  bool is_publication = false;
+  std::string creator;
+  std::uint64_t version = 0;
+  std::uint64_t memory_bytes = 0;
+  double rolled_back = 0;  // when it last was, in Unix seconds
+
+  std::optional<std::vector<Incarnation>> committed;  // only the home knows, and has these
+  HistoryId home_history = 0;
+  bool in_use = false;
+  std::optional<OpenRound> round;
+  std::optional<std::int64_t> row_share;  // this owner's part of max_rows, if that is not shared evenly
+};
+
+using TextSink = std::function<void(std::string_view)>;
+
+std::string to_json(const Record& record);
+
+// Throws kInvalidArgument. Whether the spec adds up is for check_spec().
+Record parse_record(std::string_view json);
+
+}  // namespace tensorhold

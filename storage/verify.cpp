@@ -1,0 +1,205 @@
+// Finds, without an owner, whatever would make one refuse a data directory or go back in it.
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "core/fail.h"
+#include "core/io/paths.h"
+#include "core/text.h"
+#include "storage/backup_folder.h"
+#include "storage/data_folder.h"
+#include "tensorhold/backup.h"
+
+namespace tensorhold {
+namespace {
+
+// Beyond their checksums, an object's pages must be what its record says.
+void verify_pages(const Folder& folder, const StoredObject& stored, const BytesDone& done) {
+  const Seat& seat = folder.manifest().seat;
+  const SetSpec& spec = stored.record.spec;
+  std::map<std::string, std::int64_t> lacking;  // elements by key
+  for (const SetSpec::Slice& slice : spec.slices) {
+    if (slice.owner == seat.member) lacking[spec.keys[slice.key].name] += slice.count;
+  }
+  bool matches = true;
+  for (const PageFile& file : stored.pages) {
+    const Page page = folder.read(file);
+    if (spec.table) {
+      const RowPage rows = RowPage::from(page);
+      matches &= !rows.weights || rows.weights->shape().back() == spec.table->dim;
+    } else {
+      for (const Run& run : runs_of(page)) lacking[run.key] -= run.weights.size();
+    }
+    done(file.bytes);
+  }
+  if (matches && std::ranges::all_of(lacking, [](const auto& key) { return key.second == 0; })) return;
+  throw invalid_argument("the pages of '{}' in '{}' do not match its record",
+                         printable(stored.record.id.name), printable(folder.path()));
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const ProgressSink& progress) : progress_(progress) {}
+
+  std::vector<VerifiedCheckpoint> run(const std::string& path) && {
+    if (Folder::is_at(*disk_, path)) {
+      check_checkpoint(path);
+    } else if (has_entry(*disk_, path, kBackupFile) || has_entry(*disk_, path, kUnfinishedBackupFile)) {
+      check_backup(path);
+    } else if (is_data_directory(*disk_, path) ||
+               !checkpoint_numbers_in(*disk_, path + "/" + kCheckpointsFolder).empty()) {
+      check_directory(path);
+    } else {
+      if (path.ends_with(kCheckpointsFolder)) check_checkpoints_in(path);
+      for (const std::string& inner : data_directories_in(*disk_, path)) check_member(inner);
+    }
+    return std::move(rows_);
+  }
+
+ private:
+  struct Read {
+    std::string path;
+    Seat seat;
+    Heading heading;
+  };
+
+  // Empty if its manifest cannot be read.
+  std::optional<Read> check_checkpoint(const std::string& path) {
+    VerifiedCheckpoint& row = rows_.emplace_back(VerifiedCheckpoint{path});
+    std::optional<Read> read;
+    try {
+      const Folder folder(*disk_, path);
+      const Manifest& manifest = folder.manifest();
+      read = {path, manifest.seat, manifest.heading};
+      row = {.path = path,
+             .owner = manifest.seat.members.at(manifest.seat.member),
+             .tag = manifest.heading.tag,
+             .time = manifest.heading.time,
+             .objects = std::ssize(manifest.objects),
+             .bytes = manifest.bytes(),
+             .not_finite = manifest.heading.not_finite};
+      std::uint64_t done = 0;
+      const BytesDone count = [&](std::uint64_t more) {
+        if (progress_) progress_(path, done += more, row.bytes);
+      };
+      for (const StoredObject& stored : manifest.objects) verify_pages(folder, stored, count);
+    } catch (const Error& error) {
+      row.damage = error.what();
+    }
+    return read;
+  }
+
+  void check_backup(const std::string& path) {
+    const MemberIndex members = seat_of_backup(*disk_, path).map().size();
+    for (MemberIndex member = 0; member < members; ++member)
+      check_checkpoint(path + "/" + backup_folder_name(member));
+    try {
+      if (is_sound_since(0)) open_backup(*disk_, path);
+    } catch (const Error& mixed) {
+      rows_.back().damage = mixed.what();
+    }
+  }
+
+  // The oldest first. Their owner may be running, and replace them while they are read.
+  std::vector<Read> check_checkpoints_in(const std::string& folder) {
+    std::vector<Read> found;
+    std::optional<std::uint64_t> last;
+    for (bool overtaken = true; std::exchange(overtaken, false);) {
+      for (const std::uint64_t number : checkpoint_numbers_in(*disk_, folder)) {
+        if (number <= last) continue;
+        last = number;
+        std::optional<Read> read = check_checkpoint(folder + "/" + name_of_checkpoint(number));
+        overtaken = !rows_.back().damage.empty() && !has_entry(*disk_, folder, name_of_checkpoint(number));
+        if (overtaken) rows_.pop_back();
+        if (read && !overtaken) found.push_back(std::move(*read));
+      }
+    }
+    return found;
+  }
+
+  // Gives whose it is, if that can be told.
+  std::optional<Seat> check_directory(const std::string& path) {
+    const std::size_t first_row = rows_.size();
+    std::optional<Seat> seat = parsed(path, kOwnerFile, parse_seat);
+    const std::optional<CleanStop> stop = parsed(path, kCleanStopFile, parse_clean_stop);
+    const std::string folder = path + "/" + kCheckpointsFolder;
+    std::vector<Read> found;
+    try {
+      found = check_checkpoints_in(folder);
+    } catch (const Error& error) {
+      blame(folder, error.what());
+    }
+
+    const Read* newest_whole = nullptr;
+    for (const Read& read : found) {
+      if (!seat) seat = read.seat;
+      if (read.heading.names.empty()) newest_whole = &read;
+      if (read.seat == *seat) continue;
+      std::ranges::find(rows_, read.path, &VerifiedCheckpoint::path)->damage =
+          fmt::format("'{}' is a checkpoint of {}, in the data directory of {}", printable(read.path),
+                      read.seat.describe(), seat->describe());
+    }
+    if (!is_sound_since(first_row)) return seat;
+    if (newest_whole == nullptr) {
+      blame(path, fmt::format("'{}' has no checkpoint of all objects, so psd would {}", printable(path),
+                              stop || !found.empty() || has_entry(*disk_, path, kWitnessFile)
+                                  ? "refuse it"
+                                  : "start with nothing"));
+    } else if (stop && stop->checkpoint != newest_whole->heading.id) {
+      blame(path,
+            fmt::format("the newest checkpoint in '{}' is not that of the last stop, so psd would roll back",
+                        printable(path)));
+    }
+    return seat;
+  }
+
+  // A local cluster gives each owner the folder of its name.
+  void check_member(const std::string& path) {
+    const std::optional<Seat> seat = check_directory(path);
+    const std::string name = std::filesystem::path(path).filename();
+    if (!seat || seat->members.at(seat->member) == name || std::ranges::count(seat->members, name) == 0)
+      return;
+    blame(path, fmt::format("'{}' is the data directory of {}", printable(path), seat->describe()));
+  }
+
+  // Empty if there is no such file, or it is to blame.
+  template <class T>
+  std::optional<T> parsed(const std::string& folder, const char* name, T (*parse)(std::string_view)) {
+    const std::string path = folder + "/" + name;
+    try {
+      if (has_entry(*disk_, folder, name)) return parse(read_whole(*disk_, path));
+    } catch (const Error& error) {
+      blame(path, fmt::format("'{}': {}", printable(path), error.what()));
+    }
+    return std::nullopt;
+  }
+
+  void blame(const std::string& path, std::string damage) {
+    rows_.push_back({.path = path, .damage = std::move(damage)});
+  }
+
+  bool is_sound_since(std::size_t first_row) const {
+    return std::ranges::all_of(std::span(rows_).subspan(first_row),
+                               [](const VerifiedCheckpoint& row) { return row.damage.empty(); });
+  }
+
+  const std::shared_ptr<Disk> disk_ = system_disk();
+  const ProgressSink& progress_;
+  std::vector<VerifiedCheckpoint> rows_;
+};
+
+}  // namespace
+
+std::vector<VerifiedCheckpoint> verify_checkpoints(const std::string& folder, const ProgressSink& progress) {
+  const std::string path = expand_home(folder);
+  std::vector<VerifiedCheckpoint> found =
+      Verifier(progress).run(path.substr(0, path.find_last_not_of('/') + 1));
+  if (found.empty()) {
+    throw not_found(
+        "there is no checkpoint in '{}'; give an owner's data directory, a backup or one checkpoint",
+        printable(path));
+  }
+  return found;
+}
+
+}  // namespace tensorhold

@@ -1,0 +1,1 @@
+tensorhold_test(protocol SOURCES set_spec_test.cpp LIBRARIES layer_protocol)

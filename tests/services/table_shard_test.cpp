@@ -1,0 +1,200 @@
+#include "services/tables/table_shard.h"
+
+#include <gtest/gtest.h>
+
+#include <list>
+#include <map>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "services/tables/admissions.h"
+
+namespace tensorhold {
+namespace {
+
+using namespace std::chrono_literals;
+using Ids = std::vector<std::int64_t>;
+
+constexpr std::size_t kAll = ~std::size_t{0};
+
+SetSpec spec_of(const TableSpec& table) { return {.optimizer = Sum(), .table = table}; }
+
+std::map<std::int64_t, float> contents(const TableShard& shard, Time now, std::size_t page_bytes) {
+  BufferPool pool;
+  std::map<std::int64_t, float> rows;
+  for (std::optional<std::uint64_t> cursor = 0; cursor;) {
+    const auto [page, next] = shard.scan(*cursor, page_bytes, now, pool);
+    for (std::int64_t i = 0; i < page.ids.size(); ++i) {
+      EXPECT_TRUE(rows.emplace(page.ids.values<std::int64_t>()[i],
+                               page.weights->values<float>()[i * shard.table().dim])
+                      .second);
+    }
+    cursor = next;
+  }
+  return rows;
+}
+
+// A table of one float a row, which starts at 0.
+struct Model {
+  struct Row {
+    std::int64_t id;
+    float value;
+    Time used;
+  };
+
+  auto find(std::int64_t id) { return std::ranges::find(rows, id, &Row::id); }
+  void expire(Time now) {
+    rows.remove_if([&](const Row& row) { return row.used + *table.ttl <= now; });
+  }
+  float* use(std::int64_t id, bool may_create, Time now) {
+    auto row = find(id);
+    if (row == rows.end() && !may_create) return nullptr;
+    if (row == rows.end()) row = rows.insert(rows.end(), {id, 0, now});
+    pulls.erase(id);
+    row->used = now;
+    rows.splice(rows.end(), rows, row);
+    return &row->value;
+  }
+
+  TableSpec table;
+  std::list<Row> rows;  // the oldest first
+  std::map<std::int64_t, std::int64_t> pulls;
+};
+
+TEST(TableShard, AgreesWithAListUnderAllItsLimits) {
+  for (unsigned seed = 1; seed <= 30; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    Model model{{1, Zeros(), 1 + seed % 3, 20s, 12}};
+    TableShard shard(spec_of(model.table), 0, 1);
+    Time now(1h);
+    for (int step = 0; step < 300; ++step) {
+      now += std::chrono::seconds(random() % 4);
+      model.expire(now);
+      Ids ids(30);
+      std::iota(ids.begin(), ids.end(), -15);
+      std::ranges::shuffle(ids, random);
+      ids.resize(random() % 8);
+      const Tensor values = Tensor::of(std::vector<float>(ids.size(), static_cast<float>(step)));
+
+      switch (const auto action = random() % 5) {
+        case 0:
+        case 1:
+          shard.pull(ids, action == 0, values, now);
+          for (std::size_t i = 0; i < ids.size(); ++i) {
+            if (action == 0) model.use(ids[i], ++model.pulls[ids[i]] >= model.table.admit_after, now);
+            const auto row = model.find(ids[i]);
+            ASSERT_EQ(values.values<float>()[i], row != model.rows.end() ? row->value : 0);
+          }
+          break;
+        case 2:
+          shard.step(shard.reach(ids, true, now), values, Sum());
+          for (const std::int64_t id : ids) {
+            if (float* value = model.use(id, model.table.admit_after == 1, now))
+              *value += static_cast<float>(step);
+          }
+          break;
+        case 3:
+          shard.assign(shard.reach(ids, false, now), values);
+          for (const std::int64_t id : ids) *model.use(id, true, now) = static_cast<float>(step);
+          break;
+        default:
+          for (const std::int64_t id : ids) model.pulls.erase(id);
+          ASSERT_EQ(shard.remove(ids, now), model.rows.remove_if([&](const Model::Row& row) {
+            return std::ranges::count(ids, row.id) > 0;
+          }));
+      }
+      shard.settle(now, ids.size());
+      while (model.rows.size() > 12) model.rows.pop_front();
+      if (step % 10 != 0) continue;
+      std::map<std::int64_t, float> expected;
+      for (const Model::Row& row : model.rows) expected[row.id] = row.value;
+      ASSERT_EQ(contents(shard, now, 300), expected);
+    }
+  }
+}
+
+TEST(IdIndex, AgreesWithAMapWhileItsRunsWrapAndMove) {
+  for (const unsigned range : {3, 12, 200}) {
+    std::mt19937 random(range);
+    IdIndex index;
+    std::map<std::int64_t, RowNumber> model;
+    for (RowNumber step = 0; step < 20'000; ++step) {
+      const std::int64_t id = static_cast<std::int64_t>(random() % range) - 1 + step / 1000 * range;
+      if (step % 1000 == 0) {  // other ids, which start elsewhere
+        for (const auto& [old, row] : std::exchange(model, {})) ASSERT_EQ(index.erase(old), row);
+      }
+      ASSERT_EQ(index.find(id), model.contains(id) ? model[id] : kNoRow);
+      if (random() % 3 != 0) {
+        ASSERT_EQ(index.insert(id, step), model.try_emplace(id, step).first->second);
+      } else {
+        const auto gone = model.extract(id);
+        ASSERT_EQ(index.erase(id), gone ? gone.mapped() : kNoRow);
+      }
+    }
+    std::map<std::int64_t, RowNumber> listed;
+    index.for_each([&](std::int64_t id, RowNumber row) { listed[id] = row; });
+    EXPECT_EQ(listed, model);
+  }
+}
+
+TEST(TableShard, KeepsItsRowsWhileItGrowsOverManySlabs) {
+  constexpr std::int64_t kDim = 4096;  // 256 rows a slab
+  TableShard shard(spec_of({kDim, Zeros()}), 0, 1);
+  std::map<std::int64_t, float> expected;
+  for (std::int64_t id = 0; id < 1000; ++id) {
+    const Ids ids = {id << 32};
+    shard.assign(shard.reach(ids, false, {}), Tensor::of(std::vector<float>(kDim, static_cast<float>(id))));
+    expected[ids[0]] = static_cast<float>(id);
+  }
+  EXPECT_EQ(contents(shard, {}, 1 << 20), expected);
+}
+
+TEST(TableShard, ReusesTheMemoryOfRowsThatWent) {
+  TableShard shard(spec_of({8, Zeros(), 1, std::nullopt, 100}), 0, 1);
+  for (std::int64_t id = 0; id < 10'000; ++id) {
+    shard.reach(Ids{id}, false, {});
+    shard.settle({}, 1);
+  }
+  EXPECT_EQ(shard.status().stats.evictions, 9900);
+  EXPECT_EQ(shard.status().weight_bytes, 128 * 8 * sizeof(float));
+}
+
+TEST(TableShard, AFirstTtlStartsEveryRowsClock) {
+  const Time start(1h);
+  TableShard shard(spec_of({1, Zeros()}), 0, 1);
+  shard.reach(Ids{1, 2, 3}, false, start);
+  shard.configure(spec_of({1, Zeros(), 1, 10s}), start + 100s);
+  shard.reach(Ids{2}, false, start + 105s);
+  shard.settle(start + 109s, kAll);
+  EXPECT_EQ(shard.size(), 3);
+  EXPECT_EQ(shard.status().next_sweep, start + 110s);
+  shard.settle(start + 110s, kAll);
+  EXPECT_EQ(shard.size(), 1);
+  EXPECT_EQ(shard.status().stats.expirations, 2);
+}
+
+TEST(Admissions, ForgetOnlyAfterAGenerationAndNeverAdmitEarly) {
+  Admissions admissions;
+  const auto group_of = [](std::int64_t id) { return ClusterMap::place_of(id) % Admissions::kGroups; };
+  std::int64_t stranger = 1000;
+  const auto crowd = [&](std::size_t count) {
+    while (count > 0) {
+      if (group_of(++stranger) != group_of(7)) continue;
+      ASSERT_FALSE(admissions.admits(stranger, 2));
+      --count;
+    }
+  };
+  for (int pull = 1; pull <= 4; ++pull) {
+    EXPECT_EQ(admissions.admits(7, 4), pull == 4);
+    crowd(Admissions::kGeneration - 1);
+  }
+  EXPECT_FALSE(admissions.admits(7, 2));
+  crowd(2 * Admissions::kGeneration);
+  EXPECT_FALSE(admissions.admits(7, 2));
+  EXPECT_LE(admissions.bytes(), 2 * (1 << 14) * 17);
+}
+
+}  // namespace
+}  // namespace tensorhold

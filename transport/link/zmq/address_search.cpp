@@ -1,0 +1,92 @@
+#include "transport/link/zmq/address_search.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "transport/link/resolver.h"
+
+namespace tensorhold {
+namespace {
+
+// By now the old numbers may lead to another owner, so the name server is heard first, if it is prompt.
+constexpr Duration kNameServersTime = std::chrono::milliseconds(250);
+
+// The first number is preferred, so that a name leads to the same place each time.
+constexpr Duration kHeadStart = std::chrono::milliseconds(100);
+
+// A quarter of the time that the search has taken, within bounds: a short outage is soon over, and a long one
+// costs little.
+Duration pause_after(Duration taken, Duration longest) {
+  return std::clamp<Duration>(taken / 4, longest / 100, longest);
+}
+
+}  // namespace
+
+Search::Search(SocketContext& context, Address address, std::optional<Credentials> keys,
+               std::vector<std::string> known, Time now)
+    : context_(context),
+      address_(std::move(address)),
+      keys_(std::move(keys)),
+      started_(now),
+      next_poll_(now),
+      next_lookup_(now),
+      numbers_(std::move(known)),
+      dial_from_(numbers_.empty() ? kNever : now + kNameServersTime) {}
+
+std::optional<Socket> Search::poll(Time now) {
+  next_poll_ = now + pause_after(now - started_, std::chrono::milliseconds(100));
+  follow_name(now);
+  if (now >= dial_from_) dial_numbers(now);
+  for (Attempt& attempt : attempts_) {
+    if (attempt.socket.status().connected) return std::move(attempt.socket);
+  }
+  return std::nullopt;
+}
+
+void Search::follow_name(Time now) {
+  if (!lookup_) {
+    if (now >= next_lookup_) lookup_ = look_up(address_.host);
+    return;
+  }
+  if (!lookup_->done()) return;
+  if (const Error* failure = lookup_->error()) {
+    obstacle_ = failure->what();
+    if (failure->code() == Code::kNotFound) numbers_.clear();
+  } else {
+    numbers_ = lookup_->get();
+  }
+  lookup_.reset();
+  next_lookup_ = now + std::max(kHeadStart, pause_after(now - started_, std::chrono::seconds(1)));
+  dial_from_ = std::min(dial_from_, now);
+  attempts_.remove_if([this](const Attempt& old) { return std::ranges::count(numbers_, old.number) == 0; });
+}
+
+void Search::dial_numbers(Time now) {
+  for (const std::string& number : numbers_) {
+    try {
+      if (std::ranges::count(attempts_, number, &Attempt::number) == 0) {
+        attempts_.push_back({number, Socket::dial(context_, {number, address_.port}, keys_)});
+      }
+    } catch (const Error& failure) {
+      obstacle_ = failure.what();  // out of descriptors; the next poll tries again
+    }
+    if (now < dial_from_ + kHeadStart) return;
+  }
+}
+
+std::optional<Error> Search::denial(Time now) {
+  // Another number may yet lead to an owner that takes the key.
+  if (numbers_.size() > 1 && now < after(dial_from_, 3 * kHeadStart)) return std::nullopt;
+  for (Attempt& attempt : attempts_) {
+    if (std::optional<Error> denied = attempt.socket.denial()) return denied;
+  }
+  return std::nullopt;
+}
+
+std::string Search::obstacle() const {
+  if (!attempts_.empty()) return "";
+  if (!obstacle_.empty()) return obstacle_;
+  return fmt::format("cannot resolve the host '{}': the name server has not answered", address_.host);
+}
+
+}  // namespace tensorhold

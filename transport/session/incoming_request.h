@@ -1,0 +1,74 @@
+// A request as an owner's services see it, and what they answer.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tensorhold/future.h"
+#include "transport/auth/curve_keys.h"
+#include "transport/message.h"
+#include "transport/session/reply_backlog.h"
+
+namespace tensorhold {
+
+// Whose lease it is. Constant.
+struct ClientInfo {
+  LeaseId lease = 0;
+  Incarnation origin = 0;
+  std::uint64_t term = 0;
+  std::string holder;
+  std::string host;
+  std::uint32_t pid = 0;
+  Duration ttl{};
+  Time since;
+  KeyId key;  // that opened it; empty on an owner without keys
+};
+
+// An admitted request. Confined to the owner's loop, unless a member says otherwise.
+class IncomingRequest {
+ public:
+  const Request& request() const { return std::get<Request>(packet->body); }
+
+  // Whether the caller gave up, or its lease ended. Any thread may ask.
+  bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
+  Future<> when_abandoned();
+  void abandon();
+
+  // Throws unless work may still start at `now`. Any thread may call it.
+  void require_wanted(Time now) const;
+  void require_in_time(Time now) const;
+
+  // Notes a span, if the request is traced. Any thread may call it.
+  void note(const std::string& owner, const char* name, Time start, Time end) const;
+
+  std::shared_ptr<const ClientInfo> client;
+  std::shared_ptr<const Packet> packet;
+  std::shared_ptr<const ReplyBacklog> backlog;  // the lease's
+  std::shared_ptr<Storage> data;                // the payload, for a service to take
+  std::vector<Tensor> lent;                     // or, of an access, its pieces in the client's own memory
+  Payload sink;                                 // where the client wants the reply's, if anywhere
+  std::uint64_t counted_bytes = 0;              // of it, against the lease's share
+  std::optional<Error> refusal;                 // set if the payload could not be received
+  std::shared_ptr<Trace> trace;
+  Time arrived;   // the first packet
+  Time admitted;  // the last
+  Time deadline;
+  bool parked = false;       // it waits for what other clients may never do, and has nothing half done
+  bool has_written = false;  // and has only its reads left
+
+ private:
+  std::atomic<bool> abandoned_ = false;
+  std::optional<Promise<>> abandonment_;
+};
+
+using IncomingPtr = std::shared_ptr<IncomingRequest>;
+
+struct Answer {
+  Result result;
+  Payload payload;             // its tensors must never change
+  std::shared_ptr<void> kept;  // lives until the caller forgets the request, or its lease ends
+};
+
+}  // namespace tensorhold

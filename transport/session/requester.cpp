@@ -1,0 +1,503 @@
+#include "transport/session/requester.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "core/fail.h"
+#include "core/telemetry/observers.h"
+#include "core/text.h"
+#include "tensor/streams/feed.h"
+#include "tensor/streams/ordering.h"
+#include "transport/payload/gpu_reply.h"
+#include "transport/session/epoch.h"
+#include "transport/session/session.h"
+
+namespace tensorhold {
+namespace {
+
+constexpr Duration kGoodbyeTime = std::chrono::milliseconds(400);
+
+// Note [Batching]
+// Waking ZeroMQ's threads costs far more than a small request does. So one that nobody is waiting for yet
+// may stay back for a moment, to go with the next: a put or a remote, whose result is usually asked for at
+// once, and anything behind a deep pipeline. Any other message takes along all that was held.
+constexpr Duration kLongestHold = std::chrono::microseconds(500);
+constexpr std::size_t kMostHeld = 32;
+constexpr std::size_t kDeepPipeline = 16;
+constexpr std::uint64_t kLargestHeldPayload = 4096;
+
+struct Call : Pending {
+  // First, so that they are destroyed after the promise and all that the promise holds.
+  std::shared_ptr<Epoch> epoch;
+  std::shared_ptr<Epoch> write_epoch;
+  MemberIndex owner = 0;
+  Promise<Response> promise;
+  std::shared_ptr<Trace> trace;
+  std::shared_ptr<Observation> observation;
+  std::shared_ptr<std::atomic<bool>> interrupted;
+};
+
+bool is_interrupted(const Pending& pending) {
+  const auto& flag = static_cast<const Call&>(pending).interrupted;
+  return flag && *flag;
+}
+
+bool is_worth_finishing(const Pending& pending) {
+  const Operation& operation = pending.request().operation;
+  return is_write(operation) && (pending.deadline != kNever || !std::holds_alternative<op::Call>(operation));
+}
+
+// Clocks are not compared: the owner's part is put in the middle of the round trip around it.
+void add_spans(const Call& call, const std::string& client, Time now) {
+  const std::string what = describe(call.request().operation);
+  const bool answered = call.reply.id != 0;
+  if (!std::holds_alternative<op::Record>(call.request().operation)) {
+    call.trace->add({client, what, what, call.submitted, now - call.submitted});
+    if (call.started > call.submitted) {
+      call.trace->add({client, "queued", what, call.submitted, call.started - call.submitted});
+    }
+    if (call.reply.payload_bytes > 0) {
+      call.trace->add({client, "transfer", what, call.answered, now - call.answered});
+    }
+  }
+  if (!answered) return;
+  const Duration round_trip = call.answered - call.started;
+  const Time arrival =
+      call.started + (round_trip - std::clamp(call.reply.elapsed, Duration::zero(), round_trip)) / 2;
+  for (Span span : call.reply.spans) {
+    span.start = arrival + span.start.time_since_epoch();
+    call.trace->add(std::move(span));
+  }
+}
+
+}  // namespace
+
+void Submission::stage() {
+  const auto check = [](const Tensor& tensor, auto) { require_usable_memory(tensor.data()); };
+  payload.for_each_run(check);
+  if (sink) sink->for_each_run(check);
+  try {
+    if (!device.is_host()) require_not_captured(Stream::current(device));
+    payload.stage_reads();
+    if (!sink || !sink->feeds().empty()) return;
+    sink->stage_writes();
+    for (const auto& feed : sink->feeds()) payload.hold(feed->room());
+  } catch (const Error& fault) {
+    throw fault.at("", Outcome::kNotRun);
+  }
+}
+
+struct Requester::Locked {
+  std::mutex mutex;  // guards the rest; the dialer's lock is taken inside it
+  std::deque<Session> sessions;
+  Session::Effects effects;
+  std::vector<std::vector<Message>> outboxes;  // by owner
+  std::size_t held = 0;
+  Time send_by = kNever;
+  RequestId last_id = 0;
+  std::shared_ptr<Epoch> epoch = std::make_shared<Epoch>();
+  std::shared_ptr<Epoch> write_epoch = std::make_shared<Epoch>();
+  std::map<MemberIndex, Promise<>> awaiting_room;
+  std::optional<Promise<>> awaiting_goodbyes;
+  std::multimap<Time, Task> timers;
+  Time next_tick = Time::min();
+
+  std::mutex shutdown_mutex;  // held for all of shut_down()
+  bool shut_down = false;
+};
+
+// One turn under the lock. Messages go out inside it; futures complete when it has been released.
+class Requester::Step {
+ public:
+  explicit Step(Requester& requester) : self_(requester), state_(*requester.locked_), lock_(state_.mutex) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+
+  ~Step() {
+    if (now_ >= state_.send_by) send();
+    tick_by(state_.send_by);
+    const auto has_lease = [](const Session& session) { return session.has_lease(); };
+    if (state_.awaiting_goodbyes && std::ranges::none_of(state_.sessions, has_lease)) {
+      ready_.push_back(*std::exchange(state_.awaiting_goodbyes, std::nullopt));
+    }
+    lock_.unlock();
+    for (const auto& [owner, awaited] : awaited_) self_.resume_after(awaited, owner);
+    if (finished_.empty() && ready_.empty() && rollbacks_.empty()) return;
+    const NoWaitScope no_wait;
+    for (const Error& rollback : rollbacks_) self_.config_.warn_of_rollback(rollback);
+    for (std::unique_ptr<Pending>& pending : finished_) {
+      complete(static_cast<Call&>(*pending));
+      pending.reset();
+    }
+    for (const Promise<>& promise : ready_) promise.set_value();
+  }
+
+  // Calls event(session, now, effects), and applies the effects. Messages go within `hold`.
+  template <class F>
+  void with(MemberIndex owner, F event, Duration hold = {}) {
+    const NoDriverScope no_driver;
+    Session& session = state_.sessions.at(owner);
+    Session::Effects& effects = state_.effects;
+    event(session, now_, effects);
+    take_effects(owner, hold);
+    while (std::exchange(effects.paused, false)) {
+      send();
+      session.resume(now_, effects);
+      take_effects(owner, hold);
+    }
+  }
+
+  template <class F>
+  void with_each(F event) {
+    for (MemberIndex owner = 0; owner < state_.sessions.size(); ++owner) with(owner, event);
+  }
+
+  void tick_by(Time time) {
+    if (time >= state_.next_tick) return;
+    state_.next_tick = time;
+    self_.dialer_->wake();
+  }
+
+  Time now() const { return now_; }
+
+ private:
+  void take_effects(MemberIndex owner, Duration hold) {
+    const Session& session = state_.sessions[owner];
+    Session::Effects& effects = state_.effects;
+    if (std::exchange(effects.redial, false)) self_.dialer_->redial(owner);
+    if (effects.awaited) awaited_.emplace_back(owner, *std::exchange(effects.awaited, std::nullopt));
+    if (effects.rollback) rollbacks_.push_back(*std::exchange(effects.rollback, std::nullopt));
+    if (!effects.sends.empty()) {
+      state_.held += effects.sends.size();
+      state_.send_by = std::min(state_.send_by, state_.held < kMostHeld ? now_ + hold : now_);
+      std::ranges::move(effects.sends, std::back_inserter(state_.outboxes[owner]));
+      effects.sends.clear();
+    }
+    std::ranges::move(effects.finished, std::back_inserter(finished_));
+    effects.finished.clear();
+    if (!session.full()) {
+      if (auto waiting = state_.awaiting_room.extract(owner)) ready_.push_back(std::move(waiting.mapped()));
+    }
+    tick_by(session.next_tick());
+  }
+
+  void send() {
+    for (MemberIndex owner = 0; owner < state_.outboxes.size(); ++owner) {
+      if (!state_.outboxes[owner].empty()) self_.dialer_->send(owner, state_.outboxes[owner]);
+      state_.outboxes[owner].clear();
+    }
+    state_.held = 0;
+    state_.send_by = kNever;
+  }
+
+  void complete(Call& call) const {
+    if (const auto* failure = std::get_if<Error>(&call.reply.result); failure != nullptr && !call.error) {
+      call.error = *failure;
+    }
+    if (call.trace) add_spans(call, self_.config_.hello.holder, self_.now());
+    if (call.observation) {
+      call.observation->end(self_.now() - call.submitted,
+                            call.error ? std::optional(call.error->code()) : std::nullopt);
+    }
+    if (call.error) return call.promise.set_error(*call.error);
+
+    Response response{std::move(call.reply.result),
+                      std::move(call.data),
+                      false,
+                      call.missed_sink,
+                      call.incarnation,
+                      call.lease,
+                      call.history};
+    response.filled_sink = call.reply.payload_bytes > 0 && !response.data;
+    if (call.reply.held) {
+      response.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner,
+                                    lease = call.lease, id = call.reply.id](void*) {
+                            if (const auto alive = requester.lock()) alive->forget(owner, lease, id);
+                          }};
+    }
+    call.promise.set_value(std::move(response));
+  }
+
+  const PoolStreams streams_;  // a caller that lends its thread does not lend its streams
+  Requester& self_;
+  Locked& state_;
+  std::unique_lock<std::mutex> lock_;
+  const Time now_ = self_.now();
+  std::vector<std::unique_ptr<Pending>> finished_;
+  std::vector<Promise<>> ready_;
+  std::vector<Error> rollbacks_;
+  std::vector<std::pair<MemberIndex, Future<>>> awaited_;
+};
+
+Requester::Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer)
+    : config_(std::move(config)),
+      clock_(std::move(clock)),
+      locked_(std::make_unique<Locked>()),
+      dialer_(std::move(dialer)) {
+  locked_->outboxes.resize(config_.members.size());
+  for (const Member& member : config_.members) {
+    Hello hello = config_.hello;
+    hello.member = member.name;
+    locked_->sessions.emplace_back(std::move(hello), member.address, config_.limits, pool_,
+                                   !config_.warn_of_rollback, config_.reach);
+  }
+}
+
+Requester::~Requester() {
+  dialer_->stop();
+  close();
+}
+
+Time Requester::deadline(Timeout timeout) const {
+  if (timeout && *timeout < Duration::zero()) throw invalid_argument("a timeout must not be negative");
+  return std::min(after(now(), timeout.value_or(config_.timeout)), CallContext::current().deadline);
+}
+
+void Requester::require_open() const {
+  if (inherited()) {
+    throw already_closed("this handle belongs to the parent process; connect again after fork()");
+  }
+  if (closed_) throw already_closed("the client '{}' is closed", printable(config_.hello.holder));
+}
+
+Requester::Submitted Requester::submit(MemberIndex owner, Submission submission) {
+  require_open();
+  submission.stage();
+  const CallContext& context = CallContext::current();
+  auto call = std::make_unique<Call>();
+  call->owner = owner;
+  call->trace = context.trace;
+  call->interrupted = context.interrupted;
+  call->awaited = context.interrupted != nullptr;
+  call->observation = Observation::sample();
+  if (call->observation) {
+    call->observation->start({.operation = std::string(method_of(submission.operation)),
+                              .subject = std::string(subject_of(submission.operation)),
+                              .owner = config_.members.at(owner).name});
+  }
+  call->head = std::make_shared<Packet>(
+      Packet{Request{0, std::move(submission.operation), submission.payload.bytes(), context.trace != nullptr,
+                     submission.site.file, submission.site.line, context.observed},
+             {}});
+  call->copied_bytes = submission.copied ? submission.payload.bytes() - submission.payload.gpu_bytes() : 0;
+  call->staged_bytes = submission.payload.gpu_bytes() + submission.late_bytes;
+  call->paced = submission.paced;
+  call->advice = submission.advice;
+  call->device = submission.device;
+  call->late_contents = std::move(submission.late_contents);
+  call->payload = std::move(submission.payload);
+  call->sink = std::move(submission.sink);
+  call->deadline = submission.deadline;
+  Submitted submitted{0, call->promise.future()};
+
+  Step step(*this);
+  require_open();
+  if (is_interrupted(*call)) throw already_closed("the caller was interrupted");
+  if (!call->awaited && submission.holds_barrier) call->epoch = locked_->epoch;
+  if (call->epoch && is_worth_finishing(*call)) call->write_epoch = locked_->write_epoch;
+  const bool may_hold =
+      !call->awaited && call->payload.bytes() <= kLargestHeldPayload &&
+      (submission.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
+  if (!call->device.is_host() || (call->sink && !call->sink->feeds().empty())) {
+    auto epochs =
+        std::make_shared<std::array<std::shared_ptr<Epoch>, 2>>(std::array{call->epoch, call->write_epoch});
+    submitted.response = handed_to_gpus(submitted.response, call->sink, call->device, std::move(epochs));
+  }
+  call->submitted = step.now();
+  call->request().id = submitted.id = ++locked_->last_id;
+  step.with(
+      owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(call), now, out); },
+      may_hold ? kLongestHold : Duration::zero());
+  return submitted;
+}
+
+void Requester::forget(MemberIndex owner, LeaseId lease, RequestId id) {
+  if (closed()) return;
+  Step(*this).with(owner,
+                   [&](Session& session, Time now, auto& out) { session.forget(lease, id, now, out); });
+}
+
+void Requester::resume_after(const Future<>& awaited, MemberIndex owner) {
+  awaited.on_done([weak = weak_from_this(), owner](const Future<>&) {
+    const auto self = weak.lock();
+    if (!self) return;
+    // This is a GPU's watcher thread, which has no time for the callbacks that a step may run.
+    self->call_after({}, [requester = self.get(), owner] {
+      Step(*requester).with(owner, [](Session& session, Time now, auto& out) { session.resume(now, out); });
+    });
+  });
+}
+
+void Requester::await_room(MemberIndex owner, Time deadline) {
+  require_open();
+  std::unique_lock lock(locked_->mutex);
+  if (!locked_->sessions.at(owner).full()) return;
+  const Future<> room = locked_->awaiting_room[owner].future();
+  lock.unlock();
+  if (ThreadState::current().may_wait && room.wait_for(until(deadline, now()))) return;
+  const std::string& name = config_.members[owner].name;
+  throw resource_exhausted(
+      "{} requests, {} of copies or {} from GPUs are waiting for {} already; wait for some of them first",
+      kMaxPendingRequests, human_bytes(kMaxCopiedBytes), human_bytes(kMaxStagedBytes), name)
+      .at(name, Outcome::kNotRun);
+}
+
+CallContext Requester::interruptible_context() const {
+  require_open();
+  ThreadState::current().require_may_wait();
+  CallContext context = CallContext::current();
+  context.interrupted = std::make_shared<std::atomic<bool>>(false);
+  return context;
+}
+
+void Requester::wait(detail::FutureCore& future) {
+  if (!future.done()) dialer_->lend_thread(future);
+  try {
+    future.wait_for(kForever);
+  } catch (...) {
+    *CallContext::current().interrupted = true;
+    if (!inherited()) {
+      Step(*this).with_each(
+          [](Session& session, Time now, auto& out) { session.abandon(is_interrupted, now, out); });
+      // A continuation may be at work on the caller's buffers. With its requests gone, it ends soon.
+      const InterruptScope undisturbed(nullptr);
+      future.wait_for(kForever);
+    }
+    throw;
+  }
+}
+
+Future<> Requester::barrier() {
+  std::shared_ptr<Epoch> ended;
+  const Step step(*this);
+  locked_->send_by = Time::min();
+  ended = Epoch::advance(locked_->epoch);
+  return ended->over();
+}
+
+Future<> Requester::writes_barrier() {
+  std::shared_ptr<Epoch> ended;
+  const Step step(*this);
+  locked_->send_by = Time::min();
+  ended = Epoch::advance(locked_->write_epoch);
+  return ended->over();
+}
+
+std::optional<Error> Requester::take_unseen_rollback() {
+  const std::lock_guard lock(locked_->mutex);
+  std::optional<Error> first;
+  for (Session& session : locked_->sessions) {
+    std::optional<Error> unseen = session.take_unseen_rollback();
+    if (!first) first = std::move(unseen);
+  }
+  return first;
+}
+
+Failures Requester::take_unseen() {
+  Failures unseen = unseen_errors_->take();
+  if (const std::optional<Error> news = take_unseen_rollback())
+    unseen.errors.insert(unseen.errors.begin(), *news);
+  return unseen;
+}
+
+void Requester::call_after(Duration delay, Task task) {
+  Step step(*this);
+  if (closed_) return;
+  locked_->timers.emplace(step.now() + delay, std::move(task));
+  step.tick_by(step.now() + delay);
+}
+
+Future<> Requester::close() {
+  std::multimap<Time, Task> dropped;  // they may hold this requester
+  Step step(*this);
+  dropped.swap(locked_->timers);
+  if (!locked_->awaiting_goodbyes) locked_->awaiting_goodbyes.emplace();
+  if (!closed_.exchange(true)) {
+    step.with_each([](Session& session, Time now, auto& out) { session.close(now, out); });
+  }
+  return locked_->awaiting_goodbyes->future();
+}
+
+std::optional<Error> Requester::shut_down(Duration grace, Ending ending) {
+  if (!ThreadState::current().may_wait) {
+    close();
+    return report_unseen(true);
+  }
+  const std::lock_guard lock(locked_->shutdown_mutex);
+  if (locked_->shut_down) return std::nullopt;
+  barrier().wait_for(grace);
+  const bool cuts_writes = !writes_barrier().done();
+  close().wait_for(kGoodbyeTime);
+  dialer_->stop();
+  locked_->shut_down = true;
+  return report_unseen(ending == Ending::kAsked || cuts_writes);
+}
+
+std::optional<Error> Requester::report_unseen(bool given_up_too) {
+  Failures unseen = take_unseen();
+  if (!given_up_too)
+    std::erase_if(unseen.errors, [](const Error& error) { return error.code() == Code::kClosed; });
+  if (unseen.errors.empty()) return std::nullopt;
+  if (config_.report_unseen) config_.report_unseen(unseen.describe(config_.hello.holder));
+  return unseen.errors.front();
+}
+
+Requester::Standing Requester::standing(MemberIndex owner) const {
+  const std::lock_guard lock(locked_->mutex);
+  const Session& session = locked_->sessions.at(owner);
+  return {session.lease(), session.overdue(now()), session.history()};
+}
+
+std::size_t Requester::pending_count() const {
+  const std::lock_guard lock(locked_->mutex);
+  std::size_t count = 0;
+  for (const Session& session : locked_->sessions) count += session.pending_count();
+  return count;
+}
+
+std::size_t Requester::lease_count() const {
+  const std::lock_guard lock(locked_->mutex);
+  return static_cast<std::size_t>(std::ranges::count_if(locked_->sessions, &Session::has_lease));
+}
+
+void Requester::on_messages(MemberIndex owner, std::span<const Message> messages) {
+  Step step(*this);
+
+  for (const Message& message : messages) {
+    step.with(owner, [&](Session& session, Time now, auto& out) { session.on_message(message, now, out); });
+  }
+}
+
+void Requester::on_denied(MemberIndex owner, const Error& denial) {
+  Step(*this).with(owner, [&](Session& session, Time, auto& out) { session.on_denied(denial, out); });
+}
+
+Time Requester::on_tick() {
+  std::vector<Task> due;
+  {
+    Step step(*this);
+    locked_->next_tick = Time::min();
+    step.with_each([](Session& session, Time now, auto& out) {
+      if (now >= session.next_tick()) session.on_tick(now, out);
+    });
+    auto& timers = locked_->timers;
+    while (!timers.empty() && timers.begin()->first <= step.now()) {
+      due.push_back(std::move(timers.extract(timers.begin()).mapped()));
+    }
+  }
+  for (const Task& task : due) task();
+  pool_.on_tick(now());
+
+  const std::lock_guard lock(locked_->mutex);
+  Time next = std::min(locked_->send_by, locked_->timers.empty() ? kNever : locked_->timers.begin()->first);
+  for (const Session& session : locked_->sessions) next = std::min(next, session.next_tick());
+  return locked_->next_tick = next;
+}
+
+void Requester::renew() {
+  Step(*this).with_each([](Session& session, Time now, auto& out) { session.renew(now, out); });
+}
+
+}  // namespace tensorhold

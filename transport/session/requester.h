@@ -1,0 +1,200 @@
+// A client's requests to all owners: the sessions behind one lock, with futures for their results.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/async/executor.h"
+#include "core/async/thread_state.h"
+#include "core/clock.h"
+#include "core/process.h"
+#include "tensorhold/future.h"
+#include "tensorhold/rref.h"
+#include "transport/message.h"
+#include "transport/payload/region_exporter.h"
+#include "transport/session/unseen_errors.h"
+
+namespace tensorhold {
+
+// A client's way to the owners: ZeroMQ, or a simulation. It may lose any message. It hands what
+// arrives to Requester::on_messages(), and calls on_tick() when that is due.
+class Dialer {
+ public:
+  virtual ~Dialer() = default;
+
+  // These are called under the requester's lock, so they neither wait nor call back.
+  virtual void send(MemberIndex owner, std::span<const Message> messages) = 0;
+  virtual void redial(MemberIndex owner) = 0;
+  virtual void wake() = 0;  // a tick is due sooner than on_tick() last said
+
+  // A caller is about to wait for `future`, and lends its thread: if that receives the reply itself, no
+  // other has to wake it. This may return at any time, and does within milliseconds.
+  virtual void lend_thread(detail::FutureCore& future) = 0;
+
+  // After this, it calls the requester no more.
+  virtual void stop() = 0;
+};
+
+struct Submission {
+  Operation operation;
+  Time deadline = kNever;
+  Site site;
+  Payload payload;
+  std::optional<Payload> sink;  // takes the reply's payload, if that is of its size
+  bool copied = false;          // the payload is a copy, which counts towards kMaxCopiedBytes
+  bool holds_barrier = true;
+  bool unhurried = false;  // nobody waits for it yet, so a small one may be held back to share a message
+
+  // The payload counts towards FlowLimits::unapplied_bytes. Only for a request whose answer waits for no
+  // other client and no later request, so that holding those back cannot deadlock.
+  bool paced = false;
+
+  const char* advice = nullptr;                   // for a Timeout, if there is better than to wait longer
+  Device device;                                  // where what comes back is to be kept; see handed_to_gpus()
+  std::optional<Future<Contents>> late_contents;  // with host tensors only; later requests wait behind it
+  std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
+
+  // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
+  void stage();
+};
+
+struct Response {
+  // Throws if the owner answered with something else.
+  template <class T>
+  const T& as() const {
+    if (const T* held = std::get_if<T>(&result)) return *held;
+    throw Error(Code::kConflict, "the owner's reply is of the wrong kind").at("", Outcome::kUnknown);
+  }
+
+  Result result;                  // never an Error: that fails the future
+  std::shared_ptr<Storage> data;  // the payload, unless it went to the sink
+  bool filled_sink = false;
+  bool missed_sink = false;  // there was one, of another size
+  Incarnation incarnation = 0;
+  LeaseId lease = 0;
+  HistoryId history = 0;
+  std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
+};
+
+// Thread-safe. Futures complete on the dialer's thread or on one that waits in run(), never under a lock.
+class Requester : public std::enable_shared_from_this<Requester> {
+ public:
+  struct Config {
+    Hello hello;                  // all but member and term
+    std::vector<Member> members;  // with the addresses that are dialled
+    Duration timeout{};
+    FlowLimits limits;
+    std::function<void(const Error&)> warn_of_rollback;     // if there is none, a rollback fails a request
+    RegionExporter::Reach reach;                            // if there is none, no memory is shared
+    std::function<void(const std::string&)> report_unseen;  // what failed unseen, at the end
+  };
+
+  struct Submitted {
+    RequestId id = 0;
+    Future<Response> response;
+  };
+
+  Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer);
+  Requester(const Requester&) = delete;
+  Requester& operator=(const Requester&) = delete;
+  ~Requester();
+
+  const Config& config() const { return config_; }
+  Time now() const { return clock_->now(); }
+  BufferPool& pool() { return pool_; }
+  UnseenErrors& unseen_errors() { return *unseen_errors_; }
+
+  // When a call that starts now must end, given the client's default and the call context.
+  Time deadline(Timeout timeout) const;
+
+  // Requests to one owner are admitted in the order submitted. Never waits. Throws kClosed.
+  Submitted submit(MemberIndex owner, Submission submission);
+
+  // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
+  void await_room(MemberIndex owner, Time deadline);
+
+  // Calls `start`, and waits for the future that it gives. If the wait is interrupted, the requests
+  // made under it are given up first, so that nothing touches the caller's buffers afterwards.
+  template <class F>
+  auto run(F start) -> typename std::invoke_result_t<F&>::Type {
+    const ContextScope scope(interruptible_context());
+    const auto future = start();
+    wait(*future.state());
+    return future.get();
+  }
+
+  // Completes when the requests so far have finished and their callbacks have run. Requests that a
+  // thread waits for in run() do not count.
+  Future<> barrier();
+
+  // The same for the writes among them. Calls of functions count, unless they have no deadline: those may be
+  // meant never to end.
+  Future<> writes_barrier();
+
+  // A rollback that has failed a request, and that nobody has seen. It then counts as seen, as do those of
+  // other owners.
+  std::optional<Error> take_unseen_rollback();
+
+  // That, and then the other failures that nobody has seen.
+  Failures take_unseen();
+
+  // Runs `task` on the dialer's thread, a little later, unless the requester is closed first.
+  void call_after(Duration delay, Task task);
+
+  // Fails every request, and ends the leases. The future completes when the owners have confirmed it.
+  Future<> close();
+
+  // Whether the program asked for the end. If it only exited, or let go of the client, then the reads that
+  // this gives up are no failure to report.
+  enum class Ending : std::uint8_t { kAsked, kImplied };
+
+  // Waits up to `grace` for barrier(), briefly for close(), and stops the dialer; where waiting is forbidden,
+  // it only closes. Reports what failed unseen, and gives the first of that. Harmless to repeat.
+  std::optional<Error> shut_down(Duration grace, Ending ending);
+
+  bool inherited() const { return stamp_.inherited(); }
+  bool closed() const { return closed_ || inherited(); }
+  void require_open() const;
+
+  struct Standing {
+    LeaseId lease = 0;     // or none
+    bool overdue = false;  // the owner has not renewed it for most of its time
+    HistoryId history = 0;
+  };
+  Standing standing(MemberIndex owner) const;
+  std::size_t pending_count() const;
+  std::size_t lease_count() const;
+
+  // --- For the dialer ---
+
+  void on_messages(MemberIndex owner, std::span<const Message> messages);
+  void on_denied(MemberIndex owner, const Error& denial);
+  Time on_tick();  // gives the time of the next
+  void renew();    // runs no callback, so a thread of its own can always call it in time
+
+ private:
+  struct Locked;
+  class Step;
+
+  CallContext interruptible_context() const;
+  void wait(detail::FutureCore& future);
+  std::optional<Error> report_unseen(bool given_up_too);
+  void forget(MemberIndex owner, LeaseId lease, RequestId id);
+  void resume_after(const Future<>& awaited, MemberIndex owner);
+
+  const Config config_;
+  const std::shared_ptr<const Clock> clock_;
+  const ProcessStamp stamp_;
+  BufferPool pool_;
+  std::atomic<bool> closed_ = false;
+  const std::shared_ptr<UnseenErrors> unseen_errors_ = std::make_shared<UnseenErrors>();
+  std::unique_ptr<Locked> locked_;
+  std::unique_ptr<Dialer> dialer_;
+};
+
+}  // namespace tensorhold

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "client/catalog/object_pages.h"
+#include "client/admin/inspection.h"
 #include "core/fail.h"
 #include "core/text.h"
 
@@ -56,7 +56,12 @@ std::vector<TensorOutline> NamedObject::outlines() const {
 }
 
 std::vector<ObjectInfo> all_objects(Survey& cluster, const std::string& prefix) {
-  const auto ask = [&cluster](const Dict& arguments) { return cluster.reports("objects", arguments); };
+  const auto ask = [&cluster](const report::ObjectPageQuery& query) {
+    std::map<std::string, report::ObjectPage> pages;
+    for (const auto& [owner, page] : cluster.reports(query.kTopic, report::to_dict(query)))
+      pages.emplace(owner, report::from_value<report::ObjectPage>(page));
+    return pages;
+  };
   return as_seen_by(cluster, collect_objects(ask, prefix));
 }
 

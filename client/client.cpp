@@ -1,5 +1,6 @@
 #include "tensorhold/client.h"
 
+#include "client/admin/inspection.h"
 #include "client/catalog/named.h"
 #include "client/publications/publishing.h"
 #include "client/sets/set_state.h"
@@ -19,6 +20,10 @@ constexpr std::uint64_t kLargestCopiedPut = std::uint64_t{4} << 20;
 
 // Replies lead to forks, and forks to drops.
 constexpr int kSettlingRounds = 3;
+
+DebugInfo as_debug_info(const report::DebugCounts& counts) {
+  return report::from_value<DebugInfo>(report::to_value(counts));
+}
 
 bool settle(Holder& holder, Time deadline) {
   Requester& requester = holder.requester();
@@ -196,28 +201,19 @@ DebugInfo Client::debug_info() const {
   const Requester& requester = state_->holder->requester();
   requester.require_open();
   const Holder::Counters& counters = state_->holder->counters();
-  return {{"num_owner_rrefs", 0},
-          {"num_forks", counters.forks},
-          {"num_pending_users", counters.pending_users},
-          {"num_pending_children", counters.pending_children},
-          {"num_pending_futures", counters.pending_futures},
-          {"num_pending_owners", 0},
-          {"num_leases", requester.lease_count()},
-          {"num_tickets", 0},
-          {"num_reclaimed_forks", 0},
-          {"owned_bytes", 0},
-          {"agent.client_active_calls", requester.pending_count()},
-          {"agent.server_active_calls", 0},
-          {"agent.thread_pool_size", 0}};
+  return as_debug_info({.num_forks = static_cast<std::uint64_t>(counters.forks),
+                        .num_pending_users = static_cast<std::uint64_t>(counters.pending_users),
+                        .num_pending_children = static_cast<std::uint64_t>(counters.pending_children),
+                        .num_pending_futures = static_cast<std::uint64_t>(counters.pending_futures),
+                        .num_leases = requester.lease_count(),
+                        .agent = {.client_active_calls = requester.pending_count()}});
 }
 
 DebugInfo Client::debug_info(const std::string& owner, Timeout timeout) const {
-  const Value report = state_->holder->requester().run([&] {
-    return start_inspect(*state_->holder, state_->holder->map().index_of(owner), "debug_info", {}, timeout);
-  });
-  DebugInfo info;
-  for (const auto& [key, count] : report.as<Dict>()) info.emplace(key, count.as<std::int64_t>());
-  return info;
+  Holder& holder = *state_->holder;
+  return report::from_value<DebugInfo>(holder.requester().run([&] {
+    return ask_for_report(holder, holder.map().index_of(owner), report::DebugInfoQuery(), timeout).reply;
+  }));
 }
 
 std::string Client::serve_metrics(const std::string& listen) const {

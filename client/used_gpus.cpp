@@ -1,7 +1,7 @@
 #include "client/used_gpus.h"
 
+#include "client/admin/inspection.h"
 #include "core/fail.h"
-#include "rref/holder/requests.h"
 
 namespace tensorhold {
 
@@ -23,18 +23,17 @@ void UsedGpus::throw_fault(Holder& holder, Time deadline) {
   const auto used = by_owner_;
   lock.unlock();
 
-  std::map<MemberIndex, Future<Value>> reports;
+  std::map<MemberIndex, PendingReport<report::DevicesQuery>> asked;
   for (const auto& [owner, gpus] : used)
-    reports.emplace(owner, start_inspect(holder, owner, "devices", {}, timeout));
-  for (const auto& [owner, report] : reports) {
-    report.wait_for(kForever);
-    if (report.error() != nullptr) continue;
-    for (const Value& gpu : report.get().as<List>()) {
-      const auto* fault = gpu.at("error").get_if<std::string>();
+    asked.emplace(owner, ask_for_report(holder, owner, report::DevicesQuery(), timeout));
+  for (const auto& [owner, pending] : asked) {
+    pending.reply.wait_for(kForever);
+    if (pending.reply.error() != nullptr) continue;
+    for (const report::Gpu& gpu : pending.get()) {
       const std::lock_guard erasing(mutex_);
-      if (fault == nullptr || by_owner_[owner].erase(gpu.at("device").as<std::string>()) == 0) continue;
+      if (!gpu.error || by_owner_[owner].erase(gpu.device) == 0) continue;
       const std::string& name = holder.map().name_of(owner);
-      throw unavailable("on {}: {}", name, *fault).at(name, Outcome::kUnknown);
+      throw unavailable("on {}: {}", name, *gpu.error).at(name, Outcome::kUnknown);
     }
   }
 }

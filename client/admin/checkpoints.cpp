@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "client/admin/inspection.h"
 #include "client/scatter.h"
 #include "client/state.h"
 #include "core/fail.h"
@@ -32,11 +33,11 @@ std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadl
 }
 
 // The list that each owner answers with, by member.
-template <class F>
-std::vector<List> ask_all(Holder& holder, F ask) {
+std::vector<List> ask_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
   std::vector<Future<Value>> asked;
   holder.requester().run([&] {
-    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) asked.push_back(ask(owner));
+    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner)
+      asked.push_back(request_value(holder, owner, {request, deadline}));
     return when_all(asked);
   });
   std::vector<List> lists;
@@ -45,23 +46,20 @@ std::vector<List> ask_all(Holder& holder, F ask) {
   return lists;
 }
 
-// The newest that all owners have. There are several only if a later one was broken off.
+// The newest checkpoint with the tag that all owners have. A tag is on several checkpoints only if the
+// attempt to replace one was broken off.
 std::uint64_t id_of_tag(Holder& holder, const std::string& tag, Time deadline) {
-  const std::vector<List> lists = ask_all(holder, [&](MemberIndex owner) {
-    return start_inspect(holder, owner, "checkpoints", {}, until(deadline, holder.requester().now()));
-  });
-  std::map<std::int64_t, std::size_t> holders;
+  const auto lists = gather_reports(holder, report::CheckpointsQuery(), deadline);
+  std::map<std::uint64_t, std::size_t> holders;
   std::vector<std::string> lacking;
   std::vector<std::string> others;
   for (MemberIndex owner = 0; owner < lists.size(); ++owner) {
     bool has_tag = false;
-    for (const Value& row : lists[owner]) {
-      const auto& its_tag = row.at("tag").as<std::string>();
-      if (its_tag != tag && !its_tag.empty() && owner == 0) others.push_back(its_tag);
-      if (its_tag != tag) continue;
+    for (const report::Checkpoint& kept : lists[owner]) {
+      if (kept.tag != tag && !kept.tag.empty() && owner == 0) others.push_back(kept.tag);
+      if (kept.tag != tag) continue;
       has_tag = true;
-      const auto id = row.at("id").as<std::int64_t>();
-      if (++holders[id] == lists.size()) return static_cast<std::uint64_t>(id);
+      if (++holders[kept.id] == lists.size()) return kept.id;
     }
     if (!has_tag) lacking.push_back(holder.map().name_of(owner));
   }
@@ -150,9 +148,7 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   check_name("a tag", tag);
   const Time deadline = holder.requester().deadline(timeout);
   op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
-  const std::vector<List> contents =
-      ask_all(holder, [&](MemberIndex owner) { return request_value(holder, owner, {request, deadline}); });
-  add_whole_objects(contents, request);
+  add_whole_objects(ask_all(holder, request, deadline), request);
   request.action = CheckpointAction::kRestore;
   tell_all(holder, request, deadline);
   return request.names;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/admin/inspection.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "protocol/specs/set_spec.h"
@@ -60,8 +61,7 @@ Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
 
 void RestorePlan::require_room(const Client& client) const {
   for (const auto& [owner, bytes] : lasting_bytes_) {
-    const Value status = client.inspect(owner, "status").get();
-    const auto limit = static_cast<std::uint64_t>(status.at("memory_limit_bytes").as<std::int64_t>());
+    const std::uint64_t limit = ask_for_report(client, owner, report::StatusQuery()).get().memory_limit_bytes;
     if (limit == 0 || (bytes <= limit - limit / 8 && bytes + largest_page_ <= limit)) continue;
     throw resource_exhausted(
         "{} would hold about {}, which is too much for its --max-memory of {}; raise that, or add owners",

@@ -1,47 +1,47 @@
 // Puts the owners' views of the named objects together.
 #include <algorithm>
 
-#include "client/catalog/object_pages.h"
+#include "client/admin/inspection.h"
 #include "client/state.h"
 #include "core/clock.h"
-#include "rref/holder/requests.h"
 
 namespace tensorhold {
+namespace {
 
-std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& reports) {
+void add_reported_part(const std::string& owner, const report::ObjectPart& part, ObjectInfo& info) {
+  const Duration idle = from_seconds(part.idle_seconds);
+  const bool first = info.owners.empty();
+  info.version = first ? part.version : std::min(info.version, part.version);
+  info.idle = first ? idle : std::min(info.idle, idle);
+  info.bytes += static_cast<std::int64_t>(part.bytes);
+  info.rows += part.rows.value_or(0);
+  info.used |= part.in_use.value_or(false);
+  info.rolled_back = std::max(info.rolled_back, part.rolled_back.value_or(0));
+  info.optimizer = part.optimizer;
+  info.owners.push_back(part.owner.value_or(owner));
+}
+
+}  // namespace
+
+std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::ObjectRows>& by_owner) {
   struct Merged {
     ObjectInfo info;
     std::string home;
-    std::int64_t parts = 0;
+    std::uint64_t parts = 0;
   };
-  std::map<std::pair<std::string, std::int64_t>, Merged> by_generation;
-  for (const auto& [owner, report] : reports) {
-    for (const Value& row : report.as<List>()) {
-      const auto text = [&row](const char* key) -> const std::string& {
-        return row.at(key).as<std::string>();
-      };
-      const auto number = [&row](const char* key) { return row.at(key).as<std::int64_t>(); };
-      Merged& merged = by_generation[{text("name"), number("generation")}];
+  std::map<std::pair<std::string, std::uint64_t>, Merged> by_generation;
+  for (const auto& [owner, rows] : by_owner) {
+    for (const report::ObjectRow& row : rows) {
+      Merged& merged = by_generation[{row.name, row.generation}];
       ObjectInfo& info = merged.info;
-      info.name = text("name");
-      if (info.kind.empty() || row.find("bytes") != nullptr) info.kind = text("kind");
-      info.creator = text("creator");
-      merged.home = text("home");
-      if (row.find("state") != nullptr) info.state = text("state");
-      if (row.find("bytes") == nullptr) continue;
-
-      const Duration idle = from_seconds(row.at("idle_seconds").as<double>());
-      const bool first = info.owners.empty();
-      info.version = first ? number("version") : std::min(info.version, number("version"));
-      info.idle = first ? idle : std::min(info.idle, idle);
-      info.bytes += number("bytes");
-      if (row.find("rows") != nullptr) info.rows += number("rows");
-      if (const Value* used = row.find("in_use")) info.used |= used->as<bool>();
-      if (const Value* time = row.find("rolled_back"))
-        info.rolled_back = std::max(info.rolled_back, time->as<double>());
-      info.optimizer = text("optimizer");
-      info.owners.push_back(row.find("owner") != nullptr ? text("owner") : owner);
-      merged.parts = number("parts");
+      info.name = row.name;
+      if (info.kind.empty() || row.part) info.kind = row.kind;
+      info.creator = row.creator;
+      merged.home = row.home;
+      if (row.state) info.state = *row.state;
+      if (!row.part) continue;
+      add_reported_part(owner, *row.part, info);
+      merged.parts = row.part->parts;
     }
   }
 
@@ -49,26 +49,30 @@ std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& report
   for (auto& [key, merged] : by_generation) {
     ObjectInfo& info = objects.emplace_back(std::move(merged.info));
     if (info.state.empty())
-      info.state = reports.contains(merged.home) && !info.used ? "uncommitted" : "incomplete";
-    if (info.state == "ready" && std::ssize(info.owners) < merged.parts) info.state = "incomplete";
+      info.state = by_owner.contains(merged.home) && !info.used ? "uncommitted" : "incomplete";
+    if (info.state == "ready" && info.owners.size() < merged.parts) info.state = "incomplete";
   }
   return objects;
+}
+
+std::vector<ObjectInfo> merge_objects(const std::map<std::string, Value>& reports) {
+  std::map<std::string, report::ObjectRows> by_owner;
+  for (const auto& [owner, rows] : reports) by_owner[owner] = report::from_value<report::ObjectRows>(rows);
+  return merge_object_rows(by_owner);
 }
 
 std::vector<ObjectInfo> collect_objects(const AskForObjects& ask, const std::string& prefix) {
   std::vector<ObjectInfo> objects;
   for (std::optional<std::string> from = prefix; from;) {
-    std::map<std::string, Value> pages = ask({{"from", *from}, {"prefix", prefix}});
-    // The round ends with the shortest page. What the others have beyond that comes again in the next.
+    std::map<std::string, report::ObjectPage> pages = ask({.from = *from, .prefix = prefix});
+    // The round ends where the shortest page does. Names beyond that come again in the next round.
     from.reset();
+    std::map<std::string, report::ObjectRows> by_owner;
     for (auto& [owner, page] : pages) {
-      if (const auto* next = page.at("next").get_if<std::string>();
-          next != nullptr && (!from || *next < *from)) {
-        from = *next;
-      }
-      page = Value(page.at("rows"));
+      if (page.next && (!from || *page.next < *from)) from = page.next;
+      by_owner[owner] = std::move(page.rows);
     }
-    for (ObjectInfo& object : merge_objects(pages)) {
+    for (ObjectInfo& object : merge_object_rows(by_owner)) {
       if (!from || object.name < *from) objects.push_back(std::move(object));
     }
   }
@@ -77,19 +81,12 @@ std::vector<ObjectInfo> collect_objects(const AskForObjects& ask, const std::str
 
 std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
   Holder& holder = *state_->holder;
-  Requester& requester = holder.requester();
-  const Time deadline = requester.deadline(timeout);
-  return collect_objects([&](const Dict& arguments) {
-    std::vector<Future<Value>> asked;
-    requester.run([&] {
-      for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
-        asked.push_back(start_inspect(holder, owner, "objects", arguments, until(deadline, requester.now())));
-      }
-      return when_all(asked);
-    });
-    std::map<std::string, Value> pages;
-    for (MemberIndex owner = 0; owner < asked.size(); ++owner)
-      pages.emplace(holder.map().name_of(owner), asked[owner].get());
+  const Time deadline = holder.requester().deadline(timeout);
+  return collect_objects([&](const report::ObjectPageQuery& query) {
+    std::vector<report::ObjectPage> replies = gather_reports(holder, query, deadline);
+    std::map<std::string, report::ObjectPage> pages;
+    for (MemberIndex owner = 0; owner < replies.size(); ++owner)
+      pages.emplace(holder.map().name_of(owner), std::move(replies[owner]));
     return pages;
   });
 }

@@ -1,7 +1,6 @@
 #include "services/admin/object_report.h"
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
 #include "protocol/specs/set_spec.h"
@@ -13,191 +12,176 @@ namespace {
 // A page takes the loop a few milliseconds.
 constexpr std::size_t kNamesPerPage = 500;
 
-void extend(Dict& dict, const Dict& more) { dict.insert(dict.end(), more.begin(), more.end()); }
-
-List describe_keys(const std::vector<SetSpec::Key>& keys) {
-  List described;
+std::vector<report::Key> describe_keys(const std::vector<SetSpec::Key>& keys) {
+  std::vector<report::Key> described;
   described.reserve(keys.size());
   for (const SetSpec::Key& key : keys) {
-    described.emplace_back(Dict{{"name", key.name},
-                                {"shape", List(key.shape.begin(), key.shape.end())},
-                                {"dtype", name_of(key.stored())},
-                                {"trainable", key.trainable}});
+    described.push_back({.name = key.name,
+                         .shape = {key.shape.begin(), key.shape.end()},
+                         .dtype = std::string(name_of(key.stored())),
+                         .trainable = key.trainable});
   }
   return described;
 }
 
-Dict describe_rounds(const Rounds& rounds) {
-  List workers;
-  for (const Rounds::WorkerInfo& worker : rounds.workers()) {
-    workers.emplace_back(
-        Dict{{"holder", worker.holder}, {"pushes", worker.pushes}, {"waited_for", worker.waited_for}});
-  }
-  const std::vector<std::string> departed = rounds.departed();
-  return {{"workers", std::move(workers)}, {"departed", List(departed.begin(), departed.end())}};
+std::vector<report::Worker> describe_workers(const Rounds& rounds) {
+  std::vector<report::Worker> workers;
+  for (const Rounds::WorkerInfo& worker : rounds.workers())
+    workers.push_back({.holder = worker.holder, .pushes = worker.pushes, .waited_for = worker.waited_for});
+  return workers;
 }
 
-Dict describe_table(const TableSpec& table, const TableStats& stats) {
-  return {{"dim", table.dim},
-          {"init", describe(table.init)},
-          {"salt", std::to_string(table.salt)},
-          {"rows", stats.rows},
-          {"lookups", stats.lookups},
-          {"misses", stats.misses},
-          {"admissions", stats.admissions},
-          {"evictions", stats.evictions},
-          {"expirations", stats.expirations},
-          {"dropped_gradients", stats.dropped_gradients}};
+report::TableDetails describe_table(const TableSpec& table, const TableStats& stats) {
+  return {.dim = table.dim,
+          .init = describe(table.init),
+          .salt = std::to_string(table.salt),
+          .rows = stats.rows,
+          .lookups = stats.lookups,
+          .misses = stats.misses,
+          .admissions = stats.admissions,
+          .evictions = stats.evictions,
+          .expirations = stats.expirations,
+          .dropped_gradients = stats.dropped_gradients};
 }
 
-Dict details_of(const ShardStore::Entry& entry) {
+report::ObjectDetails details_of(const ShardStore::Entry& entry) {
   const SetSpec& spec = entry.spec();
-  const Optimizer::Settings settings = settings_of(spec);
-  Dict details = {{"settings", Dict(settings.begin(), settings.end())},
-                  {"metadata", Dict(spec.metadata.begin(), spec.metadata.end())},
-                  {"overflowed", entry.overflowed()}};
+  report::ObjectDetails details{
+      .settings = settings_of(spec), .metadata = spec.metadata, .overflowed = entry.overflowed()};
   if (spec.table) {
-    extend(details, describe_table(*spec.table, entry.shard->status().stats));
+    details.table = describe_table(*spec.table, entry.shard->status().stats);
   } else {
-    extend(details, {{"keys", describe_keys(spec.keys)},
-                     {"consistency", name_of(spec.consistency)},
-                     {"device", spec.device.to_string()}});
+    details.keys = describe_keys(spec.keys);
+    details.consistency = name_of(spec.consistency);
+    details.device = spec.device.to_string();
   }
-  if (entry.rounds) extend(details, describe_rounds(*entry.rounds));
+  if (entry.rounds) {
+    details.workers = describe_workers(*entry.rounds);
+    details.departed = entry.rounds->departed();
+  }
   return details;
 }
 
-class ObjectReport {
- public:
-  ObjectReport(const Host& host, const Directory& directory, const ShardStore& parts, bool detailed)
-      : host_(host), names_(directory.entries()), parts_(parts.entries()), detailed_(detailed) {}
-
-  void add(const std::string& name) {
-    if (const auto named = names_.find(name); named != names_.end() && !named->second.lapsed())
-      add(name, named->second);
-    for (auto part = parts_.lower_bound({name, 0}); part != parts_.end() && part->first.name == name;
-         ++part) {
-      if (part->second->ready()) add(part->first, *part->second);
-    }
-  }
-
-  // Adds up to `most` of the names with `prefix`, in order, starting at `from`. Gives the next, if there is
-  // one.
-  std::optional<std::string> add_range(const std::string& from, const std::string& prefix, std::size_t most) {
-    std::optional<std::string> name = first_from(std::max(from, prefix));
-    for (; name && name->starts_with(prefix); name = first_from(*name + '\0')) {
-      if (most-- == 0) return name;
-      add(*name);
-    }
-    return std::nullopt;
-  }
-
-  void add_largest(std::size_t most) {
-    std::set<std::pair<std::uint64_t, std::string_view>> largest;
-    const auto offer = [&](std::uint64_t bytes, std::string_view name) {
-      if (largest.size() == most && (most == 0 || bytes <= largest.begin()->first)) return;
-      largest.emplace(bytes, name);
-      if (largest.size() > most) largest.erase(largest.begin());
-    };
-    for (const auto& [set, entry] : parts_) {
-      if (entry->ready()) offer(entry->usage().total_bytes(), set.name);
-    }
-    for (const auto& [name, entry] : names_) {
-      const auto* published = std::get_if<Directory::Published>(&entry.state);
-      if (!std::holds_alternative<Directory::Committed>(entry.state))
-        offer(published != nullptr ? published->bytes : 0, name);
-    }
-    std::set<std::string_view> names;
-    for (const auto& [bytes, name] : largest) names.insert(name);
-    for (const std::string_view name : names) add(std::string(name));
-  }
-
-  List rows;
-
- private:
-  std::optional<std::string> first_from(const std::string& least) const {
-    const auto named = names_.lower_bound(least);
-    const auto part = parts_.lower_bound({least, 0});
-    if (part == parts_.end()) return named != names_.end() ? std::optional(named->first) : std::nullopt;
-    return named != names_.end() ? std::min(named->first, part->first.name) : part->first.name;
-  }
-
-  void add(const std::string& name, const Directory::Entry& entry) {
-    Dict row;
-    Dict details;
-    const char* kind = entry.is_table ? "table" : "parameters";
-    if (const auto* ref = std::get_if<RRef>(&entry.state)) {
-      kind = "reference";
-      row = content(0, entry.used, 0, "", 1);  // its bytes are counted among the references of its owner
-      row.emplace_back("owner", ref->owner());
-    } else if (const auto* published = std::get_if<Directory::Published>(&entry.state)) {
-      kind = "publication";
-      row = content(published->bytes, entry.used, static_cast<std::uint64_t>(published->version), "", 1);
-      row.emplace_back("rolled_back", entry.rolled_back);
-      if (detailed_) details = {{"settings", Dict()}, {"keys", describe_keys(published->keys)}};
-    }
-    if (detailed_ && !row.empty()) row.emplace_back("details", std::move(details));
-    row.emplace_back("state", std::holds_alternative<Directory::Claim>(entry.state) ? "creating" : "ready");
-    add_row({name, entry.generation}, kind, entry.creator, std::move(row));
-  }
-
-  void add(const ObjectKey& set, const ShardStore::Entry& entry) {
-    const SetSpec& spec = entry.spec();
-    const ShardStore::Usage usage = entry.usage();
-    Dict row = content(usage.total_bytes(), entry.used, usage.version,
-                       spec.optimizer ? name_of(spec.optimizer->kind()) : "",
-                       owners_of(set.name, spec, host_.map).size());
-    extend(row, {{"in_use", entry.in_use}, {"rolled_back", entry.rolled_back}});
-    if (entry.shard) row.emplace_back("rows", entry.shard->status().stats.rows);
-    if (detailed_) row.emplace_back("details", details_of(entry));
-    add_row(set, entry.shard ? "table" : "parameters", entry.creator, std::move(row));
-  }
-
-  Dict content(std::uint64_t bytes, Time used, std::uint64_t version, std::string_view optimizer,
-               std::size_t parts) const {
-    return {{"bytes", bytes},
-            {"idle_seconds", to_seconds(host_.now() - used)},
-            {"version", version},
-            {"optimizer", optimizer},
-            {"parts", parts}};
-  }
-
-  void add_row(const ObjectKey& set, const char* kind, const std::string& creator, Dict row) {
-    extend(row, {{"name", set.name},
-                 {"generation", set.generation},
-                 {"kind", kind},
-                 {"creator", creator},
-                 {"home", host_.map.name_of(host_.map.home_of(set.name))}});
-    rows.emplace_back(std::move(row));
-  }
-
-  const Host& host_;
-  const Directory::Entries& names_;
-  const ShardStore::Entries& parts_;
-  bool detailed_;
-};
-
 }  // namespace
 
-Value report_objects(const Host& host, const Directory& directory, const ShardStore& parts,
-                     const Value& arguments) {
-  ObjectReport report(host, directory, parts, arguments.find("name") != nullptr);
-  if (const Value* from = arguments.find("from")) {
-    const Value* const prefix = arguments.find("prefix");
-    const std::optional<std::string> next = report.add_range(
-        from->as<std::string>(), prefix != nullptr ? prefix->as<std::string>() : "", kNamesPerPage);
-    return Dict{{"rows", std::move(report.rows)}, {"next", next ? Value(*next) : Value()}};
+report::ObjectPage ObjectReport::page(const std::string& from, const std::string& prefix) const {
+  return range(from, prefix, kNamesPerPage);
+}
+
+report::ObjectRows ObjectReport::all() const { return range("", "", ~std::size_t{0}).rows; }
+
+report::ObjectRows ObjectReport::named(const std::vector<std::string>& names) const {
+  report::ObjectRows rows;
+  for (const std::string& name : names) add_rows(name, false, rows);
+  return rows;
+}
+
+report::ObjectRows ObjectReport::largest(std::size_t count) const {
+  const std::size_t most = std::min(count, kNamesPerPage);
+  std::set<std::pair<std::uint64_t, std::string_view>> by_size;
+  const auto offer = [&](std::uint64_t bytes, std::string_view name) {
+    if (by_size.size() == most && (most == 0 || bytes <= by_size.begin()->first)) return;
+    by_size.emplace(bytes, name);
+    if (by_size.size() > most) by_size.erase(by_size.begin());
+  };
+  for (const auto& [set, entry] : parts_) {
+    if (entry->ready()) offer(entry->usage().total_bytes(), set.name);
   }
-  if (const Value* name = arguments.find("name")) {
-    report.add(name->as<std::string>());
-  } else if (const Value* names = arguments.find("names")) {
-    for (const Value& each : names->as<List>()) report.add(each.as<std::string>());
-  } else if (const Value* count = arguments.find("largest")) {
-    report.add_largest(std::min(static_cast<std::size_t>(count->as<std::int64_t>()), kNamesPerPage));
-  } else {
-    report.add_range("", "", ~std::size_t{0});
+  for (const auto& [name, entry] : names_) {
+    const auto* published = std::get_if<Directory::Published>(&entry.state);
+    if (!std::holds_alternative<Directory::Committed>(entry.state))
+      offer(published != nullptr ? published->bytes : 0, name);
   }
-  return std::move(report.rows);
+  std::set<std::string> names;
+  for (const auto& [bytes, name] : by_size) names.emplace(name);
+  return named({names.begin(), names.end()});
+}
+
+report::ObjectRows ObjectReport::in_detail(const std::string& name) const {
+  report::ObjectRows rows;
+  add_rows(name, true, rows);
+  return rows;
+}
+
+report::ObjectPage ObjectReport::range(const std::string& from, const std::string& prefix,
+                                       std::size_t most) const {
+  report::ObjectPage found;
+  std::optional<std::string> name = first_from(std::max(from, prefix));
+  for (; name && name->starts_with(prefix); name = first_from(*name + '\0')) {
+    if (most-- == 0) {
+      found.next = name;
+      break;
+    }
+    add_rows(*name, false, found.rows);
+  }
+  return found;
+}
+
+std::optional<std::string> ObjectReport::first_from(const std::string& least) const {
+  const auto entry = names_.lower_bound(least);
+  const auto part = parts_.lower_bound({least, 0});
+  if (part == parts_.end()) return entry != names_.end() ? std::optional(entry->first) : std::nullopt;
+  return entry != names_.end() ? std::min(entry->first, part->first.name) : part->first.name;
+}
+
+void ObjectReport::add_rows(const std::string& name, bool detailed, report::ObjectRows& rows) const {
+  if (const auto entry = names_.find(name); entry != names_.end() && !entry->second.lapsed())
+    rows.push_back(name_row(name, entry->second, detailed));
+  for (auto part = parts_.lower_bound({name, 0}); part != parts_.end() && part->first.name == name; ++part) {
+    if (part->second->ready()) rows.push_back(shard_row(part->first, *part->second, detailed));
+  }
+}
+
+report::ObjectRow ObjectReport::name_row(const std::string& name, const Directory::Entry& entry,
+                                         bool detailed) const {
+  report::ObjectRow row{
+      .name = name,
+      .generation = entry.generation,
+      .kind = entry.is_table ? "table" : "parameters",
+      .creator = entry.creator,
+      .home = host_.map.name_of(host_.map.home_of(name)),
+      .state = std::holds_alternative<Directory::Claim>(entry.state) ? "creating" : "ready"};
+  const double idle_seconds = to_seconds(host_.now() - entry.used);
+  if (const auto* ref = std::get_if<RRef>(&entry.state)) {
+    row.kind = "reference";
+    // The object's bytes are counted among the references of its owner.
+    row.part =
+        report::ObjectPart{.bytes = 0, .idle_seconds = idle_seconds, .parts = 1, .owner = ref->owner()};
+    if (detailed) row.part->details.emplace();
+  } else if (const auto* published = std::get_if<Directory::Published>(&entry.state)) {
+    row.kind = "publication";
+    row.part = report::ObjectPart{.bytes = published->bytes,
+                                  .idle_seconds = idle_seconds,
+                                  .version = published->version,
+                                  .parts = 1,
+                                  .rolled_back = entry.rolled_back};
+    if (detailed) {
+      row.part->details =
+          report::ObjectDetails{.settings = report::Settings(), .keys = describe_keys(published->keys)};
+    }
+  }
+  return row;
+}
+
+report::ObjectRow ObjectReport::shard_row(const ObjectKey& key, const ShardStore::Entry& entry,
+                                          bool detailed) const {
+  const SetSpec& spec = entry.spec();
+  const ShardStore::Usage usage = entry.usage();
+  report::ObjectPart part{.bytes = usage.total_bytes(),
+                          .idle_seconds = to_seconds(host_.now() - entry.used),
+                          .version = static_cast<std::int64_t>(usage.version),
+                          .optimizer = std::string(spec.optimizer ? name_of(spec.optimizer->kind()) : ""),
+                          .parts = owners_of(key.name, spec, host_.map).size(),
+                          .in_use = entry.in_use,
+                          .rolled_back = entry.rolled_back};
+  if (entry.shard) part.rows = static_cast<std::int64_t>(entry.shard->status().stats.rows);
+  if (detailed) part.details = details_of(entry);
+  return {.name = key.name,
+          .generation = key.generation,
+          .kind = entry.shard ? "table" : "parameters",
+          .creator = entry.creator,
+          .home = host_.map.name_of(host_.map.home_of(key.name)),
+          .part = std::move(part)};
 }
 
 }  // namespace tensorhold

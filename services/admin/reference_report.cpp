@@ -20,10 +20,8 @@ struct Total {
   Duration idle = kForever;
 };
 
-ForkTable::ForkKey start_of_page(const Value* cursor) {
+ForkTable::ForkKey start_of_page(const std::string& text) {
   ForkTable::ForkKey key;
-  if (cursor == nullptr || cursor->is_none()) return key;
-  const auto& text = cursor->as<std::string>();
   const char* const end = text.data() + text.size();
   const char* const colon = std::from_chars(text.data(), end, key.lease, 16).ptr;
   if (colon == end || *colon != ':' || std::from_chars(colon + 1, end, key.id, 16).ptr != end) {
@@ -32,26 +30,21 @@ ForkTable::ForkKey start_of_page(const Value* cursor) {
   return key;
 }
 
-bool is_set(const Value& arguments, std::string_view name) {
-  const Value* const flag = arguments.find(name);
-  return flag != nullptr && flag->as<bool>();
-}
-
 }  // namespace
 
-Value report_references(const ForkTable& table, const Value& arguments, Duration leak_after, Time now) {
-  const bool only_suspects = is_set(arguments, "suspects");
-  const bool summed = is_set(arguments, "summed");
+report::ForkPage fork_report(const ForkTable& table, const report::RefsQuery& query, Duration leak_after,
+                             Time now) {
+  const bool only_suspects = query.suspects.value_or(false);
+  const bool summed = query.summed.value_or(false);
 
-  List rows;
-  const auto add_row = [&](Dict row, ForkTable::Source source, const Total& sum, bool suspect) {
-    row.insert(row.end(), {{"bytes", sum.bytes},
-                           {"holder", table.holder_of(source)},
-                           {"site", table.site_of(source)},
-                           {"age_seconds", to_seconds(sum.age)},
-                           {"idle_seconds", to_seconds(sum.idle)},
-                           {"suspect", suspect}});
-    rows.emplace_back(std::move(row));
+  report::ForkPage page;
+  const auto add_row = [&](ForkTable::Source source, const Total& sum, bool suspect) -> report::Forks& {
+    return page.rows.emplace_back(report::Forks{.bytes = sum.bytes,
+                                                .holder = table.holder_of(source),
+                                                .site = table.site_of(source),
+                                                .age_seconds = to_seconds(sum.age),
+                                                .idle_seconds = to_seconds(sum.idle),
+                                                .suspect = suspect});
   };
 
   absl::flat_hash_map<std::pair<ForkTable::Source, bool>, Total> sums;
@@ -66,15 +59,16 @@ Value report_references(const ForkTable& table, const Value& arguments, Duration
       sum = {sum.count + 1, sum.bytes + object.bytes, std::max(sum.age, fork.age),
              std::min(sum.idle, fork.idle)};
     } else {
-      add_row({{"id", object.id.to_string()}, {"type", ObjectStore::type_of(object)}}, fork.source,
-              {1, object.bytes, fork.age, fork.idle}, suspect);
+      report::Forks& row = add_row(fork.source, {1, object.bytes, fork.age, fork.idle}, suspect);
+      row.id = object.id.to_string();
+      row.type = ObjectStore::type_of(object);
     }
-    return ++seen < kForksPerPage && rows.size() + sums.size() < kRowsPerPage;
+    return ++seen < kForksPerPage && page.rows.size() + sums.size() < kRowsPerPage;
   };
-  const auto next = table.scan(start_of_page(arguments.find("after")), now, visit);
-  for (const auto& [group, sum] : sums) add_row({{"count", sum.count}}, group.first, sum, group.second);
-  return Dict{{"rows", std::move(rows)},
-              {"next", next ? Value(fmt::format("{:x}:{:x}", next->lease, next->id)) : Value()}};
+  const auto next = table.scan(query.after ? start_of_page(*query.after) : ForkTable::ForkKey(), now, visit);
+  for (const auto& [group, sum] : sums) add_row(group.first, sum, group.second).count = sum.count;
+  if (next) page.next = fmt::format("{:x}:{:x}", next->lease, next->id);
+  return page;
 }
 
 }  // namespace tensorhold

@@ -1,33 +1,36 @@
 #include "services/admin/reports.h"
 
-#include <unistd.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <optional>
+#include <variant>
 
 #include "core/fail.h"
+#include "core/overloaded.h"
 #include "core/text.h"
 #include "rref/value/packing.h"
 #include "services/admin/object_report.h"
 #include "services/admin/reference_report.h"
-#include "tensorhold/version.h"
 
 namespace tensorhold {
 namespace {
 
-List describe_gpus(const std::map<std::string, DeviceStats>& gpus) {
-  List described;
-  described.reserve(gpus.size());
-  for (const auto& [device, stats] : gpus) {
-    described.emplace_back(Dict{{"device", device},
-                                {"name", stats.name},
-                                {"memory_bytes", stats.bytes_in_use},
-                                {"reserved_bytes", stats.bytes_reserved},
-                                {"limit_bytes", stats.limit_bytes > 0 ? Value(stats.limit_bytes) : Value()},
-                                {"pinned_bytes", stats.pinned_bytes},
-                                {"stream_waits", stats.stream_waits},
-                                {"cache_hits", stats.cache_hits},
-                                {"cache_misses", stats.cache_misses},
-                                {"error", stats.failure.empty() ? Value() : Value(stats.failure)}});
-  }
-  return described;
+template <class... Queries>
+report::Query parse_query(const std::string& topic, const Value& arguments,
+                          std::type_identity<std::variant<Queries...>>) {
+  std::optional<report::Query> found;
+  const auto try_as = [&]<class Query>(std::type_identity<Query>) {
+    if (found || topic != Query::kTopic || !report::has_fields_of<Query>(arguments)) return;
+    found = report::from_value<Query>(arguments);
+  };
+  (try_as(std::type_identity<Queries>()), ...);
+  if (found) return *std::move(found);
+
+  std::vector<std::string_view> topics = {Queries::kTopic...};
+  topics.erase(std::unique(topics.begin(), topics.end()), topics.end());
+  throw not_found("there is no such report; there are {} and {}",
+                  fmt::join(topics.begin(), topics.end() - 1, ", "), topics.back());
 }
 
 }  // namespace
@@ -38,19 +41,30 @@ Value Reports::on(IncomingRequest& incoming, const op::Inspect& inspect) const {
   const Value arguments = unpack(inspect.arguments, std::move(incoming.data), [](const WireRef&) -> RRef {
     throw invalid_argument("a report takes no reference");
   });
-  const std::string& topic = inspect.topic;
-  if (topic == "status") return status();
-  if (topic == "debug_info") return debug_info();
-  if (topic == "leases") return leases(incoming.client->lease);
-  if (topic == "objects") return report_objects(of_.host_, of_.directory_, of_.parts_, arguments);
-  if (topic == "functions") return functions();
-  if (topic == "refs") return report_references(table_, arguments, of_.config_.leak_after, now_);
-  if (topic == "reclaimed") return reclaimed();
-  if (topic == "checkpoints") return checkpoints();
-  if (topic == "devices") return describe_gpus(gpu_stats());
-  throw not_found(
-      "there is no such report; there are status, debug_info, leases, objects, functions, refs, reclaimed, "
-      "checkpoints and devices");
+  const ObjectReport objects(of_.host_, of_.directory_, of_.parts_);
+  const Overloaded answer{
+      [&](const report::StatusQuery&) { return status_report(metrics(), facts()); },
+      [&](const report::DebugInfoQuery&) { return debug_report(metrics(), facts()); },
+      [&](const report::DevicesQuery&) { return gpu_report(gpu_stats()); },
+      [&](const report::LeasesQuery&) { return leases(incoming.client->lease); },
+      [&](const report::FunctionsQuery&) { return functions(); },
+      [&](const report::ReclaimedQuery&) { return reclaimed(); },
+      [&](const report::CheckpointsQuery&) { return checkpoints(); },
+      [&](const report::RefsQuery& query) {
+        return fork_report(table_, query, of_.config_.leak_after, now_);
+      },
+      [&](const report::ObjectPageQuery& query) {
+        return objects.page(query.from, query.prefix.value_or(""));
+      },
+      [&](const report::ObjectDetailsQuery& query) { return objects.in_detail(query.name); },
+      [&](const report::NamedObjectsQuery& query) { return objects.named(query.names); },
+      [&](const report::LargestObjectsQuery& query) { return objects.largest(query.largest); },
+      [&](const report::AllObjectsQuery&) { return objects.all(); }};
+  return std::visit(
+      [&answer]<class Query>(const Query& query) {
+        return report::to_value<typename Query::Reply>(answer(query));
+      },
+      parse_query(inspect.topic, arguments, std::type_identity<report::Query>()));
 }
 
 MetricsSnapshot Reports::metrics() const {
@@ -149,138 +163,80 @@ void Reports::add_publications(MetricsSnapshot& snapshot) const {
   }
 }
 
-Value Reports::status() const {
-  const MetricsSnapshot numbers = metrics();
-  std::uint64_t object_bytes = 0;
-  constexpr std::size_t kMostNamed = 100;
-  List overflowed;
-  for (const auto& [name, stats] : numbers.objects) {
-    object_bytes += stats.bytes;
-    if (stats.overflowed && overflowed.size() < kMostNamed) overflowed.emplace_back(name);
-  }
-  std::uint64_t requests = 0;
-  std::uint64_t errors = 0;
-  double request_seconds = 0;
-  for (const auto& [method, stats] : numbers.methods) {
-    if (method == "inspect") continue;  // or whoever watches would see mostly that
-    request_seconds += stats.seconds.sum;
-    for (const auto& [code, count] : stats.by_code) {
-      requests += count;
-      errors += code == "OK" ? 0 : count;
-    }
-  }
-  const CheckpointStats& saved = numbers.checkpoints;
-  const auto age = [](double time) {
-    return time > 0 ? Value(std::max(unix_seconds() - time, 0.0)) : Value();
-  };
-  return Dict{{"name", numbers.owner},
-              {"version", kVersion},
-              {"address", of_.host_.map.members()[of_.host_.self].address},
-              {"pid", getpid()},
-              {"cluster_id", fmt::format("{:016x}", of_.host_.map.id())},
-              {"uptime_seconds", to_seconds(now_ - of_.started_)},
-              {"memory_bytes", resident_bytes()},
-              {"memory_charged_bytes", numbers.memory_charged},
-              {"memory_limit_bytes", numbers.memory_limit},
-              {"data_dir", saved.enabled ? Value(of_.config_.checkpoints.directory->path()) : Value()},
-              {"checkpoint_age_seconds", age(saved.last_success)},
-              {"checkpoint_error", saved.error.empty() ? Value() : Value(saved.error)},
-              {"damaged_checkpoints", saved.damaged},
-              {"rollback_age_seconds", age(saved.rolled_back)},
-              {"leases", std::max<std::uint64_t>(numbers.leases, 1) - 1},
-              {"references", numbers.rref_owned},
-              {"reference_bytes", numbers.rref_owned_bytes},
-              {"forks", numbers.rref_forks},
-              {"objects", numbers.objects.size()},
-              {"object_bytes", object_bytes},
-              {"overflowed", std::move(overflowed)},
-              {"leak_suspects", numbers.rref_leak_suspects},
-              {"requests", requests},
-              {"errors", errors},
-              {"request_seconds", request_seconds},
-              {"received_bytes", numbers.received_bytes},
-              {"sent_bytes", numbers.sent_bytes},
-              {"cpu_seconds", numbers.cpu_seconds},
-              {"devices", describe_gpus(numbers.gpus)}};
+// A field that a report leaves out would read as zero, so the compiler must refuse that.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wmissing-field-initializers"
+
+OwnerFacts Reports::facts() const {
+  const auto& directory = of_.config_.checkpoints.directory;
+  return {.address = of_.host_.map.members()[of_.host_.self].address,
+          .cluster_id = of_.host_.map.id(),
+          .uptime = now_ - of_.started_,
+          .data_dir = directory ? std::optional(directory->path()) : std::nullopt,
+          .agent = {.client_active_calls = of_.config_.requester->pending_count(),
+                    .server_active_calls = static_cast<std::uint64_t>(of_.active_ - 1),  // but this one
+                    .thread_pool_size = static_cast<std::uint64_t>(of_.config_.threads)}};
 }
 
-Value Reports::debug_info() const {
-  const MetricsSnapshot numbers = metrics();
-  std::uint64_t reclaimed_forks = 0;
-  for (const auto& [reason, total] : numbers.reclaimed) reclaimed_forks += total.forks;
-  return Dict{{"num_owner_rrefs", numbers.rref_owned},
-              {"num_forks", numbers.rref_forks},
-              {"num_pending_users", numbers.rref_pending_users},
-              {"num_pending_children", numbers.rref_pending_children},
-              {"num_pending_futures", numbers.rref_pending_futures},
-              {"num_pending_owners", numbers.rref_pending_owners},
-              {"num_leases", numbers.leases},
-              {"num_tickets", numbers.rref_tickets},
-              {"num_reclaimed_forks", reclaimed_forks},
-              {"owned_bytes", numbers.rref_owned_bytes},
-              {"agent.client_active_calls", of_.config_.requester->pending_count()},
-              {"agent.server_active_calls", of_.active_ - 1},  // all but this one
-              {"agent.thread_pool_size", of_.config_.threads}};
-}
-
-Value Reports::leases(LeaseId asker) const {
-  List rows;
+std::vector<report::Lease> Reports::leases(LeaseId asker) const {
+  std::vector<report::Lease> rows;
   for (const auto& [client, expires] : of_.responder_.leases()) {
     const ForkTable::Holdings held = table_.holdings_of(client->lease);
-    rows.emplace_back(Dict{{"lease", lease_name(client->lease)},
-                           {"holder", client->holder},
-                           {"host", client->host},
-                           {"pid", client->pid},
-                           {"ttl_seconds", to_seconds(client->ttl)},
-                           {"time_left_seconds", to_seconds(until(expires, now_))},
-                           {"age_seconds", to_seconds(now_ - client->since)},
-                           {"forks", held.forks},
-                           {"bytes", held.bytes},
-                           {"is_asker", client->lease == asker}});
+    rows.push_back({.lease = lease_name(client->lease),
+                    .holder = client->holder,
+                    .host = client->host,
+                    .pid = client->pid,
+                    .ttl_seconds = to_seconds(client->ttl),
+                    .time_left_seconds = to_seconds(until(expires, now_)),
+                    .age_seconds = to_seconds(now_ - client->since),
+                    .forks = held.forks,
+                    .bytes = held.bytes,
+                    .is_asker = client->lease == asker});
   }
   return rows;
 }
 
-Value Reports::functions() const {
-  List rows;
-  const auto add_row = [&rows](std::string name, const Function& function) {
-    rows.emplace_back(Dict{{"name", std::move(name)}, {"signature", function.signature}});
-  };
-  for (const auto& [name, function] : of_.calls_.registry().functions()) add_row(name, function);
+std::vector<report::Callable> Reports::functions() const {
+  std::vector<report::Callable> rows;
+  for (const auto& [name, function] : of_.calls_.registry().functions())
+    rows.push_back({name, function.signature});
   for (const auto& type : of_.calls_.registry().classes()) {
-    for (const auto& [name, method] : type->methods) add_row(type->name + "." + name, method);
+    for (const auto& [name, method] : type->methods)
+      rows.push_back({type->name + "." + name, method.signature});
   }
   return rows;
 }
 
-Value Reports::checkpoints() const {
-  List rows;
+std::vector<report::Checkpoint> Reports::checkpoints() const {
+  std::vector<report::Checkpoint> rows;
   for (const auto& [number, heading, bytes, objects, damage] : of_.checkpoints_.entries()) {
-    rows.emplace_back(Dict{{"number", number},
-                           {"id", heading.id},
-                           {"tag", heading.tag},
-                           {"cause", heading.cause},
-                           {"time", heading.time},
-                           {"names", List(heading.names.begin(), heading.names.end())},
-                           {"not_finite", List(heading.not_finite.begin(), heading.not_finite.end())},
-                           {"objects", objects},
-                           {"bytes", bytes},
-                           {"damage", damage}});
+    rows.push_back({.number = number,
+                    .id = heading.id,
+                    .tag = heading.tag,
+                    .cause = heading.cause,
+                    .time = heading.time,
+                    .names = heading.names,
+                    .not_finite = heading.not_finite,
+                    .objects = objects,
+                    .bytes = bytes,
+                    .damage = damage});
   }
   return rows;
 }
 
-Value Reports::reclaimed() const {
-  List rows;
+std::vector<report::ReclaimedForks> Reports::reclaimed() const {
+  std::vector<report::ReclaimedForks> rows;
   for (const auto& [group, tally] : table_.reclaimed().recent()) {
-    rows.emplace_back(Dict{{"holder", group.holder},
-                           {"site", group.site},
-                           {"reason", kReclaimNames.at(static_cast<std::size_t>(group.reason))},
-                           {"forks", tally.forks},
-                           {"bytes", tally.bytes},
-                           {"age_seconds", to_seconds(now_ - tally.last)}});
+    rows.push_back({.holder = group.holder,
+                    .site = group.site,
+                    .reason = std::string(kReclaimNames.at(static_cast<std::size_t>(group.reason))),
+                    .forks = tally.forks,
+                    .bytes = tally.bytes,
+                    .age_seconds = to_seconds(now_ - tally.last)});
   }
   return rows;
 }
+
+#pragma GCC diagnostic pop
 
 }  // namespace tensorhold

@@ -10,95 +10,79 @@
 namespace tensorhold::cli {
 namespace {
 
-std::int64_t generation_of(const Value& row) { return row.at("generation").as<std::int64_t>(); }
+using RowsByOwner = std::map<std::string, report::ObjectRows>;
 
-std::vector<ObjectInfo> as_seen_by(const Survey& cluster, std::vector<ObjectInfo> objects) {
+std::vector<ObjectInfo> as_seen_by(const ClusterView& cluster, std::vector<ObjectInfo> objects) {
   for (ObjectInfo& object : objects) {
     if (object.state == "incomplete" && !cluster.failures().empty()) object.state = "unreachable";
   }
   return objects;
 }
 
-NamedObject one_generation(const Survey& cluster, const std::map<std::string, Value>& reports,
-                           std::int64_t generation) {
+NamedObject one_generation(const ClusterView& cluster, RowsByOwner by_owner, std::uint64_t generation) {
   NamedObject object;
-  std::map<std::string, Value> narrowed;
-  for (const auto& [owner, report] : reports) {
-    List rows = report.as<List>();
-    std::erase_if(rows, [generation](const Value& row) { return generation_of(row) != generation; });
-    for (const Value& row : rows) {
-      if (row.find("details") == nullptr) continue;
-      object.parts.push_back(row.find("owner") != nullptr ? row : with(row, "owner", owner));
+  for (auto& [owner, rows] : by_owner) {
+    std::erase_if(rows, [generation](const report::ObjectRow& row) { return row.generation != generation; });
+    for (const report::ObjectRow& row : rows) {
+      if (row.part) object.parts.emplace_back(*row.part).owner = row.part->owner.value_or(owner);
     }
-    narrowed.emplace(owner, std::move(rows));
   }
-  object.info = as_seen_by(cluster, merge_objects(narrowed)).front();
+  object.info = as_seen_by(cluster, merge_object_rows(by_owner)).front();
   return object;
 }
 
 }  // namespace
 
-const Value* NamedObject::detail(std::string_view key) const {
-  return parts.empty() ? nullptr : parts.front().at("details").find(key);
+const report::ObjectDetails& NamedObject::details() const {
+  static const report::ObjectDetails kNoDetails{};
+  return parts.empty() ? kNoDetails : parts.front().details.value();
 }
 
 std::vector<TensorOutline> NamedObject::outlines() const {
-  const Value* keys = detail("keys");
-  if (keys == nullptr) throw conflict("no owner has told the keys of '{}'", printable(info.name));
+  if (!details().keys) throw conflict("no owner has told the keys of '{}'", printable(info.name));
   std::vector<TensorOutline> found;
-  for (const Value& key : keys->as<List>()) {
-    Shape shape;
-    for (const Value& extent : key.at("shape").as<List>()) shape.push_back(extent.as<std::int64_t>());
-    found.push_back(
-        {key.at("name").as<std::string>(), parse_dtype(key.at("dtype").as<std::string>()), std::move(shape)});
-  }
+  for (const report::Key& key : *details().keys)
+    found.push_back({key.name, parse_dtype(key.dtype), key.shape});
   return found;
 }
 
-std::vector<ObjectInfo> all_objects(Survey& cluster, const std::string& prefix) {
-  const auto ask = [&cluster](const report::ObjectPageQuery& query) {
-    std::map<std::string, report::ObjectPage> pages;
-    for (const auto& [owner, page] : cluster.reports(query.kTopic, report::to_dict(query)))
-      pages.emplace(owner, report::from_value<report::ObjectPage>(page));
-    return pages;
-  };
+std::vector<ObjectInfo> all_objects(ClusterView& cluster, const std::string& prefix) {
+  const auto ask = [&cluster](const report::ObjectPageQuery& query) { return cluster.ask(query); };
   return as_seen_by(cluster, collect_objects(ask, prefix));
 }
 
-std::vector<ObjectInfo> objects_named(Survey& cluster, const std::set<std::string>& names) {
+std::vector<ObjectInfo> objects_named(ClusterView& cluster, const std::set<std::string>& names) {
   constexpr std::size_t kNamesPerRequest = 500;
   std::vector<ObjectInfo> objects;
   for (auto next = names.begin(); next != names.end();) {
-    List some;
-    while (next != names.end() && some.size() < kNamesPerRequest) some.emplace_back(*next++);
-    std::ranges::move(merge_objects(cluster.reports("objects", {{"names", std::move(some)}})),
-                      std::back_inserter(objects));
+    report::NamedObjectsQuery some;
+    while (next != names.end() && some.names.size() < kNamesPerRequest) some.names.push_back(*next++);
+    std::ranges::move(merge_object_rows(cluster.ask(some)), std::back_inserter(objects));
   }
   return as_seen_by(cluster, std::move(objects));
 }
 
-std::vector<ObjectInfo> largest_objects(Survey& cluster, std::size_t count) {
+std::vector<ObjectInfo> largest_objects(ClusterView& cluster, std::size_t count) {
   std::set<std::string> names;
-  for (const Value& row : cluster.rows("objects", {{"largest", count}}))
-    names.insert(row.at("name").as<std::string>());
+  for (const auto& [owner, row] : cluster.rows(report::LargestObjectsQuery{count})) names.insert(row.name);
   return objects_named(cluster, names);
 }
 
-std::vector<NamedObject> generations_of(Survey& cluster, const std::string& name) {
-  const std::map<std::string, Value> reports = cluster.reports("objects", {{"name", name}});
-  std::set<std::int64_t> generations;
-  for (const auto& [owner, report] : reports) {
-    for (const Value& row : report.as<List>()) generations.insert(generation_of(row));
+std::vector<NamedObject> generations_of(ClusterView& cluster, const std::string& name) {
+  const RowsByOwner by_owner = cluster.ask(report::ObjectDetailsQuery{name});
+  std::set<std::uint64_t> generations;
+  for (const auto& [owner, rows] : by_owner) {
+    for (const report::ObjectRow& row : rows) generations.insert(row.generation);
   }
 
   std::vector<NamedObject> objects;
   objects.reserve(generations.size());
-  for (const std::int64_t generation : generations)
-    objects.push_back(one_generation(cluster, reports, generation));
+  for (const std::uint64_t generation : generations)
+    objects.push_back(one_generation(cluster, by_owner, generation));
   return objects;
 }
 
-std::vector<NamedObject> look_up(Survey& cluster, const std::string& name) {
+std::vector<NamedObject> look_up(ClusterView& cluster, const std::string& name) {
   std::vector<NamedObject> found = generations_of(cluster, name);
   if (found.empty()) throw no_such_object(cluster, name);
   return found;
@@ -112,13 +96,13 @@ NamedObject ready_one(const std::vector<NamedObject>& found, std::string_view co
   throw conflict("'{}' is {}, so {}; see psctl describe", printable(first.name), first.state, consequence);
 }
 
-Error no_such_object(Survey& cluster, const std::string& name) {
+Error no_such_object(ClusterView& cluster, const std::string& name) {
   // The first page, which in most clusters is all, and the page that starts where this name is half spelled.
   std::vector<std::string> names;
   for (std::string from : {std::string(), name.substr(0, name.size() / 2)}) {
     while (!is_utf8(from)) from.pop_back();
-    for (const auto& [owner, page] : cluster.reports("objects", {{"from", from}})) {
-      for (const Value& row : page.at("rows").as<List>()) names.push_back(row.at("name").as<std::string>());
+    for (const auto& [owner, page] : cluster.ask(report::ObjectPageQuery{from})) {
+      for (const report::ObjectRow& row : page.rows) names.push_back(row.name);
     }
   }
   const std::string hint = did_you_mean(name, names);

@@ -1,8 +1,9 @@
 // psctl backup, restore and checkpoint verify: folders on this machine.
-#include <algorithm>
+#include <memory>
+#include <optional>
 
 #include "cli/commands/commands.h"
-#include "cli/render/confirm.h"
+#include "cli/render/output.h"
 #include "cli/render/progress.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -10,6 +11,16 @@
 
 namespace tensorhold::cli {
 namespace {
+
+struct FolderOptions {
+  std::string folder;
+};
+
+struct RestoreBackupOptions {
+  std::string folder;
+  bool replace = false;
+  bool yes = false;
+};
 
 // A bar for each stage, one after the other.
 ProgressSink progress_bars() {
@@ -22,13 +33,6 @@ ProgressSink progress_bars() {
         if (!stage->bar || doing != stage->doing) stage->bar.emplace(stage->doing = doing);
         stage->bar->update(done, total);
       };
-}
-
-// A page may wait its turn behind a busy table.
-ClientOptions patient(const Arguments& arguments) {
-  return {.name = "psctl",
-          .timeout = std::max<Duration>(arguments.timeout, std::chrono::minutes(1)),
-          .key_file = arguments.key_file};
 }
 
 Findings findings_of(const std::vector<CopiedObject>& objects) {
@@ -48,35 +52,32 @@ Findings findings_of(const std::vector<CopiedObject>& objects) {
                                 quoted_list(incomplete));
   }
   if (!used.empty()) {
-    found.trouble +=
-        fmt::format("{}left alone, as used since an earlier restore: {}; --replace restores all again",
-                    found.trouble.empty() ? "" : "\n", quoted_list(used));
+    found.add_trouble(fmt::format(
+        "left alone, as used since an earlier restore: {}; --replace restores all again", quoted_list(used)));
   }
   return found;
 }
 
-}  // namespace
-
-Findings backup(Survey& cluster, const Arguments& arguments) {
+Findings backup(ClusterView& cluster, const FolderOptions& options) {
   cluster.require_all("nothing was written");
-  return findings_of(
-      back_up(connect(arguments.address, patient(arguments)), arguments.folder, progress_bars()));
+  return findings_of(back_up(connect(cluster.connection().address, cluster.patient_client()), options.folder,
+                             progress_bars()));
 }
 
-Findings restore(Survey& cluster, const Arguments& arguments) {
+Findings restore(ClusterView& cluster, const RestoreBackupOptions& options) {
   cluster.require_all("nothing was restored");
-  const auto may_replace = [&arguments](const std::vector<std::string>& names) {
+  const auto may_replace = [&options](const std::vector<std::string>& names) {
     Listing doomed{.columns = {{"name", "NAME"}}};
     for (const std::string& name : names) doomed.rows.emplace_back(Dict{{"name", name}});
-    return arguments.yes ||
+    return options.yes ||
            confirm(doomed, "Replace these, for good?", "what is replaced cannot be brought back");
   };
-  RestoreOptions options{.client = patient(arguments), .progress = progress_bars()};
-  if (arguments.replace) options.may_replace = may_replace;
-  return findings_of(restore_backup(arguments.address, arguments.folder, options));
+  RestoreOptions how{.client = cluster.patient_client(), .progress = progress_bars()};
+  if (options.replace) how.may_replace = may_replace;
+  return findings_of(restore_backup(cluster.connection().address, options.folder, how));
 }
 
-Findings verify(const Arguments& arguments) {
+Findings verify(const FolderOptions& options) {
   Findings found{{.columns = {{"path", "PATH"},
                               {"owner", "OWNER"},
                               {"tag", "TAG"},
@@ -87,7 +88,7 @@ Findings verify(const Arguments& arguments) {
                               {"not_finite"},
                               {"damage"}}}};
   const auto or_none = [](const std::string& text) { return text.empty() ? Value() : text; };
-  for (const VerifiedCheckpoint& it : verify_checkpoints(arguments.folder, progress_bars())) {
+  for (const VerifiedCheckpoint& it : verify_checkpoints(options.folder, progress_bars())) {
     found.listing.rows.emplace_back(Dict{
         {"path", it.path},
         {"owner", or_none(it.owner)},
@@ -100,9 +101,33 @@ Findings verify(const Arguments& arguments) {
                                           : "not finite"},
         {"not_finite", it.not_finite.empty() ? Value() : List(it.not_finite.begin(), it.not_finite.end())},
         {"damage", or_none(it.damage)}});
-    if (!it.damage.empty()) found.trouble += (found.trouble.empty() ? "" : "\n") + it.damage;
+    if (!it.damage.empty()) found.add_trouble(it.damage);
   }
   return found;
+}
+
+}  // namespace
+
+void declare_backup(Command psctl) {
+  const Command command = psctl.add_command("backup", "Copy every set, table and publication to this machine",
+                                            "psctl backup monday");
+  add_folder(command, "A new folder", runs(command, backup).folder);
+}
+
+void declare_restore(Command psctl) {
+  const Command command =
+      psctl.add_command("restore", "Copy a backup into a cluster of any size", "psctl restore monday");
+  RestoreBackupOptions& out = runs(command, restore);
+  add_folder(command, "From psctl backup", out.folder);
+  command.add_switch("--replace", "Drop the objects that have the same names", out.replace);
+  command.add_switch("-y,--yes", "Replace without asking", out.yes);
+}
+
+void declare_verify(Command checkpoint) {
+  const Command command =
+      checkpoint.add_command("verify", "Read checkpoints on this machine, and report damage",
+                             "psctl checkpoint verify /var/lib/tensorhold");
+  add_folder(command, "A data directory, a backup or one checkpoint", runs(command, verify).folder);
 }
 
 }  // namespace tensorhold::cli

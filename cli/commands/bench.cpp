@@ -6,12 +6,19 @@
 #include <random>
 
 #include "cli/commands/commands.h"
+#include "cli/flag_values.h"
 #include "core/fail.h"
 #include "core/process.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
 namespace {
+
+struct BenchOptions {
+  Duration span = std::chrono::seconds(1);  // for each workload
+  std::uint64_t bulk_bytes = std::uint64_t{64} << 20;
+  bool shared_memory = true;
+};
 
 constexpr std::int64_t kSmallFloats = 16;
 constexpr std::size_t kInFlight = 64;
@@ -137,15 +144,11 @@ void measure_table(const Client& client, Scratch& scratch, Meter& meter) {
   });
 }
 
-}  // namespace
-
-Findings bench(Survey& cluster, const Arguments& arguments) {
+Findings bench(ClusterView& cluster, const BenchOptions& options) {
   cluster.require_all("nothing was measured");
-  const Client client =
-      connect(arguments.address, {.name = "psctl",
-                                  .timeout = std::max<Duration>(arguments.timeout, std::chrono::minutes(1)),
-                                  .key_file = arguments.key_file,
-                                  .shared_memory = arguments.shared_memory});
+  ClientOptions patient = cluster.patient_client();
+  patient.shared_memory = options.shared_memory;
+  const Client client = connect(cluster.connection().address, patient);
   Scratch scratch(client);
   scratch.require_right_to_drop();
   for (const int signal : {SIGINT, SIGTERM}) {
@@ -154,9 +157,9 @@ Findings bench(Survey& cluster, const Arguments& arguments) {
       std::signal(caught, SIG_DFL);
     });
   }
-  Meter meter(arguments.bench_span);
+  Meter meter(options.span);
   measure_small(client, scratch, meter);
-  measure_bulk(client, scratch, meter, arguments.bulk_bytes);
+  measure_bulk(client, scratch, meter, options.bulk_bytes);
   measure_table(client, scratch, meter);
   return {{.columns = {{"workload", "WORKLOAD"},
                        {"per_second", "PER-SECOND", Unit::kCount},
@@ -164,6 +167,22 @@ Findings bench(Survey& cluster, const Arguments& arguments) {
                        {"median_seconds", "MEDIAN", Unit::kSeconds},
                        {"p99_seconds", "P99", Unit::kSeconds}},
            .rows = std::move(meter.rows)}};
+}
+
+}  // namespace
+
+void declare_bench(Command psctl) {
+  const Command command =
+      psctl.add_command("bench", "Measure the cluster from this machine, on objects of its own",
+                        "psctl bench --seconds 2 --size 256MiB");
+  BenchOptions& out = runs(command, bench);
+  command.add_option("--seconds", "N", "For each workload [1]",
+                     [&](const std::string& text) { out.span = some_time(text); });
+  command.add_option("--size", "SIZE", "Of the large set [64MiB]", [&](const std::string& text) {
+    out.bulk_bytes = parse_bytes(text);
+    if (out.bulk_bytes < sizeof(float)) throw invalid_argument("must be at least 4 bytes");
+  });
+  command.add_switch("!--no-shared-memory", "Use TCP, also for owners on this host", out.shared_memory);
 }
 
 }  // namespace tensorhold::cli

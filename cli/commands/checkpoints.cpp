@@ -1,10 +1,12 @@
 // psctl checkpoint: what is on the owners' disks.
 #include <algorithm>
 #include <future>
+#include <map>
+#include <optional>
 #include <set>
 
 #include "cli/commands/commands.h"
-#include "cli/render/confirm.h"
+#include "cli/render/output.h"
 #include "core/clock.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -12,12 +14,18 @@
 namespace tensorhold::cli {
 namespace {
 
+struct TagOptions {
+  std::string tag;
+  std::vector<std::string> names;  // of `create --only`
+  bool yes = false;
+};
+
 // The work takes as long as the disks do, so --timeout is only for the owners to show that they are there.
 template <class F>
-auto patiently(Survey& cluster, F work) {
+auto patiently(ClusterView& cluster, F work) {
   auto result = std::async(std::launch::async, work);
   while (result.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
-    cluster.reports("status");
+    cluster.ask(report::StatusQuery());
     if (cluster.failures().empty()) continue;
     cluster.client().close(Duration::zero());
     throw unavailable("an owner has gone; the others go on, and `psctl checkpoint list` shows how it ends");
@@ -25,32 +33,37 @@ auto patiently(Survey& cluster, F work) {
   return result.get();
 }
 
-// One row for each checkpoint that was asked for, and one for each that an owner took by itself.
-Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag = std::nullopt) {
-  struct Merged {
-    Value first;
-    std::int64_t bytes = 0;
-    List owners;
-    std::string damage;
-    std::set<std::string> not_finite;
-  };
-  std::map<std::pair<std::int64_t, std::string>, Merged> by_id;
-  for (const Value& row : cluster.rows("checkpoints")) {
-    if (only_tag && row.at("tag").as<std::string>() != *only_tag) continue;
-    const auto id = row.at("id").as<std::int64_t>();
-    const auto& owner = row.at("owner").as<std::string>();
-    // One whose manifest cannot be read has no id.
-    const std::string place = id != 0 ? "" : fmt::format("{}/{}", owner, row.at("number").as<std::int64_t>());
-    Merged& merged = by_id.try_emplace({id, place}, Merged{row}).first->second;
-    merged.bytes += row.at("bytes").as<std::int64_t>();
-    merged.owners.emplace_back(owner);
-    if (const Value* names = row.find("not_finite")) {
-      for (const Value& name : names->as<List>()) merged.not_finite.insert(name.as<std::string>());
-    }
-    if (const auto& damage = row.at("damage").as<std::string>(); !damage.empty())
-      merged.damage = fmt::format("{}: {}", owner, damage);
-  }
+// A checkpoint, over all the owners that have it.
+struct MergedCheckpoint {
+  report::Checkpoint first;  // as the first of its owners reports it
+  std::uint64_t bytes = 0;
+  List owners;
+  std::string damage;
+  std::set<std::string> not_finite;
+};
 
+// One for each checkpoint that was asked for, and one for each that an owner took by itself. The newest come
+// first.
+std::vector<MergedCheckpoint> merged_checkpoints(ClusterView& cluster) {
+  std::map<std::pair<std::uint64_t, std::string>, MergedCheckpoint> by_id;
+  for (const auto& [owner, kept] : cluster.rows(report::CheckpointsQuery())) {
+    // A checkpoint whose manifest cannot be read has no id.
+    const std::string place = kept.id != 0 ? "" : fmt::format("{}/{}", owner, kept.number);
+    MergedCheckpoint& merged = by_id.try_emplace({kept.id, place}, MergedCheckpoint{kept}).first->second;
+    merged.bytes += kept.bytes;
+    merged.owners.emplace_back(owner);
+    merged.not_finite.insert(kept.not_finite.begin(), kept.not_finite.end());
+    if (!kept.damage.empty()) merged.damage = fmt::format("{}: {}", owner, kept.damage);
+  }
+  std::vector<MergedCheckpoint> all;
+  all.reserve(by_id.size());
+  for (auto& [id, merged] : by_id) all.push_back(std::move(merged));
+  std::ranges::stable_sort(all, {}, [](const MergedCheckpoint& merged) { return -merged.first.time; });
+  return all;
+}
+
+Listing listing_of(const ClusterView& cluster, const std::vector<MergedCheckpoint>& checkpoints,
+                   const std::optional<std::string>& only_tag = std::nullopt) {
   Listing listing{.columns = {{"tag", "TAG"},
                               {"cause", "CAUSE"},
                               {"time", "TIME"},
@@ -62,97 +75,138 @@ Listing listing_of(Survey& cluster, const std::optional<std::string>& only_tag =
                               {"not_finite", "NOT-FINITE"},
                               {"damage"}},
                   .when_empty = "No checkpoints."};
-  const auto or_none = [](const Value& text) { return text.as<std::string>().empty() ? Value() : text; };
+  const auto or_none = [](const std::string& text) { return text.empty() ? Value() : text; };
+  const auto list_or_none = [](const auto& names) {
+    return names.empty() ? Value() : List(names.begin(), names.end());
+  };
   const double now = unix_seconds();
-  for (auto& [id, merged] : by_id) {
-    const Value& first = merged.first;
-    const double time = first.at("time").as<double>();
-    const bool lacks_owners =
-        !first.at("tag").as<std::string>().empty() && merged.owners.size() < cluster.healthy().size();
+  for (const MergedCheckpoint& merged : checkpoints) {
+    const report::Checkpoint& first = merged.first;
+    if (only_tag && first.tag != *only_tag) continue;
+    const bool lacks_owners = !first.tag.empty() && merged.owners.size() < cluster.healthy().size();
     listing.rows.emplace_back(
-        Dict{{"tag", or_none(first.at("tag"))},
-             {"cause", or_none(first.at("cause"))},
-             {"time", time > 0 ? utc_time(time) : Value()},
-             {"age_seconds", time > 0 ? std::max(now - time, 0.0) : Value()},
+        Dict{{"tag", or_none(first.tag)},
+             {"cause", or_none(first.cause)},
+             {"time", first.time > 0 ? utc_time(first.time) : Value()},
+             {"age_seconds", first.time > 0 ? std::max(now - first.time, 0.0) : Value()},
              {"bytes", merged.bytes},
              {"state", !merged.damage.empty()       ? "damaged"
                        : lacks_owners               ? "incomplete"
                        : !merged.not_finite.empty() ? "not finite"
                                                     : "ok"},
-             {"owners", std::move(merged.owners)},
-             {"only", first.at("names").as<List>().empty() ? Value() : first.at("names")},
-             {"not_finite",
-              merged.not_finite.empty() ? Value() : List(merged.not_finite.begin(), merged.not_finite.end())},
+             {"owners", merged.owners},
+             {"only", list_or_none(first.names)},
+             {"not_finite", list_or_none(merged.not_finite)},
              {"damage", or_none(merged.damage)}});
   }
-  std::ranges::stable_sort(listing.rows, {}, [now](const Value& row) {
-    return row.at("age_seconds").is_none() ? now : row.at("age_seconds").as<double>();
-  });
   return listing;
 }
 
 // The checkpoint with the tag, once the user has agreed.
-Listing confirmed(Survey& cluster, const Arguments& arguments, std::string_view question,
+Listing confirmed(ClusterView& cluster, const TagOptions& options, std::string_view question,
                   std::string_view risk) {
   cluster.require_all("nothing was changed");
-  Listing tagged = listing_of(cluster, arguments.tag);
+  const std::vector<MergedCheckpoint> checkpoints = merged_checkpoints(cluster);
+  Listing tagged = listing_of(cluster, checkpoints, options.tag);
   if (tagged.rows.empty()) {
     std::vector<std::string> tags;
-    for (const Value& row : cluster.rows("checkpoints")) tags.push_back(row.at("tag").as<std::string>());
-    std::erase(tags, "");
+    for (const MergedCheckpoint& merged : checkpoints) {
+      if (!merged.first.tag.empty()) tags.push_back(merged.first.tag);
+    }
     throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags{}",
-                    printable(arguments.tag), did_you_mean(arguments.tag, tags));
+                    printable(options.tag), did_you_mean(options.tag, tags));
   }
-  if (!arguments.yes && !confirm(tagged, question, risk)) throw already_closed("nothing was changed");
+  if (!options.yes && !confirm(tagged, question, risk)) throw already_closed("nothing was changed");
   return tagged;
 }
 
-}  // namespace
-
-Findings create_checkpoint(Survey& cluster, const Arguments& arguments) {
+Findings create_checkpoint(ClusterView& cluster, const TagOptions& options) {
   cluster.require_all("no checkpoint was taken");
-  if (!arguments.tag.empty() && !arguments.yes) {
-    const Listing earlier = listing_of(cluster, arguments.tag);
+  if (!options.tag.empty() && !options.yes) {
+    const Listing earlier = listing_of(cluster, merged_checkpoints(cluster), options.tag);
     if (!earlier.rows.empty() && !confirm(earlier, "Replace it?", "the tag's earlier checkpoint is lost")) {
       throw already_closed("nothing was changed");
     }
   }
   const Time start = Time::clock::now();
-  const std::uint64_t bytes = patiently(
-      cluster, [&] { return cluster.client().checkpoint({arguments.tag, arguments.names, kForever}); });
+  const std::uint64_t bytes =
+      patiently(cluster, [&] { return cluster.client().checkpoint({options.tag, options.names, kForever}); });
   return {{.columns = {{"tag", "TAG"}, {"bytes", "SIZE", Unit::kBytes}, {"seconds", "TOOK", Unit::kSeconds}},
-           .rows = {Dict{{"tag", arguments.tag.empty() ? Value() : arguments.tag},
+           .rows = {Dict{{"tag", options.tag.empty() ? Value() : options.tag},
                          {"bytes", bytes},
                          {"seconds", to_seconds(Time::clock::now() - start)}}}}};
 }
 
-Findings list_checkpoints(Survey& cluster, const Arguments&) {
-  Findings found{listing_of(cluster)};
-  for (const Value& row : found.listing.rows) {
-    if (row.at("damage").is_none()) continue;
-    found.trouble += (found.trouble.empty() ? "" : "\n") + printable(row.at("damage").as<std::string>());
+Findings list_checkpoints(ClusterView& cluster) {
+  const std::vector<MergedCheckpoint> checkpoints = merged_checkpoints(cluster);
+  Findings found{listing_of(cluster, checkpoints)};
+  for (const MergedCheckpoint& merged : checkpoints) {
+    if (!merged.damage.empty()) found.add_trouble(printable(merged.damage));
   }
   return found;
 }
 
-Findings restore_checkpoint(Survey& cluster, const Arguments& arguments) {
-  confirmed(cluster, arguments, "Return its objects to this state?",
+Findings restore_checkpoint(ClusterView& cluster, const TagOptions& options) {
+  confirmed(cluster, options, "Return its objects to this state?",
             "all that its objects have learnt since is lost");
   Listing listing{.columns = {{"name", "NAME"}, {"result", "RESULT"}}, .when_empty = "It has no objects."};
   for (const std::string& name :
-       patiently(cluster, [&] { return cluster.client().restore(arguments.tag, kForever); })) {
+       patiently(cluster, [&] { return cluster.client().restore(options.tag, kForever); })) {
     listing.rows.emplace_back(Dict{{"name", name}, {"result", "restored"}});
   }
   return {std::move(listing)};
 }
 
-Findings remove_checkpoint(Survey& cluster, const Arguments& arguments) {
+Findings remove_checkpoint(ClusterView& cluster, const TagOptions& options) {
   Listing removed =
-      confirmed(cluster, arguments, "Remove, for good?", "what is removed cannot be brought back");
-  patiently(cluster, [&] { cluster.client().remove_checkpoint(arguments.tag, kForever); });
+      confirmed(cluster, options, "Remove, for good?", "what is removed cannot be brought back");
+  patiently(cluster, [&] { cluster.client().remove_checkpoint(options.tag, kForever); });
   for (Value& row : removed.rows) row = with(row, "result", "removed");
   removed.columns.push_back({"result", "RESULT"});
   return {std::move(removed)};
+}
+
+Command::TakeText take_tag(TagOptions& out) {
+  return [&out](const std::string& text) {
+    check_name("a tag", text);
+    out.tag = text;
+  };
+}
+
+void declare_tagged(Command command, ClusterCommand<TagOptions> work) {
+  TagOptions& out = runs(command, work);
+  command.add_option("TAG", "", "As psctl checkpoint list shows it", take_tag(out)).required();
+  command.add_switch("-y,--yes", "Do not ask for confirmation", out.yes);
+}
+
+}  // namespace
+
+void declare_checkpoint(Command psctl) {
+  const Command family = psctl.add_command("checkpoint", "The checkpoints on the owners' disks",
+                                           "psctl checkpoint create --tag epoch-3");
+  runs(family, list_checkpoints);
+
+  const Command create =
+      family.add_command("create", "Have every owner take one now",
+                         "psctl checkpoint create --tag epoch-3 --only users --only items");
+  TagOptions& out = runs(create, create_checkpoint);
+  create.add_option("TAG,--tag", "TAG",
+                    "Keep it until it is removed, in place of an earlier one with this tag", take_tag(out));
+  create.add_repeated_option("--only", "NAME", "Only this object; may be repeated",
+                             [&](const std::vector<std::string>& words) { out.names = words; });
+  create.add_switch("-y,--yes", "Do not ask before an earlier one with this tag is replaced", out.yes);
+
+  const Command list = family.add_command("list", "Each checkpoint, and who has it",
+                                          "psctl checkpoint list --where tag!=none");
+  runs(list, list_checkpoints);
+  list.add_selection();
+
+  declare_tagged(family.add_command("restore", "Return to a tagged one, while the cluster runs",
+                                    "psctl checkpoint restore epoch-3"),
+                 restore_checkpoint);
+  declare_tagged(family.add_command("rm", "Remove a tagged one", "psctl checkpoint rm epoch-3"),
+                 remove_checkpoint);
+  declare_verify(family);
 }
 
 }  // namespace tensorhold::cli

@@ -1,78 +1,102 @@
-// The commands, by family. They throw kInvalidArgument for wrong usage, and other errors for failure.
+// The commands. Each file declares a command or a small family: its options struct, its flags and its work.
+// A command throws kInvalidArgument for wrong usage, and any other error for a failure.
 #pragma once
 
+#include <functional>
+#include <map>
+#include <memory>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "cli/arguments.h"
-#include "cli/render/listing.h"
-#include "cli/survey.h"
+#include "cli/cluster_view.h"
+#include "cli/command_line.h"
+#include "cli/render/output.h"
 
 namespace tensorhold::cli {
 
-enum ExitStatus : int { kFine = 0, kFailed = 1, kWrongUsage = 2, kFoundTrouble = 3 };
+// --- Kinds of command ---
 
-struct Findings {
-  Listing listing;
-  std::string trouble;  // what is wrong beside owners that failed, if anything
-};
+// Is given a connected cluster. psctl prints the findings, and names the owners that failed.
+template <class Options>
+using ClusterCommand = Findings (*)(ClusterView&, const Options&);
 
-using Query = Findings (*)(Survey&, const Arguments&);
-using Errand = Findings (*)(const Arguments&);     // needs no cluster
-using Program = ExitStatus (*)(const Arguments&);  // does its own printing
+// Needs no cluster. psctl prints the findings.
+template <class Options>
+using LocalCommand = Findings (*)(const Options&);
 
-// members.cpp
-Findings status(Survey& cluster, const Arguments& arguments);
-Findings debug_info(Survey& cluster, const Arguments& arguments);
-Findings functions(Survey& cluster, const Arguments& arguments);
+// Connects and prints by itself.
+template <class Options>
+using Program = ExitStatus (*)(const GlobalOptions&, const Options&);
 
-// objects.cpp
+// Makes `work` the command's action.
+void runs(Command command, std::function<Findings(ClusterView&)> work);
+
+// The same for work that has options. These give the options for the command's flags to fill in.
+template <class Options>
+Options& runs(Command command, ClusterCommand<Options> work) {
+  const auto options = std::make_shared<Options>();
+  runs(command, [work, options](ClusterView& cluster) { return work(cluster, *options); });
+  return *options;
+}
+
+template <class Options>
+Options& runs(Command command, LocalCommand<Options> work) {
+  const auto options = std::make_shared<Options>();
+  command.set_action(
+      [work, options](const GlobalOptions& globals) { return show(work(*options), {}, globals.output); });
+  return *options;
+}
+
+template <class Options>
+Options& runs(Command command, Program<Options> work) {
+  const auto options = std::make_shared<Options>();
+  command.set_action([work, options](const GlobalOptions& globals) { return work(globals, *options); });
+  return *options;
+}
+
+// --- Declarations ---
+
+void declare_commands(Command psctl);  // all of the following
+
+void declare_alter(Command psctl);
+void declare_backup(Command psctl);
+void declare_bench(Command psctl);
+void declare_checkpoint(Command psctl);
+void declare_completion(Command psctl);
+void declare_debug_info(Command psctl);
+void declare_describe(Command psctl);
+void declare_export(Command psctl);
+void declare_functions(Command psctl);
+void declare_import(Command psctl);
+void declare_keygen(Command psctl);
+void declare_leaks(Command psctl);
+void declare_leases(Command psctl);
+void declare_ls(Command psctl);
+void declare_refs(Command psctl);
+void declare_restore(Command psctl);
+void declare_rm(Command psctl);
+void declare_status(Command psctl);
+void declare_top(Command psctl);
+void declare_trace(Command psctl);
+void declare_up(Command psctl);
+void declare_verify(Command checkpoint);
+
+// --- What commands share ---
+
+// Adds the required argument DIR.
+void add_folder(Command command, const char* help, std::string& out);
+
+// A row for each member, in their order. A member without a report must be among the cluster's failures.
+Findings status_of_members(const ClusterView& cluster, const std::map<std::string, report::Status>& reports);
+
 Listing object_listing(std::vector<ObjectInfo> objects);
-Findings list_objects(Survey& cluster, const Arguments& arguments);
-Findings describe(Survey& cluster, const Arguments& arguments);
-Findings remove_objects(Survey& cluster, const Arguments& arguments);
 
-// alter.cpp
-Findings alter(Survey& cluster, const Arguments& arguments);
+// The first argument with which a shell's script asks for completions. The shell's name and the line up to
+// the cursor follow.
+inline constexpr std::string_view kCompletionRequest = "__complete";
 
-// import.cpp and export.cpp
-Findings import_file(Survey& cluster, const Arguments& arguments);
-Findings export_file(Survey& cluster, const Arguments& arguments);
-
-// checkpoints.cpp
-Findings create_checkpoint(Survey& cluster, const Arguments& arguments);
-Findings list_checkpoints(Survey& cluster, const Arguments& arguments);
-Findings restore_checkpoint(Survey& cluster, const Arguments& arguments);
-Findings remove_checkpoint(Survey& cluster, const Arguments& arguments);
-
-// backups.cpp
-Findings backup(Survey& cluster, const Arguments& arguments);
-Findings restore(Survey& cluster, const Arguments& arguments);
-Findings verify(const Arguments& arguments);
-
-// bench.cpp
-Findings bench(Survey& cluster, const Arguments& arguments);
-
-// keygen.cpp
-Findings keygen(const Arguments& arguments);
-
-// leases.cpp
-Findings leases(Survey& cluster, const Arguments& arguments);
-Findings revoke_leases(Survey& cluster, const Arguments& arguments);
-
-// references.cpp
-Findings references(Survey& cluster, const Arguments& arguments);
-Findings leaks(Survey& cluster, const Arguments& arguments);
-
-// top.cpp
-ExitStatus top(const Arguments& arguments);
-
-// completion.cpp
-ExitStatus completion_script(const Arguments& arguments);
-
-// trace.cpp
-Findings trace(Survey& cluster, const Arguments& arguments);
-
-// up.cpp. Runs a local cluster until a signal ends it.
-ExitStatus up(const Arguments& arguments);
+// Prints a line for each way to go on. kFailed tells the shell to offer files instead.
+ExitStatus complete(const Grammar& grammar, std::string_view shell, std::string_view line);
 
 }  // namespace tensorhold::cli

@@ -1,50 +1,87 @@
 // psctl export: a parameter set, a publication or a table, as a safetensors or .npy file.
-#include "cli/commands/export.h"
-
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <optional>
 
-#include "cli/batches.h"
 #include "cli/commands/commands.h"
 #include "cli/files/output_file.h"
-#include "cli/files/own_metadata.h"
-#include "cli/files/tensor_keys.h"
+#include "cli/files/tensors.h"
+#include "cli/flag_values.h"
 #include "cli/named_object.h"
-#include "cli/render/confirm.h"
+#include "cli/recipes.h"
+#include "cli/render/output.h"
 #include "cli/render/progress.h"
 #include "client/sets/set_state.h"
+#include "client/tables/table_state.h"
 #include "core/fail.h"
+#include "core/io/paths.h"
 #include "core/text.h"
 #include "tensor/formats/npy.h"
+#include "tensor/formats/safetensors.h"
 
 namespace tensorhold::cli {
 namespace {
 
+struct ExportOptions {
+  std::string name;
+  std::string file;
+  std::optional<std::string> key;
+  std::map<std::string, std::string> metadata;
+  bool yes = false;
+};
+
+bool wants_npy(const ExportOptions& options) { return options.file.ends_with(".npy"); }
+
+Error export_refusal(const ExportOptions& options, std::string_view reason) {
+  return conflict("cannot export '{}' to '{}': {}", printable(options.name), printable(options.file), reason);
+}
+
+// In the format that the file's name asks for. Throws a refusal if that format cannot hold the tensors.
+std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata metadata,
+                       const ExportOptions& options) {
+  try {
+    if (!wants_npy(options)) {
+      if (std::ranges::count(outlines, DType::kComplex128, &TensorOutline::dtype) > 0) {
+        throw invalid_argument("safetensors has no complex128; export such a key to .npy, with --key");
+      }
+      for (const auto& [key, value] : options.metadata) metadata[key] = value;
+      metadata.emplace("format", "pt");  // without which Transformers refuses the file
+      return safetensors_header(outlines, metadata);
+    }
+    if (outlines.size() == 1) return npy_header(outlines.front().dtype, outlines.front().shape);
+    throw invalid_argument(".npy holds one array; pick one of {} with --key, or export to .safetensors",
+                           quoted_list(keys_of(outlines)));
+  } catch (const Error& error) {
+    throw export_refusal(options, error.what());
+  }
+}
+
 // Whether a file may be replaced. Throws if there is one that may not.
-bool leave_to_replace(const Arguments& arguments) {
+bool leave_to_replace(const ExportOptions& options) {
   std::error_code ignored;  // a bad path shows when it is written
-  const auto status = std::filesystem::status(arguments.file, ignored);
-  if (!exists(status)) return arguments.yes;
-  if (!is_regular_file(status)) throw export_refusal(arguments, "that is a folder or a device, not a file");
-  const Listing doomed{.columns = {{"file", "FILE"}, {"bytes", "SIZE", Unit::kBytes}},
-                       .rows = {Dict{{"file", arguments.file},
-                                     {"bytes", std::filesystem::file_size(arguments.file, ignored)}}}};
-  if (arguments.yes ||
-      confirm(doomed, "Overwrite it?", fmt::format("'{}' exists", printable(arguments.file))))
+  const auto status = std::filesystem::status(options.file, ignored);
+  if (!exists(status)) return options.yes;
+  if (!is_regular_file(status)) throw export_refusal(options, "that is a folder or a device, not a file");
+  const Listing doomed{
+      .columns = {{"file", "FILE"}, {"bytes", "SIZE", Unit::kBytes}},
+      .rows = {Dict{{"file", options.file}, {"bytes", std::filesystem::file_size(options.file, ignored)}}}};
+  if (options.yes || confirm(doomed, "Overwrite it?", fmt::format("'{}' exists", printable(options.file))))
     return true;
   throw already_closed("nothing was exported");
 }
 
 // Writes the header, and gives each tensor's place in the file.
-Tensors lay_out(std::vector<TensorOutline> outlines, FileMetadata metadata, const Arguments& arguments,
+Tensors lay_out(std::vector<TensorOutline> outlines, FileMetadata metadata, const ExportOptions& options,
                 OutputFile& file) {
-  if (arguments.key) outlines = {outlines[place_of(*arguments.key, keys_of(outlines), arguments.name)]};
+  if (options.key) outlines = {outlines[place_of(*options.key, keys_of(outlines), options.name)]};
   // With the widest dtypes first every tensor is aligned, which readers that map the file rely on.
   std::ranges::stable_sort(outlines, std::greater(),
                            [](const TensorOutline& each) { return size_of(each.dtype); });
   if (are_ids_and_rows(keys_of(outlines))) metadata[kKindKey] = "parameters";
-  const std::string header = header_for(outlines, std::move(metadata), arguments);
+  const std::string header = header_for(outlines, std::move(metadata), options);
   std::size_t size = header.size();
   for (const auto& [key, dtype, shape] : outlines)
     size += static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
@@ -58,85 +95,127 @@ Tensors lay_out(std::vector<TensorOutline> outlines, FileMetadata metadata, cons
 }
 
 // In one pull, straight into the file: batches could each be of another version.
-Dict export_set(const Client& client, const Arguments& arguments, OutputFile& file) {
-  const ParameterSet set = client.parameters(arguments.name);
+Dict export_set(const ClusterView& cluster, const ExportOptions& options, OutputFile& file) {
+  const ParameterSet set = cluster.client().parameters(options.name);
   const SetSpec& spec = set.state()->spec;
   std::vector<TensorOutline> outlines;
   outlines.reserve(spec.keys.size());
   for (const SetSpec::Key& key : spec.keys) outlines.push_back({key.name, key.stored(), key.shape});
-  const Tensors places = lay_out(std::move(outlines), spec.metadata, arguments, file);
+  const Tensors places = lay_out(std::move(outlines), spec.metadata, options, file);
   Progress progress("pulling");
   progress.update(bytes_of(places), 0);
-  set.pull({.out = places, .timeout = time_for(places, arguments.timeout)});
+  set.pull({.out = places, .timeout = time_for(places, cluster.connection().timeout)});
   return {{"keys", places.size()}, {"version", set.version()}};
 }
 
-Dict export_publication(Survey& cluster, const Arguments& arguments, OutputFile& file) {
+Dict export_publication(ClusterView& cluster, const ExportOptions& options, OutputFile& file) {
   // Only the owner's report has the shapes, and it is of the current version. The next may have others.
   constexpr int kAttempts = 100;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const Snapshot snapshot = cluster.client().latest(arguments.name).value();
-    const NamedObject object = ready_one(look_up(cluster, arguments.name), "nothing was exported");
+    const Snapshot snapshot = cluster.client().latest(options.name).value();
+    const NamedObject object = ready_one(look_up(cluster, options.name), "nothing was exported");
     if (object.info.version != snapshot.version()) continue;
 
-    const Tensors places = lay_out(object.outlines(), {}, arguments, file);
+    const Tensors places = lay_out(object.outlines(), {}, options, file);
     Progress progress("pulling");
     const std::uint64_t total = bytes_of(places);
     std::uint64_t done = 0;
     for (const Tensors& batch : in_batches(places)) {
       progress.update(done, total);
-      snapshot.pull({.out = batch, .timeout = time_for(batch, arguments.timeout)});
+      snapshot.pull({.out = batch, .timeout = time_for(batch, cluster.connection().timeout)});
       done += bytes_of(batch);
     }
     return {{"keys", places.size()}, {"version", snapshot.version()}};
   }
-  throw export_refusal(arguments, "new versions come faster than they can be looked up; try again");
+  throw export_refusal(options, "new versions come faster than they can be looked up; try again");
 }
 
-}  // namespace
-
-bool wants_npy(const Arguments& arguments) { return arguments.file.ends_with(".npy"); }
-
-Error export_refusal(const Arguments& arguments, std::string_view reason) {
-  return conflict("cannot export '{}' to '{}': {}", printable(arguments.name), printable(arguments.file),
-                  reason);
+// Appends the rows to the file, and gives their ids.
+std::vector<std::int64_t> scan_into(OutputFile& file, const Table& table) {
+  const std::uint64_t row_bytes = static_cast<std::uint64_t>(table.dim()) * sizeof(float);
+  const auto expected = static_cast<std::size_t>(table.size());
+  std::vector<std::int64_t> ids;
+  ids.reserve(expected);
+  Progress progress("pulling");
+  for (TableScan scan = table.scan(); const std::optional<RowBatch> batch = scan.next();) {
+    const std::span more = batch->ids.values<std::int64_t>();
+    ids.insert(ids.end(), more.begin(), more.end());
+    file.append({batch->rows.data(), batch->rows.bytes()});
+    progress.update(ids.size() * row_bytes, std::max(expected, ids.size()) * row_bytes);
+  }
+  return ids;
 }
 
-std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata metadata,
-                       const Arguments& arguments) {
-  try {
-    if (!wants_npy(arguments)) {
-      if (std::ranges::count(outlines, DType::kComplex128, &TensorOutline::dtype) > 0) {
-        throw invalid_argument("safetensors has no complex128; export such a key to .npy, with --key");
-      }
-      for (const auto& [key, value] : arguments.metadata) metadata[key] = value;
-      metadata.emplace("format", "pt");  // without which Transformers refuses the file
-      return safetensors_header(outlines, metadata);
+// Moves each row to the place that its id names. Every swap settles one row.
+void order_by_id(std::vector<std::int64_t>& ids, std::byte* rows, std::int64_t row_bytes) {
+  for (std::int64_t place = 0; place < std::ssize(ids); ++place) {
+    for (std::int64_t id = ids[place]; id != place; id = ids[place]) {
+      invariant(ids[id] != id, "the ids were checked to be distinct");
+      std::swap_ranges(rows + place * row_bytes, rows + (place + 1) * row_bytes, rows + id * row_bytes);
+      std::swap(ids[place], ids[id]);
     }
-    if (outlines.size() == 1) return npy_header(outlines.front().dtype, outlines.front().shape);
-    throw invalid_argument(".npy holds one array; pick one of {} with --key, or export to .safetensors",
-                           quoted_list(keys_of(outlines)));
-  } catch (const Error& error) {
-    throw export_refusal(arguments, error.what());
   }
 }
 
-Findings export_file(Survey& cluster, const Arguments& arguments) {
-  if (wants_npy(arguments) && !arguments.metadata.empty()) {
+bool are_row_numbers(const std::vector<std::int64_t>& ids) {
+  std::vector<bool> seen(ids.size());
+  for (const std::int64_t id : ids) {
+    if (id < 0 || id >= std::ssize(ids) || seen[id]) return false;
+    seen[id] = true;
+  }
+  return true;
+}
+
+// The number of rows is known only after the scan, so the rows are then moved up to make room for the
+// header and the ids.
+Dict export_table(const Client& client, const ExportOptions& options, OutputFile& file) {
+  if (options.key)
+    throw invalid_argument("--key is for sets and publications, and '{}' is a table",
+                           printable(options.name));
+  const Table table = client.table(options.name);
+  std::vector<std::int64_t> ids = scan_into(file, table);
+  const std::int64_t count = std::ssize(ids);
+  const bool as_matrix = wants_npy(options);
+  if (as_matrix && !are_row_numbers(ids)) {
+    throw export_refusal(options,
+                         fmt::format("a .npy has no place for ids, and those of the table are not 0 to {}; "
+                                     "export to .safetensors",
+                                     count - 1));
+  }
+
+  std::vector<TensorOutline> outlines = {{"rows", DType::kFloat32, {count, table.dim()}}};
+  if (!as_matrix) outlines.insert(outlines.begin(), {"ids", DType::kInt64, {count}});
+  FileMetadata metadata = table.state()->spec.metadata;
+  metadata[kInitKey] = recipe_of(table.initializer());
+  metadata[kSaltKey] = std::to_string(table.salt());
+  const std::string header = header_for(outlines, std::move(metadata), options);
+  const auto id_bytes = std::as_bytes(std::span(ids).first(as_matrix ? 0 : ids.size()));
+  const std::size_t row_bytes = static_cast<std::size_t>(table.dim()) * sizeof(float);
+
+  const std::span<std::byte> whole = file.map(header.size() + id_bytes.size() + ids.size() * row_bytes);
+  const std::span<std::byte> rows = whole.last(ids.size() * row_bytes);
+  std::memmove(rows.data(), whole.data(), rows.size());
+  std::ranges::copy(id_bytes, std::ranges::copy(std::as_bytes(std::span(header)), whole.data()).out);
+  if (as_matrix) order_by_id(ids, rows.data(), static_cast<std::int64_t>(row_bytes));
+  return {{"rows", count}};
+}
+
+Findings export_file(ClusterView& cluster, const ExportOptions& options) {
+  if (wants_npy(options) && !options.metadata.empty()) {
     throw invalid_argument("a .npy has no place for --metadata; export to .safetensors");
   }
-  const NamedObject object = ready_one(look_up(cluster, arguments.name), "nothing was exported");
+  const NamedObject object = ready_one(look_up(cluster, options.name), "nothing was exported");
   const std::string& kind = object.info.kind;
   if (kind == "reference")
-    throw export_refusal(arguments, "it is a reference, not a parameter set, a publication or a table");
+    throw export_refusal(options, "it is a reference, not a parameter set, a publication or a table");
 
-  OutputFile file(arguments.file, leave_to_replace(arguments));
-  Dict row = kind == "table"         ? export_table(cluster.client(), arguments, file)
-             : kind == "publication" ? export_publication(cluster, arguments, file)
-                                     : export_set(cluster.client(), arguments, file);
+  OutputFile file(options.file, leave_to_replace(options));
+  Dict row = kind == "table"         ? export_table(cluster.client(), options, file)
+             : kind == "publication" ? export_publication(cluster, options, file)
+                                     : export_set(cluster, options, file);
   file.commit();
   row.insert(row.end(),
-             {{"name", arguments.name}, {"kind", kind}, {"file", arguments.file}, {"bytes", file.size()}});
+             {{"name", options.name}, {"kind", kind}, {"file", options.file}, {"bytes", file.size()}});
   return {{.columns = {{"name", "NAME"},
                        {"kind", "KIND"},
                        {"version", "VERSION", Unit::kCount},
@@ -145,6 +224,29 @@ Findings export_file(Survey& cluster, const Arguments& arguments) {
                        {"bytes", "SIZE", Unit::kBytes},
                        {"file", "FILE"}},
            .rows = {std::move(row)}}};
+}
+
+}  // namespace
+
+void declare_export(Command psctl) {
+  const Command command =
+      psctl.add_command("export", "Save a set, a publication or a table as safetensors or .npy",
+                        "psctl export model model.safetensors");
+  ExportOptions& out = runs(command, export_file);
+  command.add_word("NAME", "As psctl ls shows it", out.name);
+  const auto take_file = [&](const std::string& text) {
+    if (!text.ends_with(".safetensors") && !text.ends_with(".npy")) {
+      throw invalid_argument("'{}' must end in .safetensors or .npy, which tells the format",
+                             printable(text));
+    }
+    out.file = expand_home(text);
+  };
+  command.add_option("FILE", "", "Ends in .safetensors or .npy", take_file).required();
+  command.add_option("--key", "KEY", "Write only this key", [&](const std::string& text) { out.key = text; });
+  command.add_repeated_option(
+      "--metadata", "KEY=VALUE", "Add to the file's metadata, or change it [format=pt]",
+      [&](const std::vector<std::string>& words) { out.metadata = assignments(words); });
+  command.add_switch("-y,--yes", "Overwrite without asking", out.yes);
 }
 
 }  // namespace tensorhold::cli

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <csignal>
 
-#include "cli/batches.h"
 #include "cli/commands/commands.h"
 #include "cli/files/input_file.h"
-#include "cli/files/own_metadata.h"
-#include "cli/files/tensor_keys.h"
-#include "cli/render/confirm.h"
+#include "cli/files/tensors.h"
+#include "cli/recipes.h"
+#include "cli/render/output.h"
+#include "core/io/paths.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
@@ -18,7 +18,7 @@ namespace {
 // Every client that opens the object is sent its metadata.
 constexpr std::size_t kMaxMetadataBytes = std::size_t{16} << 20;
 
-std::optional<NamedObject> holder_of_name(Survey& cluster, const std::string& name) {
+std::optional<NamedObject> holder_of_name(ClusterView& cluster, const std::string& name) {
   std::vector<NamedObject> found = generations_of(cluster, name);
   // What a dead creator left does not hold the name, and a claim may be an interrupted import's.
   std::erase_if(found, [](const NamedObject& each) {
@@ -32,15 +32,15 @@ std::optional<NamedObject> holder_of_name(Survey& cluster, const std::string& na
   return std::nullopt;
 }
 
-void check_flags_against(const ObjectInfo& existing, const Arguments& arguments) {
+void check_flags_against(const ObjectInfo& existing, const ImportOptions& options) {
   const std::string name = printable(existing.name);
   if (existing.kind != "parameters" && existing.kind != "table") {
     throw conflict("'{}' is a {}; only a parameter set or a table takes an import", name, existing.kind);
   }
-  if (arguments.table && existing.kind != "table") {
+  if (options.table && existing.kind != "table") {
     throw conflict("'{}' is a parameter set, not a table; leave out --table, or choose another name", name);
   }
-  if (arguments.optimizer || arguments.init || !arguments.frozen.empty()) {
+  if (options.optimizer || options.init || !options.frozen.empty()) {
     throw conflict(
         "'{}' exists, and --optimizer, --frozen and --init are only for creating; leave them out, or psctl "
         "rm it "
@@ -51,7 +51,7 @@ void check_flags_against(const ObjectInfo& existing, const Arguments& arguments)
 
 void take_metadata(const FileMetadata& metadata, Import& import) {
   // A piece of a model does not speak for the whole.
-  const bool is_piece = import.existing && (import.arguments.key || import.arguments.partial);
+  const bool is_piece = import.existing && (import.options.key || import.options.partial);
   std::size_t bytes = 0;
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kOwnPrefix)) {
@@ -68,16 +68,45 @@ void take_metadata(const FileMetadata& metadata, Import& import) {
   }
 }
 
+Findings import_file(ClusterView& cluster, const ImportOptions& options) {
+  TensorFile file = read_tensor_file(options.file, options.key);
+  Import import{.client = cluster.client(),
+                .options = options,
+                .timeout = cluster.connection().timeout,
+                .tensors = std::move(file.tensors),
+                .existing = holder_of_name(cluster, options.name)};
+  take_metadata(file.metadata, import);
+  if (import.existing) check_flags_against(import.existing->info, options);
+  const bool looks_like_table =
+      are_ids_and_rows(keys_of(import.tensors)) && !import.own_metadata.contains(kKindKey);
+  const bool is_table =
+      import.existing ? import.existing->info.kind == "table" : options.table || looks_like_table;
+
+  Dict row = is_table ? import_table(import) : import_set(import);
+  row.insert(row.end(), {{"name", options.name},
+                         {"kind", is_table ? "table" : "parameters"},
+                         {"bytes", bytes_of(import.tensors)},
+                         {"result", import.existing ? "assigned" : "created"}});
+  return {{.columns = {{"name", "NAME"},
+                       {"kind", "KIND"},
+                       {"keys", "KEYS", Unit::kCount},
+                       {"rows", "ROWS", Unit::kCount},
+                       {"bytes", "SIZE", Unit::kBytes},
+                       {"optimizer", "OPTIMIZER"},
+                       {"result", "RESULT"}},
+           .rows = {std::move(row)}}};
+}
+
 }  // namespace
 
 Error Import::refusal(std::string_view reason) const {
-  return conflict("cannot import '{}' into '{}': {}", printable(arguments.file), printable(arguments.name),
+  return conflict("cannot import '{}' into '{}': {}", printable(options.file), printable(options.name),
                   reason);
 }
 
 Duration Import::patience() const {
   const Duration lease = ClientOptions().lease_ttl;
-  return std::min(time_for(tensors, arguments.timeout), kForever - lease) + lease;
+  return std::min(time_for(tensors, timeout), kForever - lease) + lease;
 }
 
 void Import::carry_out(const std::function<StagedImport()>& stage) const {
@@ -100,12 +129,12 @@ void Import::carry_out(const std::function<StagedImport()>& stage) const {
     if (error.outcome() == Outcome::kNotRun)
       throw refusal(fmt::format("{}. Nothing was changed", error.what()));
     throw unavailable("{}; '{}' may lack some or all of the file, so import it again", error.what(),
-                      printable(arguments.name));
+                      printable(options.name));
   }
 }
 
 void Import::confirm_overwriting(std::string_view what) const {
-  if (arguments.yes) return;
+  if (options.yes) return;
   const ObjectInfo& info = existing.value().info;
   const Listing doomed{
       .columns = {{"name", "NAME"},
@@ -120,30 +149,34 @@ void Import::confirm_overwriting(std::string_view what) const {
   }
 }
 
-Findings import_file(Survey& cluster, const Arguments& arguments) {
-  TensorFile file = read_tensor_file(arguments.file, arguments.key);
-  Import import{
-      cluster.client(), arguments, std::move(file.tensors), {}, {}, holder_of_name(cluster, arguments.name)};
-  take_metadata(file.metadata, import);
-  if (import.existing) check_flags_against(import.existing->info, arguments);
-  const bool looks_like_table =
-      are_ids_and_rows(keys_of(import.tensors)) && !import.own_metadata.contains(kKindKey);
-  const bool is_table =
-      import.existing ? import.existing->info.kind == "table" : arguments.table || looks_like_table;
-
-  Dict row = is_table ? import_table(import) : import_set(import);
-  row.insert(row.end(), {{"name", arguments.name},
-                         {"kind", is_table ? "table" : "parameters"},
-                         {"bytes", bytes_of(import.tensors)},
-                         {"result", import.existing ? "assigned" : "created"}});
-  return {{.columns = {{"name", "NAME"},
-                       {"kind", "KIND"},
-                       {"keys", "KEYS", Unit::kCount},
-                       {"rows", "ROWS", Unit::kCount},
-                       {"bytes", "SIZE", Unit::kBytes},
-                       {"optimizer", "OPTIMIZER"},
-                       {"result", "RESULT"}},
-           .rows = {std::move(row)}}};
+void declare_import(Command psctl) {
+  const Command command = psctl.add_command(
+      "import", "Load safetensors, .npy or .npz files into a set or a table",
+      "psctl import model model.safetensors --optimizer adam,lr=1e-3 --frozen '*.running_*'\n"
+      "  psctl import tokens model.safetensors --table --key wte.weight");
+  ImportOptions& out = runs(command, import_file);
+  command.add_word("NAME", "A parameter set or a table; created if the name is free", out.name);
+  command
+      .add_option("FILE", "", "A safetensors, .npy or .npz file, or a sharded model's index or folder",
+                  [&](const std::string& text) { out.file = expand_home(text); })
+      .required();
+  command.add_option("--key", "KEY", "Take only this tensor; of a .npy, the key that it is for",
+                     [&](const std::string& text) { out.key = text; });
+  command.add_switch("--table", "Create a table, whose ids are the numbers of a matrix's rows", out.table);
+  const Flag optimizer = command.add_option(
+      "--optimizer", "KIND,KEY=VALUE...", "For what is created; without one it takes no push",
+      [&](const std::string& text) { out.optimizer = parse_optimizer(text); });
+  command
+      .add_option("--frozen", "KEY,...", "Keys of a new set, or patterns with *, that take no gradient",
+                  [&](const std::string& text) { out.frozen = split_commas(text); })
+      .joined_by_commas()
+      .needs(optimizer);
+  command.add_option("--init", "KIND,KEY=VALUE...",
+                     "For the other rows of a new table [the file's, or zeros]",
+                     [&](const std::string& text) { out.init = parse_initializer(text); });
+  command.add_switch("--rows-only", "Pass over the initializer of an exported table", out.rows_only);
+  command.add_switch("--partial", "Let the file lack some of the set's keys", out.partial);
+  command.add_switch("-y,--yes", "Overwrite without asking", out.yes);
 }
 
 }  // namespace tensorhold::cli

@@ -6,21 +6,37 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "cli/arguments.h"
 #include "cli/named_object.h"
 #include "client/admin/staged_import.h"
 #include "core/fail.h"
+#include "tensorhold/initializer.h"
+#include "tensorhold/optimizer.h"
 
 namespace tensorhold::cli {
 
+struct ImportOptions {
+  std::string name;
+  std::string file;
+  std::optional<std::string> key;
+  std::optional<Optimizer> optimizer;
+  std::optional<Initializer> init;
+  std::vector<std::string> frozen;  // keys, or patterns as in a shell
+  bool table = false;
+  bool partial = false;
+  bool rows_only = false;
+  bool yes = false;
+};
+
 struct Import {
   const Client& client;
-  const Arguments& arguments;
+  const ImportOptions& options;
+  Duration timeout;                     // for one batch
   Tensors tensors;                      // the file's, or the one that --key picks
   FileMetadata metadata;                // for the object to keep
-  FileMetadata own_metadata;            // what an export has said for us
-  std::optional<NamedObject> existing;  // what has the name
+  FileMetadata own_metadata;            // what psctl export has added to the file
+  std::optional<NamedObject> existing;  // the object that has the name
 
   // For a file that does not fit, before anything has changed.
   Error refusal(std::string_view reason) const;

@@ -4,11 +4,9 @@
 #include <map>
 #include <set>
 
-#include "cli/batches.h"
 #include "cli/commands/import.h"
-#include "cli/files/finite_check.h"
 #include "cli/files/input_file.h"
-#include "cli/files/tensor_keys.h"
+#include "cli/files/tensors.h"
 #include "cli/render/progress.h"
 #include "client/sets/set_state.h"
 #include "core/text.h"
@@ -19,7 +17,7 @@ namespace {
 std::vector<std::string> frozen_keys(const Import& import) {
   const std::vector<std::string> keys = keys_of(import.tensors);
   std::vector<std::string> frozen;
-  for (const std::string& pattern : import.arguments.frozen) {
+  for (const std::string& pattern : import.options.frozen) {
     const std::size_t before = frozen.size();
     for (const std::string& key : keys) {
       if (key == pattern || fnmatch(pattern.c_str(), key.c_str(), 0) == 0) frozen.push_back(key);
@@ -45,20 +43,20 @@ void require_finite(const Import& import, const std::string& key, const Tensor& 
 
 // In one call, so that no trainer can open a set that is half filled. The client reads the file as it sends.
 ParameterSet create(const Import& import) {
-  const Arguments& arguments = import.arguments;
-  if (arguments.init) throw invalid_argument("--init is for tables; add --table, or leave it out");
-  const ParameterOptions options{.optimizer = arguments.optimizer,
-                                 .frozen = frozen_keys(import),
-                                 .timeout = import.patience(),
-                                 .metadata = import.metadata};
+  const ImportOptions& options = import.options;
+  if (options.init) throw invalid_argument("--init is for tables; add --table, or leave it out");
+  const ParameterOptions creation{.optimizer = options.optimizer,
+                                  .frozen = frozen_keys(import),
+                                  .timeout = import.patience(),
+                                  .metadata = import.metadata};
   read_ahead(import.tensors);
-  const std::set<std::string> frozen(options.frozen.begin(), options.frozen.end());
+  const std::set<std::string> frozen(creation.frozen.begin(), creation.frozen.end());
   for (const auto& [key, tensor] : import.tensors) {
-    require_finite(import, key, tensor, tensor.dtype(), options.optimizer && !frozen.contains(key));
+    require_finite(import, key, tensor, tensor.dtype(), creation.optimizer && !frozen.contains(key));
   }
   Progress progress("sending");
   progress.update(bytes_of(import.tensors), 0);
-  ParameterSet set = import.client.parameters(arguments.name, import.tensors, options);
+  ParameterSet set = import.client.parameters(options.name, import.tensors, creation);
   if (!set.created())
     throw import.refusal("someone else has just created it; run this again to overwrite it");
   return set;
@@ -100,7 +98,7 @@ Tensors matched(const Import& import, const ParameterSet& set) {
                                        quoted_list(keys), did_you_mean(key, keys)));
     }
   }
-  if (!unmatched.empty() && !import.arguments.partial && !import.arguments.key) {
+  if (!unmatched.empty() && !import.options.partial && !import.options.key) {
     std::vector<std::string> missing;
     missing.reserve(unmatched.size());
     for (const auto& [key, stored] : unmatched) missing.emplace_back(key);
@@ -111,12 +109,12 @@ Tensors matched(const Import& import, const ParameterSet& set) {
 }
 
 ParameterSet assign(const Import& import) {
-  ParameterSet set = import.client.parameters(import.arguments.name);
+  ParameterSet set = import.client.parameters(import.options.name);
   const Tensors values = matched(import, set);
   import.confirm_overwriting(fmt::format("{} of its {} keys", values.size(), set.keys().size()));
 
   import.carry_out([&] {
-    StagedImport staged = StagedImport::into(*set.state(), import.metadata, import.arguments.timeout);
+    StagedImport staged = StagedImport::into(*set.state(), import.metadata, import.timeout);
     Progress progress("importing");
     const std::uint64_t total = bytes_of(values);
     std::uint64_t done = 0;

@@ -2,11 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cli/batches.h"
 #include "cli/commands/import.h"
-#include "cli/files/finite_check.h"
-#include "cli/files/own_metadata.h"
-#include "cli/files/tensor_keys.h"
+#include "cli/files/tensors.h"
 #include "cli/recipes.h"
 #include "cli/render/progress.h"
 #include "client/tables/table_state.h"
@@ -32,8 +29,8 @@ Source source_of(const Import& import) {
   const Tensors& tensors = import.tensors;
   Source source{.rows = tensors.front().second};
   if (are_ids_and_rows(keys_of(tensors))) {
-    source = {tensor_named(tensors, "ids", import.arguments.file),
-              tensor_named(tensors, "rows", import.arguments.file)};
+    source = {tensor_named(tensors, "ids", import.options.file),
+              tensor_named(tensors, "rows", import.options.file)};
   } else if (tensors.size() > 1) {
     throw import.refusal(
         fmt::format("a table takes 'ids' and 'rows', or one matrix; pick one of {} with --key",
@@ -89,7 +86,7 @@ struct UnseenRows {
 
 UnseenRows unseen_rows_of(const Import& import) {
   const FileMetadata& said = import.own_metadata;
-  if (import.arguments.rows_only || !said.contains(kInitKey)) return {};
+  if (import.options.rows_only || !said.contains(kInitKey)) return {};
   try {
     return {parse_initializer(said.at(kInitKey)),
             parse_bits(kSaltKey, said.contains(kSaltKey) ? said.at(kSaltKey) : "")};
@@ -100,16 +97,15 @@ UnseenRows unseen_rows_of(const Import& import) {
 }
 
 TableOptions options_for_new(const Import& import, const Source& source) {
-  const Arguments& arguments = import.arguments;
-  if (!arguments.frozen.empty())
-    throw invalid_argument("--frozen is for parameter sets, and this is a table");
+  const ImportOptions& options = import.options;
+  if (!options.frozen.empty()) throw invalid_argument("--frozen is for parameter sets, and this is a table");
   const UnseenRows unseen = unseen_rows_of(import);
-  TableOptions options{.dim = source.dim(),
-                       .init = arguments.init.value_or(unseen.init.value_or(Zeros())),
-                       .optimizer = arguments.optimizer,
-                       .timeout = import.patience()};
-  options.salt = unseen.salt;
-  return options;
+  TableOptions creation{.dim = source.dim(),
+                        .init = options.init.value_or(unseen.init.value_or(Zeros())),
+                        .optimizer = options.optimizer,
+                        .timeout = import.patience()};
+  creation.salt = unseen.salt;
+  return creation;
 }
 
 void require_same_unseen_rows(const Import& import, const Table& table) {
@@ -127,7 +123,7 @@ void require_same_unseen_rows(const Import& import, const Table& table) {
 }
 
 Table open_table(const Import& import, const Source& source) {
-  Table table = import.client.table(import.arguments.name);
+  Table table = import.client.table(import.options.name);
   if (table.dim() != source.dim()) {
     throw import.refusal(
         fmt::format("the file's rows have {} columns, but the table's dim is {}", source.dim(), table.dim()));
@@ -167,21 +163,21 @@ StagedImport with_rows(StagedImport staged, const Source& source) {
 }  // namespace
 
 Dict import_table(const Import& import) {
-  const Arguments& arguments = import.arguments;
+  const ImportOptions& options = import.options;
   const Source source = source_of(import);
   require_storable(import, source);
-  std::optional<Optimizer> optimizer = arguments.optimizer;
+  std::optional<Optimizer> optimizer = options.optimizer;
   if (import.existing) {
     const Table table = open_table(import, source);
     optimizer = table.optimizer();
     import.carry_out([&] {
-      return with_rows(StagedImport::into(*table.state(), import.metadata, arguments.timeout), source);
+      return with_rows(StagedImport::into(*table.state(), import.metadata, import.timeout), source);
     });
   } else {
-    const TableOptions options = options_for_new(import, source);
+    const TableOptions creation = options_for_new(import, source);
     import.carry_out([&] {
-      return with_rows(StagedImport::into_new_table(import.client, arguments.name, options, import.metadata,
-                                                    arguments.timeout),
+      return with_rows(StagedImport::into_new_table(import.client, options.name, creation, import.metadata,
+                                                    import.timeout),
                        source);
     });
   }

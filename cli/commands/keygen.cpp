@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/commands/commands.h"
+#include "cli/flag_values.h"
 #include "core/fail.h"
 #include "core/io/disk.h"
 #include "core/io/text_file.h"
@@ -13,6 +14,12 @@
 
 namespace tensorhold::cli {
 namespace {
+
+struct KeygenOptions {
+  std::string folder;
+  std::string name;  // of one more key; empty for a new set of keys
+  Role role = Role::kWorker;
+};
 
 constexpr const char* kOwnerKey = "owner.key";
 constexpr const char* kAuthorizedKeys = "authorized_keys";
@@ -83,18 +90,35 @@ class KeyFolder {
   std::shared_ptr<Disk> disk_ = system_disk();
 };
 
-}  // namespace
-
-Findings keygen(const Arguments& arguments) {
+Findings keygen(const KeygenOptions& options) {
   umask(S_IRWXG | S_IRWXO);  // so that no secret can be read even for a moment
-  KeyFolder folder(arguments.folder);
-  if (arguments.name.empty()) {
+  KeyFolder folder(options.folder);
+  if (options.name.empty()) {
     folder.create();
   } else {
-    folder.add({arguments.role.empty() ? Role::kWorker : parse_role(arguments.role), arguments.name});
+    folder.add({options.role, options.name});
   }
   return {
       {.columns = {{"file", "FILE"}, {"role", "ROLE"}, {"use", "USE"}}, .rows = std::move(folder.written)}};
+}
+
+}  // namespace
+
+void declare_keygen(Command psctl) {
+  const Command command =
+      psctl.add_command("keygen", "Write the keys for a cluster and its clients",
+                        "psctl keygen keys\n  psctl keygen keys --add alice --role admin");
+  KeygenOptions& out = runs(command, keygen);
+  add_folder(command, "Where the keys go", out.folder);
+  const Flag add = command.add_option("--add", "NAME", "One more key, for the set that is in DIR",
+                                      [&](const std::string& text) {
+                                        check_name("a name", text);
+                                        out.name = text;
+                                      });
+  const auto take_role = [&](const std::string& text) {
+    out.role = parse_role(one_of(text, {"reader", "worker", "admin"}));
+  };
+  command.add_option("--role", "reader|worker|admin", "Of that key [worker]", take_role).needs(add);
 }
 
 }  // namespace tensorhold::cli

@@ -4,71 +4,106 @@
 #include <utility>
 
 #include "cli/commands/commands.h"
-#include "cli/render/confirm.h"
 #include "core/fail.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
 namespace {
 
-const std::string& text(const Value& row, std::string_view key) { return row.at(key).as<std::string>(); }
+using OwnersLease = Reported<report::Lease>;
 
-}  // namespace
+struct RevokeOptions {
+  std::string holder;  // its name, or the id of one lease
+  bool yes = false;
+  const Selection* selection = nullptr;  // the flags of psctl leases, which may stand before `revoke`
+};
 
-Findings leases(Survey& cluster, const Arguments&) {
-  Listing listing{.columns = {{"holder", "HOLDER"},
-                              {"owner", "OWNER"},
-                              {"host", "HOST"},
-                              {"pid", "PID", Unit::kCount},
-                              {"age_seconds", "AGE", Unit::kSeconds},
-                              {"time_left_seconds", "LEFT", Unit::kSeconds},
-                              {"forks", "FORKS", Unit::kCount},
-                              {"bytes", "SIZE", Unit::kBytes},
-                              {"lease", "LEASE"},
-                              {"ttl_seconds"}},
-                  .rows = cluster.rows("leases"),
-                  .when_empty = "No leases."};
-  std::erase_if(listing.rows, [](const Value& row) { return row.at("is_asker").as<bool>(); });
-  std::ranges::sort(listing.rows, {},
-                    [](const Value& row) { return std::tie(text(row, "holder"), text(row, "owner")); });
-  return {std::move(listing)};
+// All leases but psctl's own, by holder and owner.
+std::vector<OwnersLease> others_leases(ClusterView& cluster) {
+  std::vector<OwnersLease> leases = cluster.rows(report::LeasesQuery());
+  std::erase_if(leases, [](const OwnersLease& each) { return each.row.is_asker; });
+  std::ranges::sort(leases, {},
+                    [](const OwnersLease& each) { return std::tie(each.row.holder, each.owner); });
+  return leases;
 }
 
-Findings revoke_leases(Survey& cluster, const Arguments& arguments) {
-  if (const Selection& rows = arguments.selection; !rows.conditions.empty() || rows.limit) {
+Value lease_row(const OwnersLease& lease) { return with(report::to_value(lease.row), "owner", lease.owner); }
+
+Listing lease_listing(const std::vector<OwnersLease>& leases) {
+  using report::Lease;
+  Listing listing{.columns = {{key_of(&Lease::holder), "HOLDER"},
+                              {"owner", "OWNER"},
+                              {key_of(&Lease::host), "HOST"},
+                              {key_of(&Lease::pid), "PID", Unit::kCount},
+                              {key_of(&Lease::age_seconds), "AGE", Unit::kSeconds},
+                              {key_of(&Lease::time_left_seconds), "LEFT", Unit::kSeconds},
+                              {key_of(&Lease::forks), "FORKS", Unit::kCount},
+                              {key_of(&Lease::bytes), "SIZE", Unit::kBytes},
+                              {key_of(&Lease::lease), "LEASE"},
+                              {key_of(&Lease::ttl_seconds)}},
+                  .when_empty = "No leases."};
+  for (const OwnersLease& lease : leases) listing.rows.push_back(lease_row(lease));
+  return listing;
+}
+
+// Throws kNotFound if there are none.
+std::vector<OwnersLease> leases_of(ClusterView& cluster, const std::string& holder_or_id) {
+  std::vector<OwnersLease> found;
+  std::vector<std::string> other_holders;
+  for (const OwnersLease& each : others_leases(cluster)) {
+    if (each.row.holder == holder_or_id || each.row.lease == holder_or_id) {
+      found.push_back(each);
+    } else {
+      other_holders.push_back(each.row.holder);
+    }
+  }
+  if (!found.empty()) return found;
+  const std::string hint = did_you_mean(holder_or_id, other_holders);
+  throw not_found("no lease has the holder or id '{}'{}", printable(holder_or_id),
+                  hint.empty() ? "; psctl leases lists them" : hint);
+}
+
+Findings revoke_leases(ClusterView& cluster, const RevokeOptions& options) {
+  if (!options.selection->conditions.empty() || options.selection->limit) {
     throw invalid_argument("--where and --limit do not choose what is revoked; give one lease's id for that");
   }
-  Listing listing = leases(cluster, arguments).listing;
-  std::vector<std::string> others;
-  std::erase_if(listing.rows, [&](const Value& row) {
-    if (text(row, "holder") == arguments.holder || text(row, "lease") == arguments.holder) return false;
-    others.push_back(text(row, "holder"));
-    return true;
-  });
-  if (listing.rows.empty()) {
-    const std::string hint = did_you_mean(arguments.holder, others);
-    throw not_found("no lease has the holder or id '{}'{}", printable(arguments.holder),
-                    hint.empty() ? "; psctl leases lists them" : hint);
-  }
-  if (!arguments.yes && !confirm(listing, "Revoke, and free what only this holder holds?",
-                                 "revoking frees what the holder holds, for good")) {
+  const std::vector<OwnersLease> doomed = leases_of(cluster, options.holder);
+  if (!options.yes && !confirm(lease_listing(doomed), "Revoke, and free what only this holder holds?",
+                               "revoking frees what the holder holds, for good")) {
     throw already_closed("nothing was revoked");
   }
 
   // By id: a holder that restarted under the same name while the user was reading is left alone.
-  const List doomed = std::exchange(listing.rows, {});
   std::vector<Future<std::int64_t>> requests;
-  for (const Value& row : doomed) {
-    requests.push_back(cluster.client().revoke(text(row, "owner"), text(row, "lease")));
-  }
-  for (std::size_t i = 0; i < doomed.size(); ++i) {
-    if (!cluster.answered(text(doomed[i], "owner"), requests[i])) continue;
-    listing.rows.push_back(with(doomed[i], "result", requests[i].get() > 0 ? "revoked" : "already ended"));
-  }
-  std::erase_if(listing.columns, [](const Column& column) { return column.key == "time_left_seconds"; });
+  requests.reserve(doomed.size());
+  for (const auto& [owner, row] : doomed) requests.push_back(cluster.client().revoke(owner, row.lease));
+
+  Listing listing{.columns = lease_listing({}).columns};
+  std::erase_if(listing.columns,
+                [](const Column& column) { return column.key == key_of(&report::Lease::time_left_seconds); });
   listing.columns.push_back({"result", "RESULT"});
-  listing.when_empty.clear();
+  for (std::size_t i = 0; i < doomed.size(); ++i) {
+    if (!cluster.answered(doomed[i].owner, requests[i])) continue;
+    listing.rows.push_back(
+        with(lease_row(doomed[i]), "result", requests[i].get() > 0 ? "revoked" : "already ended"));
+  }
   return {std::move(listing)};
+}
+
+}  // namespace
+
+void declare_leases(Command psctl) {
+  const Command leases =
+      psctl.add_command("leases", "Who holds a lease, and what hangs on it", "psctl leases --sort -size");
+  runs(leases, [](ClusterView& cluster) { return Findings{lease_listing(others_leases(cluster))}; });
+  const Selection& selection = leases.add_selection();
+
+  const Command revoke = leases.add_command("revoke", "End a holder's leases, and free what it holds",
+                                            "psctl leases revoke trainer-3 --yes");
+  RevokeOptions& out = runs(revoke, revoke_leases);
+  out.selection = &selection;
+  revoke.add_word("HOLDER", "A holder's name, or the id of one lease", out.holder);
+  revoke.add_switch("-y,--yes", "Do not ask for confirmation", out.yes);
 }
 
 }  // namespace tensorhold::cli

@@ -15,110 +15,127 @@ std::string_view state_after(const Error& error) {
 }
 
 std::vector<Column> gpu_columns() {
-  return {{"device", "DEVICE"},
-          {"name", "CARD"},
-          {"memory_bytes", "MEMORY", Unit::kBytes},
-          {"limit_bytes", "LIMIT", Unit::kBytes},
-          {"stream_waits", "STREAM-WAITS", Unit::kCount},
-          {"cache_hits", "CACHE-HITS", Unit::kCount},
-          {"cache_misses", "CACHE-MISSES", Unit::kCount}};
+  using report::Gpu;
+  return {{key_of(&Gpu::device), "DEVICE"},
+          {key_of(&Gpu::name), "CARD"},
+          {key_of(&Gpu::memory_bytes), "MEMORY", Unit::kBytes},
+          {key_of(&Gpu::limit_bytes), "LIMIT", Unit::kBytes},
+          {key_of(&Gpu::stream_waits), "STREAM-WAITS", Unit::kCount},
+          {key_of(&Gpu::cache_hits), "CACHE-HITS", Unit::kCount},
+          {key_of(&Gpu::cache_misses), "CACHE-MISSES", Unit::kCount}};
+}
+
+std::vector<Column> status_columns() {
+  using report::Status;
+  return {{key_of(&Status::name), "NAME"},
+          {key_of(&Status::address), "ADDRESS"},
+          {"state", "STATE"},
+          {key_of(&Status::version), "VERSION"},
+          {key_of(&Status::uptime_seconds), "UPTIME", Unit::kSeconds},
+          {key_of(&Status::memory_bytes), "MEMORY", Unit::kBytes},
+          {key_of(&Status::leases), "LEASES", Unit::kCount},
+          {key_of(&Status::references), "REFS", Unit::kCount},
+          {key_of(&Status::reference_bytes), "REF-SIZE", Unit::kBytes},
+          {key_of(&Status::objects), "OBJECTS", Unit::kCount},
+          {key_of(&Status::object_bytes), "OBJECT-SIZE", Unit::kBytes},
+          {key_of(&Status::checkpoint_age_seconds), "CHECKPOINT", Unit::kSeconds},
+          {key_of(&Status::checkpoint_error)},
+          {key_of(&Status::damaged_checkpoints)},
+          {key_of(&Status::rollback_age_seconds)},
+          {key_of(&Status::data_dir)},
+          {key_of(&Status::memory_charged_bytes)},
+          {key_of(&Status::memory_limit_bytes)},
+          {key_of(&Status::overflowed)},
+          {key_of(&Status::forks)},
+          {key_of(&Status::leak_suspects)},
+          {key_of(&Status::pid)},
+          {key_of(&Status::cluster_id)},
+          {"error"},
+          {.key = key_of(&Status::devices), .inner = gpu_columns()}};
 }
 
 // What is wrong with an owner that serves.
-std::vector<std::string> troubles_in(const Value& report) {
+std::vector<std::string> troubles_in(const report::Status& status) {
   std::vector<std::string> troubles;
-  for (const Value& gpu : report.at("devices").as<List>()) {
-    if (const auto* error = gpu.at("error").get_if<std::string>()) troubles.push_back(*error);
+  for (const report::Gpu& gpu : status.devices) {
+    if (gpu.error) troubles.push_back(*gpu.error);
   }
-  if (const auto* error = report.at("checkpoint_error").get_if<std::string>()) {
-    troubles.push_back("checkpoints are in trouble: " + *error);
-  }
-  std::vector<std::string> names;
-  for (const Value& name : report.at("overflowed").as<List>()) names.push_back(name.as<std::string>());
-  if (!names.empty()) {
+  if (status.checkpoint_error) troubles.push_back("checkpoints are in trouble: " + *status.checkpoint_error);
+  if (!status.overflowed.empty()) {
     troubles.push_back(
         fmt::format("training has made weights of {} NaN or infinite; restore or import finite ones",
-                    quoted_list(names)));
+                    quoted_list(status.overflowed)));
   }
   return troubles;
 }
 
-}  // namespace
-
-Findings status(Survey& cluster, const Arguments&) {
-  Listing listing{.columns = {{"name", "NAME"},
-                              {"address", "ADDRESS"},
-                              {"state", "STATE"},
-                              {"version", "VERSION"},
-                              {"uptime_seconds", "UPTIME", Unit::kSeconds},
-                              {"memory_bytes", "MEMORY", Unit::kBytes},
-                              {"leases", "LEASES", Unit::kCount},
-                              {"references", "REFS", Unit::kCount},
-                              {"reference_bytes", "REF-SIZE", Unit::kBytes},
-                              {"objects", "OBJECTS", Unit::kCount},
-                              {"object_bytes", "OBJECT-SIZE", Unit::kBytes},
-                              {"checkpoint_age_seconds", "CHECKPOINT", Unit::kSeconds},
-                              {"checkpoint_error"},
-                              {"damaged_checkpoints"},
-                              {"rollback_age_seconds"},
-                              {"data_dir"},
-                              {"memory_charged_bytes"},
-                              {"memory_limit_bytes"},
-                              {"overflowed"},
-                              {"forks"},
-                              {"leak_suspects"},
-                              {"pid"},
-                              {"cluster_id"},
-                              {"error"},
-                              {.key = "devices", .inner = gpu_columns()}}};
-  const std::map<std::string, Value> reports = cluster.reports("status");
-  std::string trouble;
-  for (const Member& member : cluster.client().members()) {
-    if (const auto report = reports.find(member.name); report != reports.end()) {
-      const std::vector<std::string> failures = troubles_in(report->second);
-      for (const std::string& failure : failures)
-        trouble += fmt::format("{}{}: {}", trouble.empty() ? "" : "\n", member.name, printable(failure));
-      listing.rows.push_back(with(report->second, "state", failures.empty() ? "up" : "degraded"));
-    } else {
-      const Error& error = cluster.failures().at(member.name);
-      listing.rows.emplace_back(Dict{{"name", member.name},
-                                     {"address", member.address},
-                                     {"state", state_after(error)},
-                                     {"error", error.what()}});
-    }
-  }
-  return {std::move(listing), std::move(trouble)};
-}
-
-Findings debug_info(Survey& cluster, const Arguments&) {
+Findings debug_info(ClusterView& cluster) {
   Listing listing{.columns = {{"owner", "KEY"}}, .layout = Layout::kSideways};
-  const std::map<std::string, Value> reports = cluster.reports("debug_info");
+  for (const auto& [key, zero] : report::to_dict(report::DebugCounts()))
+    listing.columns.push_back({key, key, Unit::kCount});
+  std::map<std::string, report::DebugCounts> replies = cluster.ask(report::DebugInfoQuery());
   for (const std::string& owner : cluster.healthy()) {
-    Dict row = {{"owner", owner}};
-    for (const auto& [key, count] : reports.at(owner).as<Dict>()) {
-      const int ours = key == "num_leases" ? 1 : 0;  // asking took a lease
-      row.emplace_back(key, count.as<std::int64_t>() - ours);
-      if (std::ranges::count(listing.columns, key, &Column::key) == 0) {
-        listing.columns.push_back({key, key, Unit::kCount});
-      }
-    }
-    listing.rows.emplace_back(std::move(row));
+    report::DebugCounts& counts = replies.at(owner);
+    --counts.num_leases;  // asking took a lease
+    listing.rows.push_back(with(report::to_value(counts), "owner", owner));
   }
   return {std::move(listing)};
 }
 
-Findings functions(Survey& cluster, const Arguments&) {
+Findings functions(ClusterView& cluster) {
   std::map<std::pair<std::string, std::string>, List> owners;  // by name and signature
-  for (const Value& row : cluster.rows("functions")) {
-    owners[{row.at("name").as<std::string>(), row.at("signature").as<std::string>()}].push_back(
-        row.at("owner"));
-  }
+  for (const auto& [owner, function] : cluster.rows(report::FunctionsQuery()))
+    owners[{function.name, function.signature}].emplace_back(owner);
   Listing listing{.columns = {{"name"}, {"signature", "FUNCTION"}, {"owners", "OWNERS"}}};
   for (auto& [function, names] : owners) {
     listing.rows.emplace_back(
         Dict{{"name", function.first}, {"signature", function.second}, {"owners", std::move(names)}});
   }
   return {std::move(listing)};
+}
+
+}  // namespace
+
+Findings status_of_members(const ClusterView& cluster, const std::map<std::string, report::Status>& reports) {
+  Findings found{{.columns = status_columns()}};
+  for (const Member& member : cluster.client().members()) {
+    if (const auto status = reports.find(member.name); status != reports.end()) {
+      const std::vector<std::string> troubles = troubles_in(status->second);
+      for (const std::string& trouble : troubles) found.add_trouble(member.name + ": " + printable(trouble));
+      found.listing.rows.push_back(
+          with(report::to_value(status->second), "state", troubles.empty() ? "up" : "degraded"));
+    } else {
+      const Error& error = cluster.failures().at(member.name);
+      found.listing.rows.emplace_back(Dict{{"name", member.name},
+                                           {"address", member.address},
+                                           {"state", state_after(error)},
+                                           {"error", error.what()}});
+    }
+  }
+  return found;
+}
+
+void declare_status(Command psctl) {
+  const Command command =
+      psctl.add_command("status", "Each member's health, version, memory, leases and checkpoint age",
+                        "psctl status --where state!=up");
+  runs(command,
+       [](ClusterView& cluster) { return status_of_members(cluster, cluster.ask(report::StatusQuery())); });
+  command.add_selection();
+}
+
+void declare_debug_info(Command psctl) {
+  const Command command = psctl.add_command("debug-info", "The counters of each owner's reference context",
+                                            "psctl debug-info --where owner=ps-0");
+  runs(command, debug_info);
+  command.add_selection();
+}
+
+void declare_functions(Command psctl) {
+  const Command command = psctl.add_command("functions", "The signatures of what owners can run",
+                                            "psctl functions --where 'name=Counter*'");
+  runs(command, functions);
+  command.add_selection();
 }
 
 }  // namespace tensorhold::cli

@@ -1,12 +1,14 @@
 // psctl ls, describe and rm: named objects.
 #include <algorithm>
-#include <array>
+#include <iterator>
+#include <map>
+#include <memory>
 #include <set>
 
 #include "cli/commands/commands.h"
+#include "cli/flag_values.h"
 #include "cli/named_object.h"
-#include "cli/render/confirm.h"
-#include "cli/settings.h"
+#include "cli/render/output.h"
 #include "core/clock.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -14,9 +16,14 @@
 namespace tensorhold::cli {
 namespace {
 
-// What each owner of a table counts for itself.
-constexpr std::array kTableCounts = {"lookups",   "misses",      "admissions",
-                                     "evictions", "expirations", "dropped_gradients"};
+struct DescribeOptions {
+  std::string name;
+};
+
+struct RemoveOptions {
+  std::vector<std::string> names;
+  bool yes = false;
+};
 
 std::vector<Column> summary_columns() {
   return {{"name", "NAME"},
@@ -48,109 +55,101 @@ Dict summary_of(const ObjectInfo& object) {
 }
 
 std::vector<Column> description_columns() {
+  using report::Key, report::ObjectDetails, report::TableDetails, report::Worker;
   std::vector<Column> columns = summary_columns();
-  columns.insert(
-      columns.end(),
-      {{"dim", "DIM", Unit::kCount},
-       {"init", "INIT"},
-       {"salt", "SALT"},
-       {"lookups", "LOOKUPS", Unit::kCount},
-       {"misses", "MISSES", Unit::kCount},
-       {"admissions", "ADMISSIONS", Unit::kCount},
-       {"evictions", "EVICTIONS", Unit::kCount},
-       {"expirations", "EXPIRATIONS", Unit::kCount},
-       {"dropped_gradients", "DROPPED-GRADIENTS", Unit::kCount},
-       {"device", "DEVICE"},
-       {"consistency", "CONSISTENCY"},
-       {"departed", "DEPARTED"},
-       {"overflowed"},
-       {"metadata"},
-       {"settings"},
-       {.key = "settings_in_words", .heading = "SETTINGS", .in_json = false},
-       {.key = "workers",
-        .inner = {{"holder", "WORKER"}, {"pushes", "PUSHES", Unit::kCount}, {"waited_for", "WAITED-FOR"}}},
-       {.key = "parts",
-        .inner = {{"owner", "OWNER"},
-                  {"bytes", "SIZE", Unit::kBytes},
-                  {"version", "VERSION", Unit::kCount},
-                  {"rows", "ROWS", Unit::kCount}}},
-       {.key = "keys",
-        .inner = {{"name", "KEY"}, {"shape", "SHAPE"}, {"dtype", "DTYPE"}, {"trainable", "TRAINABLE"}}}});
+  columns.insert(columns.end(),
+                 {{key_of(&TableDetails::dim), "DIM", Unit::kCount},
+                  {key_of(&TableDetails::init), "INIT"},
+                  {key_of(&TableDetails::salt), "SALT"},
+                  {key_of(&TableDetails::lookups), "LOOKUPS", Unit::kCount},
+                  {key_of(&TableDetails::misses), "MISSES", Unit::kCount},
+                  {key_of(&TableDetails::admissions), "ADMISSIONS", Unit::kCount},
+                  {key_of(&TableDetails::evictions), "EVICTIONS", Unit::kCount},
+                  {key_of(&TableDetails::expirations), "EXPIRATIONS", Unit::kCount},
+                  {key_of(&TableDetails::dropped_gradients), "DROPPED-GRADIENTS", Unit::kCount},
+                  {key_of(&ObjectDetails::device), "DEVICE"},
+                  {key_of(&ObjectDetails::consistency), "CONSISTENCY"},
+                  {key_of(&ObjectDetails::departed), "DEPARTED"},
+                  {key_of(&ObjectDetails::overflowed)},
+                  {key_of(&ObjectDetails::metadata)},
+                  {key_of(&ObjectDetails::settings)},
+                  {.key = "settings_in_words", .heading = "SETTINGS", .in_json = false},
+                  {.key = key_of(&ObjectDetails::workers),
+                   .inner = {{key_of(&Worker::holder), "WORKER"},
+                             {key_of(&Worker::pushes), "PUSHES", Unit::kCount},
+                             {key_of(&Worker::waited_for), "WAITED-FOR"}}},
+                  {.key = "parts",
+                   .inner = {{"owner", "OWNER"},
+                             {"bytes", "SIZE", Unit::kBytes},
+                             {"version", "VERSION", Unit::kCount},
+                             {"rows", "ROWS", Unit::kCount}}},
+                  {.key = key_of(&ObjectDetails::keys),
+                   .inner = {{key_of(&Key::name), "KEY"},
+                             {key_of(&Key::shape), "SHAPE"},
+                             {key_of(&Key::dtype), "DTYPE"},
+                             {key_of(&Key::trainable), "TRAINABLE"}}}});
   return columns;
 }
 
-bool has_overflowed(const NamedObject& object) {
-  return std::ranges::any_of(object.parts, [](const Value& part) {
-    const Value* const overflowed = part.at("details").find("overflowed");
-    return overflowed != nullptr && overflowed->as<bool>();
-  });
+// The details of the whole object: the parts' counts are summed, and it has overflowed if any part has.
+report::ObjectDetails summed_details(const NamedObject& object) {
+  using report::TableDetails;
+  report::ObjectDetails whole = object.details();
+  whole.overflowed = whole.overflowed.value_or(false);
+  for (std::size_t i = 1; i < object.parts.size(); ++i) {
+    const report::ObjectDetails& part = object.parts[i].details.value();
+    if (part.overflowed.value_or(false)) whole.overflowed = true;
+    if (!whole.table) continue;
+    for (const auto count :
+         {&TableDetails::rows, &TableDetails::lookups, &TableDetails::misses, &TableDetails::admissions,
+          &TableDetails::evictions, &TableDetails::expirations, &TableDetails::dropped_gradients}) {
+      whole.table.value().*count += part.table.value().*count;
+    }
+  }
+  return whole;
 }
 
-Dict description_of(const NamedObject& object) {
+Dict description_of(const NamedObject& object, const report::ObjectDetails& details) {
   Dict row = summary_of(object.info);
-  row.emplace_back("overflowed", has_overflowed(object));
-  for (const char* key : {"dim", "init", "salt", "metadata", "device", "consistency", "departed", "settings",
-                          "workers", "keys"}) {
-    if (const Value* detail = object.detail(key)) row.emplace_back(key, *detail);
-  }
-  for (const char* key : kTableCounts) {
-    if (object.detail(key) == nullptr) continue;
-    std::int64_t sum = 0;
-    for (const Value& part : object.parts) sum += part.at("details").at(key).as<std::int64_t>();
-    row.emplace_back(key, sum);
-  }
-  if (const Value* settings = object.detail("settings")) {
+  std::ranges::move(report::to_dict(details), std::back_inserter(row));
+  if (details.settings) {
     std::string words;
-    for (const auto& [key, value] : settings->as<Dict>()) {
-      words +=
-          fmt::format("{}{}={}", words.empty() ? "" : " ", key, setting_in_words(key, value.as<double>()));
-    }
+    for (const auto& [key, value] : *details.settings)
+      words += fmt::format("{}{}={}", words.empty() ? "" : " ", key, setting_in_words(key, value));
     row.emplace_back("settings_in_words", std::move(words));
   }
 
   List parts;
-  for (const Value& part : object.parts) {
-    const Value* rows = part.at("details").find("rows");
-    parts.emplace_back(Dict{{"owner", part.at("owner")},
-                            {"bytes", part.at("bytes")},
-                            {"version", part.at("version")},
-                            {"rows", rows != nullptr ? *rows : Value()}});
+  for (const report::ObjectPart& part : object.parts) {
+    parts.emplace_back(Dict{{"owner", part.owner.value()},
+                            {"bytes", part.bytes},
+                            {"version", part.version},
+                            {"rows", part.rows ? *part.rows : Value()}});
   }
   row.emplace_back("parts", std::move(parts));
   return row;
 }
 
-}  // namespace
-
-Listing object_listing(std::vector<ObjectInfo> objects) {
-  const auto kept = std::make_shared<const std::vector<ObjectInfo>>(std::move(objects));
-  return {
-      .columns = summary_columns(),
-      .when_empty = "No named objects.",
-      .source = RowSource{kept->size(), [kept](std::size_t i) -> Value { return summary_of((*kept)[i]); }}};
-}
-
-Findings list_objects(Survey& cluster, const Arguments&) { return {object_listing(all_objects(cluster))}; }
-
-Findings describe(Survey& cluster, const Arguments& arguments) {
+Findings describe_object(ClusterView& cluster, const DescribeOptions& options) {
   Findings found{{.columns = description_columns(), .layout = Layout::kCards}};
-  for (const NamedObject& object : look_up(cluster, arguments.name)) {
-    found.listing.rows.emplace_back(description_of(object));
+  for (const NamedObject& object : look_up(cluster, options.name)) {
+    const report::ObjectDetails details = summed_details(object);
+    found.listing.rows.emplace_back(description_of(object, details));
     if (object.info.state == "incomplete") {
       found.trouble = fmt::format(
           "an owner restarted and lost its part of '{}': restore it, or remove it and make it again",
-          printable(arguments.name));
-    } else if (has_overflowed(object)) {
+          printable(options.name));
+    } else if (details.overflowed.value()) {
       found.trouble =
           fmt::format("training has made weights of '{}' NaN or infinite; restore or import finite ones",
-                      printable(arguments.name));
+                      printable(options.name));
     }
   }
   return found;
 }
 
-Findings remove_objects(Survey& cluster, const Arguments& arguments) {
-  const std::set<std::string> names(arguments.names.begin(), arguments.names.end());
+Findings remove_objects(ClusterView& cluster, const RemoveOptions& options) {
+  const std::set<std::string> names(options.names.begin(), options.names.end());
   std::set<std::string> unknown = names;
   Findings found{{.columns = summary_columns()}};
   for (const ObjectInfo& object : objects_named(cluster, names)) {
@@ -158,7 +157,7 @@ Findings remove_objects(Survey& cluster, const Arguments& arguments) {
     found.listing.rows.emplace_back(summary_of(object));
   }
   if (!unknown.empty()) throw no_such_object(cluster, *unknown.begin());
-  if (!arguments.yes &&
+  if (!options.yes &&
       !confirm(found.listing, "Remove, for good?", "what is removed cannot be brought back")) {
     throw already_closed("nothing was removed");
   }
@@ -172,14 +171,44 @@ Findings remove_objects(Survey& cluster, const Arguments& arguments) {
       const bool gone = error.code() == Code::kNotFound;
       results[name] = gone ? "already gone" : "failed";
       if (gone) continue;
-      found.trouble += fmt::format("{}cannot remove all of '{}': {}", found.trouble.empty() ? "" : "\n",
-                                   printable(name), printable(error.what()));
+      found.add_trouble(
+          fmt::format("cannot remove all of '{}': {}", printable(name), printable(error.what())));
     }
   }
   for (Value& row : found.listing.rows)
     row = with(row, "result", results.at(row.at("name").as<std::string>()));
   found.listing.columns.push_back({"result", "RESULT"});
   return found;
+}
+
+}  // namespace
+
+Listing object_listing(std::vector<ObjectInfo> objects) {
+  const auto kept = std::make_shared<const std::vector<ObjectInfo>>(std::move(objects));
+  return {
+      .columns = summary_columns(),
+      .when_empty = "No named objects.",
+      .source = RowSource{kept->size(), [kept](std::size_t i) -> Value { return summary_of((*kept)[i]); }}};
+}
+
+void declare_ls(Command psctl) {
+  const Command command = psctl.add_command("ls", "Named objects", "psctl ls --where 'idle>1h' --sort -size");
+  runs(command, [](ClusterView& cluster) { return Findings{object_listing(all_objects(cluster))}; });
+  command.add_selection();
+}
+
+void declare_describe(Command psctl) {
+  const Command command = psctl.add_command(
+      "describe", "One object's settings, counts, workers, parts and keys", "psctl describe users");
+  command.add_word("NAME", "As psctl ls shows it", runs(command, describe_object).name);
+}
+
+void declare_rm(Command psctl) {
+  const Command command = psctl.add_command("rm", "Remove named objects", "psctl rm users items --yes");
+  RemoveOptions& out = runs(command, remove_objects);
+  command.add_words("NAME", "As psctl ls shows them",
+                    [&](const std::vector<std::string>& words) { out.names = words; });
+  command.add_switch("-y,--yes", "Do not ask for confirmation", out.yes);
 }
 
 }  // namespace tensorhold::cli

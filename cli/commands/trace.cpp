@@ -6,11 +6,18 @@
 #include <system_error>
 
 #include "cli/commands/commands.h"
+#include "cli/flag_values.h"
 #include "core/fail.h"
+#include "core/io/paths.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
 namespace {
+
+struct TraceOptions {
+  Duration span = std::chrono::seconds(5);
+  std::string file;
+};
 
 void write_file(const std::string& path, std::ios::openmode mode, std::string_view content) {
   std::ofstream file(path, mode);
@@ -31,30 +38,42 @@ void require_no_other_content(const std::string& path) {
   throw conflict("'{}' exists, and is not a trace; remove it, or give another name", printable(path));
 }
 
-}  // namespace
-
-Findings trace(Survey& cluster, const Arguments& arguments) {
-  require_no_other_content(arguments.file);
+Findings trace(ClusterView& cluster, const TraceOptions& options) {
+  require_no_other_content(options.file);
   // A bad path shows before the wait, and an older trace there lasts until the new one is complete.
-  write_file(arguments.file, std::ios::app, "");
+  write_file(options.file, std::ios::app, "");
 
   const auto spans = std::make_shared<Trace>();
   std::map<std::string, Future<>> requests;
   for (const std::string& owner : cluster.healthy()) {
-    requests.emplace(owner, cluster.client().record(owner, arguments.span, spans));
+    requests.emplace(owner, cluster.client().record(owner, options.span, spans));
   }
   for (const auto& [owner, request] : requests) cluster.answered(owner, request);
   if (cluster.healthy().empty()) throw unavailable("no owner gave a trace");
-  write_file(arguments.file, std::ios::trunc, spans->to_json());
+  write_file(options.file, std::ios::trunc, spans->to_json());
 
   return {{.columns = {{"file", "FILE"},
                        {"seconds", "TIME", Unit::kSeconds},
                        {"spans", "SPANS", Unit::kCount},
                        {"dropped_spans", "DROPPED", Unit::kCount}},
-           .rows = {Dict{{"file", arguments.file},
-                         {"seconds", to_seconds(arguments.span)},
+           .rows = {Dict{{"file", options.file},
+                         {"seconds", to_seconds(options.span)},
                          {"spans", spans->spans().size()},
                          {"dropped_spans", spans->dropped()}}}}};
+}
+
+}  // namespace
+
+void declare_trace(Command psctl) {
+  const Command command = psctl.add_command("trace", "Record the owners' requests as a Chrome trace",
+                                            "psctl trace --seconds 10 trace.json");
+  TraceOptions& out = runs(command, trace);
+  command.add_option("--seconds", "N", "How long to record [5]",
+                     [&](const std::string& text) { out.span = some_time(text); });
+  command
+      .add_option("FILE", "", "Opens in Perfetto or chrome://tracing",
+                  [&](const std::string& text) { out.file = expand_home(text); })
+      .required();
 }
 
 }  // namespace tensorhold::cli

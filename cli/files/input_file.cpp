@@ -1,13 +1,17 @@
 #include "cli/files/input_file.h"
 
-#include <algorithm>
-#include <filesystem>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "cli/batches.h"
-#include "cli/files/mapped_file.h"
-#include "cli/files/npz.h"
-#include "cli/files/shards.h"
-#include "cli/files/tensor_keys.h"
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "cli/files/readers.h"
+#include "cli/files/tensors.h"
 #include "cli/render/progress.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -15,6 +19,8 @@
 
 namespace tensorhold::cli {
 namespace {
+
+Error last_error() { return unavailable("{}", std::generic_category().message(errno)); }
 
 TensorFile read_by_content(const std::filesystem::path& path, const std::optional<std::string>& key) {
   if (std::error_code ignored; is_directory(path, ignored)) return read_folder(path);
@@ -25,6 +31,25 @@ TensorFile read_by_content(const std::filesystem::path& path, const std::optiona
 }
 
 }  // namespace
+
+std::shared_ptr<Storage> map_file(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) throw last_error();
+  const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
+
+  struct stat facts{};
+  if (fstat(descriptor, &facts) != 0) throw last_error();
+  if (S_ISDIR(facts.st_mode)) throw unavailable("it is a folder");
+  if (!S_ISREG(facts.st_mode)) throw unavailable("it is a pipe or a device; save it as a file first");
+  const auto size = static_cast<std::size_t>(facts.st_size);
+  if (size == 0) throw unavailable("the file is empty");
+
+  void* const start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (start == MAP_FAILED) throw last_error();
+  return Storage::borrow({static_cast<std::byte*>(start), size}, false,
+                         {start, [size](void* mapped) { munmap(mapped, size); }});
+}
 
 TensorFile read_safetensors_file(const std::shared_ptr<Storage>& file) {
   return {read_safetensors(file), read_safetensors_metadata(*file)};

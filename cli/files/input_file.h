@@ -1,7 +1,6 @@
 // The tensors of a file or a folder. Those of safetensors and .npy files are mapped, and not copied.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -19,8 +18,6 @@ struct TensorFile {
 // given, and the array of a .npy takes that key. Throws kUnavailable, with the path and the cause, or
 // kNotFound.
 TensorFile read_tensor_file(const std::string& path, const std::optional<std::string>& key);
-
-TensorFile read_safetensors_file(const std::shared_ptr<Storage>& file);
 
 // Brings the file behind the tensors into the page cache, and shows the progress of that.
 void read_ahead(const Tensors& tensors);

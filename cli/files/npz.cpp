@@ -1,12 +1,11 @@
-#include "cli/files/npz.h"
-
+// Reads NumPy's .npz format.
 #include <zip.h>
 
 #include <algorithm>
 #include <set>
 
-#include "cli/batches.h"
-#include "cli/files/mapped_file.h"
+#include "cli/files/readers.h"
+#include "cli/files/tensors.h"
 #include "cli/render/progress.h"
 #include "core/fail.h"
 #include "core/text.h"

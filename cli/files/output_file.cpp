@@ -15,7 +15,7 @@
 #include <system_error>
 #include <utility>
 
-#include "cli/batches.h"
+#include "cli/files/tensors.h"
 #include "cli/render/progress.h"
 #include "core/text.h"
 

@@ -1,11 +1,10 @@
-#include "cli/files/shards.h"
-
+// Reads a model that is spread over several safetensors files.
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "cli/files/mapped_file.h"
+#include "cli/files/readers.h"
 #include "core/fail.h"
 #include "core/io/text_file.h"
 #include "core/text.h"

@@ -7,7 +7,6 @@
 #include <map>
 #include <ostream>
 
-#include "cli/render/width.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
@@ -213,6 +212,11 @@ class TableWriter {
 
 }  // namespace
 
+Value with(Value row, std::string key, Value field) {
+  std::get<Dict>(row.variant()).emplace_back(std::move(key), std::move(field));
+  return row;
+}
+
 RowSource rows_of(const Listing& listing) {
   if (listing.source) return *listing.source;
   return {listing.rows.size(), [&rows = listing.rows](std::size_t i) { return rows[i]; }};
@@ -220,6 +224,13 @@ RowSource rows_of(const Listing& listing) {
 
 void render(const Listing& listing, Format format, std::ostream& out, bool in_colour) {
   format == Format::kJson ? write_json(listing, out) : TableWriter(out, in_colour).write(listing);
+}
+
+std::size_t width_of(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return text.size();
+  // fmt knows which characters take two places, but tells only by how it pads.
+  const std::size_t padding = fmt::formatted_size("{:<{}}", text, text.size()) - text.size();
+  return text.size() - padding;
 }
 
 }  // namespace tensorhold::cli

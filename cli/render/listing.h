@@ -6,13 +6,14 @@
 #include <iosfwd>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "cli/arguments.h"
 #include "tensorhold/value.h"
 
 namespace tensorhold::cli {
 
+enum class Format : std::uint8_t { kTable, kJson };
 enum class Unit : std::uint8_t { kText, kCount, kRate, kBytes, kSeconds };
 
 struct Column {
@@ -44,10 +45,16 @@ struct Listing {
   std::optional<RowSource> source;  // in place of `rows`
 };
 
-// Its source, or one that reads its rows, and must not outlive them.
+// The `row` with one more field.
+Value with(Value row, std::string key, Value field);
+
+// The listing's source, or else a source that reads its `rows` and must not outlive them.
 RowSource rows_of(const Listing& listing);
 
 // A table with aligned columns and human units, or one JSON array. Text from users stays text in both.
 void render(const Listing& listing, Format format, std::ostream& out, bool in_colour = false);
+
+// How many columns of a terminal the text takes.
+std::size_t width_of(std::string_view text);
 
 }  // namespace tensorhold::cli

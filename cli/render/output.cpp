@@ -2,14 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <iostream>
 #include <system_error>
 
-#include "cli/render/selection.h"
 #include "core/fail.h"
-#include "core/text.h"
 
 namespace tensorhold::cli {
 namespace {
@@ -34,20 +34,23 @@ void print(const Listing& listing, Format format) {
 
 void complain(std::string_view message) { std::cerr << "psctl: " << message << "\n"; }
 
-std::vector<std::string> failures_of(const Survey& cluster) {
-  std::vector<std::string> lines;
-  for (const auto& [owner, error] : cluster.failures()) {
-    lines.push_back(printable(fmt::format("no answer from {}: {}", owner, error.what())));
-  }
-  return lines;
-}
-
-ExitStatus show(Findings found, std::vector<std::string> failures, const Arguments& arguments) {
+ExitStatus show(Findings found, std::vector<std::string> failures, const OutputOptions& options) {
   if (!failures.empty()) found.listing.when_empty.clear();  // a missing owner may have some
   if (!found.trouble.empty()) failures.push_back(found.trouble);
-  print(select(std::move(found.listing), arguments.selection), arguments.format);
+  print(select(std::move(found.listing), options.selection), options.format);
   for (const std::string& failure : failures) complain(failure);
   return failures.empty() ? kFine : kFoundTrouble;
+}
+
+// The question goes to stderr, so that it is seen even when the output is piped.
+bool confirm(const Listing& doomed, std::string_view question, std::string_view risk) {
+  if (isatty(STDIN_FILENO) == 0) throw invalid_argument("{}; without a terminal, confirm with --yes", risk);
+  render(doomed, Format::kTable, std::cerr);
+  std::cerr << question << " [y/N] ";
+  std::string reply;
+  std::getline(std::cin, reply);
+  constexpr std::array kAgreements = {"y", "Y", "yes", "Yes", "YES"};
+  return std::ranges::count(kAgreements, reply) != 0;
 }
 
 }  // namespace tensorhold::cli

@@ -9,7 +9,7 @@
 #include <csignal>
 #include <iostream>
 
-#include "cli/render/width.h"
+#include "cli/render/listing.h"
 #include "core/clock.h"
 #include "core/fail.h"
 

@@ -1,4 +1,4 @@
-#include "cli/tallies.h"
+#include "cli/fork_totals.h"
 
 #include <algorithm>
 #include <functional>
@@ -8,32 +8,28 @@
 
 namespace tensorhold::cli {
 
-void Tallies::add(const std::string& owner, const Value& row) {
-  const Value* const count = row.find("count");
-  const auto text = [&row](std::string_view key) -> const std::string& {
-    return row.at(key).as<std::string>();
-  };
-  forks_.push_back({.id = count == nullptr ? text("id") : "",
+void ForkTotals::add(const std::string& owner, const report::Forks& row) {
+  forks_.push_back({.id = row.id.value_or(""),
                     .owner = word(owner),
-                    .type = word(count == nullptr ? text("type") : ""),
-                    .holder = word(text("holder")),
-                    .site = word(text("site")),
-                    .count = count == nullptr ? 1 : count->as<std::int64_t>(),
-                    .bytes = row.at("bytes").as<std::int64_t>(),
-                    .age_seconds = row.at("age_seconds").as<double>(),
-                    .idle_seconds = row.at("idle_seconds").as<double>(),
-                    .suspect = row.at("suspect").as<bool>()});
+                    .type = word(row.type.value_or("")),
+                    .holder = word(row.holder),
+                    .site = word(row.site),
+                    .count = static_cast<std::int64_t>(row.count.value_or(1)),
+                    .bytes = static_cast<std::int64_t>(row.bytes),
+                    .age_seconds = row.age_seconds,
+                    .idle_seconds = row.idle_seconds,
+                    .suspect = row.suspect});
   total_forks_ += forks_.back().count;
 }
 
-auto Tallies::key_of(const Forks& forks) const {
+auto ForkTotals::key_of(const Forks& forks) const {
   using Key = std::tuple<std::string_view, std::string_view, std::string_view>;
   if (by_ == By::kObject) return Key(forks.id, *forks.owner, {});
   if (by_ == By::kHolderLineAndOwner) return Key(*forks.holder, *forks.site, *forks.owner);
   return Key(by_ == By::kHolder ? *forks.holder : *forks.site, {}, {});
 }
 
-RowSource Tallies::rows() && {
+RowSource ForkTotals::rows() && {
   const auto object_of = [](const Forks& forks) { return std::tie(forks.id, *forks.owner); };
   std::ranges::sort(forks_, {},
                     [&](const Forks& forks) { return std::pair(key_of(forks), object_of(forks)); });
@@ -48,11 +44,11 @@ RowSource Tallies::rows() && {
     }
   }
   std::ranges::stable_sort(groups_, std::greater(), &Group::bytes);
-  const auto kept = std::make_shared<const Tallies>(std::move(*this));
+  const auto kept = std::make_shared<const ForkTotals>(std::move(*this));
   return {kept->groups_.size(), [kept](std::size_t i) { return kept->row_of(kept->groups_[i]); }};
 }
 
-Value Tallies::row_of(const Group& group) const {
+Value ForkTotals::row_of(const Group& group) const {
   const Forks& first = forks_[group.begin];
   std::set<std::string_view> holders;
   std::set<std::string_view> sites;

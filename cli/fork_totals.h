@@ -1,4 +1,4 @@
-// Adding up the forks that owners report, in little enough memory for millions.
+// Adds up the forks that owners report, in little enough memory for millions.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,17 @@
 #include <vector>
 
 #include "cli/render/listing.h"
+#include "protocol/reports/reports.h"
 
 namespace tensorhold::cli {
 
-class Tallies {
+class ForkTotals {
  public:
   enum class By : std::uint8_t { kObject, kHolder, kLine, kHolderLineAndOwner };
 
-  explicit Tallies(By by) : by_(by) {}
+  explicit ForkTotals(By by) : by_(by) {}
 
-  // A row of the report "refs": one fork, or the sum of some whose objects have no other.
-  void add(const std::string& owner, const Value& row);
+  void add(const std::string& owner, const report::Forks& row);
 
   std::int64_t forks() const { return total_forks_; }
 

@@ -1,10 +1,11 @@
-#include "cli/files/finite_check.h"
+#include "cli/files/tensors.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "cli/render/progress.h"
 #include "core/fail.h"
+#include "core/text.h"
 #include "tensor/elements.h"
 
 namespace tensorhold::cli {
@@ -24,6 +25,59 @@ double element_at(const Tensor& tensor, std::int64_t element) {
 }
 
 }  // namespace
+
+std::vector<std::string> keys_of(const Tensors& tensors) {
+  std::vector<std::string> keys(tensors.size());
+  std::ranges::transform(tensors, keys.begin(), &Tensors::value_type::first);
+  return keys;
+}
+
+std::vector<std::string> keys_of(const std::vector<TensorOutline>& outlines) {
+  std::vector<std::string> keys(outlines.size());
+  std::ranges::transform(outlines, keys.begin(), &TensorOutline::name);
+  return keys;
+}
+
+bool are_ids_and_rows(const std::vector<std::string>& keys) {
+  return std::ranges::is_permutation(keys, std::vector<std::string>{"ids", "rows"});
+}
+
+std::size_t place_of(const std::string& key, const std::vector<std::string>& keys,
+                     const std::string& holding) {
+  const auto found = std::ranges::find(keys, key);
+  if (found != keys.end()) return static_cast<std::size_t>(found - keys.begin());
+  throw not_found("'{}' has no key '{}' among {}{}", printable(holding), printable(key), quoted_list(keys),
+                  did_you_mean(key, keys));
+}
+
+const Tensor& tensor_named(const Tensors& tensors, const std::string& key, const std::string& holding) {
+  return tensors[place_of(key, keys_of(tensors), holding)].second;
+}
+
+std::uint64_t bytes_of(const Tensors& tensors) {
+  std::uint64_t bytes = 0;
+  for (const auto& [key, tensor] : tensors) bytes += tensor.bytes();
+  return bytes;
+}
+
+std::vector<Tensors> in_batches(const Tensors& tensors) {
+  std::vector<Tensors> batches;
+  std::uint64_t bytes = 0;
+  for (const auto& [key, tensor] : tensors) {
+    if (batches.empty() || bytes + tensor.bytes() > kBatchBytes) {
+      batches.emplace_back();
+      bytes = 0;
+    }
+    batches.back().emplace_back(key, tensor);
+    bytes += tensor.bytes();
+  }
+  return batches;
+}
+
+Duration time_for(const Tensors& tensors, Duration timeout) {
+  const auto batches = static_cast<std::int64_t>(bytes_of(tensors) / kBatchBytes + 1);
+  return timeout > kForever / batches ? kForever : timeout * batches;
+}
 
 std::optional<std::string> find_not_finite(const Tensor& tensor, DType stored, bool trained) {
   if (!is_floating(tensor.dtype()) || (!trained && stored == tensor.dtype())) return std::nullopt;

@@ -1,14 +1,21 @@
-#include "cli/completion.h"
-
+// psctl completion, and the Tab key. The shells' scripts know nothing of psctl: they hand it the line, and
+// offer what it prints.
 #include <algorithm>
 #include <iostream>
+#include <optional>
 #include <set>
 
+#include "cli/commands/commands.h"
+#include "cli/flag_values.h"
 #include "cli/named_object.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
 namespace {
+
+struct CompletionOptions {
+  std::string shell;
+};
 
 // Bash splits words at ':' and '=' too, so it gets what follows the typed text, and not whole words.
 constexpr const char* kBash = R"sh(_psctl() {
@@ -67,8 +74,8 @@ struct Place {
 
   void pass(const std::string& word) {
     if (awaited) {
-      if (awaited->names.back() == "--addr") arguments.address = word;
-      if (awaited->names.back() == "--key-file") arguments.key_file = word;
+      if (awaited->names.back() == "--addr") connection.address = word;
+      if (awaited->names.back() == "--key-file") connection.key_file = word;
       awaited.reset();
     } else if (word.starts_with('-')) {
       const std::size_t sign = word.find('=');
@@ -90,44 +97,42 @@ struct Place {
   std::vector<Grammar::Parameter> flags;
   std::optional<Grammar::Parameter> awaited;  // the flag whose value comes next
   std::size_t position = 0;
-  Arguments arguments{.timeout = kPatience};
+  ConnectionOptions connection{.timeout = kPatience};
 };
 
 using Words = std::set<std::string>;
 
-Words from_cluster(const Arguments& arguments, const std::string& topic, std::string_view field) {
+// The names of objects, holders, tags or owners, as `kind` says.
+Words names_in(ClusterView& cluster, std::string_view kind, const std::string& prefix) {
   Words found;
-  try {
-    for (const Value& row : Survey(arguments).rows(topic)) {
-      const Value* const is_asker = row.find("is_asker");
-      if (is_asker == nullptr || !is_asker->as<bool>()) found.insert(row.at(field).as<std::string>());
-    }
-  } catch (const Error&) {
-    // Nothing is offered; the command itself will say what is wrong.
-  }
-  return found;
-}
-
-Words object_names(const Arguments& arguments, const std::string& prefix) {
-  Words found;
-  try {
-    Survey cluster(arguments);
+  if (kind == "NAME") {
     for (ObjectInfo& object : all_objects(cluster, prefix)) found.insert(std::move(object.name));
-  } catch (const Error&) {
-    // As above.
+  } else if (kind == "HOLDER") {
+    for (const auto& [owner, lease] : cluster.rows(report::LeasesQuery())) {
+      if (!lease.is_asker) found.insert(lease.holder);
+    }
+  } else if (kind == "TAG") {
+    for (const auto& [owner, kept] : cluster.rows(report::CheckpointsQuery())) found.insert(kept.tag);
+  } else {
+    for (const auto& [owner, functions] : cluster.ask(report::FunctionsQuery())) found.insert(owner);
   }
   return found;
 }
 
 // Empty for a path.
-std::optional<Words> values_for(const Grammar::Parameter& parameter, const Arguments& arguments,
+std::optional<Words> values_for(const Grammar::Parameter& parameter, const ConnectionOptions& connection,
                                 const std::string& word) {
   std::string kind = parameter.placeholder.empty() ? parameter.names.front() : parameter.placeholder;
   if (kind == "FILE" || kind == "DIR") return std::nullopt;
-  if (kind == "NAME" && parameter.names.back() != "--add") return object_names(arguments, word);
-  if (kind == "HOLDER") return from_cluster(arguments, "leases", "holder");
-  if (kind == "TAG") return from_cluster(arguments, "checkpoints", "tag");
-  if (kind == "OWNER") return from_cluster(arguments, "functions", "owner");
+  const bool names_object = kind == "NAME" && parameter.names.back() != "--add";
+  if (names_object || kind == "HOLDER" || kind == "TAG" || kind == "OWNER") {
+    try {
+      ClusterView cluster(connection);
+      return names_in(cluster, kind, word);
+    } catch (const Error&) {
+      return Words();  // the command itself will say what is wrong
+    }
+  }
   if (kind.find('|') == std::string::npos) return Words();
   std::ranges::replace(kind, '|', ',');
   const std::vector<std::string> choices = split_commas(kind);
@@ -135,12 +140,12 @@ std::optional<Words> values_for(const Grammar::Parameter& parameter, const Argum
 }
 
 std::optional<Words> candidates_at(const Place& place, const std::string& word) {
-  if (place.awaited) return values_for(*place.awaited, place.arguments, word);
+  if (place.awaited) return values_for(*place.awaited, place.connection, word);
   Words found;
   if (word.starts_with('-')) {
     for (const Grammar::Parameter& flag : place.flags) found.insert(flag.names.back());
   } else if (place.position < place.command->positionals.size()) {
-    return values_for(place.command->positionals[place.position], place.arguments, word);
+    return values_for(place.command->positionals[place.position], place.connection, word);
   } else {
     for (const Grammar& inner : place.command->commands) found.insert(inner.name);
   }
@@ -164,10 +169,22 @@ std::string quoted_for_bash(std::string_view text, char open_quote) {
   return quoted;
 }
 
+ExitStatus print_script(const GlobalOptions&, const CompletionOptions& options) {
+  return std::cout << (options.shell == "bash" ? kBash : kZsh) << std::flush ? kFine : kFailed;
+}
+
 }  // namespace
 
-ExitStatus completion_script(const Arguments& arguments) {
-  return std::cout << (arguments.shell == "bash" ? kBash : kZsh) << std::flush ? kFine : kFailed;
+void declare_completion(Command psctl) {
+  const Command command =
+      psctl.add_command("completion", "Print a script for a shell's Tab key",
+                        "psctl completion bash > ~/.local/share/bash-completion/completions/psctl\n"
+                        "  source <(psctl completion zsh)");
+  CompletionOptions& out = runs(command, print_script);
+  command
+      .add_option("SHELL", "bash|zsh", "",
+                  [&](const std::string& text) { out.shell = one_of(text, {"bash", "zsh"}); })
+      .required();
 }
 
 ExitStatus complete(const Grammar& grammar, std::string_view shell, std::string_view line) {

@@ -6,7 +6,7 @@
 #include "client/state.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "transport/link/zmq/dial.h"
+#include "transport/dialing/dial.h"
 
 namespace tensorhold {
 namespace {

@@ -4,17 +4,20 @@ set(TENSORHOLD_REPLACEABLE_SOURCES
   storage/folder_writer.cpp rref/owner/fork_table.cpp rref/value/packing.cpp services/sets/sets.cpp
   tensor/gpu/access.cpp tensor/streams/ordering.cpp transport/session/reliable_stream.cpp)
 
-# tensorhold_layer(<name> [FOLDERS ...] [USES <layers>] [LIBRARIES <private dependencies>])
+# tensorhold_layer(<name> [FOLDERS ... | EXCEPT <folder>] [USES <layers>] [LIBRARIES <private dependencies>])
 #
-# Makes the static library `layer_<name>` from every .cpp file under FOLDERS, or under the current folder. The
-# project's root is on no include path. Each layer exports a folder that holds only links to its own folders,
-# so that including a header of a layer that USES does not reach fails to compile.
+# Makes the static library `layer_<name>` from every .cpp file under FOLDERS, or under the current folder less
+# the subfolder EXCEPT. The project's root is on no include path. Each layer exports a folder that holds only
+# links to its own files, so that including a header of a layer that USES does not reach fails to compile.
 function(tensorhold_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "FOLDERS;USES;LIBRARIES")
   set(view ${PROJECT_BINARY_DIR}/layers/${name})
   set(folders ${CMAKE_CURRENT_SOURCE_DIR})
   if(arg_FOLDERS)
     list(TRANSFORM arg_FOLDERS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE folders)
+  elseif(arg_EXCEPT)
+    file(GLOB folders CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*) # and the files beside them
+    list(REMOVE_ITEM folders ${CMAKE_CURRENT_SOURCE_DIR}/${arg_EXCEPT})
   endif()
   file(REMOVE_RECURSE ${view})
   set(sources)
@@ -23,8 +26,12 @@ function(tensorhold_layer name)
     cmake_path(GET link PARENT_PATH parent)
     file(MAKE_DIRECTORY ${view}/${parent})
     file(CREATE_LINK ${folder} ${view}/${link} SYMBOLIC)
-    file(GLOB_RECURSE found CONFIGURE_DEPENDS ${folder}/*.cpp)
-    list(APPEND sources ${found})
+    if(IS_DIRECTORY ${folder})
+      file(GLOB_RECURSE found CONFIGURE_DEPENDS ${folder}/*.cpp)
+      list(APPEND sources ${found})
+    elseif(folder MATCHES "[.]cpp$")
+      list(APPEND sources ${folder})
+    endif()
   endforeach()
   if(NOT TENSORHOLD_WITH_CUDA)
     list(FILTER sources EXCLUDE REGEX "/tensor/cuda/[^/]+$")

@@ -1,1 +1,1 @@
-tensorhold_layer(rref USES protocol LIBRARIES PkgConfig::xxhash)
+tensorhold_layer(rref USES protocol serving LIBRARIES PkgConfig::xxhash)

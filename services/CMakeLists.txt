@@ -4,8 +4,8 @@ tensorhold_layer(checkpoint FOLDERS checkpoint USES partition client)
 tensorhold_layer(owner FOLDERS owner admin functions references publications USES checkpoint LIBRARIES ${CMAKE_DL_LIBS})
 
 tensorhold_shared_library(owner
-  LAYERS partition checkpoint owner
-  LIBRARIES absl::btree absl::flat_hash_map fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+  LAYERS serving partition checkpoint owner
+  LIBRARIES cppzmq absl::btree absl::flat_hash_map fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tensorhold_owner PUBLIC tensorhold_client)
 
 add_subdirectory(psd)

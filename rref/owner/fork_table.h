@@ -12,7 +12,7 @@
 #include "rref/owner/call_sites.h"
 #include "rref/owner/object_store.h"
 #include "rref/owner/reclaim_log.h"
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

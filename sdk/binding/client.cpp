@@ -11,7 +11,7 @@
 #include "binding/values.h"
 #include "client/state.h"
 #include "core/text.h"
-#include "transport/session/open_requesters.h"
+#include "transport/dialing/dial.h"
 
 namespace tensorhold::python {
 namespace {

@@ -25,7 +25,7 @@ class Keyring {
   // Throws kInvalidArgument, changing nothing.
   void reload();
 
-  // For a Gate.
+  // For ZmqListener::Keys.
   bool admits(const KeyId& key, const std::string& host);
   std::uint64_t refusals() const { return refusals_; }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "services/partition/host.h"
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

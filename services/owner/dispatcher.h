@@ -22,7 +22,7 @@
 #include "services/tables/tables.h"
 #include "tensorhold/owner.h"
 #include "transport/payload/rendezvous.h"
-#include "transport/session/responder.h"
+#include "transport/serving/responder.h"
 
 namespace tensorhold {
 

@@ -1,42 +1,80 @@
-// The thread that an owner's socket and services are confined to.
+// An owner's loop, to which its link and its services are confined, and the thread that runs it.
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "core/async/executor.h"
+#include "transport/link/link.h"
 #include "transport/link/polling.h"
-#include "transport/link/zmq/socket.h"
+#include "transport/session/framer.h"
 
 namespace tensorhold {
 
 class Dispatcher;
 
-// It sleeps whenever there is no message, task or tick.
+// Has no thread and never sleeps: a LoopThread or the simulator runs its rounds. Only post() and close() may
+// be called from another thread.
 class Loop final : public Executor {
  public:
-  Loop() = default;
-  Loop(const Loop&) = delete;
-  Loop& operator=(const Loop&) = delete;
-  ~Loop() override { stop(); }
+  // post() calls `wake` if the last round has left the loop idle. The link must outlast the last round.
+  Loop(Link& link, Task wake) : link_(link), wake_(std::move(wake)) {}
 
-  // Both must last until stop().
-  void start(Socket& socket, Dispatcher& dispatcher);
-  void stop();
+  // Runs the posted tasks, ticks the dispatcher, flushes what was sent, and dispatches one batch of messages.
+  // Gives the time by which the next round is due, unless a frame or `wake` asks for it sooner. Time::min()
+  // means that there is work already.
+  Time run_round(Dispatcher& dispatcher);
+
+  // The message goes with the next flush.
+  void send(const Route& route, const Message& message) { framer_.queue(link_, message, route); }
 
   void post(Task task) override;
 
- private:
-  void run(Socket& socket, Dispatcher& dispatcher);
-  void run_tasks();
+  // From now on, post() drops its task.
+  void close();
+  bool closed() const { return closed_; }
 
-  Doorbell doorbell_;
-  std::mutex mutex_;  // guards tasks_ and sleeping_, and changes to stopped_
+  // For after the last round: destroys the tasks that have not run.
+  void drop_tasks();
+
+ private:
+  void run_tasks();
+  bool dispatch_batch(Dispatcher& dispatcher);
+
+  Link& link_;
+  const Task wake_;
+  Framer framer_;
+  std::vector<Message> received_;
+
+  std::mutex mutex_;  // guards tasks_ and idle_, and changes to closed_
   std::vector<Task> tasks_;
-  bool sleeping_ = false;
-  std::atomic<bool> stopped_ = false;
+  bool idle_ = false;
+  std::atomic<bool> closed_ = false;
+};
+
+// Runs a loop's rounds, and sleeps whenever there is no message, task or tick.
+class LoopThread {
+ public:
+  // The link must last until stop().
+  explicit LoopThread(ListeningLink& link);
+  LoopThread(const LoopThread&) = delete;
+  LoopThread& operator=(const LoopThread&) = delete;
+  ~LoopThread() { stop(); }
+
+  // Others may keep it beyond stop().
+  const std::shared_ptr<Loop>& loop() const { return loop_; }
+
+  // The dispatcher must last until stop().
+  void start(Dispatcher& dispatcher);
+  void stop();
+
+ private:
+  const int descriptor_;
+  const std::shared_ptr<const Doorbell> doorbell_ = std::make_shared<const Doorbell>();
+  const std::shared_ptr<Loop> loop_;
   std::thread thread_;
 };
 

@@ -16,9 +16,9 @@
 #include "services/owner/dispatcher.h"
 #include "services/owner/loop.h"
 #include "tensor/devices.h"
-#include "transport/auth/authenticator.h"
-#include "transport/link/zmq/dial.h"
+#include "transport/dialing/dial.h"
 #include "transport/metrics/port.h"
+#include "transport/serving/zmq_listener.h"
 
 namespace tensorhold {
 namespace {
@@ -153,7 +153,7 @@ class Owner::Running {
     std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
     const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
-    listen(keys);
+    listen();
     ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
                                            : options.members);
     const MemberIndex self = own_index(map, options.name);
@@ -190,23 +190,22 @@ class Owner::Running {
     host->history = recovered.history.id;
     host_ = host;
     dispatcher_.emplace(
-        Dispatcher::Config{
-            .host = host_,
-            .requester = requester,
-            .registry = std::make_shared<const Registry>(std::move(options.functions)),
-            .send = [this](const Route& route, const Message& message) { socket_->queue(message, route); },
-            .max_payload_bytes = limit,
-            .share_bytes = limit / 4,
-            .leak_after = options.leak_after,
-            .threads = threads,
-            .log = log_,
-            .checkpoints = std::move(checkpoints),
-            .keyring = keyring_,
-            .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr},
+        Dispatcher::Config{.host = host_,
+                           .requester = requester,
+                           .registry = std::make_shared<const Registry>(std::move(options.functions)),
+                           .send = std::bind_front(&Loop::send, loop_.get()),
+                           .max_payload_bytes = limit,
+                           .share_bytes = limit / 4,
+                           .leak_after = options.leak_after,
+                           .threads = threads,
+                           .log = log_,
+                           .checkpoints = std::move(checkpoints),
+                           .keyring = keyring_,
+                           .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr},
         std::move(recovered));
     client_ = dispatcher_->client();
 
-    loop_->start(*socket_, *dispatcher_);
+    loop_thread_->start(*dispatcher_);
     restored_ = ready_ = true;
     if (host_->map.size() > 1) {
       peer_check_ = start_thread("th-peers", [host = host_, hello = requester->config().hello, keys,
@@ -239,24 +238,23 @@ class Owner::Running {
     client_->close(std::chrono::milliseconds(100));  // while the loop can still answer its goodbye
     metrics_.reset();
     if (peer_check_.joinable()) peer_check_.join();
-    loop_->stop();
+    loop_thread_->stop();
     workers_->stop();
     if (disk_thread_) disk_thread_->stop();
     dispatcher_.reset();
     claimed_.reset();
-    socket_.reset();
-    gate_.reset();
-    context_.reset();
+    link_.reset();
     saved.get();
   }
 
  private:
   friend class Owner;
 
-  void listen(const std::optional<Credentials>& keys) {
-    if (keyring_) gate_.emplace(*context_, std::bind_front(&Keyring::admits, keyring_));
-    socket_ = Socket::listen(*context_, bound_, keys);
-    bound_.port = socket_->bound_port();
+  void listen() {
+    std::optional<ZmqListener::Keys> keys;
+    if (keyring_) keys = ZmqListener::Keys{keyring_->own(), std::bind_front(&Keyring::admits, keyring_)};
+    bound_.port = link_.emplace(bound_, std::move(keys)).port();
+    loop_ = loop_thread_.emplace(*link_).loop();
     const char* const loopback = bound_.is_ipv6() ? "::1" : "127.0.0.1";
     address_ = Address{bound_.is_wildcard() ? loopback : bound_.host, bound_.port}.to_string();
   }
@@ -281,10 +279,9 @@ class Owner::Running {
   std::mutex closing_;
   std::optional<ClaimedGpus> claimed_;
 
-  std::optional<SocketContext> context_{std::in_place};
-  std::optional<Authenticator> gate_;
-  std::optional<Socket> socket_;
-  const std::shared_ptr<Loop> loop_ = std::make_shared<Loop>();
+  std::optional<ZmqListener> link_;
+  std::optional<LoopThread> loop_thread_;
+  std::shared_ptr<Loop> loop_;
   std::shared_ptr<ThreadPool> workers_;
   std::shared_ptr<ThreadPool> disk_thread_;
   HostPtr host_;

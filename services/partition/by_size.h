@@ -6,7 +6,7 @@
 #include "services/partition/host.h"
 #include "tensor/streams/ordering.h"
 #include "tensor/streams/staging.h"
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -12,7 +12,7 @@
 #include "services/sets/rounds.h"
 #include "services/sets/set_shard.h"
 #include "services/tables/table_shard.h"
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/async/coroutine.h"
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "storage/record.h"
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -5,7 +5,7 @@
 
 #include "device/suite.h"
 #include "tensorhold/owner.h"
-#include "transport/link/zmq/socket.h"
+#include "transport/serving/zmq_listener.h"
 
 namespace tensorhold {
 
@@ -17,12 +17,9 @@ struct GpuCluster {
   Client start(const Registry& functions, std::size_t size, std::uint64_t max_device_memory) {
     std::vector<Member> members;
     {
-      SocketContext context;
-      std::deque<Socket> placeholders;
+      std::deque<ZmqListener> placeholders;
       while (members.size() < size) {
-        const int port =
-            placeholders.emplace_back(Socket::listen(context, Address::parse("127.0.0.1:0"), std::nullopt))
-                .bound_port();
+        const int port = placeholders.emplace_back(Address::parse("127.0.0.1:0")).port();
         members.push_back({"ps-" + std::to_string(members.size()), "127.0.0.1:" + std::to_string(port)});
       }
     }

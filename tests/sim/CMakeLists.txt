@@ -1,5 +1,5 @@
 add_library(sim STATIC
-  fake_disk.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
+  fake_disk.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
   training_program.cpp world.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)

@@ -22,11 +22,11 @@ ClusterMap map_of(MemberIndex owners) {
 
 }  // namespace
 
-class World::Line final : public Dialer {
+class World::SimDialer final : public Dialer {
  public:
-  explicit Line(Process& process) : process_(process) {}
+  explicit SimDialer(Process& process) : process_(process) {}
   void send(MemberIndex owner, std::span<const Message> messages) override {
-    for (const Message& message : messages) process_.world_->send_request(process_, owner, message);
+    process_.world_->send_requests(process_, owner, messages);
   }
   void redial(MemberIndex) override {}
   void wake() override { process_.world_->tick_by(process_, Time::min()); }
@@ -37,7 +37,7 @@ class World::Line final : public Dialer {
   Process& process_;
 };
 
-// An owner's loop takes its tasks in order; its workers take their time, and so finish in any order.
+// An owner's workers, or its disk thread. They take their time, and so finish in any order.
 class World::Thread final : public Executor {
  public:
   Thread(Process& process, Duration slowness) : process_(process), slowness_(slowness) {}
@@ -78,6 +78,11 @@ class World::Regions final : public RegionSource {
 
 Holder& Process::holder() const { return *client_->state()->holder; }
 
+Future<> Process::drain() {
+  world_->wake_loop(*this);
+  return dispatcher_->drain();
+}
+
 void Process::resume() {
   paused_ = false;
   for (Task& task : std::exchange(backlog_, {})) world_->schedule(*this, world_->now(), std::move(task));
@@ -88,7 +93,12 @@ void Process::crash() {
   backlog_.clear();
   granted_.clear();
   requester_->close();
+  links_.clear();
+  if (!loop_) return;
+  loop_->close();
+  loop_->drop_tasks();
   dispatcher_.reset();
+  listener_.reset();
 }
 
 World::World(Config config)
@@ -112,12 +122,18 @@ Process& World::start_process(const std::string& name, std::function<void(const 
   Process& process = *processes_.emplace_back(std::make_unique<Process>());
   process.world_ = this;
   process.name_ = name;
+  for (MemberIndex owner = 0; owner < config_.owners; ++owner) {
+    dialers_[network_.next_route()] = &process;
+    process.links_.push_back(network_.dial(name, map_.name_of(owner), [this, &process, owner] {
+      schedule(process, now(), [this, &process, owner] { receive_replies(process, owner); });
+    }));
+  }
   const Hello hello{.cluster = map_.id(), .origin = random_(), .ttl = config_.lease_ttl, .holder = name};
   process.requester_ = std::make_shared<Requester>(
       Requester::Config{
           hello, map_.members(), 60s, config_.limits, std::move(on_rollback),
           [this](std::uint64_t) -> Offer { return std::bind_front(&Regions::offer, regions_); }},
-      clock_, std::make_unique<Line>(process));
+      clock_, std::make_unique<SimDialer>(process));
   tick_by(process, now());
   return process;
 }
@@ -130,19 +146,22 @@ Process& World::start_client(const std::string& name, std::function<void(const E
 
 void World::restart_owner(MemberIndex index) {
   Process& process = start_process(map_.name_of(index));
+  const Task wake = [this, &process] { wake_loop(process); };
+  process.listener_ = network_.listen(process.name_, wake);
+  process.loop_ = std::make_shared<Loop>(*process.listener_, wake);
   const auto registry = std::make_shared<Registry>();
   if (config_.add_functions) config_.add_functions(*registry, index);
   add_builtins(*registry);
-  const auto host = std::make_shared<Host>(Host{
-      map_, index, random_(), clock_, std::make_shared<Thread>(process, 0ms),
-      std::make_shared<Thread>(process, 3ms), std::make_shared<BufferPool>(), [this] { return random_(); }});
+  const auto host = std::make_shared<Host>(
+      Host{map_, index, random_(), clock_, process.loop_, std::make_shared<Thread>(process, 3ms),
+           std::make_shared<BufferPool>(), [this] { return random_(); }});
   host->page_bytes = config_.page_bytes;
   Dispatcher::Config config{
       .host = host,
       .requester = process.requester_,
       .registry = registry,
-      .send = [this, &process, index](const Route& route,
-                                      const Message& message) { send_reply(process, index, route, message); },
+      .send = [this, &process](const Route& route,
+                               const Message& message) { send_reply(process, route, message); },
       .limits = config_.limits,
       .max_payload_bytes = 1 << 30,
       .leak_after = 10min,
@@ -163,12 +182,13 @@ void World::restart_owner(MemberIndex index) {
   process.dispatcher_ = std::make_unique<Dispatcher>(std::move(config), std::move(recovered));
   process.client_ = process.dispatcher_->client();
   owners_.at(index) = &process;
+  wake_loop(process);
 }
 
 bool World::stop_owner(MemberIndex index) {
   Process& process = owner(index);
-  Thread loop(process, 0ms);
-  const Future<> drained = run_on(loop, [&] { return process.drain(); });
+  Loop& loop = *process.loop_;
+  const Future<> drained = run_on(loop, [&] { return process.dispatcher_->drain(); });
   run_until([&] { return drained.done(); }, 5s);
   const Future<> stopped = run_on(loop, [&] { return process.dispatcher_->stop(); });
   await(completion_of(stopped));
@@ -180,28 +200,38 @@ bool World::stop_owner(MemberIndex index) {
 
 void World::offer(RegionId region, const cpu::SharedRegion& memory) { regions_->offer(region, memory); }
 
-void World::send_request(Process& from, MemberIndex owner, const Message& message) {
-  const auto is_sender = [&from](const auto& process) { return process.get() == &from; };
-  const Route route = std::to_string(std::ranges::find_if(processes_, is_sender) - processes_.begin());
-  // Whoever listens at the address when the message arrives gets it, even a later incarnation.
-  transmit(from, *owners_[owner], message, [this, owner, route, message] {
-    Process& to = *owners_[owner];
-    schedule(to, now(), [&to, route, message] { to.dispatcher_->on_message(route, message); });
-  });
+bool World::may_send(const Process& from, const Process& to, const Message& message) const {
+  return from.alive_ && (!tap || tap(from, to, message));
 }
 
-void World::send_reply(Process& from, MemberIndex owner, const Route& route, const Message& message) {
+void World::send_request(Process& from, MemberIndex owner, const Message& message) {
+  send_requests(from, owner, {&message, 1});
+}
+
+void World::send_requests(Process& from, MemberIndex owner, std::span<const Message> messages) {
+  if (!from.alive_) return;
+  for (const Message& message : messages) {
+    if (may_send(from, *owners_[owner], message)) framer_.queue(*from.links_[owner], message);
+  }
+  from.links_[owner]->flush();
+}
+
+void World::send_reply(Process& from, const Route& route, const Message& message) {
   if (const auto* welcome = std::get_if<Welcome>(&message)) from.granted_.insert(welcome->lease);
   if (const auto* refused = std::get_if<Refused>(&message)) from.granted_.erase(refused->lease);
-  Process& to = *processes_.at(std::stoul(route));
-  transmit(from, to, message, [this, &to, owner, message] {
-    schedule(to, now(), [&to, owner, message] { to.requester_->on_messages(owner, {&message, 1}); });
-  });
+  if (may_send(from, *dialers_.at(route), message)) from.loop_->send(route, message);
 }
 
-void World::transmit(Process& from, Process& to, const Message& message, const Task& deliver) {
-  if (!from.alive_ || (tap && !tap(from, to, message))) return;
-  if (const auto held = held_.find({from.name_, to.name_}); held != held_.end()) {
+void World::receive_replies(Process& process, MemberIndex owner) {
+  std::vector<Message> messages;
+  while (framer_.receive(*process.links_[owner], messages)) {
+    if (framer_.malformed() > 0) throw Violation("a client cannot decode what its owner has encoded");
+  }
+  process.requester_->on_messages(owner, messages);
+}
+
+void World::carry(const std::string& from, const std::string& to, const Task& deliver) {
+  if (const auto held = held_.empty() ? held_.end() : held_.find({from, to}); held != held_.end()) {
     held->second.emplace_back(nullptr, deliver);
     return;
   }
@@ -230,7 +260,28 @@ void World::tick_by(Process& process, Time at) {
   if (at >= process.tick_at_) return;
   process.tick_at_ = at;
   schedule(process, at, [this, &process] {
-    if (process.tick_at_ <= now()) process.tick_at_ = kNever;
+    if (process.tick_at_ > now()) return;
+    process.tick_at_ = kNever;
+    tick_by(process, process.requester_->on_tick());
+  });
+}
+
+void World::wake_loop(Process& owner) {
+  if (std::exchange(owner.round_due_, true)) return;
+  schedule(owner, now(), [this, &owner] { run_round(owner); });
+}
+
+// As on a LoopThread, a round runs only for a frame, a task or a tick. So a missing wake-up shows as a hang.
+void World::run_round(Process& owner) {
+  owner.round_due_ = false;
+  const Time due = owner.loop_->run_round(*owner.dispatcher_);
+  if (due <= now()) return wake_loop(owner);
+  if (due >= owner.alarm_at_) return;
+  owner.alarm_at_ = due;
+  schedule(owner, due, [this, &owner] {
+    if (owner.alarm_at_ > now()) return;
+    owner.alarm_at_ = kNever;
+    run_round(owner);
   });
 }
 
@@ -243,9 +294,6 @@ bool World::step(Time limit) {
     task();
   } else if (process->running()) {
     std::exchange(task, nullptr)();
-    if (process->dispatcher_) process->dispatcher_->on_tick();
-    tick_by(*process, process->requester_->on_tick());
-    if (process->dispatcher_) tick_by(*process, process->dispatcher_->next_tick());
     if (after_each_step) after_each_step();
   } else if (process->alive_) {
     process->backlog_.push_back(std::move(task));

@@ -1,5 +1,5 @@
-// A cluster in one thread: the production clients and owners, on a simulated clock and network.
-// Everything that happens follows from the seed.
+// A cluster in one thread: the production clients and owners, with their codec and loop, on a simulated clock
+// and network. Everything that happens follows from the seed.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,9 @@
 #include <vector>
 
 #include "services/owner/dispatcher.h"
+#include "services/owner/loop.h"
 #include "sim/fake_disk.h"
+#include "sim/network.h"
 
 namespace tensorhold::sim {
 
@@ -44,7 +46,7 @@ class Process {
   // For an owner that is alive.
   const ForkTable& forks() const { return dispatcher_->forks(); }
   const ShardStore& parts() const { return dispatcher_->parts(); }
-  Future<> drain() { return dispatcher_->drain(); }
+  Future<> drain();
 
   // Whether this owner has granted the lease, and not ended it.
   bool honours(LeaseId lease) const { return granted_.contains(lease); }
@@ -61,10 +63,17 @@ class Process {
   bool alive_ = true;
   bool paused_ = false;
   std::vector<Task> backlog_;  // what came while it was paused
-  Time tick_at_ = kNever;
+  Time tick_at_ = kNever;      // of the requester
+  Time alarm_at_ = kNever;     // of the loop
+  bool round_due_ = false;
 
+  std::vector<std::unique_ptr<DialingLink>> links_;  // by owner
   std::shared_ptr<Requester> requester_;
   std::optional<Client> client_;
+
+  // Of an owner that is alive.
+  std::unique_ptr<ListeningLink> listener_;
+  std::shared_ptr<Loop> loop_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::set<LeaseId> granted_;
 };
@@ -88,7 +97,7 @@ class World {
     Duration disk_slowness = 5ms;  // the most that one step of a checkpoint takes
   };
 
-  // Sees each message as it is sent; false loses it.
+  // Sees each message as it is sent, before it is encoded; false loses it.
   using Tap = std::function<bool(const Process& from, const Process& to, const Message&)>;
 
   explicit World(Config config);
@@ -148,7 +157,7 @@ class World {
 
  private:
   friend class Process;
-  class Line;
+  class SimDialer;
   class Thread;
   class Regions;
 
@@ -160,8 +169,13 @@ class World {
   Process& start_process(const std::string& name, std::function<void(const Error&)> on_rollback = nullptr);
   void schedule(Process& process, Time at, Task task);
   void tick_by(Process& process, Time at);
-  void transmit(Process& from, Process& to, const Message& message, const Task& deliver);
-  void send_reply(Process& from, MemberIndex owner, const Route& route, const Message& message);
+  void wake_loop(Process& owner);
+  void run_round(Process& owner);
+  bool may_send(const Process& from, const Process& to, const Message& message) const;
+  void send_requests(Process& from, MemberIndex owner, std::span<const Message> messages);
+  void send_reply(Process& from, const Route& route, const Message& message);
+  void receive_replies(Process& process, MemberIndex owner);
+  void carry(const std::string& from, const std::string& to, const Task& deliver);
   bool step(Time limit);
 
   const NoWaitScope no_wait_;
@@ -171,6 +185,9 @@ class World {
   ClusterMap map_;
   std::vector<std::shared_ptr<FakeDisk>> disks_;
   std::shared_ptr<Regions> regions_;
+  Network network_{std::bind_front(&World::carry, this)};
+  Framer framer_;  // of all the clients
+  std::map<Route, const Process*> dialers_;
   std::vector<std::unique_ptr<Process>> processes_;  // the dead too, since events name them
   std::vector<Process*> owners_;
   std::multimap<Time, std::pair<Process*, Task>> events_;

@@ -1,1 +1,3 @@
-tensorhold_test(transport SOURCES codec_test.cpp holds_test.cpp payload_test.cpp responder_test.cpp LIBRARIES layer_transport)
+tensorhold_test(transport
+  SOURCES codec_test.cpp holds_test.cpp link_test.cpp payload_test.cpp responder_test.cpp ../sim/network.cpp
+  LIBRARIES layer_serving cppzmq)

@@ -3,7 +3,7 @@
 
 #include "support/errors.h"
 #include "tensor/storage.h"
-#include "transport/session/responder.h"
+#include "transport/serving/responder.h"
 #include "transport/session/session.h"
 
 namespace tensorhold {

@@ -11,7 +11,6 @@
 #include "core/fail.h"
 #include "core/io/descriptor.h"
 #include "core/text.h"
-#include "transport/link/resolver.h"
 #include "transport/message.h"
 
 namespace tensorhold {

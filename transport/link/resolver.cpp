@@ -1,5 +1,4 @@
-#include "transport/link/resolver.h"
-
+// look_up(), from address.h.
 #include <netdb.h>
 #include <sys/socket.h>
 
@@ -11,6 +10,7 @@
 
 #include "core/async/thread_pool.h"
 #include "core/fail.h"
+#include "transport/link/address.h"
 
 namespace tensorhold {
 namespace {

@@ -11,16 +11,11 @@
 #include "tensor/buffer_pool.h"
 #include "tensorhold/future.h"
 #include "tensorhold/tensor.h"
+#include "transport/link/link.h"
 
 namespace tensorhold {
 
 class Feed;
-
-// Bytes that stay put and unchanged while `keep` lives.
-struct Buffer {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> keep;
-};
 
 // Note [Holds]
 // No thread waits for a GPU. A request or reply with GPU tensors takes its place in its queue at once, while

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "transport/link/resolver.h"
 
 namespace tensorhold {
 namespace {
@@ -22,8 +21,8 @@ Duration pause_after(Duration taken, Duration longest) {
 
 }  // namespace
 
-Search::Search(SocketContext& context, Address address, std::optional<Credentials> keys,
-               std::vector<std::string> known, Time now)
+AddressSearch::AddressSearch(zmq::context_t& context, Address address, std::optional<Credentials> keys,
+                             std::vector<std::string> known, Time now)
     : context_(context),
       address_(std::move(address)),
       keys_(std::move(keys)),
@@ -33,17 +32,17 @@ Search::Search(SocketContext& context, Address address, std::optional<Credential
       numbers_(std::move(known)),
       dial_from_(numbers_.empty() ? kNever : now + kNameServersTime) {}
 
-std::optional<Socket> Search::poll(Time now) {
+std::unique_ptr<Dealer> AddressSearch::poll(Time now) {
   next_poll_ = now + pause_after(now - started_, std::chrono::milliseconds(100));
   follow_name(now);
   if (now >= dial_from_) dial_numbers(now);
   for (Attempt& attempt : attempts_) {
-    if (attempt.socket.status().connected) return std::move(attempt.socket);
+    if (attempt.dealer->socket().status().connected) return std::move(attempt.dealer);
   }
-  return std::nullopt;
+  return nullptr;
 }
 
-void Search::follow_name(Time now) {
+void AddressSearch::follow_name(Time now) {
   if (!lookup_) {
     if (now >= next_lookup_) lookup_ = look_up(address_.host);
     return;
@@ -61,11 +60,11 @@ void Search::follow_name(Time now) {
   attempts_.remove_if([this](const Attempt& old) { return std::ranges::count(numbers_, old.number) == 0; });
 }
 
-void Search::dial_numbers(Time now) {
+void AddressSearch::dial_numbers(Time now) {
   for (const std::string& number : numbers_) {
     try {
       if (std::ranges::count(attempts_, number, &Attempt::number) == 0) {
-        attempts_.push_back({number, Socket::dial(context_, {number, address_.port}, keys_)});
+        attempts_.push_back({number, Dealer::dial(context_, {number, address_.port}, keys_)});
       }
     } catch (const Error& failure) {
       obstacle_ = failure.what();  // out of descriptors; the next poll tries again
@@ -74,16 +73,16 @@ void Search::dial_numbers(Time now) {
   }
 }
 
-std::optional<Error> Search::denial(Time now) {
+std::optional<Error> AddressSearch::denial(Time now) {
   // Another number may yet lead to an owner that takes the key.
   if (numbers_.size() > 1 && now < after(dial_from_, 3 * kHeadStart)) return std::nullopt;
   for (Attempt& attempt : attempts_) {
-    if (std::optional<Error> denied = attempt.socket.denial()) return denied;
+    if (std::optional<Error> denied = attempt.dealer->denial()) return denied;
   }
   return std::nullopt;
 }
 
-std::string Search::obstacle() const {
+std::string AddressSearch::obstacle() const {
   if (!attempts_.empty()) return "";
   if (!obstacle_.empty()) return obstacle_;
   return fmt::format("cannot resolve the host '{}': the name server has not answered", address_.host);

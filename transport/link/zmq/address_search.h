@@ -2,28 +2,29 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tensorhold/future.h"
-#include "transport/link/zmq/socket.h"
+#include "transport/link/zmq/dealer.h"
 
 namespace tensorhold {
 
 // Looks the name up again and again, and dials its numbers until one of them answers. It never waits, and
 // gets on only when it is polled. One thread at a time.
-class Search {
+class AddressSearch {
  public:
   // `known` are the numbers that the name last had. They serve for as long as the name server is silent.
-  Search(SocketContext& context, Address address, std::optional<Credentials> keys,
-         std::vector<std::string> known, Time now);
+  AddressSearch(zmq::context_t& context, Address address, std::optional<Credentials> keys,
+                std::vector<std::string> known, Time now);
 
-  // A socket that is connected, which ends the search.
-  std::optional<Socket> poll(Time now);
+  // Gives a dealer once one is connected, which ends the search.
+  std::unique_ptr<Dealer> poll(Time now);
   Time next_poll() const { return next_poll_; }
 
-  // As Socket::denial().
+  // As DialingLink::denial().
   std::optional<Error> denial(Time now);
 
   // Starts the attempts to connect afresh.
@@ -37,13 +38,13 @@ class Search {
  private:
   struct Attempt {
     std::string number;
-    Socket socket;
+    std::unique_ptr<Dealer> dealer;
   };
 
   void follow_name(Time now);
   void dial_numbers(Time now);
 
-  SocketContext& context_;
+  zmq::context_t& context_;
   Address address_;
   std::optional<Credentials> keys_;
   Time started_;

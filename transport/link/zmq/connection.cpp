@@ -1,34 +1,45 @@
 #include "transport/link/zmq/connection.h"
 
+#include <utility>
+
 namespace tensorhold {
 
-Link::Link(SocketContext& context, Address address, std::optional<Credentials> keys, const PollSet& watched,
-           std::uint32_t tag)
+std::unique_ptr<DialingLink> ZmqConnector::dial(const Address& address, const PollSet& watched,
+                                                std::uint32_t tag) {
+  return std::make_unique<ZmqConnection>(context_, address, keys_, watched, tag);
+}
+
+ZmqConnection::ZmqConnection(zmq::context_t& context, Address address, std::optional<Credentials> keys,
+                             const PollSet& watched, std::uint32_t tag)
     : context_(context), address_(std::move(address)), keys_(std::move(keys)), watched_(watched), tag_(tag) {
   if (named_) {
     search_.emplace(context_, address_, keys_, numbers_, Time::clock::now());
   } else {
-    adopt(Socket::dial(context_, address_, keys_));
+    adopt(Dealer::dial(context_, address_, keys_));
   }
 }
 
-bool Link::send(std::span<const Message> messages) {
-  poll();
-  if (!socket_) return false;
-  for (const Message& message : messages) socket_->queue(message);
-  return socket_->flush();
+void ZmqConnection::queue(std::span<const std::byte> header, const Buffer& payload, const Route& to) {
+  if (!dropping_) poll();
+  dropping_ = !dealer_;
+  if (dealer_) dealer_->socket().queue(header, payload, to);
 }
 
-bool Link::receive(Socket::Received& received) {
-  if (!socket_) return false;
-  if (socket_->receive(received)) return true;
+bool ZmqConnection::flush() {
+  const bool dropped = std::exchange(dropping_, false);
+  return (!dealer_ || dealer_->socket().flush()) && !dropped;
+}
+
+bool ZmqConnection::receive(FrameBatch& batch) {
+  if (!dealer_) return false;
+  if (dealer_->socket().receive(batch)) return true;
   // A break of the connection wakes the receiver too, and readable() notices it.
-  return named_ && readable() && socket_.value().receive(received);
+  return named_ && readable() && dealer_->socket().receive(batch);
 }
 
-bool Link::readable() {
-  if (!socket_) return false;
-  const Socket::Status status = socket_->status();
+bool ZmqConnection::readable() {
+  if (!dealer_) return false;
+  const Socket::Status status = dealer_->socket().status();
   if (named_ && !status.connected && !status.readable) {
     hang_up();
     search_.emplace(context_, address_, keys_, numbers_, Time::clock::now());
@@ -36,36 +47,36 @@ bool Link::readable() {
   return status.readable;
 }
 
-std::optional<Error> Link::denial() {
+std::optional<Error> ZmqConnection::denial() {
   if (search_) return search_->denial(Time::clock::now());
-  return socket_ ? socket_->denial() : std::nullopt;
+  return dealer_ ? dealer_->denial() : std::nullopt;
 }
 
-void Link::poll() {
+void ZmqConnection::poll() {
   if (!search_) return;
-  std::optional<Socket> found = search_->poll(Time::clock::now());
+  std::unique_ptr<Dealer> found = search_->poll(Time::clock::now());
   if (!found) return;
   numbers_ = search_->numbers();
   search_.reset();
-  adopt(std::move(*found));
+  adopt(std::move(found));
 }
 
-void Link::redial() {
+void ZmqConnection::redial() {
   if (search_) return search_->redial();
   // A connection that stands may only be slow, and cutting it would lose the chunk on its way.
-  if (named_ || (socket_ && socket_->status().connected)) return;
+  if (named_ || (dealer_ && dealer_->socket().status().connected)) return;
   hang_up();
-  adopt(Socket::dial(context_, address_, keys_));
+  adopt(Dealer::dial(context_, address_, keys_));
 }
 
-void Link::adopt(Socket socket) {
-  watched_.add(socket.descriptor(), tag_);
-  socket_ = std::move(socket);
+void ZmqConnection::adopt(std::unique_ptr<Dealer> dealer) {
+  watched_.add(dealer->socket().descriptor(), tag_);
+  dealer_ = std::move(dealer);
 }
 
-void Link::hang_up() {
-  if (socket_) watched_.remove(socket_->descriptor());
-  socket_.reset();
+void ZmqConnection::hang_up() {
+  if (dealer_) watched_.remove(dealer_->socket().descriptor());
+  dealer_.reset();
 }
 
 }  // namespace tensorhold

@@ -1,80 +1,76 @@
-// Messages over ZeroMQ.
+// Frames over a ZeroMQ socket: what the dialing and the listening link share.
 #pragma once
 
-#include <memory>
-#include <string>
+#include <cstddef>
+#include <span>
 #include <vector>
+#include <zmq.hpp>
 
-#include "transport/auth/curve_keys.h"
 #include "transport/link/address.h"
-#include "transport/message.h"
+#include "transport/link/link.h"
 
 namespace tensorhold {
 
-// ZeroMQ's I/O thread. It must outlive its sockets, and is neither used nor destroyed after fork().
-class SocketContext {
- public:
-  SocketContext();  // throws kResourceExhausted
-  SocketContext(const SocketContext&) = delete;
-  SocketContext& operator=(const SocketContext&) = delete;
-  ~SocketContext();
+// Starts ZeroMQ's I/O thread. The context must outlive its sockets, and is neither used nor destroyed after
+// fork(). Throws kResourceExhausted.
+zmq::context_t start_zmq();
 
-  struct Handle;
-  Handle& handle() { return *handle_; }
+// ZeroMQ aborts the process if it finds no descriptor for its threads, or for listing the interfaces as it
+// binds. This throws kResourceExhausted first.
+void require_spare_descriptors();
 
- private:
-  std::unique_ptr<Handle> handle_;
-};
+template <class F>
+auto despite_signals(F call) {
+  for (;;) {
+    try {
+      return call();
+    } catch (const zmq::error_t& error) {
+      if (error.num() != EINTR) throw;
+    }
+  }
+}
 
-// One thread at a time. Nothing waits: what cannot be sent now is lost, and the protocol recovers it.
+// One part of a multipart message. Neither call waits.
+bool send_part(zmq::socket_t& socket, zmq::message_t part, bool more);
+bool receive_part(zmq::socket_t& socket, zmq::message_t& part);
+
+// A dealer or a router, with the contract of a Link.
+//
+// A batch of frames is one multipart message: a header part and a payload part for each frame, without the
+// last payload if that is empty. Many small frames then cost the two I/O threads no more than one does.
 class Socket {
  public:
-  struct Received {
-    std::string route;  // on a listening socket
-    KeyId key;          // on one that has keys: the sender's
-    std::vector<Message> messages;
-    std::size_t malformed = 0;  // frames that were not one
-  };
+  // The caller sets the options of its own side on raw(), and then connects or binds to `address`.
+  Socket(zmq::context_t& context, zmq::socket_type type, const Address& address);
 
-  // `address` is resolved. Connects in the background, and again whenever the connection breaks.
-  static Socket dial(SocketContext& context, const Address& address, const std::optional<Credentials>& keys);
+  zmq::socket_t& raw() { return socket_; }
 
-  // `address` is resolved. With keys, the context must have a Gate. Throws kUnavailable.
-  static Socket listen(SocketContext& context, const Address& address,
-                       const std::optional<Credentials>& keys);
+  void queue(std::span<const std::byte> header, const Buffer& payload, const Route& to);
+  bool flush();
 
-  Socket(Socket&&) noexcept;
-  Socket& operator=(Socket&&) noexcept;
-  ~Socket();
+  // Fills in the sender's key only if `keyed`.
+  bool receive(FrameBatch& batch, bool keyed = false);
 
-  // Small messages that are queued together travel together, which costs the two I/O threads no more than
-  // one does. `route` is for a listening socket.
-  void queue(const Message& message, const std::string& route = {});
-  bool flush();  // false if there is no connection, or no room
-
-  // One batch, in place of what `received` held. False if there is none.
-  bool receive(Received& received);
-
-  // Becomes readable on news, but not for news that some other call on the socket has already seen:
-  // before sleeping on it, receive() until nothing comes, or ask status().
-  int descriptor() const;
+  int descriptor() const { return socket_.get(zmq::sockopt::fd); }
 
   struct Status {
     bool readable = false;
-    bool connected = false;  // of a dialling socket: a connection stands, and takes messages
+    bool connected = false;  // of a dealer: a connection stands, and has room
   };
   Status status() const;
 
-  // Of a dialling socket: a kPermissionDenied once the owner has turned it away. It is then of no more use.
-  std::optional<Error> denial();
-
-  std::uint16_t bound_port() const;
-
  private:
-  struct Handle;
-  explicit Socket(std::unique_ptr<Handle> handle);
+  void send_queued();
 
-  std::unique_ptr<Handle> handle_;
+  zmq::socket_t socket_;
+  bool routed_;
+
+  Route route_;  // of the queued parts
+  std::vector<zmq::message_t> queued_;
+  std::size_t queued_bytes_ = 0;
+  bool lost_ = false;  // since the last flush
+
+  std::vector<zmq::message_t> headers_;  // of the batch that was received last
 };
 
 }  // namespace tensorhold

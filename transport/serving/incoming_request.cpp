@@ -1,4 +1,4 @@
-#include "transport/session/incoming_request.h"
+#include "transport/serving/incoming_request.h"
 
 #include "core/fail.h"
 

@@ -10,15 +10,13 @@
 #include <variant>
 #include <vector>
 
-#include "transport/payload/region_importer.h"
-#include "transport/session/incoming_request.h"
+#include "transport/link/link.h"
+#include "transport/serving/incoming_request.h"
+#include "transport/serving/region_importer.h"
+#include "transport/serving/reply_queue.h"
 #include "transport/session/reliable_stream.h"
-#include "transport/session/reply_queue.h"
 
 namespace tensorhold {
-
-// The network's name for a connection. It says where replies go, never who is speaking.
-using Route = std::string;
 
 enum class LeaseEnd : std::uint8_t { kExpired, kRevoked, kClosed, kGoodbye };
 

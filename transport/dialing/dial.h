@@ -1,8 +1,10 @@
-// A client's side of the real network.
+// A client's side of the real network: finding a cluster, opening a requester, and closing it by exit().
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "transport/auth/curve_keys.h"
@@ -27,5 +29,10 @@ std::string greet(const std::vector<Address>& addresses, const Hello& hello,
 // made for that if `in_background`, or if the dropping thread may not wait. So does exit().
 std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credentials> keys,
                                 bool in_background);
+
+// The two steps that exit() takes for every open requester, for a program that takes them earlier. Only the
+// first can be interrupted.
+void finish_all_writes();
+void shut_down_all();
 
 }  // namespace tensorhold

@@ -1,4 +1,4 @@
-#include "transport/session/reply_queue.h"
+#include "transport/serving/reply_queue.h"
 
 #include <utility>
 

@@ -9,7 +9,7 @@
 #include "tensorhold/future.h"
 #include "transport/auth/curve_keys.h"
 #include "transport/message.h"
-#include "transport/session/reply_backlog.h"
+#include "transport/serving/reply_backlog.h"
 
 namespace tensorhold {
 

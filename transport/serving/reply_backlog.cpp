@@ -1,4 +1,4 @@
-#include "transport/session/reply_backlog.h"
+#include "transport/serving/reply_backlog.h"
 
 #include "core/fail.h"
 #include "core/text.h"

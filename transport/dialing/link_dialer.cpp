@@ -1,4 +1,4 @@
-#include "transport/link/zmq/socket_dialer.h"
+#include "transport/dialing/link_dialer.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace tensorhold {
 namespace {
 
-// After this a hop no longer matters, and the caller has interrupts to look out for.
+// After this long, a change of thread no longer matters, and the caller must look out for interrupts.
 constexpr Duration kLongestLoan = std::chrono::milliseconds(40);
 
 // So that one busy owner holds up neither the others nor the callers.
@@ -15,19 +15,19 @@ constexpr int kMessagesPerBatch = 64;
 
 }  // namespace
 
-SocketDialer::SocketDialer(const std::vector<Member>& members, std::optional<Credentials> keys)
-    : keys_(std::move(keys)) {
+LinkDialer::LinkDialer(const std::vector<Member>& members, std::unique_ptr<Connector> connector)
+    : connector_(std::move(connector)) {
   for (const Member& member : members) peers_.push_back({.address = Address::parse(member.address)});
-  unless_lent_.add(sockets_.descriptor(), 0);
+  unless_lent_.add(links_.descriptor(), 0);
 }
 
-void SocketDialer::start(Requester& requester) {
+void LinkDialer::start(Requester& requester) {
   requester_ = &requester;
   thread_ = start_thread("th-client", [this] { run(); });
   renewer_ = start_thread("th-lease", [this] { renew(); });
 }
 
-void SocketDialer::stop() {
+void LinkDialer::stop() {
   {
     const std::lock_guard lock(mutex_);
     if (std::exchange(stopped_, true)) return;
@@ -38,61 +38,61 @@ void SocketDialer::stop() {
   if (renewer_.joinable()) renewer_.join();
   const std::lock_guard lock(mutex_);
   for (Peer& peer : peers_) peer.link.reset();
-  context_.reset();
+  connector_.reset();
 }
 
 // --- Sending ---
 
-// Opens the link if need be, and sees to what its use has brought about. Needs the lock.
+// Opens the link if need be, calls `use` on it, and wakes whoever must act on the result. Needs the lock.
 template <class F>
-void SocketDialer::with_link(MemberIndex owner, F use) {
+void LinkDialer::with_link(MemberIndex owner, F use) {
   Peer& peer = peers_[owner];
   if (stopped_ || peer.denial) return;
   try {
-    if (!peer.link) peer.link = std::make_unique<Link>(*context_, peer.address, keys_, sockets_, owner);
+    if (!peer.link) peer.link = connector_->dial(peer.address, links_, owner);
     use(*peer.link);
   } catch (const Error&) {
     peer.link.reset();  // out of descriptors: to the session, one more lost message
     return;
   }
   if (peer.denial) peer.link.reset();
-  // The use may have swallowed the signal that the receiver sleeps on.
+  // The use may have swallowed the signal. See Note [Sleeping on a link].
   if (peer.denial || (!peer.has_news && peer.link->readable())) announce(peer);
   if (peer.link) poll_by(peer.link->next_poll());
 }
 
-void SocketDialer::send(MemberIndex owner, std::span<const Message> messages) {
+void LinkDialer::send(MemberIndex owner, std::span<const Message> messages) {
   const std::lock_guard lock(mutex_);
-  with_link(owner, [&](Link& link) {
-    if (!link.send(messages)) peers_[owner].denial = link.denial();
+  with_link(owner, [&](DialingLink& link) {
+    if (!framer_.send(link, messages)) peers_[owner].denial = link.denial();
   });
 }
 
-void SocketDialer::redial(MemberIndex owner) {
+void LinkDialer::redial(MemberIndex owner) {
   const std::lock_guard lock(mutex_);
-  with_link(owner, [](Link& link) { link.redial(); });
+  with_link(owner, [](DialingLink& link) { link.redial(); });
 }
 
-void SocketDialer::announce(Peer& peer) {
+void LinkDialer::announce(Peer& peer) {
   peer.has_news = true;
   (lent_ ? *callers_bell_ : own_bell_).ring();
 }
 
-// --- Searching ---
+// --- Connecting ---
 
-void SocketDialer::poll_by(Time time) {
+void LinkDialer::poll_by(Time time) {
   if (time >= next_poll_) return;
   next_poll_ = time;
   own_bell_.ring();
 }
 
 // Needs the lock.
-void SocketDialer::poll_links(Time now) {
+void LinkDialer::poll_links(Time now) {
   if (now < next_poll_) return;
   Time next = kNever;
   for (MemberIndex owner = 0; owner < peers_.size(); ++owner) {
-    const std::unique_ptr<Link>& link = peers_[owner].link;
-    if (link && now >= link->next_poll()) with_link(owner, [](Link& searching) { searching.poll(); });
+    const std::unique_ptr<DialingLink>& link = peers_[owner].link;
+    if (link && now >= link->next_poll()) with_link(owner, [](DialingLink& searching) { searching.poll(); });
     if (link) next = std::min(next, link->next_poll());
   }
   next_poll_ = next;
@@ -100,7 +100,7 @@ void SocketDialer::poll_links(Time now) {
 
 // --- Receiving ---
 
-void SocketDialer::run() {
+void LinkDialer::run() {
   for (bool signalled = false;;) {
     bool more = false;
     if (const std::unique_lock turn(receiving_, std::try_to_lock); turn) more = receive(signalled);
@@ -115,12 +115,12 @@ void SocketDialer::run() {
   }
 }
 
-void SocketDialer::lend_thread(detail::FutureCore& future) {
+void LinkDialer::lend_thread(detail::FutureCore& future) {
   std::unique_lock turn(receiving_, std::try_to_lock);
   if (!turn) return;
   std::unique_lock lock(mutex_);
   lent_ = true;
-  unless_lent_.mute(sockets_.descriptor(), true);
+  unless_lent_.mute(links_.descriptor(), true);
   lock.unlock();
   future.add_callback([bell = callers_bell_, caller = std::this_thread::get_id()](const auto&) {
     if (std::this_thread::get_id() != caller) bell->ring();  // its deadline, or close()
@@ -131,7 +131,7 @@ void SocketDialer::lend_thread(detail::FutureCore& future) {
     const bool more = receive(signalled);
     const Duration left = until(end, requester_->now());
     if (future.done() || left == Duration::zero()) break;
-    signalled = callers_bell_->sleep(sockets_.descriptor(), more ? Duration::zero() : left);
+    signalled = callers_bell_->sleep(links_.descriptor(), more ? Duration::zero() : left);
   }
 
   // The turn ends under the lock: the next caller's loan starts after this one's end, and the dialer's thread
@@ -139,16 +139,16 @@ void SocketDialer::lend_thread(detail::FutureCore& future) {
   lock.lock();
   lent_ = false;
   turn.unlock();
-  unless_lent_.mute(sockets_.descriptor(), false);
+  unless_lent_.mute(links_.descriptor(), false);
   if (std::ranges::any_of(peers_, &Peer::has_news)) own_bell_.ring();
 }
 
-// One batch from each socket that has news. True if one may have more.
-bool SocketDialer::receive(bool signalled) {
+// One batch from each link that has news. True if one may have more.
+bool LinkDialer::receive(bool signalled) {
   due_.clear();
   {
     const std::lock_guard lock(mutex_);
-    if (signalled) sockets_.for_each_readable([this](MemberIndex owner) { peers_[owner].has_news = true; });
+    if (signalled) links_.for_each_readable([this](MemberIndex owner) { peers_[owner].has_news = true; });
     for (MemberIndex owner = 0; owner < peers_.size(); ++owner) {
       if (peers_[owner].has_news) due_.push_back(owner);
     }
@@ -164,20 +164,19 @@ bool SocketDialer::receive(bool signalled) {
   return more;
 }
 
-bool SocketDialer::collect(MemberIndex owner, std::optional<Error>& denial) {
+bool LinkDialer::collect(MemberIndex owner, std::optional<Error>& denial) {
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[owner];
   denial = std::exchange(peer.denial, std::nullopt);
   if (!peer.link) return peer.has_news = false;
   for (int i = 0; peer.has_news && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
-    peer.has_news = peer.link->receive(received_);
-    if (peer.has_news) std::ranges::move(received_.messages, std::back_inserter(batch_));
+    peer.has_news = framer_.receive(*peer.link, batch_);
   }
   poll_by(peer.link->next_poll());
   return peer.has_news;
 }
 
-void SocketDialer::renew() {
+void LinkDialer::renew() {
   const Duration period = requester_->config().hello.ttl / 4;
   std::unique_lock lock(mutex_);
   while (!stopping_.wait_for(lock, period, [this] { return stopped_; })) {

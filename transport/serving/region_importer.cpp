@@ -1,4 +1,4 @@
-#include "transport/payload/region_importer.h"
+#include "transport/serving/region_importer.h"
 
 #include "core/fail.h"
 

@@ -1,14 +1,16 @@
-// A requester's sockets and threads.
+// A requester's links and threads.
 #pragma once
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "transport/link/link.h"
 #include "transport/link/polling.h"
-#include "transport/link/zmq/connection.h"
+#include "transport/session/framer.h"
 #include "transport/session/requester.h"
 
 namespace tensorhold {
@@ -16,9 +18,9 @@ namespace tensorhold {
 // Every hop between threads costs about as much as the work of a small request. So callers send on their
 // own thread, and one that waits receives on it too. A thread of the dialer's keeps time, and receives when
 // no caller does. A second only renews the leases, so that no callback can hold that up.
-class SocketDialer final : public Dialer {
+class LinkDialer final : public Dialer {
  public:
-  SocketDialer(const std::vector<Member>& members, std::optional<Credentials> keys);
+  LinkDialer(const std::vector<Member>& members, std::unique_ptr<Connector> connector);
 
   void start(Requester& requester);
 
@@ -31,9 +33,9 @@ class SocketDialer final : public Dialer {
  private:
   struct Peer {
     Address address;
-    std::unique_ptr<Link> link;   // opened at its first message
-    bool has_news = false;        // which its descriptor may not show
-    std::optional<Error> denial;  // which is news too
+    std::unique_ptr<DialingLink> link;  // opened at its first message
+    bool has_news = false;              // frames or a denial, which the descriptor may not show
+    std::optional<Error> denial;
   };
 
   void run();
@@ -47,22 +49,21 @@ class SocketDialer final : public Dialer {
   void poll_by(Time time);
   void poll_links(Time now);
 
-  const std::optional<Credentials> keys_;
   Requester* requester_ = nullptr;
-  std::optional<SocketContext> context_{std::in_place};
-  PollSet sockets_;
-  PollSet unless_lent_;  // holds sockets_, muted while a caller receives
+  std::unique_ptr<Connector> connector_;
+  PollSet links_;
+  PollSet unless_lent_;  // holds links_, muted while a caller receives
   Doorbell own_bell_;
   const std::shared_ptr<const Doorbell> callers_bell_ = std::make_shared<const Doorbell>();
 
   std::mutex receiving_;  // held by the one thread that receives, so that messages keep their order
-  Socket::Received received_;
   std::vector<Message> batch_;
   std::vector<MemberIndex> due_;
 
-  std::mutex mutex_;  // guards the next four
+  std::mutex mutex_;  // guards the next five
+  Framer framer_;
   std::vector<Peer> peers_;
-  Time next_poll_ = kNever;  // of a link that searches; the dialer's thread wakes for it
+  Time next_poll_ = kNever;  // of any link; the dialer's thread wakes for it
   bool lent_ = false;
   bool stopped_ = false;
   std::condition_variable stopping_;

@@ -1,4 +1,4 @@
-#include "transport/session/responder.h"
+#include "transport/serving/responder.h"
 
 #include <algorithm>
 

@@ -9,7 +9,7 @@
 
 #include "transport/message.h"
 #include "transport/payload/ring.h"
-#include "transport/session/reply_backlog.h"
+#include "transport/serving/reply_backlog.h"
 
 namespace tensorhold {
 

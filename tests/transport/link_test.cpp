@@ -1,0 +1,247 @@
+// The contract of link.h, for every implementation. A new link adds a rig to `Rigs`.
+#include "transport/link/link.h"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <map>
+
+#include "sim/network.h"
+#include "transport/bounds.h"
+#include "transport/link/polling.h"
+#include "transport/link/zmq/connection.h"
+#include "transport/serving/zmq_listener.h"
+#include "transport/session/framer.h"
+
+namespace tensorhold {
+namespace {
+
+constexpr Duration kPatience = std::chrono::seconds(20);
+constexpr Duration kMoment = std::chrono::milliseconds(5);
+
+// A rig makes links to one address. Its sleeps give false if the link did not signal within `limit`.
+class ZmqRig {
+ public:
+  std::unique_ptr<ListeningLink> listen() {
+    auto listener = std::make_unique<ZmqListener>(address_);
+    address_.port = listener->port();
+    return listener;
+  }
+  std::unique_ptr<DialingLink> dial() { return connector_.dial(address_, dialed_, 0); }
+
+  bool owner_sleeps(ListeningLink& link, Duration limit) { return bell_.sleep(link.descriptor(), limit); }
+  bool client_sleeps(Duration limit) { return bell_.sleep(dialed_.descriptor(), limit); }
+
+ private:
+  Address address_{"127.0.0.1", 0};
+  ZmqConnector connector_{std::nullopt};
+  PollSet dialed_;
+  Doorbell bell_;
+};
+
+// Frames arrive while somebody sleeps.
+class SimRig {
+ public:
+  std::unique_ptr<ListeningLink> listen() {
+    return network_.listen("owner", [this] { owner_woken_ = true; });
+  }
+  std::unique_ptr<DialingLink> dial() {
+    return network_.dial("client", "owner", [this] { client_woken_ = true; });
+  }
+
+  bool owner_sleeps(ListeningLink&, Duration) { return sleep(owner_woken_); }
+  bool client_sleeps(Duration) { return sleep(client_woken_); }
+
+ private:
+  bool sleep(bool& woken) {
+    for (const Task& deliver : std::exchange(under_way_, {})) deliver();
+    return std::exchange(woken, false);
+  }
+
+  sim::Network network_{[this](const auto&, const auto&, const Task& task) { under_way_.push_back(task); }};
+  std::vector<Task> under_way_;
+  bool owner_woken_ = false;
+  bool client_woken_ = false;
+};
+
+std::string text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+Buffer patterned(std::size_t size) {
+  const auto bytes = std::make_shared<std::vector<std::byte>>(size);
+  for (std::size_t i = 0; i < size; ++i) (*bytes)[i] = static_cast<std::byte>(i % 251);
+  return {*bytes, bytes};
+}
+
+void queue_text(Link& link, std::string header, const Buffer& payload = {}, const Route& to = {}) {
+  link.queue(std::as_bytes(std::span(header)), payload, to);
+  header.assign(header.size(), '!');  // the link must have its own copy
+}
+
+template <class Rig>
+class LinkContract : public testing::Test {
+ protected:
+  struct Got {
+    Route route;
+    std::string header;
+    Buffer payload;
+  };
+
+  bool sleep_on(Link& link, Duration limit) {
+    return &link == owner.get() ? rig.owner_sleeps(*owner, limit) : rig.client_sleeps(limit);
+  }
+
+  // Sleeps only as Note [Sleeping on a link] allows, so a missing signal fails the test.
+  Got next(Link& link) {
+    std::deque<Got>& waiting = unread[&link];
+    for (FrameBatch batch; waiting.empty();) {
+      if (!link.receive(batch)) {
+        if (!sleep_on(link, kPatience)) throw std::runtime_error("no frame came, or no signal");
+        continue;
+      }
+      for (const Frame& frame : batch.frames) {
+        std::string header = text_of(frame.header);
+        if (header != "knock") waiting.push_back({batch.route, std::move(header), frame.payload});
+      }
+    }
+    Got got = std::move(waiting.front());
+    waiting.pop_front();
+    return got;
+  }
+
+  // Frames are lost until the connection stands, so this knocks until one arrives. Gives the link's route.
+  Route connect(DialingLink& link) {
+    const Time deadline = Time::clock::now() + kPatience;
+    for (FrameBatch batch; !owner->receive(batch); sleep_on(*owner, kMoment)) {
+      if (Time::clock::now() > deadline) throw std::runtime_error("no connection");
+      link.readable();
+      queue_text(link, "knock");
+      link.flush();
+    }
+    queue_text(link, "connected");
+    link.flush();
+    return next(*owner).route;
+  }
+
+  Rig rig;
+  std::unique_ptr<ListeningLink> owner = rig.listen();
+  std::unique_ptr<DialingLink> client = rig.dial();
+  std::map<const Link*, std::deque<Got>> unread;
+  Route route = connect(*client);
+};
+
+using Rigs = testing::Types<ZmqRig, SimRig>;
+TYPED_TEST_SUITE(LinkContract, Rigs, );
+
+TYPED_TEST(LinkContract, FramesOfAnySizeArriveWholeInBothDirections) {
+  const std::vector<std::size_t> sizes = {0, 1, 33, 0, 34, 4095, 4096, 40'000, 1 << 20, 0};
+  const auto expect_all_pass = [&](Link& from, const Route& to, Link& receiver) {
+    for (const std::size_t size : sizes) queue_text(from, std::string(size + 1, 'h'), patterned(size), to);
+    EXPECT_TRUE(from.flush());
+    std::vector<typename TestFixture::Got> all;  // payloads outlast later calls of receive()
+    while (all.size() < sizes.size()) all.push_back(this->next(receiver));
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      EXPECT_TRUE(all[i].header == std::string(sizes[i] + 1, 'h')) << sizes[i];
+      EXPECT_TRUE(text_of(all[i].payload.bytes) == text_of(patterned(sizes[i]).bytes)) << sizes[i];
+    }
+  };
+  expect_all_pass(*this->client, {}, *this->owner);
+  expect_all_pass(*this->owner, this->route, *this->client);
+}
+
+TYPED_TEST(LinkContract, ASoundConnectionKeepsTheOrderOfManyShortFrames) {
+  for (int i = 0; i < 1000; ++i) queue_text(*this->client, std::to_string(i));
+  this->client->flush();
+  for (int i = 0; i < 1000; ++i) ASSERT_EQ(this->next(*this->owner).header, std::to_string(i));
+}
+
+TYPED_TEST(LinkContract, EachReplyFollowsItsRoute) {
+  const std::unique_ptr<DialingLink> other = this->rig.dial();
+  const Route other_route = this->connect(*other);
+  ASSERT_NE(other_route, this->route);
+  queue_text(*this->owner, "first", {}, this->route);
+  queue_text(*this->owner, "other", {}, other_route);
+  queue_text(*this->owner, "second", {}, this->route);
+  this->owner->flush();
+  EXPECT_EQ(this->next(*other).header, "other");
+  EXPECT_EQ(this->next(*this->client).header, "first");
+  EXPECT_EQ(this->next(*this->client).header, "second");
+}
+
+TYPED_TEST(LinkContract, AFrameForAClientThatHasGoneHoldsUpNoOther) {
+  const Route gone = this->connect(*this->rig.dial());
+  queue_text(*this->owner, "lost", patterned(8192), gone);
+  queue_text(*this->owner, "kept", {}, this->route);
+  this->owner->flush();
+  EXPECT_EQ(this->next(*this->client).header, "kept");
+}
+
+TYPED_TEST(LinkContract, ALargePayloadIsSharedAndThenReleased) {
+  Buffer payload = patterned(8192);
+  const std::weak_ptr<const void> memory = payload.keep;
+  queue_text(*this->client, "large", std::exchange(payload, {}));
+  EXPECT_FALSE(memory.expired()) << "the link has made a copy";
+  this->client->flush();
+  EXPECT_EQ(this->next(*this->owner).payload.bytes.size(), 8192);
+
+  const Time deadline = Time::clock::now() + kPatience;
+  for (FrameBatch batch;
+       !this->owner->receive(batch) && !memory.expired() && Time::clock::now() < deadline;) {
+    this->sleep_on(*this->owner, kMoment);
+  }
+  EXPECT_TRUE(memory.expired());
+}
+
+TYPED_TEST(LinkContract, ReadableTellsOfAFrameAndLeavesIt) {
+  EXPECT_FALSE(this->client->readable());
+  queue_text(*this->owner, "news", {}, this->route);
+  this->owner->flush();
+  while (!this->client->readable()) ASSERT_TRUE(this->sleep_on(*this->client, kPatience));
+  EXPECT_EQ(this->next(*this->client).header, "news");
+  EXPECT_FALSE(this->client->readable());
+  EXPECT_FALSE(this->client->denial());
+}
+
+TYPED_TEST(LinkContract, AClientReachesTheNextOwnerAtItsAddress) {
+  this->owner.reset();
+  this->owner = this->rig.listen();
+  queue_text(*this->owner, "back", {}, this->connect(*this->client));
+  this->owner->flush();
+  EXPECT_EQ(this->next(*this->client).header, "back");
+}
+
+TYPED_TEST(LinkContract, AnOversizedFrameIsLostAndTheLinkRecovers) {
+  const auto bytes = std::make_shared<std::string>(kMaxFrameBytes + 1, 'x');
+  queue_text(*this->client, "oversized", {std::as_bytes(std::span(*bytes)), bytes});
+  this->client->flush();
+  const Time deadline = Time::clock::now() + kPatience;
+  FrameBatch batch;
+  for (; !this->owner->receive(batch); this->sleep_on(*this->owner, kMoment)) {
+    ASSERT_LT(Time::clock::now(), deadline);
+    queue_text(*this->client, "after");
+    this->client->flush();
+  }
+  EXPECT_EQ(text_of(batch.frames.at(0).header), "after");
+}
+
+TYPED_TEST(LinkContract, AFramerPassesMessagesAndCountsOtherFrames) {
+  Framer framer;
+  queue_text(*this->client, "no message");
+  const Message bye = Bye{7};
+  framer.send(*this->client, {&bye, 1});
+  std::vector<Message> messages;
+  std::size_t malformed = 0;
+  while (messages.empty()) {
+    if (!framer.receive(*this->owner, messages)) {
+      ASSERT_TRUE(this->sleep_on(*this->owner, kPatience));
+    }
+    malformed += framer.malformed();
+  }
+  EXPECT_EQ(std::get<Bye>(messages.at(0)).lease, 7);
+  EXPECT_EQ(framer.route(), this->route);
+  EXPECT_EQ(malformed, 1);
+}
+
+}  // namespace
+}  // namespace tensorhold

@@ -30,18 +30,28 @@ class StreamPool {
   Stream lane(Purpose purpose, Stream origin);
 
  private:
+  // Making a stream may block, and then holds up only those who ask for that stream.
+  struct Slot {
+    std::mutex mutex;  // guards the stream
+    NativeStream stream = nullptr;
+  };
   struct Lane {
     NativeStream origin;
-    NativeStream stream;
+    Slot* slot;
+  };
+  struct Lanes {
+    std::array<Slot, kLanes> slots;
+    std::vector<Lane> by_use;  // the one used last comes last
   };
 
-  Stream made(NativeStream& slot);
+  Slot& slot_for(Lanes& lanes, Stream origin);
+  Stream made(Slot& slot);
 
   const Device device_;
   Backend& backend_;
-  std::mutex mutex_;  // guards all below
-  std::array<NativeStream, kSharedStreams> shared_{};
-  std::array<std::vector<Lane>, 3> lanes_;  // the one used last comes last
+  std::array<Slot, kSharedStreams> shared_;
+  std::mutex mutex_;  // guards each by_use
+  std::array<Lanes, 3> lanes_;
 };
 
 }  // namespace tensorhold

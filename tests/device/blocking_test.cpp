@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "device/cluster.h"
-#include "tensor/gpu/stream_pool.h"
+#include "tensor/gpu/gpu.h"
 #include "tensor/streams/staging.h"
 
 namespace tensorhold {
@@ -115,6 +115,19 @@ TEST_P(DoubleOnly, AnOwnerServesTheHostWhileItsDriverIsBlocked) {
   EXPECT_TRUE(same(value.get().as<Tensor>(), ones));
   EXPECT_TRUE(same(stored.to_here().as<Tensor>(), ones));
   EXPECT_EQ(sum.get().as<Tensor>().values<float>()[0], kCount);
+}
+
+TEST_P(DoubleOnly, AStreamThatIsBeingMadeHoldsUpNoOther) {
+  StreamPool pool(kGpu, Gpu::of(kGpu).backend());
+  const Stream first = pool.shared(0);
+  std::atomic<bool> returned = false;
+  std::jthread maker;
+  std::jthread user;
+  const StreamGate stall = double_rig().stall_driver();
+  maker = std::jthread([&] { pool.lane(StreamPool::Purpose::kToHost, first); });
+  ASSERT_TRUE(eventually([] { return double_rig().stalled_calls() >= 1; }));
+  user = std::jthread([&] { returned = pool.shared(0) == first; });
+  EXPECT_TRUE(eventually([&] { return returned.load(); }));
 }
 
 TEST_P(DoubleOnly, AClientGoesOnWhileItsRepliesWaitForABlockedDriver) {

@@ -137,7 +137,8 @@ class Future(Generic[T]):
     def done(self) -> bool:
         """Whether it has a result or an error."""
         self._check_process()
-        return self._outcome is not None
+        outcome = self._outcome
+        return outcome.done() if isinstance(outcome, RequestFuture) else outcome is not None
 
     def result(self, timeout: float | None = None) -> T:
         """Waits, then gives the value or raises the error, the same one each time.

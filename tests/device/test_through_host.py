@@ -1,5 +1,6 @@
 """Torch's CUDA tensors on a GPU that Tensorhold cannot use. Real torch plays one, with host memory."""
 
+import asyncio
 import threading
 from contextlib import nullcontext
 
@@ -80,8 +81,35 @@ def test_a_table_takes_ids_and_rows(client):
     assert holds(out, GRID)
 
 
-@pytest.mark.parametrize("how", ["result", "done", "flush", "close"])
-def test_every_way_to_see_an_async_pull_end_finds_the_tensor_filled(cluster, stored, monkeypatch, how):
+async def awaited(future):
+    return await future
+
+
+WAITS = {
+    "result": lambda client, start: start().result(),
+    "exception": lambda client, start: start().exception(),
+    "done": lambda client, start: wait_until(start().done),
+    "await": lambda client, start: asyncio.run(awaited(start())),
+    "wait_all": lambda client, start: ps.wait_all([start()]),
+    "flush": lambda client, start: (start(), client.flush()),
+    "close": lambda client, start: (start(), client.close()),
+    "result of a chain": lambda client, start: returned_by_a_callback(start()).result(),
+    "done of a chain": lambda client, start: wait_until(returned_by_a_callback(start()).done),
+}
+
+
+def returned_by_a_callback(future):
+    first = ps.Future()
+    chain = first.then(lambda _: future)
+    first.set_result(None)
+    return chain
+
+
+@pytest.mark.parametrize("tensors", ["numpy", "torch"])
+@pytest.mark.parametrize("how", WAITS)
+def test_every_way_to_see_an_async_pull_end_finds_the_tensor_filled(
+    cluster, stored, monkeypatch, how, tensors
+):
     copy, caller = torch.Tensor.copy_, threading.current_thread()
     seen = threading.Event()
 
@@ -92,12 +120,25 @@ def test_every_way_to_see_an_async_pull_end_finds_the_tensor_filled(cluster, sto
 
     monkeypatch.setattr(Unreachable, "copy_", slow_copy, raising=False)
     out = on_gpu(torch.zeros(3, 4))
-    with ps.connect(cluster.address) as own:
-        pulled = own.parameters("w").pull_async(out)
-        wait_until(pulled.done) if how == "done" else getattr(pulled if how == "result" else own, how)()
+    with ps.connect(cluster.address, tensors=tensors) as own:
+        WAITS[how](own, lambda: own.parameters("w").pull_async(out))
         filled = holds(out, GRID)
     seen.set()
     assert filled
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_an_async_call_has_read_the_tensor_when_it_returns(client, copy):
+    value = on_gpu(torch.ones(512, 512))  # too large for the binding to copy anyway
+    large = client.parameters("large", value, optimizer=ps.SGD(lr=1))
+    started = [
+        large.push_async(value, settings={"lr": 3}, copy=copy),
+        client.publish_async("p", value, copy=copy),
+        client.call_async("ps-0", "sum", value, copy=copy),
+    ]
+    value.zero_()
+    assert ps.wait_all(started)[-1] == 512 * 512
+    assert (large.pull() == -2).all() and client.latest("p").pull().all()
 
 
 def test_a_callback_finds_the_tensor_filled(stored):

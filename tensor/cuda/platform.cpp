@@ -30,13 +30,9 @@ struct Contexts {
 template <class Function>
 bool find_in_driver(const char* name, Function& function) {
   void* address = nullptr;
-#if CUDART_VERSION >= 12050
   constexpr unsigned kVersion = 12000;
   const cudaError_t status =
       cudaGetDriverEntryPointByVersion(name, &address, kVersion, cudaEnableDefault, nullptr);
-#else
-  const cudaError_t status = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
-#endif
   function = reinterpret_cast<Function>(address);
   return status == cudaSuccess && address != nullptr;
 }

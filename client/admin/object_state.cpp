@@ -216,13 +216,15 @@ void StateLoad::add(const Tensors& page) {
   const Stage stage = std::exchange(load.stage, Stage::kOver);
   const auto is_only = [&page](const char* key) { return page.size() == 1 && page.front().first == key; };
   if (stage != (is_only(kHead) ? Stage::kHead : Stage::kPages)) throw load.misuse();
+  Page on_host = page;
+  for (auto& [name, tensor] : on_host) tensor = tensor.to({});
   if (is_only(kTail)) {
-    if (!std::ranges::equal(page.front().second.values<std::int64_t>(), std::array{load.pages}))
+    if (!std::ranges::equal(on_host.front().second.values<std::int64_t>(), std::array{load.pages}))
       throw load.misuse();
     load.stage = Stage::kWhole;
     return;
   }
-  is_only(kHead) ? load.begin(page.front().second) : load.send(page);
+  is_only(kHead) ? load.begin(on_host.front().second) : load.send(on_host);
   load.stage = Stage::kPages;
 }
 

@@ -1,6 +1,7 @@
 // Keeps NaN and Inf out of trained weights, and overflow out of any cast on the way to an owner.
 #pragma once
 
+#include <compare>
 #include <map>
 #include <optional>
 #include <string>
@@ -18,12 +19,21 @@ class NumberCheck {
   // GPU is only noted, for permit().
   std::string fault_of(const SetSpec::Key& key, const Tensor& tensor);
 
-  // Fails with kInvalidArgument if a tensor that was noted is not finite. `what` starts the message. Empty
-  // if there was none.
+  // Fails with kInvalidArgument if a tensor that was noted cannot be stored. `what` starts the message. Empty
+  // if none was noted.
   std::optional<Future<>> permit(std::string what) const;
 
  private:
-  std::map<DType, std::vector<Tensor>> on_gpus_;  // by the dtype that they are stored as
+  struct Target {
+    auto operator<=>(const Target&) const = default;
+
+    DType stored;
+    bool trainable;
+  };
+
+  static std::string describe_fault(Target target);
+
+  std::map<Target, std::vector<Tensor>> on_gpus_;
 };
 
 }  // namespace tensorhold

@@ -78,13 +78,12 @@ void Table::configure(const Optimizer::Settings& changes, Timeout timeout) const
 Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t dim, const Tensor& ids) {
   check_initializer(init);
   check_dim(dim);
-  require_host(ids);
   if (!is_integer(ids.dtype())) throw invalid_argument("ids must be integers, not {}", name_of(ids.dtype()));
   Shape shape = ids.shape();
   shape.push_back(dim);
   const Tensor rows = Tensor::empty(std::move(shape), DType::kFloat32);
   std::vector<std::int64_t> numbers(static_cast<std::size_t>(ids.size()));
-  read_elements(ids, 0, ids.size(), ids.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64,
+  read_elements(ids.to({}), 0, ids.size(), ids.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64,
                 reinterpret_cast<std::byte*>(numbers.data()));
   const RowInitializer initializer(init, salt);
   const auto width = static_cast<std::size_t>(dim);

@@ -98,6 +98,21 @@ struct FindNonFinite {
   DType stored;
 };
 
+// Sets `*found` if an element is finite, and would not be as `stored`, which is any float dtype.
+struct FindTooLarge {
+  TENSORHOLD_ANY_DEVICE void operator()(std::int64_t i) const {
+    const auto given = from.get<double>(i);
+    const double kept =
+        with_type_of(stored, [given]<class T>() { return cast_scalar<double>(cast_scalar<T>(given)); });
+    if (std::isfinite(given) && !std::isfinite(kept)) *found = 1;
+  }
+
+  std::int64_t count;
+  View from;
+  std::uint32_t* found;
+  DType stored;
+};
+
 // What one load or store of a GPU's thread can move.
 inline constexpr int kPackLanes = 4;
 
@@ -170,8 +185,8 @@ template <class NarrowRules, class WideRules>
 struct AllWith;
 template <class... Narrow, class... Wide>
 struct AllWith<std::variant<Narrow...>, std::variant<Wide...>> {
-  using Type = std::variant<Fill, Convert, Combine, PartialSums, FindNonFinite, Update<float, Narrow>...,
-                            Update<double, Wide>...>;
+  using Type = std::variant<Fill, Convert, Combine, PartialSums, FindNonFinite, FindTooLarge,
+                            Update<float, Narrow>..., Update<double, Wide>...>;
 };
 
 using Any = AllWith<rules::Any<float>, rules::Any<double>>::Type;

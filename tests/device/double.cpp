@@ -76,6 +76,7 @@ class Translation {
   void operator()(kernels::Combine& kernel) const { move_all(kernel.a, kernel.b, kernel.to); }
   void operator()(kernels::PartialSums& kernel) const { move_all(kernel.from, kernel.to); }
   void operator()(kernels::FindNonFinite& kernel) const { move_all(kernel.from, kernel.found); }
+  void operator()(kernels::FindTooLarge& kernel) const { move_all(kernel.from, kernel.found); }
 
   template <class Real, class Rule>
   void operator()(kernels::Update<Real, Rule>& kernel) const {

@@ -3,6 +3,7 @@
 #include "tensor/finite.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <thread>
@@ -155,6 +156,21 @@ TEST_P(Devices, FiniteCheckAgreesWithTheHost) {
     }
   }
   EXPECT_TRUE(all_finite_async({Tensor::empty({0}, DType::kFloat32, kGpu)}).get());
+}
+
+TEST_P(Devices, RangeCheckAgreesWithTheHost) {
+  constexpr std::array kFloats = {DType::kFloat8E4M3FN, DType::kFloat8E5M2, DType::kFloat16,
+                                  DType::kBFloat16,     DType::kFloat32,    DType::kFloat64};
+  for (const double last : {448.0, 465.0, 65519.0, -65520.0, 0x1.ffffffp127, -HUGE_VAL, std::nan("")}) {
+    for (const DType given : kFloats) {
+      const Tensor host = Tensor::of(std::vector{1.0, last}).cast(given);
+      const Tensor on_gpu = host.to(kGpu);
+      for (const DType stored : kFloats) {
+        EXPECT_EQ(all_fit_async({on_gpu}, stored).get(), fits_in(host, stored))
+            << last << " from " << name_of(given) << " to " << name_of(stored);
+      }
+    }
+  }
 }
 
 TEST_P(Devices, FiniteCheckFollowsTheCallersStreamWithoutBlocking) {

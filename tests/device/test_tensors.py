@@ -146,6 +146,31 @@ def test_a_set_on_a_gpu_is_dumped_and_loaded(client, dtype, consistency):
     assert_array_equal(on_gpu.push_pull(init + 1), on_host.push_pull(init + 1))
 
 
+def test_a_dump_that_was_moved_to_a_gpu_is_loaded(rig, client):
+    weights = client.parameters("w", GRID, optimizer=ps.Sum())
+    table = client.table("t", 8, init=ps.Zeros(), optimizer=ps.Sum())
+    ids = np.arange(len(GRID))
+    table.push(ids, GRID)
+    dumps = {
+        handle: [{name: rig.tensor(array) for name, array in page.items()} for page in handle.dump()]
+        for handle in (weights, table)
+    }
+    weights.push(GRID)
+    table.push(ids, GRID)
+    for handle, pages in dumps.items():
+        handle.load(pages)
+    assert_array_equal(weights.pull(), GRID)
+    assert_array_equal(table.pull(ids), GRID)
+
+
+def test_a_key_that_is_not_trained_takes_infinities_but_nothing_too_large(rig, client):
+    mask = client.parameters("mask", np.zeros(2, np.float16))
+    mask.assign(rig.tensor(np.float32([1, -np.inf])))
+    with pytest.raises(ps.InvalidArgument, match="too large for float16"):
+        mask.assign(rig.tensor(np.float32([2, 70_000])))
+    assert_array_equal(mask.pull(), [1, -np.inf])
+
+
 def test_a_table(rig, client):
     table = client.table("t", 8, init=ps.Zeros(), optimizer=ps.Sum())
     numbers = np.array([5, -1, 5, 2**62, 0, 5])
@@ -162,6 +187,7 @@ def test_a_table(rig, client):
     assert_array_equal(table.pull([5, -1]), 9)
     assert table.pull(ids[:0], rig.full(0, (0, 8))).shape == (0, 8)
     assert table.remove(ids) == 4
+    assert_array_equal(table.initial_rows(ids), np.zeros_like(GRID))
 
 
 def test_a_publication(rig, client):

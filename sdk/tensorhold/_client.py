@@ -6,19 +6,18 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, overload
 
-from . import _core, _process, _through_host
+from . import _core, _through_host
 from ._arrays import dtype_name
+from ._connection import Connection
 from ._consistency import Consistency
-from ._errors import Closed, InvalidArgument
+from ._errors import InvalidArgument
 from ._future import Future, RequestFuture
 from ._initializers import Initializer
 from ._optimizers import Optimizer, Tunables, check_rule
 from ._parameters import ParameterSet
 from ._rref import RRef
-from ._settings import Settings
 from ._snapshot import Snapshot
 from ._table import Table, native_pulls, native_pushes
-from ._torch_arrival import arrival_of
 
 _log = logging.getLogger("tensorhold")
 
@@ -56,21 +55,14 @@ class HeldAtClose(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-class Client:
+class Client(Connection):
     """A connection to every member of a cluster, from `connect`. Thread-safe, and a context manager.
 
     A pickled copy, and the client in a forked child, connect anew at their first use, with leases of
     their own.
     """
 
-    __slots__ = ("__weakref__", "_arrival", "_closed", "_handle", "_pid", "_settings")
-
-    def __init__(self, settings: Settings, handle: _core.Client | None = None, closed: bool = False) -> None:
-        self._settings = settings
-        self._arrival = arrival_of(settings.tensors)
-        self._handle = handle
-        self._closed = closed
-        self._pid = _process.state.pid
+    __slots__ = ()
 
     @property
     def name(self) -> str:
@@ -422,15 +414,3 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._settings, None, self.closed)
-
-    def _connected(self) -> _core.Client | None:
-        return self._handle if self._pid == _process.state.pid else None
-
-    def _native(self) -> _core.Client:
-        if self._handle is None or self._pid != _process.state.pid:
-            if self._closed:
-                raise Closed("the client is closed")
-            handle = self._settings.open()
-            if self._handle is None or self._pid != _process.state.pid:  # or else another thread was first
-                self._handle, self._pid = handle, _process.state.pid
-        return self._handle

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from . import _core, _optimizers, _process
+from ._connection import Connection
 from ._errors import NotFound
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 Native = TypeVar("Native", _core.ParameterSet, _core.Table)
 
@@ -25,7 +23,7 @@ class NamedHandle(ABC, Generic[Native]):
 
     def __init__(
         self,
-        client: Client,
+        client: Connection,
         name: str,
         generation: int,
         handle: Native | None = None,
@@ -41,8 +39,8 @@ class NamedHandle(ABC, Generic[Native]):
         return self._name
 
     @property
-    def client(self) -> Client:
-        """The client that this handle's requests go through."""
+    def client(self) -> Any:
+        """The `Client` that this handle's requests go through."""
         return self._client
 
     @property

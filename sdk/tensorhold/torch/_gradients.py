@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.utils._pytree import tree_map_only
 
 from .._errors import InvalidArgument
 
-if TYPE_CHECKING:
-    from ._rows import Rows
+Rows: TypeAlias = torch.Tensor  # the subclass in _rows.py, which stands for a table among the parameters
 
 _MAX_PIECES = 32  # so that a long accumulation takes memory for its distinct ids only
 

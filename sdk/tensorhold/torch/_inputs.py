@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from .._errors import InvalidArgument
 
-if TYPE_CHECKING:
-    from ._table_module import TableModule
-
 
 class Input(NamedTuple):
     """What one module is called with."""
 
-    module: TableModule
+    module: torch.nn.Module  # a TableModule
     ids: torch.Tensor  # int64
     offsets: torch.Tensor | None = None  # where each bag starts, if the ids are flat
     weights: torch.Tensor | None = None
@@ -41,7 +38,7 @@ def to_ids(given: Any) -> torch.Tensor:
     return ids.to(torch.int64)
 
 
-def bag_input(module: TableModule, given: Any, offsets: Any = None, weights: Any = None) -> Input:
+def bag_input(module: torch.nn.Module, given: Any, offsets: Any = None, weights: Any = None) -> Input:
     """The arguments of torch.nn.EmbeddingBag."""
     ids = to_ids(given)
     if ids.ndim != (2 if offsets is None else 1):

@@ -7,9 +7,11 @@
 #include "client/state.h"
 #include "client/tables/row_transfer.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
-#include "rref/owner/object_store.h"
+#include "rref/value/leaves.h"
 #include "tensor/devices.h"
 
 namespace tensorhold {
@@ -51,8 +53,8 @@ RRef put_and_wait(Holder& holder, MemberIndex owner, Value value, Device device,
   RRef ref;
   const Confirmation confirmation = holder.requester().run([&] {
     ref = start_put(holder, owner, std::move(value), true, deadline, site, device);
-    ref.fork()->confirmation().state()->mark_seen();
-    return ref.fork()->confirmation();
+    state_of(fork_of(ref)->confirmation())->mark_seen();
+    return fork_of(ref)->confirmation();
   });
   if (confirmation.failure) throw *confirmation.failure;
   return ref;
@@ -68,7 +70,7 @@ void require_gpu(Client::State& client, MemberIndex owner, Device device, Time d
 }
 
 ParameterSet noting_its_gpus(Client::State& client, ParameterSet set) {
-  const ParameterSet::State& state = *set.state();
+  const ParameterSet::State& state = *state_of(set);
   if (state.spec.device.is_host()) return set;
   for (const MemberIndex owner : state.owners) client.gpus.add(owner, state.spec.device);
   return set;

@@ -11,7 +11,7 @@ class Clock {
   virtual Time now() const = 0;
 };
 
-// Only for what people read: no wait or deadline depends on it.
+// The wall clock, for times that people read. No wait or deadline depends on it.
 inline double unix_seconds() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
 
 class SteadyClock final : public Clock {

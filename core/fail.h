@@ -35,7 +35,7 @@ inline constexpr ErrorMaker<Code::kResourceExhausted> resource_exhausted;
 inline constexpr ErrorMaker<Code::kPermissionDenied> permission_denied;
 inline constexpr ErrorMaker<Code::kClosed> already_closed;
 
-// For an argument that no owner could take, however idle.
+// For an argument beyond a fixed limit, which no owner could take however idle it is.
 template <class... Args>
 Error past_limit(fmt::format_string<Args...> format, Args&&... args) {
   return Error({.message = fmt::format(format, std::forward<Args>(args)...), .past_limit = true});
@@ -46,7 +46,7 @@ std::string demangled(const std::type_info& type);
 
 [[noreturn]] void abort_on(const char* broken, std::source_location at);
 
-// Never for anything that a received byte can decide.
+// Never use this for a condition that received bytes can decide: a peer could then abort the process.
 inline void invariant(bool holds, const char* what,
                       std::source_location at = std::source_location::current()) {
   if (!holds) abort_on(what, at);

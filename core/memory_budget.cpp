@@ -7,7 +7,8 @@
 namespace tensorhold {
 namespace {
 
-// So that reports and errors still go out. The limits on requests in flight bound how many there are.
+// Charges up to this size always succeed, so that a full owner can still send reports and errors. The limits
+// on requests in flight bound their number.
 constexpr std::uint64_t kAlwaysGranted = std::uint64_t{16} << 10;
 
 Error no_room(const MemoryBudget& budget, std::uint64_t bytes, const char* rule) {

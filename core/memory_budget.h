@@ -24,11 +24,11 @@ class MemoryBudget {
         object_ceiling_(limit - limit / 8),
         relief_(std::move(relief)) {}
 
-  // This thread's, or null.
+  // This thread's budget, or null.
   static const std::shared_ptr<MemoryBudget>& current();
 
-  // This thread's, with the same count, but refusing nothing below `ceiling`; null if it has none. It is for
-  // work that is known to fit once it is done, and that must not fail halfway.
+  // A view of this thread's budget that shares its count but refuses nothing below `ceiling`; null if the
+  // thread has no budget. It is for work that is known to fit once it is done, and must not fail halfway.
   static std::shared_ptr<MemoryBudget> stretched(std::uint64_t ceiling = ~std::uint64_t{0});
 
   std::uint64_t limit() const { return limit_; }
@@ -57,13 +57,13 @@ class Charge {
  public:
   Charge() = default;
 
-  // To this thread's budget, if it has one. Throws kResourceExhausted, but never for a few kilobytes.
+  // Charges this thread's budget, if it has one. Throws kResourceExhausted, but never for a few kilobytes.
   explicit Charge(std::uint64_t bytes);
   Charge(const Charge&) = delete;
   Charge& operator=(const Charge&) = delete;
   ~Charge() { set(0); }
 
-  // For memory that is taken already, so it refuses nothing.
+  // Changes the charge without a check, for memory that is already allocated.
   void set(std::uint64_t bytes);
   void give_back(std::uint64_t bytes) { set(bytes_ - std::min(bytes, bytes_)); }
   std::uint64_t bytes() const { return bytes_; }

@@ -59,7 +59,7 @@ std::map<std::string, Gathered> gather(const std::vector<Folder>& backup) {
   for (auto& [id, object] : by_generation) {
     const bool committed = object.record.committed.has_value();
     object.whole = committed && object.parts.size() == owners_of(id.name, object.record.spec, map).size();
-    // A part in use that its home knows nothing of is what is left of an object, and must not go unmentioned.
+    // A shard in use that its home does not list is the remnant of an object, and must be reported.
     if (committed || (object.record.in_use && !by_name.contains(id.name)))
       by_name[id.name] = std::move(object);
   }

@@ -14,10 +14,10 @@ inline constexpr const char* kUnfinishedBackupFile = "backup.unfinished";
 
 std::string backup_folder_name(MemberIndex member);
 
-// That of its first member. Throws kNotFound if there is no finished backup.
+// The seat of the backup's first member. Throws kNotFound if there is no finished backup.
 Seat seat_of_backup(Disk& disk, const std::string& path);
 
-// By member. Throws as Folder does, and kNotFound if there is no finished backup.
+// Gives each member's folder. Throws as Folder does, and kNotFound if there is no finished backup.
 std::vector<Folder> open_backup(Disk& disk, const std::string& path);
 
 // An object as all its owners stored it.
@@ -34,7 +34,7 @@ struct Gathered {
   bool whole = false;
 };
 
-// By name. Parts that were never committed are left out.
+// Gives the backup's objects by name. Shards that were never committed are left out.
 std::map<std::string, Gathered> gather(const std::vector<Folder>& backup);
 
 }  // namespace tensorhold

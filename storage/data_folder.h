@@ -20,13 +20,13 @@ std::string name_of_checkpoint(std::uint64_t number);
 // Empty for a name that is not ours: the folder may hold the user's files too.
 std::optional<std::uint64_t> number_of_checkpoint(std::string_view name);
 
-// Those in a folder of checkpoints, the oldest first.
+// The numbers of the checkpoints in `folder`, the oldest first.
 std::vector<std::uint64_t> checkpoint_numbers_in(Disk& disk, const std::string& folder);
 
 // Whether an owner has left any of its files there.
 bool is_data_directory(Disk& disk, const std::string& path);
 
-// Those that lie right inside `path`, as local clusters keep them.
+// The data directories directly inside `path`, which is where local clusters keep them.
 std::vector<std::string> data_directories_in(Disk& disk, const std::string& path);
 
 }  // namespace tensorhold

@@ -10,7 +10,7 @@
 namespace tensorhold {
 namespace {
 
-// Gives what `read` does, and has its errors name the file.
+// Returns the result of `read`, and adds the file's name to its errors.
 template <class F>
 auto in_file(const std::string& path, F read) {
   try {

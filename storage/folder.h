@@ -11,17 +11,18 @@
 
 namespace tensorhold {
 
-// Marks what is being written or removed. Nothing reads it, and whoever finds one may remove it.
+// The suffix of a file or folder that is being written or removed. Nothing reads it, and anyone may remove
+// it.
 inline constexpr std::string_view kPartial = ".partial";
 
-// Hears how many more bytes are done.
+// A progress callback, which is given the bytes done since its last call.
 using BytesDone = std::function<void(std::uint64_t)>;
 
 inline constexpr const char* kManifestFile = "manifest.json";
 inline constexpr const char* kManifestChecksumFile = "manifest.xxh3";
 
-// Throws kInvalidArgument for damage, which names the file; kConflict for a newer format; and what the disk
-// does.
+// Reads a checkpoint. Throws kInvalidArgument, naming the file, for damage; kConflict for a newer format; and
+// the disk's own errors.
 class Folder {
  public:
   Folder(Disk& disk, std::string path);
@@ -40,8 +41,8 @@ class Folder {
   Manifest manifest_;
 };
 
-// Whether `error`, from reading a folder, lies in the folder for good, and not in this process, its release
-// or a disk that may answer the next time.
+// Whether an error from reading a folder means permanent damage to the folder. The other causes are this
+// process, its release, and a disk that may answer the next time.
 bool is_damage(const Error& error);
 
 }  // namespace tensorhold

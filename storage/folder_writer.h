@@ -22,10 +22,10 @@ class FolderWriter {
   void add(Record record);
   std::uint64_t add(const Page& page);  // gives the size of its file
 
-  // Takes back the last record and its pages, and gives their size.
+  // Removes the last record and its pages, and gives their size.
   std::uint64_t retract();
 
-  // Takes no more. After it, heading() says which objects are not finite.
+  // Ends the adding of objects. Afterwards heading() says which objects are not finite.
   void seal();
   void finish();
 

@@ -71,7 +71,7 @@ std::uint64_t RowCensus::footprint(MemberIndex owner) const {
   return bytes + (table.ttl || table.max_rows ? slab_bytes_for(rows, kRecencyBytesPerRow) : 0);
 }
 
-std::vector<std::int64_t> RowCensus::uneven_shares() const {
+std::vector<std::int64_t> RowCensus::uneven_quotas() const {
   const std::optional<std::int64_t>& limit = record_.spec.table.value().max_rows;
   if (!limit) return {};
   std::vector<std::int64_t> rows(map_.size());
@@ -80,10 +80,10 @@ std::vector<std::int64_t> RowCensus::uneven_shares() const {
   // A backup that was taken while rows came and went has more than the table ever held at once.
   if (std::accumulate(rows.begin(), rows.end(), std::int64_t{0}) > *limit) return {};
 
-  std::vector<std::int64_t> shares;
+  std::vector<std::int64_t> quotas;
   std::int64_t excess = -*limit;
   for (MemberIndex owner = 0; owner < map_.size(); ++owner) {
-    excess += shares.emplace_back(std::max(share_of(*limit, owner, map_.size()), rows[owner]));
+    excess += quotas.emplace_back(std::max(quota_of(*limit, owner, map_.size()), rows[owner]));
   }
   if (excess == 0) return {};
   while (excess > 0) {
@@ -91,8 +91,8 @@ std::vector<std::int64_t> RowCensus::uneven_shares() const {
     const std::int64_t each = std::max<std::int64_t>(excess / map_.size(), 1);
     for (MemberIndex owner = 0; owner < map_.size(); ++owner) {
       const std::int64_t given =
-          std::min({each, excess, shares[owner] - std::max<std::int64_t>(rows[owner], 1)});
-      shares[owner] -= given;
+          std::min({each, excess, quotas[owner] - std::max<std::int64_t>(rows[owner], 1)});
+      quotas[owner] -= given;
       excess -= given;
     }
     if (excess < before) continue;
@@ -100,7 +100,7 @@ std::vector<std::int64_t> RowCensus::uneven_shares() const {
         "'{}' has max_rows={}, which is too few for {} owners to keep all its rows; restore onto fewer",
         printable(record_.id.name), *limit, map_.size());
   }
-  return shares;
+  return quotas;
 }
 
 }  // namespace tensorhold

@@ -12,11 +12,11 @@ namespace tensorhold {
 // The least that a table's rows are allocated by, once there are that many: a few huge pages.
 inline constexpr std::size_t kLeastSlabBytes = std::size_t{4} << 20;
 
-// Of a part with its entries in the part store and the directory. For small tensors that is most of the
-// memory.
+// The memory that an owner needs to keep track of a shard, apart from its numbers. For small tensors that is
+// most of the total.
 std::uint64_t bookkeeping_bytes(const SetSpec& spec);
 
-// The host memory of `owner`'s part of a set or publication, once it has all its optimizer state.
+// The host memory of `owner`'s shard of a set or publication, once it has all its optimizer state.
 std::uint64_t footprint_of(const Record& record, MemberIndex owner);
 
 // Counts a table's rows by the owners that they will have in `map`. Both arguments outlive it.
@@ -28,9 +28,9 @@ class RowCensus {
 
   std::uint64_t footprint(MemberIndex owner) const;
 
-  // By owner: shares that add up to max_rows, have room for every row, and are otherwise even. None if even
-  // ones do. Throws kConflict if that would leave an owner no row at all.
-  std::vector<std::int64_t> uneven_shares() const;
+  // Each owner's quota of max_rows, such that every owner keeps all its rows and the quotas are otherwise
+  // even. Empty if even quotas suffice. Throws kConflict if an owner's quota would be zero.
+  std::vector<std::int64_t> uneven_quotas() const;
 
  private:
   const Record& record_;

@@ -1,4 +1,4 @@
-// JSON that may be anything: each of these throws kInvalidArgument where it is not what was expected.
+// Reading untrusted JSON. Each function throws kInvalidArgument if the value is not of the expected kind.
 #pragma once
 
 #include <charconv>
@@ -13,7 +13,7 @@ namespace tensorhold::json {
 using Json = nlohmann::json;
 using Event = Json::parse_event_t;
 
-// Gives read(the parsed `text`), in which is nothing that `keeps` has said false to.
+// Parses `text`, leaving out whatever `keeps` returns false for, and gives read(the tree).
 template <class F>
 auto parse(std::string_view text, F read, const Json::parser_callback_t& keeps = nullptr) {
   try {

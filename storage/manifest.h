@@ -20,7 +20,7 @@ struct Seat {
   static Seat of(const ClusterMap& map, MemberIndex member);
   friend bool operator==(const Seat&, const Seat&) = default;
 
-  // With made-up addresses.
+  // A map of these members, with placeholder addresses.
   ClusterMap map() const;
   std::string describe() const;  // "ps-1 of ps-0, ps-1"
 
@@ -91,7 +91,7 @@ Seat parse_seat(std::string_view json);
 Manifest parse_manifest(std::string_view json);
 CleanStop parse_clean_stop(std::string_view json);
 
-// Looks at nothing else, and passes over what does not say.
+// Checks only the format number, and accepts a text that has none.
 void require_known_format(std::string_view json);
 
 }  // namespace tensorhold

@@ -1,5 +1,5 @@
-// A page: some of a part's numbers, as named tensors. It is one file on disk, and one message on the wire.
-// Pages say nothing of who holds what, so they can be dealt out to any number of owners.
+// A page: some of a shard's numbers, as named tensors. It is one file on disk, and one message on the wire. A
+// page does not name an owner, so pages can be dealt out to a cluster of any size.
 #pragma once
 
 #include <optional>
@@ -54,7 +54,7 @@ Tensor elements_of(const Tensor& tensor, std::int64_t first, std::int64_t count)
 std::vector<Page> pages_of(const std::vector<Run>& runs, std::size_t page_bytes = kPageBytes);
 std::vector<Run> runs_of(const Page& page);  // throws kInvalidArgument
 
-// Rows of a table, or ids that are on their way to one. Each tensor is contiguous, and has an item for each
+// Rows of a table, or ids that have not been admitted yet. Each tensor is contiguous, with one item for each
 // id.
 struct RowPage {
   static RowPage from(const Page& page);  // throws kInvalidArgument
@@ -67,7 +67,7 @@ struct RowPage {
   std::optional<Tensor> weights;
   std::optional<Tensor> state;
   std::optional<Tensor> ages;   // nanoseconds since their last use, if the table keeps track
-  std::optional<Tensor> pulls;  // in place of the three above
+  std::optional<Tensor> pulls;  // for ids not yet admitted, which have none of the three above
 };
 
 }  // namespace tensorhold

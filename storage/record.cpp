@@ -5,6 +5,7 @@
 #include "core/overloaded.h"
 #include "protocol/specs/tunables.h"
 #include "storage/json.h"
+#include "tensor/optim/optimizers.h"
 
 namespace tensorhold::json {
 namespace {
@@ -42,10 +43,7 @@ Optimizer::Settings to_settings(const Json& from) {
 Optimizer to_optimizer(const Json& from) {
   const std::string name = text(from.at("kind"));
   const Optimizer::Settings settings = to_settings(from.at("settings"));
-  for (int number = 0; number <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++number) {
-    if (const auto kind = static_cast<Optimizer::Kind>(number); name_of(kind) == name)
-      return {kind, settings};
-  }
+  if (const auto kind = optimizer_named(name)) return {*kind, settings};
   throw unknown("optimizer", name);
 }
 
@@ -206,7 +204,7 @@ Json from_record(const Record& record) {
              {"home_history", hex(record.home_history)},
              {"in_use", record.in_use}};
   add_spec(to, record.spec);
-  if (record.row_share) to["row_share"] = *record.row_share;
+  if (record.row_quota) to["row_share"] = *record.row_quota;
   if (record.committed) to["committed"] = array_of(*record.committed, hex);
   if (record.round) {
     to["round"] = {{"workers", array_of(record.round->workers, from_worker)},
@@ -233,7 +231,7 @@ Record to_record(const Json& from) {
       (record.is_publication && (spec.table || spec.optimizer || !spec.device.is_host()))) {
     throw unknown("kind of object with these settings", kind);
   }
-  if (from.contains("row_share")) record.row_share = count(from.at("row_share"));
+  if (from.contains("row_share")) record.row_quota = count(from.at("row_share"));
   if (from.contains("committed")) record.committed = each(from.at("committed"), id);
   if (from.contains("round")) {
     const Json& round = from.at("round");

@@ -1,4 +1,4 @@
-// All about one owner's part of a named object but its numbers, which come in pages.
+// The record of one owner's shard of a named object: everything but its numbers, which come in pages.
 #pragma once
 
 #include <functional>
@@ -11,20 +11,20 @@
 
 namespace tensorhold {
 
-// Of a set with workers, at a clean stop.
+// The state of the rounds of a Sync or Bounded set, saved at a clean stop.
 struct OpenRound {
   struct Worker {
     LeaseId lease = 0;
     Incarnation origin = 0;
     std::string holder;
     Duration ttl{};
-    std::int64_t pushes = 0;  // under Bounded, its first counts for as many as the slowest had then
+    std::int64_t pushes = 0;  // under Bounded, a new worker starts from the slowest worker's count
     bool next_is_counted = false;
   };
 
   std::vector<Worker> workers;
-  std::vector<Incarnation> counted;  // whose gradients are in the sums
-  std::vector<KeyGroup> groups;      // the tunables that came with the first of them
+  std::vector<Incarnation> counted;  // the clients whose gradients are in the sums
+  std::vector<KeyGroup> groups;      // the tunables of the first of those gradients
 };
 
 struct Record {
@@ -36,20 +36,20 @@ struct Record {
   std::string creator;
   std::uint64_t version = 0;
   std::uint64_t memory_bytes = 0;
-  double rolled_back = 0;  // when it last was, in Unix seconds
+  double rolled_back = 0;  // the time of the last rollback, in Unix seconds
 
   std::optional<std::vector<Incarnation>> committed;  // only the home knows, and has these
   HistoryId home_history = 0;
   bool in_use = false;
   std::optional<OpenRound> round;
-  std::optional<std::int64_t> row_share;  // this owner's part of max_rows, if that is not shared evenly
+  std::optional<std::int64_t> row_quota;  // this owner's quota of max_rows, if the quotas are uneven
 };
 
 using TextSink = std::function<void(std::string_view)>;
 
 std::string to_json(const Record& record);
 
-// Throws kInvalidArgument. Whether the spec adds up is for check_spec().
+// Throws kInvalidArgument. It does not validate the spec: call check_spec() for that.
 Record parse_record(std::string_view json);
 
 }  // namespace tensorhold

@@ -20,7 +20,7 @@ void write_array(std::string_view field, const Items& items, F write, const Text
   out("]");
 }
 
-// It leaves the object open.
+// Writes the record without its closing brace, so that the caller can add fields.
 void write_record(const Record& record, const TextSink& out);
 
 // Follows a parser through records that lie `depth` levels down, and takes their keys and slices from it.

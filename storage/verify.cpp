@@ -1,4 +1,5 @@
-// Finds, without an owner, whatever would make one refuse a data directory or go back in it.
+// Finds, without running an owner, any damage that would make an owner refuse a data directory or fall back
+// to an older checkpoint.
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -117,7 +118,7 @@ class Verifier {
     return found;
   }
 
-  // Gives whose it is, if that can be told.
+  // Gives the seat of the directory, if that can be read.
   std::optional<Seat> check_directory(const std::string& path) {
     const std::size_t first_row = rows_.size();
     std::optional<Seat> seat = parsed(path, kOwnerFile, parse_seat);
@@ -162,7 +163,7 @@ class Verifier {
     blame(path, fmt::format("'{}' is the data directory of {}", printable(path), seat->describe()));
   }
 
-  // Empty if there is no such file, or it is to blame.
+  // Empty if the file is missing or damaged.
   template <class T>
   std::optional<T> parsed(const std::string& folder, const char* name, T (*parse)(std::string_view)) {
     const std::string path = folder + "/" + name;

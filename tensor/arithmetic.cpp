@@ -6,8 +6,8 @@
 
 #include "core/fail.h"
 #include "tensor/block_reader.h"
+#include "tensor/elements.h"
 #include "tensor/gpu/operations.h"
-#include "tensor/opaque.h"
 #include "tensor/scalar.h"
 
 namespace tensorhold {

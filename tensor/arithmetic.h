@@ -14,8 +14,8 @@ Tensor mul(const Tensor& a, const Tensor& b);
 // The shape that add() and mul() give. Throws kInvalidArgument.
 Shape broadcast(const Shape& a, const Shape& b);
 
-// Only the address and the strides that repeat `tensor` along the axes it lacks: the view does not keep
-// the memory alive, nor know its device.
+// A view that repeats `tensor` along the axes that it lacks. The view has only an address and strides: it
+// does not keep the memory alive, and does not know its device.
 Tensor stretched(const Tensor& tensor, const Shape& shape);
 
 Tensor filled(Shape shape, DType dtype, Device device, double value);

@@ -7,7 +7,6 @@
 #include "tensor/elements.h"
 #include "tensor/gpu/access.h"
 #include "tensor/gpu/gpu.h"
-#include "tensor/opaque.h"
 #include "tensor/streams/staging.h"
 
 namespace tensorhold {

@@ -27,14 +27,15 @@ void set_device_memory_limit(Device device, std::uint64_t bytes);
 // here, or by the next operation on that GPU if that comes first. It never starts the driver.
 std::optional<Error> take_device_error();
 
-// Freeing pinned memory makes the process wait for the GPU, so that must have been idle for this many trims.
+// Freeing pinned memory makes the process wait for the GPU, so it is freed only after the GPU has been idle
+// for this many trims.
 inline constexpr std::uint64_t kTrimsThatPinnedMemoryOutlasts = 12;
 
 // Gives back, in the background, the device memory that has not been needed since the previous call, and the
 // pinned memory of an idle GPU. It never starts the driver.
 void trim_devices();
 
-// Calls trim_devices(), unless anyone has had it called less than `period` before `now`.
+// Calls trim_devices(), unless this function did so less than `period` before `now`.
 void trim_devices_every(Duration period, Time now);
 
 struct DeviceStats {

@@ -6,7 +6,6 @@
 #include "core/fail.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/convert.h"
-#include "tensor/opaque.h"
 #include "tensor/row_cursor.h"
 
 namespace tensorhold {
@@ -137,6 +136,17 @@ bool fits_in(const Tensor& tensor, DType dtype) {
     }
   });
   return fits;
+}
+
+void require_numbers(std::string_view verb, DType dtype) {
+  if (!is_opaque(dtype)) return;
+  throw invalid_argument("cannot {} a {} tensor: that dtype is only stored and sent", verb, name_of(dtype));
+}
+
+void require_castable(DType from, DType to) {
+  if (from == to || !(is_opaque(from) || is_opaque(to))) return;
+  throw invalid_argument("cannot cast {} to {}: {} is only stored and sent", name_of(from), name_of(to),
+                         name_of(is_opaque(from) ? from : to));
 }
 
 }  // namespace tensorhold

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "tensorhold/tensor.h"
 
@@ -13,6 +14,11 @@ namespace tensorhold {
 // tensor/streams/staging.h.
 void require_host(const Tensor& tensor);
 void check_run(const Tensor& tensor, std::int64_t first, std::int64_t count);
+
+// These keep opaque dtypes away from code that reads elements as numbers, and throw kInvalidArgument. `verb`
+// completes "cannot ... a complex64 tensor".
+void require_numbers(std::string_view verb, DType dtype);
+void require_castable(DType from, DType to);
 
 // Copies `count` elements from `first` on into `to`, cast to `dtype`.
 void read_elements(const Tensor& from, std::int64_t first, std::int64_t count, DType dtype, std::byte* to);

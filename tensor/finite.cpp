@@ -42,8 +42,8 @@ Future<bool> none_found(const std::vector<Tensor>& tensors, DType stored,
   }
   std::vector<Future<bool>> answers;
   answers.reserve(by_gpu.size());
-  for (const auto& [index, share] : by_gpu)
-    answers.push_back(none_found_on<Find>(Gpu::of(share.front()->device()), share, stored));
+  for (const auto& [index, on_gpu] : by_gpu)
+    answers.push_back(none_found_on<Find>(Gpu::of(on_gpu.front()->device()), on_gpu, stored));
   return when_all(answers).then([answers](const Future<>&) {
     return std::ranges::all_of(answers, [](const Future<bool>& answer) { return answer.get(); });
   });

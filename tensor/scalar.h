@@ -49,7 +49,7 @@ TENSORHOLD_ANY_DEVICE decltype(auto) with_type_of(DType dtype, F visit) {
     case DType::kComplex128: break;
   }
   // clang-format on
-  __builtin_unreachable();  // a tensor's dtype was checked when it was made, and see tensor/opaque.h
+  __builtin_unreachable();  // require_numbers() keeps opaque dtypes away from here
 }
 
 // Element `index` of an array with any alignment.

@@ -164,8 +164,7 @@ SetSpec read(wire::SetSpec::Reader from) {
   });
   if (from.hasOptimizer()) {
     const auto optimizer = from.getOptimizer();
-    spec.optimizer.emplace(enumerator(optimizer.getKind(), Optimizer::Kind::kRowwiseAdagrad),
-                           read(optimizer.getSettings()));
+    spec.optimizer.emplace(static_cast<Optimizer::Kind>(optimizer.getKind()), read(optimizer.getSettings()));
   }
   spec.consistency = read(from.getConsistency());
   spec.device = device(from.getGpu());

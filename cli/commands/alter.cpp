@@ -8,6 +8,7 @@
 #include "cli/render/output.h"
 #include "client/tables/table_state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "protocol/specs/table_spec.h"
 #include "protocol/specs/tunables.h"
@@ -49,12 +50,12 @@ Optimizer::Settings parse_changes(const AlterOptions& options, const report::Set
   return changes;
 }
 
-// Each owner keeps to its own share, so rows may go although the table has fewer than `max_rows`.
+// Each owner keeps to its own quota, so rows may go although the table has fewer than `max_rows`.
 std::int64_t rows_beyond(std::int64_t max_rows, const NamedObject& table, const ClusterMap& map) {
   std::int64_t beyond = 0;
   for (const report::ObjectPart& part : table.parts) {
-    const std::int64_t share = share_of(max_rows, map.index_of(part.owner.value()), map.size());
-    beyond += std::max<std::int64_t>(part.rows.value() - share, 0);
+    const std::int64_t quota = quota_of(max_rows, map.index_of(part.owner.value()), map.size());
+    beyond += std::max<std::int64_t>(part.rows.value() - quota, 0);
   }
   return beyond;
 }
@@ -66,8 +67,8 @@ bool hastens_expiry(const TableSpec& before, const TableSpec& tuned) {
 
 // Which rows the changes would remove, in words. Empty if none.
 std::string rows_at_risk(const Table& table, const NamedObject& object, const Optimizer::Settings& changes) {
-  const ClusterMap& map = table.state()->holder->map();
-  const SetSpec before = table.state()->tunables();
+  const ClusterMap& map = state_of(table)->holder->map();
+  const SetSpec before = state_of(table)->tunables();
   SetSpec tuned = before;
   tune(tuned, changes, map);
   const TableSpec& limits = tuned.table.value();

@@ -11,12 +11,13 @@
 #include "cli/files/tensors.h"
 #include "cli/flag_values.h"
 #include "cli/named_object.h"
-#include "cli/recipes.h"
+#include "cli/optimizer_flags.h"
 #include "cli/render/output.h"
 #include "cli/render/progress.h"
 #include "client/sets/set_state.h"
 #include "client/tables/table_state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/io/paths.h"
 #include "core/text.h"
 #include "tensor/formats/npy.h"
@@ -97,7 +98,7 @@ Tensors lay_out(std::vector<TensorOutline> outlines, FileMetadata metadata, cons
 // In one pull, straight into the file: batches could each be of another version.
 Dict export_set(const ClusterView& cluster, const ExportOptions& options, OutputFile& file) {
   const ParameterSet set = cluster.client().parameters(options.name);
-  const SetSpec& spec = set.state()->spec;
+  const SetSpec& spec = state_of(set)->spec;
   std::vector<TensorOutline> outlines;
   outlines.reserve(spec.keys.size());
   for (const SetSpec::Key& key : spec.keys) outlines.push_back({key.name, key.stored(), key.shape});
@@ -185,8 +186,8 @@ Dict export_table(const Client& client, const ExportOptions& options, OutputFile
 
   std::vector<TensorOutline> outlines = {{"rows", DType::kFloat32, {count, table.dim()}}};
   if (!as_matrix) outlines.insert(outlines.begin(), {"ids", DType::kInt64, {count}});
-  FileMetadata metadata = table.state()->spec.metadata;
-  metadata[kInitKey] = recipe_of(table.initializer());
+  FileMetadata metadata = state_of(table)->spec.metadata;
+  metadata[kInitKey] = init_flag_of(table.initializer());
   metadata[kSaltKey] = std::to_string(table.salt());
   const std::string header = header_for(outlines, std::move(metadata), options);
   const auto id_bytes = std::as_bytes(std::span(ids).first(as_matrix ? 0 : ids.size()));

@@ -7,7 +7,7 @@
 #include "cli/commands/commands.h"
 #include "cli/files/input_file.h"
 #include "cli/files/tensors.h"
-#include "cli/recipes.h"
+#include "cli/optimizer_flags.h"
 #include "cli/render/output.h"
 #include "core/io/paths.h"
 #include "core/text.h"

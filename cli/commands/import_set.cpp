@@ -9,6 +9,7 @@
 #include "cli/files/tensors.h"
 #include "cli/render/progress.h"
 #include "client/sets/set_state.h"
+#include "core/internals.h"
 #include "core/text.h"
 
 namespace tensorhold::cli {
@@ -84,7 +85,7 @@ Tensors matched(const Import& import, const ParameterSet& set) {
   }
 
   std::map<std::string_view, const SetSpec::Key*> unmatched;
-  for (const SetSpec::Key& key : set.state()->spec.keys) unmatched.emplace(key.name, &key);
+  for (const SetSpec::Key& key : state_of(set)->spec.keys) unmatched.emplace(key.name, &key);
   for (const auto& [key, value] : values) {
     if (const auto match = unmatched.extract(key)) {
       check_fit(import, value, *match.mapped());
@@ -114,7 +115,7 @@ ParameterSet assign(const Import& import) {
   import.confirm_overwriting(fmt::format("{} of its {} keys", values.size(), set.keys().size()));
 
   import.carry_out([&] {
-    StagedImport staged = StagedImport::into(*set.state(), import.metadata, import.timeout);
+    StagedImport staged = StagedImport::into(*state_of(set), import.metadata, import.timeout);
     Progress progress("importing");
     const std::uint64_t total = bytes_of(values);
     std::uint64_t done = 0;

@@ -4,9 +4,10 @@
 
 #include "cli/commands/import.h"
 #include "cli/files/tensors.h"
-#include "cli/recipes.h"
+#include "cli/optimizer_flags.h"
 #include "cli/render/progress.h"
 #include "client/tables/table_state.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "tensor/elements.h"
 
@@ -111,15 +112,15 @@ TableOptions options_for_new(const Import& import, const Source& source) {
 void require_same_unseen_rows(const Import& import, const Table& table) {
   const auto [init, salt] = unseen_rows_of(import);
   if (!init) return;
-  const bool same_init = recipe_of(*init) == recipe_of(table.initializer());
+  const bool same_init = init_flag_of(*init) == init_flag_of(table.initializer());
   const bool is_random = std::holds_alternative<Normal>(*init) || std::holds_alternative<Uniform>(*init);
   if (same_init && (!is_random || salt == table.salt())) return;
   throw import.refusal(fmt::format(
       "ids without a row would not read as in the exported table, whose {}; import under a free name, or add "
       "--rows-only",
-      same_init
-          ? fmt::format("salt is {}, not {}", salt.value(), table.salt())
-          : fmt::format("initializer is {}, not {}", recipe_of(*init), recipe_of(table.initializer()))));
+      same_init ? fmt::format("salt is {}, not {}", salt.value(), table.salt())
+                : fmt::format("initializer is {}, not {}", init_flag_of(*init),
+                              init_flag_of(table.initializer()))));
 }
 
 Table open_table(const Import& import, const Source& source) {
@@ -171,7 +172,7 @@ Dict import_table(const Import& import) {
     const Table table = open_table(import, source);
     optimizer = table.optimizer();
     import.carry_out([&] {
-      return with_rows(StagedImport::into(*table.state(), import.metadata, import.timeout), source);
+      return with_rows(StagedImport::into(*state_of(table), import.metadata, import.timeout), source);
     });
   } else {
     const TableOptions creation = options_for_new(import, source);

@@ -5,6 +5,7 @@
 
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/io/paths.h"
 #include "core/text.h"
 #include "rref/holder/requests.h"
@@ -114,7 +115,7 @@ class Source {
 std::vector<CopiedObject> back_up(const Client& client, const std::string& folder,
                                   const ProgressSink& progress) {
   const std::string path = expand_home(folder);
-  Holder& holder = *client.state()->holder;
+  Holder& holder = *state_of(client)->holder;
   std::uint64_t total = 0;
   for (const ObjectInfo& object : client.objects()) total += static_cast<std::uint64_t>(object.bytes);
 

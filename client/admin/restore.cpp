@@ -5,6 +5,7 @@
 #include "client/scatter.h"
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/io/paths.h"
 #include "core/text.h"
 #include "protocol/specs/set_spec.h"
@@ -94,7 +95,7 @@ void drop_if_there(const Client& client, const std::string& name) {
 
 // See Note [One winner]: openers wait for the claim, which lapses if this process dies.
 void restore(const Client& client, const Placement& object, bool replace, const BytesDone& done) {
-  Holder& holder = *client.state()->holder;
+  Holder& holder = *state_of(client)->holder;
   Requester& requester = holder.requester();
   const std::string& name = object.record.id.name;
   Delivery delivery(holder, object);
@@ -165,7 +166,7 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   };
   std::ranges::sort(taken);
   const std::map<std::string, Placement> placements = before_any_change([&] {
-    Holder& holder = *client.state()->holder;
+    Holder& holder = *state_of(client)->holder;
     RestorePlan plan(holder.map(), !taken.empty());
     for (const ObjectInfo& present : in_cluster) {
       if (!std::ranges::binary_search(taken, present.name)) plan.keep(present);

@@ -12,7 +12,7 @@ namespace tensorhold {
 
 Record Placement::record_for(MemberIndex owner) const {
   Record own = record;
-  own.row_share = row_shares.empty() ? std::nullopt : std::optional(row_shares.at(owner));
+  own.row_quota = row_quotas.empty() ? std::nullopt : std::optional(row_quotas.at(owner));
   return own;
 }
 
@@ -47,7 +47,7 @@ Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
       done(file.bytes);
     }
   }
-  if (rows) placed.row_shares = rows->uneven_shares();
+  if (rows) placed.row_quotas = rows->uneven_quotas();
 
   // What it took before includes what the footprint leaves out, such as admission counts, but also room that
   // was unused. To refuse a restore that would fit is the lesser evil only if a failure would lose something.

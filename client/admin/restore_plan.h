@@ -16,7 +16,7 @@ struct Placement {
 
   const Gathered* stored = nullptr;
   Record record;
-  std::vector<std::int64_t> row_shares;  // by owner, if max_rows must be shared unevenly to keep every row
+  std::vector<std::int64_t> row_quotas;  // by owner, if max_rows must be shared unevenly to keep every row
 };
 
 class RestorePlan {

@@ -3,6 +3,7 @@
 #include "client/catalog/named.h"
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "protocol/specs/set_spec.h"
 #include "protocol/specs/table_spec.h"
@@ -44,7 +45,7 @@ StagedImport StagedImport::into(const Handle& object, Metadata metadata, Duratio
 StagedImport StagedImport::into_new_table(const Client& client, const std::string& name,
                                           const TableOptions& options, Metadata metadata, Duration timeout) {
   check_name("a table's name", name);
-  const std::shared_ptr<Holder>& holder = client.state()->holder;
+  const std::shared_ptr<Holder>& holder = state_of(client)->holder;
   Requester& requester = holder->requester();
   SetSpec spec = plan_table(name, options, holder->map());
   spec.metadata = std::move(metadata);

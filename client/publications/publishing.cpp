@@ -2,8 +2,10 @@
 
 #include "client/scatter.h"
 #include "core/async/coroutine.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "protocol/specs/set_keys.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
 #include "tensor/copy.h"
 
@@ -28,7 +30,7 @@ using Otherwise = op::Latest::Otherwise;
 Future<std::int64_t> await_publication(RRef given, Future<Response> published, std::string name,
                                        std::shared_ptr<SeenVersions> seen) {
   const RRef ref = std::move(given);
-  const Future<Confirmation> stored = ref.fork()->confirmation();
+  const Future<Confirmation> stored = fork_of(ref)->confirmation();
   const Future<> settled = completion_of(stored);  // after which nothing reads the caller's tensors
   co_await settled;
   try {
@@ -72,7 +74,7 @@ Held held_from(const std::string& name, const List& described) {
   }
   check_keys("a publication", keys);
   const auto& ref = described[2].as<RRef>();
-  const HistoryId history = ref.fork()->confirmation().get().history;
+  const HistoryId history = fork_of(ref)->confirmation().get().history;
   return {std::make_shared<const Snapshot::Contents>(name, described[0].as<std::int64_t>(), history,
                                                      std::move(keys)),
           ref};
@@ -112,8 +114,8 @@ Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value 
                                      Time deadline, Site site, std::shared_ptr<SeenVersions> seen) {
   const MemberIndex home = holder.map().home_of(publish.name);
   RRef ref = start_put(holder, home, version, !copied, deadline, site);
-  ref.fork()->confirmation().state()->mark_seen();
-  publish.ref = {home, ref.fork()->object(), 0, ref.fork()->id()};
+  state_of(fork_of(ref)->confirmation())->mark_seen();
+  publish.ref = {home, fork_of(ref)->object(), 0, fork_of(ref)->id()};
   Future<Response> published = holder.requester().submit(home, {publish, deadline, site}).response;
   return await_publication(std::move(ref), std::move(published), publish.name, seen)
       .then([holder = holder.shared_from_this(), publish, version = std::move(version), copied, deadline,
@@ -135,7 +137,7 @@ Future<std::optional<Held>> ask_latest(std::shared_ptr<Holder> holder, Submissio
     co_await answered;
     if (asked.get().is_none()) co_return std::nullopt;
     // Moved out, so that the caller's release is the last.
-    const Value described = std::move(*asked.state()->value);
+    const Value described = std::move(*state_of(asked)->value);
     try {
       co_return held_from(name, described.as<Tuple>().items);
     } catch (const Error& error) {
@@ -157,7 +159,7 @@ Future<Tensors> pull_again(std::shared_ptr<Holder> holder, std::shared_ptr<const
     throw cause;
   }
   options.timeout = until(deadline, holder->requester().now());
-  const Future<Tensors> pulled = pull_snapshot(contents, current->ref.fork(), options);
+  const Future<Tensors> pulled = pull_snapshot(contents, fork_of(current->ref), options);
   co_return co_await pulled;
 }
 
@@ -233,7 +235,7 @@ Future<std::optional<Snapshot>> start_latest(const Client::State& client, const 
                     {.operation = latest, .deadline = deadline, .site = site, .advice = advice})
       .then([name, seen = client.seen_versions](const auto& done) -> std::optional<Snapshot> {
         if (!done.get()) return std::nullopt;
-        Held held = *std::exchange(*done.state()->value, std::nullopt);
+        Held held = *std::exchange(*state_of(done)->value, std::nullopt);
         seen->note(name, std::min(held.contents->version, kMaxVersion));
         return Snapshot(std::move(held.contents), std::move(held.ref));
       });
@@ -255,7 +257,7 @@ const std::shared_ptr<Fork>& Snapshot::fork() const {
   if (released())
     throw already_closed("version {} of '{}' was released; ask latest() for another", version(),
                          printable(name()));
-  return ref_.fork();
+  return fork_of(ref_);
 }
 
 }  // namespace tensorhold

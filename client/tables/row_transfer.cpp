@@ -4,6 +4,7 @@
 
 #include "client/scatter.h"
 #include "client/tables/table_batch.h"
+#include "core/internals.h"
 
 namespace tensorhold {
 namespace {
@@ -29,10 +30,10 @@ class RowTransfer {
       return batch.table().id.generation == table.generation() && batch.table().id.name == table.name();
     };
     const auto found = std::ranges::find_if(*batches_, same);
-    TableBatch& batch = found != batches_->end() ? *found : batches_->emplace_back(table.state(), action_);
+    TableBatch& batch = found != batches_->end() ? *found : batches_->emplace_back(state_of(table), action_);
     // First, because in a forked child the handle's own locks may never be free again.
-    table.state()->holder->requester().require_open();
-    if (table.state()->holder->map().id() != holder_.map().id())
+    state_of(table)->holder->requester().require_open();
+    if (state_of(table)->holder->map().id() != holder_.map().id())
       throw batch.refusal("it belongs to another cluster");
     batch.add_ids(ids);
     return batch;
@@ -130,7 +131,7 @@ Future<> without_value(const Future<std::int64_t>& future) {
 
 Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, RowAction action,
                                     Timeout timeout) {
-  RowTransfer transfer(*table.state()->holder, action);
+  RowTransfer transfer(*state_of(table)->holder, action);
   transfer.add(table, ids);
   return std::move(transfer).start(timeout);
 }
@@ -166,7 +167,7 @@ Future<> start_row_push(Holder& holder, const std::vector<TablePush>& pushes, Ti
       batch.add_rows(push.gradients);
       batch.step_with(push.settings);
     } catch (const Error&) {
-      push.table.state()->count_rejection(op::CountRejectedPush::Reason::kMalformed);
+      state_of(push.table)->count_rejection(op::CountRejectedPush::Reason::kMalformed);
       throw;
     }
   }
@@ -174,7 +175,7 @@ Future<> start_row_push(Holder& holder, const std::vector<TablePush>& pushes, Ti
 }
 
 Future<> start_row_assign(const Table& table, const Tensor& ids, const Tensor& rows, Timeout timeout) {
-  RowTransfer transfer(*table.state()->holder, RowAction::kAssign);
+  RowTransfer transfer(*state_of(table)->holder, RowAction::kAssign);
   transfer.add(table, ids).add_rows(rows);
   return without_value(std::move(transfer).start(timeout));
 }

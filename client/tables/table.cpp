@@ -3,6 +3,7 @@
 #include "client/tables/row_transfer.h"
 #include "client/tables/table_state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "protocol/specs/table_spec.h"
 #include "tensor/elements.h"
 #include "tensor/optim/row_initializer.h"
@@ -11,7 +12,7 @@ namespace tensorhold {
 namespace {
 
 Future<Tensor> start_pull(const Table& table, const Tensor& ids, const RowPullOptions& options) {
-  return start_row_pull(*table.state()->holder, {{table, ids, options.out}},
+  return start_row_pull(*state_of(table)->holder, {{table, ids, options.out}},
                         {options.dtype, options.create, options.timeout})
       .then([](const Future<std::vector<Tensor>>& done) { return done.get().front(); });
 }
@@ -94,7 +95,7 @@ Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t di
 }
 
 std::optional<RowBatch> TableScan::next() {
-  const Table::State& table = *table_.state();
+  const Table::State& table = *state_of(table_);
   Requester& requester = table.holder->requester();
   const Time deadline = requester.deadline(timeout_);
   while (owner_ < table.owners.size()) {

@@ -9,8 +9,8 @@
 
 namespace tensorhold {
 
-// Handles may be destroyed by other thread-locals and by statics, after a plain thread-local would be
-// gone. A pthread key's destructor runs later than those, again if need be, and never for main().
+// Other thread-locals and statics may destroy handles after a plain thread-local would be gone. The
+// destructor of a pthread key runs later than theirs, runs again if need be, and never runs for main().
 ThreadState& ThreadState::current() {
   thread_local ThreadState* state = nullptr;
   if (state == nullptr) [[unlikely]] {

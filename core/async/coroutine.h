@@ -33,7 +33,7 @@ struct CoroutinePromise : CoroutineResult<T> {
   std::suspend_never initial_suspend() noexcept { return {}; }
   void unhandled_exception() { error = Error::current(); }
 
-  // Completes only here, so that whoever waits finds the coroutine's locals gone.
+  // The future completes only here, so that a waiter finds the coroutine's locals destroyed.
   std::suspend_never final_suspend() noexcept {
     if (error) {
       promise.set_error(*error);
@@ -95,13 +95,14 @@ class Awaiter {
   std::shared_ptr<Executor> loop_;
 };
 
-// Goes on in whichever thread completes the future.
+// Resumes the coroutine on whichever thread completes the future.
 template <class T>
 Awaiter<T> operator co_await(const Future<T>& future) {
   return {future, nullptr};
 }
 
-// For a coroutine on `loop`: goes on there. If the loop has stopped, the coroutine is destroyed instead.
+// Resumes the coroutine on `loop`, where it must be running now. If the loop has stopped, the coroutine is
+// destroyed instead.
 template <class T>
 Awaiter<T> on(const std::shared_ptr<Executor>& loop, const Future<T>& future) {
   return {future, loop};

@@ -1,4 +1,4 @@
-// Somewhere to run tasks: an owner's loop, its workers, or a simulation.
+// Somewhere to run tasks: an owner's loop, a thread pool, or a simulation.
 #pragma once
 
 #include <atomic>
@@ -20,8 +20,8 @@ class Executor {
   // Thread-safe, and never runs the task before it returns. A stopped executor drops it.
   virtual void post(Task task) = 0;
 
-  // The same, for work that one `party` may bring any amount of. An executor with a queue takes the parties
-  // in turn.
+  // Like post(), for work of which one `party` (a client, say) may bring any amount. An executor with a queue
+  // serves the parties round-robin.
   virtual void post_for(std::uint64_t /*party*/, Task task) { post(std::move(task)); }
 };
 

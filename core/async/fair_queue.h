@@ -1,4 +1,4 @@
-// A queue in which no party waits behind all that another has brought.
+// A queue that serves its parties round-robin, so that the backlog of one party does not delay the others.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ class FairQueue {
     ++size_;
   }
 
-  // It must not be empty.
+  // The queue must not be empty.
   T pop() {
     auto next = by_party_.upper_bound(last_served_);
     if (next == by_party_.end()) next = by_party_.begin();

@@ -13,7 +13,7 @@ namespace detail {
 
 constinit std::atomic<ReadinessMaker> readiness_maker = nullptr;
 
-// Made by the first thread that waits, since most futures never have one.
+// The first thread that waits makes this, since most futures are never waited for.
 struct FutureCore::Sleepers {
   std::condition_variable woken;
 };
@@ -98,7 +98,7 @@ void FutureCore::complete(std::optional<Error> failure) {
   run_flattened([self = shared_from_this(), continuations = std::move(continuations)]() mutable {
     for (Continuation& continuation : continuations) {
       const ContextScope scope(std::move(continuation.context));
-      // Taken out first, so that what it captured is freed inside this step.
+      // The callback is moved out first, so that its captures are freed inside this step.
       self->call(std::exchange(continuation.callback, nullptr), self);
     }
   });

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <csignal>
 
 #include "core/async/thread_state.h"
@@ -17,6 +18,8 @@ std::thread start_thread(const char* name, Task body) {
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, fault);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     pthread_setname_np(pthread_self(), name);
+    // A new thread inherits the floating-point mode, in which the program may have turned on flush-to-zero.
+    std::fesetenv(FE_DFL_ENV);
     const NoWaitScope no_wait;
     const BudgetScope charged(budget);
     body();

@@ -12,8 +12,8 @@
 
 namespace tensorhold {
 
-// A named thread on which waiting for a future throws, and which leaves signals to the program's own. It
-// has this thread's memory budget.
+// Starts a named thread with the caller's memory budget and the default floating-point mode. Waiting for a
+// future throws on that thread, and signals are left to the program's own threads.
 std::thread start_thread(const char* name, Task body);
 
 // Runs each party's tasks in the order posted, on a fixed number of threads.
@@ -43,9 +43,9 @@ class ThreadPool final : public Executor {
   std::vector<std::thread> threads_;
 };
 
-// Calls work(0) to work(pieces - 1), and returns when all have. On a thread of a pool, the idle ones join in.
-// The caller takes pieces too, and waits only for those that are being worked on, so it cannot be stuck
-// behind the queue. `work` must not throw.
+// Calls work(0) to work(pieces - 1), and returns when all calls have. If the caller belongs to a pool, its
+// idle threads help. The caller takes pieces too, and waits only for pieces that have started, so a long
+// queue cannot hold it up. `work` must not throw.
 void in_parallel(std::size_t pieces, const std::function<void(std::size_t)>& work);
 
 }  // namespace tensorhold

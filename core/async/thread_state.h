@@ -25,7 +25,7 @@ struct ThreadState {
   bool may_call_driver = true;           // see Note [Driver calls]
   std::uint64_t party = 0;               // whose call is being handed to a function's own executor
   std::shared_ptr<MemoryBudget> budget;  // see Note [Budget]
-  ThreadPool* pool = nullptr;            // that this thread belongs to
+  ThreadPool* pool = nullptr;            // the pool that this thread belongs to
 
   int depth = 0;  // of run_flattened()
   std::deque<std::function<void()>> put_off;
@@ -36,7 +36,8 @@ struct ThreadState {
   void require_may_wait() const;
 };
 
-// Makes waiting throw on this thread until the end of the scope: everyone else would wait with it.
+// Makes waiting throw on this thread until the end of the scope. It is for threads that serve many requests,
+// all of which a wait would stall.
 class NoWaitScope {
  public:
   NoWaitScope() : outer_(ThreadState::current().may_wait) { ThreadState::current().may_wait = false; }

@@ -63,7 +63,7 @@ class SystemFile final : public Disk::File {
       if (written < 0) fail("write", path_);
       rest = rest.subspan(static_cast<std::size_t>(written));
     }
-    // So that the disk works while the caller makes the next bytes, and not only in sync().
+    // Starts the write-back now, so that the disk works while the caller makes the next bytes.
     if (bytes.size() >= kWorthStarting) sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
   }
 

@@ -12,7 +12,7 @@
 
 namespace tensorhold {
 
-// The kResourceExhausted that removing other files can cure.
+// The kResourceExhausted of a full disk, which removing other files can cure.
 class DiskFull : public Error {
  public:
   explicit DiskFull(std::string message) : Error(Code::kResourceExhausted, std::move(message)) {}
@@ -31,18 +31,19 @@ class Disk {
     virtual void append(std::span<const std::byte> bytes) = 0;
     virtual void sync() = 0;
 
-    // Also every other file of its file system that was written since this one was made, closed or not.
+    // Syncs this file, and every other file of its file system that was written since this one was made.
     virtual void sync_all() = 0;
   };
 
   virtual ~Disk() = default;
 
-  // Empty, in place of any file that was there.
+  // Makes an empty file, which replaces any file at `path`.
   virtual std::unique_ptr<File> create(const std::string& path) = 0;
 
   virtual std::uint64_t size_of(const std::string& path) = 0;
 
-  // Tells the file from any that takes its place while it is open or locked. 0 if there is none.
+  // A number that differs from that of any file which replaces this one while it is open or locked. It is 0
+  // if the file does not exist.
   virtual std::uint64_t identity_of(const std::string& path) = 0;
 
   // The file's first bytes.
@@ -51,17 +52,18 @@ class Disk {
   // Sorted. A folder that does not exist has no names.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
 
-  // With the folders above it, durably. Harmless if it exists.
+  // Makes the folder and its parents, durably. It may exist already.
   virtual void make_folder(const std::string& folder) = 0;
   virtual void sync_folder(const std::string& folder) = 0;
 
-  // In one step, and in place of any file at `to`.
+  // Renames atomically, and replaces any file at `to`.
   virtual void rename(const std::string& from, const std::string& to) = 0;
 
-  // With all that is in it. Harmless if it does not exist.
+  // Removes a file, or a folder with its contents. It need not exist.
   virtual void remove(const std::string& path) = 0;
 
-  // Held until the result is dropped, or this process ends. Null if someone holds it already.
+  // Takes a lock that lasts until the result is dropped or this process ends. Gives null if the lock is
+  // taken.
   virtual std::shared_ptr<void> lock(const std::string& path) = 0;
 };
 
@@ -72,7 +74,7 @@ bool has_entry(Disk& disk, const std::string& folder, const std::string& name);
 inline constexpr std::uint64_t kLongestWholeFile = std::uint64_t{1} << 30;
 std::string read_whole(Disk& disk, const std::string& path);
 
-// Durably, and so that a crash leaves the old content or the new.
+// Replaces a file durably and atomically: a crash leaves the old content or the new.
 void replace_file(Disk& disk, const std::string& folder, const std::string& name, std::string_view content);
 
 }  // namespace tensorhold

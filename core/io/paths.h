@@ -5,8 +5,8 @@
 
 namespace tensorhold {
 
-// With a leading `~` or `~user` replaced by that home folder, as a shell does. A shell does not do it after
-// `--flag=`, in quotes, or for a file or a variable. `~name` stays as it is if there is no such user. Throws
+// Replaces a leading `~` or `~user` by that home folder. A shell does so too, but not after `--flag=`, in
+// quotes, or in a file or a variable. `~name` stays as it is if there is no such user. Throws
 // kInvalidArgument if this user has no home folder.
 std::string expand_home(const std::string& path);
 

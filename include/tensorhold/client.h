@@ -216,9 +216,9 @@ class Client {
   // True after close(), and in a child process that inherited this client.
   bool closed() const;
 
-  const std::shared_ptr<State>& state() const { return state_; }
-
  private:
+  friend struct detail::Internals;
+
   std::shared_ptr<State> state_;
 };
 

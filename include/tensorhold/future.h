@@ -26,6 +26,8 @@ class Promise;
 
 namespace detail {
 
+struct Internals;  // the library's own access to what its handles hold
+
 // What the user of a value must wait for on the GPUs that hold its tensors.
 class Readiness {
  public:
@@ -164,9 +166,8 @@ class Future {
     return child.future();
   }
 
-  const std::shared_ptr<detail::FutureState<T>>& state() const { return state_; }
-
  private:
+  friend struct detail::Internals;
   friend class Promise<T>;
   explicit Future(std::shared_ptr<detail::FutureState<T>> state) : state_(std::move(state)) {}
 

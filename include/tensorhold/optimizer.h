@@ -1,10 +1,12 @@
 // The rules by which owners apply gradients. Arguments, defaults and results are torch.optim's.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
+#include <variant>
 
 namespace tensorhold {
 
@@ -74,8 +76,9 @@ struct RowwiseAdagrad {
 // not finite or out of range.
 class Optimizer {
  public:
-  // The numbers travel on the wire.
+  // Both list the optimizers in the same order. The numbers travel on the wire, so a new one goes last.
   enum class Kind : std::uint8_t { kSum, kSGD, kAdam, kAdamW, kAdagrad, kRMSprop, kRowwiseAdagrad };
+  using Struct = std::variant<Sum, SGD, Adam, AdamW, Adagrad, RMSprop, RowwiseAdagrad>;
 
   // By the names of the fields above; switches are 0 or 1.
   using Settings = std::map<std::string, double, std::less<>>;
@@ -83,24 +86,22 @@ class Optimizer {
   // Settings that are left out take their defaults.
   Optimizer(Kind kind, const Settings& settings);
 
-  Optimizer(Sum rule);
-  Optimizer(const SGD& rule);
-  Optimizer(const Adam& rule);
-  Optimizer(const AdamW& rule);
-  Optimizer(const Adagrad& rule);
-  Optimizer(const RMSprop& rule);
-  Optimizer(const RowwiseAdagrad& rule);
+  // From any of the structs above, as in `Optimizer adam = Adam{.lr = 0.01}`.
+  template <std::convertible_to<Struct> Given>
+  Optimizer(const Given& given) : Optimizer(Struct(given)) {}
+  explicit Optimizer(Struct given);
 
-  Kind kind() const { return kind_; }
+  Kind kind() const { return static_cast<Kind>(struct_.index()); }
   const Settings& settings() const { return settings_; }
+  const Struct& as_struct() const { return struct_; }
 
   // A copy with some tunables changed. Switches and initial_accumulator_value are not tunable.
   Optimizer tuned(const Settings& changes) const;
   static bool is_tunable(std::string_view setting);
 
  private:
-  Kind kind_;
-  Settings settings_;
+  Struct struct_;
+  Settings settings_;  // the same values, by name
 };
 
 std::string_view name_of(Optimizer::Kind kind);  // "Sum", "SGD", "Adam", ...

@@ -113,9 +113,9 @@ class ParameterSet {
   // This client stops being a worker until its next push. A gradient that was counted stays in its round.
   void leave(Timeout timeout = {}) const;
 
-  const std::shared_ptr<State>& state() const { return state_; }
-
  private:
+  friend struct detail::Internals;
+
   std::shared_ptr<State> state_;
 };
 

@@ -93,9 +93,9 @@ class RRef {
   void release() { fork_.reset(); }
   bool released() const { return fork_ == nullptr; }
 
-  const std::shared_ptr<Fork>& fork() const;
-
  private:
+  friend struct detail::Internals;
+
   std::shared_ptr<Fork> fork_;
 };
 

@@ -114,9 +114,9 @@ class Table {
   // "max_rows". Infinity lifts either of the last two.
   void configure(const Optimizer::Settings& changes, Timeout timeout = {}) const;
 
-  const std::shared_ptr<State>& state() const { return state_; }
-
  private:
+  friend struct detail::Internals;
+
   std::shared_ptr<State> state_;
 };
 

@@ -8,6 +8,7 @@
 #include "protocol/specs/set_keys.h"
 #include "protocol/specs/table_spec.h"
 #include "protocol/specs/tunables.h"
+#include "tensor/optim/optimizers.h"
 
 namespace tensorhold {
 namespace {
@@ -51,9 +52,7 @@ std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, MemberInd
 }
 
 void check_training(const SetSpec& spec) {
-  if (spec.optimizer && spec.optimizer->kind() == Optimizer::Kind::kRowwiseAdagrad) {
-    throw invalid_argument("RowwiseAdagrad is for tables; a parameter set takes Adagrad");
-  }
+  if (spec.optimizer) check_set_optimizer(*spec.optimizer);
   if (spec.has_workers() && !spec.optimizer) {
     throw invalid_argument("{} orders pushes, so the set needs an optimizer", name_of(spec.consistency));
   }

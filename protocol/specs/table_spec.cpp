@@ -2,8 +2,8 @@
 
 #include "core/fail.h"
 #include "protocol/specs/tunables.h"
+#include "tensor/optim/optimizers.h"
 #include "tensor/optim/row_initializer.h"
-#include "tensor/optim/row_step.h"
 
 namespace tensorhold {
 
@@ -31,7 +31,7 @@ void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
   const TableSpec& table = *spec.table;
   check_dim(table.dim);
   check_initializer(table.init);
-  if (spec.optimizer) check_row_optimizer(*spec.optimizer);
+  if (spec.optimizer) check_table_optimizer(*spec.optimizer);
   check_tunables(spec);
   if (table.max_rows && *table.max_rows < map.size()) {
     throw invalid_argument("max_rows is shared by {} owners, so it must be at least that, not {}", map.size(),
@@ -39,7 +39,7 @@ void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
   }
 }
 
-std::int64_t share_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members) {
+std::int64_t quota_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members) {
   return max_rows / members + (owner < max_rows % members ? 1 : 0);
 }
 

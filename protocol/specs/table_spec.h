@@ -19,6 +19,6 @@ void check_dim(std::int64_t dim);  // throws kInvalidArgument
 void check_table_spec(const SetSpec& spec, const ClusterMap& map);
 
 // The shares add up to `max_rows`.
-std::int64_t share_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members);
+std::int64_t quota_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members);
 
 }  // namespace tensorhold

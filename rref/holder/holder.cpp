@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/internals.h"
 #include "rref/value/packing.h"
 
 namespace tensorhold {
 namespace {
 
 constexpr Duration kDropDelay = std::chrono::milliseconds(5);
-constexpr std::size_t kMaxDropsPerRequest = 4096;  // so that the owner's other clients do not notice one
+constexpr std::size_t kMaxDropsPerRequest = 4096;  // keeps each request short on the owner's loop
 
 }  // namespace
 
@@ -31,11 +32,11 @@ Fork::~Fork() {
     return;
   }
   holder_->count(identity_.site, -1);
-  // Not before the confirmation, or the drop would call off a function whose result nobody wants
-  // but whose effects are meant. A broken fork has been dropped already.
+  // The drop waits for the confirmation. An earlier drop would cancel a function whose result nobody wants
+  // but whose effects are intended. A broken fork has been dropped already.
   confirmation_.on_done(
       [holder = holder_, owner = identity_.owner, id = identity_.id](const auto& confirmation) {
-        if (confirmation.state()->error() == nullptr) holder->drop(owner, id);
+        if (state_of(confirmation)->error() == nullptr) holder->drop(owner, id);
       });
 }
 
@@ -52,9 +53,9 @@ WireRef Fork::describe_for(const Holder& sender) const {
 void Fork::on_failed_use(const Error& error) const {
   // The use may hear of the failure just before the creator does.
   confirmation_.on_done([error](const Future<Confirmation>& done) {
-    const Error* own = done.state()->error();
+    const Error* own = state_of(done)->error();
     if (own == nullptr && done.get().failure) own = &*done.get().failure;
-    if (own != nullptr && own->code() == error.code()) done.state()->mark_seen();
+    if (own != nullptr && own->code() == error.code()) state_of(done)->mark_seen();
   });
 }
 
@@ -84,14 +85,14 @@ RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitte
     const std::optional<Error> failure = created != nullptr ? created->failure : std::nullopt;
     if (broken != nullptr || failure) {
       if (pins) pins->on_failure(broken != nullptr ? *broken : *failure);
-      self->unseen_errors().add(broken != nullptr ? *broken : *failure, confirmation.future().state());
+      self->unseen_errors().add(broken != nullptr ? *broken : *failure, state_of(confirmation.future()));
     }
     pins.reset();
     if (broken == nullptr) {
       return confirmation.set_value(
           {response.get().incarnation, response.get().lease, failure, response.get().history});
     }
-    // The owner may have made the fork all the same, and nobody can use it.
+    // The owner may have made the fork despite the failure. Nobody can use that fork, so drop it.
     self->drop(owner, id);
     confirmation.set_error(*broken);
   });
@@ -105,7 +106,8 @@ RRef Holder::fork(WireRef ref, Time deadline, Site site, std::string name) {
   ref.fork = 0;  // that was the sender's
   const auto made = requester_->submit(ref.owner, {op::Fork{ref, std::move(name)}, deadline, site});
   RRef forked = track(ref.owner, ref.object, made, site);
-  forked.fork()->confirmation().state()->mark_seen();  // nobody asked for it, so flush() has nothing to tell
+  // The program did not ask for this fork, so flush() does not report its failure.
+  state_of(fork_of(forked)->confirmation())->mark_seen();
   return forked;
 }
 
@@ -143,7 +145,7 @@ void Holder::send_drops() {
 // flush(). So flush() waits only for an attempt of one lease time, and only if the owner still answers.
 void Holder::send_drops(MemberIndex owner, std::vector<ForkId> forks) {
   const Requester::Standing standing = requester_->standing(owner);
-  if (standing.lease == 0) return;  // they ended with it
+  if (standing.lease == 0) return;  // the forks ended with the lease
   const ContextScope nobodys({.observed = false});
   try {
     const Submission drop{
@@ -160,7 +162,7 @@ void Holder::send_drops(MemberIndex owner, std::vector<ForkId> forks) {
           if (self) self->send_drops(owner, forks);
         });
   } catch (const Error&) {
-    // Closed, which drops everything.
+    // The client is closed, so the owner has dropped all its forks.
   }
 }
 
@@ -190,7 +192,7 @@ std::map<std::string, std::int64_t> Holder::held_by_site() {
 Future<> when_confirmed(const std::vector<RRef>& refs) {
   std::vector<Future<Confirmation>> confirmations;
   confirmations.reserve(refs.size());
-  for (const RRef& ref : refs) confirmations.push_back(ref.fork()->confirmation());
+  for (const RRef& ref : refs) confirmations.push_back(fork_of(ref)->confirmation());
   return when_all(confirmations);
 }
 

@@ -19,15 +19,16 @@ namespace tensorhold {
 class Holder;
 class Pins;
 
-// An owner's word that a fork exists.
+// An owner's acknowledgement that a fork exists.
 struct Confirmation {
   Incarnation incarnation = 0;
-  LeaseId lease = 0;             // that the fork hangs on; 0 for an owner's own
+  LeaseId lease = 0;             // the lease that holds the fork; 0 for an owner's own
   std::optional<Error> failure;  // what the function behind the object threw
   HistoryId history = 0;
 };
 
-// One share in an object: what the copies of an RRef have in common. Constant; destroying it drops it.
+// One counted reference to an object, which all copies of an RRef have in common. It never changes, and its
+// destructor tells the owner to drop it.
 class Fork {
  public:
   struct Identity {
@@ -65,6 +66,9 @@ class Fork {
   std::optional<Future<Value>> local_;
 };
 
+// Throws kClosed if `ref` was released.
+const std::shared_ptr<Fork>& fork_of(const RRef& ref);
+
 // The objects of the owner that a holder belongs to. Thread-safe.
 class LocalObjects {
  public:
@@ -96,7 +100,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
   Counters& counters() { return counters_; }
   UnseenErrors& unseen_errors() { return requester_->unseen_errors(); }
 
-  // The reference for the fork that the request `made` asks for. `pins` is kept until it is answered.
+  // Makes the RRef for the fork that the request `made` creates. `pins` is kept until the reply comes.
   RRef track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
              std::shared_ptr<Pins> pins = nullptr);
 

@@ -2,7 +2,9 @@
 
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/ticket.h"
 #include "rref/value/leaves.h"
 #include "rref/value/packing.h"
@@ -35,7 +37,7 @@ Value check_out(const Response& response, const Tensor& out) {
   return out;
 }
 
-// All that it holds is a local, and so is let go before the caller sees the result.
+// The coroutine holds everything in locals, which are released before the caller sees the result.
 Future<Value> receive(Expected given) {
   const Expected expected = std::move(given);
   Holder& holder = *expected.holder;
@@ -45,12 +47,12 @@ Future<Value> receive(Expected given) {
   } catch (const Error& error) {
     expected.pins.on_failure(error);
     if (expected.source) expected.source->on_failed_use(error);
-    // If the fork was never made, that is the better explanation.
+    // If the fork was never made, its error explains the failure better.
     if (source != nullptr && source->error() != nullptr) throw *source->error();
     throw;
   }
-  const Response response = std::move(*expected.response.state()->value);
-  // The value may overtake the confirmation, by a moment.
+  const Response response = std::move(*state_of(expected.response)->value);
+  // The value can arrive just before the confirmation.
   if (source != nullptr) co_await *source;
   if (expected.out) co_return check_out(response, *expected.out);
 
@@ -210,8 +212,8 @@ Future<RRef> start_adopt(Holder& holder, const std::string& ticket, Timeout time
 Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Timeout timeout, Site site) {
   check_name("a name", name);
   const auto pins = std::make_shared<Pins>();
-  const op::Bind bind{name, ref.fork()->describe_for(holder)};
-  pins->add(ref.fork());
+  const op::Bind bind{name, fork_of(ref)->describe_for(holder)};
+  pins->add(fork_of(ref));
   const auto made = holder.requester().submit(holder.map().home_of(name),
                                               {bind, holder.requester().deadline(timeout), site});
   return made.response.then([pins = pins](const Future<Response>& done) mutable {
@@ -226,7 +228,7 @@ Future<RRef> start_lookup(Holder& holder, const std::string& name, Timeout timeo
              {op::Lookup{name}, holder.requester().deadline(timeout), site})
       .then([](const Future<Value>& done) {
         RRef ref = done.get().as<RRef>();
-        ref.fork()->confirmation().get();
+        fork_of(ref)->confirmation().get();
         return ref;
       });
 }

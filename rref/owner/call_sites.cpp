@@ -14,7 +14,7 @@ const std::string& CallSites::key_of(const Label& label) {
 }
 
 CallSites::Id CallSites::acquire(const Label& label) {
-  constexpr std::size_t kLongestFile = 512;  // of a longer path, the end says most
+  constexpr std::size_t kLongestFile = 512;  // a longer path keeps its end, which says most
   const Label kept{label.file.substr(label.file.size() - std::min(label.file.size(), kLongestFile)),
                    label.line, label.name.substr(0, kMaxNameBytes)};
   const auto [found, is_new] = ids_.try_emplace(key_of(kept));

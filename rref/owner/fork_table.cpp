@@ -38,7 +38,7 @@ void ForkTable::on_lease_end(const ClientInfo& client, Reclaim reason) {
 void ForkTable::raise_watermark(Incarnation origin, RequestId request, TableEffects& out) {
   RequestId& watermark = origins_.at(origin).watermark;
   watermark = std::max(watermark, request);
-  // Whatever is still awaited up to here was cancelled.
+  // An object up to the watermark that is still awaited will never be created: its request was cancelled.
   for (;;) {
     const auto passed = awaited_.lower_bound({origin, 0});
     if (passed == awaited_.end() || passed->first > ObjectId{origin, request}) return;
@@ -78,10 +78,10 @@ Time ForkTable::next_tick() const {
 
 void ForkTable::reclaim(Holding& holding, ForkId first, std::size_t count, Reclaim reason, Time now,
                         TableEffects& out) {
-  // Neighbours mostly come from one line, so the log is written once for each run of them.
+  // Neighbouring forks mostly come from one call site, so the log gets one entry for each run of them.
   for (auto fork = holding.forks.lower_bound(first); count > 0 && fork != holding.forks.end();) {
     const CallSites::Id label = fork->second.label;
-    ReclaimLog::Group group{holding.holder, labels_.site(label), reason};
+    ReclaimLog::Group group{holding.holder, call_sites_.site(label), reason};
     ReclaimLog::Tally tally{.last = now};
     for (; count > 0 && fork != holding.forks.end() && fork->second.label == label; --count) {
       ++tally.forks;
@@ -110,7 +110,7 @@ Future<Value> ForkTable::create(const ClientInfo& creator, RequestId request, co
   } else if (auto awaited = awaited_.extract(id)) {
     out.completions.emplace_back(std::move(awaited.mapped().created), Value());
   } else {
-    objects_.reopen(*object, out);  // we gave up on it, and those who waited have not let go yet
+    objects_.reopen(*object, out);  // give_up_on() failed it, but its forks remain
   }
   add_fork({creator.lease, request}, *object, label, now);
   return ObjectStore::value_of(*object);
@@ -177,7 +177,7 @@ void ForkTable::add_fork(ForkKey key, Object& object, const Label& label, Time n
   auto& forks = holdings_.at(key.lease).forks;
   const auto [fork, is_new] = forks.try_emplace(key.id);
   if (!is_new) return;  // only a peer that repeats its ids gets here
-  fork->second = {&object, labels_.acquire(label), objects_.tick(now), objects_.tick(now)};
+  fork->second = {&object, call_sites_.acquire(label), objects_.tick(now), objects_.tick(now)};
   ++object.forks;
   ++fork_count_;
   objects_.touch(object, now);
@@ -189,10 +189,10 @@ void ForkTable::drop(ForkKey key, TableEffects& out) {
 }
 
 // Gives the bytes that this frees.
-std::uint64_t ForkTable::remove_fork(const Record& record, TableEffects& out) {
-  Object& object = *record.object;
-  if (!labels_.name(record.label).empty()) objects_.count_name(object, -1);
-  labels_.release(record.label);
+std::uint64_t ForkTable::remove_fork(const HeldFork& held, TableEffects& out) {
+  Object& object = *held.object;
+  if (!call_sites_.name(held.label).empty()) objects_.count_name(object, -1);
+  call_sites_.release(held.label);
   --fork_count_;
   if (--object.forks > 0) return 0;
   if (awaited_.contains(object.id)) give_up_on(object.id, out);
@@ -243,12 +243,12 @@ ForkId ForkTable::end_ticket(std::uint64_t secret) {
 ForkTable::Holdings ForkTable::holdings_of(LeaseId lease) const {
   const auto& forks = holdings_.at(lease).forks;
   Holdings holdings{forks.size(), 0};
-  for (const auto& [id, record] : forks) holdings.bytes += record.object->bytes;
+  for (const auto& [id, held] : forks) holdings.bytes += held.object->bytes;
   return holdings;
 }
 
 std::string ForkTable::holder_of(Source source) const {
-  const std::string& name = labels_.name(source.second);
+  const std::string& name = call_sites_.name(source.second);
   return name.empty() ? holdings_.at(source.first).holder : fmt::format("(name {})", name);
 }
 
@@ -268,18 +268,18 @@ std::optional<ForkTable::ForkKey> ForkTable::scan(ForkKey from, Time now,
          ++fork) {
       const ForkKey key{holding->first, fork->first};
       if (!wanted) return key;
-      const Record& record = fork->second;
-      wanted = visit({{key.lease, record.label},
-                      *record.object,
-                      objects_.since(record.made, now),
-                      objects_.since(record.used, now)});
+      const HeldFork& held = fork->second;
+      wanted = visit({{key.lease, held.label},
+                      *held.object,
+                      objects_.since(held.made, now),
+                      objects_.since(held.used, now)});
     }
   }
   return std::nullopt;
 }
 
 bool ForkTable::empty() const {
-  return objects_.size() == 0 && objects_.bytes() == 0 && fork_count_ == 0 && labels_.size() == 0 &&
+  return objects_.size() == 0 && objects_.bytes() == 0 && fork_count_ == 0 && call_sites_.size() == 0 &&
          awaited_.empty() && tickets_.empty() && ticket_expiries_.empty() && origins_.empty() &&
          ended_.empty() && holdings_.size() == 2;
 }

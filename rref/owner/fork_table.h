@@ -26,7 +26,7 @@ namespace tensorhold {
 // A request that cannot be met throws, and changes nothing.
 class ForkTable {
  public:
-  // Forks that hang on no lease. Leases are random, and never these.
+  // Stand-in leases for forks that no client holds. Real leases are random, and never have these values.
   static constexpr LeaseId kOwnForks = 0;
   static constexpr LeaseId kTickets = ~LeaseId{0};
 
@@ -37,7 +37,7 @@ class ForkTable {
     ForkId id = 0;
   };
 
-  // A lease and a line. It can be put into words only until the table changes.
+  // The lease and the call site of a fork. holder_of() and site_of() accept it only until the table changes.
   using Source = std::pair<LeaseId, CallSites::Id>;
 
   struct ForkInfo {
@@ -59,7 +59,7 @@ class ForkTable {
   void on_lease_start(const ClientInfo& client);
   void on_lease_end(const ClientInfo& client, Reclaim reason);
 
-  // No request of `origin` up to this one is still to be handled.
+  // Declares that every request of `origin` up to `request` has been handled. See Note [Watermark].
   void raise_watermark(Incarnation origin, RequestId request, TableEffects& out);
 
   // Frees what ended leases and tickets held, a little at a time.
@@ -107,9 +107,10 @@ class ForkTable {
   Holdings holdings_of(LeaseId lease) const;
   std::string holder_of(Source source) const;
   std::string program_of(Source source) const;  // the holder, without the pid that a default name ends in
-  std::string site_of(Source source) const { return labels_.site(source.second); }
+  std::string site_of(Source source) const { return call_sites_.site(source.second); }
 
-  // Visits forks from `from` on while `visit` says true; gives where to go on, if anywhere.
+  // Visits the forks from `from` on, while `visit` returns true. Gives the key at which to resume, if any is
+  // left.
   std::optional<ForkKey> scan(ForkKey from, Time now,
                               const std::function<bool(const ForkInfo&)>& visit) const;
 
@@ -117,7 +118,7 @@ class ForkTable {
   bool empty() const;
 
  private:
-  struct Record {
+  struct HeldFork {
     Object* object = nullptr;
     CallSites::Id label = 0;
     Tick made = 0;
@@ -126,7 +127,7 @@ class ForkTable {
   struct Holding {
     std::string holder;
     std::uint32_t pid = 0;
-    absl::btree_map<ForkId, Record> forks;
+    absl::btree_map<ForkId, HeldFork> forks;
   };
   struct Origin {
     std::size_t leases = 0;
@@ -145,7 +146,7 @@ class ForkTable {
   void require_same_incarnation(Incarnation incarnation, std::string_view what) const;
   Object& used_object(LeaseId lease, const WireRef& ref, Time now);
   void add_fork(ForkKey key, Object& object, const Label& label, Time now);
-  std::uint64_t remove_fork(const Record& record, TableEffects& out);
+  std::uint64_t remove_fork(const HeldFork& held, TableEffects& out);
   void reclaim(Holding& holding, ForkId first, std::size_t count, Reclaim reason, Time now,
                TableEffects& out);
   void give_up_on(const ObjectId& id, TableEffects& out);
@@ -154,7 +155,7 @@ class ForkTable {
   std::string owner_;
   Incarnation incarnation_;
   ObjectStore objects_;
-  CallSites labels_;
+  CallSites call_sites_;
   ReclaimLog reclaimed_;
 
   absl::btree_map<LeaseId, Holding> holdings_;

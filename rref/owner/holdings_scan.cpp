@@ -14,7 +14,7 @@ void HoldingsScan::start() {
 
 void HoldingsScan::step(const ForkTable& table, Duration leak_after, Time now) {
   if (!next_) return;
-  absl::flat_hash_map<ForkTable::Source, HeldByLine*> known;  // so that few forks cost any text
+  absl::flat_hash_map<ForkTable::Source, HeldByLine*> known;  // saves formatting text for most forks
   std::size_t seen = 0;
   const auto rest = table.scan({next_->first, next_->second}, now, [&](const ForkTable::ForkInfo& fork) {
     HeldByLine*& sum = known[fork.source];
@@ -38,7 +38,7 @@ void HoldingsScan::finish() {
   std::ranges::stable_sort(largest_, std::greater(), &HeldByLine::bytes);
   if (largest_.size() <= kLargest) return;
 
-  // A leak that is spread over many workers is small in each of them, and shows only in its line's sum.
+  // A leak that is spread over many holders is small in each, and shows only in the sum for its call site.
   std::map<std::string, HeldByLine> rest_by_site;
   for (const HeldByLine& line : std::span(largest_).subspan(kLargest)) {
     HeldByLine& sum = rest_by_site.try_emplace(line.site, HeldByLine{"(others)", line.site}).first->second;

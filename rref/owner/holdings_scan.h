@@ -30,13 +30,13 @@ class HoldingsScan {
   static constexpr std::size_t kForksPerStep = 2048;  // under 0.1 ms
   static constexpr std::size_t kLargest = 20;
 
-  // Does nothing if one is under way.
+  // Does nothing if a scan is under way.
   void start();
   bool under_way() const { return next_.has_value(); }
   void step(const ForkTable& table, Duration leak_after, Time now);
 
-  // Of the last one that was finished: the kLargest, and then as many lines of the rest, summed over their
-  // holders as "(others)".
+  // The result of the last finished scan: the kLargest holdings, and then as many call sites of the
+  // remainder, each summed over its holders as "(others)".
   const std::vector<HeldByLine>& largest() const { return largest_; }
 
  private:

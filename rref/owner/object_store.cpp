@@ -4,7 +4,6 @@
 
 #include "core/fail.h"
 #include "rref/value/leaves.h"
-#include "tensor/devices.h"
 #include "tensor/storage.h"
 
 namespace tensorhold {
@@ -76,32 +75,6 @@ std::uint64_t heap_bytes_of(const Value& value) {
 
 }  // namespace
 
-std::uint64_t bytes_of(const Value& value) {
-  std::uint64_t bytes = 0;
-  for_each_leaf(value, [&](const Value& leaf) {
-    if (const auto* tensor = leaf.get_if<Tensor>()) {
-      bytes += tensor->bytes();
-    } else if (const auto* text = leaf.get_if<std::string>()) {
-      bytes += text->size();
-    } else if (const auto* blob = leaf.get_if<Bytes>()) {
-      bytes += blob->data.size();
-    } else {
-      bytes += sizeof(std::int64_t);
-    }
-  });
-  return bytes;
-}
-
-std::uint64_t gpu_bytes_of(const Value& value) {
-  if (devices_in_use().empty()) return 0;  // saves every put a second walk, at both ends
-  std::uint64_t bytes = 0;
-  for_each_leaf(value, [&](const Value& leaf) {
-    if (const auto* tensor = leaf.get_if<Tensor>(); tensor != nullptr && !tensor->device().is_host())
-      bytes += tensor->bytes();
-  });
-  return bytes;
-}
-
 std::uint64_t unbudgeted_bytes_of(const Value& value) {
   if (const Tensor* small = small_tensor_in(value)) return small->bytes();
   return block_of(sizeof(detail::FutureState<Value>)) + heap_bytes_of(value);
@@ -138,7 +111,7 @@ void ObjectStore::remove(Object& object, TableEffects& out) {
 void ObjectStore::finish(const ObjectId& id, ValueOrError result, TableEffects& out) {
   auto waiting = unfinished_.extract(id);
   if (!waiting) {
-    // Handed out all the same, to be destroyed there.
+    // The value goes to the effects even so, so that the driver destroys it outside the store.
     out.completions.emplace_back(Promise<Value>(), std::move(result));
     return;
   }

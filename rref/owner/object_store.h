@@ -15,13 +15,15 @@ namespace tensorhold {
 
 using ValueOrError = std::variant<Value, Error>;
 
-// What the tables leave to their driver, so that no callback or destructor finds one half updated.
+// Work that ForkTable and ObjectStore leave to their caller, so that no callback or destructor finds them
+// half updated.
 struct TableEffects {
   std::vector<std::pair<Promise<Value>, ValueOrError>> completions;
   std::vector<Future<Value>> freed;
 };
 
-// Tenths of a second since the store was made: four bytes, where there are millions of times to keep.
+// Tenths of a second since the store was made. It takes four bytes, because the store keeps millions of
+// times.
 using Tick = std::uint32_t;
 
 struct Object {
@@ -51,7 +53,7 @@ class ObjectStore {
   Object& add(const ObjectId& id, Time now);
   void remove(Object& object, TableEffects& out);
 
-  // Its tensors must be frozen. Does nothing if the object is gone or finished.
+  // The result's tensors must be frozen. Does nothing if the object is gone or finished.
   void finish(const ObjectId& id, ValueOrError result, TableEffects& out);
 
   // Makes a finished object unfinished again.
@@ -84,10 +86,6 @@ class ObjectStore {
   std::uint64_t gpu_bytes_ = 0;
   std::uint64_t unbudgeted_bytes_ = 0;
 };
-
-// What a value's tensors, strings and numbers take.
-std::uint64_t bytes_of(const Value& value);
-std::uint64_t gpu_bytes_of(const Value& value);  // among those
 
 // The host memory that keeping a value takes, beyond the storages that a budget has been charged for.
 std::uint64_t unbudgeted_bytes_of(const Value& value);

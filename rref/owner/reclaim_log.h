@@ -1,11 +1,13 @@
 // Forks that an owner had to take back, because their holder did not drop them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tensorhold/time.h"
 
@@ -34,7 +36,18 @@ class ReclaimLog {
     Time last;
   };
 
-  void add(Group group, const Tally& tally);
+  void add(Group group, const Tally& tally) {
+    if (recent_.size() == kMaxGroups && !recent_.contains(group)) {
+      recent_.erase(
+          std::ranges::min_element(recent_, {}, [](const auto& entry) { return entry.second.last; }));
+    }
+    Tally& total = totals_.at(static_cast<std::size_t>(group.reason));
+    for (Tally* sum : {&total, &recent_[std::move(group)]}) {
+      sum->forks += tally.forks;
+      sum->bytes += tally.bytes;
+      sum->last = tally.last;
+    }
+  }
 
   const std::map<Group, Tally>& recent() const { return recent_; }
   const std::array<Tally, kReclaimNames.size()>& totals() const { return totals_; }

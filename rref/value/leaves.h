@@ -1,6 +1,7 @@
-// Walking a value.
+// Walking over the leaves of a value, to measure or move them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
 #include "tensorhold/value.h"
@@ -31,6 +32,10 @@ void for_each_leaf(V& value, F&& visit, int depth = 0) {
     visit(value);
   }
 }
+
+// The bytes of a value's tensors, strings and numbers, and how many of them are on a GPU.
+std::uint64_t bytes_of(const Value& value);
+std::uint64_t gpu_bytes_of(const Value& value);
 
 // Replaces the tensors in `value` that are not on `device` by copies that are.
 inline void move_tensors(Value& value, Device device) {

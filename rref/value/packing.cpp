@@ -27,8 +27,8 @@ class Packer {
                      out_.payload.add(tensor);
                    },
                    [&](const RRef& ref) {
-                     emit(ref.fork()->describe_for(sender_), 64);
-                     out_.pins.add(ref.fork());
+                     emit(fork_of(ref)->describe_for(sender_), 64);
+                     out_.pins.add(fork_of(ref));
                    },
                    [&](const List& list) { add_items(Kind::kList, list, depth); },
                    [&](const Tuple& tuple) { add_items(Kind::kTuple, tuple.items, depth); },

@@ -29,7 +29,8 @@ class Pins {
   void add(std::shared_ptr<Fork> fork);
   bool empty() const { return forks_.empty(); }
 
-  // The request that carried them failed. If one of their objects did, flush() need not tell it again.
+  // Call this when the request that carried the references has failed. If one of their objects failed too,
+  // flush() does not report that error again.
   void on_failure(const Error& error) const;
 
  private:

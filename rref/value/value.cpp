@@ -5,6 +5,8 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "rref/value/leaves.h"
+#include "tensor/devices.h"
 #include "tensorhold/function.h"
 
 namespace tensorhold {
@@ -67,7 +69,8 @@ std::string Value::type_name() const {
 }
 
 void find_tensors(const Value& value, TensorList& found) {
-  // With a list of its own, since nothing has bounded the depth of a value that was not sent.
+  // This uses a work list and no recursion, since nothing has bounded the depth of a value that was never
+  // sent.
   for (std::vector<const Value*> rest = {&value}; !rest.empty();) {
     const Value& next = *rest.back();
     rest.pop_back();
@@ -86,6 +89,32 @@ void find_tensors(const Value& value, TensorList& found) {
 
 void Value::throw_not_a(std::size_t index) const {
   throw invalid_argument("expected {}, but the value is {}", kTypeNames.at(index), type_name());
+}
+
+std::uint64_t bytes_of(const Value& value) {
+  std::uint64_t bytes = 0;
+  for_each_leaf(value, [&](const Value& leaf) {
+    if (const auto* tensor = leaf.get_if<Tensor>()) {
+      bytes += tensor->bytes();
+    } else if (const auto* text = leaf.get_if<std::string>()) {
+      bytes += text->size();
+    } else if (const auto* blob = leaf.get_if<Bytes>()) {
+      bytes += blob->data.size();
+    } else {
+      bytes += sizeof(std::int64_t);
+    }
+  });
+  return bytes;
+}
+
+std::uint64_t gpu_bytes_of(const Value& value) {
+  if (devices_in_use().empty()) return 0;  // saves every put a second walk, at both ends
+  std::uint64_t bytes = 0;
+  for_each_leaf(value, [&](const Value& leaf) {
+    if (const auto* tensor = leaf.get_if<Tensor>(); tensor != nullptr && !tensor->device().is_host())
+      bytes += tensor->bytes();
+  });
+  return bytes;
 }
 
 }  // namespace tensorhold

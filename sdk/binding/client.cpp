@@ -10,6 +10,7 @@
 #include "binding/task_queue.h"
 #include "binding/values.h"
 #include "client/state.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "transport/dialing/dial.h"
 
@@ -39,11 +40,11 @@ Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, n
   callback_queue().start();
   Client client = blocking([&] { return connect(where, options); });
   std::erase_if(connected_clients(), [](const auto& holder) { return holder.expired(); });
-  connected_clients().push_back(client.state()->holder);
+  connected_clients().push_back(state_of(client)->holder);
   return client;
 }
 
-// Side by side, so that many clients of a dead owner delay the exit no longer than one does.
+// The clients close in parallel, so that many clients of a dead owner delay the exit no longer than one does.
 void close_clients(double grace) {
   const auto holders = std::exchange(connected_clients(), {});
   const GilRelease released;

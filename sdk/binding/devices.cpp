@@ -65,7 +65,7 @@ void record_callers_stream(std::uintptr_t address) {
   }
 }
 
-// What the caller's stream has been given so far counts as the making of the array.
+// The array is ready once the work that is on the caller's stream now has finished.
 nb::object borrow_array(nb::handle array) {
   callback_queue().start();  // which releases it
   Importer importer(Importer::Lifetime::kAsync);

@@ -46,10 +46,10 @@ struct Loan {
 // Puts the caller's later work behind ours on these arrays. It waits only for those that are foreign.
 void hand_back(const std::vector<Loan>& loans);
 
-// The part of that which is for stand-ins, where nothing may be raised.
+// Hands back only the stand-ins, and raises nothing.
 void deliver_stand_ins(const std::vector<Loan>& loans) noexcept;
 
-// None if there are none, and else an object with a hand_back() for them.
+// Gives None if there are no loans, and otherwise an object whose hand_back() returns them.
 nb::object from_loans(std::vector<Loan> loans);
 
 // The native half of ps.DeviceArray.

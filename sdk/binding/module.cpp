@@ -2,8 +2,8 @@
 
 #include "binding/arrays.h"
 #include "binding/devices.h"
+#include "binding/named.h"
 #include "binding/operation.h"
-#include "binding/optimizers.h"
 #include "binding/task_queue.h"
 #include "tensorhold/version.h"
 
@@ -20,7 +20,7 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_operation(module);
   bind_client(module);
-  bind_optimizers(module);
+  bind_named(module);
   bind_parameters(module);
   bind_tables(module);
   bind_publications(module);

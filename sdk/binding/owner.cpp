@@ -61,8 +61,8 @@ Future<Value> invoke(nb::handle entry, Invocation& call) {
                 from_value(std::move(call.args), Arrays::kShared),
                 from_value(std::move(call.kwargs), Arrays::kShared), nb::bool_(call.keeps_result));
   } catch (const nb::python_error& error) {
-    // The package answers for what the function raises, so this is the like of a MemoryError. It must
-    // not travel on as it is, since only a thread with the GIL may destroy it.
+    // The package reports whatever the function raises, so this is an error such as MemoryError. The
+    // exception itself must not travel on, since only a thread with the GIL may destroy it.
     throw Error::remote({.type = class_of(error.value()), .traceback = error.what()});
   }
   return promise.future();

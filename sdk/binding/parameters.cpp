@@ -1,8 +1,7 @@
 // Parameter sets and their consistency.
 #include "binding/module.h"
-#include "binding/object_state.h"
+#include "binding/named.h"
 #include "binding/operation.h"
-#include "binding/optimizers.h"
 #include "binding/pull.h"
 #include "binding/values.h"
 #include "core/overloaded.h"
@@ -121,7 +120,6 @@ void leave(const ParameterSet& set, nb::handle timeout) {
 
 void bind_parameters(nb::module_& module) {
   bind_consistency(module);
-  bind_object_state(module);
 
   nb::class_<ParameterSet>(module, "ParameterSet")
       .def("keys", [](const ParameterSet& set) { return from_texts(set.keys()); })

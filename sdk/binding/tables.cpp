@@ -1,8 +1,7 @@
 // Tables and their initializers.
 #include "binding/module.h"
-#include "binding/object_state.h"
+#include "binding/named.h"
 #include "binding/operation.h"
-#include "binding/optimizers.h"
 #include "binding/values.h"
 #include "core/overloaded.h"
 #include "core/text.h"

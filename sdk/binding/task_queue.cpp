@@ -28,9 +28,9 @@ struct Queues {
 
 Queues* queues = nullptr;
 
-// A busy program releases what was dropped at the end of its next call, and the sweep takes its time so as
-// not to compete with it for the GIL. In a quiet one it hurries, since each release may drop the next link of
-// a chain.
+// A busy program releases dropped objects at the end of its next call, so the sweep is slow, and does not
+// compete for the GIL. In a quiet program the sweep is fast, since each release may drop the next link of a
+// chain.
 void sweep() {
   if (std::exchange(queues->busy, false)) {
     const GilRelease released;

@@ -8,6 +8,7 @@
 #include "binding/numbers.h"
 #include "binding/repeats.h"
 #include "core/text.h"
+#include "rref/holder/holder.h"
 #include "rref/value/dict_builder.h"
 #include "tensor/streams/ordering.h"
 #include "transport/payload/shared_arrays.h"
@@ -124,7 +125,7 @@ Mapping::Key to_key(nb::handle key) {
 
 RRef to_rref(nb::handle object) {
   const RRef ref = nb::cast<const RRef&>(object.attr("_handle"));
-  ref.fork();  // throws if it was released
+  fork_of(ref);  // throws if it was released
   return ref;
 }
 
@@ -277,7 +278,8 @@ Tensor Importer::take(Loan loan, bool writable) {
   return tensor.clone();
 }
 
-// An array of torch's that was only read is in order already, and what a failed call reads is of no account.
+// A torch array that was only read is already ordered on its stream, and what a failed call reads does not
+// matter.
 void Importer::end_loans() noexcept {
   const bool failed = std::uncaught_exceptions() > 0;
   std::erase_if(loans_, [failed](const Loan& loan) { return !loan.filled && (failed || !loan.foreign); });
@@ -289,7 +291,7 @@ void Importer::end_loans() noexcept {
       order_after(loan.stream, loan.tensor);
       if (loan.foreign) loan.stream.synchronize();
     } catch (const Error&) {
-      // The GPU has failed, which its next use tells.
+      // The GPU has failed, and its next use reports that.
     }
   }
 }

@@ -10,7 +10,7 @@
 Every call that waits takes `timeout=` in seconds and releases the GIL.
 """
 
-from . import _arrays, _core, _devices, _errors, _process
+from . import _arrays, _core, _devices, _errors, _optimizers, _process
 from ._client import Client, HeldAtClose, Member, ObjectInfo
 from ._cluster import LocalCluster, LocalOwner, local_cluster
 from ._connect import connect
@@ -36,7 +36,7 @@ from ._errors import (
 from ._future import Future, wait_all
 from ._initializers import Constant, Normal, Uniform, Zeros
 from ._observe import Event, Observer, Profile, observe, profile
-from ._optimizers import SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop, RowwiseAdagrad, Sum
+from ._optimizers import *  # noqa: F403
 from ._parameters import ParameterSet
 from ._rref import RRef
 from ._server import Server, serve
@@ -46,10 +46,6 @@ from ._table import Table
 __version__ = _core.VERSION
 
 __all__ = [
-    "SGD",
-    "Adagrad",
-    "Adam",
-    "AdamW",
     "Async",
     "Bounded",
     "Client",
@@ -70,22 +66,18 @@ __all__ = [
     "NotFound",
     "ObjectInfo",
     "Observer",
-    "Optimizer",
     "OwnerLost",
     "ParameterSet",
     "PermissionDenied",
     "Profile",
-    "RMSprop",
     "RRef",
     "RemoteError",
     "ResourceExhausted",
     "RollbackWarning",
     "RolledBack",
-    "RowwiseAdagrad",
     "Server",
     "Snapshot",
     "Stale",
-    "Sum",
     "Sync",
     "Table",
     "Timeout",
@@ -100,6 +92,7 @@ __all__ = [
     "serve",
     "wait_all",
 ]
+__all__ += _optimizers.__all__
 
 _core.attach(
     _errors.from_native,

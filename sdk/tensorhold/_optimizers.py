@@ -1,12 +1,14 @@
 """The rules by which owners apply gradients. Arguments, defaults and results are those of torch.optim."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from typing import Any, TypeAlias
 
 from . import _core
 from ._errors import InvalidArgument
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "RowwiseAdagrad", "Sum"]
 
 Tunables: TypeAlias = Mapping[str, Any]
 
@@ -44,10 +46,24 @@ class Optimizer:
         }
         return _core.optimizer(type(self).__name__, native_settings(settings))
 
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        """torch.optim's names for the owners' three moments, with None for one that is not kept.
+
+        `momentum` says whether the weights have momentum, which a step's own settings can turn on.
+        """
+        raise NotImplementedError
+
+    def _moments_per_row(self, dim: int) -> int:
+        """The floats of state in a row of a table."""
+        return dim * sum(name is not None for name in self._moment_names(False))
+
 
 @dataclass(frozen=True)
 class Sum(Optimizer):
     """Adds each push to the value."""
+
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -62,6 +78,9 @@ class SGD(Optimizer):
     _: KW_ONLY
     maximize: bool = False
 
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        return ["momentum_buffer" if momentum else None]
+
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
@@ -75,6 +94,9 @@ class Adam(Optimizer):
     _: KW_ONLY
     maximize: bool = False
     decoupled_weight_decay: bool = False
+
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        return ["exp_avg", "exp_avg_sq", "max_exp_avg_sq" if self.amsgrad else None]
 
 
 @dataclass(frozen=True)
@@ -97,10 +119,16 @@ class Adagrad(Optimizer):
     _: KW_ONLY
     maximize: bool = False
 
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        return ["sum"]
+
 
 @dataclass(frozen=True)
 class RowwiseAdagrad(Adagrad):
     """For tables only: Adagrad with one accumulator for each row, which sums the mean of the squares."""
+
+    def _moments_per_row(self, dim: int) -> int:
+        return 1
 
 
 @dataclass(frozen=True)
@@ -116,8 +144,12 @@ class RMSprop(Optimizer):
     _: KW_ONLY
     maximize: bool = False
 
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        return ["square_avg", "momentum_buffer" if momentum else None, "grad_avg" if self.centered else None]
 
-_BY_KIND = {rule.__name__: rule for rule in (Sum, SGD, Adam, AdamW, Adagrad, RowwiseAdagrad, RMSprop)}
+
+# Every optimizer in the C++ catalog has a class of its name here, or the import fails.
+_BY_KIND: dict[str, type[Optimizer]] = {kind: globals()[kind] for kind, _ in _core.default_optimizers()}
 
 
 def check_rule(optimizer: object) -> None:
@@ -126,7 +158,7 @@ def check_rule(optimizer: object) -> None:
 
 
 def native_settings(settings: Mapping[str, Any], optional: Collection[str] = ()) -> dict[str, Any]:
-    """The settings as C++ has them, where `betas` is two, and an `optional` one is infinity for None."""
+    """The settings as C++ has them: `betas` is two numbers, and None in an `optional` one is infinity."""
     native: dict[str, Any] = {
         name: math.inf if value is None and name in optional else value for name, value in settings.items()
     }
@@ -139,7 +171,7 @@ def native_settings(settings: Mapping[str, Any], optional: Collection[str] = ())
 
 
 def step_settings(settings: Tunables | None) -> dict[str, Any]:
-    """Those that come with a push, as C++ has them."""
+    """The settings that come with one push, as C++ has them."""
     if settings is None:
         return {}
     if not isinstance(settings, Mapping):

@@ -28,8 +28,8 @@ const char* Directory::Entry::noun() const {
 
 bool Directory::Entry::lapsed() const {
   const auto* ref = std::get_if<RRef>(&state);
-  if (ref == nullptr || ref->fork()->local()) return false;
-  const Fork& fork = *ref->fork();
+  if (ref == nullptr || fork_of(*ref)->local()) return false;
+  const Fork& fork = *fork_of(*ref);
   return fork.confirmation().get().lease != fork.holder().requester().standing(fork.owner()).lease;
 }
 

@@ -143,7 +143,7 @@ Future<> Capture::begin_part(ObjectKey id) {
                 .home_history = entry->home_history,
                 .in_use = entry->in_use};
   if (with_rounds_ && entry->rounds) record.round = entry->rounds->save();
-  if (entry->shard) record.row_share = entry->shard->status().uneven_share;
+  if (entry->shard) record.row_quota = entry->shard->status().uneven_quota;
   if (host_->map.home_of(id.name) == host_->self) {
     const auto named = directory_.entries().find(id.name);
     if (named == directory_.entries().end() || named->second.generation != id.generation) co_return;
@@ -239,7 +239,7 @@ void Capture::begin_publication(const std::string& name) {
                              .memory_bytes = published->bytes,
                              .rolled_back = named.rolled_back,
                              .committed = std::vector<Incarnation>()});
-  version_ = Version{name, published->version, published->bytes, published->ref.fork()->local().value()};
+  version_ = Version{name, published->version, published->bytes, fork_of(published->ref)->local().value()};
 }
 
 void Capture::take_keys(Version& version) {

@@ -7,6 +7,7 @@
 
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -235,7 +236,7 @@ Future<Checkpoints::Written> Checkpoints::write(Heading heading) {
     if (stopping_ && heading.cause == kPeriodic) {
       co_return Written{.refusal = already_closed("the last checkpoint takes its place")};
     }
-    writing = on_disk([writer, item = std::move(*next.state()->value)](DataDirectory&) mutable {
+    writing = on_disk([writer, item = std::move(*state_of(next)->value)](DataDirectory&) mutable {
       Capture::Item taken = std::move(item);  // lets go of the pins before anyone hears
       if (auto* record = std::get_if<Record>(&taken)) return writer->add(std::move(*record));
       std::holds_alternative<Page>(taken) ? writer->add(std::get<Page>(taken)) : writer->retract();

@@ -43,7 +43,7 @@ Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(hos
   }
   if (spec.table) {
     loaded_.shard = std::make_shared<TableShard>(spec, host_->self, host_->map.size());
-    loaded_.shard->set_uneven_share(record.row_share);
+    loaded_.shard->set_uneven_quota(record.row_quota);
   } else {
     loaded_.part = std::make_shared<SetShard>(spec, host_->self, record.version);
   }

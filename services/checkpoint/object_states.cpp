@@ -104,12 +104,12 @@ Future<Answer> ObjectStates::write(IncomingPtr incoming, const op::WriteState& r
   if (request.action == StateAction::kBegin) {
     constexpr std::uint64_t kMostSteps = std::uint64_t{1} << 62;
     const std::shared_ptr<TableShard>& shard = parts_.at(request.set)->shard;
-    const std::optional<std::int64_t> row_share = shard ? shard->status().uneven_share : std::nullopt;
+    const std::optional<std::int64_t> row_quota = shard ? shard->status().uneven_quota : std::nullopt;
     load = std::make_shared<Load>();
     load->loader.emplace(host_, Record{.id = {request.set.name, request.set.generation},
                                        .spec = spec,
                                        .version = std::min(request.version, kMostSteps),
-                                       .row_share = row_share});
+                                       .row_quota = row_quota});
   }
   if (!load || load->finished.has_value() != (request.action == StateAction::kInstall)) {
     throw expired("the load was broken off, by an earlier failure or by a restart; begin it again");

@@ -3,6 +3,7 @@
 
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "protocol/specs/set_spec.h"
 #include "services/checkpoint/checkpoints.h"
@@ -163,7 +164,7 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
       const Future<> over = completion_of(loading);
       co_await on(host_->loop, over);
       loading.get();
-      Loaded loaded = std::move(*loading.state()->value);
+      Loaded loaded = std::move(*state_of(loading)->value);
       loaded.record.rolled_back = unix_seconds();
       const Future<> installed = installer_.install(std::move(loaded));
       co_await on(host_->loop, installed);

@@ -6,7 +6,9 @@
 #include "core/async/coroutine.h"
 #include "core/async/thread_state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
 #include "rref/value/expansion.h"
 #include "rref/value/leaves.h"
@@ -115,8 +117,8 @@ struct Calls::Job {
     incoming->note(host->name(), "queued", queued, start);
     incoming->note(host->name(), "running", start, host->now());
     // With the arguments gone and the future ours alone, fresh tensors are sealed without a copy.
-    if (result.done() && result.error() == nullptr && result.state().use_count() == 1) {
-      return ready_future(sealed(std::move(*result.state()->value)));
+    if (result.done() && result.error() == nullptr && state_of(result).use_count() == 1) {
+      return ready_future(sealed(std::move(*state_of(result)->value)));
     }
     return result.then([](const Future<Value>& done) {
       if (const Error* error = done.error();
@@ -199,7 +201,7 @@ Future<> Calls::prepare(std::shared_ptr<Job> job, const op::Call& call) {
 
   Handed handed;
   if (call.target) {
-    const Future<Value>& target = *refs.front().fork()->local();
+    const Future<Value>& target = *fork_of(refs.front())->local();
     job->function = find_method(target.get(), call.function);
     job->invocation.self = target.get().as<Hosted>();
     handed.emplace(call.target->object, target);
@@ -221,14 +223,14 @@ Future<> Calls::prepare(std::shared_ptr<Job> job, const op::Call& call) {
 Future<> Calls::await_references(const Job& job, const std::vector<RRef>& refs) {
   std::vector<Future<>> events = {when_confirmed(refs)};
   for (const RRef& ref : refs) {
-    const std::optional<Future<Value>>& local = ref.fork()->local();
+    const std::optional<Future<Value>>& local = fork_of(ref)->local();
     if (local && !local->done()) events.push_back(completion_of(*local));
   }
   const Future<> ready = await(job, std::move(events));
   co_await on(host_->loop, ready);
   for (const RRef& ref : refs) {
-    ref.fork()->confirmation().get();
-    if (const auto& local = ref.fork()->local()) local->get();
+    fork_of(ref)->confirmation().get();
+    if (const auto& local = fork_of(ref)->local()) local->get();
   }
 }
 
@@ -237,7 +239,7 @@ Future<> Calls::replace_by_values(Job& job, Handed& handed) {
   const std::vector<Value*> slots = by_value_references(*job.function, job.invocation);
   std::vector<Future<>> events;
   for (const Value* slot : slots) {
-    const std::shared_ptr<Fork>& fork = slot->as<RRef>().fork();
+    const std::shared_ptr<Fork>& fork = fork_of(slot->as<RRef>());
     if (handed.contains(fork->object())) continue;
     const FetchOptions options{std::nullopt, until(job.incoming->deadline, host_->now())};
     const Future<Value> value = fork->local() ? *fork->local() : start_fetch(fork, options, {});
@@ -247,7 +249,7 @@ Future<> Calls::replace_by_values(Job& job, Handed& handed) {
   const Future<> ready = await(job, std::move(events));
   co_await on(host_->loop, ready);
   const auto value_for = [&](const Value* slot) -> const Value& {
-    return handed.at(slot->as<RRef>().fork()->object()).get();
+    return handed.at(fork_of(slot->as<RRef>())->object()).get();
   };
   if (slots.size() > 1) {
     Expansion expansion;
@@ -305,10 +307,10 @@ std::shared_ptr<const Function> Calls::find_function(const std::string& name) co
 std::vector<Permit> Calls::join_order(const Job& job, const std::vector<RRef>& refs) {
   std::set<ObjectId> changeable;
   for (const RRef& ref : refs) {
-    const std::optional<Future<Value>>& local = ref.fork()->local();
+    const std::optional<Future<Value>>& local = fork_of(ref)->local();
     if (local &&
         (!local->done() || (local->error() == nullptr && local->get().get_if<Hosted>() != nullptr))) {
-      changeable.insert(ref.fork()->object());
+      changeable.insert(fork_of(ref)->object());
     }
   }
   std::vector<Permit> order;

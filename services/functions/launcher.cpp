@@ -1,6 +1,7 @@
 #include "services/functions/launcher.h"
 
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
 #include "tensor/devices.h"
 #include "tensor/streams/ordering.h"
@@ -37,7 +38,7 @@ Launcher::Launcher(const std::vector<Device>& gpus) {
 Future<Value> Launcher::launch(const Function& function, Invocation& call, bool has_objects) const {
   if (has_objects) return launch_on_object_streams(function, call, 0);
   Future<Value> result = run_kernel(function, call);
-  const Value* const value = result.done() && result.state()->value ? &*result.state()->value : nullptr;
+  const Value* const value = result.done() && state_of(result)->value ? &*state_of(result)->value : nullptr;
   if (value != nullptr && value->get_if<Hosted>() != nullptr) {
     for (const Stream stream : object_streams_) stream.wait(Stream::current(stream.device()));
   }

@@ -5,6 +5,7 @@
 #include "client/state.h"
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/overloaded.h"
 #include "services/admin/reports.h"
 
@@ -346,7 +347,7 @@ void Dispatcher::answer(const IncomingRequest& incoming, const Future<Answer>& o
   const Time now = host_.now();
   const Error* const failure = outcome.error();
   Answer given = failure != nullptr ? Answer{attribute(*failure, incoming, host_.name())}
-                                    : std::move(*outcome.state()->value);
+                                    : std::move(*state_of(outcome)->value);
   const auto* created = std::get_if<result::Created>(&given.result);
   count(incoming, created != nullptr && created->failure ? &*created->failure : failure, now);
 

@@ -7,6 +7,7 @@
 #include "client/state.h"
 #include "core/async/thread_pool.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/io/paths.h"
 #include "core/text.h"
 #include "services/admin/exposition.h"
@@ -229,7 +230,7 @@ class Owner::Running {
     if (!dispatcher_) return;
     ready_ = false;
     // Before it refuses requests, since some of its own client's writes may be for itself.
-    client_->state()->holder->requester().writes_barrier().wait_for(grace);
+    state_of(*client_)->holder->requester().writes_barrier().wait_for(grace);
     run_on(*loop_, [this] { return dispatcher_->drain(); }).wait_for(grace);
 
     const InterruptScope undisturbed(nullptr);

@@ -3,13 +3,15 @@
 #include "client/publications/publishing.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "rref/holder/holder.h"
+#include "rref/value/leaves.h"
 
 namespace tensorhold {
 
 Future<Answer> Names::bind(IncomingPtr incoming, const op::Bind& bind) {
   check_name("a name", bind.name);
   const RRef ref = references_.import(*incoming, bind.ref, bind.name);
-  co_await on(host_->loop, ref.fork()->confirmation());
+  co_await on(host_->loop, fork_of(ref)->confirmation());
   incoming->require_wanted(host_->now());
   directory_.bind(bind.name, ref, incoming->client->holder);
   co_return Answer();
@@ -24,7 +26,7 @@ Future<Answer> Names::publish(IncomingPtr incoming, const op::Publish& publish) 
   if (publish.ref.owner != host_->self || host_->map.home_of(publish.name) != host_->self)
     throw invalid_argument("a version must be stored at the name's home");
   const RRef ref = references_.import(*incoming, publish.ref, publish.name);
-  const Future<Value> value = ref.fork()->local().value();
+  const Future<Value> value = fork_of(ref)->local().value();
   co_await on(host_->loop, value);
   if (gpu_bytes_of(value.get()) > 0) throw invalid_argument("a version must be stored in host memory");
   incoming->require_wanted(host_->now());

@@ -3,6 +3,7 @@
 #include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "protocol/specs/set_keys.h"
+#include "rref/holder/holder.h"
 #include "rref/value/leaves.h"
 #include "rref/value/packing.h"
 #include "tensor/storage.h"
@@ -139,7 +140,7 @@ Future<Value> References::stored(IncomingPtr incoming, const op::Put& put) {
   if (!refs.empty()) {
     const Future<> confirmed = when_confirmed(refs);
     co_await on(host_->loop, confirmed);
-    for (const RRef& ref : refs) ref.fork()->confirmation().get();
+    for (const RRef& ref : refs) fork_of(ref)->confirmation().get();
   }
   co_return value;
 }

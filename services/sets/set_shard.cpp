@@ -188,7 +188,7 @@ void SetShard::apply(Write& write, const StepSettings* step) {
   updated.storage()->thaw();
   if (step != nullptr) {
     slice.finite =
-        apply_step(step->of(slice.key), {write.given, slice.weights, updated, slice.decay}, slice.state);
+        apply_step(step->of(slice.key), {write.given, slice.weights, updated}, slice.state, slice.decay);
   } else {
     copy_into(updated, write.given);
     slice.finite = true;  // or the client would have refused them

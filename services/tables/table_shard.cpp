@@ -137,7 +137,8 @@ std::vector<RowNumber> TableShard::reach(Ids ids, bool only_admitted, Time now) 
 
 void TableShard::step(std::span<const RowNumber> rows, const Tensor& gradients, const Optimizer& optimizer) {
   if (overflowed_rows_ > 0) overflowed_rows_ -= count_overflowed(rows);
-  if (!step_rows(optimizer, steps_++, gradients.values<float>().data(), addresses_of(rows), layout_.dim)) {
+  if (!step_rows(plan_row_step(optimizer, steps_++), gradients.values<float>().data(), addresses_of(rows),
+                 layout_.dim)) {
     overflowed_rows_ += count_overflowed(rows);
   }
   stats_.dropped_gradients += static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
@@ -197,7 +198,7 @@ void TableShard::settle(Time now, std::size_t most) {
              next_sweep,
              overflowed_rows_,
              max_rows(),
-             uneven_share_};
+             uneven_quota_};
 }
 
 TableShard::Status TableShard::status() const {

@@ -37,7 +37,7 @@ class TableShard {
     Time next_sweep = kNever;                  // when a row is due to go
     std::int64_t overflowed_rows = 0;          // whose weights training has made NaN or infinite
     std::int64_t max_rows = 0;                 // this owner's share; 0 for no limit
-    std::optional<std::int64_t> uneven_share;  // the same, if set_uneven_share() gave it
+    std::optional<std::int64_t> uneven_quota;  // the same, if set_uneven_quota() gave it
   };
 
   struct Scanned {
@@ -90,7 +90,7 @@ class TableShard {
   void configure(const SetSpec& tuned, Time now);
 
   // In place of an even share of max_rows, until that changes. A restore gives them, so as to keep every row.
-  void set_uneven_share(std::optional<std::int64_t> rows) { uneven_share_ = rows; }
+  void set_uneven_quota(std::optional<std::int64_t> rows) { uneven_quota_ = rows; }
   bool over_share() const;
 
   const SetSpec& spec() const { return spec_; }
@@ -120,7 +120,7 @@ class TableShard {
   const RowInitializer initializer_;
   RowStore store_;
   std::optional<Recency> recency_;
-  std::optional<std::int64_t> uneven_share_;
+  std::optional<std::int64_t> uneven_quota_;
   std::unique_ptr<Admissions> admissions_;
   Charge admissions_charge_;
   std::vector<std::int64_t> made_;  // by this request

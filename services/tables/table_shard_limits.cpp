@@ -11,7 +11,7 @@ namespace tensorhold {
 
 std::int64_t TableShard::max_rows() const {
   const std::optional<std::int64_t>& limit = table().max_rows;
-  return limit ? uneven_share_.value_or(share_of(*limit, self_, members_)) : 0;
+  return limit ? uneven_quota_.value_or(quota_of(*limit, self_, members_)) : 0;
 }
 
 bool TableShard::over_share() const {
@@ -24,11 +24,11 @@ void TableShard::configure(const SetSpec& tuned, Time now) {
   const bool has_limits = limits.ttl || limits.max_rows;
   std::size_t kept = size();
   if (new_share && limits.max_rows)
-    kept = std::min<std::size_t>(kept, share_of(*limits.max_rows, self_, members_));
+    kept = std::min<std::size_t>(kept, quota_of(*limits.max_rows, self_, members_));
   if (has_limits && !recency_) require_room_for_recency(kept);
 
   spec_ = tuned;
-  if (new_share) uneven_share_.reset();
+  if (new_share) uneven_quota_.reset();
   if (limits.admit_after == 1) *admissions_ = Admissions();
   if (!has_limits) {
     recency_.reset();

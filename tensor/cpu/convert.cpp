@@ -8,7 +8,7 @@
 #include <array>
 #include <cstring>
 
-#include "tensor/opaque.h"
+#include "tensor/elements.h"
 #include "tensor/scalar.h"
 
 namespace tensorhold::cpu {

@@ -20,8 +20,8 @@ std::span<std::byte> map(const Descriptor& file, std::size_t bytes) {
   return {static_cast<std::byte*>(start), bytes};
 }
 
-// To the kernel it is a file, and one beyond the limit on those raises a signal. Nor does it refuse one that
-// is larger than all memory, but kills some process instead.
+// The kernel treats the region as a file, and raises a signal if it exceeds the limit on file sizes. It also
+// accepts a region larger than all memory, and later kills some process.
 bool is_plausible(std::size_t bytes) {
   static const std::uint64_t usable = usable_memory_bytes();
   rlimit limit{};

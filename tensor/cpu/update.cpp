@@ -35,7 +35,7 @@ bool update_each(const Rule rule, const UpdateArrays<Real> arrays) {
   const auto [first, second, third] = arrays.moments;
   FiniteWatch<Real> watch;
 
-  // No element depends on another, in place or not.
+  // No element depends on another, even when the update is in place.
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
 #else
@@ -58,14 +58,17 @@ bool update_each(const Rule rule, const UpdateArrays<Real> arrays) {
 
 template <class Rule>
 bool update_row(const Rule& rule, const float* gradient, float* row, std::size_t dim) {
-  const auto moment = [&](unsigned which, std::size_t place) {
-    return (Rule::kKeeps & which) != 0 ? row + place * dim : nullptr;
+  const auto moment = [&](unsigned which) {
+    const std::size_t earlier = std::popcount(Rule::kKeeps & (which - 1));
+    return (Rule::kKeeps & which) != 0 ? row + (1 + earlier) * dim : nullptr;
   };
-  return update_each<float>(rule,
-                            {gradient, row, row, {moment(rules::kFirst, 1), moment(rules::kSecond, 2)}, dim});
+  const std::array<float*, 3> moments = {moment(rules::kFirst), moment(rules::kSecond),
+                                         moment(rules::kThird)};
+  return update_each<float>(rule, {gradient, row, row, moments, dim});
 }
 
-bool update_row(const Rowwise& rowwise, const float* gradient, float* row, std::size_t dim) {
+template <rules::Rowwise Rule>
+bool update_row(const Rule& rule, const float* gradient, float* row, std::size_t dim) {
   // A fixed number of partial sums vectorises, and adds in the same order at any width.
   std::array<float, 16> squares{};
   std::size_t done = 0;
@@ -73,12 +76,8 @@ bool update_row(const Rowwise& rowwise, const float* gradient, float* row, std::
     for (std::size_t i = 0; i < squares.size(); ++i) squares[i] += gradient[done + i] * gradient[done + i];
   }
   for (; done < dim; ++done) squares[0] += gradient[done] * gradient[done];
-  row[dim] += std::accumulate(squares.begin(), squares.end(), 0.0F) / static_cast<float>(dim);
-
-  const rules::Adagrad<float>& rule = rowwise.rule;
-  const float lr = rule.lr / (std::sqrt(row[dim]) + rule.eps);
-  return update_each<float>(rules::Sgd<float, false>{rule.objective, lr, 0, 0, false},
-                            {gradient, row, row, {}, dim});
+  const float mean_square = std::accumulate(squares.begin(), squares.end(), 0.0F) / static_cast<float>(dim);
+  return update_each<float>(rule.for_row(row[dim], mean_square), {gradient, row, row, {}, dim});
 }
 
 template <class Rule>
@@ -86,15 +85,18 @@ std::size_t width_of(const Rule& /*rule*/, std::size_t dim) {
   return dim * (1 + std::popcount(Rule::kKeeps));
 }
 
-std::size_t width_of(const Rowwise& /*rule*/, std::size_t dim) { return dim + 1; }
+template <rules::Rowwise Rule>
+std::size_t width_of(const Rule& /*rule*/, std::size_t dim) {
+  return dim + 1;
+}
 
 }  // namespace
 
-std::size_t floats_per_row(const RowRule& rule, std::size_t dim) {
+std::size_t floats_per_row(const rules::AnyForRows& rule, std::size_t dim) {
   return std::visit([dim](const auto& chosen) { return width_of(chosen, dim); }, rule);
 }
 
-bool update(const RowRule& rule, const UpdateRows& rows, Simd simd) {
+bool update(const rules::AnyForRows& rule, const UpdateRows& rows, Simd simd) {
   const std::size_t row_bytes = floats_per_row(rule, rows.dim) * sizeof(float);
   const auto update_all = [&](const auto& chosen) {
     bool finite = true;

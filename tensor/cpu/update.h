@@ -24,24 +24,17 @@ struct UpdateArrays {
 template <class Real>
 bool update(const rules::Any<Real>& rule, const UpdateArrays<Real>& arrays, Simd simd = best_simd());
 
-// Rows that lie anywhere. Each is `dim` weights, and then `dim` floats for each moment that the rule keeps.
+// Rows that lie anywhere. Each is `dim` weights, and then `dim` floats for each moment that the rule keeps,
+// or one float for a rowwise rule.
 struct UpdateRows {
   const float* gradients;        // `dim` for each row, one after the other
   std::span<float* const> rows;  // null ones are passed over
   std::size_t dim;
 };
 
-// Adagrad whose only moment is one float for the whole row.
-struct Rowwise {
-  rules::Adagrad<float> rule;
-};
-
-using RowRule = std::variant<rules::Sum, rules::Sgd<float, false>, rules::Adam<float, false>,
-                             rules::Adagrad<float>, Rowwise>;
-
-std::size_t floats_per_row(const RowRule& rule, std::size_t dim);
+std::size_t floats_per_row(const rules::AnyForRows& rule, std::size_t dim);
 
 // Gives whether all the new weights are finite.
-bool update(const RowRule& rule, const UpdateRows& rows, Simd simd = best_simd());
+bool update(const rules::AnyForRows& rule, const UpdateRows& rows, Simd simd = best_simd());
 
 }  // namespace tensorhold::cpu

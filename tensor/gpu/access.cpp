@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tensor/elements.h"
 #include "tensor/gpu/gpu.h"
-#include "tensor/opaque.h"
 
 namespace tensorhold {
 namespace {

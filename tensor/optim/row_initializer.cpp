@@ -49,9 +49,9 @@ float sine(float x) {
 
 // Box and Muller's transform. A sine over half a turn is spread like one over a whole.
 float standard_normal(std::uint64_t bits) {
-  const float share = (static_cast<float>(static_cast<std::int32_t>(bits >> 33)) + 0.5F) * 0x1p-31F;
+  const float uniform = (static_cast<float>(static_cast<std::int32_t>(bits >> 33)) + 0.5F) * 0x1p-31F;
   const float angle = (fraction(static_cast<std::uint32_t>(bits)) - 0.5F) * std::numbers::pi_v<float>;
-  return std::sqrt(-2 * logarithm(share)) * sine(angle);
+  return std::sqrt(-2 * logarithm(uniform)) * sine(angle);
 }
 
 void fill_normal(const Normal& normal, std::uint64_t start, std::span<float> row) {

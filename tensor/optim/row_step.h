@@ -5,14 +5,12 @@
 #include <optional>
 #include <span>
 
+#include "tensor/optim/rules.h"
 #include "tensorhold/optimizer.h"
 
 namespace tensorhold {
 
-// Throws kInvalidArgument for an optimizer that would have to move rows which a push leaves out.
-void check_row_optimizer(const Optimizer& optimizer);
-
-// Optimizer::tuned(), checked in the same way.
+// Optimizer::tuned(), followed by check_table_optimizer().
 Optimizer tuned_for_rows(const Optimizer& optimizer, const Optimizer::Settings& changes);
 
 struct RowLayout {
@@ -24,9 +22,17 @@ struct RowLayout {
   float initial_state = 0;  // of each float of the state
 };
 
-// The step that follows `steps` earlier ones, with `dim` gradients for each of `rows`; null rows are passed
-// over. Adam is torch.optim.SparseAdam. Never fails. Gives whether the new weights are all finite.
-bool step_rows(const Optimizer& optimizer, std::int64_t steps, const float* gradients,
-               std::span<float* const> rows, std::size_t dim);
+// One step as plain data, like a set's StepRule.
+using RowStepRule = rules::AnyForRows;
+
+// The step that follows `steps` earlier ones. `optimizer` has been checked.
+inline RowStepRule plan_row_step(const Optimizer& optimizer, std::int64_t steps) {
+  return rules::for_table(optimizer, {steps});
+}
+
+// Takes `dim` gradients for each of `rows`, and skips null rows. Never fails. Gives whether the new weights
+// are all finite.
+bool step_rows(const RowStepRule& plan, const float* gradients, std::span<float* const> rows,
+               std::size_t dim);
 
 }  // namespace tensorhold

@@ -9,7 +9,6 @@
 #include "tensor/cpu/update.h"
 #include "tensor/gpu/gpu.h"
 #include "tensor/gpu/operations.h"
-#include "tensor/optim/rule_for.h"
 
 namespace tensorhold {
 namespace {
@@ -19,18 +18,17 @@ unsigned moments_kept_by(const rules::Any<Real>& rule) {
   return std::visit([](const auto& chosen) { return chosen.kKeeps; }, rule);
 }
 
-unsigned moments_kept_by(const Optimizer& optimizer) {
-  return moments_kept_by<float>(rule_for<float>(optimizer, {}));
+unsigned moments_kept_by(const StepRule& plan) {
+  const auto* narrow = std::get_if<0>(&plan.rule);
+  return narrow != nullptr ? moments_kept_by<float>(*narrow)
+                           : moments_kept_by<double>(std::get<1>(plan.rule));
 }
 
 constexpr bool has_bit(unsigned bits, std::size_t which) { return (bits >> which & 1) != 0; }
 
-Tensor initial_moment(const Optimizer& optimizer, const Tensor& weights) {
-  const auto start = optimizer.settings().find("initial_accumulator_value");
-  if (start == optimizer.settings().end() || start->second == 0) {
-    return Tensor::zeros({weights.size()}, weights.dtype(), weights.device());
-  }
-  return filled({weights.size()}, weights.dtype(), weights.device(), start->second);
+Tensor initial_moments(double start, const Tensor& weights) {
+  if (start == 0) return Tensor::zeros({weights.size()}, weights.dtype(), weights.device());
+  return filled({weights.size()}, weights.dtype(), weights.device(), start);
 }
 
 void require_beside(const Tensor& weights, const Tensor& other) {
@@ -88,11 +86,10 @@ bool apply_rule(const rules::Any<Real>& rule, const Step& step, const OptimizerS
 }
 
 template <class Real>
-bool step_as(const Optimizer& optimizer, const Step& step, OptimizerState& state) {
-  const rules::Any<Real> rule = rule_for<Real>(optimizer, {state.steps, state.has_momentum, step.decay});
+bool step_as(const rules::Any<Real>& rule, const Step& step, OptimizerState& state) {
   const bool finite = apply_rule<Real>(rule, step, state);
   ++state.steps;
-  state.has_momentum |= std::holds_alternative<rules::Sgd<Real, true>>(rule);
+  state.has_momentum |= std::visit([]<class Rule>(const Rule&) { return rules::StartsMomentum<Rule>; }, rule);
   return finite;
 }
 
@@ -104,19 +101,30 @@ std::size_t OptimizerState::bytes() const {
   return total;
 }
 
-std::size_t moments_of(const Optimizer& optimizer) { return std::popcount(moments_kept_by(optimizer)); }
+std::size_t moments_of(const Optimizer& optimizer) {
+  return std::popcount(moments_kept_by<float>(rules::for_set<float>(optimizer, {})));
+}
 
-void prepare_step(const Optimizer& optimizer, const Tensor& weights, OptimizerState& state) {
+StepRule plan_step(const Optimizer& optimizer, const OptimizerState& state, DType weights, bool decay) {
+  const rules::Progress progress{state.steps, state.has_momentum, decay};
+  const double start = rules::initial_moment(optimizer);
+  if (weights == DType::kFloat64) return {rules::for_set<double>(optimizer, progress), start};
+  return {rules::for_set<float>(optimizer, progress), start};
+}
+
+void prepare_step(const StepRule& plan, const Tensor& weights, OptimizerState& state) {
   if (!weights.device().is_host()) Gpu::of(weights.device()).throw_error();
-  const unsigned kept = moments_kept_by(optimizer);
+  const unsigned kept = moments_kept_by(plan);
   for (std::size_t i = 0; i < state.moments.size(); ++i) {
-    if (has_bit(kept, i) && !state.moments[i]) state.moments[i] = initial_moment(optimizer, weights);
+    if (has_bit(kept, i) && !state.moments[i])
+      state.moments[i] = initial_moments(plan.initial_moment, weights);
   }
 }
 
-bool apply_step(const Optimizer& optimizer, const Step& step, OptimizerState& state) {
-  return step.weights.dtype() == DType::kFloat64 ? step_as<double>(optimizer, step, state)
-                                                 : step_as<float>(optimizer, step, state);
+bool apply_step(const StepRule& plan, const Step& step, OptimizerState& state) {
+  const auto* narrow = std::get_if<0>(&plan.rule);
+  return narrow != nullptr ? step_as<float>(*narrow, step, state)
+                           : step_as<double>(std::get<1>(plan.rule), step, state);
 }
 
 void accumulate(const Tensor& gradient, const Tensor& sum, const rules::Mix& mix) {

@@ -41,7 +41,7 @@ void require_not_captured(Stream stream);
 // neither reused nor overwritten by us before `stream` has done what it has by then been given.
 void order_after(Stream stream, const Tensor& tensor);
 
-// The same for the value of a complete future (`*future.state()`), as get() does for the current streams.
+// The same for the value of a complete future (`*state_of(future)`), as get() does for the current streams.
 void order_after(Stream stream, const detail::FutureCore& future);
 
 // Counts what the current stream has been given as a write to `tensor`, for after kernels that we do not

@@ -2,8 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <cfenv>
+#include <limits>
 #include <stdexcept>
 #include <thread>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 #include "core/async/coroutine.h"
 #include "core/async/serial_queue.h"
@@ -103,6 +109,24 @@ TEST(Future, WaitingOnOneOfOurThreadsThrows) {
   const Promise<> never;
   EXPECT_TRUE(fails_with([&] { run_on(pool, [&] { never.future().get(); }).get(); }, Code::kInvalidArgument,
                          "cannot wait"));
+}
+
+TEST(Threads, DoNotInheritTheProgramsFloatingPointMode) {
+  int rounding = -1;
+  float denormal = 0;
+  std::thread([&] {
+    std::fesetround(FE_UPWARD);
+#if defined(__x86_64__)
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+#endif
+    start_thread("test", [&] {
+      const volatile float least_normal = std::numeric_limits<float>::min();
+      denormal = least_normal / 2;
+      rounding = std::fegetround();
+    }).join();
+  }).join();
+  EXPECT_EQ(rounding, FE_TONEAREST);
+  EXPECT_GT(denormal, 0);
 }
 
 TEST(Future, AnInterruptEndsAWait) {

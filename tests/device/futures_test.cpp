@@ -5,6 +5,7 @@
 #include <thread>
 #include <tuple>
 
+#include "core/internals.h"
 #include "device/suite.h"
 #include "tensor/arithmetic.h"
 #include "tensor/copy.h"
@@ -59,7 +60,7 @@ TEST_P(Devices, WaitForOrdersLikeGet) {
   const Future<Tensor> future = ready_future(written(7));
   EXPECT_TRUE(waiter_sees(rig(), producer.gate, 7, [&] {
     EXPECT_TRUE(future.wait_for(0s));
-    return *future.state()->value;
+    return *state_of(future)->value;
   }));
 }
 
@@ -166,8 +167,8 @@ TEST_P(Devices, AnyStreamCanBeOrderedAfterAFuture) {
   const SlowProducer producer(rig());
   const Future<Tensor> future = ready_future(written(7));
   EXPECT_TRUE(waiter_sees(rig(), producer.gate, 7, [&] {
-    order_after(Stream::current(kGpu), *future.state());
-    return *future.state()->value;
+    order_after(Stream::current(kGpu), *state_of(future));
+    return *state_of(future)->value;
   }));
 }
 
@@ -215,8 +216,8 @@ TEST_P(Devices, OurWriteAwaitsAConsumersKernels) {
 }
 
 TEST_P(Devices, HostValuesCarryNoEvent) {
-  EXPECT_EQ(ready_future(floats(1, 3)).state()->readiness(), nullptr);
-  EXPECT_NE(ready_future(written(1)).state()->readiness(), nullptr);
+  EXPECT_EQ(state_of(ready_future(floats(1, 3)))->readiness(), nullptr);
+  EXPECT_NE(state_of(ready_future(written(1)))->readiness(), nullptr);
   static_assert(!kMayHoldTensors<std::vector<std::pair<std::string, int>>>);
 }
 

@@ -1,1 +1,1 @@
-tensorhold_test(rref SOURCES pieces_test.cpp LIBRARIES layer_rref)
+tensorhold_test(rref SOURCES pieces_test.cpp LIBRARIES layer_rref_owner)

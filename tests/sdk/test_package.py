@@ -1,6 +1,7 @@
 """The package's surface: its stub, its exports and its programs."""
 
 import ast
+import graphlib
 import re
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tensorhold as ps
-from tensorhold import _core, _programs
+from tensorhold import _core, _optimizers, _programs
 
 
 def declared(body, prefix=""):
@@ -41,6 +42,38 @@ def test_every_export_is_listed_and_documented():
     assert {name for name in vars(ps) if not name.startswith("_")} - {"torch"} == set(ps.__all__)
     assert [name for name in ps.__all__ if not getattr(ps, name).__doc__] == []
     assert Path(ps.__file__).with_name("py.typed").exists()
+
+
+def test_every_optimizer_of_the_catalog_is_exported_with_the_same_defaults():
+    for kind, defaults in _core.default_optimizers():
+        assert getattr(ps, kind)() == _optimizers.from_native(kind, defaults)
+        assert len(getattr(ps, kind)()._moment_names(True)) <= 3
+
+
+def imports_of(path, package):
+    """The package's files that `path` imports anywhere: in functions and under TYPE_CHECKING too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            start = path.parents[node.level - 1] if node.level else package.parent
+            source = start.joinpath(*(node.module or "").split("."))
+            named = [source / alias.name for alias in node.names]
+            modules = [each if any(source.glob(f"{each.name}.py*")) else source for each in named]
+        elif isinstance(node, ast.Import):
+            modules = [package.parent.joinpath(*alias.name.split(".")) for alias in node.names]
+        else:
+            continue
+        for module in modules:
+            file = module / "__init__.py" if module.is_dir() else module.with_suffix(".py")
+            if file.is_relative_to(package):
+                yield file
+
+
+def test_the_imports_have_no_circle():
+    package = Path(ps.__file__).parent
+    graph = {path: set(imports_of(path, package)) for path in package.rglob("*.py")}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # a CycleError names the circle
+    assert order.index(package / "_named.py") < order.index(package / "_client.py")
+    assert package / "_table.py" in graph[package / "torch" / "_rows.py"]
 
 
 def test_importing_loads_no_framework_and_starts_no_thread(python):

@@ -1,4 +1,6 @@
 // Processes that die, pause or fall behind, each told as its story.
+#include "core/internals.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
 #include "sim/story.h"
 
@@ -8,7 +10,7 @@ namespace {
 TEST_F(Story, KilledHoldersObjectsAreFreedWithinItsLeaseAndCounted) {
   std::vector<RRef> held;
   while (held.size() < 2000) held.push_back(put(alice));
-  net.await(held.back().fork()->confirmation());
+  net.await(fork_of(held.back())->confirmation());
   alice.crash();
   net.run_for(kTtl - 100ms);
   EXPECT_EQ(objects(), 2000);
@@ -55,7 +57,7 @@ TEST_F(Story, SenderKilledWithAForkInFlightThatComesTooLate) {
 TEST_F(Story, CreatorKilledBeforeItsCreateArrivesLeavesTheReceiverExpired) {
   net.hold(alice, owner);
   const RRef x = put(alice);
-  const RRef early = bob.holder().fork(x.fork()->describe_for(alice.holder()), kNever, {});
+  const RRef early = bob.holder().fork(fork_of(x)->describe_for(alice.holder()), kNever, {});
   alice.crash();
   EXPECT_TRUE(fails_with([&] { fetch(early); }, Code::kExpired, "never created"));
 }
@@ -63,7 +65,7 @@ TEST_F(Story, CreatorKilledBeforeItsCreateArrivesLeavesTheReceiverExpired) {
 TEST_F(Story, CreateThatWasNeverSentLeavesTheReceiverExpiredWhileItsCreatorLives) {
   net.hold(owner, alice);  // the lease is granted, but alice gives up before she hears of it
   const RRef x = alice.client().put(7, {"ps-0", {}, 30ms});
-  const RRef early = bob.holder().fork(x.fork()->describe_for(alice.holder()), kNever, {});
+  const RRef early = bob.holder().fork(fork_of(x)->describe_for(alice.holder()), kNever, {});
   net.run_for(30ms);
   const Future<Value> also_unsent = alice.client().call_async("ps-0", "count", {}, {{}, 20ms});
   net.run_for(20ms);
@@ -109,7 +111,7 @@ TEST_F(Story, HolderPausedPastItsLeaseLosesReferencesButNotNamedObjects) {
   EXPECT_EQ(first_weight(set), 1);
   EXPECT_EQ(fetch(y), 8);
   EXPECT_TRUE(fails_with([&] { fetch(x); }, Code::kExpired, "lease"));
-  net.await(drop_name(alice.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(alice.client())->holder, "w", {}));
 }
 
 TEST_F(Story, OwnerPausedPastAllLeasesTakesNothingFromTheLiving) {
@@ -183,7 +185,7 @@ TEST_F(Story, PusherWaitsUntilItsEarlierPushesAreApplied) {
 
   net.tap = nullptr;
   EXPECT_EQ(first_weight(set), 20);
-  net.await(drop_name(alice.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(alice.client())->holder, "w", {}));
 }
 
 TEST_F(Story, OldHandleIsToldOfARestartOnlyUntilTheSetIsMadeAnew) {
@@ -196,7 +198,7 @@ TEST_F(Story, OldHandleIsToldOfARestartOnlyUntilTheSetIsMadeAnew) {
   EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kOwnerLost, "lost its part"));
   EXPECT_TRUE(open(alice).created());
   EXPECT_TRUE(fails_with([&] { first_weight(old); }, Code::kNotFound, "open it again"));
-  net.await(drop_name(alice.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(alice.client())->holder, "w", {}));
 }
 
 TEST_F(Story, LeaseHoldsThroughATransferOfManyLeaseTimes) {
@@ -204,14 +206,14 @@ TEST_F(Story, LeaseHoldsThroughATransferOfManyLeaseTimes) {
   const Time start = net.now();
   net.weather = {.loss = 0.2};
   const RRef large = put(alice, Tensor::zeros({30'000}));
-  net.await(large.fork()->confirmation());
+  net.await(fork_of(large)->confirmation());
   EXPECT_GT(net.now() - start, 3 * kTtl);
   EXPECT_EQ(fetch(x), 7);
 }
 
 TEST_F(Story, TicketOutlivesItsMakerUntilItsUsesOrItsTimeRunOut) {
-  const std::string twice = net.await(start_share(put(alice, 1).fork(), {60s, 2}, {}));
-  const std::string brief = net.await(start_share(put(alice, 2).fork(), {5 * kTtl, 1}, {}));
+  const std::string twice = net.await(start_share(fork_of(put(alice, 1)), {60s, 2}, {}));
+  const std::string brief = net.await(start_share(fork_of(put(alice, 2)), {5 * kTtl, 1}, {}));
   alice.crash();
   net.run_for(2 * kTtl);
   const auto adopt = [&](const std::string& ticket) {
@@ -235,7 +237,7 @@ TEST_F(Story, ClaimOfAKilledCreatorPassesOnAndItsPartGoes) {
     const auto* request = data != nullptr ? std::get_if<Request>(&data->packet->body) : nullptr;
     return &from != &alice || request == nullptr || !std::holds_alternative<op::Commit>(request->operation);
   };
-  open_set(alice.client().state()->holder, "w", ones(), {Sum()});
+  open_set(state_of(alice.client())->holder, "w", ones(), {Sum()});
   settle();
   alice.crash();
   const auto parts = [&] { return owner.parts().entries().size() + bob.parts().entries().size(); };
@@ -246,7 +248,7 @@ TEST_F(Story, ClaimOfAKilledCreatorPassesOnAndItsPartGoes) {
   EXPECT_TRUE(set.created());
   EXPECT_EQ(first_weight(set), 0);
   EXPECT_EQ(parts(), 1);
-  net.await(drop_name(carol.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(carol.client())->holder, "w", {}));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "client/catalog/named.h"
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "protocol/specs/set_spec.h"
 #include "sim/storm.h"
 
@@ -58,7 +59,7 @@ class PushProgram {
     world_.run_for(5s);  // for pushes that were given up, and for the leases of the dead
     check_outcomes();
 
-    const Future<> dropped = drop_name(world_.start_client("janitor").client().state()->holder, kName, {});
+    const Future<> dropped = drop_name(state_of(world_.start_client("janitor").client())->holder, kName, {});
     world_.await(completion_of(dropped));
     world_.close_and_expect_empty();
     return storm_.coverage();
@@ -78,7 +79,7 @@ class PushProgram {
   Future<> open(Process& client) {
     const Tensor init = Tensor::of(std::vector<float>(size_, static_cast<float>(++creators_) * kBaseStep));
     const ParameterOptions options{.optimizer = Sum(), .timeout = storm_.pick_timeout()};
-    return open_set(client.client().state()->holder, kName, Tensors{{"", init}}, options)
+    return open_set(state_of(client.client())->holder, kName, Tensors{{"", init}}, options)
         .then(
             [this, &client](const Future<ParameterSet>& opened) { handles_.emplace(&client, opened.get()); });
   }
@@ -100,7 +101,7 @@ class PushProgram {
       // As a program would: start over with a set that is whole.
       handles_.erase(&client);
       if (error->code() == Code::kNotFound) throw *error;
-      return drop_name(client.client().state()->holder, kName, 5s).then([error = *error](const Future<>&) {
+      return drop_name(state_of(client.client())->holder, kName, 5s).then([error = *error](const Future<>&) {
         throw error;
       });
     });

@@ -1,4 +1,6 @@
 // Messages that are lost, repeated or overtaken, each race told as its story.
+#include "core/internals.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
 #include "sim/story.h"
 
@@ -39,12 +41,12 @@ TEST_F(Story, ResultSurvivesItsSendersDrop) {
 TEST_F(Story, AValueCannotHoldItselfOrALaterOne) {
   for (const RequestId ahead : {1, 2}) {
     const RRef last = put_and_confirm(alice);
-    const ObjectId forged{last.fork()->object().origin, last.fork()->object().request + ahead};
+    const ObjectId forged{fork_of(last)->object().origin, fork_of(last)->object().request + ahead};
     const Promise<Confirmation> never;
     const RRef itself(
-        std::make_shared<Fork>(alice.client().state()->holder, Fork::Identity{0, forged}, never.future()));
+        std::make_shared<Fork>(state_of(alice.client())->holder, Fork::Identity{0, forged}, never.future()));
     const RRef cycle = put(alice, itself);
-    ASSERT_EQ(cycle.fork()->object().request, last.fork()->object().request + 1);
+    ASSERT_EQ(fork_of(cycle)->object().request, fork_of(last)->object().request + 1);
     EXPECT_TRUE(fails_with([&] { net.await(cycle.to_here_async()); }, Code::kInvalidArgument, "own result"));
   }
 }
@@ -52,7 +54,7 @@ TEST_F(Story, AValueCannotHoldItselfOrALaterOne) {
 TEST_F(Story, ForkAndFetchThatOvertakeTheCreateWaitForIt) {
   net.hold(alice, owner);
   const RRef x = put(alice);
-  const RRef early = bob.holder().fork(x.fork()->describe_for(alice.holder()), kNever, {});
+  const RRef early = bob.holder().fork(fork_of(x)->describe_for(alice.holder()), kNever, {});
   const Future<Value> fetched = early.to_here_async();
   settle();
   EXPECT_EQ(owner.forks().awaited_count(), 1);
@@ -65,7 +67,7 @@ TEST_F(Story, ForkAndFetchThatOvertakeTheCreateWaitForIt) {
 
 TEST_F(Story, FetchAfterTheDeleteFailsAtOnce) {
   RRef x = put(alice);
-  const WireRef unconfirmed = x.fork()->describe_for(alice.holder());
+  const WireRef unconfirmed = fork_of(x)->describe_for(alice.holder());
   x.release();
   settle();
 
@@ -79,7 +81,7 @@ TEST_F(Story, FetchAfterTheDeleteFailsAtOnce) {
 TEST_F(Story, DeleteThatOvertakesTheCreateLeavesNothing) {
   net.hold(alice, owner);
   RRef x = put(alice);
-  const RRef early = bob.holder().fork(x.fork()->describe_for(alice.holder()), net.now() + 50ms, {});
+  const RRef early = bob.holder().fork(fork_of(x)->describe_for(alice.holder()), net.now() + 50ms, {});
   x.release();
   settle();
   EXPECT_EQ(objects(), 0) << "bob's fork has timed out, and its drop has come before the create";
@@ -121,7 +123,7 @@ TEST_F(Story, LostRepliesAndDuplicatesRunNothingTwice) {
   net.run_for(3 * kTtl);
   EXPECT_EQ(runs, 1);
   EXPECT_EQ(first_weight(set), 1);
-  net.await(drop_name(alice.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(alice.client())->holder, "w", {}));
 }
 
 TEST_F(Story, RequestThatIsGivenUpBeforeItArrivesNeverRunsAndLeavesNoGap) {

@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "core/fail.h"
+#include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
 #include "sim/storm.h"
 
@@ -146,7 +147,7 @@ class ReferenceProgram {
 
   Future<> keep(Process& client, const RRef& ref) {
     handles_.push_back({&client, ref});
-    return ref.fork()->confirmation().then([](const Future<Confirmation>& done) {
+    return fork_of(ref)->confirmation().then([](const Future<Confirmation>& done) {
       if (const std::optional<Error>& failure = done.get().failure) throw *failure;
     });
   }
@@ -160,7 +161,7 @@ class ReferenceProgram {
 
   Future<> fetch(Process& client, const RRef& ref, Timeout timeout) {
     return ref.to_here_async({std::nullopt, timeout})
-        .then([this, &client, id = ref.fork()->object()](const Future<Value>& done) {
+        .then([this, &client, id = fork_of(ref)->object()](const Future<Value>& done) {
           const auto& items = done.get().as<List>();
           const auto tags = items.at(0).as<Tensor>().values<std::int64_t>();
           if (std::ranges::count(tags, tags_.at(id)) != 20) violation_ = "a fetch gave other data";
@@ -169,7 +170,7 @@ class ReferenceProgram {
   }
 
   Future<> pass_by_ticket(const RRef& ref, Timeout timeout) {
-    return start_share(ref.fork(), {10s, 1, timeout}, {}).then([this](const Future<std::string>& shared) {
+    return start_share(fork_of(ref), {10s, 1, timeout}, {}).then([this](const Future<std::string>& shared) {
       const std::string& ticket = shared.get();
       Process* adopter = storm_.pick_client();
       if (adopter == nullptr) return ready_future();
@@ -179,7 +180,7 @@ class ReferenceProgram {
   }
 
   RRef known(RRef ref, std::int64_t tag) {
-    tags_.emplace(ref.fork()->object(), tag);
+    tags_.emplace(fork_of(ref)->object(), tag);
     return ref;
   }
 
@@ -209,7 +210,7 @@ class ReferenceProgram {
     if (violation_ != nullptr) throw Violation(violation_);
     for (const Handle& handle : handles_) {
       if (!handle.holder->alive() || !handle.ref.confirmed()) continue;
-      const Fork& fork = *handle.ref.fork();
+      const Fork& fork = *fork_of(handle.ref);
       Process& owner = world_.owner(fork.owner());
       if (owner.honours(leases_.at({&fork.holder(), fork.id()})) &&
           owner.forks().objects().find(fork.object()) == nullptr) {

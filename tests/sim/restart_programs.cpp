@@ -7,6 +7,7 @@
 #include "client/state.h"
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "sim/programs.h"
 #include "sim/world.h"
 
@@ -41,12 +42,12 @@ void expect_level(const Tensor& tensor, double expected, const char* what) {
 
 Future<ParameterSet> open_counter(const Client& client, const char* name,
                                   const Consistency& consistency = Async()) {
-  return open_set(client.state()->holder, name, Tensors{{"", filled(0, {kSize})}},
+  return open_set(state_of(client)->holder, name, Tensors{{"", filled(0, {kSize})}},
                   {.optimizer = Sum(), .consistency = consistency});
 }
 
 Future<Table> open_rows(const Client& client) {
-  return open_table(client.state()->holder, "rows",
+  return open_table(state_of(client)->holder, "rows",
                     {.dim = 2, .init = Zeros(), .optimizer = Sum(), .ttl = 1h});
 }
 
@@ -79,7 +80,7 @@ Future<> count_up(Client client, std::int64_t workers, int steps, std::shared_pt
     const std::int64_t version = co_await published;
     if (version != step) throw Violation(fmt::format("publication {} became version {}", step, version));
 
-    const auto asked = start_latest(*client.state(), client.name(), {}, {});
+    const auto asked = start_latest(*state_of(client), client.name(), {}, {});
     const std::optional<Snapshot> latest = co_await asked;
     const Future<Tensors> pulled = latest.value().pull_async();
     const Tensors current = co_await pulled;
@@ -164,7 +165,7 @@ Coverage run_power_cuts(std::uint64_t seed) {
       coverage.succeeded += 2;
       if (!world.chance(0.1)) continue;
       const op::Checkpoint request{.id = 1 + world.below(~std::uint64_t{0})};
-      const Future<Response> taken = client.state()->holder->requester().submit(0, {request}).response;
+      const Future<Response> taken = state_of(client)->holder->requester().submit(0, {request}).response;
       world.await(completion_of(taken));
       if (taken.error() == nullptr) durable = least;
     }

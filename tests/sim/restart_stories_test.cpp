@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "core/fail.h"
+#include "core/internals.h"
 #include "sim/story.h"
 
 namespace tensorhold::sim {
@@ -13,7 +14,7 @@ using testing::HasSubstr;
 class Restart : public testing::Test {
  protected:
   ParameterSet open(Process& client, const Consistency& consistency = Async()) {
-    return net.await(open_set(client.client().state()->holder, "w", Tensors{{"", Tensor::zeros({40})}},
+    return net.await(open_set(state_of(client.client())->holder, "w", Tensors{{"", Tensor::zeros({40})}},
                               {.optimizer = Sum(), .consistency = consistency}));
   }
 
@@ -184,7 +185,7 @@ TEST_F(Restart, AFullDiskFailsTheCheckpointAndKeepsTheLastGoodOne) {
 TEST_F(Restart, SmallFilesThatShareOneSyncOutlastAPowerCut) {
   constexpr int kSets = 100;
   for (int number = 0; number < kSets; ++number)
-    net.await(open_set(alice.client().state()->holder, std::to_string(number), all(1), {}));
+    net.await(open_set(state_of(alice.client())->holder, std::to_string(number), all(1), {}));
   checkpoint();
   crash();
   EXPECT_EQ(net.owner(0).parts().entries().size(), kSets);
@@ -195,19 +196,19 @@ TEST_F(Restart, AHandleOnWhatWasDroppedIsNotToldThatItWasLost) {
   const ParameterSet set = open(alice);
   checkpoint();
   crash();
-  net.await(drop_name(bob.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(bob.client())->holder, "w", {}));
   EXPECT_TRUE(fails_with([&] { level(set.pull_async()); }, Code::kRolledBack));
   EXPECT_TRUE(fails_with([&] { level(set.pull_async()); }, Code::kNotFound));
 
   const ParameterSet second = open(alice);
-  net.await(drop_name(bob.client().state()->holder, "w", {}));
+  net.await(drop_name(state_of(bob.client())->holder, "w", {}));
   restart();
   EXPECT_TRUE(fails_with([&] { level(second.pull_async()); }, Code::kNotFound));
 }
 
 TEST_F(Story, ATableWhoseHomeLostItIsNotMadeAnewOverTheOtherRows) {
   const auto open_users = [&](Process& client) {
-    return net.await(open_table(client.client().state()->holder, "users", {.dim = 1, .init = Zeros()}));
+    return net.await(open_table(state_of(client.client())->holder, "users", {.dim = 1, .init = Zeros()}));
   };
   net.await(open_users(alice).pull_async(Tensor::of<std::int64_t>({1, 2, 3, 4, 5, 6, 7, 8})));
   const MemberIndex home = alice.holder().map().home_of("users");
@@ -217,9 +218,9 @@ TEST_F(Story, ATableWhoseHomeLostItIsNotMadeAnewOverTheOtherRows) {
   Process& carol = net.start_client("carol");
   EXPECT_TRUE(fails_with([&] { open_users(carol); }, Code::kOwnerLost, "restore that, or drop it"));
   EXPECT_GT(net.owner(1 - home).parts().entries().begin()->second->shard->size(), 0);
-  net.await(drop_name(carol.client().state()->holder, "users", {}));
+  net.await(drop_name(state_of(carol.client())->holder, "users", {}));
   EXPECT_TRUE(open_users(carol).created());
-  net.await(drop_name(carol.client().state()->holder, "users", {}));
+  net.await(drop_name(state_of(carol.client())->holder, "users", {}));
 }
 
 }  // namespace

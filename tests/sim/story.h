@@ -5,6 +5,8 @@
 
 #include "client/catalog/named.h"
 #include "client/state.h"
+#include "core/internals.h"
+#include "rref/holder/holder.h"
 #include "sim/world.h"
 #include "support/errors.h"
 
@@ -25,7 +27,7 @@ class Story : public testing::Test {
 
   RRef put_and_confirm(Process& client) {
     RRef ref = put(client);
-    net.await(ref.fork()->confirmation());
+    net.await(fork_of(ref)->confirmation());
     return ref;
   }
 
@@ -37,7 +39,7 @@ class Story : public testing::Test {
 
   ParameterSet open(Process& client) {
     return net.await(
-        open_set(client.client().state()->holder, "w", Tensors{{"", Tensor::zeros({40})}}, {Sum()}));
+        open_set(state_of(client.client())->holder, "w", Tensors{{"", Tensor::zeros({40})}}, {Sum()}));
   }
 
   static Tensors ones() { return {{"", Tensor::of(std::vector<float>(40, 1))}}; }

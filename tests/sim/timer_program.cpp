@@ -5,6 +5,7 @@
 #include "client/catalog/named.h"
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "sim/programs.h"
 #include "sim/world.h"
 
@@ -58,15 +59,15 @@ class TimerProgram {
 
   ParameterSet open(Process& client) {
     const Sync rounds{2, 1, cause_ == Cause::kGrace ? std::optional(kDelay) : std::nullopt};
-    return await(
-        open_set(client.client().state()->holder, "w", ones(), {.optimizer = Sum(), .consistency = rounds}));
+    return await(open_set(state_of(client.client())->holder, "w", ones(),
+                          {.optimizer = Sum(), .consistency = rounds}));
   }
 
   void store_rows() {
     std::vector<std::int64_t> ids(kExpiringRows);
     std::iota(ids.begin(), ids.end(), 0);
     const Table table = await(
-        open_table(alice_.client().state()->holder, "rows", {.dim = 1, .init = Zeros(), .ttl = kDelay}));
+        open_table(state_of(alice_.client())->holder, "rows", {.dim = 1, .init = Zeros(), .ttl = kDelay}));
     await(table.pull_async(Tensor::of(ids)));
   }
 

@@ -3,6 +3,7 @@
 #include "client/catalog/named.h"
 #include "client/publications/publishing.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "sim/storm.h"
 
 namespace tensorhold::sim {
@@ -41,7 +42,7 @@ class TrainingProgram {
     check_rounds(janitor);
     check_table(janitor);
     for (const char* name : {"dense", "rows", "policy"}) {
-      world_.await(completion_of(drop_name(janitor.client().state()->holder, name, {})));
+      world_.await(completion_of(drop_name(state_of(janitor.client())->holder, name, {})));
     }
     trainers_.clear();
     world_.close_and_expect_empty();
@@ -77,7 +78,7 @@ class TrainingProgram {
   // --- Rounds ---
 
   static Future<ParameterSet> dense(Process& client, std::optional<Tensors> init) {
-    return open_set(client.client().state()->holder, "dense", std::move(init),
+    return open_set(state_of(client.client())->holder, "dense", std::move(init),
                     {.optimizer = Sum(), .consistency = Sync{2, 1, 300ms}});
   }
 
@@ -134,7 +135,7 @@ class TrainingProgram {
   // --- Tables ---
 
   static Future<> open_rows(Process& client, Trainer& trainer) {
-    return open_table(client.client().state()->holder, "rows", {kMarks, Zeros(), Sum()})
+    return open_table(state_of(client.client())->holder, "rows", {kMarks, Zeros(), Sum()})
         .then([&trainer](const Future<Table>& opened) { trainer.table = opened.get(); });
   }
 
@@ -144,7 +145,7 @@ class TrainingProgram {
   }
 
   void check_table(Process& janitor) {
-    const Future<Table> opened = open_table(janitor.client().state()->holder, "rows", {});
+    const Future<Table> opened = open_table(state_of(janitor.client())->holder, "rows", {});
     const Future<Tensor> pulled =
         opened.then([this](const Future<Table>& table) { return table.get().pull_async(ids_); });
     world_.await(completion_of(pulled));
@@ -177,7 +178,7 @@ class TrainingProgram {
 
   Future<> read(Process& client, Trainer& trainer) {
     const std::int64_t seen = trainer.seen;
-    return start_latest(*client.client().state(), "policy", {seen, 0s}, {})
+    return start_latest(*state_of(client.client()), "policy", {seen, 0s}, {})
         .then([this, seen, &trainer](const auto& found) {
           const std::optional<Snapshot>& snapshot = found.get();
           if (!snapshot) return ready_future();

@@ -3,6 +3,7 @@
 
 #include "client/catalog/named.h"
 #include "client/publications/publishing.h"
+#include "core/internals.h"
 #include "sim/world.h"
 #include "support/errors.h"
 
@@ -19,7 +20,9 @@ class Training : public testing::Test {
     net.close_and_expect_empty();
   }
 
-  static const std::shared_ptr<Holder>& holder_of(Process& client) { return client.client().state()->holder; }
+  static const std::shared_ptr<Holder>& holder_of(Process& client) {
+    return state_of(client.client())->holder;
+  }
   static Tensors all(float value) { return {{"", Tensor::of(std::vector<float>(400, value))}}; }
 
   ParameterSet open(Process& client, const Consistency& consistency) {
@@ -29,7 +32,7 @@ class Training : public testing::Test {
   float first(const Future<Tensors>& pulled) { return net.await(pulled).at(0).second.values<float>()[0]; }
 
   static Future<std::optional<Snapshot>> latest(Process& client, const LatestOptions& options = {}) {
-    return start_latest(*client.client().state(), "w", options, {});
+    return start_latest(*state_of(client.client()), "w", options, {});
   }
   std::size_t objects() { return owner.forks().objects().size(); }
 

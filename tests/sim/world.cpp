@@ -4,6 +4,7 @@
 
 #include "client/state.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "services/functions/builtins.h"
 
 namespace tensorhold::sim {
@@ -76,7 +77,7 @@ class World::Regions final : public RegionSource {
   std::map<RegionId, std::shared_ptr<Storage>> offered_;
 };
 
-Holder& Process::holder() const { return *client_->state()->holder; }
+Holder& Process::holder() const { return *state_of(*client_)->holder; }
 
 Future<> Process::drain() {
   world_->wake_loop(*this);

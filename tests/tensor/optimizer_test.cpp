@@ -11,6 +11,7 @@
 #include "tensor/arithmetic.h"
 #include "tensor/block_reader.h"
 #include "tensor/cpu/update.h"
+#include "tensor/optim/optimizers.h"
 #include "tensor/optim/step.h"
 
 namespace tensorhold {
@@ -137,7 +138,7 @@ TEST_P(Steps, FollowTheModelForAHundredSteps) {
     if (GetParam().retuning.contains(step)) optimizer = optimizer.tuned(GetParam().retuning.at(step));
     const Tensor gradient = random_tensor(random, kSize);
     prepare_step(optimizer, weights, state);
-    apply_step(optimizer, {gradient, weights, weights, GetParam().decay}, state);
+    apply_step(optimizer, {gradient, weights, weights}, state, GetParam().decay);
     for (std::int64_t i = 0; i < kSize; ++i) {
       models[i].step(optimizer, gradient.values<float>()[i], GetParam().decay);
       // Each step may round the weight by 2^-24 of itself, twice.
@@ -194,10 +195,10 @@ TEST(Rules, GiveTheSameBitsOnEveryInstructionSet) {
     return all;
   };
   for (const rules::Any<float>& rule : std::vector<rules::Any<float>>{
-           rules::Sgd<float, true>{objective, 0.1F, 0.9F, 0.7F, true},
-           rules::Adam<float, true>{objective, 0.99F, 0.1F, 0.1F, 0.99F, 0.01F, 1.3F, 1e-8F},
-           rules::Adagrad<float>{objective, 0.1F, 1e-8F},
-           rules::RmsProp<float, true, true>{objective, 0.1F, 0.9F, 0.1F, 1e-3F, 0.6F},
+           rules::SgdRule<float, true>{objective, 0.1F, 0.9F, 0.7F, true},
+           rules::AdamRule<float, true>{objective, 0.99F, 0.1F, 0.1F, 0.99F, 0.01F, 1.3F, 1e-8F},
+           rules::AdagradRule<float>{objective, 0.1F, 1e-8F},
+           rules::RmsPropRule<float, true, true>{objective, 0.1F, 0.9F, 0.1F, 1e-3F, 0.6F},
        }) {
     for (const cpu::Simd simd : {std::min(cpu::Simd::kAvx2, cpu::best_simd()), cpu::best_simd()}) {
       EXPECT_TRUE(same_bits(run(rule, simd), run(rule, cpu::Simd::kBaseline))) << rule.index();
@@ -243,6 +244,19 @@ TEST(Optimizer, FillsInDefaultsAndSurvivesTheWire) {
   }
 }
 
+TEST(Optimizer, EveryKindIsFoundByItsNameAndRebuiltFromItsStruct) {
+  for (const Kind kind : optimizer_kinds()) {
+    EXPECT_EQ(optimizer_named(name_of(kind)), kind);
+    const Optimizer optimizer(kind, {});
+    EXPECT_EQ(Optimizer(optimizer.as_struct()).kind(), kind);
+    EXPECT_EQ(Optimizer(optimizer.as_struct()).settings(), optimizer.settings());
+  }
+  EXPECT_EQ(optimizer_named("adam"), std::nullopt);
+  const auto past_the_last = static_cast<Kind>(optimizer_kinds().size());
+  EXPECT_TRUE(
+      fails_with([&] { return Optimizer(past_the_last, {}); }, Code::kInvalidArgument, "no optimizer"));
+}
+
 TEST(Optimizer, RefusesBadSettingsByName) {
   const auto refused = [](Kind kind, const Optimizer::Settings& settings, std::string_view text) {
     return fails_with([&] { return Optimizer(kind, settings); }, Code::kInvalidArgument, text);
@@ -258,7 +272,7 @@ TEST(Optimizer, RefusesBadSettingsByName) {
   EXPECT_TRUE(refused(Kind::kAdam, {{"amsgrad", 0.5}}, "amsgrad must be 0 or 1"));
   EXPECT_TRUE(refused(Kind::kRMSprop, {{"alpha", 1.5}}, "alpha must be from 0 to 1"));
   EXPECT_TRUE(refused(Kind::kSum, {{"lr\n", 1}}, "Sum has no setting 'lr\\n'"));
-  EXPECT_TRUE(refused(static_cast<Kind>(7), {}, "no optimizer has the number 7"));
+  EXPECT_TRUE(refused(static_cast<Kind>(200), {}, "no optimizer has the number 200"));
   EXPECT_TRUE(fails_with([] { return Optimizer(Adagrad{.eps = -1}); }, Code::kInvalidArgument, "eps"));
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/integers.h"
 #include "support/errors.h"
+#include "tensor/optim/optimizers.h"
 #include "tensor/optim/row_initializer.h"
 #include "tensor/optim/row_step.h"
 
@@ -73,9 +74,9 @@ TEST(RowStep, RowwiseAdagradKeepsOneFloatARow) {
   std::vector<float> row(19);
   std::vector<float> gradients(2 * layout.dim, 3);
   const std::vector<float*> rows = {nullptr, row.data()};
-  step_rows(optimizer, 0, gradients.data(), rows, layout.dim);
+  step_rows(plan_row_step(optimizer, 0), gradients.data(), rows, layout.dim);
   std::ranges::fill(gradients, 4);
-  step_rows(optimizer, 1, gradients.data(), rows, layout.dim);
+  step_rows(plan_row_step(optimizer, 1), gradients.data(), rows, layout.dim);
   EXPECT_EQ(row[18], 25);
   for (std::size_t i = 0; i < layout.dim; ++i) EXPECT_FLOAT_EQ(row[i], -0.5F * (3.0F / 3 + 4.0F / 5));
 }
@@ -83,7 +84,7 @@ TEST(RowStep, RowwiseAdagradKeepsOneFloatARow) {
 TEST(RowStep, RefusesRulesThatWouldMoveOtherRows) {
   for (const Optimizer& bad : std::vector<Optimizer>{AdamW{}, RMSprop{}, SGD{.momentum = 0.9},
                                                      Adagrad{.weight_decay = 1}, Adam{.amsgrad = true}}) {
-    EXPECT_TRUE(fails_with([&] { check_row_optimizer(bad); }, Code::kInvalidArgument, "a table"));
+    EXPECT_TRUE(fails_with([&] { check_table_optimizer(bad); }, Code::kInvalidArgument, "a table"));
   }
 }
 

@@ -1,5 +1,6 @@
 #include "transport/payload/gpu_reply.h"
 
+#include "core/internals.h"
 #include "tensor/streams/feed.h"
 
 namespace tensorhold {
@@ -8,7 +9,7 @@ namespace {
 struct Handover {
   Response conclude(const Future<Response>& response) const {
     response.get();
-    Response result = std::move(*response.state()->value);
+    Response result = std::move(*state_of(response)->value);
     try {
       for (const Future<>& feed : fed) feed.get();
       const auto* value = std::get_if<WireValue>(&result.result);

@@ -12,6 +12,7 @@
 #include "core/async/executor.h"
 #include "core/async/thread_state.h"
 #include "core/clock.h"
+#include "core/internals.h"
 #include "core/process.h"
 #include "tensorhold/future.h"
 #include "tensorhold/rref.h"
@@ -124,7 +125,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
   auto run(F start) -> typename std::invoke_result_t<F&>::Type {
     const ContextScope scope(interruptible_context());
     const auto future = start();
-    wait(*future.state());
+    wait(*state_of(future));
     return future.get();
   }
 

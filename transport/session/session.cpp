@@ -5,6 +5,7 @@
 
 #include "core/async/executor.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/overloaded.h"
 #include "core/text.h"
 #include "transport/session/retry_policy.h"
@@ -49,7 +50,7 @@ bool take_late_contents(Pending& pending, Session::Effects& out) {
     return false;
   }
   late.get();
-  Contents& contents = *late.state()->value;
+  Contents& contents = *state_of(late)->value;
   pending.request().operation = std::move(contents.operation);
   pending.request().payload_bytes = contents.payload.bytes();
   pending.payload = std::move(contents.payload);

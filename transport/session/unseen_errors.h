@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/internals.h"
 #include "tensorhold/future.h"
 
 namespace tensorhold {
@@ -27,7 +28,7 @@ class UnseenErrors : public std::enable_shared_from_this<UnseenErrors> {
   template <class T>
   Future<T> watch(Future<T> future) {
     future.on_done([self = shared_from_this()](const Future<T>& done) {
-      if (const Error* error = done.state()->error()) self->add(*error, done.state());
+      if (const Error* error = state_of(done)->error()) self->add(*error, state_of(done));
     });
     return future;
   }

@@ -28,14 +28,7 @@ def pages_of(handle: ParameterSet | Table) -> Iterator[Page]:
 
 def _names(rule: Any, momentum: bool) -> dict[str, str]:
     """torch's name for each of the moments that the rule keeps."""
-    buffer = "momentum_buffer" if momentum else None
-    names: list[str | None] = [buffer]
-    if isinstance(rule, rules.Adam):
-        names = ["exp_avg", "exp_avg_sq", "max_exp_avg_sq" if rule.amsgrad else None]
-    elif isinstance(rule, rules.Adagrad):
-        names = ["sum"]
-    elif isinstance(rule, rules.RMSprop):
-        names = ["square_avg", buffer, "grad_avg" if rule.centered else None]
+    names = [] if rule is None else rule._moment_names(momentum)
     return {f"moment{index}": name for index, name in enumerate(names) if name}
 
 
@@ -128,7 +121,9 @@ def _same(one: Page, other: Page) -> bool:
 
 
 def _width(table: Table) -> int:
-    return {"RowwiseAdagrad": 1, "Adam": 2 * table.dim}.get(type(table.optimizer).__name__, table.dim)
+    """The columns of a table's saved moments. A rule without moments saves no rows, of `dim` columns."""
+    rule = table.optimizer
+    return (rule._moments_per_row(table.dim) if rule else 0) or table.dim
 
 
 def _record(page: Page) -> Any:

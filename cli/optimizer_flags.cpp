@@ -1,4 +1,4 @@
-#include "cli/recipes.h"
+#include "cli/optimizer_flags.h"
 
 #include <algorithm>
 #include <cctype>
@@ -8,12 +8,14 @@
 #include "core/fail.h"
 #include "core/overloaded.h"
 #include "core/text.h"
+#include "tensor/optim/optimizers.h"
 
 namespace tensorhold::cli {
 namespace {
 
-struct Recipe {
-  std::size_t kind = 0;  // among those that were offered
+// The value of --optimizer or --init.
+struct KindFlag {
+  std::size_t kind = 0;  // an index into the kinds that the flag allows
   std::map<std::string, std::string> settings;
 };
 
@@ -32,11 +34,11 @@ double parse_value(std::string_view key, std::string_view text) {
   throw invalid_argument("{}: '{}' is not a number", printable(key), printable(text));
 }
 
-Recipe parse_recipe(std::string_view text, const std::vector<std::string>& kinds) {
+KindFlag parse_kind_flag(std::string_view text, const std::vector<std::string>& kinds) {
   const std::vector<std::string> words = split_commas(text);
   const std::string kind = words.empty() ? "" : in_lower_case(words.front());
-  Recipe recipe{static_cast<std::size_t>(std::ranges::find(kinds, kind) - kinds.begin())};
-  if (recipe.kind == kinds.size()) {
+  KindFlag flag{static_cast<std::size_t>(std::ranges::find(kinds, kind) - kinds.begin())};
+  if (flag.kind == kinds.size()) {
     throw invalid_argument("'{}' is not one of {}{}", printable(kind), quoted_list(kinds),
                            did_you_mean(kind, kinds));
   }
@@ -44,11 +46,11 @@ Recipe parse_recipe(std::string_view text, const std::vector<std::string>& kinds
     const std::size_t sign = words[i].find('=');
     if (sign == std::string::npos) throw invalid_argument("'{}' is not KEY=VALUE", printable(words[i]));
     const std::string key = words[i].substr(0, sign);
-    if (!recipe.settings.emplace(key, words[i].substr(sign + 1)).second) {
+    if (!flag.settings.emplace(key, words[i].substr(sign + 1)).second) {
       throw invalid_argument("'{}' is given twice", printable(key));
     }
   }
-  return recipe;
+  return flag;
 }
 
 }  // namespace
@@ -62,26 +64,24 @@ std::uint64_t parse_bits(std::string_view key, std::string_view text) {
 
 Optimizer parse_optimizer(std::string_view text) {
   std::vector<std::string> kinds;
-  for (int kind = 0; kind <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++kind) {
-    kinds.push_back(in_lower_case(name_of(static_cast<Optimizer::Kind>(kind))));
-  }
-  const Recipe recipe = parse_recipe(text, kinds);
+  for (const Optimizer::Kind kind : optimizer_kinds()) kinds.push_back(in_lower_case(name_of(kind)));
+  const KindFlag flag = parse_kind_flag(text, kinds);
   Optimizer::Settings settings;
-  for (const auto& [key, value] : recipe.settings) settings.emplace(key, parse_value(key, value));
-  return {static_cast<Optimizer::Kind>(recipe.kind), settings};
+  for (const auto& [key, value] : flag.settings) settings.emplace(key, parse_value(key, value));
+  return {static_cast<Optimizer::Kind>(flag.kind), settings};
 }
 
 Initializer parse_initializer(std::string_view text) {
   const std::vector<std::string> kinds = {"zeros", "constant", "normal", "uniform"};
-  Recipe recipe = parse_recipe(text, kinds);
-  const std::string& kind = kinds[recipe.kind];
+  KindFlag flag = parse_kind_flag(text, kinds);
+  const std::string& kind = kinds[flag.kind];
   std::vector<std::string> known;
   const auto take = [&](const char* key, double otherwise) {
-    const auto given = recipe.settings.extract(known.emplace_back(key));
+    const auto given = flag.settings.extract(known.emplace_back(key));
     return given ? parse_value(key, given.mapped()) : otherwise;
   };
   const auto take_seed = [&]() -> std::uint64_t {
-    const auto given = recipe.settings.extract(known.emplace_back("seed"));
+    const auto given = flag.settings.extract(known.emplace_back("seed"));
     return given ? parse_bits("seed", given.mapped()) : 0;
   };
   Initializer init = Zeros();
@@ -90,15 +90,15 @@ Initializer parse_initializer(std::string_view text) {
   if (kind == "uniform") {
     init = Uniform{take("low", Uniform().low), take("high", Uniform().high), take_seed()};
   }
-  if (!recipe.settings.empty()) {
+  if (!flag.settings.empty()) {
     throw invalid_argument("{} has no setting '{}' (it has {})", kind,
-                           printable(recipe.settings.begin()->first),
+                           printable(flag.settings.begin()->first),
                            known.empty() ? "none" : quoted_list(known));
   }
   return init;
 }
 
-std::string recipe_of(const Initializer& init) {
+std::string init_flag_of(const Initializer& init) {
   return std::visit(
       Overloaded{
           [](Zeros) -> std::string { return "zeros"; },

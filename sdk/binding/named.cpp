@@ -1,14 +1,14 @@
-#include "binding/optimizers.h"
+#include "binding/named.h"
+
+#include "binding/values.h"
+#include "tensor/optim/optimizers.h"
 
 namespace tensorhold::python {
 namespace {
 
 Optimizer make_optimizer(nb::handle kind, const nb::dict& settings) {
   const std::string name = to_text(kind, "kind");
-  for (int number = 0; number <= static_cast<int>(Optimizer::Kind::kRowwiseAdagrad); ++number) {
-    const auto candidate = static_cast<Optimizer::Kind>(number);
-    if (name_of(candidate) == name) return {candidate, to_settings(settings)};
-  }
+  if (const auto found = optimizer_named(name)) return {*found, to_settings(settings)};
   throw invalid_argument("there is no optimizer called {}", name);
 }
 
@@ -35,9 +35,27 @@ nb::object from_optimizer(const std::optional<Optimizer>& optimizer) {
   return nb::make_tuple(from_text(name_of(optimizer->kind())), settings);
 }
 
-void bind_optimizers(nb::module_& module) {
+void load_pages(StateLoad load, const nb::iterable& pages) {
+  for (const nb::handle page : pages) {
+    Importer importer(Importer::Lifetime::kCall);
+    const Tensors tensors = importer.tensors(page, "a page");
+    blocking([&] { load.add(tensors); });
+  }
+  blocking([&] { load.commit(); });
+}
+
+void bind_named(nb::module_& module) {
+  nb::class_<StateDump>(module, "StateDump").def("next", [](StateDump& dump) -> nb::object {
+    const std::optional<Tensors> page = blocking([&] { return dump.next(); });
+    return page ? from_tensors(*page) : nb::none();
+  });
   const nb::class_<Optimizer> optimizer(module, "Optimizer");
   module.def("optimizer", make_optimizer);
+  module.def("default_optimizers", [] {
+    nb::list all;
+    for (const Optimizer::Kind kind : optimizer_kinds()) all.append(from_optimizer(Optimizer(kind, {})));
+    return all;
+  });
 }
 
 }  // namespace tensorhold::python

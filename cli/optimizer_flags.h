@@ -10,12 +10,12 @@
 
 namespace tensorhold::cli {
 
-// Both throw kInvalidArgument, naming what they know.
+// Both throw kInvalidArgument, with the kinds or settings that exist.
 Optimizer parse_optimizer(std::string_view text);
 Initializer parse_initializer(std::string_view text);
 
-// What parse_initializer() reads back exactly.
-std::string recipe_of(const Initializer& init);
+// The text that parse_initializer() reads back as exactly `init`.
+std::string init_flag_of(const Initializer& init);
 
 // A seed or a salt. Throws kInvalidArgument, naming the `key`.
 std::uint64_t parse_bits(std::string_view key, std::string_view text);

@@ -1,9 +1,10 @@
-// Optimizers and their settings, which parameter sets and tables share.
+// What parameter sets and tables have in common: optimizers, configure(), dump() and load().
 #pragma once
 
 #include <optional>
 
 #include "binding/interpreter.h"
+#include "tensorhold/object_state.h"
 #include "tensorhold/optimizer.h"
 
 namespace tensorhold::python {
@@ -24,6 +25,19 @@ void configure(const Named& named, const nb::dict& changes, nb::handle timeout) 
   });
 }
 
-void bind_optimizers(nb::module_& module);
+// Their dump() and load().
+template <class Named>
+StateDump dump(const Named& named, nb::handle timeout) {
+  return named.dump(to_timeout(timeout));
+}
+
+void load_pages(StateLoad load, const nb::iterable& pages);
+
+template <class Named>
+void load(const Named& named, const nb::iterable& pages, nb::handle timeout) {
+  load_pages(named.load(to_timeout(timeout)), pages);
+}
+
+void bind_named(nb::module_& module);
 
 }  // namespace tensorhold::python

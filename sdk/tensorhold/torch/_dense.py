@@ -44,7 +44,7 @@ def parameter_set(
         if first is None:
             raise
         stored = create(first)
-    mirror_of(model, stored)
+    mirror_of(model, stored).is_whole = True
     return stored
 
 

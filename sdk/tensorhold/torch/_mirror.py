@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from .._errors import Closed, InvalidArgument, NotFound, Stale
+from .._errors import Closed, Conflict, InvalidArgument, NotFound, Stale
 from .._parameters import ParameterSet, StepSettings
 from ._baseline import Baseline
 from ._buffers import Buffers
+from ._loads import loaded_with_tables, take_loaded
 from ._names import parameters_of, plain, slots_of, unwrapped
 from ._packed import as_tensor, checksum
 from ._rows import Rows
-from ._table_module import table_modules
 
 # A mirror lasts as long as its model, so that a later optimizer knows what was written meanwhile.
 _MIRRORS: weakref.WeakKeyDictionary[torch.nn.Module, dict[int, Mirror]] = weakref.WeakKeyDictionary()
@@ -56,6 +56,13 @@ def model_behind(stored: ParameterSet, parameters: Iterable[torch.Tensor]) -> to
     )
 
 
+# Note [Resume or join]
+# A program loads weights, and then opens a set that has other values. It may be resuming, and then the set
+# must take the loaded weights. Or it may be one of many trainers that load the same pretrained weights, and
+# then it must not undo the others' steps. Such keys are *disputed*: the model keeps the loaded values, and
+# no step is taken until the program says which it means.
+
+
 class Mirror:
     """Keeps a model's tensors in step with the keys of a set that have their names."""
 
@@ -65,15 +72,19 @@ class Mirror:
         self.parameters: dict[str, torch.Tensor] = {}
         self.keepers: dict[str, object] = {}  # see Note [Whose moments]
         self.buffers = Buffers()
+        self.is_whole = False  # whether the set was made for all of the model's dense weights
         self._model = weakref.ref(model)
         self._baselines: dict[str, Baseline] = {}
         self._loaded: set[str] = set()  # to be assigned whole
         self._displaced: dict[str, torch.Tensor] = {}
+        self._disputed: set[str] = set()  # see Note [Resume or join]
         self._reader: ParameterSet | None = None
         self._joined = False
         self.follow()
+        loaded = take_loaded(model, self._tensors())
         if not stored.created:
-            self._count_as_written(_loaded_with_tables(model, stored.keys()))
+            self._disputed = loaded
+            self._count_as_written(loaded_with_tables(model, stored.keys()))
 
     def follow(self) -> None:
         """Finds the keys in the model again. One that has moved, as under pruning, keeps its parameter."""
@@ -98,16 +109,51 @@ class Mirror:
 
     def join(self) -> None:
         """For a new optimizer: sends what the program has written, and pulls the rest."""
-        first = not self._joined and not self.stored.created
-        if not first or self.written():  # a joiner's trial batch must not replace trained statistics
-            self.send()
-        before = {key: each.detach().to("cpu", copy=True) for key, each in self._tensors().items() if first}
-        self.pull()
-        self._displaced = before or self._displaced
         model: Any = self._model()
+        if self._joined or self.stored.created:
+            self.send()
+            if not self._disputed:
+                self.pull()
+        else:
+            self._join_existing(take_loaded(model, self._tensors()))
         if _send_load not in model._load_state_dict_post_hooks.values():
             model.register_load_state_dict_post_hook(_send_load)
         self._joined = True
+
+    def _join_existing(self, loaded: set[str]) -> None:
+        # The baselines are not the set's values yet, so an element that equals its baseline may be a write.
+        touched = [key for key, each in self.parameters.items() if self._baselines[key].touched(each)]
+        self._count_as_written([*loaded, *touched, *self.written()])
+        if self._loaded or self.buffers.loaded:  # a joiner's trial batch must not replace trained statistics
+            self.send()
+        before = {key: each.detach().to("cpu", copy=True) for key, each in self._tensors().items()}
+        contested = self._disputed
+        self.pull()
+        self._displaced, now = before, self._tensors()
+        self._disputed = {key for key in contested if checksum(before[key]) != checksum(now[key])}
+        self._put_back(self._disputed)
+
+    def _put_back(self, keys: Collection[str]) -> None:
+        """Gives the model the values that the first pull replaced. They do not count as written."""
+        for key in keys:
+            if key in self.parameters:
+                self.parameters[key].detach().copy_(self._displaced[key])
+                self._baselines[key].take(self.parameters[key])
+            else:
+                self.buffers.slots[key].fill(self._displaced[key])
+                self.buffers.agree({key: self.buffers.slots[key].get()})
+
+    def require_undisputed(self) -> None:
+        if self._disputed:
+            raise Conflict(
+                f"load_state_dict() gave {min(self._disputed)!r} other values than it has in the set "
+                f"{self.stored.name!r}, which existed: after making the optimizer, call its flush() to store "
+                "the loaded weights, or its pull() to go on from those of the set"
+            )
+
+    def flush(self) -> None:
+        self._count_as_written(self._disputed)
+        self.send()
 
     def written(self) -> dict[str, torch.Tensor]:
         return {
@@ -141,6 +187,7 @@ class Mirror:
         self._agree(written)
 
     def pull(self) -> None:
+        self._disputed = set()
         self._fill(self.parameters, self.stored.pull)
         self.buffers.pull(self.stored)
 
@@ -160,27 +207,26 @@ class Mirror:
         return {key: checksum(tensor) for key, tensor in self._tensors().items()}
 
     def resume(self, checksums: dict[str, int]) -> None:
-        """Takes back the first pull if it replaced the weights that an optimizer's state was saved with.
+        """For a load of the optimizer's state: the weights that were put in the model before it win.
 
-        Lightning loads the model before there is a set, when a resume cannot be told from a joiner.
+        They are the disputed ones, or all if they are those that the state was saved with.
         """
         displaced = self._displaced
         if displaced and checksums == {key: checksum(value) for key, value in displaced.items()}:
-            for key, value in displaced.items():
-                if key in self.parameters:
-                    self.parameters[key].detach().copy_(value)
-                else:
-                    self.buffers.slots[key].fill(value)
-            self._displaced = {}
+            self._put_back(displaced)
             self._count_as_written(displaced)
+            self._displaced = {}
             self.send()
+        elif self._disputed:
+            self.flush()
 
-    def send_load(self) -> None:
+    def send_load(self, model: torch.nn.Module) -> None:
         if not self._joined:
             return
         with suppress(Closed, NotFound):  # the model has outlived its set, and is a plain one again
             self.follow()
             self._displaced = {}
+            self._count_as_written(take_loaded(model, self._tensors()))
             self._count_as_written(
                 key for key, each in self.parameters.items() if self._baselines[key].touched(each)
             )
@@ -190,8 +236,9 @@ class Mirror:
         return self.parameters | self.buffers.tensors()
 
     def _count_as_written(self, keys: Iterable[str]) -> None:
-        for key in keys:
+        for key in list(keys):
             (self._loaded if key in self.parameters else self.buffers.loaded).add(key)
+            self._disputed.discard(key)
 
     def _fill(self, parameters: dict[str, torch.Tensor], pull: Any) -> None:
         try:
@@ -205,33 +252,18 @@ class Mirror:
             self._baselines[key].take(parameter)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _revived, (self._model(), self.stored, [*self.written(), *self.buffers.written()])
+        written = [*self.written(), *self.buffers.written()]
+        return _revived, (self._model(), self.stored, written, self._disputed)
 
 
-def _revived(model: torch.nn.Module, stored: ParameterSet, written: list[str]) -> Mirror:
+def _revived(model: torch.nn.Module, stored: ParameterSet, written: list[str], disputed: set[str]) -> Mirror:
     mirror = mirror_of(model, stored)
     mirror._count_as_written(written)
-    mirror._joined = True
+    mirror._joined, mirror._disputed = True, disputed
     return mirror
 
 
 def _send_load(model: torch.nn.Module, _: object) -> None:
     """As the tables do, the set takes a loaded state at once: there may be no further step."""
     for mirror in _MIRRORS.get(model, {}).values():
-        mirror.send_load()
-
-
-def _loaded_with_tables(model: torch.nn.Module, keys: list[str]) -> set[str]:
-    """The keys that a load_state_dict has written together with a table, before the set was opened."""
-    loaded: set[str] = set()
-    for name, module in table_modules(model).items():
-        if module.last_load is None:
-            continue
-        path, prefix = plain(f"{name}.").lstrip("."), plain(module.last_load[0])
-        missing = set(map(plain, module.last_load[1]))
-        if path.endswith(prefix):  # the load was of the model, or of a part of it
-            part = path.removesuffix(prefix)
-            loaded |= {key for key in keys if key.startswith(part) and key[len(part) :] not in missing}
-        elif prefix.endswith(path):
-            loaded |= {key for key in keys if prefix.removesuffix(path) + key not in missing}
-    return loaded
+        mirror.send_load(model)

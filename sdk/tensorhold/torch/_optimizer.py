@@ -11,6 +11,7 @@ from .._errors import InvalidArgument
 from .._parameters import ParameterSet
 from ._calls import calling_module, eager
 from ._mirror import mirror_of, model_behind
+from ._names import dense_parameters, parameters_of
 from ._rates import Rates, shared_settings
 from ._rows import Rows
 from ._state import Group, Held, StateOnOwners
@@ -28,8 +29,8 @@ class Optimizer(StateOnOwners):
         model: The model, for a param group with a `"name"` for the set and for each table. Or, as in torch,
             some of its parameters, or a list of param groups.
         parameters: A set whose keys are names of the model's parameters and buffers, as `parameter_set`
-            makes one. Its values are pulled into the model at once. Parameters that it lacks are left to
-            a local optimizer.
+            makes one. Its values are pulled into the model at once. A set from `client.parameters` may
+            lack parameters, which are left to a local optimizer.
         settings: Such as `lr=0.01`, for the groups that give none. Default: those that are stored.
 
     Attributes:
@@ -56,7 +57,7 @@ class Optimizer(StateOnOwners):
         self._rates = {} if parameters is None else {parameters: Rates(parameters)}
         self._settings = {name: value for name, value in settings.items() if name not in ("fused", "foreach")}
         if whole:
-            members = [*(self._mirror.keys_of if self._mirror else ()), *tie_rows(self._model)]
+            members = [*self._dense_members(), *tie_rows(self._model)]
         self._idle = [each for each in members if isinstance(each, Rows) and self._rates_of(each) is None]
         groups = given if grouped else self._by_object(members)
         if not groups:
@@ -82,6 +83,13 @@ class Optimizer(StateOnOwners):
         }
         if self._mirror is not None:
             self._mirror.join()
+
+    def _dense_members(self) -> list[torch.Tensor]:
+        """A parameter that the model got after its set is among them, so that it is refused if it trains."""
+        if self._mirror is None:
+            return []
+        others = dense_parameters(self._model) if self._mirror.is_whole else []
+        return list(dict.fromkeys([*self._mirror.keys_of, *others]))
 
     def _by_object(self, members: list[torch.Tensor]) -> list[Group]:
         dense = [each for each in members if not isinstance(each, Rows)]
@@ -123,9 +131,12 @@ class Optimizer(StateOnOwners):
 
     def _require_steppable(self, parameter: torch.Tensor) -> None:
         if self._mirror is None or parameter not in self._mirror.keys_of:
+            named = parameters_of(self._model).items() if self._model is not None else ()
+            names = (repr(name) for name, each in named if each is parameter)
             raise InvalidArgument(
-                f"a parameter of shape {tuple(parameter.shape)} is in no set that this optimizer was given: "
-                "pass parameter_set(client, name, model), or step other parameters locally"
+                f"the parameter {next(names, f'of shape {tuple(parameter.shape)}')} is in no set that this "
+                "optimizer was given: call parameter_set(client, name, model) once the model is complete, or "
+                "list the set's parameters and step other parameters locally"
             )
         if parameter.is_complex():
             raise InvalidArgument(
@@ -143,6 +154,8 @@ class Optimizer(StateOnOwners):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        if self._mirror is not None:
+            self._mirror.require_undisputed()
         self.stale, self._shown = False, None
         step, new = Step(self._mirror), []
         for rows in self._idle:
@@ -193,9 +206,9 @@ class Optimizer(StateOnOwners):
             self._mirror.pull()
 
     def flush(self) -> None:
-        """Sends what the program has written to the dense weights now, as the next step would."""
+        """Sends what the program has written to the dense weights, or loaded before it had the set."""
         if self._mirror is not None:
-            self._mirror.send()
+            self._mirror.flush()
 
     def __getstate__(self) -> dict[str, Any]:
         own = ("_model", "_mirror", "_rates", "_settings", "_idle", "_movable", "stale", "stale_steps")

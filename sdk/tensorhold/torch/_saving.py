@@ -55,6 +55,7 @@ def save(model: torch.nn.Module, optimizer: Optimizers, folder: str | os.PathLik
     """
     parts, root = _Parts(model, optimizer), Path(folder).expanduser()
     for mirror in parts.mirrors.values():
+        mirror.require_undisputed()
         mirror.send()
     for each in parts.optimizers:
         if isinstance(each, Optimizer):

@@ -138,6 +138,83 @@ def test_weights_loaded_with_the_tables_before_the_set_was_opened(client, whole)
     assert torch.equal(model.head[0].weight, saved["head.0.weight"] if whole else first.head[0].weight)
 
 
+def normed():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Softplus())
+
+
+BATCH = torch.tensor([[1.0, 2], [3, 1], [0, 5]])
+
+
+@pytest.fixture
+def trained(client):
+    """A model without tables, whose set has taken a step."""
+    model = normed()
+    train(model, served(client, model)[1], BATCH)
+    return model
+
+
+CHOICES = {
+    "flush": lambda model, optimizer: optimizer.flush(),
+    "pull": lambda model, optimizer: optimizer.pull(),
+    "a later load": lambda model, optimizer: model.load_state_dict(model.state_dict()),
+    "torch's state": lambda model, optimizer: optimizer.load_state_dict(
+        torch.optim.SGD(model.parameters(), 0.5).state_dict()
+    ),
+}
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_weights_loaded_before_an_existing_set_was_opened_wait_for_a_choice(
+    client, trained, tmp_path, choice
+):
+    model, twin = normed(), normed()
+    model.load_state_dict(twin.state_dict())
+    dense, optimizer = served(client, model)
+    assert_twins(model, twin)
+    for use in (optimizer.step, lambda: pst.save(model, optimizer, tmp_path)):
+        with pytest.raises(ps.Conflict, match=r"flush\(\).*pull\(\)"):
+            use()
+    assert dense.pull()["1.bias"].tolist() == trained[1].bias.tolist()
+
+    CHOICES[choice](model, optimizer)
+    twin = trained if choice == "pull" else twin
+    train(model, optimizer, BATCH)
+    train(twin, torch.optim.SGD(twin.parameters(), 0.5), BATCH)
+    assert_twins(model, twin)
+
+
+def test_a_joiner_that_loads_what_the_set_has_needs_no_choice(client, trained):
+    model = normed()
+    model.load_state_dict(trained.state_dict())
+    train(model, served(client, model)[1], BATCH)
+    assert model[1].num_batches_tracked == 2
+
+
+def test_a_joiners_write_counts_even_if_it_left_the_values_as_they_were(client, trained):
+    for write in (lambda net: nn.init.zeros_(net[1].bias), lambda net: net.load_state_dict(net.state_dict())):
+        model = normed()
+        dense = pst.parameter_set(client, "dense", model, optimizer=ps.SGD(lr=0.5))
+        write(model)
+        pst.Optimizer(model, dense)
+        assert not model[1].bias.any()
+    assert_twins(model, normed())
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_parameter_that_came_after_the_set_is_refused_once_it_trains(client, frozen):
+    model = nn.Sequential(nn.Linear(2, 2))
+    dense = pst.parameter_set(client, "dense", model, optimizer=ps.SGD())
+    model.append(nn.Linear(2, 1).requires_grad_(not frozen))
+    if frozen:
+        optimizer = pst.Optimizer(model, dense)
+        train(model, optimizer)
+        model.requires_grad_()
+    with pytest.raises(ps.InvalidArgument, match="'1.weight' is in no set"):
+        train(model, optimizer if frozen else pst.Optimizer(model, dense))
+    train(model, pst.Optimizer(model[0].parameters(), dense))
+
+
 class Centring(nn.Linear):
     def __init__(self, first):
         super().__init__(2, 1)

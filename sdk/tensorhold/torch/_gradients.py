@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from .._errors import InvalidArgument
+from ._by_id import Gradient, Piece
 
 Rows: TypeAlias = torch.Tensor  # the subclass in _rows.py, which stands for a table among the parameters
 
 _MAX_PIECES = 32  # so that a long accumulation takes memory for its distinct ids only
-
-Piece = tuple[torch.Tensor, torch.Tensor]  # ids, which may repeat, and a gradient for each
 
 
 class RowGradients:
@@ -26,6 +24,8 @@ class RowGradients:
         self._shown: int | None = None  # the version of the one folded piece, if the program has that
         self._pushed = False
         self._cleared_by_program = False
+        # A local optimizer that has let go of the table cannot clear it, though the program may think so.
+        self.ends_with_step = False
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -43,7 +43,8 @@ class RowGradients:
             gradients = self._pieces[0][1]
             if (self._pushed or gradients._version != self._shown) and not gradients.any():
                 self.clear()
-        return [] if self._pushed and not self._cleared_by_program else self._pieces
+        ended = self._pushed and self.ends_with_step and not self._cleared_by_program
+        return [] if ended else self._pieces
 
     def mark_pushed(self) -> None:
         self._pushed = True
@@ -58,28 +59,30 @@ class RowGradients:
         """`rows.grad`. After a step that is mostly asked for only to be cleared, so the folding waits."""
         if not self._pieces:
             return None
-        if self._pushed and self._shown is None:
-            unfolded: _Unfolded = torch.Tensor._make_subclass(_Unfolded, self._pieces[0][1])
-            unfolded.source = self, self._pieces
-            return unfolded
-        return self._fold(rows)
+        like = self._pieces[0][1] if self._pushed and self._shown is None else self._fold(rows)
+        return Gradient.of(_Shown(self), like)
 
     def replace(self, rows: Rows, gradients: torch.Tensor) -> None:
         if gradients.numel() == 0:  # as zeros_like(rows) is
-            return self.clear()
-        if not self._pieces or gradients.shape != self._fold(rows).shape:
+            self.clear()
+        elif isinstance(gradients, Gradient) and gradients.shape[1:] == rows.shape[1:]:
+            self._set(gradients.source.read())
+        elif self._pieces and gradients.shape == self._fold(rows).shape:
+            self._set((self._pieces[0][0], gradients.detach()))
+        else:
             raise InvalidArgument(
                 f"the gradient of the table {rows.table.name!r} has a row for each id that the backward pass "
                 "reached, and can only be replaced by one of that shape: table.push() takes other ids"
             )
-        self._pieces = [(self._pieces[0][0], gradients.detach())]
-        self._shown = gradients._version if gradients.any() else -1
-        return None
+
+    def _set(self, folded: Piece) -> None:
+        self._pieces, self._pushed = [folded], False
+        self._shown = folded[1]._version if folded[1].any() else -1
 
     def _fold(self, like: torch.Tensor) -> torch.Tensor:
         gradients = self._pieces[0][1]
         if self._shown is None or (gradients.dtype, gradients.device) != (like.dtype, like.device):
-            self._pieces = [_folded(self._pieces, like)]
+            self._pieces[:] = [_folded(self._pieces, like)]  # in place, for the _Shown that have this list
             self._shown = self._pieces[0][1]._version
         return self._pieces[0][1]
 
@@ -92,23 +95,27 @@ def _folded(pieces: list[Piece], like: torch.Tensor) -> Piece:
         return ids, parts.new_zeros((len(ids), parts.shape[1])).index_add_(0, places, parts).to(like.dtype)
 
 
-class _Unfolded(torch.Tensor):
-    """Turns into the folded gradient at its first use."""
+class _Shown:
+    """The source of a `weight.grad`. Writes reach the step until the gradient is replaced or cleared."""
 
-    source: tuple[RowGradients, list[Piece]]
-    folded: torch.Tensor | None = None
+    def __init__(self, holder: RowGradients) -> None:
+        self._holder, self._pieces = holder, holder._pieces
+        self._folded = holder._shown is not None
 
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
-            args, kwargs = tree_map_only(cls, cls._resolve, (args, kwargs or {}))
-        return func(*args, **kwargs)
+    def read(self) -> Piece:
+        if not self._folded:
+            like = self._pieces[0][1]
+            if self._holder._pieces is self._pieces:
+                self._holder._fold(like)
+            else:
+                self._pieces = [_folded(self._pieces, like)]
+            self._folded = True
+        return self._pieces[0]
 
-    def _resolve(self) -> torch.Tensor:
-        if self.folded is None:
-            holder, pieces = self.source
-            self.folded = holder._fold(self) if holder._pieces is pieces else _folded(pieces, self)[1]
-        return self.folded
+    def write(self, piece: Piece) -> None:
+        self._pieces[:] = [piece]
+        if self._holder._pieces is self._pieces:
+            self._holder._shown = piece[1]._version
 
 
 class Collect(torch.autograd.Function):

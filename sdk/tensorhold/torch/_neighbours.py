@@ -31,6 +31,7 @@ def _withdraw_rows(optimizer: torch.optim.Optimizer, *_: object) -> None:
             if type(parameter) is not Rows:
                 continue
             if parameter.has_optimizer:
+                parameter.gradients.ends_with_step = True
                 group["params"][index] = substitute = parameter.new_empty(parameter.shape)
                 if parameter in optimizer.state:
                     optimizer.state[substitute] = optimizer.state.pop(parameter)

@@ -24,14 +24,15 @@ class Rows(torch.nn.Parameter):
     """Stands for a table among a model's parameters, and gives it a device, a dtype and `requires_grad`.
 
     Its shape is (0, dim), and it holds no values. An operation that reads it gets the stored rows, and one
-    that writes to it reaches the table or is refused. Its `grad` has a row for each distinct id.
+    that writes to it reaches the table or is refused. Its `grad` is a Gradient.
     """
 
     table: Table
     gradients: RowGradients
     has_optimizer = False
     keeper: object = None  # see Note [Whose moments]
-    stores_padding = False  # whether a whole matrix was written, whose row for the padding is then read
+    stores_padding = False  # whether the padding's row was written, alone or in a matrix, and is then read
+    padding: int | None = None  # the padding_idx of its modules
     why_not_out = "it stands for a table: pull into dense_state(model)"
     _base_rows: Rows | None = None  # of which this is a detached alias
 
@@ -90,6 +91,16 @@ class Rows(torch.nn.Parameter):
         if name in ("copy_", "set data"):
             self.write(first)
             return self if name == "copy_" else None
+        if (
+            name in ("getitem", "setitem")
+            and type(first) is int
+            and first < 0
+            and self._root().stores_padding
+        ):
+            raise InvalidArgument(
+                f"the table {self.table.name!r} has no last row to count back from: give the row's own id, "
+                f"or weight[[{first}]] if that is the id"
+            )
         if name == "getitem" and _names_ids(first):
             rows = self._read(to_ids(first))
             return rows.as_subclass(Readout) if rows.ndim == 1 else rows
@@ -98,6 +109,8 @@ class Rows(torch.nn.Parameter):
             assign(
                 self.table, ids.flatten(), rows.expand(*ids.shape, self.shape[1]).reshape(-1, self.shape[1])
             )
+            if (root := self._root()).padding is not None and (ids == root.padding).any():
+                root.stores_padding = True
             return None
         if name == "equal":
             return self._equals(first)
@@ -124,7 +137,7 @@ class Rows(torch.nn.Parameter):
         if isinstance(source, Unnumbered) or (isinstance(source, torch.Tensor) and source.numel() == 0):
             raise self._no_write("copy_()")
         Contents.of_matrix(Start.of(self.table), source).write(self.table)
-        (self if self._base_rows is None else self._base_rows).stores_padding = True
+        self._root().stores_padding = True
 
     def _read_all(self) -> torch.Tensor:
         contents = self.contents("take a penalty over dense_parameters(model) and the modules' outputs")
@@ -134,6 +147,8 @@ class Rows(torch.nn.Parameter):
     def _read(self, ids: torch.Tensor) -> torch.Tensor:
         flat = ids.flatten().clone()
         values = self.table.pull(flat, self.new_empty((len(flat), self.shape[1])), create=False)
+        if (root := self._root()).padding is not None and not root.stores_padding:
+            values.masked_fill_((flat == root.padding).to(values.device).unsqueeze(1), 0)
         return self._attached(values, flat).view(*ids.shape, self.shape[1])
 
     def _attached(self, values: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
@@ -150,8 +165,11 @@ class Rows(torch.nn.Parameter):
 
     def _alias(self, like: torch.Tensor) -> Rows:
         alias = Rows(like, False, table=self.table)
-        alias._base_rows = self if self._base_rows is None else self._base_rows
+        alias._base_rows = self._root()
         return alias
+
+    def _root(self) -> Rows:
+        return self if self._base_rows is None else self._base_rows
 
     def no_local_step(self, optimizer: str) -> InvalidArgument:
         return InvalidArgument(

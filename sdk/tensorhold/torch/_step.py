@@ -12,7 +12,7 @@ from .._client import Client
 from .._errors import Error, InvalidArgument
 from .._optimizers import native_settings
 from .._table import Table
-from ._gradients import Piece
+from ._by_id import Piece
 from ._mirror import Mirror
 from ._pull import as_array
 from ._rates import Rates

@@ -260,6 +260,7 @@ def test_a_prefetch_serves_one_pass_over_equal_ids_with_the_rows_of_its_time(tab
     output = module.train()(IDS)
     torch.testing.assert_close(output, before[IDS])
     torch.testing.assert_close(module(IDS), after[IDS])
+    optimizer.zero_grad()
     output.sum().backward()
     optimizer.step()
     torch.testing.assert_close(rows_of(table)[3], after[3] - 1.5)

@@ -12,7 +12,7 @@ import tensorhold as ps
 
 torch = pytest.importorskip("torch", reason="tensorhold.torch needs torch")
 
-from support.twins import RULE, assert_twins, batches, new_net, new_optimizer, one_step, twin_of  # noqa: E402
+from support.twins import ROWS, RULE, assert_twins, batches, new_net, new_optimizer, one_step, twin_of  # noqa: E402
 from torch.optim import lr_scheduler  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
@@ -155,7 +155,44 @@ def choosing_inputs(model, optimizer):
     optimizer.step()
 
 
+def never_clearing(model, optimizer):
+    for ids in batches(3):
+        model(ids).backward()
+        optimizer.step()
+
+
+def masking_rows(model, optimizer):
+    read = []
+    for ids in batches(3):
+        optimizer.zero_grad()
+        model(ids).backward()
+        users, tags = model.users.weight.grad, model.tags.weight.grad
+        read += [users[torch.arange(ROWS)], users[7].clone(), tags[[1, 2, 3], 1], (tags * 2)[[4, 5]]]
+        users[[3, 4, 5]] = 0
+        users.data[torch.arange(ROWS) % 7 == 0, :] = 0
+        users[8].zero_()
+        tags[:10] = 0
+        tags[20:, 1] *= 2
+        tags[torch.arange(10, 20)] += 0.5  # also rows that the batch has not reached
+        tags[tags.abs() < 0.01] = 0
+        optimizer.step()
+    return read
+
+
+def putting_gradients_aside(model, optimizer):
+    model(batches(1)[0]).backward()
+    aside = [each.grad.clone() / 2 for each in model.parameters()]
+    optimizer.zero_grad()
+    model(batches(1, seed=1)[0]).backward()
+    for parameter, gradient in zip(model.parameters(), aside, strict=True):
+        parameter.grad = gradient
+    optimizer.step()
+
+
 LOOPS = [
+    never_clearing,
+    masking_rows,
+    putting_gradients_aside,
     compiling_one_graph,
     keeping_gradients,
     replacing_gradients,
@@ -202,6 +239,36 @@ def test_zero_grad_forgets_the_ids_too(client, by_model, set_to_none):
     assert stored(table)[1] == moved
     assert stored(table)[2] != [0, 0]
     assert model.rows.shape == (0, 2)
+
+
+def test_gradients_are_never_matched_by_their_places(client):
+    module = new_net(client).users
+    module(torch.tensor([1, 2])).sum().backward()
+    earlier = module.weight.grad.clone()
+    module.zero_grad()
+    module(torch.tensor([3, 4])).sum().backward()
+    for misuse, message in [
+        (lambda gradient: gradient.add_(earlier), "different ids"),
+        (lambda gradient: torch.stack([gradient, earlier]), "different ids"),
+        (lambda gradient: gradient.index_fill_(0, torch.tensor([1]), 0), r"grad\[ids\]"),
+        (lambda gradient: gradient[-1:], r"grad\[ids\]"),
+    ]:
+        with pytest.raises(ps.InvalidArgument, match=message):
+            misuse(module.weight.grad)
+    assert module.weight.grad.eq(1).all()
+
+
+def test_a_local_optimizer_that_had_the_tables_is_enough_to_clear_them(client):
+    model = new_net(client)
+    twin = twin_of(model)
+    dense, sparse = torch.optim.Adagrad(model.parameters(), **RULE), pst.Optimizer(model)
+    for ids in batches(6):
+        dense.zero_grad()
+        model(ids).backward()
+        dense.step()
+        sparse.step()
+    plain(twin, torch.optim.Adagrad(twin.parameters(), **RULE))
+    assert_twins(model, twin)
 
 
 @pytest.mark.parametrize("by_helper", [True, False])

@@ -162,6 +162,20 @@ def test_some_rows_are_read_and_written_by_id(client):
     assert module(torch.tensor([2**40, -5])).tolist() == [[3] * 4, (before + 1)[0].tolist()]
 
 
+def test_the_paddings_row_is_what_the_module_reads(client):
+    module = pst.Embedding(new_model(client)[0].table, padding_idx=2)
+    assert torch.equal(module.weight[IDS], module(IDS))
+    module.weight.data[2] = 1
+    assert module(IDS)[0, 1].tolist() == module.weight[2].tolist() == [1] * 4
+
+
+def test_a_matrix_is_not_indexed_from_its_end(client):
+    module = pst.Embedding.from_pretrained(client, "t", MATRIX)
+    with pytest.raises(ps.InvalidArgument, match="last row"):
+        module.weight.data[-1] = 0
+    assert not module.weight[[-1]].any()
+
+
 @pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
 @pytest.mark.parametrize("freeze", [True, False])
 def test_from_pretrained(client, kind, freeze):

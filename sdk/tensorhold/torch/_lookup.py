@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -100,8 +101,11 @@ def _refuse_graph() -> None:
 torch.compiler.assume_constant_result(_refuse_graph)  # so that a strict export runs it, and has its error
 
 
-# The graph knows a table only by its module's anchor: an empty tensor of the rows' dtype and device. Since
-# the anchor gets a gradient, the compiler keeps the operator that collects the real ones.
+# The graph knows a table only by its module's anchor: one row of the table's dtype and device. Since the
+# anchor gets a gradient, the compiler keeps the operator that collects the real ones. Inductor would drop
+# that operator if the anchor were empty, and would merge two equal calls if they had no serial number.
+
+_SERIALS = count()
 
 
 def _pull_rows(
@@ -119,7 +123,7 @@ def _pull_rows(
 
 
 def _collect_gradients(
-    key: torch.Tensor, places: list[int], ids: list[torch.Tensor], gradients: list[torch.Tensor]
+    key: torch.Tensor, places: list[int], ids: list[torch.Tensor], gradients: list[torch.Tensor], serial: int
 ) -> list[torch.Tensor]:
     caller = _BY_KEY[int(key)]
     members = caller._members()
@@ -134,11 +138,11 @@ def _collect_gradients(
             module.weight.gradients.add(flat[kept], gradient[kept.to(gradient.device)])
             if not caller.training:
                 admit(module.weight, flat[kept])
-    return _no_rows(key, places, ids, gradients)
+    return _for_anchors(key, places, ids, gradients, serial)
 
 
-def _no_rows(key: Any, places: Any, ids: Any, gradients: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [each.new_empty((0, each.shape[1])) for each in gradients]
+def _for_anchors(key: Any, places: Any, ids: Any, gradients: Any, serial: int) -> list[torch.Tensor]:
+    return [each.new_zeros((1, each.shape[1])) for each in gradients]
 
 
 def _room_for_rows(key: Any, places: Any, ids: Any, anchors: Any, grad: bool) -> list[torch.Tensor]:
@@ -154,11 +158,11 @@ def _remember(ctx: Any, inputs: Any, output: Any) -> None:
 
 def _backward(ctx: Any, gradients: list[torch.Tensor]) -> tuple[Any, ...]:
     key, *ids = ctx.saved_tensors
-    return None, None, [None] * len(ids), _collect(key, ctx.places, ids, gradients), None
+    return None, None, [None] * len(ids), _collect(key, ctx.places, ids, gradients, next(_SERIALS)), None
 
 
 _pull = torch.library.custom_op("tensorhold::pull_rows", _pull_rows, mutates_args=())
 _pull.register_fake(_room_for_rows)
 _pull.register_autograd(_backward, setup_context=_remember)
 _collect = torch.library.custom_op("tensorhold::collect_gradients", _collect_gradients, mutates_args=())
-_collect.register_fake(_no_rows)
+_collect.register_fake(_for_anchors)

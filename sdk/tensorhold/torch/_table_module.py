@@ -114,7 +114,7 @@ class TableModule(LookupModule):
         self._is_served = self._copy is None and not self.weight.is_meta
         if self._copy is None and self.padding_idx is not None:
             self.weight.padding = self.padding_idx
-        self._anchor = self.weight.new_empty((0, self.embedding_dim)).requires_grad_()
+        self._anchor = self.weight.new_zeros((1, self.embedding_dim)).requires_grad_()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if self._copy is None:

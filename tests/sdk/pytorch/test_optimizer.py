@@ -3,6 +3,8 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from shutil import which
 
 import pytest
 from support.peer import Peer
@@ -239,6 +241,24 @@ def test_zero_grad_forgets_the_ids_too(client, by_model, set_to_none):
     assert stored(table)[1] == moved
     assert stored(table)[2] != [0, 0]
     assert model.rows.shape == (0, 2)
+
+
+CAN_GENERATE_CODE = (Path(torch.__file__).parent / "include/torch/csrc/inductor").is_dir() and which("g++")
+NEEDS_CODE = pytest.mark.skipif(not CAN_GENERATE_CODE, reason="inductor needs g++ and torch's headers")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=NEEDS_CODE)])
+def test_a_compiler_keeps_the_gradient_of_every_lookup(client, backend):
+    model = new_net(client).users
+    twin = twin_of(model)
+
+    def loss(module, ids):
+        return (module(ids) + module(ids) + module(ids.flip(0))).sin().sum()
+
+    for module, run in [(model, torch.compile(loss, backend=backend, fullgraph=True)), (twin, loss)]:
+        run(module, batches(1)[0]).backward()
+    torch.testing.assert_close(model.weight.grad[torch.arange(ROWS)], twin.weight.grad)
 
 
 def test_gradients_are_never_matched_by_their_places(client):

@@ -40,7 +40,7 @@ class Derived:
 
 
 class Gradient(torch.Tensor):
-    """Stands for the values of its source. Results of the same shape keep the ids, and other ids don't mix."""
+    """Stands for its source's values. A result of the same shape is a Gradient too, with the same ids."""
 
     source: Source
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 from .._errors import InvalidArgument
 from .._table import Table
 from ._contents import Contents, Start, places_in
+from ._inputs import to_ids
 
 UNLIMITED = "tensorhold.to_local"  # in the memo of a deepcopy that may fetch tables of any size
 
@@ -20,6 +21,13 @@ class Copy:
     def __init__(self, contents: Contents, stores_padding: bool, origin: Table | None) -> None:
         self.ids, self.start, self.stores_padding = contents.ids, contents.start.text(), stores_padding
         self.origin = origin
+
+    def index_by_id(self, weight: torch.Tensor) -> None:
+        """Makes `weight[ids]` mean what it does for the table. Called whenever the ids may have changed."""
+        numbered = (
+            self.ids.is_meta or not len(self.ids) or self.ids[[0, -1]].tolist() == [0, len(self.ids) - 1]
+        )
+        weight.table_copy, weight.__class__ = self, torch.nn.Parameter if numbered else _ScatteredRows
 
     def contents(self, weight: torch.Tensor) -> Contents:
         return Contents(Start.parse(self.start), self.ids.cpu(), weight.detach().to("cpu", torch.float32))
@@ -32,6 +40,7 @@ class Copy:
         with torch.no_grad():
             weight.copy_(contents.rows)
         self.ids, self.start = contents.ids.to(weight.device), contents.start.text()
+        self.index_by_id(weight)
 
     def look_up(
         self, weight: torch.Tensor, ids: torch.Tensor, padding: int | None, norm: tuple[float | None, float]
@@ -52,6 +61,54 @@ class Copy:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"origin": None}
+
+
+class _IndexedById:
+    """For a copy's rows, whose places are not their ids. All other operations are those of a plain tensor."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    table_copy: Copy
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return torch.Tensor.__getitem__(self, self._places(index))
+
+    def __setitem__(self, index: Any, rows: Any) -> None:
+        torch.Tensor.__setitem__(self, self._places(index), rows)
+
+    def detach(self) -> torch.Tensor:
+        rows = torch.Tensor.detach(self).as_subclass(_DetachedRows)
+        rows.table_copy = self.table_copy
+        return rows
+
+    data = property(detach, torch.Tensor.data.__set__)
+
+    def _places(self, index: Any) -> Any:
+        first, *columns = index if isinstance(index, tuple) else (index,)
+        if first is None or first is Ellipsis or (isinstance(first, slice) and first == slice(None)):
+            return index
+        if not isinstance(first, slice):
+            if torch.as_tensor(first).dtype == torch.bool:
+                return index
+            places, known = places_in(self.table_copy.ids, to_ids(first).to(self.table_copy.ids.device))
+            if known.all():
+                return places if places.ndim else int(places), *columns
+        raise InvalidArgument(
+            "the weight of a table's copy has only the rows that were stored, and is indexed by their ids: "
+            "call the module to read any id"
+        )
+
+
+class _DetachedRows(_IndexedById, torch.Tensor):
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+
+class _ScatteredRows(_IndexedById, torch.nn.Parameter):
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return memo.setdefault(id(self), torch.nn.Parameter(self.data.clone(), self.requires_grad))
 
 
 def as_parameter(rows: torch.Tensor, requires_grad: bool, copy: Copy) -> torch.Tensor:

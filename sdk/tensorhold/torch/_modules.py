@@ -151,6 +151,10 @@ class EmbeddingBagCollection(LookupModule):
             raise InvalidArgument(
                 "a table is listed twice: name the features that share it, {feature: table}"
             )
+        if any(type(bag).forward is not EmbeddingBag.forward for bag in self.bags):
+            raise InvalidArgument(
+                "a collection never calls its bags, so it would skip this forward(): use a ModuleList"
+            )
         tie_rows(self)
 
     def forward(self, inputs: Any) -> dict[str, torch.Tensor]:
@@ -181,7 +185,15 @@ class EmbeddingBagCollection(LookupModule):
         for feature, given in inputs.items():
             if feature not in self._places:
                 raise InvalidArgument(f"there is no feature {feature!r} among {self.features}")
+            bag = bags[self._places[feature]]
+            if hasattr(given, "weights_or_none"):  # a JaggedTensor, as from a KeyedJaggedTensor's to_dict()
+                offsets = given.offsets()
+                given = (
+                    given.values(),
+                    offsets[: None if bag.include_last_offset else -1],
+                    given.weights_or_none(),
+                )
             # A DataLoader turns tuples into lists.
             several = isinstance(given, (tuple, list)) and given and isinstance(given[0], torch.Tensor)
-            checked[feature] = bag_input(bags[self._places[feature]], *(given if several else (given,)))
+            checked[feature] = bag_input(bag, *(given if several else (given,)))
         return checked

@@ -10,11 +10,12 @@ import torch
 from .._errors import InvalidArgument
 from .._parameters import ParameterSet
 from ._calls import calling_module, eager
+from ._held import Held
 from ._mirror import mirror_of, model_behind
 from ._names import dense_parameters, parameters_of
 from ._rates import Rates, shared_settings
 from ._rows import Rows
-from ._state import Group, Held, StateOnOwners
+from ._state import Group, StateOnOwners
 from ._step import Step
 from ._table_module import tie_rows
 

@@ -43,20 +43,23 @@ def _from_bytes(raw: torch.Tensor, dtype: torch.dtype, shape: Any) -> torch.Tens
     return raw.view(dtype).view(shape) if len(raw) else torch.empty(shape, dtype=dtype, device="cpu")
 
 
-def pack(facts: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> torch.Tensor:
+def pack(
+    facts: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], dtype: torch.dtype = torch.uint8
+) -> torch.Tensor:
+    """Each element of the result is one byte, whatever its `dtype`."""
     layout = [[name, str(each.dtype).removeprefix("torch."), each.shape] for name, each in tensors.items()]
     header = json.dumps([facts, layout]).encode()
     start = bytearray(_PREFIX.pack(0, len(header)) + header)
     packed = torch.cat([torch.frombuffer(start, dtype=torch.uint8), *map(bytes_of, tensors.values())])
     _PREFIX.pack_into(np.from_dlpack(packed).data, 0, checksum(packed[4:]), len(header))
-    return packed.as_subclass(Packed)
+    return packed.to(dtype).as_subclass(Packed)
 
 
 def unpack(packed: torch.Tensor, what: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     raw = bytes_of(packed.to(torch.uint8))  # a cast of a whole state_dict to floats has lost nothing
     crc, length = _PREFIX.unpack_from(np.from_dlpack(raw).data) if len(raw) > _PREFIX.size else (None, 0)
     if crc != checksum(raw[4:]):
-        raise InvalidArgument(f"{what} is damaged, or was changed after it was saved: load another copy")
+        raise InvalidArgument(f"{what} is damaged, or was changed, as by averaging: load one as it was saved")
     end = _PREFIX.size + length
     facts, layout = json.loads(np.from_dlpack(raw[_PREFIX.size : end]).tobytes())
     tensors = {}

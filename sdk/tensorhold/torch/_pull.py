@@ -17,6 +17,7 @@ from .. import _core
 from .._client import Client
 from .._errors import InvalidArgument
 from .._future import Future, RequestFuture
+from ._contents import Start
 from ._inputs import Input
 from ._rows import Rows
 
@@ -74,6 +75,16 @@ class Block:
         for rows, ids in zip(self.tables, self.ids.split(self.sizes), strict=True):
             admit(rows, ids)
 
+    def refresh(self) -> None:
+        """Keeps a frozen table's rows from expiring. A row that differs from its initial value is stored."""
+        if all(rows.table.ttl is None for rows in self.tables):
+            return
+        shares = self.ids.split(self.sizes), self.values.split(self.sizes)
+        for rows, ids, values in zip(self.tables, *shares, strict=True):
+            if rows.table.ttl is not None:
+                stored = (values != Start.of(rows.table).rows(ids).to(values)).any(1)
+                rows.table.pull(ids[stored.to(ids.device)])
+
     def spread(self, values: torch.Tensor) -> torch.Tensor:
         """`values` with the padding in its places: zeros, unless a pretrained matrix had a row for it."""
         if self.kept is None:
@@ -113,6 +124,7 @@ class Pull:
         for place, kind in enumerate(_kinds(inputs, grad)):
             places.setdefault(kind, []).append(place)
         self._blocks = [Block(inputs, own, kind[0]) for kind, own in places.items()]
+        self._evaluates = not (training or grad)
 
         requests: dict[_Request, list[Any]] = {}
         for block in self._blocks:
@@ -133,6 +145,8 @@ class Pull:
         for future in self._futures:
             future.result()
         for block in self._blocks:
+            if not (block.learns or self._evaluates):
+                block.refresh()
             if block.modules[0].max_norm is not None:
                 block.renorm()
         return self._blocks

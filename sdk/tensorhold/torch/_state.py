@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -12,6 +14,7 @@ from .._parameters import ParameterSet
 from .._table import Table
 from . import _moments
 from ._calls import eager
+from ._held import Held
 from ._mirror import Mirror
 from ._moments import State
 from ._packed import checksum
@@ -25,26 +28,6 @@ Group = dict[str, Any]
 # each optimizer has its own. So the mirror or the stand-in remembers the *keeper*: the Held entry of the
 # optimizer that stepped the parameter last in this process. When a newer one takes over, the state starts
 # afresh. The older one's is then gone, and it is refused.
-
-
-class Held(dict[str, Any]):
-    """An entry of `optimizer.state`. Without entries, torch.distributed.checkpoint would take a step."""
-
-    used = False
-    cleared = False
-
-    def __missing__(self, name: str) -> NoReturn:
-        raise _OnTheOwners("the optimizer's state is on the owners: use state_dict() and load_state_dict()")
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self.__missing__(name)
-
-    def clear(self) -> None:
-        self.cleared = True
-
-
-class _OnTheOwners(InvalidArgument, KeyError):
-    pass
 
 
 class StateOnOwners(torch.optim.Optimizer):
@@ -106,8 +89,10 @@ class StateOnOwners(torch.optim.Optimizer):
         if self._is_on_owners(parameter):
             return None
         entry = self.state.get(parameter, {})
-        if not isinstance(entry, Held) or entry.cleared:
+        if not isinstance(entry, Held):
             return dict(entry)
+        if entry.cleared:
+            return {}
         if entry.used:
             raise Conflict(
                 "another optimizer has stepped these parameters since this one did, and the owners keep one "
@@ -161,11 +146,32 @@ class StateOnOwners(torch.optim.Optimizer):
             _moments.read_set(self._mirror.stored, dense)
             saved["weights"] = self._mirror.checksums()
         self._shown = _checksum_of(states)
+        for hook in self._optimizer_state_dict_post_hooks.values():
+            saved = hook(self, saved) or saved
         return saved
 
     @eager
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores the groups' settings, for this optimizer, and the moments, for all that share them."""
+        state_dict = dict(state_dict)
+        for before in self._optimizer_load_state_dict_pre_hooks.values():
+            state_dict = before(self, state_dict) or state_dict
+        self._load(state_dict)
+        for after in self._optimizer_load_state_dict_post_hooks.values():
+            after(self)
+
+    @contextmanager
+    def _without(self, *kinds: str) -> Iterator[None]:
+        """Torch's methods handle only the groups here, and these kinds of hook must see the moments too."""
+        names = [f"_optimizer_{kind}_hooks" for kind in kinds]
+        hooks = {name: getattr(self, name) for name in names}
+        vars(self).update({name: OrderedDict() for name in names})
+        try:
+            yield
+        finally:
+            vars(self).update(hooks)
+
+    def _load(self, state_dict: dict[str, Any]) -> None:
         groups, states = state_dict["param_groups"], state_dict["state"]
         self._check_groups(groups)
         # Accelerate loads what it has just saved, which must not undo other trainers' steps.
@@ -184,7 +190,8 @@ class StateOnOwners(torch.optim.Optimizer):
             members = {self._rates_of(each) for each in group["params"]} - {None}
             if len(members) == 1 and (rates := members.pop()) and group.get("name") == rates.handle.name:
                 rates.catch_up(group)
-        saved: dict[str, Any] = super().state_dict()
+        with self._without("state_dict_post"):
+            saved: dict[str, Any] = super().state_dict()
         return saved | {"state": {index: {} for group in saved["param_groups"] for index in group["params"]}}
 
     def _check_groups(self, groups: list[Group]) -> None:
@@ -198,7 +205,8 @@ class StateOnOwners(torch.optim.Optimizer):
 
     def _load_groups(self, groups: list[Group]) -> None:
         held, names = self.state, [group.get("name") for group in self.param_groups]
-        super().load_state_dict({"state": {}, "param_groups": groups})
+        with self._without("load_state_dict_pre", "load_state_dict_post"):
+            super().load_state_dict({"state": {}, "param_groups": groups})
         self.state = held
         for group, name in zip(self.param_groups, names, strict=True):
             if name is not None:

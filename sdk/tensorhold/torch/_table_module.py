@@ -17,6 +17,9 @@ from ._lookup import LookupModule
 from ._packed import pack, unpack
 from ._rows import Rows
 
+# The dtype of a table's entry in a state_dict. Code that averages states would silently skip an integer one.
+_ENTRY = torch.float16
+
 
 class TableModule(LookupModule):
     """Its `weight` stands for a table. In a deep copy it is a plain parameter, which `_copy` explains."""
@@ -112,7 +115,9 @@ class TableModule(LookupModule):
 
     def _follow_weight(self) -> None:
         self._is_served = self._copy is None and not self.weight.is_meta
-        if self._copy is None and self.padding_idx is not None:
+        if self._copy is not None:
+            self._copy.index_by_id(self.weight)
+        elif self.padding_idx is not None:
             self.weight.padding = self.padding_idx
         self._anchor = self.weight.new_zeros((1, self.embedding_dim)).requires_grad_()
 
@@ -163,9 +168,9 @@ class TableModule(LookupModule):
                 f"{too_large(self.table)}, so state_dict() holds only a stamp of it: use pst.save()",
                 stacklevel=1,
             )
-            return pack({"stamp": self.table.stamp(), "table": self.table.name}, {})
+            return pack({"stamp": self.table.stamp(), "table": self.table.name}, {}, _ENTRY)
         facts = {"start": contents.start.text(), "padding": self._holder().stores_padding}
-        return pack(facts, {"ids": contents.ids, "rows": contents.rows})
+        return pack(facts, {"ids": contents.ids, "rows": contents.rows}, _ENTRY)
 
     def _load_from_state_dict(
         self,

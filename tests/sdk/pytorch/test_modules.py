@@ -184,6 +184,7 @@ class Jagged:
     def __init__(self, keys, values, lengths, weights=None):
         self.keys, self.values, self.lengths = lambda: keys, lambda: values, lambda: lengths
         self.weights_or_none = lambda: weights
+        self.offsets = lambda: torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
 @pytest.mark.parametrize("include_last_offset", [False, True])
@@ -201,6 +202,17 @@ def test_a_collection_takes_a_keyed_jagged_tensor(table, new_table, weights, inc
         for each, own in [(other, slice(3)), (table, slice(6, 9))]
     }
     torch.testing.assert_close(pooled, expected)
+    alone = Jagged(None, ids[:5], lengths[:3], None if weights is None else weights[:5])
+    torch.testing.assert_close(module({"other": alone})["other"], expected["other"])
+
+
+def test_a_collection_refuses_a_bag_whose_forward_it_would_skip(table):
+    class Doubled(pst.EmbeddingBag):
+        def forward(self, ids):
+            return 2 * super().forward(ids)
+
+    with pytest.raises(ps.InvalidArgument, match="ModuleList"):
+        pst.EmbeddingBagCollection([Doubled(table)])
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])

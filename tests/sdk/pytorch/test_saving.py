@@ -232,11 +232,68 @@ def test_a_state_that_does_not_fit_is_refused(client):
     with pytest.raises(ps.Conflict, match=f"salt={module.table.salt}"):
         other.load_state_dict(state)
     alike = pst.EmbeddingBag(client.table("alike", 3, init=ps.Normal(1), salt=module.table.salt))
-    alike.load_state_dict({"weight": state["weight"].half()})
+    alike.load_state_dict({"weight": state["weight"].bfloat16()})
     assert torch.equal(alike(UNSEEN + 1), module(UNSEEN + 1))
     for entry, message in [(state["weight"][:-1], "damaged"), (torch.ones(5, 2), r"shape \(n, 3\)")]:
         with pytest.raises(ps.InvalidArgument, match=message):
             module.load_state_dict({"weight": entry})
+
+
+def test_an_average_of_the_floats_in_two_states_does_not_pass_the_tables_by(client):
+    (model, optimizer), _ = pairs(client)
+    one_step(model, optimizer)
+    earlier = through_a_file(model.state_dict())
+    one_step(model, optimizer)
+
+    def average(later):
+        return {
+            key: (earlier[key] + each) / 2 if each.is_floating_point() else each
+            for key, each in later.items()
+        }
+
+    for later in (model.state_dict(), through_a_file(model.state_dict())):
+        with pytest.raises(ps.InvalidArgument, match="averag"):
+            model.load_state_dict(average(later))
+
+
+def test_a_loop_over_the_moments_may_move_them_but_cannot_change_them(client):
+    (model, optimizer), (twin, local) = pairs(client)
+    train(model, optimizer, 0)
+    for state in optimizer.state.values():
+        for name, value in state.items():
+            state[name] = value.to("cpu")
+    state = optimizer.state[model.head[3].bias]
+    for misuse in (
+        lambda: [value.zero_() for value in state.values()],
+        lambda: [state.__setitem__(name, torch.zeros_like(value)) for name, value in state.items()],
+        lambda: "sum" in state,
+        lambda: state.get("sum"),
+    ):
+        with pytest.raises(ps.InvalidArgument, match="state_dict"):
+            misuse()
+    train(model, optimizer, 1)
+    for seed in (0, 1):
+        train(twin, local, seed)
+    assert_twins(model, twin)
+
+
+def test_the_optimizers_hooks_see_and_change_the_moments(client):
+    def doubled(_, saved):
+        states = saved["state"].items()
+        return saved | {
+            "state": {i: s | {"sum": 2 * s["sum"]} if s.get("sum") is not None else s for i, s in states}
+        }
+
+    ours, theirs = pairs(client)
+    for model, optimizer in (ours, theirs):
+        for module in (model.users, model.tags):
+            module.requires_grad_(False)
+        train(model, optimizer, 0)
+        optimizer.register_state_dict_post_hook(doubled)
+        optimizer.register_load_state_dict_pre_hook(doubled)
+        optimizer.load_state_dict(optimizer.state_dict())
+        train(model, optimizer, 1)
+    assert_twins(ours[0], theirs[0])
 
 
 def test_a_pull_into_a_tables_entry_is_refused_since_it_would_reach_no_row(client):
@@ -265,6 +322,19 @@ def test_a_copy_keeps_its_outputs_and_trades_states_with_the_model(client, make)
     model.load_state_dict(best.state_dict())
     best.load_state_dict(state)
     assert (model(inputs), best(inputs)) == (expected, later)
+
+
+@pytest.mark.parametrize("make", [copy.deepcopy, pst.to_local, saved_whole])
+def test_the_weight_of_a_copy_is_indexed_by_id(client, make):
+    module, ids = new_net(client).users, torch.tensor([1, 2, 2**40])
+    expected, first = module(ids), make(module)
+    for each in (first, make(first).double().float()):
+        assert torch.equal(each.weight[ids], expected)
+        assert torch.equal(each.weight.detach()[1, :2], expected[0, :2])
+    first.weight.data[1] = 5
+    assert first(ids)[0].tolist() == [5] * 4
+    with pytest.raises(ps.InvalidArgument, match="call the module"):
+        first.weight[0]
 
 
 def test_a_copy_trains_by_itself_on_the_ids_that_it_has(client):

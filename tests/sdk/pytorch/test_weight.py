@@ -1,6 +1,7 @@
 """A table's weight among a model's parameters: each habit is right, or is refused."""
 
 import copy
+import time
 from functools import partial
 
 import pytest
@@ -68,6 +69,20 @@ def test_a_frozen_table_neither_moves_nor_evicts(client, freeze):
     model(torch.arange(1000, 2000))
     train_both(client, model, twin)
     assert len(model[0].table) == ROWS
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_frozen_table_keeps_the_rows_that_it_uses_from_expiring(client, training):
+    module = new_model(client, ttl=3600)[0].requires_grad_(False).train(training)
+    module.weight.data.copy_(MATRIX)
+    time.sleep(0.5)
+    module(torch.tensor([1, 2, 1000]))
+    with torch.no_grad():
+        module.eval()(torch.tensor([7]))
+    pages = [page for page in module.table.dump() if "ages" in page]
+    ages = {id: age / 1e9 for page in pages for id, age in zip(page["ids"], page["ages"], strict=True)}
+    assert max(ages[1], ages[2]) < ages[7] - 0.25
+    assert len(module.table) == ROWS
 
 
 @pytest.mark.parametrize("admit_after", [1, 2])

@@ -34,6 +34,10 @@ def mirror_of(model: torch.nn.Module, stored: ParameterSet) -> Mirror:
     return mirror
 
 
+def all_mirrors() -> list[Mirror]:
+    return [mirror for mirrors in list(_MIRRORS.values()) for mirror in mirrors.values()]
+
+
 def mirrors_in(model: torch.nn.Module) -> Iterator[tuple[str, Mirror]]:
     """Those of the model and of its parts, each with words for its place. For a key, the newest counts."""
     for name, module in model.named_modules():
@@ -72,6 +76,7 @@ class Mirror:
         self.parameters: dict[str, torch.Tensor] = {}
         self.keepers: dict[str, object] = {}  # see Note [Whose moments]
         self.buffers = Buffers()
+        self.ranks = 1  # of the DDP module that has run its parameters
         self.is_whole = False  # whether the set was made for all of the model's dense weights
         self._model = weakref.ref(model)
         self._baselines: dict[str, Baseline] = {}

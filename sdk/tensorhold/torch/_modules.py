@@ -186,14 +186,16 @@ class EmbeddingBagCollection(LookupModule):
             if feature not in self._places:
                 raise InvalidArgument(f"there is no feature {feature!r} among {self.features}")
             bag = bags[self._places[feature]]
-            if hasattr(given, "weights_or_none"):  # a JaggedTensor, as from a KeyedJaggedTensor's to_dict()
-                offsets = given.offsets()
-                given = (
-                    given.values(),
-                    offsets[: None if bag.include_last_offset else -1],
-                    given.weights_or_none(),
-                )
-            # A DataLoader turns tuples into lists.
-            several = isinstance(given, (tuple, list)) and given and isinstance(given[0], torch.Tensor)
-            checked[feature] = bag_input(bag, *(given if several else (given,)))
+            checked[feature] = bag_input(bag, *_as_arguments(bag, given))
         return checked
+
+
+def _as_arguments(bag: EmbeddingBag, given: Any) -> Sequence[Any]:
+    if isinstance(given, torch.Tensor):
+        return (given,)
+    if hasattr(given, "weights_or_none"):  # a JaggedTensor, as from a KeyedJaggedTensor's to_dict()
+        offsets = given.offsets()
+        return given.values(), offsets if bag.include_last_offset else offsets[:-1], given.weights_or_none()
+    # A DataLoader turns tuples into lists.
+    several = isinstance(given, (tuple, list)) and given and isinstance(given[0], torch.Tensor)
+    return given if several else (given,)

@@ -176,10 +176,12 @@ class Optimizer(StateOnOwners):
     def _add_to(self, step: Step, parameter: torch.Tensor, group: Group) -> Rates | None:
         """Gives the parameter's rates if it has a gradient to push."""
         if isinstance(parameter, Rows):
+            if (replicas := parameter.replicas) is not None:
+                replicas.prepare_step(parameter)
             if not (pieces := parameter.gradients.due()):
                 return None
             rates = self._rates_of(parameter) or Rates(parameter.table)
-            step.add_rows(parameter, pieces, rates.of(group))
+            step.add_rows(parameter, pieces, rates.of(group), replicas)
             return rates
         gradient = parameter.grad
         if parameter.requires_grad or gradient is not None:

@@ -15,6 +15,7 @@ from ._copy import UNLIMITED, Copy, as_parameter
 from ._gradients import Collect, RowGradients, no_autograd_grad
 from ._inputs import to_ids
 from ._readout import CONVERTING, Readout, Unnumbered, describes
+from ._replicas import Replicas
 
 # These ask for a weight's size first, and would skip an empty one, or fail without saying why.
 _SIZING_WRITERS = ("torch.nn.init", "torch.nn.utils.parametrize", "torch.nn.utils.prune")
@@ -30,6 +31,7 @@ class Rows(torch.nn.Parameter):
     table: Table
     gradients: RowGradients
     has_optimizer = False
+    replicas: Replicas | None = None  # from a forward pass under DDP until the step
     keeper: object = None  # see Note [Whose moments]
     stores_padding = False  # whether the padding's row was written, alone or in a matrix, and is then read
     padding: int | None = None  # the padding_idx of its modules

@@ -165,11 +165,11 @@ class StateOnOwners(torch.optim.Optimizer):
         """Torch's methods handle only the groups here, and these kinds of hook must see the moments too."""
         names = [f"_optimizer_{kind}_hooks" for kind in kinds]
         hooks = {name: getattr(self, name) for name in names}
-        vars(self).update({name: OrderedDict() for name in names})
+        self.__dict__.update({name: OrderedDict() for name in names})
         try:
             yield
         finally:
-            vars(self).update(hooks)
+            self.__dict__.update(hooks)
 
     def _load(self, state_dict: dict[str, Any]) -> None:
         groups, states = state_dict["param_groups"], state_dict["state"]

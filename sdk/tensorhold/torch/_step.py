@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
 from .. import _core
 from .._client import Client
+from .._consistency import Sync
 from .._errors import Error, InvalidArgument
 from .._optimizers import native_settings
 from .._table import Table
@@ -16,25 +18,28 @@ from ._by_id import Piece
 from ._mirror import Mirror
 from ._pull import as_array
 from ._rates import Rates
+from ._replicas import Replicas
 from ._rows import Rows
 
 
 class Step:
     def __init__(self, mirror: Mirror | None) -> None:
         self._mirror = mirror
-        self._rows: dict[Client, list[tuple[Rows, list[Piece]]]] = {}
+        self._rows: dict[tuple[Client, Replicas | None], list[tuple[Rows, list[Piece]]]] = {}
         self._table_settings: dict[Table, dict[str, Any]] = {}
         self._gradients: dict[str, torch.Tensor] = {}
         self._groups: dict[int, tuple[list[str], dict[str, Any]]] = {}
         self._rates: Rates | None = None
         self._pulled: list[str] = []
 
-    def add_rows(self, rows: Rows, pieces: list[Piece], settings: dict[str, Any]) -> None:
+    def add_rows(
+        self, rows: Rows, pieces: list[Piece], settings: dict[str, Any], replicas: Replicas | None
+    ) -> None:
         if self._table_settings.setdefault(rows.table, settings) != settings:
             raise InvalidArgument(
                 f"the table {rows.table.name!r} takes one step: put all its modules in one param group"
             )
-        self._rows.setdefault(rows.table.client, []).append((rows, pieces))
+        self._rows.setdefault((rows.table.client, replicas), []).append((rows, pieces))
 
     def add_dense(
         self, keys: list[str], gradient: torch.Tensor, group: Mapping[str, Any], rates: Rates
@@ -54,6 +59,8 @@ class Step:
         if mirror is None:
             self._push_rows()
             return True
+        if self._gradients:
+            _require_one_step(mirror)
         try:
             written = mirror.written()
             if self._rows or written:  # the dense push would refuse these too, but only after others had gone
@@ -76,13 +83,17 @@ class Step:
         return True
 
     def _push_rows(self) -> None:
-        for client, share in self._rows.items():
+        for (client, replicas), share in self._rows.items():
             parts: list[Any] = []
             for rows, pieces in share:
                 table, settings = rows.table._native(), native_settings(self._table_settings[rows.table])
                 parts += [(table, as_array(ids), as_array(gradients), settings) for ids, gradients in pieces]
+            push = partial(_core.push_many, client._native(), parts, None)
             try:
-                _core.push_many(client._native(), parts, None)
+                if replicas is None:
+                    push()
+                else:
+                    replicas.on_first(push)
             except BaseException as error:  # gradients that may have been applied must not be pushed again
                 if not isinstance(error, Error) or error.outcome != "not_run":
                     for rows, _ in share:
@@ -90,6 +101,15 @@ class Step:
                 raise
             for rows, _ in share:
                 rows.gradients.mark_pushed()
+
+
+def _require_one_step(mirror: Mirror) -> None:
+    """Under DDP every rank pushes the same dense gradients, and only a round makes one step of them."""
+    if mirror.ranks > 1 and not isinstance(mirror.stored.consistency, Sync):
+        raise InvalidArgument(
+            f"the set {mirror.stored.name!r} would take DDP's gradient once for each rank: create it with "
+            f"consistency=ps.Sync({mirror.ranks}), or step the dense weights with a local optimizer"
+        )
 
 
 def _check_finite(tensors: dict[str, torch.Tensor], what: str) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from shutil import which
 
 import pytest
-from support.peer import Peer
 from support.tables import stored
 
 import tensorhold as ps
@@ -418,55 +417,6 @@ def test_sync_workers_equal_one_on_the_joined_batch_and_a_stale_step_goes_on(clu
         assert [(each.stale, each.stale_steps) for each in optimizers] == [(False, 0), (True, 1)]
         step(models[1], optimizers[1], inputs[0, 1])
         assert (optimizers[1].stale, optimizers[1].stale_steps) == (False, 1)
-
-
-RANK = """
-    import os, torch, tensorhold.torch as pst
-    from support.twins import Net, batches
-    from torch.nn.parallel import DistributedDataParallel
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo", init_method=f"file://{meeting}", rank=rank, world_size=2)
-    client = ps.connect(address)
-    net = model = Net(client.table("users"), client.table("tags"), norm=False)
-    for wrap in ("head", "whole", "whole, finding unused"):
-        head = net.head
-        if wrap == "head":
-            net.head = DistributedDataParallel(head)
-        else:
-            model = DistributedDataParallel(net, find_unused_parameters=wrap != "whole")
-        optimizers = [torch.optim.SGD(model.parameters(), lr=0.1), pst.Optimizer(model)]
-        for ids in batches(3, seed=rank):
-            model.zero_grad()
-            model(ids).backward()
-            for optimizer in optimizers:
-                optimizer.step()
-            torch.distributed.barrier()
-        net.head, model = head, None
-    torch.distributed.destroy_process_group()
-    client.close()
-    {key: value.tolist() for key, value in pst.dense_state(net).items()}
-"""
-
-
-def test_ddp_averages_the_dense_part_and_leaves_the_rows_alone(client, tmp_path):
-    model = new_net(client, ps.SGD(lr=0.05), norm=False)  # each rank's push is a step, so half the rate
-    twin = twin_of(model)
-    with Peer() as first, Peer() as second:
-        for rank, each in enumerate((first, second)):
-            each.start(
-                RANK, rank=rank, address=client.members()[0].address, meeting=str(tmp_path / "meeting")
-            )
-        states = [first.result(), second.result()]
-    assert states[0] == states[1]
-    model.load_state_dict({key: torch.tensor(value) for key, value in states[0].items()}, strict=False)
-
-    optimizer = torch.optim.SGD(twin.parameters(), lr=0.1)
-    for ids in torch.cat([batches(3, seed=0), batches(3, seed=1)], dim=1).repeat(3, 1, 1):
-        optimizer.zero_grad()
-        twin(ids).backward()
-        optimizer.step()
-    assert_twins(model, twin)
 
 
 def test_bad_input_is_explained(client):

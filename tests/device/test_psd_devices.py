@@ -40,6 +40,7 @@ class Elsewhere:
 assert ps.device_count() == 0
 with ps.serve() as server:
     ref = server.client.put(np.ones(2))
+    server.client.flush()
     for ask in (lambda: ps.serve(devices=["cuda:0"]), lambda: ref.to_here(device="cuda"),
                 lambda: server.client.put(Elsewhere())):
         try:

@@ -60,8 +60,10 @@ Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
 }
 
 void RestorePlan::require_room(const Client& client) const {
-  for (const auto& [owner, bytes] : lasting_bytes_) {
-    const std::uint64_t limit = ask_for_report(client, owner, report::StatusQuery()).get().memory_limit_bytes;
+  for (const auto& [owner, named] : lasting_bytes_) {
+    const auto status = ask_for_report(client, owner, report::StatusQuery()).get();
+    const std::uint64_t limit = status.memory_limit_bytes;
+    const std::uint64_t bytes = named + status.reference_bytes;
     if (limit == 0 || (bytes <= limit - limit / 8 && bytes + largest_page_ <= limit)) continue;
     throw resource_exhausted(
         "{} would hold about {}, which is too much for its --max-memory of {}; raise that, or add owners",

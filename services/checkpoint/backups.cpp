@@ -2,6 +2,7 @@
 
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/memory_budget.h"
 #include "core/text.h"
 #include "rref/value/packing.h"
 
@@ -63,6 +64,10 @@ Future<Answer> Backups::load(IncomingPtr incoming, const op::Load& load) {
     const auto no_reference = [](const WireRef&) -> RRef {
       throw invalid_argument("a page holds no reference");
     };
+    // The sender has checked that all objects fit, and may have dropped those that they replace. So the page
+    // that is being copied must not count against them.
+    const std::shared_ptr<MemoryBudget> own = MemoryBudget::current();
+    const BudgetScope room(own ? MemoryBudget::stretched(own->limit()) : nullptr);
     if (!load.page.empty()) loader->add(to_page(unpack(load.page, std::move(incoming->data), no_reference)));
     return load.last ? std::optional(loader->finish()) : std::nullopt;
   });

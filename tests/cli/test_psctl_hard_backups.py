@@ -1,6 +1,7 @@
 """Backups that stall or meet a restart, and restores that must keep every row."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -100,3 +101,29 @@ def test_rows_that_do_not_fit_are_refused_before_anything_is_restored(ctl, ctl_f
     with ps.local_cluster(args=["--max-memory=24MiB"]) as cluster, ps.connect(cluster.address) as client:
         assert "--max-memory" in ctl_for(cluster.address)("restore", tmp_path / "backup", status=1).stderr
         assert client.objects() == []
+
+
+@pytest.mark.parametrize(("dim", "memory"), [(3, "32MiB"), (64, "128MiB")])
+def test_a_table_that_filled_its_owner_is_replaced_by_its_backup(ctl_for, tmp_path, dim, memory):
+    with ps.local_cluster(args=[f"--max-memory={memory}"]) as cluster, ps.connect(cluster.address) as client:
+        table = client.table("t", dim, init=ps.Zeros(), optimizer=ps.Adam())
+        with contextlib.suppress(ps.ResourceExhausted):
+            for first in itertools.count(step=3000):
+                table.pull(np.arange(first, first + 3000))
+        rows = len(table)
+        ctl = ctl_for(cluster.address)
+        ctl("backup", tmp_path / "backup")
+        ctl("restore", tmp_path / "backup", "--replace", "--yes")
+        assert len(client.table("t")) == rows
+
+
+def test_restore_drops_nothing_if_references_take_the_room(ctl, ctl_for, alice, tmp_path):
+    alice.parameters("w", np.ones(8 << 20, np.float32))
+    ctl("backup", tmp_path / "backup")
+    with ps.local_cluster(args=["--max-memory=96MiB"]) as cluster, ps.connect(cluster.address) as client:
+        weights = client.parameters("w", 7.0)
+        held = [client.put(np.ones(1 << 20)) for _ in range(9)]
+        client.flush()
+        refused = ctl_for(cluster.address)("restore", tmp_path / "backup", "--replace", "--yes", status=1)
+        assert "Nothing was restored" in refused.stderr
+        assert (weights.pull(), len(held)) == (7, 9)

@@ -37,6 +37,9 @@ Source source_of(const Import& import) {
         fmt::format("a table takes 'ids' and 'rows', or one matrix; pick one of {} with --key",
                     quoted_list(keys_of(tensors))));
   }
+  if (!source.ids && import.own_metadata.contains(kInitKey)) {
+    throw import.refusal("an exported table's rows are in no order, so they need their ids; leave out --key");
+  }
   if (source.rows.shape().size() != 2 || !is_floating(source.rows.dtype()) || source.dim() == 0) {
     throw import.refusal(
         fmt::format("a table's rows are floats of shape (n, dim), not {}", in_words(source.rows)));

@@ -241,3 +241,10 @@ def test_init_overrules_the_file(ctl, alice, exported):
     file, _ = exported(ps.Normal(1))
     ctl("import", "copy", file, "--init", "zeros")
     assert not alice.table("copy").pull(IDS[1:]).any()
+
+
+@pytest.mark.parametrize("target", [("copy", "--table"), ("t", "--yes")])
+def test_exported_rows_are_not_taken_without_their_ids(ctl, alice, exported, target):
+    file, _ = exported(ps.Zeros())
+    assert "--key" in ctl("import", target[0], file, target[1], "--key", "rows", status=1).stderr
+    assert [(each.name, each.rows) for each in alice.objects()] == [("t", 1)]

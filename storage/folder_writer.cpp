@@ -110,9 +110,9 @@ std::uint64_t FolderWriter::add(const Page& page) {
 bool FolderWriter::is_finite(const Page& page) const {
   return std::ranges::all_of(page, [this](const auto& named) {
     const auto& [name, tensor] = named;
-    const bool is_trained =
-        name == "weights" || (name.starts_with("weights/") &&
-                              trained_keys_.contains(name.substr(name.find('/', name.find('/') + 1) + 1)));
+    const bool is_trained = (name == "weights" && object_->record.spec.optimizer) ||
+                            (name.starts_with("weights/") &&
+                             trained_keys_.contains(name.substr(name.find('/', name.find('/') + 1) + 1)));
     return !is_trained || all_finite(tensor, tensor.dtype());
   });
 }

@@ -3,6 +3,7 @@
 #include "tensorhold/object_state.h"
 
 #include <algorithm>
+#include <set>
 
 #include "client/admin/page_dealer.h"
 #include "client/scatter.h"
@@ -15,6 +16,7 @@
 #include "rref/holder/requests.h"
 #include "rref/value/packing.h"
 #include "storage/record.h"
+#include "tensor/elements.h"
 #include "tensor/optim/row_initializer.h"
 
 namespace tensorhold {
@@ -174,12 +176,33 @@ struct StateLoad::State {
                      printable(handle->id.name), ours != own.end() ? *ours : "no more",
                      printable(record.id.name), theirs != saved.end() ? *theirs : "no more");
     }
+    for (const SetSpec::Key& key : handle->spec.keys) {
+      if (key.trainable) trained_keys.insert(key.name);
+    }
     version = record.version;
     holds_room = true;
     await([this] { return send_to_all(LoadStep::kBegin); });
   }
 
+  void require_finite_weights(const Page& page) const {
+    const auto require_finite = [this](const Tensor& weights, std::string_view what) {
+      if (all_finite(weights, weights.dtype())) return;
+      throw invalid_argument(
+          "cannot load '{}': {} is not finite: it has a NaN or an Inf; nothing was changed",
+          printable(handle->id.name), what);
+    };
+    if (!handle->spec.optimizer) return;
+    if (handle->spec.table) {
+      if (const RowPage rows = RowPage::from(page); rows.weights) require_finite(*rows.weights, "a row");
+      return;
+    }
+    for (const Run& run : runs_of(page)) {
+      if (trained_keys.contains(run.key)) require_finite(run.weights, describe_key(run.key));
+    }
+  }
+
   void send(const Page& page) {
+    require_finite_weights(page);
     await([&] {
       Scatter sent;
       for (const auto& [owner, share] : dealer.deal(page)) {
@@ -204,6 +227,7 @@ struct StateLoad::State {
   Holder& holder = *handle->holder;
   const PageDealer dealer{handle->spec, holder.map()};
   const std::uint64_t id = random_id();
+  std::set<std::string> trained_keys;
   std::uint64_t version = 0;
   std::int64_t pages = 0;
   Stage stage = Stage::kHead;

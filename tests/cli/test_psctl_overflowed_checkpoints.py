@@ -66,6 +66,7 @@ def test_only_trained_weights_are_judged(alice, tmp_path):
     init = {"w": np.array([1e300]), "mask": np.array([-np.inf])}
     alice.parameters("p", init, optimizer=ps.Sum(), frozen=["mask"])
     alice.publish("v", np.array([np.nan]))
+    alice.table("masks", 1, init=ps.Zeros()).assign([1], [[-np.inf]])
     alice.checkpoint()
     assert manifest_of(*checkpoints_in(tmp_path / "ps-0"))["not_finite"] == []
 

@@ -107,3 +107,25 @@ def test_a_load_of_the_current_version_keeps_the_open_round(cluster, client):
         early.push(np.ones(1))
         late.load(saved)
         assert late.push_pull(np.full(1, 3.0)) == early.pull() == -2
+
+
+def test_weights_that_overflowed_are_not_loaded(client):
+    huge = np.full((1, 1), 3e38, np.float32)
+    weights = client.parameters("w", huge, optimizer=ps.Sum())
+    table = client.table("t", 1, init=ps.Constant(3e38), optimizer=ps.Sum())
+    for handle, ids in ((weights, ()), (table, ([5],))):
+        handle.push(*ids, huge)
+        pages = list(handle.dump())
+        handle.assign(*ids, [[1.0]])
+        with pytest.raises(ps.InvalidArgument, match="not finite"):
+            handle.load(pages)
+        assert handle.pull(*ids) == 1
+
+
+def test_what_is_not_trained_may_be_loaded_with_infinities(client):
+    weights = client.parameters("w", {"w": [0.0], "mask": [-np.inf]}, optimizer=ps.Sum(), frozen=["mask"])
+    masks = client.table("masks", 1, init=ps.Zeros())
+    masks.assign([5], [[-np.inf]])
+    for handle in (weights, masks):
+        handle.load(list(handle.dump()))
+    assert weights.pull()["mask"] == masks.pull(5) == -np.inf

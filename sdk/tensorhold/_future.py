@@ -187,10 +187,12 @@ class Future(Generic[T]):
         if not callable(callback):
             raise InvalidArgument(f"then() takes a callable, not {callback!r}")
         child: Future[Any] = _ChildFuture()
-        child._awaited = ref(self)
-        continuation = _Continuation(child, callback, copy_context())
-        if not self._listen(continuation):
-            _core.callback_queue().post(partial(_run, [(self, continuation)]))
+        state = _process.state
+        with state.future_lock:
+            # Behind a future that only the program can complete, a callback may never become due.
+            if isinstance(self, RequestFuture) or self._outcome is not None or self in state.chains:
+                state.chains.add(child)
+        self._call_when_done(callback, child)
         return child
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -205,7 +207,7 @@ class Future(Generic[T]):
                 loop.call_soon_threadsafe(woken.set_result, None)
 
         if not self.done():
-            self.then(wake)
+            self._call_when_done(wake)
             patience = _Patience(self)
             while not self.done():
                 yield from asyncio.wait([woken], timeout=DEFAULT_TIMEOUT).__await__()
@@ -215,6 +217,14 @@ class Future(Generic[T]):
 
     def __reduce__(self) -> Any:
         raise InvalidArgument("a future cannot be pickled or copied: pass its result()")
+
+    def _call_when_done(self, callback: Callable[[Any], Any], child: Future[Any] | None = None) -> None:
+        """`then` for the package's own callbacks, which exit need not wait for."""
+        child = _ChildFuture() if child is None else child
+        child._awaited = ref(self)
+        continuation = _Continuation(child, callback, copy_context())
+        if not self._listen(continuation):
+            _core.callback_queue().post(partial(_run, [(self, continuation)]))
 
     def _check_process(self) -> None:
         if self._pid != _process.state.pid:
@@ -404,6 +414,8 @@ def _take_step(steps: list[_Step]) -> None:
     except BaseException as error:
         if isinstance(error, Exception):
             child._unread = _UnreadError(error)
+        elif _process.state.exiting and child in _process.state.chains:  # Closed has become SystemExit
+            _log.warning("exit cut off a then() callback, since its client was closed: %r", callback)
         steps += child._settle((None, error, error.__traceback__))
         if isinstance(error, KeyboardInterrupt):
             raise

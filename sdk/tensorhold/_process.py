@@ -2,9 +2,11 @@
 
 import _thread
 import atexit
+import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
@@ -13,8 +15,13 @@ from weakref import WeakSet
 
 from . import _core
 
+_log = logging.getLogger("tensorhold")
+
 # Seconds that unfinished work gets at each step of the exit, once the writes have ended.
 EXIT_GRACE = 0.2
+
+# Seconds for which the chains of then() may stand still, with no write under way, before exit gives them up.
+_CHAIN_PATIENCE = 2.0
 
 # The deadline, trace and observer switch that operations inherit. As a ContextVar it follows continuations
 # and asyncio's tasks.
@@ -28,6 +35,7 @@ class _State:
         self.watching_exit = False
         self.running: dict[object, Callable[[], None]] = {}
         self.unread_errors: WeakSet[Any] = WeakSet()  # of then() callbacks; each has a report()
+        self.chains: WeakSet[Any] = WeakSet()  # the futures from then() that exit waits for
 
         # Guards the state of all futures. Reentrant, as a finalizer or a signal handler may complete one.
         # From _thread, which has the one kind that gevent leaves as it is.
@@ -103,6 +111,7 @@ def _exit_child() -> None:
 
 def _exit() -> None:
     try:
+        _finish_chains(_CHAIN_PATIENCE, _core.finish_writes)
         _core.finish_writes()
     except KeyboardInterrupt:
         pass  # closing reports the writes that it cut off
@@ -110,12 +119,33 @@ def _exit() -> None:
         _shut_down()
 
 
+def _finish_chains(patience: float, finish_writes: Callable[[], None] = lambda: None) -> None:
+    """Waits for the callbacks that were added so far, since they may have writes to make.
+
+    Later ones are left out, or a callback that always adds another would keep the process alive.
+    """
+    with state.future_lock:
+        pending = list(state.chains)
+    idle = 0.0
+    while idle < patience and (left := [future for future in pending if not future.done()]):
+        if len(left) < len(pending):
+            pending, idle = left, 0.0
+        finish_writes()
+        start = time.monotonic()
+        time.sleep(0.005)
+        idle += time.monotonic() - start
+
+
 def _shut_down() -> None:
     state.exiting = True
     _core.close_clients(EXIT_GRACE)
+    _finish_chains(EXIT_GRACE)  # a callback that still writes now fails, and says so
     while state.running:
-        _, stop = state.running.popitem()
-        stop()
+        thing, stop = state.running.popitem()
+        try:
+            stop()
+        except Exception as error:  # the others must still take their last checkpoints
+            _log.error("%r did not stop cleanly: %s", thing, error)
     _core.callback_queue().stop(EXIT_GRACE)
     _core.event_queue().stop(EXIT_GRACE)
     for unread in list(state.unread_errors):

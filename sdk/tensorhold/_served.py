@@ -80,7 +80,7 @@ def _answer(reply: _core.Reply, keeps_result: bool, arrival: Arrival, result: An
     try:
         while isinstance(result, Future):
             if not result.done():
-                result.then(partial(_answer, reply, keeps_result, arrival))
+                result._call_when_done(partial(_answer, reply, keeps_result, arrival))
                 return
             result = result.result()
         cls: type = type(result)

@@ -185,3 +185,65 @@ def test_a_server_finishes_its_own_clients_writes_before_its_last_checkpoint(tmp
         server.close(timeout=60)
     with ps.serve(data_dir=tmp_path) as server:
         assert server.client.parameters("total").pull()[0] == 20
+
+
+CHAINS = {
+    "behind a read": ("total.pull_async().then(lambda _: (time.sleep(0.5), total.push_async(1.0)))", 1),
+    "behind each other": (
+        "last = total.push_async(1.0)\nfor _ in range(49): last = last.then(lambda _: total.push_async(1.0))",
+        50,
+    ),
+}
+
+
+@pytest.mark.parametrize(("chain", "pushes"), CHAINS.values(), ids=CHAINS)
+def test_exit_finishes_the_writes_that_wait_in_callbacks(python, owner, chain, pushes):
+    with ps.connect(owner.address) as client:
+        total = client.parameters("total", 0.0, optimizer=ps.Sum())
+        opening = "import time; total = ps.connect(sys.argv[1]).parameters('total')"
+        assert python(f"{opening}\n{chain}", owner.address).communicate(timeout=60) == ("", "")
+        assert total.pull() == pushes
+
+
+def test_exit_reports_a_write_behind_a_read_that_it_gave_up(python, owner):
+    process = python(
+        """
+        client = ps.connect(sys.argv[1], timeout=3600)
+        total = client.parameters("total", 0.0, optimizer=ps.Sum(), consistency=ps.Sync(2))
+        total.push(1.0)
+        total.pull_async().then(lambda _: total.push(1.0))
+        """,
+        owner.address,
+    )
+    assert "cut off a then() callback" in process.communicate(timeout=60)[1]
+
+
+def test_a_callback_that_always_adds_another_does_not_hold_up_exit(python, owner):
+    process = python(
+        """
+        total = ps.connect(sys.argv[1]).parameters("total", 0.0, optimizer=ps.Sum())
+        def again(_):
+            return total.push_async(1.0).then(again)
+        again(None)
+        """,
+        owner.address,
+    )
+    process.communicate(timeout=60)
+    assert process.returncode == 0
+
+
+def test_exit_stops_every_server_though_one_fails_its_last_checkpoint(python, tmp_path):
+    process = python(
+        """
+        import pathlib, shutil
+        folder = pathlib.Path(sys.argv[1])
+        for name in "abc":
+            ps.serve(name, data_dir=folder / name)
+        for name in "ac":
+            shutil.rmtree(folder / name)
+            (folder / name).touch()
+        """,
+        tmp_path,
+    )
+    assert process.communicate(timeout=60)[1].count("did not stop cleanly") == 2
+    assert (tmp_path / "b" / "clean-stop.json").exists()

@@ -52,7 +52,7 @@ class Verifier {
       check_directory(path);
     } else {
       if (path.ends_with(kCheckpointsFolder)) check_checkpoints_in(path);
-      for (const std::string& inner : data_directories_in(*disk_, path)) check_member(inner);
+      check_cluster(path);
     }
     return std::move(rows_);
   }
@@ -154,13 +154,31 @@ class Verifier {
     return seat;
   }
 
-  // A local cluster gives each owner the folder of its name.
-  void check_member(const std::string& path) {
-    const std::optional<Seat> seat = check_directory(path);
-    const std::string name = std::filesystem::path(path).filename();
-    if (!seat || seat->members.at(seat->member) == name || std::ranges::count(seat->members, name) == 0)
-      return;
-    blame(path, fmt::format("'{}' is the data directory of {}", printable(path), seat->describe()));
+  // A local cluster gives each owner the folder of its name. If a folder is named like that, the other
+  // members must have theirs beside it.
+  void check_cluster(const std::string& path) {
+    const std::vector<std::string> folders = data_directories_in(*disk_, path);
+    std::optional<Seat> first;
+    for (const std::string& folder : folders) {
+      const std::optional<Seat> seat = check_directory(folder);
+      const std::string name = std::filesystem::path(folder).filename();
+      if (!seat || std::ranges::count(seat->members, name) == 0) continue;
+      if (!first) first = seat;
+      if (seat->members.at(seat->member) != name) {
+        blame(folder, fmt::format("'{}' is the data directory of {}", printable(folder), seat->describe()));
+      } else if (seat->members != first->members) {
+        blame(folder, fmt::format("'{}' is the data directory of {}, but that of {} lies beside it",
+                                  printable(folder), seat->describe(), first->describe()));
+      }
+    }
+    if (!first) return;
+    for (const std::string& member : first->members) {
+      const std::string folder = path + "/" + member;
+      if (std::ranges::count(folders, folder) > 0) continue;
+      blame(folder, fmt::format("'{}' is missing or empty, so its owner would start with nothing; if that "
+                                "owner keeps its data elsewhere, verify each directory by itself",
+                                printable(folder)));
+    }
   }
 
   // Empty if the file is missing or damaged.

@@ -146,3 +146,19 @@ def test_a_tilde_is_the_home_folder_for_backups(ctl, users, tmp_path):
     assert (tmp_path / "monday" / "backup.json").exists()
     ctl("checkpoint", "verify", "~/monday", **at_home)
     ctl("restore", "~/monday", "--replace", "--yes", **at_home)
+
+
+@pytest.mark.parametrize("replacement", ["nothing", "an empty folder", "another cluster's"])
+def test_verify_fails_a_cluster_that_lost_a_members_directory(
+    ctl, cluster, users, data, tmp_path, replacement
+):
+    users.client.close()
+    cluster.stop()
+    shutil.rmtree(data / "ps-1")
+    if replacement == "an empty folder":
+        (data / "ps-1").mkdir()
+    elif replacement == "another cluster's":
+        ps.local_cluster(owners=3, data_dir=tmp_path / "other").stop()
+        (tmp_path / "other" / "ps-1").rename(data / "ps-1")
+    assert str(data / "ps-1") in ctl("checkpoint", "verify", data, status=3).stderr
+    ctl("checkpoint", "verify", data / "ps-0")

@@ -1,6 +1,7 @@
 """An owner inside this process."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
@@ -15,6 +16,13 @@ from ._torch_arrival import arrival_of
 
 _log = logging.getLogger("tensorhold.owner")
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
+
+
+class _Default(int):
+    """Tells a default from the same number given by the caller."""
+
+
+_CHECKPOINT_EVERY, _KEEP_CHECKPOINTS = _Default(300), _Default(3)
 
 
 class Server:
@@ -76,8 +84,8 @@ def serve(
     devices: str | Iterable[object] = (),
     max_device_memory: int | str | None = None,
     data_dir: Path | None = None,
-    checkpoint_every: float | None = 300,
-    keep_checkpoints: int = 3,
+    checkpoint_every: float | None = _CHECKPOINT_EVERY,
+    keep_checkpoints: int = _KEEP_CHECKPOINTS,
     max_memory: int | str | None = None,
     key_file: Path | None = None,
     authorized_keys: Path | None = None,
@@ -121,6 +129,11 @@ def serve(
     if not isinstance(functions, Mapping):
         raise InvalidArgument(
             f"functions must be a dict from names to functions or classes, not {functions!r}"
+        )
+    is_periodic = checkpoint_every is not _CHECKPOINT_EVERY and checkpoint_every not in (None, math.inf)
+    if data_dir is None and (is_periodic or keep_checkpoints is not _KEEP_CHECKPOINTS):
+        raise InvalidArgument(
+            "checkpoint_every and keep_checkpoints need a data_dir; without one nothing is saved"
         )
     if isinstance(members, Mapping):
         members = ",".join(f"{member}={address}" for member, address in members.items())

@@ -33,7 +33,10 @@ def test_checkpoints_cannot_be_asked_for_without_a_directory(psd, flag):
     assert (result.returncode, "--data-dir" in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("options", [{"checkpoint_every": 60}, {"keep_checkpoints": 9}])
+@pytest.mark.parametrize(
+    "options",
+    [{"checkpoint_every": 60}, {"checkpoint_every": 300}, {"keep_checkpoints": 9}, {"keep_checkpoints": 3}],
+)
 def test_nor_can_they_of_an_owner_in_this_process(options):
     with pytest.raises(ps.InvalidArgument, match="data_dir"):
         ps.serve(**options)

@@ -39,8 +39,8 @@ class Agreement {
     const auto* sync = std::get_if<Sync>(&consistency);
     if (const auto* stored = std::get_if<Sync>(&existing_.consistency);
         sync != nullptr && stored->workers != sync->workers) {
-      throw differs("its rounds have {} workers, not {}, until configure changes that", stored->workers,
-                    sync->workers);
+      throw reopen_and_configure(
+          fmt::format("its rounds have {} workers, not {}", stored->workers, sync->workers), "consistency");
     }
     Optimizer::Settings limits = settings_of(SetSpec{.consistency = consistency});
     limits.erase("workers");
@@ -69,10 +69,7 @@ class Agreement {
       tunable &= Optimizer::is_tunable(setting);
     }
     if (!tunable) throw differs("{}", differences);
-    throw conflict(
-        "the {} '{}' exists, but {}; leave {} out of this call to open it as it is, and then change it with "
-        "configure(), or use `psctl alter`",
-        existing_.noun(), printable(name_), differences, argument);
+    throw reopen_and_configure(differences, argument);
   }
 
   void check_shapes(const std::vector<SetSpec::Key>& keys) const {
@@ -118,6 +115,13 @@ class Agreement {
   }
 
  private:
+  Error reopen_and_configure(std::string_view differences, std::string_view argument) const {
+    return conflict(
+        "the {} '{}' exists, but {}; leave {} out of this call to open it as it is, and then change it with "
+        "configure(), or use `psctl alter`",
+        existing_.noun(), printable(name_), differences, argument);
+  }
+
   const std::string& name_;
   const SetSpec& existing_;
 };

@@ -207,7 +207,8 @@ def test_an_opener_sees_the_consistency_and_may_not_ask_for_another(join, mode):
     join(mode)
     assert join().consistency == join(mode).consistency == mode
     for other in {ps.Sync(2), ps.Sync(3), ps.Bounded(1), ps.Async()} - {mode}:
-        with pytest.raises(ps.Conflict):
+        remedy = "configure" if type(other) is type(mode) else "drop it"
+        with pytest.raises(ps.Conflict, match=remedy):
             join(other)
 
 

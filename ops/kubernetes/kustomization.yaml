@@ -3,8 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tensorhold
 
+# namespace.yaml is applied by itself: listed here, `kubectl delete -k` would take the volumes with it.
 resources:
-  - namespace.yaml
   - owners.yaml
 
 images:

@@ -119,6 +119,15 @@ def test_the_parts_refer_to_each_other(stored):
         } == files
 
 
+def test_deleting_the_deployment_keeps_the_volumes(kubectl, stored):
+    doomed = kubectl("kubectl delete -k ops/kubernetes --dry-run=server --output name").stdout.split()
+    assert "statefulset.apps/ps" in doomed
+    assert not [name for name in doomed if name.startswith(("namespace/", "persistentvolumeclaim/"))]
+    assert (
+        stored["StatefulSet", "ps"]["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Retain"
+    )
+
+
 def test_the_runbooks_functions_scale_the_owners(kubectl, stored):
     count = "k get statefulset/ps --output 'jsonpath={.spec.replicas}'"
     steps = [
@@ -147,6 +156,7 @@ def test_psd_takes_the_pods_variables_and_answers_its_probes(stored, psd, psctl,
         for each in container["env"]
     }
     variables["TENSORHOLD_MEMBERS"] = "ps-0=127.0.0.1:7420"  # it would look the others' names up
+    variables["TENSORHOLD_DATA_DIR"] = str(tmp_path / "data")  # which the image sets
     with Daemon(psd, *FREE_PORTS, variables=variables) as daemon:
         for probe in ("livenessProbe", "readinessProbe"):
             assert http_get(daemon.metrics_url.replace("/metrics", container[probe]["httpGet"]["path"]))

@@ -26,7 +26,7 @@ RUN_BY = {
         ]
     },
     "operations.md": {
-        "sh": 2 * ["tests/ops/test_growing_memory.py"] + 8 * ["tests/ops/test_runbooks.py"],
+        "sh": 2 * ["tests/ops/test_growing_memory.py"] + 10 * ["tests/ops/test_runbooks.py"],
         "python": [PYTHON],
     },
     "psctl.md": {"sh": [SHELL]},

@@ -173,6 +173,17 @@ def test_a_rolling_restart_under_training_loses_nothing(site, trainer):
     assert trainer.errors == []
 
 
+def test_an_upgrade_with_all_owners_stopped_keeps_every_step(site, trainer):
+    stopping, starting = snippets("operations.md", "sh", "Upgrading to a new protocol")
+    trainer.stop()
+    site.follow(stopping)
+    assert [daemon.process.poll() for daemon in site.daemons.values()] == [0, 0, 0]
+    site.follow(starting)
+    with site.connect("worker") as client:
+        table, dense = open_objects(client)
+        assert {*table.pull(IDS).ravel(), *dense.pull()} == {trainer.steps}
+
+
 def test_growing_from_three_to_five_owners_keeps_every_step(site, trainer):
     leaving, arriving = snippets("operations.md", "sh", "Growing from 3 to 5 owners")
     site.follow(leaving)

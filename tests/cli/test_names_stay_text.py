@@ -145,7 +145,8 @@ LISTINGS = {
     "ls": (lambda rows: {row["name"] for row in rows}, OBJECTS),
     "leases": (lambda rows: {row["holder"] for row in rows}, set(NAMES)),
     "refs": (lambda rows: {row["holders"][0] for row in rows if row["type"] == "int"}, set(NAMES)),
-    "checkpoint list": (lambda rows: {row["tag"] for row in rows}, set(NAMES)),
+    # Before its first partial checkpoint, an owner takes a complete one, which has no tag.
+    "checkpoint list": (lambda rows: {row["tag"] for row in rows}, {*NAMES, None}),
     "describe ..": (lambda rows: {key["name"] for key in rows[0]["keys"]}, set(NAMES)),
 }
 

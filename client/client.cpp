@@ -232,8 +232,8 @@ Future<std::int64_t> Client::revoke(const std::string& owner, const std::string&
                                     Timeout timeout) const {
   check_name("a holder", holder);
   Requester& requester = state_->holder->requester();
-  const auto asked = requester.submit(state_->holder->map().index_of(owner),
-                                      {op::Revoke{holder}, requester.deadline(timeout)});
+  const auto asked = submit(requester, state_->holder->map().index_of(owner),
+                            {op::Revoke{holder}, requester.deadline(timeout)});
   return state_->holder->unseen_errors().watch(asked.response.then([](const Future<Response>& done) {
     return static_cast<std::int64_t>(done.get().as<result::Number>());
   }));
@@ -243,8 +243,8 @@ Future<> Client::record(const std::string& owner, Duration span, std::shared_ptr
   Requester& requester = state_->holder->requester();
   if (span < Duration::zero()) throw invalid_argument("cannot record for a negative time");
   const ContextScope traced({.trace = std::move(trace)});
-  const auto asked = requester.submit(state_->holder->map().index_of(owner),
-                                      {op::Record{span}, after(requester.deadline({}), span)});
+  const auto asked = submit(requester, state_->holder->map().index_of(owner),
+                            {op::Record{span}, after(requester.deadline({}), span)});
   return state_->holder->unseen_errors().watch(
       asked.response.then([](const Future<Response>& done) { done.get(); }));
 }

@@ -49,7 +49,7 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
 void Handle::count_rejection(op::CountRejectedPush::Reason reason) const {
   Requester& requester = holder->requester();
   const ContextScope nobodys({.observed = false});
-  requester.submit(home, {op::CountRejectedPush{reason}, requester.now() + std::chrono::seconds(1)});
+  submit(requester, home, {op::CountRejectedPush{reason}, requester.now() + std::chrono::seconds(1)});
 }
 
 }  // namespace tensorhold

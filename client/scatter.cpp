@@ -23,7 +23,7 @@ Scatter::Scatter(Holder& holder, std::map<MemberIndex, Submission> requests) {
 }
 
 void Scatter::send(Holder& holder, MemberIndex owner, Submission submission) {
-  responses_.push_back(holder.requester().submit(owner, std::move(submission)).response);
+  responses_.push_back(submit(holder.requester(), owner, std::move(submission)).response);
   owners_.push_back(owner);
 }
 

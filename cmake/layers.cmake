@@ -48,6 +48,23 @@ function(tensorhold_layer name)
   endif()
 endfunction()
 
+# tensorhold_schemas(<layer> [<layers whose schemas it imports>...])
+#
+# Compiles every Cap'n Proto schema under the current folder into the layer. A schema is imported by its path
+# from the project's root, and its header is included likewise. Both stay private to the layers named here.
+function(tensorhold_schemas name)
+  set(CAPNPC_SRC_PREFIX ${PROJECT_SOURCE_DIR})
+  set(CAPNPC_OUTPUT_DIR ${PROJECT_BINARY_DIR}/generated/${name})
+  file(MAKE_DIRECTORY ${CAPNPC_OUTPUT_DIR})
+  file(GLOB_RECURSE schemas CONFIGURE_DEPENDS *.capnp)
+  capnp_generate_cpp(sources headers ${schemas})
+  target_sources(layer_${name} PRIVATE ${sources})
+  foreach(layer IN ITEMS ${name} ${ARGN})
+    target_include_directories(layer_${name} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated/${layer})
+  endforeach()
+  target_link_libraries(layer_${name} PRIVATE CapnProto::capnp)
+endfunction()
+
 # tensorhold_shared_library(<name> LAYERS ... [LIBRARIES ...])
 #
 # Joins layers into libtensorhold_<name>.so, which users link as tensorhold::<name>. Programs,

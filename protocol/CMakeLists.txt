@@ -1,1 +1,2 @@
-tensorhold_layer(protocol USES transport LIBRARIES PkgConfig::xxhash)
+tensorhold_layer(protocol USES transport serving LIBRARIES PkgConfig::xxhash)
+tensorhold_schemas(protocol transport)

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/integers.h"
+#include "protocol/specs/object_spec.h"
 #include "tensorhold/cluster.h"
-#include "transport/operations.h"
 
 namespace tensorhold {
 

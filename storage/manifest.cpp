@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "protocol/codec/body.h"
 #include "protocol/specs/set_spec.h"
 #include "storage/record_text.h"
 
@@ -85,10 +86,11 @@ class ObjectsReader {
   std::vector<PageFile> pages_;
 };
 
-Json from_answer(const std::pair<const RequestId, Result>& answer) {
+Json from_answer(const std::pair<const RequestId, Body>& answer) {
+  const Result result = decode_result({answer.first, answer.second});
   Json to = {{"request", answer.first}};
-  if (const auto* number = std::get_if<result::Number>(&answer.second)) to["number"] = *number;
-  if (const auto* numbers = std::get_if<result::Numbers>(&answer.second)) to["numbers"] = *numbers;
+  if (const auto* number = std::get_if<result::Number>(&result)) to["number"] = *number;
+  if (const auto* numbers = std::get_if<result::Numbers>(&result)) to["numbers"] = *numbers;
   return to;
 }
 
@@ -101,8 +103,10 @@ Farewell to_farewell(const Json& said) {
   Farewell farewell{whole<RequestId>(said.at("admitted")), each(said.at("deferred"), whole<RequestId>),
                     each(said.at("pushed"), whole<RequestId>)};
   if (!said.contains("answered")) return farewell;
-  for (const Json& answer : said.at("answered"))
-    farewell.answered.emplace(whole<RequestId>(answer.at("request")), to_result(answer));
+  for (const Json& answer : said.at("answered")) {
+    const auto id = whole<RequestId>(answer.at("request"));
+    farewell.answered.emplace(id, encode_result(id, to_result(answer)).body);
+  }
   return farewell;
 }
 

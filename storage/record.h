@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transport/operations.h"
+#include "protocol/operations.h"
 
 namespace tensorhold {
 

@@ -1,4 +1,4 @@
-// Messages to header frames and back: the only place that knows Cap'n Proto.
+// Messages to header frames and back. The bodies of requests and replies pass through unread.
 #pragma once
 
 #include <optional>

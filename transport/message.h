@@ -1,6 +1,8 @@
 // The messages between a client and an owner, as plain structs. wire.capnp documents each of them.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,12 +11,17 @@
 #include <vector>
 
 #include "tensorhold/cluster.h"
+#include "tensorhold/error.h"
 #include "tensorhold/observe.h"
 #include "transport/bounds.h"
-#include "transport/operations.h"
+#include "transport/ids.h"
 #include "transport/payload/payload.h"
 
 namespace tensorhold {
+
+// What a request asks or a reply says, encoded by the layer above. The transport never looks inside. The
+// bodies of small requests fit in place, and so cost no allocation.
+using Body = absl::InlinedVector<std::uint64_t, 40>;
 
 using RegionId = std::uint64_t;
 
@@ -35,7 +42,7 @@ struct Sharing {
 
 struct Request {
   RequestId id = 0;
-  Operation operation;
+  Body body;
   std::uint64_t payload_bytes = 0;
   bool traced = false;
   std::string file;
@@ -45,18 +52,14 @@ struct Request {
   std::vector<Place> sink;
 };
 
-// What a request says and carries, when that is known only after the request has taken its place.
-struct Contents {
-  Operation operation;
-  Payload payload;
-  std::optional<Payload> sink;
-};
-
 struct Reply {
   RequestId id = 0;
-  Result result;
+  Body body;
+  std::optional<Error> failure;  // in place of the body
   std::uint64_t payload_bytes = 0;
   bool held = false;
+  bool movable = false;
+  bool outlasts_owner = false;  // the body stays true after a restart, so a farewell may repeat it. Not sent
   Duration elapsed{};
   std::vector<Span> spans;  // on a clock that starts at the request's arrival
 };
@@ -99,7 +102,7 @@ struct Farewell {
   RequestId admitted = 0;
   std::vector<RequestId> deferred;  // both are sorted
   std::vector<RequestId> pushed;
-  std::map<RequestId, Result> answered;  // each is Done, a Number or Numbers
+  std::map<RequestId, Body> answered;
 };
 
 using Farewells = std::map<LeaseId, Farewell>;
@@ -165,6 +168,9 @@ struct Refused {
 };
 
 using Message = std::variant<Hello, Welcome, Data, Ack, Probe, Status, Bye, Refused>;
+
+// How either side refuses a peer of another version. `owner` speaks the version `spoken`.
+Error other_protocol(const std::string& owner, std::uint32_t spoken, std::uint32_t wanted);
 
 // As --members spells it.
 std::string to_string(const std::vector<Member>& members);

@@ -1,4 +1,5 @@
-# The Tensorhold protocol, version 2. docs/protocol.md tells the same story from the top.
+# The Tensorhold protocol, version 2. docs/protocol.md tells the same story from the top. This file has the
+# transport's messages; protocol/codec/body.capnp has the bodies of requests and replies.
 #
 # A ZeroMQ message holds one or more pairs of frames: a Message, in Cap'n Proto's unpacked stream framing
 # and at most 64 MiB long, then its raw payload, which may be empty. The last frame is left out if it is.
@@ -10,6 +11,8 @@
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("tensorhold::wire");
+
+using import "/transport/failure.capnp".Failure;
 
 struct Message {
   union {
@@ -79,7 +82,7 @@ struct Refused {
 struct History {
   # An owner's named objects have one history for as long as nothing is lost: across clean stops, but not
   # across a crash. A client that finds another under a new lease tells its user, before any request on them.
-  id @0 :UInt64;          # 0 from an owner that keeps no track
+  id @0 :UInt64;
   start @1 :Text;         # for people: what the owner went back to when this history began
 }
 
@@ -180,74 +183,26 @@ struct Request {
   # Admitted when its payload is whole, and so in the order sent. It is admitted once or never. It goes under
   # a second lease only if a Refused proves that it did not run, or if it leaves nothing beyond its lease.
   id @0 :UInt64;          # rises over all the requests of one origin; names the fork or object that it makes
-  payloadBytes @1 :UInt64;
-  traced @2 :Bool;
-  file @3 :Text;          # the caller's source line, for the forks that this request makes
-  line @4 :UInt32;
-  unobserved @28 :Bool;   # made by an observer's hook, so the calls that it leads to are not observed either
-  lent @41 :List(Place);  # of an access: the whole payload, a place for each piece. No chunk follows
-  sink @42 :List(Place);  # where the reply's payload goes, tensor by tensor, if it is of that size
-
-  union {
-    unset @5 :Void;
-    put @6 :Put;                # makes the object (origin, id) and the caller's fork. -> created
-    fetch @7 :Ref;              # waits for the value. -> value, held if it contains references
-    fetchType @8 :Ref;          # -> value, a str
-    fork @9 :Fork;              # -> done, once the object has been created
-    drop @10 :List(UInt64);     # the caller's forks; unknown ones are passed over. -> done
-    call @11 :Call;             # -> value, or created
-    share @12 :Share;           # -> number, the ticket
-    adopt @13 :Adopt;           # makes the caller a fork. -> adopted
-    bind @14 :Bind;             # at the name's home. -> done
-    lookup @15 :Text;           # at the name's home. -> value, held
-    open @16 :Open;             # at the name's home. -> opened, or number (a claim's generation), held
-    write @17 :Write;           # stores an owner's part of a generation. -> done
-    commit @18 :Commit;         # at the home; fails with Expired if the claim has lapsed. -> done
-    unname @19 :Text;           # at the home: ends the name, or the claim on it. -> opened, or done
-    survey @20 :Survey;         # -> numbers, the generations that have a part here
-    remove @21 :SetId;          # deletes a part, if it is there. -> done
-    access @22 :Access;         # -> number, the part's version
-    configure @23 :Configure;   # -> done
-    reject @24 :UInt8;          # counts a push that the client refused: 0 not finite, 1 malformed. -> done
-    inspect @25 :Inspect;       # -> value
-    revoke @26 :Text;           # a holder's name, or a lease id in hex. -> number, of leases ended
-    record @27 :Int64;          # -> done after this long, with the spans of all requests meanwhile
-    leave @30 :SetId;           # the lease stops being a worker of the set, if it is one. -> done
-    rows @31 :Rows;             # -> numbers, for each table: the rows removed or counted, or else 0
-    scan @32 :Scan;             # -> numbers: the rows in the payload, then the next cursor, if there is one
-    publish @33 :Publish;       # at the name's home. -> number, the version
-    latest @34 :Latest;         # at the name's home. -> value, held: None, or (version, keys, reference)
-    select @35 :Select;         # -> done, with the tensors in the payload
-    checkpoint @37 :Checkpoint;
-    dump @38 :Bool;             # the next of the owner's named objects, or of a page of it; true starts anew.
-                                # -> value: a record as a str, a page as a dict of tensors, or None at the end.
-                                # false takes back the last record and its pages
-    load @39 :Load;             # -> done
-    readState @29 :ReadState;
-    writeState @36 :WriteState; # -> done
-    importStep @40 :Import;     # -> done
-  }
+  body @1 :Data;          # an Operation. If the owner cannot read it, the reply is a failure
+  payloadBytes @2 :UInt64;
+  traced @3 :Bool;
+  file @4 :Text;          # the caller's source line, for the forks that this request makes
+  line @5 :UInt32;
+  unobserved @6 :Bool;    # made by an observer's hook, so the calls that it leads to are not observed either
+  lent @7 :List(Place);   # of a SetRequest: the whole payload, a place for each piece. No chunk follows
+  sink @8 :List(Place);   # where the reply's payload goes, tensor by tensor, if it is of that size
 }
 
 struct Reply {
   # If a GPU fails while the chunks are going, a second reply with the failure ends them.
   id @0 :UInt64;
-  payloadBytes @1 :UInt64;
-  held @2 :Bool;          # the owner keeps pins or a claim until the request is forgotten or the lease ends
-  elapsed @3 :Int64;      # of a traced request: from its arrival to this reply
-  spans @4 :List(Span);
-
-  union {
-    unset @5 :Void;
-    done @6 :Void;
-    failure @7 :Failure;
-    value @8 :List(Node);
-    created @9 :Failure;  # the object exists; it holds this failure, if there is one
-    number @10 :UInt64;
-    numbers @11 :List(UInt64);
-    adopted @12 :ObjectId;
-    opened @13 :Opened;
-  }
+  body @1 :Data;          # a Result, unless the request failed
+  failure @2 :Failure;
+  payloadBytes @3 :UInt64;
+  held @4 :Bool;          # the owner keeps pins or a claim until the request is forgotten or the lease ends
+  movable @5 :Bool;       # the payload has only the tensors of a value, so the client may move it to a GPU whole
+  elapsed @6 :Int64;      # of a traced request: from its arrival to this reply
+  spans @7 :List(Span);
 
   struct Span {
     process @0 :Text;
@@ -255,369 +210,5 @@ struct Reply {
     request @2 :Text;
     start @3 :Int64;      # since the request's arrival
     duration @4 :Int64;
-  }
-}
-
-struct Failure {
-  code @0 :UInt8;         # tensorhold::Code
-  outcome @1 :UInt8;      # tensorhold::Outcome
-  message @2 :Text;
-  owner @3 :Text;
-  type @4 :Text;
-  text @5 :Text;
-  traceback @6 :Text;
-}
-
-# --- Values and references ---
-
-struct Node {
-  # A value is a list of nodes: each container, then its items. A dict's are key, value, key, value,
-  # and a key is a text or an int.
-  # Tensors and long strings lie in the payload in the same order, each at the next multiple of 16
-  # bytes, row-major and little-endian.
-  union {
-    unset @0 :Void;
-    none @1 :Void;
-    bool @2 :Bool;
-    int @3 :Int64;
-    float @4 :Float64;
-    text @5 :Text;
-    longText @6 :UInt64;  # bytes in the payload
-    bytes @7 :UInt64;     # likewise
-    tensor :group {
-      dtype @8 :UInt8;    # tensorhold::DType
-      shape @9 :List(Int64);
-    }
-    ref @10 :Ref;         # the sender keeps its own fork until the reply, or the forget, shows this one made
-    list @11 :UInt64;     # items
-    tuple @12 :UInt64;
-    dict @13 :UInt64;     # entries
-  }
-}
-
-struct ObjectId {
-  origin @0 :UInt64;
-  request @1 :UInt64;
-}
-
-struct Ref {
-  # An owner that lacks the object tells why. If `incarnation` is another, it restarted. If it is its
-  # own, or that origin's requests up to this one are admitted or settled, the object is gone. Otherwise
-  # the object is still to come, and is waited for.
-  owner @0 :UInt32;
-  object @1 :ObjectId;
-  incarnation @2 :UInt64; # 0 until the sender has seen its fork confirmed
-  fork @3 :UInt64;        # the sender's, if it holds it under the lease that this message goes under
-}
-
-struct Put {
-  value @0 :List(Node);
-  gpu @1 :UInt16;         # where its tensors are kept, as in SetSpec
-}
-
-struct Fork {
-  ref @0 :Ref;
-  name @1 :Text;          # the name that this fork is held for, if any
-}
-
-struct Call {
-  function @0 :Text;
-  target @1 :Ref;         # if set, `function` is a method of this object
-  arguments @2 :List(Node);  # a tuple of a list and a dict
-  keepResult @3 :Bool;    # as the object (origin, id), with a fork for the caller
-}
-
-struct Share {
-  ref @0 :Ref;
-  ttl @1 :Int64;
-  uses @2 :UInt32;
-}
-
-struct Adopt {
-  ticket @0 :UInt64;
-  incarnation @1 :UInt64;
-}
-
-struct Bind {
-  name @0 :Text;
-  ref @1 :Ref;
-}
-
-struct Inspect {
-  topic @0 :Text;
-  arguments @1 :List(Node);  # a dict
-}
-
-# --- Parameter sets ---
-
-struct SetId {
-  name @0 :Text;
-  generation @1 :UInt64;  # random, so that a late request never reaches a later set of the same name
-  incarnation @2 :UInt64; # in access and configure: the one that took the part, or its history, which
-                          # tells lost from dropped. 1 if the home has been rolled back
-}
-
-struct Setting {
-  name @0 :Text;
-  value @1 :Float64;
-}
-
-struct SetSpec {
-  keys @0 :List(Key);
-  slices @1 :List(Slice);
-  optimizer @2 :Optimizer;
-  consistency :union {    # unless it is async, every slice is at the home
-    async @3 :Void;
-    sync @4 :Sync;
-    bounded @5 :Int64;    # the staleness
-  }
-  table @6 :Table;        # if set, this is a table: it has no keys or slices, and a part on every member
-  gpu @7 :UInt16;         # 0 for host memory, or 1 + the number of the CUDA device on each owner
-  firstSettings @8 :List(Setting);  # all the tunables as at its creation; empty until one is changed
-  metadata @9 :List(Remark);
-
-  struct Remark {
-    key @0 :Text;
-    value @1 :Text;
-  }
-
-  struct Key {
-    name @0 :Text;
-    shape @1 :List(Int64);
-    dtype @2 :UInt8;      # as given at creation; a trainable key is stored as float32, unless it is float64
-    trainable @3 :Bool;
-    decay @4 :Bool;
-  }
-
-  struct Slice {
-    # A run of one key's elements. The slices cover the keys in order.
-    key @0 :UInt32;
-    owner @1 :UInt32;
-    first @2 :Int64;
-    count @3 :Int64;
-  }
-
-  struct Optimizer {
-    kind @0 :UInt8;       # tensorhold::Optimizer::Kind
-    settings @1 :List(Setting);
-  }
-
-  struct Sync {
-    workers @0 :Int64;
-    minWorkers @1 :Int64; # 0 for all
-    grace @2 :Int64;
-  }
-
-  struct Table {
-    dim @0 :Int64;
-    admitAfter @1 :Int64;
-    ttl @2 :Int64;
-    maxRows @3 :Int64;    # 0 for no limit
-    seed @4 :UInt64;
-    union {
-      zeros @5 :Void;
-      constant @6 :Float64;
-      normal @7 :Float64; # the standard deviation
-      uniform :group {
-        low @8 :Float64;
-        high @9 :Float64;
-      }
-    }
-    salt @10 :UInt64;
-  }
-}
-
-struct Open {
-  # Waits while someone else holds the claim on the name.
-  name @0 :Text;
-  claim @1 :Bool;         # if there is no such set, grant the right to create it
-  table @2 :Bool;         # what the caller takes the name for; anything else is a Conflict
-}
-
-struct Opened {
-  generation @0 :UInt64;
-  spec @1 :SetSpec;
-  incarnations @2 :List(UInt64);  # by member: the one that took the part, or 0
-}
-
-struct Write {
-  # The payload is this owner's slices, as they are stored.
-  set @0 :SetId;
-  spec @1 :SetSpec;
-  homeHistory @2 :UInt64; # refused while a part of this name is in use that the home made in another history:
-                          # the home has lost that object, and nobody has dropped it
-}
-
-struct Import {
-  # Values wait under the lease until every owner has accepted its share. A step that fails ends the import.
-  action @0 :Action;
-  object @1 :Write;       # its spec only to begin
-  slices @2 :List(UInt32);
-  rows @3 :Int64;
-
-  enum Action {
-    create @0;            # begins, for a new table
-    overwrite @1;         # begins, for an object that exists; of the spec, only the metadata counts
-    stage @2;             # the payload is `slices` as they are stored, or `rows` ids and their float32 rows
-    check @3;             # fails unless there is room, and no row would be evicted
-    apply @4;             # for a new table, in place of a write
-  }
-}
-
-struct Survey {
-  name @0 :Text;
-  homeHistory @1 :UInt64; # unless it is 0, the survey fails as a write would
-}
-
-struct Commit {
-  set @0 :SetId;
-  incarnations @1 :List(UInt64);
-}
-
-struct Access {
-  # One atomic turn on a part: the writes, whole or not at all, then the reads. Under sync or bounded, the
-  # reads of a worker take a later turn, once it may go on; its lease's requests on the set wait behind.
-  set @0 :SetId;
-  action @1 :Action;
-  writes @2 :List(Piece); # in the request's payload
-  reads @3 :List(Piece);  # in the reply's
-  basis @4 :UInt64;       # of a push: 1 + the version that it was computed from, or 0 if that is unknown
-  groups @5 :List(Group); # of a push: tunables for this step alone. A sync round takes those of its first push
-
-  struct Group {
-    keys @0 :List(UInt32);  # none stands for all those that no other group has
-    settings @1 :List(Setting);
-  }
-
-  enum Action {
-    pull @0;
-    push @1;
-    assign @2;
-  }
-
-  struct Piece {
-    slice @0 :UInt32;     # rising
-    dtype @1 :UInt8;
-  }
-}
-
-struct Configure {
-  set @0 :SetId;
-  changes @1 :List(Setting);
-}
-
-# --- Tables ---
-
-struct Rows {
-  # One atomic turn on this owner's parts of several tables, none of them twice. For each, the request's
-  # payload has the ids as int64, and then the rows of a push or an assign; the reply's has those of a read.
-  # The ids are distinct, and all this owner's. Every part counts every push as a step, even with no ids.
-  action @0 :Action;
-  batches @1 :List(Batch);
-
-  enum Action {
-    pull @0;
-    peek @1;              # a pull that stores, admits and refreshes nothing
-    push @2;
-    assign @3;
-    remove @4;
-    count @5;
-  }
-
-  struct Batch {
-    table @0 :SetId;
-    ids @1 :Int64;        # how many
-    dtype @2 :UInt8;      # of the rows
-    settings @3 :List(Setting);  # of a push: tunables for this step alone
-  }
-}
-
-struct Scan {
-  # The next rows in the order of their mixed ids. The reply's payload has their ids, then their weights.
-  table @0 :SetId;
-  cursor @1 :UInt64;      # 0 to begin
-}
-
-# --- Publications ---
-
-struct Publish {
-  name @0 :Text;
-  ref @1 :Ref;            # to a dict of tensors on the same owner
-  version @2 :Int64;
-  exact @3 :Bool;         # if not, the version is at least that, and at least one more than the current
-}
-
-struct Latest {
-  # Each of the reply's keys is a tuple of its name, the number of its dtype, and its extents.
-  name @0 :Text;
-  least @1 :UInt64;       # the lowest version that will do
-  otherwise @2 :Otherwise;
-
-  enum Otherwise {
-    fail @0;
-    wait @1;
-    none @2;
-  }
-}
-
-struct Select {
-  ref @0 :Ref;            # to a dict of tensors
-  pieces @1 :List(Access.Piece);  # `slice` is a place in the dict
-}
-
-# --- Checkpoints and backups ---
-#
-# docs/formats.md specifies records and pages.
-
-struct Checkpoint {
-  action @0 :Action;
-  tag @1 :Text;
-  id @2 :UInt64;          # random, and the same on all owners
-  names @3 :List(Text);   # to create: only these objects, or all if there is none. To restore: these
-  generations @4 :List(UInt64);  # to restore: one for each name; its other generations are removed
-
-  enum Action {
-    create @0;            # after the lease's earlier requests on sets and tables. -> number, of bytes written
-    supersede @1;         # removes the checkpoints that have the tag, but for the one with the id. -> number
-    remove @2;            # all that have the tag. -> number
-    check @3;             # fails as a restore would for damage or lack of room. -> value: a tuple for each
-                          # part, of its name, its generation and, at the home, the number of parts
-    restore @4;           # -> done
-  }
-}
-
-struct Load {
-  # Like a write, for a part that comes with its optimizer state, in many requests. A lease loads one at a
-  # time, and nothing of it shows before the last.
-  record @0 :Text;        # if set, starts a part
-  page @1 :List(Node);    # a dict of tensors
-  last @2 :Bool;
-}
-
-# --- One object's whole state ---
-
-struct ReadState {
-  # A page of this owner's part. It holds nothing on the owner. -> value: a tuple of the part's version, the
-  # page, and the section and cursor that come next; the section is None after the last page.
-  set @0 :SetId;
-  digest @1 :Bool;        # of a table: in place of the page, the sum of the hashes of its rows
-  section @2 :UInt64;     # both 0 to begin
-  cursor @3 :UInt64;
-}
-
-struct WriteState {
-  # Builds a new state beside a part, and then puts it in the part's place. A load ends with its lease.
-  set @0 :SetId;
-  action @1 :Action;
-  load @2 :UInt64;        # random
-  version @3 :UInt64;     # to begin
-  page @4 :List(Node);    # to add: a dict of tensors
-
-  enum Action {
-    begin @0;
-    add @1;
-    finish @2;            # the last step that can refuse the state
-    install @3;
-    abandon @4;
   }
 }

@@ -75,7 +75,7 @@ class Source {
   // Any answer says which run of the owner gave it.
   Response greet() const {
     Requester& requester = holder_.requester();
-    return requester.submit(owner_, {op::ListGenerations{"backup"}, requester.deadline({})}).response.get();
+    return submit(requester, owner_, {op::ListGenerations{"backup"}, requester.deadline({})}).response.get();
   }
 
   // Empty if the owner has restarted cleanly, and so has all that it had, but not its place in it.

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "protocol/cluster_map.h"
+#include "protocol/operations.h"
 #include "storage/page.h"
-#include "transport/operations.h"
 
 namespace tensorhold {
 

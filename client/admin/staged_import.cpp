@@ -52,7 +52,7 @@ StagedImport StagedImport::into_new_table(const Client& client, const std::strin
 
   const op::Open open{name, true, true};
   Response claim = requester.run([&] {
-    return requester.submit(holder->map().home_of(name), {open, requester.deadline(options.timeout)})
+    return submit(requester, holder->map().home_of(name), {open, requester.deadline(options.timeout)})
         .response;
   });
   const auto* generation = std::get_if<result::Number>(&claim.result);

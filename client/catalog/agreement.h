@@ -4,9 +4,9 @@
 
 #include <string>
 
+#include "protocol/operations.h"
 #include "tensorhold/parameters.h"
 #include "tensorhold/table.h"
-#include "transport/operations.h"
 
 namespace tensorhold {
 

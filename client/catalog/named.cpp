@@ -107,7 +107,7 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
   const op::Open request{name, init.has_value(), wanted.table.has_value()};
   for (ObjectKey attempt{name, 0};;) {
     const Future<Response> opening =
-        holder->requester().submit(holder->map().home_of(name), {request, deadline}).response;
+        submit(holder->requester(), holder->map().home_of(name), {request, deadline}).response;
     std::optional<Future<Opening>> absent;
     try {
       const Response response = co_await opening;
@@ -173,8 +173,7 @@ Future<std::vector<Incarnation>> commit(Holder& holder, const ObjectKey& set, co
     const Response& response = written.response(i).get();
     takers[written.owner(i)] = response.history != 0 ? response.history : response.incarnation;
   }
-  return holder.requester()
-      .submit(holder.map().home_of(set.name), {op::Commit{set, takers}, deadline})
+  return submit(holder.requester(), holder.map().home_of(set.name), {op::Commit{set, takers}, deadline})
       .response.then([takers](const Future<Response>& done) {
         done.get();
         return takers;
@@ -210,7 +209,7 @@ Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout tim
   const Future<Parts> surveyed = survey(*holder, name, deadline);
   const Parts found = co_await surveyed;
 
-  const Future<Response> unnamed = holder->requester().submit(home, {op::Unname{name}, deadline}).response;
+  const Future<Response> unnamed = submit(holder->requester(), home, {op::Unname{name}, deadline}).response;
   Scatter removals;
   try {
     const Response response = co_await unnamed;

@@ -116,7 +116,7 @@ Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value 
   RRef ref = start_put(holder, home, version, !copied, deadline, site);
   state_of(fork_of(ref)->confirmation())->mark_seen();
   publish.ref = {home, fork_of(ref)->object(), 0, fork_of(ref)->id()};
-  Future<Response> published = holder.requester().submit(home, {publish, deadline, site}).response;
+  Future<Response> published = submit(holder.requester(), home, {publish, deadline, site}).response;
   return await_publication(std::move(ref), std::move(published), publish.name, seen)
       .then([holder = holder.shared_from_this(), publish, version = std::move(version), copied, deadline,
              site, seen](const Future<std::int64_t>& done) mutable {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "protocol/operations.h"
 #include "tensorhold/future.h"
-#include "transport/operations.h"
 
 namespace tensorhold {
 

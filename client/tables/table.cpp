@@ -100,7 +100,7 @@ std::optional<RowBatch> TableScan::next() {
   const Time deadline = requester.deadline(timeout_);
   while (owner_ < table.owners.size()) {
     const Response response = requester.run([&] {
-      return requester.submit(owner_, {op::Scan{table.id_for(owner_), cursor_}, deadline}).response;
+      return submit(requester, owner_, {op::Scan{table.id_for(owner_), cursor_}, deadline}).response;
     });
     const auto& numbers = response.as<result::Numbers>();
     if (numbers.empty()) throw conflict("the owner's reply is of the wrong kind");

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "protocol/specs/object_spec.h"
 #include "tensor/buffer_pool.h"
 #include "tensorhold/parameters.h"
-#include "transport/operations.h"
 
 namespace tensorhold {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "transport/operations.h"
+#include "protocol/specs/object_spec.h"
 
 namespace tensorhold {
 

@@ -71,7 +71,7 @@ Holder::Holder(ClusterMap map, std::shared_ptr<Requester> requester, std::shared
 
 Holder::~Holder() { send_drops(); }
 
-RRef Holder::track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
+RRef Holder::track(MemberIndex owner, ObjectId object, const Submitted& made, Site site,
                    std::shared_ptr<Pins> pins) {
   const Promise<Confirmation> confirmation;
   RRef ref(std::make_shared<Fork>(shared_from_this(), Fork::Identity{owner, object, made.id, site},
@@ -104,7 +104,7 @@ RRef Holder::fork(WireRef ref, Time deadline, Site site, std::string name) {
     throw invalid_argument("a reference names member {} of {}", ref.owner, map_.size());
   }
   ref.fork = 0;  // that was the sender's
-  const auto made = requester_->submit(ref.owner, {op::Fork{ref, std::move(name)}, deadline, site});
+  const auto made = submit(*requester_, ref.owner, {op::Fork{ref, std::move(name)}, deadline, site});
   RRef forked = track(ref.owner, ref.object, made, site);
   // The program did not ask for this fork, so flush() does not report its failure.
   state_of(fork_of(forked)->confirmation())->mark_seen();
@@ -152,7 +152,7 @@ void Holder::send_drops(MemberIndex owner, std::vector<ForkId> forks) {
         .operation = op::Drop{forks},
         .deadline = standing.overdue ? kNever : requester_->now() + requester_->config().hello.ttl,
         .holds_barrier = !standing.overdue};
-    requester_->submit(owner, drop)
+    submit(*requester_, owner, drop)
         .response.on_done([weak = weak_from_this(), owner,
                            forks = std::move(forks)](const Future<Response>& done) {
           const Error* error = done.error();

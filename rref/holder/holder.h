@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "protocol/cluster_map.h"
+#include "protocol/submission.h"
 #include "tensorhold/value.h"
-#include "transport/session/requester.h"
 
 namespace tensorhold {
 
@@ -101,7 +101,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
   UnseenErrors& unseen_errors() { return requester_->unseen_errors(); }
 
   // Makes the RRef for the fork that the request `made` creates. `pins` is kept until the reply comes.
-  RRef track(MemberIndex owner, ObjectId object, const Requester::Submitted& made, Site site,
+  RRef track(MemberIndex owner, ObjectId object, const Submitted& made, Site site,
              std::shared_ptr<Pins> pins = nullptr);
 
   // Asks for a fork of a reference that came in a message.

@@ -78,7 +78,7 @@ Future<Value> ask(Holder& holder, MemberIndex owner, Submission submission, Pins
   const Device device = submission.device;
   holder.requester().await_room(owner, deadline);
   if (submission.copied) submission.payload.snapshot();
-  Future<Response> response = holder.requester().submit(owner, std::move(submission)).response;
+  Future<Response> response = submit(holder.requester(), owner, std::move(submission)).response;
   return receive({holder.shared_from_this(), std::move(response), deadline, site, std::move(pins),
                   std::move(source), std::move(out), device});
 }
@@ -89,7 +89,7 @@ RRef create(Holder& holder, MemberIndex owner, Submission submission, Pins pins)
   requester.await_room(owner, submission.deadline);
   if (submission.copied) submission.payload.snapshot();
   submission.unhurried = submission.copied;
-  const auto made = requester.submit(owner, std::move(submission));
+  const auto made = submit(requester, owner, std::move(submission));
   return holder.track(owner, {requester.config().hello.origin, made.id}, made, site,
                       pins.empty() ? nullptr : std::make_shared<Pins>(std::move(pins)));
 }
@@ -181,9 +181,9 @@ Future<Value> start_fetch_type(const std::shared_ptr<Fork>& fork, Timeout timeou
 Future<std::string> start_share(const std::shared_ptr<Fork>& fork, const ShareOptions& options, Site site) {
   check_ticket_terms(options.ttl, options.uses);
   Holder& holder = fork->holder();
-  const auto made = holder.requester().submit(
-      fork->owner(), {op::Share{fork->describe_for(holder), options.ttl, options.uses},
-                      holder.requester().deadline(options.timeout), site});
+  const auto made = submit(holder.requester(), fork->owner(),
+                           {op::Share{fork->describe_for(holder), options.ttl, options.uses},
+                            holder.requester().deadline(options.timeout), site});
   return made.response.then([fork](const Future<Response>& done) {
     if (const Error* broken = fork->confirmation().error(); broken != nullptr && done.error() != nullptr) {
       throw *broken;
@@ -200,8 +200,9 @@ Future<RRef> start_adopt(Holder& holder, const std::string& ticket, Timeout time
   if (parsed.cluster != holder.map().id() || parsed.owner >= holder.map().size()) {
     throw invalid_argument("the ticket belongs to another cluster");
   }
-  const auto made = holder.requester().submit(parsed.owner, {op::Adopt{parsed.secret, parsed.incarnation},
-                                                             holder.requester().deadline(timeout), site});
+  const auto made =
+      submit(holder.requester(), parsed.owner,
+             {op::Adopt{parsed.secret, parsed.incarnation}, holder.requester().deadline(timeout), site});
   return made.response.then([self = holder.shared_from_this(), owner = parsed.owner, id = made.id,
                              site](const Future<Response>& done) {
     if (done.error() != nullptr) self->drop(owner, id);
@@ -214,8 +215,8 @@ Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Ti
   const auto pins = std::make_shared<Pins>();
   const op::Bind bind{name, fork_of(ref)->describe_for(holder)};
   pins->add(fork_of(ref));
-  const auto made = holder.requester().submit(holder.map().home_of(name),
-                                              {bind, holder.requester().deadline(timeout), site});
+  const auto made = submit(holder.requester(), holder.map().home_of(name),
+                           {bind, holder.requester().deadline(timeout), site});
   return made.response.then([pins = pins](const Future<Response>& done) mutable {
     pins.reset();
     done.get();

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "transport/operations.h"
+#include "protocol/operations.h"
 
 namespace tensorhold {
 

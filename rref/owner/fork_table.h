@@ -9,10 +9,10 @@
 #include <functional>
 #include <optional>
 
+#include "protocol/incoming_request.h"
 #include "rref/owner/call_sites.h"
 #include "rref/owner/object_store.h"
 #include "rref/owner/reclaim_log.h"
-#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "protocol/operations.h"
 #include "tensorhold/value.h"
-#include "transport/operations.h"
 
 namespace tensorhold {
 

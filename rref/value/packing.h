@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "protocol/operations.h"
 #include "tensorhold/value.h"
-#include "transport/operations.h"
 #include "transport/payload/payload.h"
 
 namespace tensorhold {

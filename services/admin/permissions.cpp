@@ -1,7 +1,6 @@
 #include "services/admin/permissions.h"
 
 #include "core/fail.h"
-#include "core/overloaded.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -22,14 +21,14 @@ bool moves_a_tag(const Operation& operation) {
 
 // As an operator would say it.
 std::string describe_action(const Operation& operation) {
-  const std::string subject = printable(subject_of(operation).substr(0, kMaxNameBytes));
+  const Traits traits = traits_of(operation);
+  const std::string subject = printable(traits.subject.substr(0, kMaxNameBytes));
   if (std::holds_alternative<op::Unname>(operation)) return fmt::format("drop '{}'", subject);
   if (std::holds_alternative<op::Remove>(operation)) return fmt::format("drop a part of '{}'", subject);
   if (moves_a_tag(operation)) return fmt::format("give the tag '{}' to a new checkpoint", subject);
   if (std::holds_alternative<op::Record>(operation)) return "trace";
   if (std::holds_alternative<op::Dump>(operation)) return "backup";
-  return std::holds_alternative<op::Load>(operation) ? "restore an object from a backup"
-                                                     : describe(operation);
+  return std::holds_alternative<op::Load>(operation) ? "restore an object from a backup" : traits.describe();
 }
 
 }  // namespace
@@ -40,41 +39,18 @@ bool Permissions::has_role(const ClientInfo& client, Role role) const {
   return grant != keys_->end() && grant->second.role >= role;
 }
 
-// Whatever is not named here is for admins, so that a new operation is shut until someone opens it.
-Role Permissions::role_for(const Operation& operation) const {
-  using enum Role;
-  if (is_one_of<op::Fetch, op::Fork, op::Drop, op::Share, op::Adopt, op::Lookup, op::Open,
-                op::ListGenerations, op::Scan, op::Latest, op::Select, op::Inspect, op::Unreadable>(
-          operation)) {
-    return kReader;
-  }
-  if (is_one_of<op::Put, op::Call, op::Bind, op::CreateShard, op::Commit, op::Configure,
-                op::CountRejectedPush, op::Leave, op::Publish, op::ReadState, op::WriteState, op::Import>(
-          operation)) {
-    return kWorker;
-  }
-  const auto decide = Overloaded{
-      [](const op::SetRequest& access) {
-        return access.action == op::SetRequest::Action::kPull ? kReader : kWorker;
-      },
-      [](const op::Rows& rows) {
-        return rows.action == op::Rows::Action::kPeek || rows.action == op::Rows::Action::kCount ? kReader
-                                                                                                 : kWorker;
-      },
-      [](const op::Checkpoint& checkpoint) {
-        return checkpoint.action <= op::Checkpoint::Action::kSupersede ? kWorker : kAdmin;
-      },
-      // A creator tidies up after itself and others.
-      [this](const op::Remove& remove) { return is_committed(remove.set) ? kAdmin : kWorker; },
-      [this](const op::Unname& unname) {
-        const auto named = directory_.entries().find(unname.name);
-        return named != directory_.entries().end() && std::holds_alternative<RRef>(named->second.state)
-                   ? kWorker
-                   : kAdmin;
-      },
-      [](const auto&) { return kAdmin; },
-  };
-  return std::visit(decide, operation);
+// The traits give the role, except that a worker may tidy up what workers make.
+Role Permissions::role_for(const IncomingRequest& incoming) const {
+  const auto* remove = std::get_if<op::Remove>(&incoming.operation);
+  const auto* unname = std::get_if<op::Unname>(&incoming.operation);
+  const bool tidies =
+      (remove != nullptr && !is_committed(remove->set)) || (unname != nullptr && is_bound(unname->name));
+  return tidies ? Role::kWorker : incoming.traits.role;
+}
+
+bool Permissions::is_bound(const std::string& name) const {
+  const auto named = directory_.entries().find(name);
+  return named != directory_.entries().end() && std::holds_alternative<RRef>(named->second.state);
 }
 
 bool Permissions::is_committed(const ObjectKey& set) const {
@@ -92,8 +68,10 @@ std::string Permissions::describe_sender(const ClientInfo& client) const {
   return fmt::format("'{}' (pid {} on {}{})", client.holder, client.pid, client.host, key);
 }
 
-void Permissions::require(const ClientInfo& client, const Operation& operation) const {
-  const Role needed = role_for(operation);
+void Permissions::require(const IncomingRequest& incoming) const {
+  const ClientInfo& client = *incoming.client;
+  const Operation& operation = incoming.operation;
+  const Role needed = role_for(incoming);
   const bool allowed = has_role(client, needed);
   if ((needed == Role::kAdmin && is_worth_logging(operation)) || moves_a_tag(operation)) {
     log_(allowed ? LogLevel::kInfo : LogLevel::kWarning,

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "protocol/incoming_request.h"
 #include "services/catalog/directory.h"
 #include "tensorhold/owner.h"
 #include "transport/auth/curve_keys.h"
@@ -20,10 +21,11 @@ class Permissions {
   bool has_role(const ClientInfo& client, Role role) const;
 
   // Once for each request, before its payload is taken. Throws kPermissionDenied.
-  void require(const ClientInfo& client, const Operation& operation) const;
+  void require(const IncomingRequest& incoming) const;
 
  private:
-  Role role_for(const Operation& operation) const;
+  Role role_for(const IncomingRequest& incoming) const;
+  bool is_bound(const std::string& name) const;
   bool is_committed(const ObjectKey& set) const;
   std::string describe_sender(const ClientInfo& client) const;
 

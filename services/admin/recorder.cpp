@@ -17,7 +17,7 @@ void Recorder::on_admitted(IncomingRequest& incoming) const {
 
 void Recorder::on_answered(const IncomingRequest& incoming, Time now, Reply& reply) const {
   if (!incoming.trace) return;
-  const bool is_recording = std::holds_alternative<op::Record>(incoming.request().operation);
+  const bool is_recording = std::holds_alternative<op::Record>(incoming.operation);
   if (!is_recording) incoming.note(host_->name(), nullptr, incoming.arrived, now);
   std::vector<Span> spans = incoming.trace->spans();
   for (const Recording& recording : recordings_) {

@@ -4,8 +4,8 @@
 #include <list>
 #include <vector>
 
+#include "protocol/incoming_request.h"
 #include "services/partition/host.h"
-#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -20,18 +20,6 @@ constexpr Duration kLongestWaitForQuiet = std::chrono::seconds(10);
 
 Future<Answer> now(Result result = {}) { return ready_future(Answer{std::move(result)}); }
 
-// Work that has started may need these to finish.
-bool goes_on_while_draining(const Operation& operation) {
-  return is_one_of<op::Fork, op::Drop, op::Fetch, op::Select, op::Publish>(operation);
-}
-
-bool is_push(const Operation& operation) {
-  const auto* access = std::get_if<op::SetRequest>(&operation);
-  const auto* rows = std::get_if<op::Rows>(&operation);
-  return (access != nullptr && access->action == op::SetRequest::Action::kPush) ||
-         (rows != nullptr && rows->action == op::Rows::Action::kPush);
-}
-
 }  // namespace
 
 Dispatcher::Dispatcher(Config config, Recovered recovered)
@@ -76,8 +64,11 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
                    .rendezvous = config_.regions ? config_.regions->name() : 0},
       .limits = config_.limits,
       .random_id = host_.random_id,
-      .landing = [this](const ClientInfo& client,
-                        const Request& request) { return landing_for(client, request); },
+      .read = [](const Request& request) { return std::make_shared<IncomingRequest>(request); },
+      .landing =
+          [this](const ReceivedRequest& received) {
+            return landing_for(static_cast<const IncomingRequest&>(received));
+          },
       .knows = [this](const KeyId& key) { return permissions_.knows(key); },
       .claim = [this](RegionId region) { return config_.regions ? config_.regions->claim(region) : nullptr; },
       .started = started_,
@@ -86,9 +77,10 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
 
 // Decides before anything is allocated. What is meant for a GPU goes there a chunk at a time, while the next
 // is on the network.
-Device Dispatcher::landing_for(const ClientInfo& client, const Request& request) const {
-  const Operation& operation = request.operation;
-  permissions_.require(client, operation);
+Device Dispatcher::landing_for(const IncomingRequest& incoming) const {
+  const Request& request = incoming.request();
+  const Operation& operation = incoming.operation;
+  permissions_.require(incoming);
   if (const auto* put = std::get_if<op::Put>(&operation)) {
     require_served(put->device, host_.gpus);
     if (put->device.is_host()) require_room_for_object(request.payload_bytes);
@@ -131,7 +123,7 @@ void Dispatcher::on_tick() {
   backups_.on_tick(now);
   checkpoints_.on_tick(now);
   host_.pool->on_tick(now);
-  if (quiet_ && (now >= quiet_by_ || !responder_.is_at_work(concerns_named_objects))) {
+  if (quiet_ && (now >= quiet_by_ || !responder_.is_state_in_use())) {
     std::exchange(quiet_, std::nullopt)->set_value();
   }
   if (drained_ && responder_.all_delivered()) std::exchange(drained_, std::nullopt)->set_value();
@@ -201,7 +193,9 @@ void Dispatcher::apply() {
                      log(LogLevel::kWarning,
                          fmt::format("turned '{}' away: {}", away.holder, away.why.what()));
                    },
-                   [&](const Responder::Admitted& admitted) { on_admitted(admitted.incoming); },
+                   [&](const Responder::Admitted& admitted) {
+                     on_admitted(std::static_pointer_cast<IncomingRequest>(admitted.incoming));
+                   },
                    [&](const Responder::Settled& settled) {
                      references_.raise_watermark(settled.origin, settled.request);
                    },
@@ -249,7 +243,7 @@ void Dispatcher::on_ended(const Responder::Ended& ended) {
 bool Dispatcher::is_for_the_next_incarnation(const IncomingRequest& incoming) const {
   const ClientInfo& client = *incoming.client;
   return draining_ && checkpoints_.enabled() && client.origin != config_.requester->config().hello.origin &&
-         (!goes_on_while_draining(incoming.request().operation) || responder_.has_deferred(client.lease));
+         (incoming.traits.drain == Drain::kDrainStops || responder_.has_deferred(client.lease));
 }
 
 void Dispatcher::on_admitted(const IncomingPtr& incoming) {
@@ -271,14 +265,13 @@ void Dispatcher::on_admitted(const IncomingPtr& incoming) {
 }
 
 Future<Answer> Dispatcher::serve(const IncomingPtr& incoming) {
-  const Operation& operation = incoming->request().operation;
+  const Operation& operation = incoming->operation;
   if (incoming->refusal) throw *incoming->refusal;
-  if (draining_ && !goes_on_while_draining(operation)) throw unavailable("the owner is stopping");
+  if (draining_ && incoming->traits.drain == Drain::kDrainStops) throw unavailable("the owner is stopping");
   return std::visit(
       Overloaded{
           [&](const op::Unreadable& strange) -> Future<Answer> {
-            throw invalid_argument("cannot read the request: {}; is this psd older than the client?",
-                                   strange.reason);
+            throw invalid_argument("cannot read the request: {}", strange.reason);
           },
           [&](const op::Put& put) { return references_.put(incoming, put); },
           [&](const op::Fetch& fetch) { return references_.fetch(incoming, fetch); },
@@ -351,22 +344,22 @@ void Dispatcher::answer(const IncomingRequest& incoming, const Future<Answer>& o
   const auto* created = std::get_if<result::Created>(&given.result);
   count(incoming, created != nullptr && created->failure ? &*created->failure : failure, now);
 
-  Reply reply{.id = incoming.request().id};
+  Reply reply = encode_result(incoming.request().id, given.result);
   recorder_.on_answered(incoming, now, reply);
   counts_.received_bytes += incoming.request().payload_bytes;
   counts_.sent_bytes += given.payload.bytes();
-  responder_.answer(incoming.client->lease, std::move(reply), std::move(given), effects_);
+  responder_.answer(incoming.client->lease, std::move(reply), std::move(given.payload), std::move(given.kept),
+                    effects_);
   apply();
 }
 
 void Dispatcher::count(const IncomingRequest& incoming, const Error* failure, Time now) {
   --active_;
-  const Operation& operation = incoming.request().operation;
-  MethodStats& stats = counts_.methods[method_of(operation)];
+  MethodStats& stats = counts_.methods[incoming.traits.method];
   ++stats.by_code[failure != nullptr ? name_of(failure->code()) : "OK"];
   stats.seconds.add(to_seconds(now - incoming.arrived));
 
-  if (failure == nullptr || !is_push(operation)) return;
+  if (failure == nullptr || incoming.traits.effect != Effect::kPushes) return;
   if (failure->code() == Code::kInvalidArgument) count_rejection(op::CountRejectedPush::Reason::kMalformed);
   if (failure->code() == Code::kStale) ++counts_.pushes_rejected[kStalePush];
 }

@@ -76,7 +76,7 @@ class Dispatcher {
   friend class Reports;
 
   Responder::Config responder_config(Farewells farewells);
-  Device landing_for(const ClientInfo& client, const Request& request) const;
+  Device landing_for(const IncomingRequest& incoming) const;
   bool is_for_the_next_incarnation(const IncomingRequest& incoming) const;
   void apply();
   void on_ended(const Responder::Ended& ended);

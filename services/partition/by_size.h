@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
+#include "protocol/incoming_request.h"
 #include "services/partition/host.h"
 #include "tensor/streams/ordering.h"
 #include "tensor/streams/staging.h"
-#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -8,11 +8,11 @@
 #include <string>
 
 #include "core/async/serial_queue.h"
+#include "protocol/incoming_request.h"
 #include "services/partition/host.h"
 #include "services/sets/rounds.h"
 #include "services/sets/set_shard.h"
 #include "services/tables/table_shard.h"
-#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

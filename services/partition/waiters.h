@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/async/coroutine.h"
-#include "transport/serving/incoming_request.h"
+#include "protocol/incoming_request.h"
 
 namespace tensorhold {
 

@@ -108,8 +108,8 @@ Future<Answer> References::create(IncomingPtr incoming, Producer produce) {
     try {
       require_room_for_object(unbudgeted_bytes_of(std::get<Value>(result)));
     } catch (const Error& lack) {
-      throw lack.at("", std::holds_alternative<op::Call>(incoming->request().operation) ? Outcome::kRan
-                                                                                        : Outcome::kNotRun);
+      throw lack.at("",
+                    std::holds_alternative<op::Call>(incoming->operation) ? Outcome::kRan : Outcome::kNotRun);
     }
   } catch (...) {
     result = attribute(Error::current(), *incoming, host_->name());
@@ -243,8 +243,7 @@ Error attribute(const Error& error, const IncomingRequest& incoming, const std::
   if (!error.owner().empty()) return error;
   Error::Details details = error.details();
   details.owner = owner;
-  details.message =
-      fmt::format("{} on {}: {}", describe(incoming.request().operation), owner, details.message);
+  details.message = fmt::format("{} on {}: {}", incoming.traits.describe(), owner, details.message);
   return Error(std::move(details));
 }
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "protocol/incoming_request.h"
 #include "storage/record.h"
-#include "transport/serving/incoming_request.h"
 
 namespace tensorhold {
 

@@ -7,10 +7,10 @@
 
 #include "core/memory_budget.h"
 #include "protocol/cluster_map.h"
+#include "protocol/operations.h"
 #include "protocol/specs/step_settings.h"
 #include "storage/page.h"
 #include "tensor/optim/step.h"
-#include "transport/operations.h"
 #include "transport/payload/payload.h"
 
 namespace tensorhold {

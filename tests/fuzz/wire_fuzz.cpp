@@ -7,6 +7,7 @@
 #include "fuzz/target.h"
 #include "sim/world.h"
 #include "support/messages.h"
+#include "support/operations.h"
 #include "transport/codec.h"
 
 namespace tensorhold {
@@ -21,9 +22,14 @@ WireValue one_tensor(const char* key, DType dtype, std::int64_t count) {
   return {node::Container{node::Container::Kind::kDict, 1}, key, node::Array{dtype, {count}}};
 }
 
+Data request_for(const Operation& operation) {
+  return packet_of(Request{1, encode_operation(operation), kSamplePayloadBytes, true});
+}
+
 const std::vector<std::string>& sample_frames() {
   static const std::vector<std::string> frames = [] {
     std::vector<Message> messages = sample_messages();
+    for (const Operation& operation : sample_operations()) messages.emplace_back(request_for(operation));
     const Record record{.id = {"loaded", 43}, .spec = sample_spec()};
     for (const Operation& operation : std::vector<Operation>{
              op::Put{one_tensor("w", DType::kFloat32, 12)}, op::Publish{"policy", {0, {kOrigin, 1}}},
@@ -40,7 +46,7 @@ const std::vector<std::string>& sample_frames() {
                             2,
                             one_tensor("weights/0/w", DType::kFloat32, 12)},
              op::WriteState{{"mlp", 31}, op::WriteState::Action::kInstall, 1}}) {
-      messages.emplace_back(packet_of(Request{1, operation, kSamplePayloadBytes}));
+      messages.emplace_back(request_for(operation));
     }
     std::vector<std::string> encoded;
     for (const Message& message : messages) encode(message, encoded.emplace_back());
@@ -58,7 +64,8 @@ class Peer {
         lease_ = welcome->lease;
       if (const auto* data = std::get_if<Data>(&message)) received_ = data->number;
       if (const auto* reply = reply_in(message); reply != nullptr && reply->held) {
-        if (const auto* claim = std::get_if<result::Number>(&reply->result)) generation_ = *claim;
+        const Result result = decode_result(*reply);
+        if (const auto* claim = std::get_if<result::Number>(&result)) generation_ = *claim;
       }
       return false;
     };
@@ -92,13 +99,17 @@ class Peer {
   // A generation is random, so the one that was last claimed stands in for that of the samples' set.
   void adapt(Request& request) const {
     request.id = sent_;
-    std::visit(
-        [this](auto& operation) {
-          if constexpr (requires { operation.set; }) {
-            if (operation.set.generation == 31 && generation_ != 0) operation.set.generation = generation_;
-          }
-        },
-        request.operation);
+    auto [operation, partition] = decode_operation(request.body);
+    const auto set_generation = [this](auto& any) {
+      if constexpr (requires { any.set; }) {
+        if (any.set.generation != 31 || generation_ == 0) return false;
+        any.set.generation = generation_;
+        return true;
+      } else {
+        return false;
+      }
+    };
+    if (std::visit(set_generation, operation)) request.body = encode_operation(operation, partition);
   }
 
   sim::World& world_;

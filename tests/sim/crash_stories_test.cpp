@@ -235,7 +235,8 @@ TEST_F(Story, ClaimOfAKilledCreatorPassesOnAndItsPartGoes) {
   net.tap = [&](const Process& from, const Process&, const Message& message) {
     const auto* data = std::get_if<Data>(&message);
     const auto* request = data != nullptr ? std::get_if<Request>(&data->packet->body) : nullptr;
-    return &from != &alice || request == nullptr || !std::holds_alternative<op::Commit>(request->operation);
+    return &from != &alice || request == nullptr ||
+           !std::holds_alternative<op::Commit>(decode_operation(request->body).operation);
   };
   open_set(state_of(alice.client())->holder, "w", ones(), {Sum()});
   settle();

@@ -2,24 +2,19 @@
 #include <gtest/gtest.h>
 
 #include "sim/world.h"
-#include "support/messages.h"
-#include "transport/codec.h"
+#include "support/operations.h"
 
 namespace tensorhold::sim {
 namespace {
 
-// Nothing, if the damage leaves no request.
-std::optional<Operation> damaged(const Operation& operation, World& world) {
-  std::string header;
-  encode(packet_of(Request{1, operation}), header);
+Operation damaged(const Operation& operation, World& world) {
+  Body body = encode_operation(operation);
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(body));
   for (std::uint64_t i = world.below(4); i > 0; --i) {
-    header[world.below(header.size())] =
-        static_cast<char>(world.chance(0.5) ? world.below(4) : world.below(256));
+    bytes[world.below(bytes.size())] =
+        static_cast<std::byte>(world.chance(0.5) ? world.below(4) : world.below(256));
   }
-  const std::optional<Message> message = decode(std::as_bytes(std::span(header)), {});
-  const auto* data = message ? std::get_if<Data>(&*message) : nullptr;
-  const auto* request = data != nullptr ? std::get_if<Request>(&data->packet->body) : nullptr;
-  return request != nullptr ? std::optional(request->operation) : std::nullopt;
+  return decode_operation(body).operation;
 }
 
 TEST(Damage, EveryRequestEndsAndTheOwnerKeepsServing) {
@@ -31,12 +26,10 @@ TEST(Damage, EveryRequestEndsAndTheOwnerKeepsServing) {
     Process& peer = world.start_client("peer");
     std::vector<Future<Response>> responses;
     for (const Operation& sample : sample_operations()) {
-      const std::optional<Operation> operation = damaged(sample, world);
-      if (!operation) continue;
-      Submission submission{*operation, world.now() + 5s};
+      Submission submission{damaged(sample, world), world.now() + 5s};
       submission.payload.add(
           Tensor::zeros({world.chance(0.9) ? std::int64_t{kSamplePayloadBytes} : 0}, DType::kUInt8));
-      responses.push_back(peer.holder().requester().submit(0, std::move(submission)).response);
+      responses.push_back(submit(peer.holder().requester(), 0, std::move(submission)).response);
     }
     world.await(when_all(responses));
     for (const Future<Response>& response : responses) ++(response.error() == nullptr ? succeeded : refused);

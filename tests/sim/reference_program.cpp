@@ -200,7 +200,7 @@ class ReferenceProgram {
     if (reply == nullptr) return;
     const Holder& asker = to.holder();
     leases_[{&asker, reply->id}] = data->lease;
-    if (std::holds_alternative<result::Created>(reply->result)) {
+    if (std::holds_alternative<result::Created>(decode_result(*reply))) {
       created_.try_emplace({asker.requester().config().hello.origin, reply->id},
                            Created{asker.map().index_of(from.name()), data->lease});
     }

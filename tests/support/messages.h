@@ -1,4 +1,4 @@
-// One message of every kind, with no field left at its default.
+// One message of the transport's of every kind, with no field left at its default.
 #pragma once
 
 #include <vector>
@@ -6,91 +6,6 @@
 #include "transport/message.h"
 
 namespace tensorhold {
-
-inline WireValue sample_value() {
-  using Kind = node::Container::Kind;
-  return {node::Container{Kind::kTuple, 2},
-          node::Container{Kind::kList, 8},
-          std::monostate{},
-          true,
-          std::int64_t{-5},
-          2.5,
-          node::Blob{true, 3},
-          node::Blob{false, 5},
-          node::Array{DType::kBFloat16, {2, 4}},
-          WireRef{0, {21, 22}, 0, 0},
-          node::Container{Kind::kDict, 1},
-          std::string("k\0y", 3),
-          std::int64_t{1}};
-}
-
-// The payload that sample_value() and the other samples describe.
-inline constexpr std::size_t kSamplePayloadBytes = 48;
-
-inline SetSpec sample_spec() {
-  return {{{"w", {3, 4}, DType::kFloat16, true, false}}, {{0, 0, 0, 12}}, Optimizer(Adam{.lr = 0.5})};
-}
-
-inline SetSpec sample_spec(const Consistency& consistency, Device device = {}) {
-  SetSpec spec = sample_spec();
-  spec.consistency = consistency;
-  spec.device = device;
-  return spec;
-}
-
-inline SetSpec sample_table(const Initializer& init) {
-  return {.optimizer = Optimizer(RowwiseAdagrad{}), .table = TableSpec{2, init, 3, Duration(4), 5}};
-}
-
-inline std::vector<Operation> sample_operations() {
-  const WireRef ref{0, {21, 22}, 23, 24};
-  const ObjectKey set{"mlp", 31, 32};
-  const ObjectKey table{"users", 33, 34};
-  return {
-      op::Put{sample_value()},
-      op::Put{sample_value(), {Device::Kind::kCuda, 1}},
-      op::Fetch{ref, false},
-      op::Fetch{ref, true},
-      op::Fork{ref, "name"},
-      op::Drop{{1, 2}},
-      op::Call{"identity", std::nullopt, sample_value(), false},
-      op::Call{"add", ref, sample_value(), true},
-      op::Share{ref, Duration(7), 2},
-      op::Adopt{8, 9},
-      op::Bind{"name", ref},
-      op::Lookup{"name"},
-      op::Open{"mlp", true},
-      op::CreateShard{set, sample_spec()},
-      op::Commit{set, {4}},
-      op::SetRequest{set, op::SetRequest::Action::kPush, {{0, DType::kFloat32}}, {{0, DType::kFloat16}}, 0},
-      op::CreateShard{{"sync", 35, 36}, sample_spec(Sync{3, 2, Duration(1)})},
-      op::CreateShard{{"bounded", 37, 38}, sample_spec(Bounded{2})},
-      op::CreateShard{{"gpu", 39, 40}, sample_spec(Async{}, {Device::Kind::kCuda, 2})},
-      op::Leave{set},
-      op::Open{"users", true, true},
-      op::CreateShard{table, sample_table(Normal{0.5, 1})},
-      op::CreateShard{table, sample_table(Uniform{-1, 1, 2})},
-      op::CreateShard{table, sample_table(Constant{3})},
-      op::Rows{op::Rows::Action::kPush, {{table, 4, DType::kFloat16}}},
-      op::Scan{table, 1},
-      op::Publish{"policy", ref, 3, true},
-      op::Latest{"policy", 2, op::Latest::Otherwise::kNone},
-      op::Select{ref, {{1, DType::kBFloat16}}},
-      op::Configure{set, {{"lr", 0.25}}},
-      op::ListGenerations{"mlp"},
-      op::Unname{"mlp"},
-      op::Remove{set},
-      op::CountRejectedPush{op::CountRejectedPush::Reason::kMalformed},
-      op::Inspect{"refs", {node::Container{node::Container::Kind::kDict, 0}}},
-      op::Revoke{"alice"},
-      op::Record{Duration(9)},
-      op::CreateShard{table, sample_table(Zeros()), 41},
-      op::Checkpoint{op::Checkpoint::Action::kCreate, "tag", 42, {"mlp"}},
-      op::Checkpoint{op::Checkpoint::Action::kRestore, "tag", 42, {"mlp"}, {31}},
-      op::Dump{true},
-      op::Load{"{}", sample_value(), true},
-      op::ListGenerations{"users", 41}};
-}
 
 inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint64_t number = 12) {
   return {lease, number, 13, std::chrono::hours(1),
@@ -100,33 +15,32 @@ inline Data packet_of(decltype(Packet::body) body, LeaseId lease = 11, std::uint
 inline std::vector<Message> sample_messages() {
   const Error error = Error::remote({"ValueError", "text", "traceback"}).at("ps-1", Outcome::kUnknown);
   const Time token(Duration(41));
-  std::vector<Message> messages = {
+  const Place place{51, 16, 48};
+  return {
       Hello{1, 2, "ps-0", 3, 4, Duration(5), "alice", "host", 6},
-      Welcome{1, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10, {11, "start"}, 12, 13},
+      Welcome{kProtocolVersion, 2, 3, error, 4, 5, 6, {{"ps-0", "a:1"}}, 7, 8, 9, 10, {11, "start"}, 12, 13},
       Ack{1, 2},
       Probe{1, 2, 3, token, true, 4},
       Status{1, 2, 3, token, 4},
       Bye{1},
       Refused{1, 2},
-      Refused{1, 2, {3, "start"}, Duration(4), Farewell{5, {6}, {7}, {{3, result::Number{8}}}}},
+      Refused{1, 2, {3, "start"}, Duration(4), Farewell{5, {6}, {7}, {{3, Body{8}}}}},
       packet_of(Chunk{1}),
-      packet_of(Forget{1})};
-  for (const Operation& operation : sample_operations()) {
-    messages.emplace_back(packet_of(Request{1, operation, kSamplePayloadBytes, true, "train.py", 3, false}));
-  }
-  for (const Result& result : std::vector<Result>{
-           result::Done{}, error, sample_value(), result::Created{}, result::Created{error},
-           result::Number{5}, result::Numbers{6, 7}, ObjectId{8, 9}, result::Opened{1, sample_spec(), {2}}}) {
-    messages.emplace_back(
-        packet_of(Reply{1, result, 2, true, Duration(3), {{"ps-0", "running", "call", token, Duration(4)}}}));
-  }
-  messages.emplace_back(packet_of(Sharing{Sharing::Kind::kArrays, 51}));
-  const Place place{51, 16, kSamplePayloadBytes};
-  const op::SetRequest push{{"mlp", 31}, op::SetRequest::Action::kPush, {{0}}, {{0}}};
-  messages.emplace_back(packet_of(
-      Request{.id = 1, .operation = push, .payload_bytes = place.bytes, .lent = {place}, .sink = {place}}));
-  messages.emplace_back(Data{11, 12, 13, {}, std::make_shared<const Packet>(Packet{Chunk{1}, {}, place})});
-  return messages;
+      packet_of(Forget{1}),
+      packet_of(Request{1, Body{2, 3}, place.bytes, true, "train.py", 3, false, {place}, {place}}),
+      packet_of(Request{1, Body(200, 2)}),
+      packet_of(Reply{1,
+                      Body{2, 3},
+                      std::nullopt,
+                      2,
+                      true,
+                      true,
+                      false,
+                      Duration(3),
+                      {{"ps-0", "running", "call", token, Duration(4)}}}),
+      packet_of(Reply{.id = 1, .failure = error}),
+      packet_of(Sharing{Sharing::Kind::kArrays, place.region}),
+      Data{11, 12, 13, {}, std::make_shared<const Packet>(Packet{Chunk{1}, {}, place})}};
 }
 
 }  // namespace tensorhold

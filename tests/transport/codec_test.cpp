@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "support/errors.h"
 #include "support/messages.h"
 
 namespace tensorhold {
@@ -38,29 +39,25 @@ TEST(Codec, EveryMessageComesBackAsItWent) {
 }
 
 TEST(Codec, KeepsFieldsThatBothDirectionsCouldForget) {
-  const Message message = *decoded(encoded(
-      packet_of(Request{1, op::CreateShard{{"mlp", 31}, sample_spec()}, 48, true, "a.py", 3, false})));
+  const Message message = *decoded(encoded(packet_of(Request{1, Body{5, 6}, 48, true, "a.py", 3, false})));
   const Request& request = request_in(message);
   EXPECT_EQ(std::tuple(request.payload_bytes, request.traced, request.file, request.line, request.observed),
             std::tuple(48, true, "a.py", 3, false));
-  const SetSpec& spec = std::get<op::CreateShard>(request.operation).spec;
-  EXPECT_EQ(std::tuple(spec.keys.at(0).dtype, spec.keys[0].trainable, spec.keys[0].decay),
-            std::tuple(DType::kFloat64, true, false));
-  EXPECT_EQ(spec.optimizer->settings(), sample_spec().optimizer->settings());
+  EXPECT_EQ(request.body, (Body{5, 6}));
 }
 
-TEST(Codec, AStrangeRequestKeepsItsNumberAndSaysWhy) {
-  const op::Put strange{
-      {node::Array{static_cast<DType>(200), {}}}};  // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
-  const Message message = *decoded(encoded(packet_of(Request{7, strange})));
-  EXPECT_EQ(request_in(message).id, 7);
-  EXPECT_EQ(std::get<op::Unreadable>(request_in(message).operation).reason,
-            "200 is no known tensorhold::DType");
+TEST(Codec, AWelcomeOfAnotherVersionIsARefusalThatNamesTheOwner) {
+  const Message message =
+      *decoded(encoded(Welcome{.protocol = 3, .term = 4, .lease = 5, .members = {{"ps-0", "a:1"}}}));
+  const auto& welcome = std::get<Welcome>(message);
+  EXPECT_EQ(std::tuple(welcome.term, welcome.lease), std::tuple(4, 0));
+  EXPECT_TRUE(
+      fails_with([&] { throw welcome.refusal.value(); }, Code::kConflict, "ps-0 speaks protocol 3, not 2"));
 }
 
 TEST(Codec, AHugeErrorStillFitsInAFrame) {
   const std::string huge(kMaxFrameBytes, 'x');
-  const std::string header = encoded(packet_of(Reply{1, Error::remote({"E", huge, huge})}));
+  const std::string header = encoded(packet_of(Reply{.id = 1, .failure = Error::remote({"E", huge, huge})}));
   EXPECT_LT(header.size(), 1 << 20);
   EXPECT_TRUE(decoded(header));
 }

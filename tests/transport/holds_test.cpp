@@ -21,12 +21,15 @@ Payload held(const Promise<>& permit, std::uint64_t from) {
   return payload;
 }
 
+struct PlainRequest : Pending {
+  void drop_writes() override { ADD_FAILURE() << "no owner restarts here"; }
+};
+
 class Holds : public testing::Test {
  protected:
   void submit(Payload payload = {}) {
-    auto pending = std::make_unique<Pending>();
-    pending->head =
-        std::make_shared<Packet>(Packet{Request{++last_id, op::ListGenerations{"x"}, payload.bytes()}, {}});
+    auto pending = std::make_unique<PlainRequest>();
+    pending->head = std::make_shared<Packet>(Packet{Request{++last_id, {}, payload.bytes()}, {}});
     pending->payload = std::move(payload);
     pending->deadline = kNever;
     session.submit(std::move(pending), now, client);
@@ -34,7 +37,7 @@ class Holds : public testing::Test {
   }
 
   void answer(RequestId id, Payload payload = {}) {
-    responder.answer(session.lease(), {id}, {result::Done(), std::move(payload)}, owner);
+    responder.answer(session.lease(), {id}, std::move(payload), nullptr, owner);
     exchange_messages();
   }
 

@@ -22,10 +22,10 @@ class Responding : public testing::Test {
   LeaseId lease() { return greet({.origin = ++origins, .term = 1, .ttl = 1s}).lease; }
 
   // The requests that the message gets admitted.
-  std::vector<IncomingPtr> deliver(const Message& message) {
+  std::vector<ReceivedPtr> deliver(const Message& message) {
     out = {};
     responder.on_message("route", message, now, out);
-    std::vector<IncomingPtr> admitted;
+    std::vector<ReceivedPtr> admitted;
     for (const Responder::Event& event : out.events) {
       if (const auto* request = std::get_if<Responder::Admitted>(&event)) {
         admitted.push_back(request->incoming);
@@ -35,7 +35,7 @@ class Responding : public testing::Test {
   }
 
   static Data request(LeaseId lease, std::uint64_t number, std::uint64_t payload_bytes = 0) {
-    return packet_of(Request{number, op::ListGenerations{"x"}, payload_bytes}, lease, number);
+    return packet_of(Request{number, {}, payload_bytes}, lease, number);
   }
 
   void expect_refusal(const Hello& hello, Code code, const char* text) {
@@ -107,7 +107,7 @@ TEST_F(Responding, TakesNoMoreWhileTooManyRequestsAreOpen) {
   deliver(request(id, 1));
   deliver(request(id, 2));
   EXPECT_TRUE(deliver(request(id, 3)).empty());
-  responder.answer(id, {.id = 1}, {}, out);
+  responder.answer(id, {.id = 1}, {}, nullptr, out);
   EXPECT_EQ(deliver(request(id, 3)).size(), 1);
 }
 
@@ -123,11 +123,11 @@ TEST_F(Responding, KeepsToTheWindowAndLetsSmallRepliesOvertake) {
   const LeaseId id = lease();
   deliver(request(id, 1));
   deliver(request(id, 2));
-  Answer large;
-  large.payload.add(Tensor::zeros({100}));
+  Payload large;
+  large.add(Tensor::zeros({100}));
   out = {};
-  responder.answer(id, {.id = 1}, std::move(large), out);
-  responder.answer(id, {.id = 2}, {}, out);
+  responder.answer(id, {.id = 1}, std::move(large), nullptr, out);
+  responder.answer(id, {.id = 2}, {}, nullptr, out);
   EXPECT_EQ(out.sends.size(), 2);
 
   deliver(Ack{id, 1});
@@ -138,7 +138,7 @@ TEST_F(Responding, KeepsToTheWindowAndLetsSmallRepliesOvertake) {
 TEST_F(Responding, ARequestIsUnfinishedUntilItsReplyIsAcknowledged) {
   const LeaseId id = lease();
   deliver(request(id, 1));
-  responder.answer(id, {.id = 1}, {}, out);
+  responder.answer(id, {.id = 1}, {}, nullptr, out);
   EXPECT_FALSE(responder.all_delivered());
   deliver(Ack{id, 1});
   EXPECT_TRUE(responder.all_delivered());
@@ -200,10 +200,9 @@ TEST(Shares, ALeaseThatHasItsShareInRequestsIsRefusedAndAnotherIsNot) {
     responder.on_message("", Hello{.origin = origin, .ttl = 1s}, {}, out);
   const std::array<std::byte, 100> payload{};
   const auto is_refused = [&](LeaseId lease, RequestId id) {
-    const auto packet =
-        std::make_shared<Packet>(Packet{Request{id, op::ListGenerations{"x"}, payload.size()}, {payload}});
+    const auto packet = std::make_shared<Packet>(Packet{Request{id, {}, payload.size()}, {payload}});
     responder.on_message("", Data{lease, id, 0, 1s, packet}, {}, out);
-    const IncomingRequest& incoming = *std::get<Responder::Admitted>(out.events.back()).incoming;
+    const ReceivedRequest& incoming = *std::get<Responder::Admitted>(out.events.back()).incoming;
     EXPECT_EQ(incoming.data == nullptr, incoming.refusal.has_value());
     return incoming.refusal && incoming.refusal->code() == Code::kResourceExhausted;
   };
@@ -211,7 +210,7 @@ TEST(Shares, ALeaseThatHasItsShareInRequestsIsRefusedAndAnotherIsNot) {
   EXPECT_FALSE(is_refused(1, 2)) << "one large request alone shuts nothing out";
   EXPECT_TRUE(is_refused(1, 3));
   EXPECT_FALSE(is_refused(2, 1));
-  responder.answer(1, {.id = 1}, {}, out);
+  responder.answer(1, {.id = 1}, {}, nullptr, out);
   EXPECT_FALSE(is_refused(1, 4));
 }
 

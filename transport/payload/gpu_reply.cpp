@@ -6,43 +6,29 @@
 namespace tensorhold {
 namespace {
 
-struct Handover {
-  Response conclude(const Future<Response>& response) const {
-    response.get();
-    Response result = std::move(*state_of(response)->value);
-    try {
-      for (const Future<>& feed : fed) feed.get();
-      const auto* value = std::get_if<WireValue>(&result.result);
-      if (value != nullptr && result.data && !landing_of(*value, device).is_host())
-        result.data = uploaded(result.data, device);
-    } catch (const Error& fault) {
-      throw fault.at("", Outcome::kRan);
+void hand_over(OutgoingRequest& request, const std::vector<Future<>>& fed) {
+  try {
+    for (const Future<>& feed : fed) feed.get();
+    if (request.reply.movable && request.data && !request.device.is_host()) {
+      request.data = uploaded(request.data, request.device);
     }
-    return result;
+  } catch (...) {
+    request.error = Error::current().at("", Outcome::kRan);
   }
-
-  std::shared_ptr<const void> keep;  // first, so that it outlives the promise
-  Device device;
-  std::vector<std::shared_ptr<Feed>> feeds;
-  std::vector<Future<>> fed;
-  Promise<Response> promise;
-};
+}
 
 }  // namespace
 
-Future<Response> handed_to_gpus(const Future<Response>& response, const std::optional<Payload>& sink,
-                                Device device, std::shared_ptr<const void> keep) {
-  const auto handover = std::make_shared<Handover>(Handover{std::move(keep), device});
-  if (sink) handover->feeds = sink->feeds();
-  const Device gpu = device.is_host() ? handover->feeds.front()->device() : device;
-  response.on_done([handover, gpu](const Future<Response>& done) {
-    for (const auto& feed : std::exchange(handover->feeds, {})) handover->fed.push_back(feed->finish());
-    when_all(handover->fed).on_done([handover, gpu, done](const Future<>&) {
-      send_courier(
-          gpu, [handover, done] { handover->promise.set_from([&] { return handover->conclude(done); }); });
+void complete_on_gpus(std::shared_ptr<OutgoingRequest> request) {
+  const Device gpu = request->device.is_host() ? request->feeds.front()->device() : request->device;
+  std::vector<Future<>> fed;
+  for (const auto& feed : std::exchange(request->feeds, {})) fed.push_back(feed->finish());
+  when_all(fed).on_done([request = std::move(request), gpu, fed](const Future<>&) mutable {
+    send_courier(gpu, [request = std::move(request), fed = std::move(fed)] {
+      if (!request->error) hand_over(*request, fed);
+      request->complete();
     });
   });
-  return handover->promise.future();
 }
 
 }  // namespace tensorhold

@@ -3,14 +3,13 @@
 
 #include <memory>
 
-#include "transport/session/requester.h"
+#include "transport/session/pending.h"
 
 namespace tensorhold {
 
-// `response`, once the feeds of `sink` are finished and a value's tensors are on `device`. One of them must
-// name a GPU. It completes on that one's courier, so its callbacks may block in the driver and hold up no
-// other request. `keep` lives until they have run.
-Future<Response> handed_to_gpus(const Future<Response>& response, const std::optional<Payload>& sink,
-                                Device device, std::shared_ptr<const void> keep);
+// Completes `request` once its feeds are finished and a movable payload is on its device. One of them must
+// name a GPU. That GPU's courier runs the callbacks, so they may block in the driver and hold up no other
+// request.
+void complete_on_gpus(std::shared_ptr<OutgoingRequest> request);
 
 }  // namespace tensorhold

@@ -25,8 +25,8 @@ void add_arrays(const Payload& payload, RegionExporter::Arrays& arrays) {
 
 }  // namespace
 
-bool RegionExporter::prepare(Request& request, const Payload& payload, const Payload* sink, Arrays& exposed,
-                             Time now) {
+bool RegionExporter::prepare(Request& request, Lending lending, const Payload& payload, const Payload* sink,
+                             Arrays& exposed, Time now) {
   const bool large_payload = payload.bytes() >= limits_.min_placed_bytes;
   const bool large_sink = sink != nullptr && sink->bytes() >= limits_.min_placed_bytes;
   if (!large_payload && !large_sink) return true;
@@ -44,7 +44,7 @@ bool RegionExporter::prepare(Request& request, const Payload& payload, const Pay
   }
   if (!settled) return false;
 
-  if (!read.empty() && std::holds_alternative<op::SetRequest>(request.operation) && payload.is_at_hand()) {
+  if (!read.empty() && lending == Lending::kLendable && payload.is_at_hand()) {
     request.lent = places_of(payload);
   }
   if (!written.empty()) request.sink = places_of(*sink);

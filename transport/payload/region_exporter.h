@@ -8,6 +8,7 @@
 #include "transport/payload/rendezvous.h"
 #include "transport/payload/ring.h"
 #include "transport/payload/shared_arrays.h"
+#include "transport/session/handling.h"
 
 namespace tensorhold {
 
@@ -32,7 +33,8 @@ class RegionExporter {
 
   // For a request that is about to go: fills in its places, and adds the arrays that the owner will use to
   // `exposed`. False while the owner has yet to answer a notice.
-  bool prepare(Request& request, const Payload& payload, const Payload* sink, Arrays& exposed, Time now);
+  bool prepare(Request& request, Lending lending, const Payload& payload, const Payload* sink,
+               Arrays& exposed, Time now);
 
   // So that the rest of a large reply can come through the ring.
   void on_reply(const Reply& reply, Time now);

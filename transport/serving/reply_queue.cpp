@@ -95,7 +95,7 @@ bool ReplyQueue::is_readable(Outgoing& outgoing, std::vector<Future<>>& awaited)
 void ReplyQueue::fail(Outgoing& outgoing, const Error& fault) const {
   const Error told(fault.code(), fmt::format("on {}: {}", owner_, fault.what()));
   outgoing = {
-      {.id = outgoing.reply.id, .result = told.at(owner_, Outcome::kUnknown), .held = outgoing.reply.held}};
+      {.id = outgoing.reply.id, .failure = told.at(owner_, Outcome::kUnknown), .held = outgoing.reply.held}};
 }
 
 }  // namespace tensorhold

@@ -14,9 +14,9 @@ Duration tick_period_for(Duration ttl) { return std::min<Duration>(ttl / 8, std:
 
 // For a reply that its client may not have.
 void mention(const Reply& reply, Farewell& farewell) {
-  if (reply.held || !is_one_of<result::Done, result::Number, result::Numbers>(reply.result)) return;
+  if (reply.held || !reply.outlasts_owner) return;
   if (reply.payload_bytes > 0) return farewell.pushed.push_back(reply.id);
-  farewell.answered.emplace(reply.id, reply.result);
+  farewell.answered.emplace(reply.id, reply.body);
 }
 
 }  // namespace
@@ -88,10 +88,7 @@ std::optional<Error> Responder::objection_to(const Hello& hello, const KeyId& ke
       leases_.at(same->second)->client->key != key) {
     return permission_denied("a client with another key has this origin");
   }
-  if (hello.protocol != kProtocolVersion) {
-    return conflict("{} speaks protocol {}, not {}; upgrade the older side", name, kProtocolVersion,
-                    hello.protocol);
-  }
+  if (hello.protocol != kProtocolVersion) return other_protocol(name, kProtocolVersion, hello.protocol);
   if (hello.cluster != 0 && hello.cluster != self.cluster) {
     return conflict("the members disagree on the list: {} has {}; start every psd with the same --members",
                     name, to_string(self.members));
@@ -141,11 +138,11 @@ const Farewells& Responder::say_goodbye(Time now, Effects& out) {
   while (!leases_.empty()) {
     const LeaseId id = leases_.begin()->first;
     Lease& lease = *leases_.begin()->second;
-    std::vector<IncomingPtr> parked;
+    std::vector<ReceivedPtr> parked;
     for (const auto& [request, incoming] : lease.active) {
       if (incoming->parked) parked.push_back(incoming);
     }
-    for (const IncomingPtr& incoming : parked) defer(*incoming, out);
+    for (const ReceivedPtr& incoming : parked) defer(*incoming, out);
     lease.replies.for_each_unsent([&lease](const Reply& reply) { mention(reply, lease.farewell); });
     lease.stream.for_each_unacknowledged([&lease](const Packet& packet) {
       if (const auto* reply = std::get_if<Reply>(&packet.body)) mention(*reply, lease.farewell);
@@ -242,7 +239,7 @@ void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& ou
   lease.last_request = request.id;
   lease.upload.reset();
 
-  auto incoming = std::make_shared<IncomingRequest>();
+  ReceivedPtr incoming = config_.read(request);
   incoming->client = lease.client;
   incoming->packet = data.packet;
   incoming->backlog = lease.replies.backlog();
@@ -251,7 +248,7 @@ void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& ou
   try {
     incoming->require_in_time(now);
     require_room(lease, request.payload_bytes);
-    const Device landing = config_.landing ? config_.landing(*lease.client, request) : Device();
+    const Device landing = config_.landing ? config_.landing(*incoming) : Device();
     borrow(lease, *incoming);
     lease.upload =
         Upload{incoming, Arrival(request.lent.empty() ? request.payload_bytes : 0, pool_, landing)};
@@ -262,15 +259,14 @@ void Responder::on_request(Lease& lease, const Data& data, Time now, Effects& ou
   on_chunk(lease, *data.packet, out);
 }
 
-void Responder::borrow(Lease& lease, IncomingRequest& incoming) {
+void Responder::borrow(Lease& lease, ReceivedRequest& incoming) {
   const Request& request = incoming.request();
   for (Tensor& piece : lease.importer.at(request.sink)) incoming.sink.add(std::move(piece));
   if (request.lent.empty()) return;
   incoming.lent = lease.importer.at(request.lent);
   Payload whole;
   for (const Tensor& piece : incoming.lent) whole.add(piece);
-  // Anything else would keep the bytes, or trust them.
-  if (!std::holds_alternative<op::SetRequest>(request.operation) || whole.bytes() != request.payload_bytes) {
+  if (incoming.handling.lending != Lending::kLendable || whole.bytes() != request.payload_bytes) {
     throw invalid_argument("its payload cannot be lent in this way");
   }
   shared_bytes_ += whole.bytes();
@@ -315,7 +311,7 @@ void Responder::on_chunk(Lease& lease, const Packet& packet, Effects& out) {
   lease.upload.reset();
 }
 
-void Responder::admit(Lease& lease, IncomingPtr incoming, Effects& out) const {
+void Responder::admit(Lease& lease, ReceivedPtr incoming, Effects& out) const {
   const Request& request = incoming->request();
   if (!lease.active.emplace(request.id, incoming).second) return;
   lease.farewell.admitted = request.id;
@@ -327,16 +323,16 @@ void Responder::admit(Lease& lease, IncomingPtr incoming, Effects& out) const {
 }
 
 // Null if the request is not active.
-IncomingPtr Responder::retire(Lease& lease, RequestId id) {
+ReceivedPtr Responder::retire(Lease& lease, RequestId id) {
   auto active = lease.active.extract(id);
   if (!active) return nullptr;
   lease.active_bytes -= active.mapped()->counted_bytes;
   return std::move(active.mapped());
 }
 
-void Responder::defer(const IncomingRequest& incoming, Effects& out) {
+void Responder::defer(const ReceivedRequest& incoming, Effects& out) {
   const auto found = leases_.find(incoming.client->lease);
-  IncomingPtr retired = found != leases_.end() ? retire(*found->second, incoming.request().id) : nullptr;
+  ReceivedPtr retired = found != leases_.end() ? retire(*found->second, incoming.request().id) : nullptr;
   if (!retired) return;
   Farewell& farewell = found->second->farewell;
   (incoming.has_written ? farewell.pushed : farewell.deferred).push_back(incoming.request().id);
@@ -348,10 +344,10 @@ bool Responder::has_deferred(LeaseId lease) const {
   return found != leases_.end() && !found->second->farewell.deferred.empty();
 }
 
-bool Responder::is_at_work(bool (*counts)(const Operation&)) const {
+bool Responder::is_state_in_use() const {
   for (const auto& [id, lease] : leases_) {
     for (const auto& [request, incoming] : lease->active) {
-      if (!incoming->parked && counts(incoming->request().operation)) return true;
+      if (!incoming->parked && incoming->handling.uses_state()) return true;
     }
   }
   return false;
@@ -359,26 +355,26 @@ bool Responder::is_at_work(bool (*counts)(const Operation&)) const {
 
 void Responder::on_forget(Lease& lease, RequestId id, Effects& out) {
   if (lease.last_request == id) lease.upload.reset();
-  if (IncomingPtr active = retire(lease, id)) out.events.emplace_back(Abandoned{std::move(active)});
+  if (ReceivedPtr active = retire(lease, id)) out.events.emplace_back(Abandoned{std::move(active)});
   if (auto kept = lease.kept.extract(id)) out.events.emplace_back(Released{std::move(kept.mapped())});
   lease.replies.forget(id);
 }
 
 // --- Replies ---
 
-void Responder::answer(LeaseId lease, Reply reply, Answer answer, Effects& out) {
+void Responder::answer(LeaseId lease, Reply reply, Payload payload, std::shared_ptr<void> kept,
+                       Effects& out) {
   const auto found = leases_.find(lease);
-  const IncomingPtr incoming = found != leases_.end() ? retire(*found->second, reply.id) : nullptr;
+  const ReceivedPtr incoming = found != leases_.end() ? retire(*found->second, reply.id) : nullptr;
   if (!incoming) {
-    if (answer.kept) out.events.emplace_back(Released{std::move(answer.kept)});
+    if (kept) out.events.emplace_back(Released{std::move(kept)});
     return;
   }
   Lease& to = *found->second;
-  reply.result = std::move(answer.result);
-  reply.payload_bytes = answer.payload.bytes();
-  reply.held = answer.kept != nullptr;
-  if (reply.held) std::swap(to.kept[reply.id], answer.kept);
-  to.replies.add(std::move(reply), std::move(answer.payload), std::exchange(incoming->sink, {}));
+  reply.payload_bytes = payload.bytes();
+  reply.held = kept != nullptr;
+  if (reply.held) std::swap(to.kept[reply.id], kept);
+  to.replies.add(std::move(reply), std::move(payload), std::exchange(incoming->sink, {}));
   advance(to, out);
 }
 

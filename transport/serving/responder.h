@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "transport/link/link.h"
-#include "transport/serving/incoming_request.h"
+#include "transport/serving/received_request.h"
 #include "transport/serving/region_importer.h"
 #include "transport/serving/reply_queue.h"
 #include "transport/session/reliable_stream.h"
@@ -30,8 +30,13 @@ class Responder {
     std::size_t max_open_requests = 2 * kMaxPendingRequests;  // per lease; further packets are not taken
     std::function<std::uint64_t()> random_id;
 
+    // Reads a request's body, once, and sets the result's `handling`. It does not throw.
+    std::function<ReceivedPtr(const Request&)> read = [](const Request&) {
+      return std::make_shared<ReceivedRequest>();
+    };
+
     // Where a request's payload goes as it arrives; default: the host. What it throws refuses the request.
-    std::function<Device(const ClientInfo&, const Request&)> landing;
+    std::function<Device(const ReceivedRequest&)> landing;
 
     std::function<bool(const KeyId&)> knows;  // whether a key may take a lease; default: any
     RegionImporter::Claim claim;
@@ -51,14 +56,14 @@ class Responder {
     Error why;
   };
   struct Admitted {
-    IncomingPtr incoming;
+    ReceivedPtr incoming;
   };
   struct Settled {  // no request of this origin up to `request` is still to come
     Incarnation origin = 0;
     RequestId request = 0;
   };
   struct Abandoned {
-    IncomingPtr incoming;
+    ReceivedPtr incoming;
   };
   struct Released {
     std::shared_ptr<void> kept;
@@ -86,21 +91,22 @@ class Responder {
   void on_tick(Time now, Effects& out);
   Time next_tick() const { return leases_.empty() ? kNever : next_tick_; }
 
-  // Does nothing if the request was abandoned. `reply` brings the id and the spans.
-  void answer(LeaseId lease, Reply reply, Answer answer, Effects& out);
+  // Does nothing if the request was abandoned. The payload's tensors must never change. `kept` lives until
+  // the client forgets the request, or its lease ends.
+  void answer(LeaseId lease, Reply reply, Payload payload, std::shared_ptr<void> kept, Effects& out);
 
   void resume(LeaseId lease, Effects& out);
   void end(LeaseId lease, LeaseEnd reason, Effects& out);
 
   // Leaves an admitted request unanswered, for the next incarnation to run.
-  void defer(const IncomingRequest& incoming, Effects& out);
+  void defer(const ReceivedRequest& incoming, Effects& out);
   bool has_deferred(LeaseId lease) const;
 
   // Defers the parked requests, ends every lease, and grants none from now on.
   const Farewells& say_goodbye(Time now, Effects& out);
 
-  // Whether any request that `counts` picks is neither answered nor parked.
-  bool is_at_work(bool (*counts)(const Operation&)) const;
+  // Whether any request that uses what a checkpoint holds is neither answered nor parked.
+  bool is_state_in_use() const;
 
   std::vector<LeaseInfo> leases() const;
   std::size_t lease_count() const { return leases_.size(); }
@@ -114,7 +120,7 @@ class Responder {
 
  private:
   struct Upload {
-    IncomingPtr incoming;
+    ReceivedPtr incoming;
     Arrival arrival;
   };
   struct Lease {
@@ -128,7 +134,7 @@ class Responder {
     Farewell farewell;               // so far
     std::uint64_t active_bytes = 0;  // what `active` counts for
     std::optional<Upload> upload;
-    absl::btree_map<RequestId, IncomingPtr> active;
+    absl::btree_map<RequestId, ReceivedPtr> active;
     absl::btree_map<RequestId, std::shared_ptr<void>> kept;
   };
 
@@ -142,15 +148,15 @@ class Responder {
   Lease* renew(Sender from, LeaseId id, Time now, Effects& out);
   void refuse(const Route& route, LeaseId lease, Duration uptime, Effects& out) const;
   void require_room(const Lease& lease, std::uint64_t payload_bytes) const;
-  static IncomingPtr retire(Lease& lease, RequestId id);
+  static ReceivedPtr retire(Lease& lease, RequestId id);
   void on_probe(Lease& lease, const Probe& probe, Effects& out);
   void on_data(Lease& lease, const Data& data, Time now, Effects& out);
   void on_request(Lease& lease, const Data& data, Time now, Effects& out);
   void on_chunk(Lease& lease, const Packet& packet, Effects& out);
   void on_notice(Lease& lease, const Sharing& notice);
-  void borrow(Lease& lease, IncomingRequest& incoming);
+  void borrow(Lease& lease, ReceivedRequest& incoming);
   static void on_forget(Lease& lease, RequestId id, Effects& out);
-  void admit(Lease& lease, IncomingPtr incoming, Effects& out) const;
+  void admit(Lease& lease, ReceivedPtr incoming, Effects& out) const;
   void advance(Lease& lease, Effects& out);
 
   Config config_;

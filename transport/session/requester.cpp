@@ -1,14 +1,12 @@
 #include "transport/session/requester.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <mutex>
 
 #include "core/fail.h"
 #include "core/telemetry/observers.h"
 #include "core/text.h"
-#include "tensor/streams/feed.h"
 #include "tensor/streams/ordering.h"
 #include "transport/payload/gpu_reply.h"
 #include "transport/session/epoch.h"
@@ -28,32 +26,21 @@ constexpr std::size_t kMostHeld = 32;
 constexpr std::size_t kDeepPipeline = 16;
 constexpr std::uint64_t kLargestHeldPayload = 4096;
 
-struct Call : Pending {
-  // First, so that they are destroyed after the promise and all that the promise holds.
-  std::shared_ptr<Epoch> epoch;
-  std::shared_ptr<Epoch> write_epoch;
-  MemberIndex owner = 0;
-  Promise<Response> promise;
-  std::shared_ptr<Trace> trace;
-  std::shared_ptr<Observation> observation;
-  std::shared_ptr<std::atomic<bool>> interrupted;
-};
-
 bool is_interrupted(const Pending& pending) {
-  const auto& flag = static_cast<const Call&>(pending).interrupted;
+  const auto& flag = static_cast<const OutgoingRequest&>(pending).interrupted;
   return flag && *flag;
 }
 
 bool is_worth_finishing(const Pending& pending) {
-  const Operation& operation = pending.request().operation;
-  return is_write(operation) && (pending.deadline != kNever || !std::holds_alternative<op::Call>(operation));
+  const Handling& handling = pending.handling;
+  return handling.is_write() && (pending.deadline != kNever || handling.effect != Effect::kRunsFunction);
 }
 
 // Clocks are not compared: the owner's part is put in the middle of the round trip around it.
-void add_spans(const Call& call, const std::string& client, Time now) {
-  const std::string what = describe(call.request().operation);
+void add_spans(const OutgoingRequest& call, const std::string& client, Time now) {
+  const std::string what = call.handling.describe();
   const bool answered = call.reply.id != 0;
-  if (!std::holds_alternative<op::Record>(call.request().operation)) {
+  if (call.has_spans) {
     call.trace->add({client, what, what, call.submitted, now - call.submitted});
     if (call.started > call.submitted) {
       call.trace->add({client, "queued", what, call.submitted, call.started - call.submitted});
@@ -73,21 +60,6 @@ void add_spans(const Call& call, const std::string& client, Time now) {
 }
 
 }  // namespace
-
-void Submission::stage() {
-  const auto check = [](const Tensor& tensor, auto) { require_usable_memory(tensor.data()); };
-  payload.for_each_run(check);
-  if (sink) sink->for_each_run(check);
-  try {
-    if (!device.is_host()) require_not_captured(Stream::current(device));
-    payload.stage_reads();
-    if (!sink || !sink->feeds().empty()) return;
-    sink->stage_writes();
-    for (const auto& feed : sink->feeds()) payload.hold(feed->room());
-  } catch (const Error& fault) {
-    throw fault.at("", Outcome::kNotRun);
-  }
-}
 
 struct Requester::Locked {
   std::mutex mutex;  // guards the rest; the dialer's lock is taken inside it
@@ -128,8 +100,7 @@ class Requester::Step {
     const NoWaitScope no_wait;
     for (const Error& rollback : rollbacks_) self_.config_.warn_of_rollback(rollback);
     for (std::unique_ptr<Pending>& pending : finished_) {
-      complete(static_cast<Call&>(*pending));
-      pending.reset();
+      complete(std::unique_ptr<OutgoingRequest>(static_cast<OutgoingRequest*>(pending.release())));
     }
     for (const Promise<>& promise : ready_) promise.set_value();
   }
@@ -192,32 +163,22 @@ class Requester::Step {
     state_.send_by = kNever;
   }
 
-  void complete(Call& call) const {
-    if (const auto* failure = std::get_if<Error>(&call.reply.result); failure != nullptr && !call.error) {
-      call.error = *failure;
-    }
+  void complete(std::unique_ptr<OutgoingRequest> finished) const {
+    OutgoingRequest& call = *finished;
+    if (!call.error) call.error = call.reply.failure;
     if (call.trace) add_spans(call, self_.config_.hello.holder, self_.now());
     if (call.observation) {
       call.observation->end(self_.now() - call.submitted,
                             call.error ? std::optional(call.error->code()) : std::nullopt);
     }
-    if (call.error) return call.promise.set_error(*call.error);
-
-    Response response{std::move(call.reply.result),
-                      std::move(call.data),
-                      false,
-                      call.missed_sink,
-                      call.incarnation,
-                      call.lease,
-                      call.history};
-    response.filled_sink = call.reply.payload_bytes > 0 && !response.data;
-    if (call.reply.held) {
-      response.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner,
-                                    lease = call.lease, id = call.reply.id](void*) {
-                            if (const auto alive = requester.lock()) alive->forget(owner, lease, id);
-                          }};
+    if (!call.error && call.reply.held) {
+      call.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner, lease = call.lease,
+                                id = call.reply.id](void*) {
+                        if (const auto alive = requester.lock()) alive->forget(owner, lease, id);
+                      }};
     }
-    call.promise.set_value(std::move(response));
+    if (call.device.is_host() && call.feeds.empty()) return call.complete();
+    complete_on_gpus(std::move(finished));
   }
 
   const PoolStreams streams_;  // a caller that lends its thread does not lend its streams
@@ -262,55 +223,38 @@ void Requester::require_open() const {
   if (closed_) throw already_closed("the client '{}' is closed", printable(config_.hello.holder));
 }
 
-Requester::Submitted Requester::submit(MemberIndex owner, Submission submission) {
+RequestId Requester::submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> request) {
   require_open();
-  submission.stage();
   const CallContext& context = CallContext::current();
-  auto call = std::make_unique<Call>();
-  call->owner = owner;
-  call->trace = context.trace;
-  call->interrupted = context.interrupted;
-  call->awaited = context.interrupted != nullptr;
-  call->observation = Observation::sample();
-  if (call->observation) {
-    call->observation->start({.operation = std::string(method_of(submission.operation)),
-                              .subject = std::string(subject_of(submission.operation)),
-                              .owner = config_.members.at(owner).name});
+  OutgoingRequest& call = *request;
+  call.owner = owner;
+  call.trace = context.trace;
+  call.interrupted = context.interrupted;
+  call.awaited = context.interrupted != nullptr;
+  call.observation = Observation::sample();
+  if (call.observation) {
+    call.observation->start({.operation = std::string(call.handling.method),
+                             .subject = std::string(call.handling.subject),
+                             .owner = config_.members.at(owner).name});
   }
-  call->head = std::make_shared<Packet>(
-      Packet{Request{0, std::move(submission.operation), submission.payload.bytes(), context.trace != nullptr,
-                     submission.site.file, submission.site.line, context.observed},
-             {}});
-  call->copied_bytes = submission.copied ? submission.payload.bytes() - submission.payload.gpu_bytes() : 0;
-  call->staged_bytes = submission.payload.gpu_bytes() + submission.late_bytes;
-  call->paced = submission.paced;
-  call->advice = submission.advice;
-  call->device = submission.device;
-  call->late_contents = std::move(submission.late_contents);
-  call->payload = std::move(submission.payload);
-  call->sink = std::move(submission.sink);
-  call->deadline = submission.deadline;
-  Submitted submitted{0, call->promise.future()};
+  if (call.sink) call.feeds = call.sink->feeds();
+  call.request().payload_bytes = call.payload.bytes();
+  call.request().traced = context.trace != nullptr;
+  call.request().observed = context.observed;
 
   Step step(*this);
   require_open();
-  if (is_interrupted(*call)) throw already_closed("the caller was interrupted");
-  if (!call->awaited && submission.holds_barrier) call->epoch = locked_->epoch;
-  if (call->epoch && is_worth_finishing(*call)) call->write_epoch = locked_->write_epoch;
-  const bool may_hold =
-      !call->awaited && call->payload.bytes() <= kLargestHeldPayload &&
-      (submission.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
-  if (!call->device.is_host() || (call->sink && !call->sink->feeds().empty())) {
-    auto epochs =
-        std::make_shared<std::array<std::shared_ptr<Epoch>, 2>>(std::array{call->epoch, call->write_epoch});
-    submitted.response = handed_to_gpus(submitted.response, call->sink, call->device, std::move(epochs));
-  }
-  call->submitted = step.now();
-  call->request().id = submitted.id = ++locked_->last_id;
+  if (is_interrupted(call)) throw already_closed("the caller was interrupted");
+  if (!call.awaited && call.holds_barrier) call.epoch = locked_->epoch;
+  if (call.epoch && is_worth_finishing(call)) call.write_epoch = locked_->write_epoch;
+  const bool may_hold = !call.awaited && call.payload.bytes() <= kLargestHeldPayload &&
+                        (call.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
+  call.submitted = step.now();
+  const RequestId id = call.request().id = ++locked_->last_id;
   step.with(
-      owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(call), now, out); },
+      owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(request), now, out); },
       may_hold ? kLongestHold : Duration::zero());
-  return submitted;
+  return id;
 }
 
 void Requester::forget(MemberIndex owner, LeaseId lease, RequestId id) {

@@ -1,4 +1,4 @@
-// A client's requests to all owners: the sessions behind one lock, with futures for their results.
+// A client's requests to all owners: the sessions behind one lock.
 #pragma once
 
 #include <atomic>
@@ -15,9 +15,9 @@
 #include "core/internals.h"
 #include "core/process.h"
 #include "tensorhold/future.h"
-#include "tensorhold/rref.h"
 #include "transport/message.h"
 #include "transport/payload/region_exporter.h"
+#include "transport/session/pending.h"
 #include "transport/session/unseen_errors.h"
 
 namespace tensorhold {
@@ -41,47 +41,6 @@ class Dialer {
   virtual void stop() = 0;
 };
 
-struct Submission {
-  Operation operation;
-  Time deadline = kNever;
-  Site site;
-  Payload payload;
-  std::optional<Payload> sink;  // takes the reply's payload, if that is of its size
-  bool copied = false;          // the payload is a copy, which counts towards kMaxCopiedBytes
-  bool holds_barrier = true;
-  bool unhurried = false;  // nobody waits for it yet, so a small one may be held back to share a message
-
-  // The payload counts towards FlowLimits::unapplied_bytes. Only for a request whose answer waits for no
-  // other client and no later request, so that holding those back cannot deadlock.
-  bool paced = false;
-
-  const char* advice = nullptr;                   // for a Timeout, if there is better than to wait longer
-  Device device;                                  // where what comes back is to be kept; see handed_to_gpus()
-  std::optional<Future<Contents>> late_contents;  // with host tensors only; later requests wait behind it
-  std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
-
-  // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
-  void stage();
-};
-
-struct Response {
-  // Throws if the owner answered with something else.
-  template <class T>
-  const T& as() const {
-    if (const T* held = std::get_if<T>(&result)) return *held;
-    throw Error(Code::kConflict, "the owner's reply is of the wrong kind").at("", Outcome::kUnknown);
-  }
-
-  Result result;                  // never an Error: that fails the future
-  std::shared_ptr<Storage> data;  // the payload, unless it went to the sink
-  bool filled_sink = false;
-  bool missed_sink = false;  // there was one, of another size
-  Incarnation incarnation = 0;
-  LeaseId lease = 0;
-  HistoryId history = 0;
-  std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
-};
-
 // Thread-safe. Futures complete on the dialer's thread or on one that waits in run(), never under a lock.
 class Requester : public std::enable_shared_from_this<Requester> {
  public:
@@ -93,11 +52,6 @@ class Requester : public std::enable_shared_from_this<Requester> {
     std::function<void(const Error&)> warn_of_rollback;     // if there is none, a rollback fails a request
     RegionExporter::Reach reach;                            // if there is none, no memory is shared
     std::function<void(const std::string&)> report_unseen;  // what failed unseen, at the end
-  };
-
-  struct Submitted {
-    RequestId id = 0;
-    Future<Response> response;
   };
 
   Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer);
@@ -114,7 +68,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
   Time deadline(Timeout timeout) const;
 
   // Requests to one owner are admitted in the order submitted. Never waits. Throws kClosed.
-  Submitted submit(MemberIndex owner, Submission submission);
+  RequestId submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> request);
 
   // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
   void await_room(MemberIndex owner, Time deadline);

@@ -1,7 +1,7 @@
 // What becomes of a request that was sent under a lease which has ended.
 #pragma once
 
-#include "transport/session/session.h"
+#include "transport/session/pending.h"
 
 namespace tensorhold {
 

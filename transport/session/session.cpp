@@ -23,35 +23,20 @@ constexpr Duration kFirstRedial = milliseconds(3000);
 constexpr Duration kLongestRedial = milliseconds(30'000);
 constexpr int kRenewalsPerTtl = 4;
 
-bool is_checkpoint(const Operation& operation, op::Checkpoint::Action action) {
-  const auto* checkpoint = std::get_if<op::Checkpoint>(&operation);
-  return checkpoint != nullptr && checkpoint->action == action;
-}
-
-// Not those that begin a recovery, nor those whose errors the client ignores. Publishing a version, and
-// waiting for a newer one, mean the same whatever was lost. A tag must not be given to a state that its user
-// does not know of.
-bool can_bring_news(const Operation& operation) {
-  if (is_checkpoint(operation, op::Checkpoint::Action::kCreate)) return true;
-  if (const auto* latest = std::get_if<op::Latest>(&operation))
-    return latest->otherwise != op::Latest::Otherwise::kWait;
-  return is_one_of<op::SetRequest, op::Rows, op::Open, op::Configure, op::Scan, op::ReadState>(operation);
-}
-
 std::uint64_t unapplied_bytes_of(const Pending& pending) {
   return pending.paced ? pending.request().payload_bytes : 0;
 }
 
 // False if they have not come yet. Throws if they never will.
 bool take_late_contents(Pending& pending, Session::Effects& out) {
-  const Future<Contents> late = pending.late_contents.value();
+  const Future<LateContents> late = pending.late_contents.value();
   if (!late.done()) {
     if (!std::exchange(pending.awaits_contents, true)) out.awaited = completion_of(late);
     return false;
   }
   late.get();
-  Contents& contents = *state_of(late)->value;
-  pending.request().operation = std::move(contents.operation);
+  LateContents& contents = *state_of(late)->value;
+  pending.request().body = std::move(contents.body);
   pending.request().payload_bytes = contents.payload.bytes();
   pending.payload = std::move(contents.payload);
   pending.sink = std::move(contents.sink);
@@ -60,14 +45,6 @@ bool take_late_contents(Pending& pending, Session::Effects& out) {
 }
 
 }  // namespace
-
-bool is_write(const Operation& operation) {
-  if (const auto* access = std::get_if<op::SetRequest>(&operation))
-    return access->action != op::SetRequest::Action::kPull;
-  if (const auto* rows = std::get_if<op::Rows>(&operation))
-    return rows->writes() || rows->action == op::Rows::Action::kRemove;
-  return is_one_of<op::Call, op::Publish, op::Revoke>(operation);
-}
 
 Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
                  bool raises_rollbacks, RegionExporter::Reach reach)
@@ -226,12 +203,12 @@ void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effec
   if (found == pending_.end() || found->second->number == 0) return;
   Pending& pending = *found->second;
   if (pending.reply.id != 0) {
-    if (const auto* broken_off = std::get_if<Error>(&reply.result)) give_up(reply.id, *broken_off, out);
+    if (reply.failure) give_up(reply.id, *reply.failure, out);
     return;
   }
   pending.reply = reply;
-  if (auto* failure = std::get_if<Error>(&pending.reply.result); failure != nullptr && pending.has_written) {
-    *failure = failure->at(failure->owner(), Outcome::kRan);
+  if (reply.failure && pending.has_written) {
+    pending.reply.failure = reply.failure->at(reply.failure->owner(), Outcome::kRan);
   }
   pending.answered = now;
   usual_wait_ += (std::min(now - pending.started, kFirstRetry) - usual_wait_) / 8;
@@ -239,8 +216,7 @@ void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effec
   try {
     const bool fits = pending.sink && pending.sink->bytes() == reply.payload_bytes;
     pending.missed_sink = pending.sink && !fits;
-    const auto* value = std::get_if<WireValue>(&reply.result);
-    const Device device = value != nullptr ? landing_of(*value, pending.device) : Device();
+    const Device device = reply.movable ? pending.device : Device();
     Download download{reply.id,
                       fits ? Arrival(std::move(*pending.sink)) : Arrival(reply.payload_bytes, pool_, device),
                       fits};
@@ -277,7 +253,7 @@ bool Session::append(Download& download, const Packet& packet, Effects& out) {
       !(packet.place && pending.reply.payload_bytes <= limits_.chunk_bytes)) {
     out.sends.emplace_back(Ack{stream_->lease(), stream_->take_ack()});
   }
-  if (runs_despite_news(pending) && !std::holds_alternative<Error>(pending.reply.result)) {
+  if (runs_despite_news(pending) && !pending.reply.failure) {
     if (const std::optional<Error> news = news_for(pending)) fail(pending, *news, Outcome::kRan);
   }
   finish(download.id, out);
@@ -308,7 +284,7 @@ void Session::on_refused(const Refused& refused, Time now, Effects& out) {
                                 : expired("this client's lease ended: it was revoked, or not renewed for {}",
                                           human_duration(hello_.ttl));
   if (refused.farewell) {
-    for (const auto& [id, result] : refused.farewell->answered) on_reply({id, result}, {}, now, out);
+    for (const auto& [id, body] : refused.farewell->answered) on_reply({id, body}, {}, now, out);
   }
   note_history(refused.history, out);
   if (download_ && download_->into_sink) pending_.at(download_->id)->sink = download_->arrival.take_sink();
@@ -360,7 +336,7 @@ void Session::note_history(const History& history, Effects& out) {
 }
 
 std::optional<Error> Session::news_for(const Pending& pending) {
-  if (!rollback_ || !rollback_->due(pending.awaited) || !can_bring_news(pending.request().operation))
+  if (!rollback_ || !rollback_->due(pending.awaited) || pending.handling.rollback != Rollback::kBringsNews)
     return std::nullopt;
   return rollback_->tell(pending.awaited);
 }
@@ -368,7 +344,7 @@ std::optional<Error> Session::news_for(const Pending& pending) {
 // A program that never looks at its pushes must not lose them all. So once the news has gone unseen, an
 // asynchronous write runs first, and brings the news when it has run.
 bool Session::runs_despite_news(const Pending& pending) const {
-  return rollback_ && rollback_->told() && !pending.awaited && is_write(pending.request().operation);
+  return rollback_ && rollback_->told() && !pending.awaited && pending.handling.is_write();
 }
 
 // --- What the client says ---
@@ -453,15 +429,14 @@ bool Session::may_send(Pending& pending, Time now, Effects& out) {
                              human_bytes(pending.payload.bytes()), human_bytes(max_payload_bytes_));
   }
   if (pending.number == 0) {
-    const Operation& operation = pending.request().operation;
-    if (is_checkpoint(operation, op::Checkpoint::Action::kRestore))
-      rollback_.reset();  // it replaces the state
+    if (pending.handling.rollback == Rollback::kClearsNews) rollback_.reset();
     if (const std::optional<Error> news = runs_despite_news(pending) ? std::nullopt : news_for(pending))
       throw *news;
-    used_named_objects_ |= concerns_named_objects(operation);
+    used_named_objects_ |= pending.handling.uses_state();
     if (unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= max_unapplied_bytes_) return false;
     const Payload* const sink = pending.sink ? &*pending.sink : nullptr;
-    if (exporter_ && !exporter_->prepare(pending.request(), pending.payload, sink, pending.exposed, now))
+    if (exporter_ && !exporter_->prepare(pending.request(), pending.handling.lending, pending.payload, sink,
+                                         pending.exposed, now))
       return false;
   }
   return pending.payload.is_readable(pending.sent_bytes, limits_.chunk_bytes, out.awaited);
@@ -531,7 +506,7 @@ void Session::give_up(RequestId id, const Error& cause, Effects& out) {
 void Session::fail(Pending& pending, const Error& cause, Outcome outcome) {
   constexpr std::array kVerdicts = {"It did not run", "It ran", "It may or may not have run"};
   const std::string message =
-      fmt::format("{} on {} ({}): {}. {}.", describe(pending.request().operation), hello_.member, address_,
+      fmt::format("{} on {} ({}): {}. {}.", pending.handling.describe(), hello_.member, address_,
                   cause.what(), kVerdicts.at(static_cast<std::size_t>(outcome)));
   const Error failure({.code = cause.code(),
                        .message = message,

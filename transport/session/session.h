@@ -11,49 +11,11 @@
 #include <vector>
 
 #include "transport/payload/region_exporter.h"
+#include "transport/session/pending.h"
 #include "transport/session/reliable_stream.h"
 #include "transport/session/rollback_news.h"
 
 namespace tensorhold {
-
-// Whether it may change what outlasts the client. A function may.
-bool is_write(const Operation& operation);
-
-// A request in a session's hands. Drivers derive from it to attach what they need.
-struct Pending {
-  virtual ~Pending() = default;
-  Request& request() const { return std::get<Request>(head->body); }
-
-  std::shared_ptr<Packet> head;
-  Payload payload;
-  std::optional<Payload> sink;                    // takes the reply's payload, if that is of its size
-  Device device;                                  // where a value that comes back is to be kept
-  std::optional<Future<Contents>> late_contents;  // take the place of the operation, payload and sink
-  bool awaits_contents = false;
-  bool paced = false;
-  bool awaited = false;  // its caller waits for it, and so will see how it ends
-  const char* advice = nullptr;
-  std::size_t copied_bytes = 0;
-  std::size_t staged_bytes = 0;
-  Time submitted;
-  Time deadline;
-
-  std::uint64_t number = 0;  // of the head; 0 until that has been sent
-  std::uint64_t sent_bytes = 0;
-  bool has_written = false;        // under an earlier lease; only its reads are left
-  RegionExporter::Arrays exposed;  // the caller's arrays that the owner uses in place
-  Time started;
-  Time answered;
-
-  // When it is finished: an error, or the reply. A reply with a payload but no `data` filled the sink.
-  std::optional<Error> error;
-  Reply reply;
-  std::shared_ptr<Storage> data;
-  bool missed_sink = false;
-  LeaseId lease = 0;
-  Incarnation incarnation = 0;
-  HistoryId history = 0;
-};
 
 // Events and time in, effects out: no socket, lock, thread or clock. Once a request is among the
 // finished ones, the session never touches its payload or its sink again.

@@ -1,4 +1,4 @@
-// A request as an owner's services see it, and what they answer.
+// A request that has reached an owner: who sent it, its payload, and whether it is still wanted.
 #pragma once
 
 #include <atomic>
@@ -10,6 +10,7 @@
 #include "transport/auth/curve_keys.h"
 #include "transport/message.h"
 #include "transport/serving/reply_backlog.h"
+#include "transport/session/handling.h"
 
 namespace tensorhold {
 
@@ -26,8 +27,9 @@ struct ClientInfo {
   KeyId key;  // that opened it; empty on an owner without keys
 };
 
-// An admitted request. Confined to the owner's loop, unless a member says otherwise.
-class IncomingRequest {
+// The layer above derives from it to add what the body says. Confined to the owner's loop, unless a member
+// says otherwise.
+class ReceivedRequest {
  public:
   const Request& request() const { return std::get<Request>(packet->body); }
 
@@ -43,11 +45,12 @@ class IncomingRequest {
   // Notes a span, if the request is traced. Any thread may call it.
   void note(const std::string& owner, const char* name, Time start, Time end) const;
 
+  Handling handling;
   std::shared_ptr<const ClientInfo> client;
   std::shared_ptr<const Packet> packet;
   std::shared_ptr<const ReplyBacklog> backlog;  // the lease's
   std::shared_ptr<Storage> data;                // the payload, for a service to take
-  std::vector<Tensor> lent;                     // or, of an access, its pieces in the client's own memory
+  std::vector<Tensor> lent;                     // or, if it was lent, its pieces in the client's own memory
   Payload sink;                                 // where the client wants the reply's, if anywhere
   std::uint64_t counted_bytes = 0;              // of it, against the lease's share
   std::optional<Error> refusal;                 // set if the payload could not be received
@@ -63,12 +66,6 @@ class IncomingRequest {
   std::optional<Promise<>> abandonment_;
 };
 
-using IncomingPtr = std::shared_ptr<IncomingRequest>;
-
-struct Answer {
-  Result result;
-  Payload payload;             // its tensors must never change
-  std::shared_ptr<void> kept;  // lives until the caller forgets the request, or its lease ends
-};
+using ReceivedPtr = std::shared_ptr<ReceivedRequest>;
 
 }  // namespace tensorhold

@@ -1,0 +1,27 @@
+// Calls of an owner's functions, and of the methods of its objects. functions.capnp documents them.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "protocol/traits.h"
+#include "protocol/wire_value.h"
+
+namespace tensorhold::op {
+
+struct Call {
+  std::string function;
+  std::optional<WireRef> target;
+  WireValue arguments;
+  bool keep_result = false;
+
+  Traits traits() const {
+    const char* const method = keep_result ? "remote" : "call";
+    return {method,         function,    kWorker,    kToProcess, kRunsFunction,
+            kRetryIfNotRun, kDrainStops, kStateless, kCopied};
+  }
+};
+
+using FunctionFamily = Family<Call>;
+
+}  // namespace tensorhold::op

@@ -1,0 +1,50 @@
+#include "protocol/codec/fields.h"
+
+namespace tensorhold::codec {
+namespace {
+
+void write_operation(wire::Sets::Builder to, const op::SetRequest& request) {
+  auto body = to.initRequest();
+  write(body.initSet(), request.set);
+  body.setAction(static_cast<wire::SetRequest::Action>(request.action));
+  write(body.initWrites(count(request.writes)), request.writes);
+  write(body.initReads(count(request.reads)), request.reads);
+  body.setBasis(request.basis ? *request.basis + 1 : 0);
+  fill(body.initGroups(count(request.groups)), request.groups, [](auto item, const KeyGroup& group) {
+    item.setKeys(array(group.keys));
+    write(item.initSettings(count(group.settings)), group.settings);
+  });
+}
+
+void write_operation(wire::Sets::Builder to, const op::Leave& leave) { write(to.initLeave(), leave.set); }
+
+}  // namespace
+
+bool write_sets(wire::Operation::Builder to, const Operation& operation) {
+  return visit_family(op::SetFamily(), operation,
+                      [&](const auto& member) { write_operation(to.initSets(), member); });
+}
+
+Operation read(wire::Sets::Reader from) {
+  switch (from.which()) {
+    case wire::Sets::REQUEST: {
+      const auto body = from.getRequest();
+      const auto group = [](auto item) {
+        return KeyGroup{numbers(item.getKeys()), read(item.getSettings())};
+      };
+      return op::SetRequest{read(body.getSet()),
+                            enumerator(body.getAction(), op::SetRequest::Action::kAssign),
+                            read(body.getWrites()),
+                            read(body.getReads()),
+                            body.getBasis() != 0 ? std::optional(body.getBasis() - 1) : std::nullopt,
+                            each(body.getGroups(), group)};
+    }
+    case wire::Sets::LEAVE:
+      return op::Leave{read(from.getLeave())};
+    case wire::Sets::UNSET:
+      break;
+  }
+  throw unknown_operation();
+}
+
+}  // namespace tensorhold::codec

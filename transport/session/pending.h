@@ -1,0 +1,87 @@
+// A client's request, from its submission until it is finished.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tensorhold/future.h"
+#include "transport/message.h"
+#include "transport/payload/region_exporter.h"
+#include "transport/session/handling.h"
+
+namespace tensorhold {
+
+class Epoch;
+class Observation;
+
+// What a request says and carries, when that is known only after the request has taken its place.
+struct LateContents {
+  Body body;
+  Payload payload;
+  std::optional<Payload> sink;
+};
+
+// What a session knows of a request.
+struct Pending {
+  virtual ~Pending() = default;
+  Request& request() const { return std::get<Request>(head->body); }
+
+  // For Retry::kRetryReads: replaces the body and the handling by those of the request's reads alone.
+  virtual void drop_writes() = 0;
+
+  std::shared_ptr<Packet> head;
+  Handling handling;
+  Payload payload;
+  std::optional<Payload> sink;                        // takes the reply's payload, if that is of its size
+  Device device;                                      // where a value that comes back is to be kept
+  std::optional<Future<LateContents>> late_contents;  // take the place of the body, payload and sink
+  bool awaits_contents = false;
+  bool paced = false;
+  bool awaited = false;  // its caller waits for it, and so will see how it ends
+  const char* advice = nullptr;
+  std::size_t copied_bytes = 0;
+  std::size_t staged_bytes = 0;
+  Time submitted;
+  Time deadline;
+
+  std::uint64_t number = 0;  // of the head; 0 until that has been sent
+  std::uint64_t sent_bytes = 0;
+  bool has_written = false;        // under an earlier lease; only its reads are left
+  RegionExporter::Arrays exposed;  // the caller's arrays that the owner uses in place
+  Time started;
+  Time answered;
+
+  // When it is finished: an error, or the reply. A reply with a payload but no `data` filled the sink.
+  std::optional<Error> error;
+  Reply reply;
+  std::shared_ptr<Storage> data;
+  bool missed_sink = false;
+  LeaseId lease = 0;
+  Incarnation incarnation = 0;
+  HistoryId history = 0;
+};
+
+// What a requester knows of a request. The layer above derives from it, and so hears how it ends.
+struct OutgoingRequest : Pending {
+  // Called once, under no lock. If the request involves a GPU, this runs on that GPU's courier.
+  virtual void complete() = 0;
+
+  // Set by whoever submits it.
+  bool holds_barrier = true;
+  bool unhurried = false;  // nobody waits for it yet, so a small one may be held back to share a message
+  bool has_spans = true;   // of its own in a trace, beside those that its reply brings
+
+  // The epochs outlive the members of a derived class, and so all that its promise holds.
+  std::shared_ptr<Epoch> epoch;
+  std::shared_ptr<Epoch> write_epoch;
+  MemberIndex owner = 0;
+  std::vector<std::shared_ptr<Feed>> feeds;  // of the sink
+  std::shared_ptr<Trace> trace;
+  std::shared_ptr<Observation> observation;
+  std::shared_ptr<std::atomic<bool>> interrupted;
+  std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
+};
+
+}  // namespace tensorhold

@@ -13,7 +13,7 @@ Handle::Handle(Opening opening)
       id{std::move(opening.name), opening.opened.generation},
       spec(std::move(opening.opened.spec)),
       created(opening.created),
-      home(holder->map().home_of(id.name)),
+      home(holder->map().partitions().home_of(id.name)),
       owners(owners_of(id.name, spec, holder->map())),
       incarnations_(std::move(opening.opened.incarnations)),
       tunables_(tunables_of(spec)) {

@@ -1,7 +1,5 @@
 #include "protocol/cluster_map.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <set>
 
@@ -13,9 +11,9 @@
 namespace tensorhold {
 namespace {
 
-void check_and_normalize(std::vector<Member>& members) {
-  if (members.empty() || members.size() > ClusterMap::kSlots) {
-    throw invalid_argument("a cluster has 1 to {} members, not {}", ClusterMap::kSlots, members.size());
+std::vector<Member> normalized(std::vector<Member> members) {
+  if (members.empty() || members.size() > PartitionMap::kSlots) {
+    throw invalid_argument("a cluster has 1 to {} members, not {}", PartitionMap::kSlots, members.size());
   }
   std::set<std::string_view> names;
   std::set<std::string_view> addresses;
@@ -35,11 +33,10 @@ void check_and_normalize(std::vector<Member>& members) {
       throw invalid_argument("duplicate member address {}", member.address);
     }
   }
+  return members;
 }
 
 }  // namespace
-
-std::uint64_t stable_hash(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
 std::vector<Member> parse_members(std::string_view text) {
   std::vector<Member> members;
@@ -54,13 +51,13 @@ std::vector<Member> parse_members(std::string_view text) {
     address.erase(0, address.find_first_not_of(' '));
     members.push_back({std::move(name), std::move(address)});
   }
-  check_and_normalize(members);
-  return members;
+  return normalized(std::move(members));
 }
 
 ClusterMap::ClusterMap(std::vector<Member> members, std::uint64_t epoch)
-    : members_(std::move(members)), epoch_(epoch) {
-  check_and_normalize(members_);
+    : members_(normalized(std::move(members))),
+      partitions_(PartitionMap::one_for_each(size())),
+      epoch_(epoch) {
   // Shorter names first, so that ps-2 comes before ps-10.
   std::ranges::sort(members_, {},
                     [](const Member& m) { return std::pair(m.name.size(), std::string_view(m.name)); });
@@ -74,10 +71,6 @@ MemberIndex ClusterMap::index_of(std::string_view name) const {
   names.reserve(members_.size());
   for (const Member& member : members_) names.push_back(member.name);
   throw not_found("there is no member '{}'; the members are {}", printable(name), quoted_list(names));
-}
-
-MemberIndex ClusterMap::home_of(std::string_view name) const {
-  return owner_of_slot(stable_hash(name) % kSlots);
 }
 
 }  // namespace tensorhold

@@ -54,7 +54,7 @@ std::uint64_t footprint_of(const Record& record, MemberIndex owner) {
 void RowCensus::add(const Page& page) {
   const RowPage rows = RowPage::from(page);
   if (!rows.weights) return;
-  for (const std::int64_t id : rows.ids.values<std::int64_t>()) ++by_slot_[ClusterMap::slot_of(id)];
+  for (const std::int64_t id : rows.ids.values<std::int64_t>()) ++by_slot_[PartitionMap::slot_of(id)];
 }
 
 std::uint64_t RowCensus::footprint(MemberIndex owner) const {
@@ -62,8 +62,9 @@ std::uint64_t RowCensus::footprint(MemberIndex owner) const {
   const TableSpec& table = record_.spec.table.value();
   std::uint64_t rows = 0;
   std::uint64_t bytes = 0;
-  for (std::uint32_t slot = 0; slot < ClusterMap::kSlots; ++slot) {
-    const auto here = static_cast<std::uint64_t>(map_.owner_of_slot(slot) == owner ? by_slot_[slot] : 0);
+  for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
+    const auto here =
+        static_cast<std::uint64_t>(map_.partitions().partition_of_slot(slot) == owner ? by_slot_[slot] : 0);
     rows += here;
     bytes += index_bytes_for(here);
   }
@@ -75,8 +76,8 @@ std::vector<std::int64_t> RowCensus::uneven_quotas() const {
   const std::optional<std::int64_t>& limit = record_.spec.table.value().max_rows;
   if (!limit) return {};
   std::vector<std::int64_t> rows(map_.size());
-  for (std::uint32_t slot = 0; slot < ClusterMap::kSlots; ++slot)
-    rows[map_.owner_of_slot(slot)] += by_slot_[slot];
+  for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot)
+    rows[map_.partitions().partition_of_slot(slot)] += by_slot_[slot];
   // A backup that was taken while rows came and went has more than the table ever held at once.
   if (std::accumulate(rows.begin(), rows.end(), std::int64_t{0}) > *limit) return {};
 

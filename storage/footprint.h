@@ -35,7 +35,7 @@ class RowCensus {
  private:
   const Record& record_;
   const ClusterMap& map_;
-  std::vector<std::int64_t> by_slot_ = std::vector<std::int64_t>(ClusterMap::kSlots);
+  std::vector<std::int64_t> by_slot_ = std::vector<std::int64_t>(PartitionMap::kSlots);
 };
 
 }  // namespace tensorhold

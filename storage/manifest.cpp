@@ -31,7 +31,7 @@ Json from_seat(const Seat& seat) {
   return {{"format", kFormat},
           {"members", seat.members},
           {"member", seat.members.at(seat.member)},
-          {"slots", ClusterMap::kSlots},
+          {"slots", PartitionMap::kSlots},
           {"slot_map", kSlotMap}};
 }
 
@@ -41,7 +41,7 @@ Seat to_seat(const Json& from) {
   const ClusterMap map = given.map();
   const auto member = std::ranges::find(given.members, text(from.at("member")));
   if (member == given.members.end() || Seat::of(map, 0) != given ||
-      whole<std::size_t>(from.at("slots")) != ClusterMap::kSlots || text(from.at("slot_map")) != kSlotMap) {
+      whole<std::size_t>(from.at("slots")) != PartitionMap::kSlots || text(from.at("slot_map")) != kSlotMap) {
     throw invalid_argument("its members and slots do not add up");
   }
   return Seat::of(map, map.index_of(*member));

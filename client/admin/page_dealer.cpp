@@ -14,7 +14,7 @@ PageDealer::Dealt PageDealer::deal_rows(const Page& page) const {
   std::map<MemberIndex, std::vector<std::int64_t>> places;
   std::int64_t place = 0;
   for (const std::int64_t id : rows.ids.values<std::int64_t>()) {
-    places[map_.owner_of_slot(ClusterMap::slot_of(id))].push_back(place++);
+    places[map_.partitions().partition_of_row(id)].push_back(place++);
   }
   Dealt dealt;
   for (const auto& [owner, own] : places) dealt.emplace(owner, rows.pick(own).page());

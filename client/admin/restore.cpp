@@ -107,7 +107,8 @@ void restore(const Client& client, const Placement& object, bool replace, const 
     }
     const op::Open open{name, true, object.record.spec.table.has_value()};
     const Response claim =
-        submit(requester, holder.map().home_of(name), {open, requester.deadline({})}).response.get();
+        submit(requester, holder.map().partitions().home_of(name), {open, requester.deadline({})})
+            .response.get();
     if (const auto* generation = std::get_if<result::Number>(&claim.result)) {
       const Future<Parts> strays = survey(holder, name, requester.deadline({}));
       strays.get();

@@ -26,7 +26,7 @@ Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
   Record& record = placed.record;
   const std::string& name = record.id.name;
   if (record.is_publication) {
-    record.spec = whole_at(map_.home_of(name), record.spec.keys);
+    record.spec = whole_at(map_.partitions().home_of(name), record.spec.keys);
   } else if (!record.spec.table) {
     place(record.spec, name, map_);
   }

@@ -52,7 +52,8 @@ StagedImport StagedImport::into_new_table(const Client& client, const std::strin
 
   const op::Open open{name, true, true};
   Response claim = requester.run([&] {
-    return submit(requester, holder->map().home_of(name), {open, requester.deadline(options.timeout)})
+    return submit(requester, holder->map().partitions().home_of(name),
+                  {open, requester.deadline(options.timeout)})
         .response;
   });
   const auto* generation = std::get_if<result::Number>(&claim.result);
@@ -92,7 +93,7 @@ void StagedImport::add(const Tensor& ids, const Tensor& rows) {
   const std::span given = ids.values<std::int64_t>();
   std::vector<std::vector<std::int64_t>> places(map.size());  // by owner
   for (std::int64_t place = 0; place < ids.size(); ++place) {
-    places[map.owner_of_slot(ClusterMap::slot_of(given[place]))].push_back(place);
+    places[map.partitions().partition_of_row(given[place])].push_back(place);
   }
 
   std::vector<RowBatch> shares;

@@ -89,7 +89,7 @@ Scatter survey_all(Holder& holder, const op::ListGenerations& survey, Time deadl
 
 // The home's word that there is no such object, unless another owner knows that the home has lost it.
 Future<Opening> explain_absence(Holder& holder, const std::string& name, const Error& absent, Time deadline) {
-  const HistoryId history = holder.requester().standing(holder.map().home_of(name)).history;
+  const HistoryId history = holder.requester().standing(holder.map().partitions().home_of(name)).history;
   const Scatter asked = survey_all(holder, {name, history}, deadline);
   return asked.finished().then([asked, absent](const Future<>&) -> Opening {
     for (std::size_t i = 0; i < asked.size(); ++i) {
@@ -107,7 +107,7 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
   const op::Open request{name, init.has_value(), wanted.table.has_value()};
   for (ObjectKey attempt{name, 0};;) {
     const Future<Response> opening =
-        submit(holder->requester(), holder->map().home_of(name), {request, deadline}).response;
+        submit(holder->requester(), holder->map().partitions().home_of(name), {request, deadline}).response;
     std::optional<Future<Opening>> absent;
     try {
       const Response response = co_await opening;
@@ -173,7 +173,8 @@ Future<std::vector<Incarnation>> commit(Holder& holder, const ObjectKey& set, co
     const Response& response = written.response(i).get();
     takers[written.owner(i)] = response.history != 0 ? response.history : response.incarnation;
   }
-  return submit(holder.requester(), holder.map().home_of(set.name), {op::Commit{set, takers}, deadline})
+  return submit(holder.requester(), holder.map().partitions().home_of(set.name),
+                {op::Commit{set, takers}, deadline})
       .response.then([takers](const Future<Response>& done) {
         done.get();
         return takers;
@@ -205,7 +206,7 @@ Future<Table> open_table(const std::shared_ptr<Holder>& holder, const std::strin
 Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout timeout) {
   check_name("a name", name);
   const Time deadline = holder->requester().deadline(timeout);
-  const MemberIndex home = holder->map().home_of(name);
+  const MemberIndex home = holder->map().partitions().home_of(name);
   const Future<Parts> surveyed = survey(*holder, name, deadline);
   const Parts found = co_await surveyed;
 

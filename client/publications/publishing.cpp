@@ -112,7 +112,7 @@ Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared
 
 Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, bool copied,
                                      Time deadline, Site site, std::shared_ptr<SeenVersions> seen) {
-  const MemberIndex home = holder.map().home_of(publish.name);
+  const MemberIndex home = holder.map().partitions().home_of(publish.name);
   RRef ref = start_put(holder, home, version, !copied, deadline, site);
   state_of(fork_of(ref)->confirmation())->mark_seen();
   publish.ref = {home, fork_of(ref)->object(), 0, fork_of(ref)->id()};
@@ -132,7 +132,7 @@ Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value 
 Future<std::optional<Held>> ask_latest(std::shared_ptr<Holder> holder, Submission request) {
   const std::string name = std::get<op::Latest>(request.operation).name;
   for (;;) {
-    const Future<Value> asked = request_value(*holder, holder->map().home_of(name), request);
+    const Future<Value> asked = request_value(*holder, holder->map().partitions().home_of(name), request);
     const Future<> answered = completion_of(asked);
     co_await answered;
     if (asked.get().is_none()) co_return std::nullopt;

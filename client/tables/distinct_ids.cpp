@@ -34,7 +34,7 @@ std::vector<std::uint32_t> remove_repeats(std::vector<std::int64_t>& ids) {
   std::uint32_t distinct = 0;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const std::int64_t id = ids[i];
-    std::size_t at = ClusterMap::place_of(id) & mask;
+    std::size_t at = PartitionMap::place_of(id) & mask;
     // A free entry stands for the next place, which has this id, so no branch has to guess whether it is new.
     ids[distinct] = id;
     while (ids[std::min(table[at], distinct)] != id) at = (at + 1) & mask;
@@ -54,7 +54,7 @@ DistinctIds::DistinctIds(std::span<const Tensor> given, const ClusterMap& map) :
   // A counting sort by owner. `moves` has each id's owner at first, and then its new place.
   std::vector<std::uint32_t> moves(ids.size());
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    moves[i] = map.owner_of_slot(ClusterMap::slot_of(ids[i]));
+    moves[i] = map.partitions().partition_of_row(ids[i]);
     ++starts_[moves[i] + 1];
   }
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());

@@ -84,7 +84,8 @@ SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOp
 }
 
 void place(SetSpec& spec, const std::string& name, const ClusterMap& map) {
-  spec.slices = cut(spec.keys, map.home_of(name), map.size(), spec.has_workers() ? 1 : map.size());
+  spec.slices =
+      cut(spec.keys, map.partitions().home_of(name), map.size(), spec.has_workers() ? 1 : map.size());
 }
 
 SetSpec whole_at(MemberIndex home, std::vector<SetSpec::Key> keys) {
@@ -112,7 +113,7 @@ void check_spec(const SetSpec& spec, const ClusterMap& map) {
 }
 
 std::vector<MemberIndex> owners_of(const std::string& name, const SetSpec& spec, const ClusterMap& map) {
-  std::set<MemberIndex> owners = {map.home_of(name)};
+  std::set<MemberIndex> owners = {map.partitions().home_of(name)};
   for (MemberIndex member = 0; spec.table && member < map.size(); ++member) owners.insert(member);
   for (const SetSpec::Slice& slice : spec.slices) owners.insert(slice.owner);
   return {owners.begin(), owners.end()};

@@ -215,7 +215,7 @@ Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Ti
   const auto pins = std::make_shared<Pins>();
   const op::Bind bind{name, fork_of(ref)->describe_for(holder)};
   pins->add(fork_of(ref));
-  const auto made = submit(holder.requester(), holder.map().home_of(name),
+  const auto made = submit(holder.requester(), holder.map().partitions().home_of(name),
                            {bind, holder.requester().deadline(timeout), site});
   return made.response.then([pins = pins](const Future<Response>& done) mutable {
     pins.reset();
@@ -225,7 +225,7 @@ Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Ti
 
 Future<RRef> start_lookup(Holder& holder, const std::string& name, Timeout timeout, Site site) {
   check_name("a name", name);
-  return ask(holder, holder.map().home_of(name),
+  return ask(holder, holder.map().partitions().home_of(name),
              {op::Lookup{name}, holder.requester().deadline(timeout), site})
       .then([](const Future<Value>& done) {
         RRef ref = done.get().as<RRef>();

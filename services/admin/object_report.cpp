@@ -139,7 +139,7 @@ report::ObjectRow ObjectReport::name_row(const std::string& name, const Director
       .generation = entry.generation,
       .kind = entry.is_table ? "table" : "parameters",
       .creator = entry.creator,
-      .home = host_.map.name_of(host_.map.home_of(name)),
+      .home = host_.map.head_name(host_.map.partitions().home_of(name)),
       .state = std::holds_alternative<Directory::Claim>(entry.state) ? "creating" : "ready"};
   const double idle_seconds = to_seconds(host_.now() - entry.used);
   if (const auto* ref = std::get_if<RRef>(&entry.state)) {
@@ -180,7 +180,7 @@ report::ObjectRow ObjectReport::shard_row(const ObjectKey& key, const ShardStore
           .generation = key.generation,
           .kind = entry.shard ? "table" : "parameters",
           .creator = entry.creator,
-          .home = host_.map.name_of(host_.map.home_of(key.name)),
+          .home = host_.map.head_name(host_.map.partitions().home_of(key.name)),
           .part = std::move(part)};
 }
 

@@ -144,7 +144,7 @@ Future<> Capture::begin_part(ObjectKey id) {
                 .in_use = entry->in_use};
   if (with_rounds_ && entry->rounds) record.round = entry->rounds->save();
   if (entry->shard) record.row_quota = entry->shard->status().uneven_quota;
-  if (host_->map.home_of(id.name) == host_->self) {
+  if (host_->map.partitions().home_of(id.name) == host_->self) {
     const auto named = directory_.entries().find(id.name);
     if (named == directory_.entries().end() || named->second.generation != id.generation) co_return;
     const auto* committed = std::get_if<Directory::Committed>(&named->second.state);

@@ -176,7 +176,7 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
   }
   // Where the object as it was has no part.
   for (const ObjectKey& id : wanted) {
-    if (host_->map.home_of(id.name) != host_->self) installer_.keep_only(id);
+    if (host_->map.partitions().home_of(id.name) != host_->self) installer_.keep_only(id);
   }
   // Or a crash would bring back the state that was left behind.
   try {

@@ -9,7 +9,7 @@
 namespace tensorhold {
 
 void Host::require_own_ids(std::span<const std::int64_t> ids) const {
-  const auto is_ours = [this](std::int64_t id) { return map.owner_of_slot(ClusterMap::slot_of(id)) == self; };
+  const auto is_ours = [this](std::int64_t id) { return map.partitions().partition_of_row(id) == self; };
   if (!std::ranges::all_of(ids, is_ours)) throw invalid_argument("an id belongs to another owner");
 }
 

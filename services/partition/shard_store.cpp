@@ -52,7 +52,7 @@ void ShardStore::require_not_orphaned(const std::string& name, HistoryId home_hi
     if (other.in_use && other.home_history != 0 && home_history != 0 && other.home_history != home_history) {
       throw owner_lost(
           "{} has restarted, and lost its part of the earlier '{}'; restore that, or drop it first",
-          host_->map.name_of(host_->map.home_of(name)), printable(name));
+          host_->map.head_name(host_->map.partitions().home_of(name)), printable(name));
     }
   }
 }
@@ -111,7 +111,7 @@ const std::shared_ptr<ShardStore::Entry>& ShardStore::at(const ObjectKey& set, c
     throw owner_lost(
         "{} went back to a checkpoint whose {} '{}' has no part here; restore it, or drop it and create it "
         "again",
-        host_->map.name_of(host_->map.home_of(set.name)), noun, printable(set.name));
+        host_->map.head_name(host_->map.partitions().home_of(set.name)), noun, printable(set.name));
   }
   if (!was_here && std::ranges::none_of(survey(set.name), is_newer)) {
     throw owner_lost(

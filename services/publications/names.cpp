@@ -23,7 +23,7 @@ Answer Names::lookup(const op::Lookup& lookup) {
 
 Future<Answer> Names::publish(IncomingPtr incoming, const op::Publish& publish) {
   check_name("a name", publish.name);
-  if (publish.ref.owner != host_->self || host_->map.home_of(publish.name) != host_->self)
+  if (publish.ref.owner != host_->self || host_->map.partitions().home_of(publish.name) != host_->self)
     throw invalid_argument("a version must be stored at the name's home");
   const RRef ref = references_.import(*incoming, publish.ref, publish.name);
   const Future<Value> value = fork_of(ref)->local().value();

@@ -65,7 +65,7 @@ class Admissions {
   };
 
   // By the low bits, since the high ones chose this owner.
-  Group& group_of(std::int64_t id) { return groups_[ClusterMap::place_of(id) % kGroups]; }
+  Group& group_of(std::int64_t id) { return groups_[PartitionMap::place_of(id) % kGroups]; }
 
   std::array<Group, kGroups> groups_;
 };

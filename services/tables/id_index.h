@@ -86,7 +86,7 @@ class IdIndex {
   std::size_t next(std::size_t at) const { return (at + 1) & mask(); }
 
   // By the low bits, since the high ones chose the slot.
-  std::size_t start_of(std::int64_t id) const { return ClusterMap::place_of(id) & mask(); }
+  std::size_t start_of(std::int64_t id) const { return PartitionMap::place_of(id) & mask(); }
 
   // Where the id is, or would go.
   std::size_t position_of(std::int64_t id) const {

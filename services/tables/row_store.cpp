@@ -27,9 +27,9 @@ void RowStore::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows
     // Before the start, these wrap around to beyond the end.
     const std::size_t soon = i - kAhead;
     const std::size_t now = i - 2 * kAhead;
-    if (i < ids.size()) __builtin_prefetch(&indexes_[ClusterMap::slot_of(ids[i])]);
-    if (soon < ids.size()) indexes_[ClusterMap::slot_of(ids[soon])].prefetch(ids[soon]);
-    if (now < ids.size()) rows[now] = indexes_[ClusterMap::slot_of(ids[now])].find(ids[now]);
+    if (i < ids.size()) __builtin_prefetch(&indexes_[PartitionMap::slot_of(ids[i])]);
+    if (soon < ids.size()) indexes_[PartitionMap::slot_of(ids[soon])].prefetch(ids[soon]);
+    if (now < ids.size()) rows[now] = indexes_[PartitionMap::slot_of(ids[now])].find(ids[now]);
   }
 }
 
@@ -38,7 +38,7 @@ std::pair<RowNumber, bool> RowStore::insert(std::int64_t id) {
   if (row == kNoRow)
     throw resource_exhausted("an owner holds at most {} rows of a table; set max_rows", kNoRow);
   slabs_.reach(row);
-  IdIndex& index = indexes_[ClusterMap::slot_of(id)];
+  IdIndex& index = indexes_[PartitionMap::slot_of(id)];
   const std::size_t before = index.bytes();
   // On a full owner, rows that go make room for as many, though those fall into other slots.
   const bool cram = index.is_full() && row == free_ && index.can_cram() && !has_room_for_object(before);
@@ -58,7 +58,7 @@ std::pair<RowNumber, bool> RowStore::insert(std::int64_t id) {
 }
 
 RowNumber RowStore::erase(std::int64_t id) {
-  const RowNumber row = indexes_[ClusterMap::slot_of(id)].erase(id);
+  const RowNumber row = indexes_[PartitionMap::slot_of(id)].erase(id);
   if (row == kNoRow) return row;
   std::memcpy(slabs_.at(row), &free_, sizeof free_);
   --size_;

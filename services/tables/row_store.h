@@ -51,7 +51,7 @@ class RowStore {
   std::size_t index_bytes() const { return index_bytes_; }
 
  private:
-  std::vector<IdIndex> indexes_{ClusterMap::kSlots};
+  std::vector<IdIndex> indexes_{PartitionMap::kSlots};
   std::size_t bytes_per_row_;
   Slabs slabs_;
   RowNumber used_ = 0;

@@ -65,7 +65,7 @@ void TableShard::begin_recency(std::size_t kept, Time now) {
   compact();
   const std::size_t excess = size() - kept;
   std::vector<std::int64_t> doomed;
-  for (std::uint32_t slot = 0; excess > 0 && slot < ClusterMap::kSlots; ++slot) {
+  for (std::uint32_t slot = 0; excess > 0 && slot < PartitionMap::kSlots; ++slot) {
     store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
       if (row < excess) doomed.push_back(id);
     });
@@ -78,7 +78,7 @@ void TableShard::begin_recency(std::size_t kept, Time now) {
   const BudgetScope granted(MemoryBudget::stretched());
   Recency recency;
   if (kept > 0) recency.reach(static_cast<RowNumber>(kept - 1));
-  for (std::uint32_t slot = 0; slot < ClusterMap::kSlots; ++slot) {
+  for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
     store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) { recency.add(row, id, now); });
   }
   recency_ = std::move(recency);

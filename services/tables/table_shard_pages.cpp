@@ -23,11 +23,11 @@ TableShard::Scanned TableShard::scan(std::uint64_t cursor, std::size_t bytes, Ti
   const std::size_t most = std::max<std::size_t>(bytes / (floats * sizeof(float) + kBytesPerLookUp), 1);
   std::vector<Found> found;
   std::ptrdiff_t last_slot = 0;  // where its rows begin
-  for (auto slot = static_cast<std::uint32_t>(cursor / ClusterMap::kPlacesPerSlot);
-       slot < ClusterMap::kSlots && found.size() <= most; ++slot) {
+  for (auto slot = static_cast<std::uint32_t>(cursor / PartitionMap::kPlacesPerSlot);
+       slot < PartitionMap::kSlots && found.size() <= most; ++slot) {
     last_slot = std::ssize(found);
     store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
-      const std::uint64_t place = ClusterMap::place_of(id);
+      const std::uint64_t place = PartitionMap::place_of(id);
       if (place >= cursor && expiry_of(row) > now) found.push_back({place, id, row});
     });
   }

@@ -30,7 +30,8 @@ TEST(SetSpec, ASmallSetStaysWholeAtItsHome) {
   const ClusterMap map = three_owners();
   const SetSpec spec =
       plan_set("small", {{"w", shaped({100, 100})}, {"none", shaped({0})}, {"step", shaped({})}}, {}, map);
-  EXPECT_EQ(bytes_by_owner(spec), (std::map<MemberIndex, std::int64_t>{{map.home_of("small"), 40'004}}));
+  EXPECT_EQ(bytes_by_owner(spec),
+            (std::map<MemberIndex, std::int64_t>{{map.partitions().home_of("small"), 40'004}}));
 }
 
 TEST(SetSpec, AnyLargeSetIsCutEvenlyAndCoveredExactly) {
@@ -47,7 +48,8 @@ TEST(SetSpec, AnyLargeSetIsCutEvenlyAndCoveredExactly) {
     const auto bytes = bytes_by_owner(spec);
     ASSERT_EQ(bytes.size(), 3);
     for (const auto& [owner, share] : bytes) {
-      EXPECT_LE(std::abs(share - bytes.at(0)), 16) << "round " << round;
+      // Each end of a share may be off by one element.
+      EXPECT_LE(std::abs(share - bytes.at(0)), 2 * size_of(DType::kComplex128)) << "round " << round;
     }
   }
 }

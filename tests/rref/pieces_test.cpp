@@ -34,7 +34,8 @@ TEST(ClusterMap, ItsIdFollowsTheMembersAndNotTheirOrder) {
 TEST(ClusterMap, HomesComeFromXxh64) {
   EXPECT_EQ(stable_hash(""), 0xEF46DB3751D8E999);
   EXPECT_EQ(stable_hash("abc"), 0x44BC2CF5AD770999);
-  EXPECT_EQ(ClusterMap(parse_members("a=h:1,b=h:2,c=h:3,d=h:4,e=h:5")).home_of("abc"), 0x999 % 5);
+  EXPECT_EQ(ClusterMap(parse_members("a=h:1,b=h:2,c=h:3,d=h:4,e=h:5")).partitions().home_of("abc"),
+            0x999 % 5);
 }
 
 TEST(Ticket, SurvivesAFileButNoAlteration) {

@@ -177,7 +177,7 @@ TEST(TableShard, AFirstTtlStartsEveryRowsClock) {
 
 TEST(Admissions, ForgetOnlyAfterAGenerationAndNeverAdmitEarly) {
   Admissions admissions;
-  const auto group_of = [](std::int64_t id) { return ClusterMap::place_of(id) % Admissions::kGroups; };
+  const auto group_of = [](std::int64_t id) { return PartitionMap::place_of(id) % Admissions::kGroups; };
   std::int64_t stranger = 1000;
   const auto crowd = [&](std::size_t count) {
     while (count > 0) {

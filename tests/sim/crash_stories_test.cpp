@@ -160,7 +160,7 @@ TEST_F(Story, DropToADeadOwnerHoldsUpABarrierOnceAndStillGetsThrough) {
 
 TEST_F(Story, NameEndsWithItsHomesLeaseOnTheObjectsOwner) {
   std::string name = "x";
-  while (alice.holder().map().home_of(name) != 1) name += "x";
+  while (alice.holder().map().partitions().home_of(name) != 1) name += "x";
   net.await(start_bind(alice.holder(), name, put(alice), {}, {}));
   bob.pause();
   net.run_for(2 * kTtl);
@@ -171,7 +171,7 @@ TEST_F(Story, NameEndsWithItsHomesLeaseOnTheObjectsOwner) {
 
 TEST_F(Story, PusherWaitsUntilItsEarlierPushesAreApplied) {
   const ParameterSet set = open(alice);
-  const MemberIndex home = alice.holder().map().home_of("w");
+  const MemberIndex home = alice.holder().map().partitions().home_of("w");
   std::set<RequestId> sent;
   net.tap = [&](const Process& from, const Process&, const Message& message) {
     const auto* data = std::get_if<Data>(&message);
@@ -190,7 +190,7 @@ TEST_F(Story, PusherWaitsUntilItsEarlierPushesAreApplied) {
 
 TEST_F(Story, OldHandleIsToldOfARestartOnlyUntilTheSetIsMadeAnew) {
   const ParameterSet old = open(alice);
-  const MemberIndex home = alice.holder().map().home_of("w");
+  const MemberIndex home = alice.holder().map().partitions().home_of("w");
   net.owner(home).crash();
   net.restart_owner(home);
   net.run_for(kTtl);

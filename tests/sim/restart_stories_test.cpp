@@ -211,7 +211,7 @@ TEST_F(Story, ATableWhoseHomeLostItIsNotMadeAnewOverTheOtherRows) {
     return net.await(open_table(state_of(client.client())->holder, "users", {.dim = 1, .init = Zeros()}));
   };
   net.await(open_users(alice).pull_async(Tensor::of<std::int64_t>({1, 2, 3, 4, 5, 6, 7, 8})));
-  const MemberIndex home = alice.holder().map().home_of("users");
+  const MemberIndex home = alice.holder().map().partitions().home_of("users");
   net.owner(home).crash();
   net.restart_owner(home);
 

@@ -154,7 +154,7 @@ class TrainingProgram {
     for (const Push& push : row_pushes_) {
       std::map<std::string, float> by_owner;
       for (std::int64_t id = 0; id < kIds; ++id) {
-        const std::string& owner = map.name_of(map.owner_of_slot(ClusterMap::slot_of(id)));
+        const std::string& owner = map.head_name(map.partitions().partition_of_row(id));
         const float count = pulled.get().values<float>()[id * kMarks + push.mark];
         if (count > 1 || by_owner.try_emplace(owner, count).first->second != count)
           throw Violation("rows were pushed twice, or in part");

@@ -1,0 +1,49 @@
+// Which partition has a name or a row, and which owners have each partition.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/integers.h"
+#include "protocol/ids.h"
+
+namespace tensorhold {
+
+// The same on every machine and in every release.
+std::uint64_t stable_hash(std::string_view bytes);
+
+// Names and rows hash to a fixed number of slots, which are dealt out to the partitions. Stored data depends
+// on every rule here, so none of them can change. Immutable.
+class PartitionMap {
+ public:
+  static constexpr std::size_t kSlots = 4096;
+
+  // The owners that have a copy of one partition. Clients talk to the first, which is its head.
+  using Chain = std::vector<MemberIndex>;
+
+  // There are 1 to kSlots chains, and none is empty.
+  explicit PartitionMap(std::vector<Chain> chains);
+
+  // The map of a static cluster: member i has the only copy of partition i.
+  static PartitionMap one_for_each(MemberIndex members);
+
+  PartitionId size() const { return static_cast<PartitionId>(chains_.size()); }
+  MemberIndex head_of(PartitionId partition) const { return chains_.at(partition).front(); }
+
+  // The partition that takes every decision about the name.
+  PartitionId home_of(std::string_view name) const { return partition_of_slot(stable_hash(name) % kSlots); }
+
+  // A row's place among all 2^64. Each slot is a run of places.
+  static constexpr std::uint64_t place_of(std::int64_t id) { return mixed(static_cast<std::uint64_t>(id)); }
+  static constexpr std::uint64_t kPlacesPerSlot = ~std::uint64_t{0} / kSlots + 1;
+  static constexpr std::uint32_t slot_of(std::int64_t id) { return place_of(id) / kPlacesPerSlot; }
+
+  PartitionId partition_of_slot(std::uint32_t slot) const { return slot % size(); }
+  PartitionId partition_of_row(std::int64_t id) const { return partition_of_slot(slot_of(id)); }
+
+ private:
+  std::vector<Chain> chains_;
+};
+
+}  // namespace tensorhold

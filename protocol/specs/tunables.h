@@ -24,4 +24,9 @@ void check_tunables(const SetSpec& spec);
 // changes of limits, so a client whose copy is out of date still decides as the owners do.
 void tune(SetSpec& spec, const Optimizer::Settings& changes, const ClusterMap& map);
 
+inline SetSpec tuned(SetSpec spec, const Optimizer::Settings& changes, const ClusterMap& map) {
+  tune(spec, changes, map);
+  return spec;
+}
+
 }  // namespace tensorhold

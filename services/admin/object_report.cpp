@@ -44,20 +44,20 @@ report::TableDetails describe_table(const TableSpec& table, const TableStats& st
           .dropped_gradients = stats.dropped_gradients};
 }
 
-report::ObjectDetails details_of(const ShardStore::Entry& entry) {
-  const SetSpec& spec = entry.spec();
+report::ObjectDetails details_of(const HostedShard& shard) {
+  const SetSpec& spec = shard.spec();
   report::ObjectDetails details{
-      .settings = settings_of(spec), .metadata = spec.metadata, .overflowed = entry.overflowed()};
+      .settings = settings_of(spec), .metadata = spec.metadata, .overflowed = shard.overflowed()};
   if (spec.table) {
-    details.table = describe_table(*spec.table, entry.shard->status().stats);
+    details.table = describe_table(*spec.table, shard.table->status().stats);
   } else {
     details.keys = describe_keys(spec.keys);
     details.consistency = name_of(spec.consistency);
     details.device = spec.device.to_string();
   }
-  if (entry.rounds) {
-    details.workers = describe_workers(*entry.rounds);
-    details.departed = entry.rounds->departed();
+  if (shard.rounds) {
+    details.workers = describe_workers(*shard.rounds);
+    details.departed = shard.rounds->departed();
   }
   return details;
 }
@@ -84,7 +84,7 @@ report::ObjectRows ObjectReport::largest(std::size_t count) const {
     by_size.emplace(bytes, name);
     if (by_size.size() > most) by_size.erase(by_size.begin());
   };
-  for (const auto& [set, entry] : parts_) {
+  for (const auto& [set, entry] : shards_) {
     if (entry->ready()) offer(entry->usage().total_bytes(), set.name);
   }
   for (const auto& [name, entry] : names_) {
@@ -119,15 +119,16 @@ report::ObjectPage ObjectReport::range(const std::string& from, const std::strin
 
 std::optional<std::string> ObjectReport::first_from(const std::string& least) const {
   const auto entry = names_.lower_bound(least);
-  const auto part = parts_.lower_bound({least, 0});
-  if (part == parts_.end()) return entry != names_.end() ? std::optional(entry->first) : std::nullopt;
+  const auto part = shards_.lower_bound({least, 0});
+  if (part == shards_.end()) return entry != names_.end() ? std::optional(entry->first) : std::nullopt;
   return entry != names_.end() ? std::min(entry->first, part->first.name) : part->first.name;
 }
 
 void ObjectReport::add_rows(const std::string& name, bool detailed, report::ObjectRows& rows) const {
   if (const auto entry = names_.find(name); entry != names_.end() && !entry->second.lapsed())
     rows.push_back(name_row(name, entry->second, detailed));
-  for (auto part = parts_.lower_bound({name, 0}); part != parts_.end() && part->first.name == name; ++part) {
+  for (auto part = shards_.lower_bound({name, 0}); part != shards_.end() && part->first.name == name;
+       ++part) {
     if (part->second->ready()) rows.push_back(shard_row(part->first, *part->second, detailed));
   }
 }
@@ -163,23 +164,23 @@ report::ObjectRow ObjectReport::name_row(const std::string& name, const Director
   return row;
 }
 
-report::ObjectRow ObjectReport::shard_row(const ObjectKey& key, const ShardStore::Entry& entry,
+report::ObjectRow ObjectReport::shard_row(const ObjectKey& key, const HostedShard& shard,
                                           bool detailed) const {
-  const SetSpec& spec = entry.spec();
-  const ShardStore::Usage usage = entry.usage();
+  const SetSpec& spec = shard.spec();
+  const HostedShard::Usage usage = shard.usage();
   report::ObjectPart part{.bytes = usage.total_bytes(),
-                          .idle_seconds = to_seconds(host_.now() - entry.used),
+                          .idle_seconds = to_seconds(host_.now() - shard.used),
                           .version = static_cast<std::int64_t>(usage.version),
                           .optimizer = std::string(spec.optimizer ? name_of(spec.optimizer->kind()) : ""),
                           .parts = owners_of(key.name, spec, host_.map).size(),
-                          .in_use = entry.in_use,
-                          .rolled_back = entry.rolled_back};
-  if (entry.shard) part.rows = static_cast<std::int64_t>(entry.shard->status().stats.rows);
-  if (detailed) part.details = details_of(entry);
+                          .in_use = shard.provenance.in_use,
+                          .rolled_back = shard.provenance.rolled_back};
+  if (shard.table) part.rows = static_cast<std::int64_t>(shard.table->status().stats.rows);
+  if (detailed) part.details = details_of(shard);
   return {.name = key.name,
           .generation = key.generation,
-          .kind = entry.shard ? "table" : "parameters",
-          .creator = entry.creator,
+          .kind = shard.table ? "table" : "parameters",
+          .creator = shard.provenance.creator,
           .home = host_.map.head_name(host_.map.partitions().home_of(key.name)),
           .part = std::move(part)};
 }

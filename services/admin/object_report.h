@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "protocol/reports/objects.h"
-#include "services/catalog/directory.h"
+#include "services/partition/partition.h"
 
 namespace tensorhold {
 
@@ -14,8 +14,10 @@ namespace tensorhold {
 // loop.
 class ObjectReport {
  public:
-  ObjectReport(const Host& host, const Directory& directory, const ShardStore& parts)
-      : host_(host), names_(directory.entries()), parts_(parts.entries()) {}
+  explicit ObjectReport(const Partition& partition)
+      : host_(*partition.host()),
+        names_(partition.directory().entries()),
+        shards_(partition.shards().entries()) {}
 
   // The names that start with `prefix`, in order, from the name `from` on.
   report::ObjectPage page(const std::string& from, const std::string& prefix) const;
@@ -30,11 +32,11 @@ class ObjectReport {
   std::optional<std::string> first_from(const std::string& least) const;
   void add_rows(const std::string& name, bool detailed, report::ObjectRows& rows) const;
   report::ObjectRow name_row(const std::string& name, const Directory::Entry& entry, bool detailed) const;
-  report::ObjectRow shard_row(const ObjectKey& key, const ShardStore::Entry& entry, bool detailed) const;
+  report::ObjectRow shard_row(const ObjectKey& key, const HostedShard& shard, bool detailed) const;
 
   const Host& host_;
   const Directory::Entries& names_;
-  const ShardStore::Entries& parts_;
+  const ShardStore::Entries& shards_;
 };
 
 }  // namespace tensorhold

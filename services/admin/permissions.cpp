@@ -54,9 +54,9 @@ bool Permissions::is_bound(const std::string& name) const {
 }
 
 bool Permissions::is_committed(const ObjectKey& set) const {
-  const auto part = parts_.entries().find(set);
+  const auto shard = shards_.find(set);
   const auto named = directory_.entries().find(set.name);
-  return (part != parts_.entries().end() && part->second->in_use) ||
+  return (shard && shard->provenance.in_use) ||
          (named != directory_.entries().end() && named->second.generation == set.generation &&
           std::holds_alternative<Directory::Committed>(named->second.state));
 }

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "protocol/incoming_request.h"
-#include "services/catalog/directory.h"
+#include "services/partition/partition.h"
 #include "tensorhold/owner.h"
 #include "transport/auth/curve_keys.h"
 
@@ -13,8 +13,8 @@ namespace tensorhold {
 // Confined to the loop. On an owner without keys, everyone is an admin.
 class Permissions {
  public:
-  Permissions(const ShardStore& parts, const Directory& directory, LogSink log)
-      : parts_(parts), directory_(directory), log_(std::move(log)) {}
+  Permissions(const Partition& partition, LogSink log)
+      : shards_(partition.shards()), directory_(partition.directory()), log_(std::move(log)) {}
 
   void set_keys(std::shared_ptr<const AuthorizedKeys> keys) { keys_ = std::move(keys); }
   bool knows(const KeyId& key) const { return !keys_ || keys_->contains(key); }
@@ -29,7 +29,7 @@ class Permissions {
   bool is_committed(const ObjectKey& set) const;
   std::string describe_sender(const ClientInfo& client) const;
 
-  const ShardStore& parts_;
+  const ShardStore& shards_;
   const Directory& directory_;
   LogSink log_;
   std::shared_ptr<const AuthorizedKeys> keys_;

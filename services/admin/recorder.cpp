@@ -33,7 +33,7 @@ void Recorder::on_answered(const IncomingRequest& incoming, Time now, Reply& rep
   reply.elapsed = now - incoming.arrived;
 }
 
-Future<Answer> Recorder::record(const IncomingPtr& incoming, const op::Record& record) {
+Future<Answer> Recorder::serve(const IncomingPtr& incoming, const op::Record& record) {
   if (!incoming->request().traced || record.span < Duration::zero() || record.span > kLongestRecording) {
     throw invalid_argument("a recording needs a trace, and lasts at most {}",
                            human_duration(kLongestRecording));

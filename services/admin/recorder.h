@@ -18,13 +18,13 @@ class Recorder {
 
   explicit Recorder(HostPtr host) : host_(std::move(host)) {}
 
-  // Gives the exchange a trace, if anyone wants its spans.
+  // Gives the request a trace, if anyone wants its spans.
   void on_admitted(IncomingRequest& incoming) const;
 
-  // Closes the exchange's trace, and puts into `reply` what its caller asked for.
+  // Closes the request's trace, and puts into `reply` what its caller asked for.
   void on_answered(const IncomingRequest& incoming, Time now, Reply& reply) const;
 
-  Future<Answer> record(const IncomingPtr& incoming, const op::Record& record);
+  Future<Answer> serve(const IncomingPtr& incoming, const op::Record& record);
 
   void on_tick(Time now);
   Time next_tick() const;

@@ -41,7 +41,7 @@ Value Reports::on(IncomingRequest& incoming, const op::Inspect& inspect) const {
   const Value arguments = unpack(inspect.arguments, std::move(incoming.data), [](const WireRef&) -> RRef {
     throw invalid_argument("a report takes no reference");
   });
-  const ObjectReport objects(of_.host_, of_.directory_, of_.parts_);
+  const ObjectReport objects(of_.head.partition());
   const Overloaded answer{
       [&](const report::StatusQuery&) { return status_report(metrics(), facts()); },
       [&](const report::DebugInfoQuery&) { return debug_report(metrics(), facts()); },
@@ -50,9 +50,7 @@ Value Reports::on(IncomingRequest& incoming, const op::Inspect& inspect) const {
       [&](const report::FunctionsQuery&) { return functions(); },
       [&](const report::ReclaimedQuery&) { return reclaimed(); },
       [&](const report::CheckpointsQuery&) { return checkpoints(); },
-      [&](const report::RefsQuery& query) {
-        return fork_report(table_, query, of_.config_.leak_after, now_);
-      },
+      [&](const report::RefsQuery& query) { return fork_report(table_, query, of_.leak_after, now_); },
       [&](const report::ObjectPageQuery& query) {
         return objects.page(query.from, query.prefix.value_or(""));
       },
@@ -68,13 +66,12 @@ Value Reports::on(IncomingRequest& incoming, const op::Inspect& inspect) const {
 }
 
 MetricsSnapshot Reports::metrics() const {
-  const Holder::Counters& held = of_.references_.holder()->counters();
-  MetricsSnapshot snapshot = of_.counts_;
-  snapshot.owner = of_.host_.name();
-  snapshot.members = of_.host_.map.size();
-  snapshot.started = of_.started_unix_seconds_;
+  const Holder::Counters& held = of_.references.holder()->counters();
+  MetricsSnapshot snapshot = of_.counts.counters();
+  snapshot.owner = of_.host->name();
+  snapshot.members = of_.host->map.size();
+  snapshot.started = of_.started_unix_seconds;
   snapshot.cpu_seconds = cpu_seconds();
-  snapshot.largest_holdings = of_.holdings_scan_.largest();
   snapshot.rref_owned = table_.objects().size();
   snapshot.rref_owned_bytes = table_.objects().bytes();
   snapshot.rref_forks = table_.fork_count();
@@ -82,32 +79,32 @@ MetricsSnapshot Reports::metrics() const {
   snapshot.rref_pending_children = static_cast<std::uint64_t>(held.pending_children);
   snapshot.rref_pending_futures = static_cast<std::uint64_t>(held.pending_futures);
   snapshot.rref_pending_owners = table_.awaited_count();
-  snapshot.rref_leak_suspects = table_.objects().suspects(of_.config_.leak_after, now_);
+  snapshot.rref_leak_suspects = table_.objects().suspects(of_.leak_after, now_);
   snapshot.rref_tickets = table_.ticket_count();
   for (std::size_t reason = 0; reason < kReclaimNames.size(); ++reason) {
     const ReclaimLog::Tally& total = table_.reclaimed().totals().at(reason);
     snapshot.reclaimed[kReclaimNames.at(reason)] = {total.forks, total.bytes};
   }
-  snapshot.leases = of_.responder_.lease_count();
-  snapshot.shared_regions = of_.responder_.regions();
-  snapshot.shared_bytes = of_.responder_.shared_bytes();
-  snapshot.duplicate_requests = of_.responder_.repeated_requests();
+  snapshot.leases = of_.responder.lease_count();
+  snapshot.shared_regions = of_.responder.regions();
+  snapshot.shared_bytes = of_.responder.shared_bytes();
+  snapshot.duplicate_requests = of_.responder.repeated_requests();
 
-  snapshot.training = of_.sets_.stats();
-  snapshot.checkpoints = of_.checkpoints_.stats();
-  snapshot.keys_refused = of_.config_.keyring ? of_.config_.keyring->refusals() : 0;
+  snapshot.training = of_.head.training();
+  snapshot.checkpoints = of_.head.checkpoints().stats();
+  snapshot.keys_refused = of_.keyring ? of_.keyring->refusals() : 0;
   if (const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current()) {
     snapshot.memory_limit = budget->limit();
     snapshot.memory_charged = budget->used();
   }
 
   auto& memory = snapshot.host_memory_bytes;
-  memory = {{"buffers", of_.host_.pool->idle_bytes()},
+  memory = {{"buffers", of_.host->pool->idle_bytes()},
             {"weights", 0},
             {"optimizer", 0},
             {"index", 0},
             {"publications", 0}};
-  add_parts(snapshot);
+  add_shards(snapshot);
   add_publications(snapshot);
   memory["references"] =
       snapshot.rref_owned_bytes - std::min(snapshot.rref_owned_bytes, table_.objects().gpu_bytes());
@@ -121,27 +118,27 @@ MetricsSnapshot Reports::metrics() const {
 
 std::map<std::string, DeviceStats> Reports::gpu_stats() const {
   std::map<std::string, DeviceStats> gpus;
-  for (const Device gpu : of_.host_.gpus) gpus.emplace(gpu.to_string(), stats_of(gpu));
+  for (const Device gpu : of_.host->gpus) gpus.emplace(gpu.to_string(), stats_of(gpu));
   return gpus;
 }
 
-void Reports::add_parts(MetricsSnapshot& snapshot) const {
-  for (const auto& [set, entry] : of_.parts_.entries()) {
-    if (!entry->ready()) continue;
-    const ShardStore::Usage usage = entry->usage();
-    if (entry->spec().device.is_host()) {
+void Reports::add_shards(MetricsSnapshot& snapshot) const {
+  for (const auto& [set, shard] : of_.head.partition().shards().entries()) {
+    if (!shard->ready()) continue;
+    const HostedShard::Usage usage = shard->usage();
+    if (shard->spec().device.is_host()) {
       snapshot.host_memory_bytes["weights"] += usage.weight_bytes;
       snapshot.host_memory_bytes["optimizer"] += usage.state_bytes;
       snapshot.host_memory_bytes["index"] += usage.index_bytes;
     }
     ObjectStats& shown = snapshot.objects[set.name];
     shown.bytes += usage.total_bytes();
-    shown.overflowed |= entry->overflowed();
-    shown.idle = std::min(shown.idle, now_ - entry->used);
-    if (entry->rounds) shown.workers = shown.workers.value_or(0) + entry->rounds->workers().size();
+    shown.overflowed |= shard->overflowed();
+    shown.idle = std::min(shown.idle, now_ - shard->used);
+    if (shard->rounds) shown.workers = shown.workers.value_or(0) + shard->rounds->workers().size();
     // Beside the table there may be a dead creator's shard, which was never used.
-    if (entry->shard && (!shown.table || shown.table->lookups + shown.table->admissions == 0)) {
-      shown.table = entry->shard->status().stats;
+    if (shard->table && (!shown.table || shown.table->lookups + shown.table->admissions == 0)) {
+      shown.table = shard->table->status().stats;
     }
   }
 }
@@ -149,7 +146,7 @@ void Reports::add_parts(MetricsSnapshot& snapshot) const {
 // A current version is kept as a reference, but counts as a named object until another takes its place.
 void Reports::add_publications(MetricsSnapshot& snapshot) const {
   const auto take = [](std::uint64_t& from, std::uint64_t amount) { from -= std::min(from, amount); };
-  for (const auto& [name, entry] : of_.directory_.entries()) {
+  for (const auto& [name, entry] : of_.head.partition().directory().entries()) {
     const auto* published = std::get_if<Directory::Published>(&entry.state);
     if (published == nullptr) continue;
     take(snapshot.rref_owned, 1);
@@ -168,19 +165,18 @@ void Reports::add_publications(MetricsSnapshot& snapshot) const {
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
 
 OwnerFacts Reports::facts() const {
-  const auto& directory = of_.config_.checkpoints.directory;
-  return {.address = of_.host_.map.members()[of_.host_.self].address,
-          .cluster_id = of_.host_.map.id(),
-          .uptime = now_ - of_.started_,
-          .data_dir = directory ? std::optional(directory->path()) : std::nullopt,
-          .agent = {.client_active_calls = of_.config_.requester->pending_count(),
-                    .server_active_calls = static_cast<std::uint64_t>(of_.active_ - 1),  // but this one
-                    .thread_pool_size = static_cast<std::uint64_t>(of_.config_.threads)}};
+  return {.address = of_.host->map.members()[of_.host->self].address,
+          .cluster_id = of_.host->map.id(),
+          .uptime = now_ - of_.started,
+          .data_dir = of_.head.checkpoints().path(),
+          .agent = {.client_active_calls = of_.references.holder()->requester().pending_count(),
+                    .server_active_calls = of_.counts.active() - 1,  // but this one
+                    .thread_pool_size = static_cast<std::uint64_t>(of_.threads)}};
 }
 
 std::vector<report::Lease> Reports::leases(LeaseId asker) const {
   std::vector<report::Lease> rows;
-  for (const auto& [client, expires] : of_.responder_.leases()) {
+  for (const auto& [client, expires] : of_.responder.leases()) {
     const ForkTable::Holdings held = table_.holdings_of(client->lease);
     rows.push_back({.lease = lease_name(client->lease),
                     .holder = client->holder,
@@ -198,9 +194,9 @@ std::vector<report::Lease> Reports::leases(LeaseId asker) const {
 
 std::vector<report::Callable> Reports::functions() const {
   std::vector<report::Callable> rows;
-  for (const auto& [name, function] : of_.calls_.registry().functions())
+  for (const auto& [name, function] : of_.calls.registry().functions())
     rows.push_back({name, function.signature});
-  for (const auto& type : of_.calls_.registry().classes()) {
+  for (const auto& type : of_.calls.registry().classes()) {
     for (const auto& [name, method] : type->methods)
       rows.push_back({type->name + "." + name, method.signature});
   }
@@ -209,7 +205,7 @@ std::vector<report::Callable> Reports::functions() const {
 
 std::vector<report::Checkpoint> Reports::checkpoints() const {
   std::vector<report::Checkpoint> rows;
-  for (const auto& [number, heading, bytes, objects, damage] : of_.checkpoints_.entries()) {
+  for (const auto& [number, heading, bytes, objects, damage] : of_.head.checkpoints().entries()) {
     rows.push_back({.number = number,
                     .id = heading.id,
                     .tag = heading.tag,

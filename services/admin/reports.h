@@ -4,15 +4,15 @@
 #include <string>
 
 #include "protocol/reports/reports.h"
+#include "services/admin/admin.h"
 #include "services/admin/snapshot_reports.h"
-#include "services/owner/dispatcher.h"
 
 namespace tensorhold {
 
-// A view of a dispatcher at one instant, for use on its loop. Only this class reads the dispatcher's members.
+// A view of an owner at one instant, for use on its loop.
 class Reports {
  public:
-  explicit Reports(const Dispatcher& of) : of_(of), table_(of.forks()), now_(of.host_.now()) {}
+  explicit Reports(const OwnerParts& of) : of_(of), table_(of.references.table()), now_(of.host->now()) {}
 
   // Throws kNotFound for an unknown topic.
   Value on(IncomingRequest& incoming, const op::Inspect& inspect) const;
@@ -22,7 +22,7 @@ class Reports {
  private:
   OwnerFacts facts() const;
   std::map<std::string, DeviceStats> gpu_stats() const;
-  void add_parts(MetricsSnapshot& snapshot) const;
+  void add_shards(MetricsSnapshot& snapshot) const;
   void add_publications(MetricsSnapshot& snapshot) const;
 
   std::vector<report::Lease> leases(LeaseId asker) const;
@@ -30,7 +30,7 @@ class Reports {
   std::vector<report::ReclaimedForks> reclaimed() const;
   std::vector<report::Checkpoint> checkpoints() const;
 
-  const Dispatcher& of_;
+  const OwnerParts& of_;
   const ForkTable& table_;
   Time now_;
 };

@@ -1,31 +1,36 @@
-// The names that one owner is home to. It decides who creates each; see Note [One winner].
+// The names that one partition is home to.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 
-#include "services/partition/shard_store.h"
+#include "services/partition/entry.h"
+#include "services/partition/host.h"
 #include "tensorhold/rref.h"
 
 namespace tensorhold {
 
-// Confined to the loop.
+// The names of sets, tables and publications are the partition's state, and change only by its entries.
+// Claims and bound references hang on leases, so only the head has them. Confined to the loop.
 class Directory {
  public:
   static constexpr std::size_t kMaxNames = std::size_t{1} << 20;
 
+  // Reserves a name while a client creates its object. See Note [One winner].
   struct Claim {
-    Promise<> ended;  // by being dropped
+    Promise<> ended;  // completes when the claim is destroyed
   };
   struct Committed {
     std::vector<Incarnation> incarnations;
   };
   struct Published {
     std::int64_t version = 0;
+    std::shared_ptr<const Value> tensors;
     std::vector<SetSpec::Key> keys;
     std::uint64_t bytes = 0;
-    RRef ref;  // the owner's own fork
+    std::optional<RRef> ref;  // the head's own fork of the tensors, from which readers get theirs
   };
   struct Entry {
     std::variant<Claim, Committed, RRef, Published> state;
@@ -33,43 +38,43 @@ class Directory {
     std::string creator;
     Time used;
     bool is_table = false;   // what is claimed or committed
-    double rolled_back = 0;  // of a publication, as for a part
+    double rolled_back = 0;  // when a publication last was, in Unix seconds
 
     const char* noun() const;
 
-    // Whether it names a reference whose fork has ended, with its owner or with this one's lease there.
+    // Whether it names a reference whose fork has ended, with its owner or with this owner's lease there.
     bool lapsed() const;
   };
   using Entries = std::map<std::string, Entry>;
 
-  Directory(HostPtr host, const ShardStore& parts) : host_(std::move(host)), parts_(parts) {}
+  explicit Directory(HostPtr host) : host_(std::move(host)) {}
 
-  Future<Answer> open(IncomingPtr incoming, const op::Open& open, bool may_create);
-  void commit(const op::Commit& commit);
-  Result unname(const std::string& name);
+  // Null if the name is free. It counts as a use of the name.
+  Entry* find(const std::string& name);
 
-  // `ref` is the owner's own fork, and confirmed.
-  void bind(const std::string& name, RRef ref, const std::string& creator);
-  RRef lookup(const std::string& name);
+  // Null if the name is free. Throws kConflict if it names something else.
+  Published* publication(const std::string& name);
 
-  // Null if the name is free. Throws kConflict if it is something else.
-  const Published* publication(const std::string& name);
-  void publish(const std::string& name, Published version, const std::string& publisher);
+  // Throws kInvalidArgument or kResourceExhausted unless the name is here, or could be added.
+  void require_room_for(const std::string& name) const;
 
-  // In place of whatever has the name.
-  void restore(const std::string& name, Entry entry);
+  // For a claim or a reference. The name is free.
+  void add(const std::string& name, Entry entry);
+  void erase(const std::string& name) { entries_.erase(name); }
+
+  // For Partition. The first and the last take the place of whatever has the name.
+  void apply(const ObjectKey& key, const change::Name& name);
+  void apply(const ObjectKey& key, change::Unname) { erase(key.name); }
+  void apply(const ObjectKey& key, const change::Publish& publish);
 
   const Entries& entries() const { return entries_; }
 
  private:
-  Entry* find(const std::string& name);
-  Entry& insert(const std::string& name, Entry entry);
-  Answer grant_claim(const op::Open& open, const std::string& creator);
-  result::Opened describe(const std::string& name, const Entry& entry) const;
-
   HostPtr host_;
-  const ShardStore& parts_;
   Entries entries_;
 };
+
+// The kConflict for a caller who took the name for a `wanted`.
+Error other_kind(const std::string& name, const Directory::Entry& entry, const char* wanted);
 
 }  // namespace tensorhold

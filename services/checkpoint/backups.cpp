@@ -22,15 +22,15 @@ std::shared_ptr<T> take(std::map<LeaseId, std::shared_ptr<T>>& under_way, LeaseI
 
 }  // namespace
 
-Future<Value> Backups::dump(IncomingPtr incoming, const op::Dump& dump) {
+Future<Value> Backups::serve(IncomingPtr incoming, const op::Dump& dump) {
   const LeaseId lease = incoming->client->lease;
-  const Permit turn = lines_.join(lease);
-  co_await on(host_->loop, turn.ready());
+  const Permit permit = queues_.join(lease);
+  co_await on(host_->loop, permit.ready());
   incoming->require_wanted(host_->now());
   incoming->backlog->require_room();
   if (dump.anew) {
-    dumps_[lease] = std::make_shared<Capture>(host_, installer_.parts(), installer_.directory(),
-                                              std::vector<std::string>(), false, kPatienceWithBackups);
+    dumps_[lease] =
+        std::make_shared<Capture>(partition_, std::vector<std::string>(), false, kPatienceWithBackups);
   }
   std::shared_ptr<Capture> capture = take(dumps_, lease);
   const Future<Capture::Item> next = capture->next();
@@ -43,10 +43,10 @@ Future<Value> Backups::dump(IncomingPtr incoming, const op::Dump& dump) {
   co_return record != nullptr ? Value(to_json(*record)) : to_value(std::get<Page>(item));
 }
 
-Future<Answer> Backups::load(IncomingPtr incoming, const op::Load& load) {
+Future<Answer> Backups::serve(IncomingPtr incoming, const op::Load& load) {
   const LeaseId lease = incoming->client->lease;
-  const Permit turn = lines_.join(lease);
-  co_await on(host_->loop, turn.ready());
+  const Permit permit = queues_.join(lease);
+  co_await on(host_->loop, permit.ready());
   std::shared_ptr<Loader> loader = load.record.empty() ? take(loads_, lease) : nullptr;
   loads_.erase(lease);
   incoming->require_wanted(host_->now());
@@ -57,7 +57,7 @@ Future<Answer> Backups::load(IncomingPtr incoming, const op::Load& load) {
     record.committed.reset();  // that is for a commit to do
     record.round.reset();
     record.in_use = false;
-    loader = std::make_shared<Loader>(host_, std::move(record));
+    loader = std::make_shared<Loader>(host_, partition_.id(), std::move(record), host_->now());
   }
 
   const Future<std::optional<Loaded>> done = run_on(*host_->workers, [loader, incoming, &load] {
@@ -84,8 +84,8 @@ Future<Answer> Backups::load(IncomingPtr incoming, const op::Load& load) {
 }
 
 void Backups::require_free(const Record& record) const {
-  const bool taken = record.is_publication ? installer_.directory().entries().contains(record.id.name)
-                                           : installer_.parts().entries().contains(record.id);
+  const bool taken = record.is_publication ? partition_.directory().entries().contains(record.id.name)
+                                           : partition_.shards().entries().contains(record.id);
   if (taken) throw conflict("'{}' is here already", printable(record.id.name));
 }
 
@@ -101,9 +101,7 @@ Time Backups::next_tick() const {
 
 void Backups::on_lease_end(LeaseId lease) {
   dumps_.erase(lease);
-  // Giving gigabytes back would hold up the loop.
-  if (auto unfinished = loads_.extract(lease))
-    host_->workers->post([doomed = std::move(unfinished.mapped())] {});
+  if (auto unfinished = loads_.extract(lease)) host_->free_elsewhere(std::move(unfinished.mapped()));
 }
 
 }  // namespace tensorhold

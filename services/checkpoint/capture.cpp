@@ -39,20 +39,20 @@ bool is_short_of(std::uint64_t bytes) {
 
 }  // namespace
 
-Capture::Capture(HostPtr host, const ShardStore& parts, const Directory& directory,
-                 const std::vector<std::string>& names, bool with_rounds, Duration patience)
-    : host_(std::move(host)),
-      parts_(parts),
-      directory_(directory),
+Capture::Capture(Partition& partition, const std::vector<std::string>& names, bool with_rounds,
+                 Duration patience)
+    : host_(partition.host()),
+      partition_(partition),
+      directory_(partition.directory()),
       with_rounds_(with_rounds),
       first_patience_(patience) {
   const auto wanted = [&names](const std::string& name) {
     return names.empty() || std::ranges::binary_search(names, name);
   };
-  for (const auto& [id, entry] : parts.entries()) {
-    if (wanted(id.name)) parts_to_come_.push_back(id);
+  for (const auto& [id, shard] : partition.shards().entries()) {
+    if (wanted(id.name)) shards_to_come_.push_back(id);
   }
-  for (const auto& [name, entry] : directory.entries()) {
+  for (const auto& [name, entry] : directory_.entries()) {
     if (std::holds_alternative<Directory::Published>(entry.state) && wanted(name))
       publications_to_come_.push_back(name);
   }
@@ -64,16 +64,16 @@ Future<Capture::Item> Capture::next() {
   while (ready_.empty()) {
     Future<> step = ready_future();
     if (reading_) {
-      Permit turn = reading_->entry->line.join();
-      const bool is_set = reading_->part != nullptr;
-      co_await on(host_->loop, turn.ready());
+      Turn turn = partition_.scheduler().take(*reading_->shard);
+      const bool is_set = reading_->set != nullptr;
+      co_await turn;
       step = is_set ? take_slices(std::move(turn)) : take_rows(std::move(turn));
     } else if (version_) {
       take_keys(*version_);
-    } else if (!parts_to_come_.empty()) {
-      ObjectKey id = std::move(parts_to_come_.front());
-      parts_to_come_.pop_front();
-      step = begin_part(std::move(id));
+    } else if (!shards_to_come_.empty()) {
+      ObjectKey id = std::move(shards_to_come_.front());
+      shards_to_come_.pop_front();
+      step = begin_shard(std::move(id));
     } else if (!publications_to_come_.empty()) {
       begin_publication(publications_to_come_.front());
       publications_to_come_.pop_front();
@@ -127,24 +127,25 @@ void Capture::end_object() {
 
 // --- Sets and tables ---
 
-Future<> Capture::begin_part(ObjectKey id) {
-  if (!parts_.entries().contains(id)) co_return;
-  const std::shared_ptr<ShardStore::Entry> entry = parts_.entries().at(id);
-  Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  if (!entry->ready() || !parts_.entries().contains(id)) co_return;
+Future<> Capture::begin_shard(ObjectKey id) {
+  const auto found = partition_.shards().entries().find(id);
+  if (found == partition_.shards().entries().end()) co_return;
+  const ShardPtr shard = found->second;
+  Turn turn = partition_.scheduler().take(*shard);
+  co_await turn;
+  if (!shard->ready()) co_return;
 
-  Record record{.id = {id.name, id.generation},
-                .spec = entry->spec(),
-                .creator = entry->creator,
-                .version = entry->usage().version,
-                .memory_bytes = entry->usage().total_bytes(),
-                .rolled_back = entry->rolled_back,
-                .home_history = entry->home_history,
-                .in_use = entry->in_use};
-  if (with_rounds_ && entry->rounds) record.round = entry->rounds->save();
-  if (entry->shard) record.row_quota = entry->shard->status().uneven_quota;
-  if (host_->map.partitions().home_of(id.name) == host_->self) {
+  Record record{.id = shard->key,
+                .spec = shard->spec(),
+                .creator = shard->provenance.creator,
+                .version = shard->usage().version,
+                .memory_bytes = shard->usage().total_bytes(),
+                .rolled_back = shard->provenance.rolled_back,
+                .home_history = shard->provenance.home_history,
+                .in_use = shard->provenance.in_use};
+  if (with_rounds_ && shard->rounds) record.round = shard->rounds->save();
+  if (shard->table) record.row_quota = shard->table->status().uneven_quota;
+  if (host_->map.partitions().home_of(id.name) == partition_.id()) {
     const auto named = directory_.entries().find(id.name);
     if (named == directory_.entries().end() || named->second.generation != id.generation) co_return;
     const auto* committed = std::get_if<Directory::Committed>(&named->second.state);
@@ -152,39 +153,38 @@ Future<> Capture::begin_part(ObjectKey id) {
     record.committed = committed->incarnations;
   }
   // Rows do not age while an owner that has halted writes them.
-  reading_ =
-      Reading{id, entry, entry->part, entry->shard, record.version, with_rounds_ ? began_ : host_->now()};
+  reading_ = Reading{shard, shard->set, shard->table, record.version, with_rounds_ ? began_ : host_->now()};
   ready_.emplace_back(std::move(record));
 
   // In the same turn, so that a small object is of one moment altogether.
-  const Future<> taken = entry->part ? take_slices(std::move(turn)) : take_rows(std::move(turn));
+  const Future<> taken = shard->set ? take_slices(std::move(turn)) : take_rows(std::move(turn));
   co_await on(host_->loop, taken);
 }
 
 bool Capture::must_retake(const Reading& reading) const {
-  const SetShard& part = *reading.part;
-  if (reading.pages_let_go > 0 && part.changes() != reading.changes_when_pinned) return true;
+  const SetShard& set = *reading.set;
+  if (reading.pages_let_go > 0 && set.changes() != reading.changes_when_pinned) return true;
   // A grace or a lease may run out, and so close a round, even while all pushes are paused. Then it happens
   // only once.
-  const std::optional<Rounds>& rounds = reading.entry->rounds;
+  const std::optional<Rounds>& rounds = reading.shard->rounds;
   return retakes_ == 0 && rounds && rounds->synchronous() && rounds->gradients() == 0 &&
-         part.version() == reading.version + 1 && reading.next_slice < part.spec().slices.size();
+         set.version() == reading.version + 1 && reading.next_slice < set.spec().slices.size();
 }
 
-Future<> Capture::take_slices(Permit turn) {
-  std::optional<Permit> held(std::move(turn));
+Future<> Capture::take_slices(Turn turn) {
+  std::optional<Turn> held(std::move(turn));
   Reading& reading = reading_.value();
   if (must_retake(reading)) {
-    parts_to_come_.push_front(reading.id);
+    shards_to_come_.push_front(reading.shard->key);
     retract();
     co_return;
   }
   reading.first_pinned = reading.next_slice;
-  reading.changes_when_pinned = reading.part->changes();
+  reading.changes_when_pinned = reading.set->changes();
   reading.pinned_bytes = 0;
-  std::vector<Run> runs = reading.part->pin(reading.next_slice, host_->page_bytes, with_rounds_);
+  std::vector<Run> runs = reading.set->pin(reading.next_slice, host_->page_bytes, with_rounds_);
   std::vector<Future<>> landing;
-  if (reading.part->spec().device.is_host()) {
+  if (reading.set->spec().device.is_host()) {
     for (const Run& run : runs) reading.pinned_bytes += run.bytes();
   } else {
     const auto moved = std::make_shared<std::vector<Run>>(std::move(runs));
@@ -203,14 +203,14 @@ Future<> Capture::take_slices(Permit turn) {
   if (runs.empty()) end_object();
 }
 
-Future<> Capture::take_rows(Permit turn) {
-  const Permit held = std::move(turn);
+Future<> Capture::take_rows(Turn turn) {
+  const Turn held = std::move(turn);
   Reading& reading = reading_.value();
-  const auto take = [shard = reading.shard, pool = pool_, place = reading.next_place,
+  const auto take = [table = reading.table, pool = pool_, place = reading.next_place,
                      share = reading.next_counts, began = reading.began, bytes = row_page_bytes(*host_)] {
     const BudgetScope beside_the_limit(nullptr);  // or a full owner could not be saved
-    if (!place) return TableShard::Scanned{shard->admission_counts(share)};
-    return shard->scan(*place, bytes, began, *pool, began);
+    if (!place) return TableShard::Scanned{table->admission_counts(share)};
+    return table->scan(*place, bytes, began, *pool, began);
   };
   const Future<TableShard::Scanned> taken = run_on(*host_->workers, take);
   const TableShard::Scanned scanned = co_await on(host_->loop, taken);
@@ -232,18 +232,18 @@ void Capture::begin_publication(const std::string& name) {
   if (published == nullptr) return;
   const Directory::Entry& named = directory_.entries().at(name);
   ready_.emplace_back(Record{.id = {name},
-                             .spec = whole_at(host_->self, published->keys),
+                             .spec = whole_at(partition_.id(), published->keys),
                              .is_publication = true,
                              .creator = named.creator,
                              .version = static_cast<std::uint64_t>(published->version),
                              .memory_bytes = published->bytes,
                              .rolled_back = named.rolled_back,
                              .committed = std::vector<Incarnation>()});
-  version_ = Version{name, published->version, published->bytes, fork_of(published->ref)->local().value()};
+  version_ = Version{name, published->version, published->bytes, published->tensors};
 }
 
 void Capture::take_keys(Version& version) {
-  const Dict& tensors = version.tensors.get().as<Dict>();
+  const Dict& tensors = version.tensors->as<Dict>();
   std::vector<Run> runs;
   for (std::size_t taken = 0; version.next_key < tensors.size(); ++version.next_key) {
     const auto& [key, value] = tensors[version.next_key];

@@ -26,8 +26,13 @@ constexpr Duration kPatienceWithDisks = std::chrono::seconds(8);
 
 }  // namespace
 
-Checkpoints::Checkpoints(HostPtr host, Config config, Installer& installer, LogSink log, double rolled_back)
-    : host_(std::move(host)), config_(std::move(config)), installer_(installer), log_(std::move(log)) {
+Checkpoints::Checkpoints(Partition& partition, Config config, Installer& installer, LogSink log,
+                         double rolled_back)
+    : host_(partition.host()),
+      partition_(partition),
+      config_(std::move(config)),
+      installer_(installer),
+      log_(std::move(log)) {
   stats_.enabled = enabled();
   if (enabled() && config_.period != kForever) stats_.period_seconds = to_seconds(config_.period);
   stats_.rolled_back = rolled_back;
@@ -43,7 +48,7 @@ Checkpoints::Checkpoints(HostPtr host, Config config, Installer& installer, LogS
   }
 }
 
-// In the turn, while the disk's thread is idle.
+// Under the permit, while the disk's thread is idle.
 void Checkpoints::review() {
   entries_ = config_.directory->entries();
   const std::string before = std::exchange(trouble_, config_.directory->trouble());
@@ -61,10 +66,10 @@ bool Checkpoints::has_whole() const { return std::ranges::any_of(entries_, &Entr
 Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& request) {
   if (!enabled()) throw conflict("this owner keeps everything in memory; start its psd with --data-dir");
   if (request.action != Action::kCreate || !request.tag.empty()) check_name("a tag", request.tag);
-  const Future<> caught_up = installer_.parts().caught_up(incoming->client->lease);
+  const Future<> caught_up = partition_.scheduler().caught_up(incoming->client->lease);
   co_await on(host_->loop, caught_up);
-  const Permit turn = line_.join();
-  co_await on(host_->loop, turn.ready());
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
   const Future<> looked = look_now();
   co_await on(host_->loop, looked);
   incoming->require_wanted(host_->now());
@@ -107,7 +112,7 @@ Time Checkpoints::next_tick() const {
 
 Future<> Checkpoints::look() {
   if (looked_) return looked_->future();
-  if (!enabled() || stopping_ || !line_.last().done()) return ready_future();
+  if (!enabled() || stopping_ || !queue_.last().done()) return ready_future();
   look_due_ = host_->now() + kLongestLook;
   Future<> looked = looked_.emplace().future();
   look_in_turn();
@@ -115,7 +120,7 @@ Future<> Checkpoints::look() {
 }
 
 Future<> Checkpoints::look_in_turn() {
-  const Permit turn = line_.join();
+  const Permit permit = queue_.join();
   const Future<> looked = look_now();
   co_await on(host_->loop, looked);
   if (looked_) std::exchange(looked_, std::nullopt)->set_value();
@@ -130,8 +135,8 @@ Future<> Checkpoints::look_now() {
 // --- Writing ---
 
 Future<> Checkpoints::take_periodic() {
-  const Permit turn = line_.join();
-  co_await on(host_->loop, turn.ready());
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
   const Future<> over = completion_of(take({.id = host_->random_id(), .cause = kPeriodic}));
   co_await on(host_->loop, over);
   if (!stopping_) next_periodic_ = after(host_->now(), config_.period);
@@ -140,8 +145,8 @@ Future<> Checkpoints::take_periodic() {
 Future<> Checkpoints::stop(CleanStop mark) {
   stopping_ = true;
   next_periodic_ = kNever;
-  const Permit turn = line_.join();
-  co_await on(host_->loop, turn.ready());
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
   mark.checkpoint = host_->random_id();
   mark.rolled_back = stats_.rolled_back;
   const Future<std::uint64_t> taken = take({.id = mark.checkpoint, .cause = kStop});
@@ -224,8 +229,8 @@ Future<Checkpoints::Written> Checkpoints::write(Heading heading) {
   const Future<FolderWriter*> begun =
       on_disk([heading](DataDirectory& directory) { return &directory.begin(heading); });
   FolderWriter* const writer = co_await on(host_->loop, begun);
-  const auto capture = std::make_shared<Capture>(host_, installer_.parts(), installer_.directory(),
-                                                 heading.names, heading.cause == kStop, kPatienceWithDisks);
+  const auto capture =
+      std::make_shared<Capture>(partition_, heading.names, heading.cause == kStop, kPatienceWithDisks);
   capture_ = capture;
   for (Future<> writing = ready_future();;) {
     const Future<Capture::Item> next = capture->next();

@@ -1,16 +1,17 @@
-// Takes an owner's checkpoints, on time and on request, and returns to tagged ones.
+// Takes a partition's checkpoints, on time and on request, and returns to tagged ones.
 #pragma once
 
 #include <memory>
 
+#include "services/catalog/installer.h"
 #include "services/checkpoint/capture.h"
 #include "services/checkpoint/data_directory.h"
-#include "services/checkpoint/installer.h"
 #include "tensorhold/owner.h"
 
 namespace tensorhold {
 
-// Confined to the loop. Its tasks take turns, and only the one whose turn it is uses the directory.
+// Confined to the loop. Its tasks stand in one queue, and only the task that has the permit uses the
+// directory.
 class Checkpoints {
  public:
   static constexpr std::size_t kMaxTagged = 1024;
@@ -22,9 +23,13 @@ class Checkpoints {
     int keep = 1;
   };
 
-  Checkpoints(HostPtr host, Config config, Installer& installer, LogSink log, double rolled_back);
+  Checkpoints(Partition& partition, Config config, Installer& installer, LogSink log, double rolled_back);
 
   bool enabled() const { return config_.directory != nullptr; }
+
+  std::optional<std::string> path() const {
+    return enabled() ? std::optional(config_.directory->path()) : std::nullopt;
+  }
 
   Future<Answer> serve(IncomingPtr incoming, const op::Checkpoint& request);
 
@@ -83,10 +88,11 @@ class Checkpoints {
   }
 
   HostPtr host_;
+  Partition& partition_;
   Config config_;
   Installer& installer_;
   LogSink log_;
-  SerialQueue line_;
+  SerialQueue queue_;
   Time next_periodic_ = kNever;
   Time next_look_ = kNever;
   std::optional<Promise<>> looked_;  // of the look that is under way, until it is over or overdue

@@ -3,7 +3,7 @@
 #include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "services/checkpoint/staged.h"
+#include "services/checkpoint/import_share.h"
 #include "services/partition/by_size.h"
 
 namespace tensorhold {
@@ -12,10 +12,10 @@ Future<Answer> Imports::serve(IncomingPtr incoming, const op::Import& import) {
   using enum op::Import::Action;
   const LeaseId lease = incoming->client->lease;
   // It is out of the map while a request works on it, so that a failure ends it.
-  StagedPtr staged;
-  if (auto found = under_way_.extract(lease)) staged = std::move(found.mapped());
-  if (import.action == kCreate || import.action == kOverwrite) staged = begin(import);
-  if (!staged || staged->object().set.generation != import.set.generation) {
+  SharePtr share;
+  if (auto found = under_way_.extract(lease)) share = std::move(found.mapped());
+  if (import.action == kCreate || import.action == kOverwrite) share = begin(import);
+  if (!share || share->object().set.generation != import.set.generation) {
     throw expired(
         "the import was broken off: by an earlier failure, or by the end of a lease or of the owner");
   }
@@ -23,77 +23,61 @@ Future<Answer> Imports::serve(IncomingPtr incoming, const op::Import& import) {
   Future<> done = ready_future();
   if (import.action == kStage) {
     // Like any object, what is kept must leave room for the requests of those who train.
-    if (!staged->new_shard()) require_room_for_object(0);
-    done = by_size(host_, incoming, Device(), [staged, &import](PayloadReader payload) {
-             staged->add(import, std::move(payload));
+    if (!share->new_table()) require_room_for_object(0);
+    done = by_size(host_, incoming, Device(), [share, &import](PayloadReader payload) {
+             share->add(import, std::move(payload));
              return std::monostate();
            }).then([](const auto& added) { added.get(); });
-  } else if (import.action == kCheck && staged->new_shard()) {
-    parts_.require_not_orphaned(import.set.name, staged->object().home_history);
-  } else if (import.action == kApply && staged->new_shard()) {
-    done = install(incoming, staged);
+  } else if (import.action == kCheck && share->new_table()) {
+    partition_.shards().require_not_orphaned(import.set.name, share->object().home_history);
+  } else if (import.action == kApply && share->new_table()) {
+    done = installer_.create(incoming, share->object(), share->new_table()).then([](const auto& made) {
+      made.get();
+    });
   } else if (import.action == kCheck || import.action == kApply) {
-    done = in_turn(incoming, staged, import.action == kApply);
+    done = check_or_apply(share, import.action == kApply);
   }
   co_await on(host_->loop, done);
 
-  under_way_[lease] = std::move(staged);
+  under_way_[lease] = std::move(share);
   if (import.action == kApply || incoming->abandoned()) on_lease_end(lease);
   co_return Answer();
 }
 
-Imports::StagedPtr Imports::begin(const op::Import& import) const {
+Imports::SharePtr Imports::begin(const op::Import& import) const {
   if (import.action == op::Import::Action::kOverwrite) {
-    op::CreateShard object{import.set, parts_.at(import.set)->spec()};
+    op::CreateShard object{import.set, partition_.shards().at(import.set)->spec()};
     object.spec.metadata = import.spec.metadata;
-    return std::make_shared<Staged>(host_, std::move(object), nullptr);
+    return std::make_shared<ImportShare>(partition_, std::move(object), nullptr);
   }
   check_name("a name", import.set.name);
   if (!import.spec.table) throw invalid_argument("only a table is created by an import");
-  host_->require_own_part(import.set.name, import.spec, false);
-  return std::make_shared<Staged>(host_, op::CreateShard{import.set, import.spec, import.home_history},
-                                  std::make_shared<TableShard>(import.spec, host_->self, host_->map.size()));
+  host_->require_own_shard(partition_.id(), import.set.name, import.spec, false);
+  return std::make_shared<ImportShare>(
+      partition_, op::CreateShard{import.set, import.spec, import.home_history},
+      std::make_shared<TableShard>(import.spec, partition_.id(), host_->map.partitions().size()));
 }
 
-// The shard takes the place of the empty one that a creation makes, before anyone can have seen that.
-Future<> Imports::install(IncomingPtr incoming, StagedPtr staged) {
-  const Future<Answer> written = parts_.write(incoming, staged->object());
-  co_await written;
-  parts_.table_at(staged->object().set)->shard = staged->new_shard();
-  tables_.on_installed(*staged->new_shard());
-}
-
-// It does not ask whether its sender still waits: other owners may have applied their shares by then.
-Future<> Imports::in_turn(IncomingPtr incoming, StagedPtr staged, bool applies) {
-  const ObjectKey& set = staged->object().set;
-  const SetSpec& spec = staged->object().spec;
-  const std::shared_ptr<ShardStore::Entry> entry = spec.table ? parts_.table_at(set) : parts_.set_at(set);
-  const Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  const auto work = [staged, applies, part = entry->part, shard = entry->shard](const PayloadReader&) {
-    const PoolStreams streams;
-    if (shard) applies ? staged->apply(*shard) : staged->check(*shard);
-    if (part && applies) staged->apply(*part);
-    return std::monostate();
-  };
-  const auto done = by_size(host_, incoming, false, work);
+// It does not ask whether its sender still waits, since other partitions may have applied their shares.
+Future<> Imports::check_or_apply(SharePtr share, bool applies) {
+  const ObjectKey& key = share->object().set;
+  const SetSpec& spec = share->object().spec;
+  const ShardPtr shard = spec.table ? partition_.shards().table_at(key) : partition_.shards().set_at(key);
+  const Turn turn = partition_.scheduler().take(*shard);
+  co_await turn;
+  if (!shard->ready()) throw was_dropped(key.name, spec.noun());
+  const Future<> done = run_on(
+      *host_->workers, [share, shard, applies] { applies ? share->apply(*shard) : share->check(*shard); });
   co_await on(host_->loop, done);
   if (!applies) co_return;
 
-  entry->note_use(host_->now());
-  if (entry->shard) tables_.on_installed(*entry->shard);
-  if (spec.metadata.empty()) co_return;
-  if (entry->part) {
-    entry->part->set_metadata(spec.metadata);
-  } else {
-    entry->shard->set_metadata(spec.metadata);
-    entry->table_spec.metadata = spec.metadata;
-  }
+  partition_.note_use(*shard);
+  if (shard->table) tables_.plan_sweep(*shard->table);
+  if (!spec.metadata.empty()) partition_.commit(*shard, change::SetMetadata{spec.metadata});
 }
 
 void Imports::on_lease_end(LeaseId lease) {
-  // Giving gigabytes back would hold up the loop.
-  if (auto ended = under_way_.extract(lease)) host_->workers->post([doomed = std::move(ended.mapped())] {});
+  if (auto ended = under_way_.extract(lease)) host_->free_elsewhere(std::move(ended.mapped()));
 }
 
 }  // namespace tensorhold

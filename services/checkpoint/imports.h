@@ -1,20 +1,20 @@
-// An owner's side of imports. See Note [Staged imports].
+// A partition's side of imports. See Note [Staged imports].
 #pragma once
 
 #include <map>
 #include <memory>
 
-#include "services/tables/tables.h"
+#include "services/catalog/installer.h"
 
 namespace tensorhold {
 
-class Staged;
+class ImportShare;
 
 // Confined to the loop. A lease has one import under way, and sends one request of it at a time.
 class Imports {
  public:
-  Imports(HostPtr host, ShardStore& parts, Tables& tables)
-      : host_(std::move(host)), parts_(parts), tables_(tables) {}
+  Imports(Partition& partition, Installer& installer, Tables& tables)
+      : host_(partition.host()), partition_(partition), installer_(installer), tables_(tables) {}
 
   // A request that fails ends its import.
   Future<Answer> serve(IncomingPtr incoming, const op::Import& import);
@@ -23,16 +23,16 @@ class Imports {
   bool idle() const { return under_way_.empty(); }
 
  private:
-  using StagedPtr = std::shared_ptr<Staged>;
+  using SharePtr = std::shared_ptr<ImportShare>;
 
-  StagedPtr begin(const op::Import& import) const;
-  Future<> install(IncomingPtr incoming, StagedPtr staged);
-  Future<> in_turn(IncomingPtr incoming, StagedPtr staged, bool applies);
+  SharePtr begin(const op::Import& import) const;
+  Future<> check_or_apply(SharePtr share, bool applies);
 
   HostPtr host_;
-  ShardStore& parts_;
+  Partition& partition_;
+  Installer& installer_;
   Tables& tables_;
-  std::map<LeaseId, StagedPtr> under_way_;
+  std::map<LeaseId, SharePtr> under_way_;
 };
 
 }  // namespace tensorhold

@@ -22,9 +22,9 @@ struct StatePage {
 };
 
 // Many small slices share a page, and a large one is cut over several.
-StatePage read_slices(const SetShard& part, const op::ReadState& request) {
-  auto next = static_cast<std::uint32_t>(std::min<std::uint64_t>(request.section, part.spec().slices.size()));
-  std::vector<Run> runs = part.pin(next, request.cursor == 0 ? kStatePageBytes : 0, false);
+StatePage read_slices(const SetShard& set, const op::ReadState& request) {
+  auto next = static_cast<std::uint32_t>(std::min<std::uint64_t>(request.section, set.spec().slices.size()));
+  std::vector<Run> runs = set.pin(next, request.cursor == 0 ? kStatePageBytes : 0, false);
   if (runs.empty()) return {};
 
   StatePage page{.section = next};
@@ -66,21 +66,18 @@ StatePage read_rows(const Host& host, const TableShard& shard, const op::ReadSta
 
 }  // namespace
 
-Future<Value> ObjectStates::read(IncomingPtr incoming, const op::ReadState& request) {
-  const std::shared_ptr<ShardStore::Entry> entry =
-      request.digest ? parts_.table_at(request.set) : parts_.at(request.set);
-  const std::vector<Permit> own_turns = parts_.join_own_lines(*incoming, {&entry, 1});
-  for (const Permit& own : own_turns) co_await on(host_->loop, own.ready());
-  const Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  entry->note_use(host_->now());
-  incoming->require_wanted(entry->used);
+Future<Value> ObjectStates::serve(IncomingPtr incoming, const op::ReadState& request) {
+  const ShardStore& shards = partition_.shards();
+  const ShardPtr shard = request.digest ? shards.table_at(request.set) : shards.at(request.set);
+  const Turn turn = partition_.scheduler().take(*incoming, shard);
+  co_await turn;
+  partition_.note_use(*shard);
   incoming->backlog->require_room();
 
-  const std::uint64_t version = entry->usage().version;
-  const auto work = [host = host_, part = entry->part, shard = entry->shard, request, version] {
+  const std::uint64_t version = shard->usage().version;
+  const auto work = [host = host_, set = shard->set, table = shard->table, request, version] {
     const PoolStreams streams;
-    StatePage page = part ? read_slices(*part, request) : read_rows(*host, *shard, request);
+    StatePage page = set ? read_slices(*set, request) : read_rows(*host, *table, request);
     return Value(Tuple{{version, std::move(page.contents), page.section ? Value(*page.section) : Value(),
                         static_cast<std::int64_t>(page.cursor)}});
   };
@@ -88,28 +85,30 @@ Future<Value> ObjectStates::read(IncomingPtr incoming, const op::ReadState& requ
   co_return co_await on(host_->loop, done);
 }
 
-Future<Answer> ObjectStates::write(IncomingPtr incoming, const op::WriteState& request) {
+Future<Answer> ObjectStates::serve(IncomingPtr incoming, const op::WriteState& request) {
   const Key key(incoming->client->lease, request.load);
-  const Permit turn = lines_.join(key);
-  co_await on(host_->loop, turn.ready());
+  const Permit permit = queues_.join(key);
+  co_await on(host_->loop, permit.ready());
   // It is out of the map while a request works on it, so that a failure ends it.
   std::shared_ptr<Load> load;
   if (auto found = loads_.extract(key)) load = std::move(found.mapped());
   if (request.action == StateAction::kAbandon) {
-    discard(std::move(load));
+    host_->free_elsewhere(std::move(load));
     co_return Answer();
   }
   incoming->require_wanted(host_->now());
-  const SetSpec& spec = parts_.at(request.set)->spec();
+  const SetSpec& spec = partition_.shards().at(request.set)->spec();
   if (request.action == StateAction::kBegin) {
     constexpr std::uint64_t kMostSteps = std::uint64_t{1} << 62;
-    const std::shared_ptr<TableShard>& shard = parts_.at(request.set)->shard;
-    const std::optional<std::int64_t> row_quota = shard ? shard->status().uneven_quota : std::nullopt;
+    const std::shared_ptr<TableShard>& table = partition_.shards().at(request.set)->table;
+    const std::optional<std::int64_t> row_quota = table ? table->status().uneven_quota : std::nullopt;
     load = std::make_shared<Load>();
-    load->loader.emplace(host_, Record{.id = {request.set.name, request.set.generation},
-                                       .spec = spec,
-                                       .version = std::min(request.version, kMostSteps),
-                                       .row_quota = row_quota});
+    load->loader.emplace(host_, partition_.id(),
+                         Record{.id = {request.set.name, request.set.generation},
+                                .spec = spec,
+                                .version = std::min(request.version, kMostSteps),
+                                .row_quota = row_quota},
+                         host_->now());
   }
   if (!load || load->finished.has_value() != (request.action == StateAction::kInstall)) {
     throw expired("the load was broken off, by an earlier failure or by a restart; begin it again");
@@ -129,11 +128,11 @@ Future<Answer> ObjectStates::write(IncomingPtr incoming, const op::WriteState& r
       loader.add(to_page(unpack(request.page, std::move(incoming->data), no_reference)));
     if (request.action != StateAction::kFinish) return;
     const Loaded& loaded = load->finished.emplace(loader.finish());
-    if (loaded.shard && loaded.shard->over_share()) {
+    if (loaded.table && loaded.table->over_quota()) {
       throw conflict(
           "'{}' would get {} rows on this owner, whose share of max_rows is {}; raise max_rows, and load "
           "again",
-          printable(request.set.name), loaded.shard->size(), loaded.shard->status().max_rows);
+          printable(request.set.name), loaded.table->size(), loaded.table->status().max_rows);
     }
   };
   const Future<> done = run_on(*host_->workers, work);
@@ -145,31 +144,26 @@ Future<Answer> ObjectStates::write(IncomingPtr incoming, const op::WriteState& r
 
 // Only the numbers are new: the object keeps its settings and its past.
 Future<> ObjectStates::install(IncomingPtr incoming, ObjectKey set, std::shared_ptr<Load> load) {
-  const Future<> earlier = parts_.caught_up(incoming->client->lease);
+  const Future<> earlier = partition_.scheduler().caught_up(incoming->client->lease);
   co_await on(host_->loop, earlier);
-  const ShardStore::Entry& entry = *parts_.at(set);
+  const HostedShard& shard = *partition_.shards().at(set);
   Loaded& loaded = load->finished.value();
   if (loaded.record.id.generation != set.generation ||
-      settings_of(loaded.record.spec) != settings_of(entry.spec())) {
+      settings_of(loaded.record.spec) != settings_of(shard.spec())) {
     throw conflict("the settings of '{}' changed during the load; begin it again", printable(set.name));
   }
-  loaded.record.creator = entry.creator;
-  loaded.record.home_history = entry.home_history;
-  loaded.record.rolled_back = entry.rolled_back;
+  loaded.record.creator = shard.provenance.creator;
+  loaded.record.home_history = shard.provenance.home_history;
+  loaded.record.rolled_back = shard.provenance.rolled_back;
   loaded.record.in_use = true;
-  const Future<> installed = installer_.install(std::move(loaded), true);
+  const Future<> installed = installer_.install(std::move(loaded), Installer::Source::kSavedState);
   co_await on(host_->loop, installed);
-}
-
-// Giving gigabytes back would hold up the loop.
-void ObjectStates::discard(std::shared_ptr<Load> load) const {
-  if (load) host_->workers->post([doomed = std::move(load)] {});
 }
 
 void ObjectStates::on_lease_end(LeaseId lease) {
   auto load = loads_.lower_bound({lease, 0});
   while (load != loads_.end() && load->first.first == lease) {
-    discard(std::move(load->second));
+    host_->free_elsewhere(std::move(load->second));
     load = loads_.erase(load);
   }
 }

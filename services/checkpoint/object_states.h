@@ -1,25 +1,25 @@
-// An owner's side of dump() and load(): one object's whole state, given out and replaced a page at a time.
+// A partition's side of dump() and load(): one object's whole state, given out and replaced a page at a time.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <utility>
 
-#include "services/checkpoint/installer.h"
+#include "services/catalog/installer.h"
 
 namespace tensorhold {
 
 // Confined to the loop. Reading keeps nothing between pages. A load hangs on the lease that began it.
 class ObjectStates {
  public:
-  ObjectStates(HostPtr host, ShardStore& parts, Installer& installer)
-      : host_(std::move(host)), parts_(parts), installer_(installer), lines_(host_->loop) {}
+  ObjectStates(Partition& partition, Installer& installer)
+      : host_(partition.host()), partition_(partition), installer_(installer), queues_(host_->loop) {}
 
-  Future<Value> read(IncomingPtr incoming, const op::ReadState& request);
-  Future<Answer> write(IncomingPtr incoming, const op::WriteState& request);
+  Future<Value> serve(IncomingPtr incoming, const op::ReadState& request);
+  Future<Answer> serve(IncomingPtr incoming, const op::WriteState& request);
 
   void on_lease_end(LeaseId lease);
-  bool idle() const { return loads_.empty() && lines_.empty(); }
+  bool idle() const { return loads_.empty() && queues_.empty(); }
 
  private:
   struct Load {
@@ -29,12 +29,11 @@ class ObjectStates {
   using Key = std::pair<LeaseId, std::uint64_t>;  // the lease, and the client's number for the load
 
   Future<> install(IncomingPtr incoming, ObjectKey set, std::shared_ptr<Load> load);
-  void discard(std::shared_ptr<Load> load) const;
 
   HostPtr host_;
-  ShardStore& parts_;
+  Partition& partition_;
   Installer& installer_;
-  SerialQueues<Key> lines_;
+  SerialQueues<Key> queues_;
   std::map<Key, std::shared_ptr<Load>> loads_;
 };
 

@@ -10,8 +10,6 @@
 namespace tensorhold {
 namespace {
 
-using Entry = DataDirectory::Entry;
-
 // What an owner has held within its limit, it must load again, though its objects may have grown into the
 // room for requests, and may take a little more for being built in another order.
 std::shared_ptr<MemoryBudget> budget_for(const Manifest& manifest) {
@@ -57,7 +55,7 @@ Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& 
   std::optional<Heading> whole;
   bool has_some = false;
   std::string damage;
-  for (const Entry& entry : std::vector(directory.entries())) {
+  for (const KeptCheckpoint& entry : std::vector(directory.entries())) {
     Heading heading;  // the entry lacks it if an earlier read failed
     try {
       std::vector<Loaded> objects = directory.with(entry.number, [&](const Folder& folder) {

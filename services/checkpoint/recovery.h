@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "services/checkpoint/data_directory.h"
-#include "services/checkpoint/loader.h"
+#include "services/partition/loader.h"
 #include "tensorhold/owner.h"
 
 namespace tensorhold {

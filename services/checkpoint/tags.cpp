@@ -13,18 +13,17 @@ namespace tensorhold {
 namespace {
 
 // Objects are replaced one at a time, each after its replacement has been loaded beside it.
-void require_room_to_restore(const Manifest& manifest, const ShardStore& parts) {
+void require_room_to_restore(const Manifest& manifest, const ShardStore& shards) {
   std::uint64_t growth = 0;
   std::uint64_t most_replaced = 0;
   for (const StoredObject& stored : manifest.objects) {
     if (!stored.record.spec.device.is_host()) continue;
-    const auto present = parts.entries().find(stored.record.id);
-    const bool is_there = present != parts.entries().end() && present->second->ready();
+    const ShardPtr present = shards.find(stored.record.id);
     const std::uint64_t needed = stored.record.spec.table ? stored.record.memory_bytes
                                                           : footprint_of(stored.record, manifest.seat.member);
     std::uint64_t replaced = 0;
-    if (is_there)
-      replaced = stored.record.spec.table ? std::min(present->second->usage().total_bytes(), needed) : needed;
+    if (present)
+      replaced = stored.record.spec.table ? std::min(present->usage().total_bytes(), needed) : needed;
     growth += needed - replaced;
     most_replaced = std::max(most_replaced, replaced);
   }
@@ -127,7 +126,7 @@ Future<Answer> Checkpoints::check(const op::Checkpoint& request) {
     }
   });
   const Manifest manifest = co_await on(host_->loop, verified);
-  require_room_to_restore(manifest, installer_.parts());
+  require_room_to_restore(manifest, partition_.shards());
 
   WireValue parts = {node::Container{node::Container::Kind::kList, manifest.objects.size()}};
   for (const auto& [record, pages] : manifest.objects) {
@@ -151,7 +150,7 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
                           [](const Folder& folder) { return std::make_shared<const Folder>(folder); });
   });
   const std::shared_ptr<const Folder> folder = co_await on(host_->loop, opened);
-  require_room_to_restore(folder->manifest(), installer_.parts());
+  require_room_to_restore(folder->manifest(), partition_.shards());
 
   try {
     for (const StoredObject& stored : folder->manifest().objects) {
@@ -168,17 +167,20 @@ Future<> Checkpoints::restore(const op::Checkpoint& request) {
       loaded.record.rolled_back = unix_seconds();
       const Future<> installed = installer_.install(std::move(loaded));
       co_await on(host_->loop, installed);
-      installer_.keep_only(stored.record.id);
+      const Future<> alone = installer_.keep_only(stored.record.id);
+      co_await on(host_->loop, alone);
     }
   } catch (const Error& error) {
     throw Error(error.code(), fmt::format("{}; some objects may be restored, so try again", error.what()))
         .at("", Outcome::kUnknown);
   }
-  // Where the object as it was has no part.
+  // A later generation may have a shard here, where the restored one has none.
   for (const ObjectKey& id : wanted) {
-    if (host_->map.partitions().home_of(id.name) != host_->self) installer_.keep_only(id);
+    if (host_->map.partitions().home_of(id.name) == partition_.id()) continue;
+    const Future<> alone = installer_.keep_only(id);
+    co_await on(host_->loop, alone);
   }
-  // Or a crash would bring back the state that was left behind.
+  // Without a checkpoint now, a crash would bring back the state from before the restore.
   try {
     const Future<std::uint64_t> saved = take_whole();
     co_await on(host_->loop, saved);

@@ -139,7 +139,7 @@ Calls::Calls(HostPtr host, References& references, Client client, std::shared_pt
       order_(host_->loop),
       turns_(host_->loop) {}
 
-Future<Answer> Calls::call(IncomingPtr incoming, const op::Call& call) {
+Future<Answer> Calls::serve(IncomingPtr incoming, const op::Call& call) {
   if (!call.keep_result) return send_back(std::move(incoming), call);
   // Others may hold the result, so it is wanted for as long as the object is, whatever becomes of the caller.
   return references_.create(

@@ -14,7 +14,7 @@
 
 namespace tensorhold {
 
-// Note [Turns]
+// Note [Order of calls]
 // A call waits in two kinds of line. At admission it joins one for its lease and each of this owner's objects
 // that it may change, so that one client's calls keep their order even if an earlier one has to wait for an
 // argument. When its references are ready it joins one for each hosted object that it is handed, and leaves
@@ -26,7 +26,7 @@ class Calls {
  public:
   Calls(HostPtr host, References& references, Client client, std::shared_ptr<const Registry> registry);
 
-  Future<Answer> call(IncomingPtr incoming, const op::Call& call);
+  Future<Answer> serve(IncomingPtr incoming, const op::Call& call);
 
   const Registry& registry() const { return *registry_; }
   bool idle() const { return order_.empty() && turns_.empty(); }

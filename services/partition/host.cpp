@@ -8,15 +8,16 @@
 
 namespace tensorhold {
 
-void Host::require_own_ids(std::span<const std::int64_t> ids) const {
-  const auto is_ours = [this](std::int64_t id) { return map.partitions().partition_of_row(id) == self; };
+void Host::require_own_ids(PartitionId partition, std::span<const std::int64_t> ids) const {
+  const auto is_ours = [&](std::int64_t id) { return map.partitions().partition_of_row(id) == partition; };
   if (!std::ranges::all_of(ids, is_ours)) throw invalid_argument("an id belongs to another owner");
 }
 
-void Host::require_own_part(const std::string& name, const SetSpec& spec, bool stays_whole) const {
+void Host::require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec,
+                             bool stays_whole) const {
   check_spec(spec, map);
-  const std::vector<MemberIndex> owners = owners_of(name, spec, map);
-  if (std::ranges::count(owners, self) == 0 || (stays_whole && owners.size() > 1)) {
+  const std::vector<PartitionId> partitions = owners_of(name, spec, map);
+  if (std::ranges::count(partitions, partition) == 0 || (stays_whole && partitions.size() > 1)) {
     throw invalid_argument("this part of '{}' belongs to another owner", printable(name));
   }
 }

@@ -33,9 +33,19 @@ struct Host {
   const std::string& name() const { return map.name_of(self); }
   Time now() const { return clock->now(); }
 
-  // Both throw kInvalidArgument unless this owner is the one to hold that.
-  void require_own_ids(std::span<const std::int64_t> ids) const;
-  void require_own_part(const std::string& name, const SetSpec& spec, bool stays_whole) const;
+  const std::string& home_name(std::string_view object) const {
+    return map.head_name(map.partitions().home_of(object));
+  }
+
+  // Lets go of `doomed` on a worker, since giving gigabytes back would hold up the loop.
+  void free_elsewhere(std::shared_ptr<const void> doomed) const {
+    if (doomed) workers->post([doomed = std::move(doomed)] {});
+  }
+
+  // Both throw kInvalidArgument unless `partition` is the one to hold the rows, or a shard of the object.
+  void require_own_ids(PartitionId partition, std::span<const std::int64_t> ids) const;
+  void require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec,
+                         bool stays_whole) const;
 };
 
 // Throws kInvalidArgument, naming `device`, unless it is the host or among `gpus`.

@@ -1,10 +1,9 @@
-// The parts of parameter sets and tables that one owner holds, by name and generation.
+// The shards of parameter sets and tables that one partition has, by name and generation.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <set>
-#include <span>
 #include <string>
 
 #include "core/async/serial_queue.h"
@@ -16,14 +15,18 @@
 
 namespace tensorhold {
 
-// Confined to the loop. Each request's operation lives as long as its exchange.
-class ShardStore {
+// A partition's shard of one set or table. Only whoever has its turn may use the numbers of `set` or `table`.
+// The rest is confined to the loop.
+class HostedShard {
  public:
-  static constexpr std::size_t kMaxParts = std::size_t{1} << 20;
-
-  // In place of the incarnation that took a part, from a home that has been rolled back. The object may have
-  // been dropped or replaced since its checkpoint, so to the home's clients a part that is not here is lost.
-  static constexpr Incarnation kUnvouched = 1;
+  // What a checkpoint keeps of the shard's past.
+  struct Provenance {
+    std::string creator;
+    HistoryId home_history = 0;
+    double rolled_back = 0;  // when it last was, in Unix seconds
+    bool in_use = false;     // away from the home, this proves that the object was committed
+    bool from_storage = false;
+  };
 
   struct Usage {
     std::uint64_t total_bytes() const { return weight_bytes + state_bytes + index_bytes; }
@@ -34,71 +37,72 @@ class ShardStore {
     std::uint64_t index_bytes = 0;
   };
 
-  // The part or the shard is for whoever has the turn in `line`; the methods here need none.
-  struct Entry {
-    bool ready() const { return part || shard; }  // not while it is being written
-    const SetSpec& spec() const { return part ? part->spec() : table_spec; }
-    Usage usage() const;
-    bool overflowed() const { return part ? part->overflowed() : shard->status().overflowed_rows > 0; }
-    void note_use(Time now) {
-      used = now;
-      in_use = true;
-    }
+  explicit HostedShard(const ObjectKey& of) : key{of.name, of.generation} {}
 
-    SerialQueue line;
-    std::string creator;
-    Time used;
-    bool in_use = false;  // which proves, away from the home, that it was committed
-    HistoryId home_history = 0;
-    double rolled_back = 0;  // when it last was, in Unix seconds
-    bool from_disk = false;
+  // False while the shard is being built, and once it has been removed. The methods below need it true.
+  bool ready() const { return !removed && (set || table); }
 
-    std::shared_ptr<SetShard> part;
-    std::optional<Rounds> rounds;  // of a set with workers
-    std::optional<Error> stuck;    // why the round that is due could not take its step
+  const SetSpec& spec() const { return set ? set->spec() : table->spec(); }
+  Usage usage() const;
+  bool overflowed() const { return set ? set->overflowed() : table->status().overflowed_rows > 0; }
 
-    std::shared_ptr<TableShard> shard;
-    SetSpec table_spec;  // the loop's copy of the shard's
-    bool sweeping = false;
-  };
-  using Entries = std::map<ObjectKey, std::shared_ptr<Entry>>;
+  const ObjectKey key;
+  Provenance provenance;
+  Time used;
+  bool removed = false;
 
-  explicit ShardStore(HostPtr host) : host_(std::move(host)), own_lines_(host_->loop) {}
+  std::shared_ptr<SetShard> set;
+  std::optional<Rounds> rounds;  // of a set with workers
+  std::shared_ptr<TableShard> table;
 
-  Future<Answer> write(IncomingPtr incoming, const op::CreateShard& write);
+ private:
+  friend class Scheduler;
 
-  // Throws kOwnerLost if a part in use has the name, and was made in another history of its home.
+  SerialQueue queue_;
+};
+
+using ShardPtr = std::shared_ptr<HostedShard>;
+
+// Confined to the loop.
+class ShardStore {
+ public:
+  static constexpr std::size_t kMaxShards = std::size_t{1} << 20;
+
+  // A home that has been rolled back gives this in place of the incarnation that took a shard. The object may
+  // have been dropped or replaced since the checkpoint, so to its clients a shard that is not here is lost.
+  static constexpr Incarnation kUnvouched = 1;
+
+  using Entries = std::map<ObjectKey, ShardPtr>;
+
+  explicit ShardStore(HostPtr host) : host_(std::move(host)) {}
+
+  // Null unless the shard is ready.
+  ShardPtr find(const ObjectKey& key) const;
+
+  // These throw kNotFound or kOwnerLost, and the last two kConflict for the other kind of object.
+  const ShardPtr& at(const ObjectKey& key, const char* noun = "object") const;
+  const ShardPtr& set_at(const ObjectKey& key) const;
+  const ShardPtr& table_at(const ObjectKey& key) const;
+
+  // Those of shards that are being built too.
+  std::vector<std::uint64_t> generations_of(const std::string& name) const;
+
+  // Throws kOwnerLost if a shard in use has the name, and was made in another history of its home.
   void require_not_orphaned(const std::string& name, HistoryId home_history) const;
 
-  result::Numbers survey(const std::string& name) const;
-  void remove(const ObjectKey& set);
-
-  // The entry that there is, or else a new one that is not ready. Throws kResourceExhausted.
-  std::shared_ptr<Entry> find_or_add(const ObjectKey& set);
-
-  // Note [Fair lines]
-  // A client may have thousands of requests for one part, and the others must not wait behind them all. So a
-  // request first takes its turn among those of its own lease, and only then joins the part's line.
-  std::vector<Permit> join_own_lines(const IncomingRequest& incoming,
-                                     std::span<const std::shared_ptr<Entry>> entries);
-
-  // Completes when the requests that are in the lease's own lines are through.
-  Future<> caught_up(LeaseId lease) const {
-    return own_lines_.through({lease, 0}, {lease, ~std::uintptr_t{0}});
-  }
-
-  // These throw kNotFound or kOwnerLost, and the last two kConflict for the other kind.
-  const std::shared_ptr<Entry>& at(const ObjectKey& set, const char* noun = "object") const;
-  const std::shared_ptr<Entry>& set_at(const ObjectKey& set) const;
-  const std::shared_ptr<Entry>& table_at(const ObjectKey& table) const;
+  // The shard that there is, or else a new one that is not ready. Throws kResourceExhausted.
+  ShardPtr find_or_add(const ObjectKey& key);
+  void remove(HostedShard& shard);
 
   const Entries& entries() const { return entries_; }
 
  private:
   HostPtr host_;
   Entries entries_;
-  SerialQueues<std::pair<LeaseId, std::uintptr_t>> own_lines_;  // by lease and entry
-  std::set<std::uint64_t> dropped_;  // generations that came from disk, and were removed
+  std::set<std::uint64_t> dropped_;  // generations that came from storage, and were removed
 };
+
+// The kNotFound for a handle whose object is gone.
+Error was_dropped(const std::string& name, const char* noun);
 
 }  // namespace tensorhold

@@ -121,7 +121,7 @@ Future<Answer> References::create(IncomingPtr incoming, Producer produce) {
   co_return Answer{created};
 }
 
-Future<Answer> References::put(IncomingPtr incoming, const op::Put& put) {
+Future<Answer> References::serve(IncomingPtr incoming, const op::Put& put) {
   return create(incoming, [this, incoming, &put](const Future<>&) { return stored(incoming, put); });
 }
 
@@ -145,7 +145,7 @@ Future<Value> References::stored(IncomingPtr incoming, const op::Put& put) {
   co_return value;
 }
 
-Future<Answer> References::fetch(IncomingPtr incoming, const op::Fetch& fetch) {
+Future<Answer> References::serve(IncomingPtr incoming, const op::Fetch& fetch) {
   const Future<Value> value = table_.use(incoming->client->lease, fetch.ref, host_->now());
   if (!value.done()) {
     const Future<> news = first_of(completion_of(value), incoming->when_abandoned());
@@ -158,8 +158,8 @@ Future<Answer> References::fetch(IncomingPtr incoming, const op::Fetch& fetch) {
   co_return fetch.type_only ? answer_with(value.get().type_name()) : answer_with(value.get());
 }
 
-Answer References::select(const IncomingRequest& incoming, const op::Select& select) {
-  const Future<Value> value = table_.use(incoming.client->lease, select.ref, host_->now());
+Answer References::serve(const IncomingPtr& incoming, const op::Select& select) {
+  const Future<Value> value = table_.use(incoming->client->lease, select.ref, host_->now());
   if (!value.done()) throw invalid_argument("the object is not finished");
   const Dict& tensors = value.get().as<Dict>();
   Payload payload;
@@ -173,7 +173,7 @@ Answer References::select(const IncomingRequest& incoming, const op::Select& sel
   return {result::Done(), std::move(payload), nullptr};
 }
 
-Future<Answer> References::fork(IncomingPtr incoming, const op::Fork& fork) {
+Future<Answer> References::serve(IncomingPtr incoming, const op::Fork& fork) {
   const ClientInfo& client = *incoming->client;
   const Future<Value> created = table_.fork({client.lease, incoming->request().id}, fork.ref,
                                             label_of(*incoming, fork.name), host_->now(), client.ttl);
@@ -181,22 +181,23 @@ Future<Answer> References::fork(IncomingPtr incoming, const op::Fork& fork) {
   co_return Answer();
 }
 
-void References::drop(const IncomingRequest& incoming, const op::Drop& drop) {
-  for (const ForkId fork : drop.forks) table_.drop({incoming.client->lease, fork}, effects_);
+Answer References::serve(const IncomingPtr& incoming, const op::Drop& drop) {
+  for (const ForkId fork : drop.forks) table_.drop({incoming->client->lease, fork}, effects_);
   apply();
+  return {};
 }
 
-result::Number References::share(const IncomingRequest& incoming, const op::Share& share) {
+Answer References::serve(const IncomingPtr& incoming, const op::Share& share) {
   const std::uint64_t secret = host_->random_id();
-  table_.share(incoming.client->lease, share, secret, label_of(incoming), host_->now());
-  return secret;
+  table_.share(incoming->client->lease, share, secret, label_of(*incoming), host_->now());
+  return {secret};
 }
 
-ObjectId References::adopt(const IncomingRequest& incoming, const op::Adopt& adopt) {
-  const ObjectId id = table_.adopt({incoming.client->lease, incoming.request().id}, adopt, label_of(incoming),
-                                   host_->now(), effects_);
+Answer References::serve(const IncomingPtr& incoming, const op::Adopt& adopt) {
+  const ObjectId id = table_.adopt({incoming->client->lease, incoming->request().id}, adopt,
+                                   label_of(*incoming), host_->now(), effects_);
   apply();
-  return id;
+  return {id};
 }
 
 RRef References::import(const IncomingRequest& incoming, const WireRef& ref, const std::string& name) {

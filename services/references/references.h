@@ -25,13 +25,13 @@ class References {
   void raise_watermark(Incarnation origin, RequestId request);
   void on_tick(Time now);
 
-  Future<Answer> put(IncomingPtr incoming, const op::Put& put);
-  Future<Answer> fetch(IncomingPtr incoming, const op::Fetch& fetch);
-  Answer select(const IncomingRequest& incoming, const op::Select& select);
-  Future<Answer> fork(IncomingPtr incoming, const op::Fork& fork);
-  void drop(const IncomingRequest& incoming, const op::Drop& drop);
-  result::Number share(const IncomingRequest& incoming, const op::Share& share);
-  ObjectId adopt(const IncomingRequest& incoming, const op::Adopt& adopt);
+  Future<Answer> serve(IncomingPtr incoming, const op::Put& put);
+  Future<Answer> serve(IncomingPtr incoming, const op::Fetch& fetch);
+  Answer serve(const IncomingPtr& incoming, const op::Select& select);
+  Future<Answer> serve(IncomingPtr incoming, const op::Fork& fork);
+  Answer serve(const IncomingPtr& incoming, const op::Drop& drop);
+  Answer serve(const IncomingPtr& incoming, const op::Share& share);
+  Answer serve(const IncomingPtr& incoming, const op::Adopt& adopt);
 
   // Makes the object of this request, and fills it with the result of `produce(freed)`. `freed`
   // completes early if the object loses its last fork first.
@@ -61,7 +61,7 @@ class References {
   Charge charge_;  // for the table, and for what its objects hold beside budgeted tensors
 };
 
-// `error` as the caller of `exchange` should hear it: saying where it arose, unless it does already.
+// `error` as the caller of `incoming` should hear it: saying where it arose, unless it does already.
 Error attribute(const Error& error, const IncomingRequest& incoming, const std::string& owner);
 
 }  // namespace tensorhold

@@ -21,8 +21,7 @@ void Rounds::configure(const Consistency& consistency, Time now) {
   if (synchronous()) note_quorum(now);
 }
 
-void Rounds::admit(const ClientInfo& pusher, std::optional<std::uint64_t> basis) {
-  if (!workers_.contains(pusher.lease)) join(pusher);
+void Rounds::require_current(const ClientInfo& pusher, std::optional<std::uint64_t> basis) const {
   if (!synchronous()) return;
   if (basis && *basis != closed_) {
     throw stale("the push was computed from version {}, whose round has closed; pull version {} and go on",
@@ -34,7 +33,8 @@ void Rounds::admit(const ClientInfo& pusher, std::optional<std::uint64_t> basis)
   }
 }
 
-void Rounds::join(const ClientInfo& pusher) {
+void Rounds::apply(const change::JoinRounds& join) {
+  const ClientInfo& pusher = *join.worker;
   // Its first push leaves it level, or workers that start together would be one apart for good.
   const bool levelled = !synchronous() && !workers_.empty();
   const std::int64_t level = levelled ? slowest() : 0;
@@ -52,30 +52,31 @@ void Rounds::add(const Worker& worker) {
   if (!counted_.contains(worker.origin)) awaited_.insert(worker.lease);
 }
 
-void Rounds::count(const ClientInfo& pusher, Time now, const std::vector<KeyGroup>& groups) {
+void Rounds::apply(const change::CountPush& push) {
+  const ClientInfo& pusher = *push.worker;
   if (const auto found = workers_.find(pusher.lease); found != workers_.end()) {
     levels_.erase(levels_.find(found->second.pushes));
     if (!std::exchange(found->second.next_is_counted, false)) ++found->second.pushes;
     levels_.insert(found->second.pushes);
   }
   if (!synchronous()) return;
-  if (counted_.empty()) groups_ = groups;
+  if (counted_.empty()) groups_ = push.groups;
   counted_.insert(pusher.origin);
   awaited_.erase(pusher.lease);
-  note_quorum(now);
+  note_quorum(push.time);
 }
 
-bool Rounds::depart(LeaseId lease, std::string_view how) {
-  const auto gone = workers_.extract(lease);
-  if (!gone) return false;
+void Rounds::apply(const change::LeaveRounds& leave) {
+  const auto gone = workers_.extract(leave.worker);
+  if (!gone) return;
   resumed_.erase(gone.mapped().origin);
   levels_.erase(levels_.find(gone.mapped().pushes));
-  awaited_.erase(lease);
+  awaited_.erase(leave.worker);
   const auto* sync = std::get_if<Sync>(&consistency_);
-  if (sync != nullptr && std::ssize(workers_) < sync->workers) departed_.push_back({gone.mapped(), how});
+  if (sync != nullptr && std::ssize(workers_) < sync->workers)
+    departed_.push_back({gone.mapped(), leave.how});
   // The workers of a later job wait for each other, and have no use for news of this one.
   if (workers_.empty()) departed_.clear();
-  return true;
 }
 
 bool Rounds::must_wait(const ClientInfo& puller) const {
@@ -111,7 +112,7 @@ Time Rounds::closes_at() const {
   return after(*quorum_since_, sync.grace.value_or(kForever));
 }
 
-void Rounds::close() {
+void Rounds::apply(change::CloseRound /*close*/) {
   ++closed_;
   counted_.clear();
   groups_.clear();
@@ -121,7 +122,7 @@ void Rounds::close() {
 
 void Rounds::rewind(const Consistency& consistency, std::uint64_t version) {
   consistency_ = consistency;
-  close();
+  apply(change::CloseRound());
   closed_ = version;
 }
 
@@ -143,10 +144,15 @@ void Rounds::resume(const OpenRound& round, Time now) {
 
 // A hello that was meant for the last incarnation may still get a lease from this one, which its client never
 // uses. So a worker goes with the lease of the highest term.
-void Rounds::welcome_back(const ClientInfo& client) {
+bool Rounds::expects_back(const ClientInfo& client) const {
   const auto known = resumed_.find(client.origin);
-  if (known == resumed_.end() || known->second.term > client.term) return;
-  auto worker = workers_.extract(std::exchange(known->second, {client.lease, client.term}).lease);
+  return known != resumed_.end() && known->second.term <= client.term;
+}
+
+void Rounds::apply(const change::ReturnToRounds& comeback) {
+  const ClientInfo& client = *comeback.worker;
+  auto worker =
+      workers_.extract(std::exchange(resumed_.at(client.origin), {client.lease, client.term}).lease);
   if (!worker) return;
   if (awaited_.erase(worker.key()) > 0) awaited_.insert(client.lease);
   worker.key() = worker.mapped().lease = client.lease;

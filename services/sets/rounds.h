@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "protocol/incoming_request.h"
-#include "storage/record.h"
+#include "services/partition/entry.h"
 
 namespace tensorhold {
 
@@ -29,15 +28,20 @@ class Rounds {
 
   bool synchronous() const { return std::holds_alternative<Sync>(consistency_); }
 
-  // Makes the pusher a worker, and then throws kStale if its push cannot count. So the next round waits for
-  // a newcomer that was too slow for this one.
-  void admit(const ClientInfo& pusher, std::optional<std::uint64_t> basis);
+  bool has_worker(LeaseId lease) const { return workers_.contains(lease); }
 
-  // The push that was admitted last has taken effect. Its worker may have departed since.
-  void count(const ClientInfo& pusher, Time now, const std::vector<KeyGroup>& groups = {});
+  // Whether the client was a worker before a restart, and this is its newest lease so far.
+  bool expects_back(const ClientInfo& client) const;
 
-  // False if the lease was no worker. `how` is a literal, which follows the worker's name in messages.
-  bool depart(LeaseId lease, std::string_view how);
+  // Throws kStale if a push that was computed from the version `basis` cannot count.
+  void require_current(const ClientInfo& pusher, std::optional<std::uint64_t> basis) const;
+
+  // A worker may have left between joining and the count of its push.
+  void apply(const change::JoinRounds& join);
+  void apply(const change::CountPush& push);
+  void apply(change::CloseRound);
+  void apply(const change::LeaveRounds& leave);
+  void apply(const change::ReturnToRounds& comeback);
 
   // Throws kUnavailable if it would wait for a round that too few are left to close.
   bool must_wait(const ClientInfo& puller) const;
@@ -46,7 +50,6 @@ class Rounds {
   Time closes_at() const;
   std::int64_t gradients() const { return std::ssize(counted_); }
   const std::vector<KeyGroup>& groups() const { return groups_; }  // those of its first push
-  void close();
 
   // The set has gone back to `version`. The workers stay, and the open round starts again.
   void rewind(const Consistency& consistency, std::uint64_t version);
@@ -54,7 +57,6 @@ class Rounds {
   // Across a clean stop. The workers go by their old leases until their clients have taken new ones.
   OpenRound save() const;
   void resume(const OpenRound& round, Time now);
-  void welcome_back(const ClientInfo& client);
 
   std::vector<WorkerInfo> workers() const;
   std::vector<std::string> departed() const;  // those for whom nobody has come, and how they went
@@ -71,7 +73,6 @@ class Rounds {
     std::uint64_t term = 0;
   };
 
-  void join(const ClientInfo& pusher);
   void add(const Worker& worker);
   std::int64_t slowest() const { return levels_.empty() ? 0 : *levels_.begin(); }
   std::int64_t quorum() const;

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "protocol/specs/set_keys.h"
+#include "protocol/specs/step_settings.h"
 #include "protocol/specs/tunables.h"
 #include "storage/footprint.h"
 #include "tensor/copy.h"
@@ -13,25 +14,15 @@
 namespace tensorhold {
 namespace {
 
-using SetAction = op::SetRequest::Action;
+using WriteAction = change::WriteSlices::Action;
 
 // A round's finite gradients have a finite mean, and scaled by this a finite sum. It is a power of two, so
 // the mean has the bits that it would have without it.
 constexpr float kSumScale = 1.0F / kMaxWorkers;
 
-// For the kernels of a write, which fail only with their GPU.
-template <class F>
-void without_return(F kernels) {
-  try {
-    kernels();
-  } catch (const Error& fault) {
-    throw fault.at("", Outcome::kUnknown);
-  }
-}
-
 }  // namespace
 
-SetShard::SetShard(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& pool)
+SetShard::SetShard(SetSpec spec, PartitionId self, PayloadReader payload, BufferPool& pool)
     : spec_(std::move(spec)) {
   charge_for_bookkeeping();
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
@@ -73,66 +64,11 @@ Tensor SetShard::allocate(const Shape& shape, DType dtype, BufferPool& pool) con
   return spec_.device.is_host() ? pool.empty(shape, dtype) : Tensor::empty(shape, dtype, spec_.device);
 }
 
-void SetShard::write(const op::SetRequest& access, PayloadReader payload, BufferPool& pool) {
-  const bool is_push = access.action == SetAction::kPush;
-  slices_for(access.reads);
-  std::vector<Write> writes = writes_of(access, payload);
-  const std::optional<StepSettings> settings =
-      is_push ? std::make_optional<StepSettings>(spec_, access.groups) : std::nullopt;
-  if (is_push && std::holds_alternative<Sync>(spec_.consistency)) return add_to_round(writes);
+// --- Reading ---
 
-  const StepSettings* const step = settings ? &*settings : nullptr;
-  for (Write& write : writes) make_room(write, step, pool);
-  without_return([&] {
-    for (Write& write : writes) apply(write, step);
-    if (!writes.empty()) note_overflow();
-  });
-  if (is_push) ++version_;
-}
-
-Payload SetShard::read(const std::vector<op::SetRequest::Piece>& pieces) {
-  const std::vector<Slice*> slices = slices_for(pieces);
-  Payload payload;
-  for (std::size_t i = 0; i < slices.size(); ++i)
-    payload.add(slices[i]->weights, 0, slices[i]->weights.size(), pieces[i].dtype);
-  return payload;
-}
-
-void SetShard::add_to_round(const std::vector<Write>& writes) {
-  for (const Write& write : writes) {
-    if (write.slice->sum) continue;
-    reserved_.give_back(write.slice->weights.bytes());
-    state_bytes_ +=
-        write.slice->sum
-            .emplace(Tensor::empty(write.given.shape(), write.slice->weights.dtype(), spec_.device))
-            .bytes();
-  }
-  without_return([&] {
-    for (const Write& write : writes) {
-      accumulate(write.given, write.slice->sum.value(),
-                 {!std::exchange(write.slice->summed, true), kSumScale, 1});
-    }
-  });
-}
-
-void SetShard::step_with_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups, BufferPool& pool) {
-  const StepSettings step(spec_, groups);
-  std::vector<Write> writes;
-  for (auto& [index, slice] : slices_) {
-    if (slice.summed) writes.push_back({&slice, slice.sum.value(), std::nullopt});
-  }
-  for (Write& write : writes) make_room(write, &step, pool);
-  for (Write& write : writes) {
-    accumulate(write.given, write.given, {true, 1, kSumScale * static_cast<float>(pushes)});
-    apply(write, &step);
-    write.slice->summed = false;
-  }
-  note_overflow();
-  ++version_;
-}
-
-std::vector<SetShard::Slice*> SetShard::slices_for(const std::vector<op::SetRequest::Piece>& pieces) {
-  std::vector<Slice*> slices;
+std::vector<const SetShard::Slice*> SetShard::slices_for(
+    const std::vector<op::SetRequest::Piece>& pieces) const {
+  std::vector<const Slice*> slices;
   slices.reserve(pieces.size());
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const auto found = slices_.find(pieces[i].slice);
@@ -149,52 +85,127 @@ std::vector<SetShard::Slice*> SetShard::slices_for(const std::vector<op::SetRequ
   return slices;
 }
 
-std::vector<SetShard::Write> SetShard::writes_of(const op::SetRequest& access, PayloadReader& payload) {
-  const bool is_push = access.action == SetAction::kPush;
-  if (is_push && !spec_.optimizer) throw invalid_argument("the set has no optimizer");
-  if (access.action == SetAction::kPull && !access.writes.empty())
-    throw invalid_argument("a pull cannot write");
+Payload SetShard::read(const std::vector<op::SetRequest::Piece>& pieces) const {
+  const std::vector<const Slice*> slices = slices_for(pieces);
+  Payload payload;
+  for (std::size_t i = 0; i < slices.size(); ++i)
+    payload.add(slices[i]->weights, 0, slices[i]->weights.size(), pieces[i].dtype);
+  return payload;
+}
 
-  std::vector<Write> writes;
-  for (Slice* slice : slices_for(access.writes)) {
-    if (is_push && !slice->trainable) throw invalid_argument("a frozen key takes no gradient");
-    writes.push_back(
-        {slice, payload.next(access.writes[writes.size()].dtype, slice->weights.shape()).to(spec_.device),
-         std::nullopt});
+// --- Preparing ---
+
+change::WriteSlices SetShard::prepare(const op::SetRequest& request, PayloadReader payload) const {
+  slices_for(request.reads);
+  change::WriteSlices write;
+  std::optional<StepSettings> settings;
+  if (request.action == op::SetRequest::Action::kPull) throw invalid_argument("a pull cannot write");
+  if (request.action == op::SetRequest::Action::kPush) {
+    if (!spec_.optimizer) throw invalid_argument("the set has no optimizer");
+    settings.emplace(spec_, request.groups);
+    write.action =
+        std::holds_alternative<Sync>(spec_.consistency) ? WriteAction::kAddToSums : WriteAction::kStep;
+  }
+
+  write.slices.reserve(request.writes.size());
+  for (const Slice* slice : slices_for(request.writes)) {
+    if (settings && !slice->trainable) throw invalid_argument("a frozen key takes no gradient");
+    const auto [index, dtype] = request.writes[write.slices.size()];
+    auto& written = write.slices.emplace_back(
+        change::WriteSlices::Slice{index, payload.next(dtype, slice->weights.shape()).to(spec_.device)});
+    if (settings && write.action == WriteAction::kStep) {
+      written.rule = plan_step(settings->of(slice->key), slice->state, slice->weights.dtype(), slice->decay);
+    }
   }
   payload.finish();
-  return writes;
+  return write;
 }
 
-// All of a write that can fail.
-void SetShard::make_room(Write& write, const StepSettings* step, BufferPool& pool) {
-  const Tensor& weights = write.slice->weights;
-  if (!is_sole_holder(weights.storage())) write.fresh = allocate(weights.shape(), weights.dtype(), pool);
-  if (step == nullptr) return;
-  for (std::optional<Tensor>& moment : write.slice->state.moments) {
+change::WriteSlices SetShard::prepare_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups) const {
+  const StepSettings settings(spec_, groups);
+  change::WriteSlices write{.action = WriteAction::kStepWithMean, .pushes = pushes};
+  for (const auto& [index, slice] : slices_) {
+    if (!slice.summed) continue;
+    write.slices.push_back(
+        {index, {}, plan_step(settings.of(slice.key), slice.state, slice.weights.dtype(), slice.decay)});
+  }
+  return write;
+}
+
+// --- Reserving ---
+
+SetShard::Room SetShard::reserve(const change::WriteSlices& write, BufferPool& pool) {
+  Room room;
+  room.reserve(write.slices.size());
+  for (const auto& [index, values, rule] : write.slices) {
+    Slice& slice = slices_.at(index);
+    Target& target = room.emplace_back(Target{&slice});
+    if (write.action == WriteAction::kAddToSums) {
+      reserve_sum(slice);
+    } else if (!is_sole_holder(slice.weights.storage())) {
+      target.fresh = allocate(slice.weights.shape(), slice.weights.dtype(), pool);
+    }
+    if (rule) reserve_state(slice, *rule);
+  }
+  return room;
+}
+
+void SetShard::reserve_sum(Slice& slice) {
+  if (slice.sum) return;
+  reserved_.give_back(slice.weights.bytes());
+  state_bytes_ +=
+      slice.sum.emplace(Tensor::empty(slice.weights.shape(), slice.weights.dtype(), spec_.device)).bytes();
+}
+
+void SetShard::reserve_state(Slice& slice, const StepRule& rule) {
+  // A checkpoint may have pinned the moments.
+  for (std::optional<Tensor>& moment : slice.state.moments) {
     if (moment && spec_.device.is_host() && !is_sole_holder(moment->storage())) moment = moment->clone();
   }
-  const std::size_t before = write.slice->state.bytes();
+  const std::size_t before = slice.state.bytes();
   if (before == 0 && reserved_.bytes() > 0)
-    reserved_.give_back(moments_of(*spec_.optimizer) * weights.bytes());
-  prepare_step(step->of(write.slice->key), weights, write.slice->state);
-  state_bytes_ += write.slice->state.bytes() - before;
+    reserved_.give_back(moments_of(spec_.optimizer.value()) * slice.weights.bytes());
+  prepare_step(rule, slice.weights, slice.state);
+  state_bytes_ += slice.state.bytes() - before;
 }
 
-void SetShard::apply(Write& write, const StepSettings* step) {
-  Slice& slice = *write.slice;
-  const Tensor& updated = write.fresh ? *write.fresh : slice.weights;
+// --- Applying ---
+
+void SetShard::apply(const change::WriteSlices& write, Room room) try {
+  for (std::size_t i = 0; i < room.size(); ++i) {
+    const auto& [index, values, rule] = write.slices[i];
+    Slice& slice = *room[i].slice;
+    if (write.action == WriteAction::kAddToSums) {
+      accumulate(values, slice.sum.value(), {!std::exchange(slice.summed, true), kSumScale, 1});
+    } else if (write.action == WriteAction::kStepWithMean) {
+      const Tensor& sum = slice.sum.value();
+      accumulate(sum, sum, {true, 1, kSumScale * static_cast<float>(write.pushes)});
+      overwrite(room[i], sum, rule);
+      slice.summed = false;
+    } else {
+      overwrite(room[i], values, rule);
+    }
+  }
+  if (write.action == WriteAction::kAddToSums) return;
+  if (!room.empty()) note_overflow();
+  if (write.action != WriteAction::kAssign) ++version_;
+} catch (const Error& gpu_fault) {
+  throw gpu_fault.at("", Outcome::kUnknown);
+}
+
+void SetShard::overwrite(Target& target, const Tensor& values, const std::optional<StepRule>& rule) {
+  Slice& slice = *target.slice;
+  const Tensor& updated = target.fresh ? *target.fresh : slice.weights;
   ++changes_;
   updated.storage()->thaw();
-  if (step != nullptr) {
-    slice.finite =
-        apply_step(step->of(slice.key), {write.given, slice.weights, updated}, slice.state, slice.decay);
+  if (rule) {
+    slice.finite = apply_step(*rule, {values, slice.weights, updated}, slice.state);
   } else {
-    copy_into(updated, write.given);
+    copy_into(updated, values);
     slice.finite = true;  // or the client would have refused them
   }
   updated.freeze();
-  if (write.fresh) slice.weights = std::move(*write.fresh);
+  if (target.fresh) slice.weights = std::move(*target.fresh);
 }
 
 void SetShard::note_overflow() {

@@ -1,4 +1,4 @@
-// One owner's share of a parameter set.
+// One partition's share of a parameter set.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,7 @@
 #include "core/memory_budget.h"
 #include "protocol/cluster_map.h"
 #include "protocol/operations.h"
-#include "protocol/specs/step_settings.h"
+#include "services/partition/entry.h"
 #include "storage/page.h"
 #include "tensor/optim/step.h"
 #include "transport/payload/payload.h"
@@ -25,12 +25,21 @@ namespace tensorhold {
 //
 // One thread at a time may call the non-const methods; version() and the sizes may be read meanwhile.
 class SetShard {
+  struct Slice;
+
  public:
+  // Where each slice of a change is written.
+  struct Target {
+    Slice* slice = nullptr;
+    std::optional<Tensor> fresh;  // in place of weights that a pull has pinned
+  };
+  using Room = std::vector<Target>;
+
   // `spec` has been checked, and `payload` has the slices of `self`. Throws kInvalidArgument.
-  SetShard(SetSpec spec, MemberIndex self, PayloadReader payload, BufferPool& pool);
+  SetShard(SetSpec spec, PartitionId self, PayloadReader payload, BufferPool& pool);
 
   // One that has no weights until they are loaded.
-  SetShard(SetSpec spec, MemberIndex self, std::uint64_t version);
+  SetShard(SetSpec spec, PartitionId self, std::uint64_t version);
 
   // --- Checkpoints ---
 
@@ -49,16 +58,21 @@ class SetShard {
   // Rises whenever a slice is written.
   std::uint64_t changes() const { return changes_; }
 
-  // --- Requests ---
+  // --- Changes; see Note [Entries] ---
 
-  // Applies all the writes or, throwing, none, unless a GPU fails midway; it throws too if the reads are
-  // wrong. Under Sync a push is only added to the round's sums.
-  void write(const op::SetRequest& access, PayloadReader payload, BufferPool& pool);
-  Payload read(const std::vector<op::SetRequest::Piece>& pieces);
+  // The push or assign of a request. Under Sync a push is only added to the round's sums. Throws
+  // kInvalidArgument, also if the request's reads are wrong.
+  change::WriteSlices prepare(const op::SetRequest& request, PayloadReader payload) const;
 
-  // Steps the keys that any of the round's `pushes` had, or, throwing kResourceExhausted, none. A key that a
-  // push left out counts as zeros in it.
-  void step_with_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups, BufferPool& pool);
+  // A step of the keys that any of the round's `pushes` had. A key that a push left out counts as zeros in
+  // it.
+  change::WriteSlices prepare_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups) const;
+
+  Room reserve(const change::WriteSlices& write, BufferPool& pool);  // throws kResourceExhausted
+  void apply(const change::WriteSlices& write, Room room);
+
+  // Throws kInvalidArgument.
+  Payload read(const std::vector<op::SetRequest::Piece>& pieces) const;
 
   void configure(const Optimizer::Settings& changes, const ClusterMap& map);
   void set_metadata(std::map<std::string, std::string> metadata) { spec_.metadata = std::move(metadata); }
@@ -83,23 +97,16 @@ class SetShard {
     bool summed = false;
     std::map<std::int64_t, std::int64_t> loaded;  // the runs so far: where each begins and ends
   };
-  struct Write {
-    Slice* slice = nullptr;
-    Tensor given;
-    std::optional<Tensor> fresh;  // if a pull has pinned the weights
-  };
 
   Tensor allocate(const Shape& shape, DType dtype, BufferPool& pool) const;
   void load(const Run& run, const SetSpec::Slice& place, Slice& slice);
   void charge_for_bookkeeping();
   std::uint64_t state_to_come() const;
-  std::vector<Slice*> slices_for(const std::vector<op::SetRequest::Piece>& pieces);
-  std::vector<Write> writes_of(const op::SetRequest& access, PayloadReader& payload);
-  // `step` is null for an assign.
-  void make_room(Write& write, const StepSettings* step, BufferPool& pool);
-  void apply(Write& write, const StepSettings* step);
+  std::vector<const Slice*> slices_for(const std::vector<op::SetRequest::Piece>& pieces) const;
+  void reserve_sum(Slice& slice);
+  void reserve_state(Slice& slice, const StepRule& rule);
+  void overwrite(Target& target, const Tensor& values, const std::optional<StepRule>& rule);
   void note_overflow();
-  void add_to_round(const std::vector<Write>& writes);
 
   SetSpec spec_;
   std::map<std::uint32_t, Slice> slices_;

@@ -1,4 +1,4 @@
-// A part to and from the runs of a checkpoint.
+// A set's shard to and from the runs of a checkpoint.
 #include "core/fail.h"
 #include "core/memory_budget.h"
 #include "core/text.h"
@@ -8,7 +8,7 @@
 
 namespace tensorhold {
 
-SetShard::SetShard(SetSpec spec, MemberIndex self, std::uint64_t version)
+SetShard::SetShard(SetSpec spec, PartitionId self, std::uint64_t version)
     : spec_(std::move(spec)), version_(version) {
   charge_for_bookkeeping();
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {

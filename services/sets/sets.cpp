@@ -1,108 +1,125 @@
 #include "services/sets/sets.h"
 
 #include "core/fail.h"
+#include "protocol/specs/tunables.h"
 #include "services/partition/by_size.h"
-#include "tensor/storage.h"
 
 namespace tensorhold {
 namespace {
-
-using SetAction = op::SetRequest::Action;
 
 constexpr Duration kRetryTime = std::chrono::seconds(1);
 
 // Well above the pauses between a client's attempts to connect.
 constexpr Duration kLeastTimeToReturn = std::chrono::seconds(2);
 
-}  // namespace
-
-Future<Answer> Sets::access(IncomingPtr incoming, const op::SetRequest& access) {
-  EntryPtr entry = parts_.set_at(access.set);
-  return entry->rounds ? access_as_worker(std::move(incoming), access, std::move(entry))
-                       : access_at_once(std::move(incoming), access, std::move(entry));
+bool has_writes(const op::SetRequest& request) {
+  return request.action != op::SetRequest::Action::kPull || !request.writes.empty();
 }
 
-Future<Answer> Sets::access_at_once(IncomingPtr incoming, const op::SetRequest& access, EntryPtr entry) {
-  const std::vector<Permit> own_turns = parts_.join_own_lines(*incoming, {&entry, 1});
-  for (const Permit& own : own_turns) co_await on(host_->loop, own.ready());
-  const Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  entry->note_use(host_->now());
-  incoming->require_wanted(entry->used);
-  if (!access.reads.empty()) incoming->backlog->require_room();
-  note_staleness(access, *entry->part);
+void commit_write(Partition& partition, HostedShard& shard, const change::WriteSlices& write) {
+  partition.commit(shard, write, shard.set->reserve(write, *partition.host()->pool));
+}
 
-  const auto done = by_size(host_, incoming, entry->spec().device,
-                            [host = host_, part = entry->part, &access](PayloadReader payload) {
-                              part->write(access, std::move(payload), *host->pool);
-                              return Answer{part->version(), part->read(access.reads), nullptr};
-                            });
+}  // namespace
+
+void write_set(Partition& partition, HostedShard& shard, const op::SetRequest& request,
+               PayloadReader payload) {
+  commit_write(partition, shard, shard.set->prepare(request, std::move(payload)));
+}
+
+// --- Requests ---
+
+Future<Answer> Sets::serve(IncomingPtr incoming, const op::SetRequest& request) {
+  const ShardPtr& shard = partition_.shards().set_at(request.set);
+  return shard->rounds ? serve_worker(std::move(incoming), request, shard)
+                       : serve_at_once(std::move(incoming), request, shard);
+}
+
+Future<Answer> Sets::serve_at_once(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
+  const Turn turn = scheduler_.take(*incoming, shard);
+  co_await turn;
+  partition_.note_use(*shard);
+  if (!request.reads.empty()) incoming->backlog->require_room();
+  note_staleness(request, *shard->set);
+
+  const auto done =
+      by_size(host_, incoming, shard->spec().device, [this, shard, &request](PayloadReader payload) {
+        has_writes(request) ? write_set(partition_, *shard, request, std::move(payload)) : payload.finish();
+        return Answer{shard->set->version(), shard->set->read(request.reads), nullptr};
+      });
   co_return co_await on(host_->loop, done);
 }
 
-Future<Answer> Sets::access_as_worker(IncomingPtr incoming, const op::SetRequest& access, EntryPtr entry) {
-  const Permit own_turn = own_lines_.join({incoming->client->lease, access.set.generation});
-  const Future<> ready = park(host_->loop, incoming, own_turn.ready());
-  co_await on(host_->loop, ready);
-  const bool writes = access.action != SetAction::kPull || !access.writes.empty();
-  if (writes) {
-    const Future<> written = write_as_worker(incoming, access, entry);
-    co_await on(host_->loop, written);
-    if (access.reads.empty()) co_return Answer{entry->part->version()};
+// The writes and the reads each take a turn, and between them the worker may have to wait for the others.
+Future<Answer> Sets::serve_worker(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
+  const Turn in_order = scheduler_.keep_order(incoming, shard);
+  co_await in_order;
+  if (has_writes(request)) {
+    const Future<std::uint64_t> written = write_as_worker(incoming, request, shard);
+    const std::uint64_t version = co_await on(host_->loop, written);
+    if (request.reads.empty()) co_return Answer{version};
     incoming->has_written = true;
   }
 
   try {
-    const Future<> free = await_others(incoming, access.set, entry);
+    const Future<> free = await_others(incoming, shard);
     co_await on(host_->loop, free);
-    const Permit turn = entry->line.join();
-    co_await on(host_->loop, turn.ready());
-    entry->note_use(host_->now());
-    incoming->require_wanted(entry->used);
+    const Turn turn = scheduler_.take(*incoming, shard);
+    co_await turn;
+    partition_.note_use(*shard);
     incoming->backlog->require_room();
-    co_return Answer{entry->part->version(), entry->part->read(access.reads), nullptr};
+    co_return Answer{shard->set->version(), shard->set->read(request.reads), nullptr};
   } catch (const Error& error) {
-    if (!writes) throw;
+    if (!has_writes(request)) throw;
     throw Error(error.code(), fmt::format("the push is counted, but {}", error.what())).at("", Outcome::kRan);
   }
 }
 
-Future<> Sets::write_as_worker(IncomingPtr incoming, const op::SetRequest& access, EntryPtr entry) {
-  const Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  // The round may have become due while its closing stands behind this request in the line.
-  const Future<> caught_up = close_if_due(access.set, entry);
+Future<std::uint64_t> Sets::write_as_worker(IncomingPtr incoming, const op::SetRequest& request,
+                                            ShardPtr shard) {
+  const Turn turn = scheduler_.take(*incoming, shard);
+  co_await turn;
+  // The round may have become due while its closing waits for a turn behind this request.
+  const Future<> caught_up = close_if_due(shard);
   co_await on(host_->loop, caught_up);
-  entry->note_use(host_->now());
-  incoming->require_wanted(entry->used);
+  incoming->require_wanted(host_->now());
+  partition_.note_use(*shard);
+  note_staleness(request, *shard->set);
 
-  Rounds& rounds = entry->rounds.value();
-  const bool is_push = access.action == SetAction::kPush;
-  note_staleness(access, *entry->part);
-  if (is_push) rounds.admit(*incoming->client, access.basis);
-  const auto written = by_size(host_, incoming, entry->spec().device,
-                               [host = host_, part = entry->part, &access](PayloadReader payload) {
-                                 part->write(access, std::move(payload), *host->pool);
-                                 return std::monostate();
-                               });
+  const bool is_push = request.action == op::SetRequest::Action::kPush;
+  if (is_push) {
+    // Even a stale push makes a worker, so the next round waits for a newcomer that was too slow for this
+    // one.
+    const Rounds& rounds = shard->rounds.value();
+    if (!rounds.has_worker(incoming->client->lease))
+      partition_.commit(*shard, change::JoinRounds{incoming->client});
+    rounds.require_current(*incoming->client, request.basis);
+  }
+  const auto written =
+      by_size(host_, incoming, shard->spec().device, [this, shard, &request](PayloadReader payload) {
+        write_set(partition_, *shard, request, std::move(payload));
+        return std::monostate();
+      });
   co_await on(host_->loop, written);
-  if (!is_push) co_return;
-
-  rounds.count(*incoming->client, host_->now(), access.groups);
-  // In this turn, so that whoever hears of the round's last push finds the step taken.
-  const Future<> closed = close_if_due(access.set, entry);
-  co_await on(host_->loop, closed);
-  review(access.set, *entry);
+  if (is_push) {
+    partition_.commit(*shard, change::CountPush{incoming->client, request.groups, host_->now()});
+    // In this turn, so that whoever hears of the round's last push finds the step taken.
+    const Future<> closed = close_if_due(shard);
+    co_await on(host_->loop, closed);
+    review(*shard);
+  }
+  co_return shard->set->version();
 }
 
-Future<> Sets::await_others(IncomingPtr incoming, const ObjectKey& set, EntryPtr entry) {
+Future<> Sets::await_others(IncomingPtr incoming, ShardPtr shard) {
+  const Rounds& rounds = shard->rounds.value();
   const Time start = host_->now();
   bool waited = false;
-  for (; entry->rounds.value().must_wait(*incoming->client); waited = true) {
-    parts_.set_at(set);
-    if (entry->stuck && entry->rounds.value().closes_at() <= host_->now()) throw *entry->stuck;
+  for (; shard->ready() && rounds.must_wait(*incoming->client); waited = true) {
+    const auto stuck = stuck_.find(shard->key);
+    if (stuck != stuck_.end() && rounds.closes_at() <= host_->now()) throw stuck->second;
     incoming->require_wanted(host_->now());
-    const Future<> news = waiters_.next(set.name, incoming);
+    const Future<> news = waiters_.next(shard->key.name, incoming);
     co_await on(host_->loop, news);
   }
   if (!waited) co_return;
@@ -110,74 +127,69 @@ Future<> Sets::await_others(IncomingPtr incoming, const ObjectKey& set, EntryPtr
   incoming->note(host_->name(), "waiting for workers", start, host_->now());
 }
 
-Future<Answer> Sets::configure(IncomingPtr incoming, const op::Configure& configure) {
-  const EntryPtr entry = parts_.set_at(configure.set);
-  std::vector<Permit> own_turns;
-  if (entry->rounds) {
-    own_turns.push_back(own_lines_.join({incoming->client->lease, configure.set.generation}));
-  } else {
-    own_turns = parts_.join_own_lines(*incoming, {&entry, 1});
+Future<Answer> Sets::configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes) {
+  std::optional<Turn> in_order;
+  if (shard->rounds) {
+    const Turn& order = in_order.emplace(scheduler_.keep_order(incoming, shard));
+    co_await order;
   }
-  for (const Permit& own : own_turns) {
-    const Future<> ready = entry->rounds ? park(host_->loop, incoming, own.ready()) : own.ready();
-    co_await on(host_->loop, ready);
-  }
-  const Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  incoming->require_wanted(host_->now());
-  entry->part->configure(configure.changes, host_->map);
-  if (entry->rounds) {
-    entry->rounds->configure(entry->part->spec().consistency, host_->now());
-    review(configure.set, *entry);
-  }
+  const Turn turn = scheduler_.take(*incoming, shard);
+  co_await turn;
+  tuned(tunables_of(shard->spec()), changes, host_->map);  // throws here, so that applying cannot
+  partition_.commit(*shard, change::Configure{changes, host_->now()});
+  if (shard->rounds) review(*shard);
   co_return Answer();
 }
 
-Future<Answer> Sets::leave(IncomingPtr incoming, const op::Leave& leave) {
-  const EntryPtr entry = parts_.set_at(leave.set);
-  const Permit own_turn = own_lines_.join({incoming->client->lease, leave.set.generation});
-  const Future<> ready = park(host_->loop, incoming, own_turn.ready());
-  co_await on(host_->loop, ready);
-  incoming->require_wanted(host_->now());
-  if (entry->rounds && entry->rounds->depart(incoming->client->lease, "left")) review(leave.set, *entry);
-  co_return Answer();
+void Sets::note_staleness(const op::SetRequest& request, const SetShard& set) {
+  if (request.action != op::SetRequest::Action::kPush || !request.basis) return;
+  stats_.staleness.add(static_cast<double>(set.version() - std::min(set.version(), *request.basis)));
 }
 
-// Calls off the closing that is planned, and has the waiting pulls look again.
-void Sets::reset(const ObjectKey& set) {
-  std::erase_if(closings_,
-                [&set](const auto& closing) { return closing.second.generation == set.generation; });
-  waiters_.wake(set.name);
+// --- Workers that come and go ---
+
+Future<Answer> Sets::serve(IncomingPtr incoming, const op::Leave& leave) {
+  const ShardPtr shard = partition_.shards().set_at(leave.set);
+  const Turn in_order = scheduler_.keep_order(incoming, shard);
+  co_await in_order;
+  depart(*shard, incoming->client->lease, "left");
+  co_return Answer();
 }
 
 void Sets::on_lease_end(LeaseId lease, std::string_view how) {
-  for (const auto& [set, entry] : parts_.entries()) {
-    if (entry->rounds && entry->rounds->depart(lease, how)) review(set, *entry);
+  for (const auto& [key, shard] : partition_.shards().entries()) depart(*shard, lease, how);
+}
+
+void Sets::depart(HostedShard& shard, LeaseId lease, std::string_view how) {
+  if (!shard.rounds || !shard.rounds->has_worker(lease)) return;
+  partition_.commit(shard, change::LeaveRounds{lease, how});
+  review(shard);
+}
+
+void Sets::on_lease_start(const std::shared_ptr<const ClientInfo>& client) {
+  if (absent_.empty()) return;
+  for (const auto& [key, shard] : partition_.shards().entries()) {
+    if (shard->rounds && shard->rounds->expects_back(*client))
+      partition_.commit(*shard, change::ReturnToRounds{client});
   }
 }
 
-void Sets::on_installed(const ObjectKey& set, ShardStore::Entry& entry,
-                        const std::optional<OpenRound>& round) {
-  const SetSpec& spec = entry.spec();
-  if (!spec.has_workers()) return;
-  if (!entry.rounds) entry.rounds.emplace(spec.consistency);
-  entry.rounds->rewind(spec.consistency, entry.part->version());
-  entry.stuck.reset();
+void Sets::on_installed(const HostedShard& shard, const std::optional<OpenRound>& round) {
+  stuck_.erase(shard.key);
   if (round) {
-    entry.rounds->resume(*round, host_->now());
     for (const OpenRound::Worker& worker : round->workers) {
       absent_.emplace(after(host_->now(), std::max(worker.ttl, kLeastTimeToReturn)), worker.lease);
     }
   }
-  review(set, entry);
+  review(shard);
 }
 
-void Sets::on_lease_start(const ClientInfo& client) {
-  if (absent_.empty()) return;
-  for (const auto& [set, entry] : parts_.entries()) {
-    if (entry->rounds) entry->rounds->welcome_back(client);
-  }
+void Sets::on_removed(const HostedShard& shard) {
+  stuck_.erase(shard.key);
+  plan_closing(shard, kNever);
 }
+
+// --- Closing rounds ---
 
 Time Sets::next_tick() const {
   if (halted_) return kNever;
@@ -190,61 +202,57 @@ void Sets::on_tick(Time now) {
   while (!absent_.empty() && absent_.begin()->first <= now) {
     on_lease_end(absent_.extract(absent_.begin()).value().second, "did not come back after a restart");
   }
-  while (next_tick() <= now) {
-    const ObjectKey set = std::move(closings_.extract(closings_.begin()).value().second);
-    if (const auto found = parts_.entries().find(set); found != parts_.entries().end())
-      close_in_turn(set, found->second);
-  }
+  while (next_tick() <= now)
+    close_in_turn(partition_.shards().at(closings_.extract(closings_.begin()).value().second));
 }
 
-void Sets::review(const ObjectKey& set, const ShardStore::Entry& entry) {
-  reset(set);
-  const Time due = entry.rounds.value().closes_at();
-  if (due != kNever && parts_.entries().contains(set)) closings_.emplace(due, set);
+void Sets::review(const HostedShard& shard) { plan_closing(shard, shard.rounds.value().closes_at()); }
+
+void Sets::plan_closing(const HostedShard& shard, Time time) {
+  std::erase_if(closings_,
+                [&shard](const auto& closing) { return closing.second.generation == shard.key.generation; });
+  if (time != kNever) closings_.emplace(time, shard.key);
+  waiters_.wake(shard.key.name);
 }
 
-Future<> Sets::close_in_turn(ObjectKey set, EntryPtr entry) {
-  const Permit turn = entry->line.join();
-  co_await on(host_->loop, turn.ready());
-  const Future<> closed = close_if_due(set, entry);
+Future<> Sets::close_in_turn(ShardPtr shard) {
+  const Turn turn = scheduler_.take(*shard);
+  co_await turn;
+  if (!shard->ready()) co_return;
+  const Future<> closed = close_if_due(shard);
   co_await on(host_->loop, closed);
-  // A worker may have joined while this waited in line, and put the closing off.
-  if (entry->rounds.value().closes_at() > host_->now()) review(set, *entry);
+  // A worker may have joined while this waited for its turn, and put the closing off.
+  if (shard->rounds.value().closes_at() > host_->now()) review(*shard);
 }
 
-// In the part's turn. It never fails.
-Future<> Sets::close_if_due(ObjectKey set, EntryPtr entry) {
-  Rounds& rounds = entry->rounds.value();
+// In the shard's turn. It never fails.
+Future<> Sets::close_if_due(ShardPtr shard) {
+  const Rounds& rounds = shard->rounds.value();
   if (halted_ || rounds.closes_at() > host_->now()) co_return;
   const std::int64_t gradients = rounds.gradients();
-  const auto step = [host = host_, part = entry->part, gradients, groups = rounds.groups()] {
+  const auto step = [this, shard, gradients, groups = rounds.groups()] {
     const PoolStreams streams;
-    part->step_with_mean(gradients, groups, *host->pool);
+    commit_write(partition_, *shard, shard->set->prepare_mean(gradients, groups));
   };
   try {
-    if (runs_inline(entry->spec().device, entry->part->weight_bytes())) {
+    if (runs_inline(shard->spec().device, shard->set->weight_bytes())) {
       step();
     } else {
       const Future<> stepped = run_on(*host_->workers, step);
       co_await on(host_->loop, stepped);
     }
   } catch (const Error& cause) {
-    entry->stuck = Error(cause.code(),
-                         fmt::format("the round cannot take its step, and will try again: {}", cause.what()));
-    reset(set);
-    closings_.emplace(host_->now() + kRetryTime, set);
+    const std::string why =
+        fmt::format("the round cannot take its step, and will try again: {}", cause.what());
+    stuck_.insert_or_assign(shard->key, Error(cause.code(), why));
+    plan_closing(*shard, host_->now() + kRetryTime);
     co_return;
   }
-  entry->stuck.reset();
-  ++(gradients < std::get<Sync>(entry->part->spec().consistency).workers ? stats_.short_rounds
-                                                                         : stats_.full_rounds);
-  rounds.close();
-  review(set, *entry);
-}
-
-void Sets::note_staleness(const op::SetRequest& access, const SetShard& part) {
-  if (access.action != SetAction::kPush || !access.basis) return;
-  stats_.staleness.add(static_cast<double>(part.version() - std::min(part.version(), *access.basis)));
+  stuck_.erase(shard->key);
+  ++(gradients < std::get<Sync>(shard->spec().consistency).workers ? stats_.short_rounds
+                                                                   : stats_.full_rounds);
+  partition_.commit(*shard, change::CloseRound());
+  review(*shard);
 }
 
 }  // namespace tensorhold

@@ -21,11 +21,11 @@ class Admissions {
 
   static constexpr std::size_t kMostBytesPerId = 40;
 
-  // Counts a pull. True if that makes `needed`, and then the id is forgotten.
-  bool admits(std::int64_t id, std::int64_t needed) {
-    if (++count_of(id) < needed) return false;
-    group_of(id).recent.erase(id);
-    return true;
+  std::int64_t pulls_of(std::int64_t id) const {
+    const auto& [recent, earlier] = groups_[group_number(id)];
+    if (const auto found = recent.find(id); found != recent.end()) return found->second;
+    const auto found = earlier.find(id);
+    return found != earlier.end() ? found->second : 0;
   }
 
   // Makes the id a recent one.
@@ -64,8 +64,9 @@ class Admissions {
     Counts earlier;
   };
 
-  // By the low bits, since the high ones chose this owner.
-  Group& group_of(std::int64_t id) { return groups_[PartitionMap::place_of(id) % kGroups]; }
+  // By the low bits, since the high ones chose this partition.
+  static std::size_t group_number(std::int64_t id) { return PartitionMap::place_of(id) % kGroups; }
+  Group& group_of(std::int64_t id) { return groups_[group_number(id)]; }
 
   std::array<Group, kGroups> groups_;
 };

@@ -14,13 +14,6 @@ namespace tensorhold {
 // A doubly linked list in an array beside the rows. Times never go back.
 class Recency {
  public:
-  struct Link {
-    std::int64_t id;
-    Time used;
-    RowNumber older;
-    RowNumber newer;
-  };
-
   // Makes room, so that add() cannot fail. Throws kResourceExhausted.
   void reach(RowNumber row) { links_.reach(row); }
 
@@ -61,11 +54,20 @@ class Recency {
   }
 
   Time used(RowNumber row) const { return link(row).used; }
-  const Link* oldest() const { return oldest_ != kNoRow ? &link(oldest_) : nullptr; }
+  std::int64_t id(RowNumber row) const { return link(row).id; }
+  RowNumber oldest() const { return oldest_; }                      // or kNoRow
+  RowNumber newer(RowNumber row) const { return link(row).newer; }  // likewise
   std::size_t bytes() const { return links_.bytes(); }
   std::size_t bytes_for(std::size_t rows) const { return links_.bytes_for(rows); }
 
  private:
+  struct Link {
+    std::int64_t id;
+    Time used;
+    RowNumber older;
+    RowNumber newer;
+  };
+
   Link& link(RowNumber row) const { return *reinterpret_cast<Link*>(links_.at(row)); }
 
   Slabs links_{sizeof(Link)};

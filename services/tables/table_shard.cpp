@@ -11,20 +11,22 @@
 namespace tensorhold {
 namespace {
 
+using UseAction = change::UseRows::Action;
+
 std::byte* bytes_of(float* floats) { return reinterpret_cast<std::byte*>(floats); }
 
 }  // namespace
 
-TableShard::TableShard(SetSpec spec, MemberIndex self, MemberIndex members)
+TableShard::TableShard(SetSpec spec, PartitionId self, PartitionId partitions)
     : spec_(std::move(spec)),
       self_(self),
-      members_(members),
+      partitions_(partitions),
       layout_(table().dim, spec_.optimizer),
       initializer_(table().init, table().salt),
       store_(layout_.floats),
       admissions_(std::make_unique<Admissions>()) {
   if (table().ttl || table().max_rows) recency_.emplace();
-  settle({}, 0);
+  update_status();
 }
 
 TableShard::~TableShard() = default;
@@ -35,37 +37,27 @@ Time TableShard::expiry_of(RowNumber row) const {
   return table().ttl && recency_ ? after(recency_->used(row), *table().ttl) : kNever;
 }
 
-std::vector<RowNumber> TableShard::find(Ids ids, Time now) {
+std::vector<RowNumber> TableShard::find(Ids ids) const {
   std::vector<RowNumber> rows(ids.size());
   store_.find(ids, rows);
-  for (std::size_t i = 0; table().ttl && i < ids.size(); ++i) {
-    if (rows[i] == kNoRow || expiry_of(rows[i]) > now) continue;
-    erase(ids[i]);
-    ++stats_.expirations;
-    rows[i] = kNoRow;
-  }
   return rows;
 }
 
-std::pair<RowNumber, bool> TableShard::make_row(std::int64_t id, Time used) {
+// Only its memory: the row has any content, and no place in the order of use yet.
+std::pair<RowNumber, bool> TableShard::make_row(std::int64_t id) {
   if (recency_ && store_.next_number() != kNoRow) recency_->reach(store_.next_number());
-  const auto [row, is_new] = store_.insert(id);
-  if (recency_ && is_new) recency_->add(row, id, used);
-  return {row, is_new};
+  return store_.insert(id);
 }
 
-RowNumber TableShard::insert(std::int64_t id, Time now) {
-  const auto [row, is_new] = make_row(id, now);
-  if (!is_new) return row;  // the ids were not distinct after all
+void TableShard::start_row(std::int64_t id, RowNumber row, Time now) {
   const std::span<float> floats(store_.at(row), layout_.floats);
   initializer_.fill(id, floats.first(layout_.dim));
   std::ranges::fill(floats.subspan(layout_.dim), layout_.initial_state);
+  if (recency_) recency_->add(row, id, now);
   if (table().admit_after > 1) admissions_->forget(id);
-  made_.push_back(id);
-  return row;
 }
 
-void TableShard::erase(std::int64_t id) {
+void TableShard::erase_row(std::int64_t id) {
   if (overflowed_rows_ > 0) {
     RowNumber found = kNoRow;
     store_.find({&id, 1}, {&found, 1});
@@ -89,22 +81,10 @@ std::int64_t TableShard::count_overflowed(std::span<const RowNumber> rows) const
   });
 }
 
-// --- Requests ---
-
-void TableShard::pull(Ids ids, bool create, const Tensor& out, Time now) {
-  std::vector<RowNumber> rows = find(ids, now);
+void TableShard::read(Ids ids, std::span<const RowNumber> rows, std::size_t made, const Tensor& out) {
   stats_.lookups += ids.size();
-  const auto misses = static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
-  stats_.misses += misses;
-  const std::int64_t needed = table().admit_after;
-  if (create && needed > 1 && misses > 0) require_room_for_object(misses * Admissions::kMostBytesPerId);
-  for (std::size_t i = 0; create && i < ids.size(); ++i) {
-    if (rows[i] == kNoRow) {
-      if (needed == 1 || admissions_->admits(ids[i], needed)) rows[i] = insert(ids[i], now);
-    } else if (recency_) {
-      recency_->touch(rows[i], now);
-    }
-  }
+  stats_.misses += made + static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
+  update_status();
 
   const std::vector<float*> addresses = addresses_of(rows);
   const std::size_t bytes = layout_.dim * sizeof(float);
@@ -123,22 +103,105 @@ void TableShard::pull(Ids ids, bool create, const Tensor& out, Time now) {
   }
 }
 
-std::vector<RowNumber> TableShard::reach(Ids ids, bool only_admitted, Time now) {
-  std::vector<RowNumber> rows = find(ids, now);
+// --- Preparing ---
+
+change::EraseRows TableShard::prepare_expiry(Ids ids, Time now) const {
+  change::EraseRows erase;
+  if (!recency_ || recency_->oldest() == kNoRow || expiry_of(recency_->oldest()) > now) return erase;
+  const std::vector<RowNumber> rows = find(ids);
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (rows[i] == kNoRow) {
-      if (!only_admitted || table().admit_after == 1) rows[i] = insert(ids[i], now);
-    } else if (recency_) {
-      recency_->touch(rows[i], now);
+    if (rows[i] != kNoRow && expiry_of(rows[i]) <= now) erase.expired.push_back(ids[i]);
+  }
+  return erase;
+}
+
+change::EraseRows TableShard::oldest_rows(Time now, std::size_t most, std::size_t kept) const {
+  change::EraseRows erase;
+  if (!recency_) return erase;
+  std::size_t left = size();
+  for (RowNumber row = recency_->oldest(); row != kNoRow && most-- > 0; row = recency_->newer(row), --left) {
+    const bool is_expired = expiry_of(row) <= now;
+    if (!is_expired && left <= kept) break;
+    (is_expired ? erase.expired : erase.evicted).push_back(recency_->id(row));
+  }
+  return erase;
+}
+
+bool TableShard::earns_row(std::int64_t id, UseAction action) const {
+  const std::int64_t needed = table().admit_after;
+  if (needed == 1 || action == UseAction::kAssign) return true;
+  return action == UseAction::kPull && admissions_->pulls_of(id) + 1 >= needed;
+}
+
+std::vector<RowNumber> TableShard::prepare(change::UseRows& use) {
+  const Ids ids = use.ids.values<std::int64_t>();
+  std::vector<RowNumber> rows = find(ids);
+  if (use.action == UseAction::kPull && table().admit_after > 1) {
+    const auto misses = static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
+    if (misses > 0) require_room_for_object(misses * Admissions::kMostBytesPerId);
+  }
+  try {
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (rows[i] != kNoRow || !earns_row(ids[i], use.action)) continue;
+      const auto [row, is_new] = make_row(ids[i]);
+      rows[i] = row;
+      if (is_new) use.made.push_back(i);  // an id that comes twice is new only the first time
     }
+  } catch (...) {
+    release(use);
+    use.made.clear();
+    throw;
   }
   return rows;
 }
 
-void TableShard::step(std::span<const RowNumber> rows, const Tensor& gradients, const Optimizer& optimizer) {
+std::vector<RowNumber> TableShard::reserve(const change::UseRows& use) {
+  const Ids ids = use.ids.values<std::int64_t>();
+  try {
+    for (const std::size_t place : use.made) make_row(ids[place]);
+  } catch (...) {
+    release(use);
+    throw;
+  }
+  return find(ids);
+}
+
+void TableShard::release(const change::UseRows& use) {
+  const Ids ids = use.ids.values<std::int64_t>();
+  for (const std::size_t place : use.made) store_.erase(ids[place]);
+  update_status();
+}
+
+bool TableShard::is_changed_by(const change::UseRows& use, std::span<const RowNumber> rows) const {
+  return use.action != UseAction::kPull || !use.made.empty() || recency_ ||
+         (table().admit_after > 1 && std::ranges::count(rows, kNoRow) > 0);
+}
+
+// --- Applying ---
+
+void TableShard::apply(const change::UseRows& use, std::span<const RowNumber> rows) {
+  const Ids ids = use.ids.values<std::int64_t>();
+  auto made = use.made.begin();
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (made != use.made.end() && *made == i) {
+      start_row(ids[i], rows[i], use.time);
+      ++made;
+    } else if (rows[i] == kNoRow) {
+      if (use.action == UseAction::kPull) ++admissions_->count_of(ids[i]);
+    } else if (recency_) {
+      recency_->touch(rows[i], use.time);
+    }
+  }
+  stats_.admissions += use.made.size();
+  if (use.action == UseAction::kStep) step(rows, use.values, use.rule.value());
+  if (use.action == UseAction::kAssign) assign(rows, use.values);
+  update_status();
+}
+
+void TableShard::step(std::span<const RowNumber> rows, const Tensor& gradients, const RowStepRule& rule) {
+  ++steps_;
   if (overflowed_rows_ > 0) overflowed_rows_ -= count_overflowed(rows);
-  if (!step_rows(plan_row_step(optimizer, steps_++), gradients.values<float>().data(), addresses_of(rows),
-                 layout_.dim)) {
+  if (!step_rows(rule, gradients.values<float>().data(), addresses_of(rows), layout_.dim)) {
     overflowed_rows_ += count_overflowed(rows);
   }
   stats_.dropped_gradients += static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
@@ -154,37 +217,25 @@ void TableShard::assign(std::span<const RowNumber> rows, const Tensor& values) {
   }
 }
 
-std::uint64_t TableShard::remove(Ids ids, Time now) {
-  find(ids, now);  // so that an expired row is not counted
-  const std::size_t before = store_.size();
-  for (const std::int64_t id : ids) {
-    erase(id);
+void TableShard::apply(const change::EraseRows& erase) {
+  for (const std::int64_t id : erase.expired) erase_row(id);
+  for (const std::int64_t id : erase.evicted) erase_row(id);
+  for (const std::int64_t id : erase.removed) {
+    erase_row(id);
     admissions_->forget(id);
   }
-  return before - store_.size();
+  stats_.expirations += erase.expired.size();
+  stats_.evictions += erase.evicted.size();
+  update_status();
 }
 
-void TableShard::take_back() {
-  for (const std::int64_t id : std::exchange(made_, {})) erase(id);
-}
+// --- Status ---
 
-// --- Limits ---
-
-void TableShard::settle(Time now, std::size_t most) {
-  stats_.admissions += std::exchange(made_, {}).size();
+void TableShard::update_status() {
   Time next_sweep = kNever;
-  for (; recency_ && recency_->oldest() != nullptr; --most) {
-    const Recency::Link& oldest = *recency_->oldest();
-    const Time expiry = after(oldest.used, table().ttl.value_or(kForever));
-    const Time due = over_share() ? now : expiry;
-    if (due > now || most == 0) {
-      next_sweep = due;
-      break;
-    }
-    ++(expiry <= now ? stats_.expirations : stats_.evictions);
-    erase(oldest.id);
+  if (recency_ && recency_->oldest() != kNoRow) {
+    next_sweep = over_quota() ? recency_->used(recency_->oldest()) : expiry_of(recency_->oldest());
   }
-
   stats_.rows = store_.size();
   const std::size_t counts_bytes = table().admit_after > 1 ? admissions_->bytes() : 0;
   admissions_charge_.set(counts_bytes);
@@ -197,7 +248,7 @@ void TableShard::settle(Time now, std::size_t most) {
              store_.index_bytes() + counts_bytes + (recency_ ? recency_->bytes() : 0),
              next_sweep,
              overflowed_rows_,
-             max_rows(),
+             table().max_rows ? static_cast<std::int64_t>(max_rows()) : 0,
              uneven_quota_};
 }
 

@@ -1,6 +1,7 @@
-// One owner's share of a table.
+// One partition's share of a table.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "core/memory_budget.h"
 #include "protocol/cluster_map.h"
+#include "services/partition/entry.h"
 #include "services/partition/stats.h"
 #include "services/tables/recency.h"
 #include "services/tables/row_store.h"
@@ -21,9 +23,9 @@ namespace tensorhold {
 
 class Admissions;
 
-// No I/O or clock. One thread at a time may use it, and ends each request with settle(); only status() may be
-// called meanwhile. The ids of one call are distinct, and this owner's. A row whose
-// ttl has passed counts as absent, whether or not it has been swept away yet.
+// No I/O or clock. One thread at a time may use it; only status() may be called meanwhile. The ids of one
+// call are this partition's. A row whose ttl has passed counts as absent, whether or not it has been erased
+// yet.
 class TableShard {
  public:
   using Ids = std::span<const std::int64_t>;
@@ -36,7 +38,7 @@ class TableShard {
     std::uint64_t index_bytes = 0;
     Time next_sweep = kNever;                  // when a row is due to go
     std::int64_t overflowed_rows = 0;          // whose weights training has made NaN or infinite
-    std::int64_t max_rows = 0;                 // this owner's share; 0 for no limit
+    std::int64_t max_rows = 0;                 // this partition's share; 0 for no limit
     std::optional<std::int64_t> uneven_quota;  // the same, if set_uneven_quota() gave it
   };
 
@@ -46,24 +48,51 @@ class TableShard {
   };
 
   // `spec` is a table's, and has been checked.
-  TableShard(SetSpec spec, MemberIndex self, MemberIndex members);
+  TableShard(SetSpec spec, PartitionId self, PartitionId partitions);
   TableShard(const TableShard&) = delete;
   TableShard& operator=(const TableShard&) = delete;
   ~TableShard();
 
-  // Fills `out`, which is contiguous. Throws kResourceExhausted if rows are to be created and cannot be.
-  void pull(Ids ids, bool create, const Tensor& out, Time now);
+  // --- Changes; see Note [Entries] ---
 
-  // The first half of a write, and all of it that can fail: finds the rows, and stores those that are new
-  // with their initial values. With `only_admitted`, ids that must earn their row get kNoRow.
-  std::vector<RowNumber> reach(Ids ids, bool only_admitted, Time now);
-  void step(std::span<const RowNumber> rows, const Tensor& gradients, const Optimizer& optimizer);  // float32
-  void assign(std::span<const RowNumber> rows, const Tensor& values);
+  // Those of `ids` whose time is up. They must be erased before the ids are used.
+  change::EraseRows prepare_expiry(Ids ids, Time now) const;
 
-  std::uint64_t remove(Ids ids, Time now);
+  // Up to `most` rows that are expired, or beyond this partition's share of max_rows.
+  change::EraseRows prepare_sweep(Time now, std::size_t most) const {
+    return oldest_rows(now, most, max_rows());
+  }
 
-  // For a request that has failed: removes the rows that were made since the last settle().
-  void take_back();
+  // Decides which ids get a new row, and then reserves.
+  std::vector<RowNumber> prepare(change::UseRows& use);
+
+  // Gives the row of each id, or kNoRow. The new rows count as stored from now on, so apply() or release()
+  // must follow in the same turn. Throws kResourceExhausted, changing nothing.
+  std::vector<RowNumber> reserve(const change::UseRows& use);
+  void release(const change::UseRows& use);
+
+  // Whether applying it would alter anything. Most pulls do not.
+  bool is_changed_by(const change::UseRows& use, std::span<const RowNumber> rows) const;
+
+  void apply(const change::UseRows& use, std::span<const RowNumber> rows);
+  void apply(const change::EraseRows& erase);
+
+  // Has `erase` commit the evictions that a new max_rows needs, a batch at a time, and then reserves. Throws
+  // kResourceExhausted before the first.
+  void prepare(const SetSpec& tuned, Time now, const std::function<void(const change::EraseRows&)>& erase);
+
+  // Frees the memory of rows that have gone. Rows count as used `now` when a first ttl or max_rows comes.
+  void reserve(const SetSpec& tuned, Time now);
+  void configure(const SetSpec& tuned);
+
+  // --- Reading ---
+
+  // The row of each id, expired or not, or kNoRow.
+  std::vector<RowNumber> find(Ids ids) const;
+
+  // Fills `out`, which is contiguous, from the rows of `ids`. An id without one gives its initial value.
+  // `made` of the rows are new, and count as misses too.
+  void read(Ids ids, std::span<const RowNumber> rows, std::size_t made, const Tensor& out);
 
   // The rows from the place `cursor` on, up to about `bytes` of them. For a `checkpoint` they come with their
   // state, and their ages at that time, which are negative for rows that have been used since.
@@ -82,48 +111,46 @@ class TableShard {
   void load(const RowPage& page, Time now);
   void finish_loading(std::uint64_t steps, Time now);
 
-  // Lets up to `most` rows go that are expired or beyond this owner's share, and updates status().
-  void settle(Time now, std::size_t most);
-
-  // Rows count as used `now` when a first ttl or max_rows comes. Rows beyond a new max_rows go, and their
-  // memory is freed. Throws kResourceExhausted, changing nothing.
-  void configure(const SetSpec& tuned, Time now);
-
   // In place of an even share of max_rows, until that changes. A restore gives them, so as to keep every row.
   void set_uneven_quota(std::optional<std::int64_t> rows) { uneven_quota_ = rows; }
-  bool over_share() const;
+  bool over_quota() const;
+
+  // The rule for the next step.
+  RowStepRule plan_step(const Optimizer& optimizer) const { return plan_row_step(optimizer, steps_); }
 
   const SetSpec& spec() const { return spec_; }
   const TableSpec& table() const { return spec_.table.value(); }
   std::size_t size() const { return store_.size(); }
-  void find_stored(Ids ids, std::span<RowNumber> rows) const { store_.find(ids, rows); }  // expired or not
   void set_metadata(std::map<std::string, std::string> metadata) { spec_.metadata = std::move(metadata); }
   Status status() const;
 
  private:
-  std::vector<RowNumber> find(Ids ids, Time now);
-  std::pair<RowNumber, bool> make_row(std::int64_t id, Time used);
-  RowNumber insert(std::int64_t id, Time now);
-  void erase(std::int64_t id);
+  std::pair<RowNumber, bool> make_row(std::int64_t id);
+  bool earns_row(std::int64_t id, change::UseRows::Action action) const;
+  void start_row(std::int64_t id, RowNumber row, Time now);
+  void step(std::span<const RowNumber> rows, const Tensor& gradients, const RowStepRule& rule);
+  void assign(std::span<const RowNumber> rows, const Tensor& values);
+  void erase_row(std::int64_t id);
+  change::EraseRows oldest_rows(Time now, std::size_t most, std::size_t kept) const;
+  void update_status();
   std::vector<float*> addresses_of(std::span<const RowNumber> rows) const;
   Time expiry_of(RowNumber row) const;
-  std::int64_t max_rows() const;
+  std::size_t max_rows() const;  // of this partition; the largest size_t for no limit
   void require_room_for_recency(std::size_t kept) const;
-  void begin_recency(std::size_t kept, Time now);
   void compact();
   std::int64_t count_overflowed(std::span<const RowNumber> rows) const;
 
   SetSpec spec_;
-  const MemberIndex self_;
-  const MemberIndex members_;
+  const PartitionId self_;
+  const PartitionId partitions_;
   const RowLayout layout_;
   const RowInitializer initializer_;
   RowStore store_;
   std::optional<Recency> recency_;
+  std::optional<Recency> reserved_recency_;  // for the limits that configure() is about to set
   std::optional<std::int64_t> uneven_quota_;
   std::unique_ptr<Admissions> admissions_;
   Charge admissions_charge_;
-  std::vector<std::int64_t> made_;  // by this request
   TableStats stats_;
   std::int64_t steps_ = 0;
   std::int64_t overflowed_rows_ = 0;

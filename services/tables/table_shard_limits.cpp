@@ -8,36 +8,68 @@
 #include "services/tables/table_shard.h"
 
 namespace tensorhold {
+namespace {
 
-std::int64_t TableShard::max_rows() const {
+bool keeps_order_of_use(const TableSpec& limits) { return limits.ttl || limits.max_rows; }
+
+}  // namespace
+
+std::size_t TableShard::max_rows() const {
   const std::optional<std::int64_t>& limit = table().max_rows;
-  return limit ? uneven_quota_.value_or(quota_of(*limit, self_, members_)) : 0;
+  return limit ? static_cast<std::size_t>(uneven_quota_.value_or(quota_of(*limit, self_, partitions_)))
+               : ~std::size_t{0};
 }
 
-bool TableShard::over_share() const {
-  return table().max_rows && std::cmp_greater(store_.size(), max_rows());
-}
+bool TableShard::over_quota() const { return size() > max_rows(); }
 
-void TableShard::configure(const SetSpec& tuned, Time now) {
+void TableShard::prepare(const SetSpec& tuned, Time now,
+                         const std::function<void(const change::EraseRows&)>& erase) {
+  constexpr std::size_t kRowsPerEntry = 16'384;
   const TableSpec& limits = tuned.table.value();
-  const bool new_share = limits.max_rows != table().max_rows;
-  const bool has_limits = limits.ttl || limits.max_rows;
   std::size_t kept = size();
-  if (new_share && limits.max_rows)
-    kept = std::min<std::size_t>(kept, quota_of(*limits.max_rows, self_, members_));
-  if (has_limits && !recency_) require_room_for_recency(kept);
-
-  spec_ = tuned;
-  if (new_share) uneven_quota_.reset();
-  if (limits.admit_after == 1) *admissions_ = Admissions();
-  if (!has_limits) {
-    recency_.reset();
-  } else if (!recency_) {
-    begin_recency(kept, now);
-  } else if (kept < size()) {
-    settle(now, size());
-    compact();
+  if (limits.max_rows && limits.max_rows != table().max_rows) {
+    kept = std::min<std::size_t>(kept, quota_of(*limits.max_rows, self_, partitions_));
   }
+  if (!recency_ && keeps_order_of_use(limits)) require_room_for_recency(kept);
+
+  if (recency_) {
+    while (size() > kept) erase(oldest_rows(now, kRowsPerEntry, kept));
+  } else if (const std::size_t excess = size() - kept; excess > 0) {
+    // No row's use is known yet, so those with the lowest numbers go, which are mostly the first that were
+    // made.
+    compact();
+    for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
+      change::EraseRows batch;
+      store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
+        if (row < excess) batch.evicted.push_back(id);
+      });
+      if (!batch.empty()) erase(batch);
+    }
+  }
+  reserve(tuned, now);
+}
+
+void TableShard::reserve(const SetSpec& tuned, Time now) {
+  const TableSpec& limits = tuned.table.value();
+  if (!keeps_order_of_use(limits)) return;
+  if (!recency_ || limits.max_rows != table().max_rows) compact();
+  if (recency_) return;
+
+  const BudgetScope granted(MemoryBudget::stretched());  // prepare() has seen that it fits
+  Recency recency;
+  if (size() > 0) recency.reach(static_cast<RowNumber>(size() - 1));
+  for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
+    store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) { recency.add(row, id, now); });
+  }
+  reserved_recency_ = std::move(recency);
+}
+
+void TableShard::configure(const SetSpec& tuned) {
+  if (tuned.table.value().max_rows != table().max_rows) uneven_quota_.reset();
+  spec_ = tuned;
+  if (table().admit_after == 1) *admissions_ = Admissions();
+  if (!recency_ || !keeps_order_of_use(table())) recency_ = std::exchange(reserved_recency_, std::nullopt);
+  update_status();
 }
 
 // The order of use takes the room that the rows beyond `kept` leave, and up to half of that for requests.
@@ -57,31 +89,7 @@ void TableShard::require_room_for_recency(std::size_t kept) const {
       "there is no room for the {} that keep {} rows in their order of use; give a max_rows of at most {}, "
       "or "
       "raise --max-memory",
-      human_bytes(Recency().bytes_for(kept)), kept, most * members_);
-}
-
-// No row's use is known yet, so those with the lowest numbers go, which are mostly the first that were made.
-void TableShard::begin_recency(std::size_t kept, Time now) {
-  compact();
-  const std::size_t excess = size() - kept;
-  std::vector<std::int64_t> doomed;
-  for (std::uint32_t slot = 0; excess > 0 && slot < PartitionMap::kSlots; ++slot) {
-    store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
-      if (row < excess) doomed.push_back(id);
-    });
-    for (const std::int64_t id : doomed) erase(id);
-    doomed.clear();
-  }
-  stats_.evictions += excess;
-  if (excess > 0) compact();
-
-  const BudgetScope granted(MemoryBudget::stretched());
-  Recency recency;
-  if (kept > 0) recency.reach(static_cast<RowNumber>(kept - 1));
-  for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
-    store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) { recency.add(row, id, now); });
-  }
-  recency_ = std::move(recency);
+      human_bytes(Recency().bytes_for(kept)), kept, most * partitions_);
 }
 
 void TableShard::compact() {

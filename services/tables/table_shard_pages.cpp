@@ -118,8 +118,9 @@ void TableShard::load(const RowPage& page, Time now) {
   const Ids ages = page.ages ? page.ages->values<std::int64_t>() : Ids();
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const Duration age(ages.empty() ? 0 : std::clamp<std::int64_t>(ages[i], -kOldest, kOldest));
-    const auto [row, is_new] = make_row(ids[i], now - age);
+    const auto [row, is_new] = make_row(ids[i]);
     if (!is_new) throw invalid_argument("the row {} comes twice", ids[i]);
+    if (recency_) recency_->add(row, ids[i], now - age);
     std::copy_n(state + i * more, more, std::copy_n(weights + i * dim, dim, store_.at(row)));
     overflowed_rows_ += count_overflowed({&row, 1});
   }
@@ -128,7 +129,7 @@ void TableShard::load(const RowPage& page, Time now) {
 void TableShard::finish_loading(std::uint64_t steps, Time now) {
   steps_ = static_cast<std::int64_t>(steps);
   if (recency_) recency_->sort(now);
-  settle(now, 0);
+  update_status();
 }
 
 }  // namespace tensorhold

@@ -1,21 +1,25 @@
 // Serves the requests on tables, and sweeps away the rows whose time is up.
 #pragma once
 
-#include "services/partition/shard_store.h"
+#include <set>
+
+#include "services/partition/partition.h"
 
 namespace tensorhold {
 
-// Confined to the loop. A request joins the lines of all its tables in one step, so no two can wait for
-// each other. Large ones take their turn on a worker.
+// Confined to the loop. Large requests do the work of their turn on a worker.
 class Tables {
  public:
-  Tables(HostPtr host, ShardStore& parts) : host_(std::move(host)), parts_(parts) {}
+  explicit Tables(Partition& partition)
+      : host_(partition.host()), partition_(partition), scheduler_(partition.scheduler()) {}
 
-  Future<Answer> access(IncomingPtr incoming, const op::Rows& rows);
-  Future<Answer> scan(IncomingPtr incoming, const op::Scan& scan);
-  Future<Answer> configure(IncomingPtr incoming, const op::Configure& configure);
+  Future<Answer> serve(IncomingPtr incoming, const op::Rows& request);
+  Future<Answer> serve(IncomingPtr incoming, const op::Scan& scan);
+  Future<Answer> configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes);
 
-  void on_installed(const TableShard& shard) { plan_sweep(shard); }
+  // Call it after any change of a table's rows or limits.
+  void plan_sweep(const TableShard& table);
+
   void on_tick(Time now);
   Time next_tick() const { return halted_ ? kNever : next_sweep_; }
 
@@ -23,14 +27,13 @@ class Tables {
   void halt() { halted_ = true; }
 
  private:
-  using EntryPtr = std::shared_ptr<ShardStore::Entry>;
-
-  std::vector<EntryPtr> entries_for(const op::Rows& rows) const;
-  Future<> sweep(ObjectKey table, EntryPtr entry);
-  void plan_sweep(const TableShard& shard);
+  std::vector<ShardPtr> shards_for(const op::Rows& request) const;
+  Future<> sweep(ShardPtr shard);
 
   HostPtr host_;
-  ShardStore& parts_;
+  Partition& partition_;
+  Scheduler& scheduler_;
+  std::set<const HostedShard*> being_swept_;
   Time next_sweep_ = kNever;
   bool halted_ = false;
 };

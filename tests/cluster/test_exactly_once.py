@@ -148,7 +148,10 @@ def test_control_messages_that_are_lost_three_times_get_through(cluster, connect
 
 CREATOR = """
     init = {key: np.full(100_000, mark, np.float32) for key in "ab"}
-    model = client.parameters("model", init, optimizer=ps.SGD(lr=mark))
+    try:
+        model = client.parameters("model", init, optimizer=ps.SGD(lr=mark))
+    except ps.Conflict:  # the winner has another rate
+        model = client.parameters("model", init)
     model.created, model.optimizer.lr, np.unique(list(model.pull().values())).tolist()
 """
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fuzz/target.h"
-#include "services/checkpoint/loader.h"
+#include "services/partition/loader.h"
 
 namespace tensorhold {
 namespace {

@@ -14,12 +14,22 @@ const Time kStart(1h);
 class RoundsTest : public testing::Test {
  protected:
   void push(const ClientInfo& worker, Time now = kStart) {
-    rounds.admit(worker, version);
-    rounds.count(worker, now);
+    admit(worker, version);
+    rounds.apply(change::CountPush{std::make_shared<ClientInfo>(worker), {}, now});
   }
+  void admit(const ClientInfo& worker, std::optional<std::uint64_t> basis) {
+    if (!rounds.has_worker(worker.lease))
+      rounds.apply(change::JoinRounds{std::make_shared<ClientInfo>(worker)});
+    rounds.require_current(worker, basis);
+  }
+  void welcome_back(const ClientInfo& worker) {
+    if (rounds.expects_back(worker))
+      rounds.apply(change::ReturnToRounds{std::make_shared<ClientInfo>(worker)});
+  }
+  void depart(LeaseId worker, std::string_view how) { rounds.apply(change::LeaveRounds{worker, how}); }
   void close() {
     ASSERT_NE(rounds.closes_at(), kNever);
-    rounds.close();
+    rounds.apply(change::CloseRound());
     ++version;
   }
   void start(const Sync& sync) {
@@ -44,9 +54,9 @@ TEST_F(RoundsTest, AfterARestartAWorkerGoesWithItsNewestLeaseWhicheverHelloComes
   for (const bool copy_first : {true, false}) {
     rounds = Rounds(Sync{3});
     rounds.resume(saved, kStart);
-    rounds.welcome_back(copy_first ? late_copy : returned);
-    rounds.welcome_back(copy_first ? returned : late_copy);
-    EXPECT_FALSE(rounds.depart(late_copy.lease, "died"));
+    welcome_back(copy_first ? late_copy : returned);
+    welcome_back(copy_first ? returned : late_copy);
+    EXPECT_FALSE(rounds.has_worker(late_copy.lease));
     EXPECT_TRUE(rounds.must_wait(returned));
   }
 }
@@ -69,14 +79,14 @@ TEST_F(RoundsTest, GraceRunsFromTheMomentThatThereAreEnough) {
   push(bob, kStart + 2s);
   EXPECT_EQ(rounds.closes_at(), kStart + 7s);
   EXPECT_FALSE(rounds.must_wait(carol));
-  rounds.depart(carol.lease, "died");
+  depart(carol.lease, "died");
   EXPECT_EQ(rounds.closes_at(), kStart + 2s);
 }
 
 TEST_F(RoundsTest, ADeathThatLeavesTooFewIsNamedUntilAReplacementComes) {
   start({3});
   push(alice);
-  rounds.depart(carol.lease, "died");
+  depart(carol.lease, "died");
   EXPECT_TRUE(fails_with([&] { rounds.must_wait(alice); }, Code::kUnavailable, "'carol' died"));
   push(dave);
   EXPECT_TRUE(rounds.must_wait(alice));
@@ -87,13 +97,13 @@ TEST_F(RoundsTest, ADeathThatLeavesTooFewIsNamedUntilAReplacementComes) {
 
 TEST_F(RoundsTest, OnlyThoseWhoAreStillMissedAreNamed) {
   start({3});
-  rounds.depart(bob.lease, "died");
-  rounds.depart(carol.lease, "left");
+  depart(bob.lease, "died");
+  depart(carol.lease, "left");
   push(carol);
   EXPECT_TRUE(fails_with([&] { rounds.must_wait(carol); }, Code::kUnavailable, "since 'bob' died;"));
   push(dave);
   push(ClientInfo{5, 15, 1, "erin"});  // before alice's death is noticed
-  rounds.depart(alice.lease, "died");
+  depart(alice.lease, "died");
   EXPECT_TRUE(rounds.departed().empty());
 }
 
@@ -108,7 +118,7 @@ TEST_F(RoundsTest, BoundedWorkersThatStartTogetherStayInStep) {
 TEST_F(RoundsTest, AGradientOutlivesItsWorker) {
   start({3});
   push(carol);
-  rounds.depart(carol.lease, "died");
+  depart(carol.lease, "died");
   push(alice);
   EXPECT_TRUE(rounds.must_wait(alice));
   push(bob);
@@ -118,7 +128,7 @@ TEST_F(RoundsTest, AGradientOutlivesItsWorker) {
 TEST_F(RoundsTest, AClientCountsOnceInARoundHoweverItComesBack) {
   push(alice);
   EXPECT_TRUE(fails_with([&] { push(alice); }, Code::kStale, "counted already"));
-  rounds.depart(alice.lease, "left");
+  depart(alice.lease, "left");
   EXPECT_FALSE(rounds.must_wait(alice));
   const ClientInfo renewed{9, alice.origin, 2, "alice"};
   EXPECT_TRUE(fails_with([&] { push(renewed); }, Code::kStale, "counted already"));
@@ -128,9 +138,9 @@ TEST_F(RoundsTest, AClientCountsOnceInARoundHoweverItComesBack) {
 
 TEST_F(RoundsTest, ANewcomerThatWasTooSlowIsWaitedForNextTime) {
   start({3, 1});
-  rounds.depart(bob.lease, "left");
-  rounds.depart(carol.lease, "left");
-  EXPECT_TRUE(fails_with([&] { rounds.admit(dave, 0); }, Code::kStale, "version 0"));
+  depart(bob.lease, "left");
+  depart(carol.lease, "left");
+  EXPECT_TRUE(fails_with([&] { admit(dave, 0); }, Code::kStale, "version 0"));
   push(alice);
   EXPECT_EQ(rounds.closes_at(), kNever);
   push(dave);
@@ -139,7 +149,7 @@ TEST_F(RoundsTest, ANewcomerThatWasTooSlowIsWaitedForNextTime) {
 
 TEST_F(RoundsTest, ALaterJobHearsNothingOfAnEarlierOne) {
   start({3});
-  for (const ClientInfo* worker : {&alice, &bob, &carol}) rounds.depart(worker->lease, "left");
+  for (const ClientInfo* worker : {&alice, &bob, &carol}) depart(worker->lease, "left");
   push(dave);
   EXPECT_TRUE(rounds.must_wait(dave));
 }
@@ -165,7 +175,7 @@ TEST_F(RoundsTest, BoundedHoldsBackWhoeverIsTooFarAheadOfTheSlowest) {
   EXPECT_FALSE(rounds.must_wait(bob));
   push(bob);
   EXPECT_TRUE(rounds.must_wait(bob));
-  rounds.depart(alice.lease, "died");
+  depart(alice.lease, "died");
   EXPECT_FALSE(rounds.must_wait(bob));
   EXPECT_EQ(rounds.closes_at(), kNever);
 }

@@ -15,10 +15,31 @@ namespace {
 
 using namespace std::chrono_literals;
 using Ids = std::vector<std::int64_t>;
+using UseAction = change::UseRows::Action;
 
 constexpr std::size_t kAll = ~std::size_t{0};
 
 SetSpec spec_of(const TableSpec& table) { return {.optimizer = Sum(), .table = table}; }
+
+// What a head does for a request, less the sweep at its end. Gives the rows that a pull reads.
+Tensor use(TableShard& shard, UseAction action, const Ids& ids, Time now, const Tensor& values = {}) {
+  shard.apply(shard.prepare_expiry(ids, now));
+  change::UseRows change{action, Tensor::of(ids), now, values, shard.plan_step(Sum())};
+  const std::vector<RowNumber> rows = shard.prepare(change);
+  shard.apply(change, rows);
+  Tensor out = Tensor::empty({std::ssize(ids), shard.table().dim});
+  shard.read(ids, rows, change.made.size(), out);
+  return out;
+}
+
+Tensor peek(TableShard& shard, const Ids& ids, Time now) {
+  shard.apply(shard.prepare_expiry(ids, now));
+  Tensor out = Tensor::empty({std::ssize(ids), shard.table().dim});
+  shard.read(ids, shard.find(ids), 0, out);
+  return out;
+}
+
+void sweep(TableShard& shard, Time now, std::size_t most) { shard.apply(shard.prepare_sweep(now, most)); }
 
 std::map<std::int64_t, float> contents(const TableShard& shard, Time now, std::size_t page_bytes) {
   BufferPool pool;
@@ -80,32 +101,36 @@ TEST(TableShard, AgreesWithAListUnderAllItsLimits) {
 
       switch (const auto action = random() % 5) {
         case 0:
-        case 1:
-          shard.pull(ids, action == 0, values, now);
+        case 1: {
+          const Tensor pulled = action == 0 ? use(shard, UseAction::kPull, ids, now) : peek(shard, ids, now);
           for (std::size_t i = 0; i < ids.size(); ++i) {
             if (action == 0) model.use(ids[i], ++model.pulls[ids[i]] >= model.table.admit_after, now);
             const auto row = model.find(ids[i]);
-            ASSERT_EQ(values.values<float>()[i], row != model.rows.end() ? row->value : 0);
+            ASSERT_EQ(pulled.values<float>()[i], row != model.rows.end() ? row->value : 0);
           }
           break;
+        }
         case 2:
-          shard.step(shard.reach(ids, true, now), values, Sum());
+          use(shard, UseAction::kStep, ids, now, values);
           for (const std::int64_t id : ids) {
             if (float* value = model.use(id, model.table.admit_after == 1, now))
               *value += static_cast<float>(step);
           }
           break;
         case 3:
-          shard.assign(shard.reach(ids, false, now), values);
+          use(shard, UseAction::kAssign, ids, now, values);
           for (const std::int64_t id : ids) *model.use(id, true, now) = static_cast<float>(step);
           break;
         default:
           for (const std::int64_t id : ids) model.pulls.erase(id);
-          ASSERT_EQ(shard.remove(ids, now), model.rows.remove_if([&](const Model::Row& row) {
+          shard.apply(shard.prepare_expiry(ids, now));
+          const std::size_t before = shard.size();
+          shard.apply({.removed = ids});
+          ASSERT_EQ(before - shard.size(), model.rows.remove_if([&](const Model::Row& row) {
             return std::ranges::count(ids, row.id) > 0;
           }));
       }
-      shard.settle(now, ids.size());
+      sweep(shard, now, ids.size());
       while (model.rows.size() > 12) model.rows.pop_front();
       if (step % 10 != 0) continue;
       std::map<std::int64_t, float> expected;
@@ -145,7 +170,7 @@ TEST(TableShard, KeepsItsRowsWhileItGrowsOverManySlabs) {
   std::map<std::int64_t, float> expected;
   for (std::int64_t id = 0; id < 1000; ++id) {
     const Ids ids = {id << 32};
-    shard.assign(shard.reach(ids, false, {}), Tensor::of(std::vector<float>(kDim, static_cast<float>(id))));
+    use(shard, UseAction::kAssign, ids, {}, Tensor::of(std::vector<float>(kDim, static_cast<float>(id))));
     expected[ids[0]] = static_cast<float>(id);
   }
   EXPECT_EQ(contents(shard, {}, 1 << 20), expected);
@@ -154,8 +179,8 @@ TEST(TableShard, KeepsItsRowsWhileItGrowsOverManySlabs) {
 TEST(TableShard, ReusesTheMemoryOfRowsThatWent) {
   TableShard shard(spec_of({8, Zeros(), 1, std::nullopt, 100}), 0, 1);
   for (std::int64_t id = 0; id < 10'000; ++id) {
-    shard.reach(Ids{id}, false, {});
-    shard.settle({}, 1);
+    use(shard, UseAction::kPull, Ids{id}, {});
+    sweep(shard, {}, 1);
   }
   EXPECT_EQ(shard.status().stats.evictions, 9900);
   EXPECT_EQ(shard.status().weight_bytes, 128 * 8 * sizeof(float));
@@ -164,35 +189,42 @@ TEST(TableShard, ReusesTheMemoryOfRowsThatWent) {
 TEST(TableShard, AFirstTtlStartsEveryRowsClock) {
   const Time start(1h);
   TableShard shard(spec_of({1, Zeros()}), 0, 1);
-  shard.reach(Ids{1, 2, 3}, false, start);
-  shard.configure(spec_of({1, Zeros(), 1, 10s}), start + 100s);
-  shard.reach(Ids{2}, false, start + 105s);
-  shard.settle(start + 109s, kAll);
+  use(shard, UseAction::kPull, Ids{1, 2, 3}, start);
+  const SetSpec with_ttl = spec_of({1, Zeros(), 1, 10s});
+  shard.reserve(with_ttl, start + 100s);
+  shard.configure(with_ttl);
+  use(shard, UseAction::kPull, Ids{2}, start + 105s);
+  sweep(shard, start + 109s, kAll);
   EXPECT_EQ(shard.size(), 3);
   EXPECT_EQ(shard.status().next_sweep, start + 110s);
-  shard.settle(start + 110s, kAll);
+  sweep(shard, start + 110s, kAll);
   EXPECT_EQ(shard.size(), 1);
   EXPECT_EQ(shard.status().stats.expirations, 2);
 }
 
 TEST(Admissions, ForgetOnlyAfterAGenerationAndNeverAdmitEarly) {
   Admissions admissions;
+  const auto admits = [&](std::int64_t id, std::int64_t needed) {
+    const bool earned = admissions.pulls_of(id) + 1 >= needed;
+    earned ? admissions.forget(id) : void(++admissions.count_of(id));
+    return earned;
+  };
   const auto group_of = [](std::int64_t id) { return PartitionMap::place_of(id) % Admissions::kGroups; };
   std::int64_t stranger = 1000;
   const auto crowd = [&](std::size_t count) {
     while (count > 0) {
       if (group_of(++stranger) != group_of(7)) continue;
-      ASSERT_FALSE(admissions.admits(stranger, 2));
+      ASSERT_FALSE(admits(stranger, 2));
       --count;
     }
   };
   for (int pull = 1; pull <= 4; ++pull) {
-    EXPECT_EQ(admissions.admits(7, 4), pull == 4);
+    EXPECT_EQ(admits(7, 4), pull == 4);
     crowd(Admissions::kGeneration - 1);
   }
-  EXPECT_FALSE(admissions.admits(7, 2));
+  EXPECT_FALSE(admits(7, 2));
   crowd(2 * Admissions::kGeneration);
-  EXPECT_FALSE(admissions.admits(7, 2));
+  EXPECT_FALSE(admits(7, 2));
   EXPECT_LE(admissions.bytes(), 2 * (1 << 14) * 17);
 }
 

@@ -1,6 +1,6 @@
 add_library(sim STATIC
   fake_disk.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
-  training_program.cpp world.cpp)
+  training_program.cpp twin.cpp twin_program.cpp world.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
@@ -19,7 +19,7 @@ add_library(mutant_main OBJECT mutant.cpp)
 target_link_libraries(mutant_main PRIVATE sim)
 
 # Proves that the simulator can fail: without `safeguard`, the test wants the violation `expected`. A further
-# argument chooses the program with power cuts, or that with timers.
+# argument chooses another program than that with references.
 function(mutant name file safeguard without expected)
   tensorhold_mutant(sim_without_${name} ${file} "${safeguard}" "${without}")
   target_compile_options(sim_without_${name} PRIVATE -O1)
@@ -34,3 +34,4 @@ mutant(duplicate_check transport/session/reliable_stream.cpp "return Verdict::kR
 mutant(file_sync storage/folder_writer.cpp "unsynced_.front()->sync()" "" "damaged" power)
 mutant(folder_sync storage/folder_writer.cpp "disk_.sync_folder(above_)" "" "older than" power)
 mutant(halt services/sets/sets.cpp "halted_" "false" "after a clean stop" timers)
+mutant(entry services/sets/sets.cpp "partition.commit(shard, write," "shard.set->apply(write," "twin differs" twins)

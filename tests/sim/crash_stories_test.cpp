@@ -241,7 +241,7 @@ TEST_F(Story, ClaimOfAKilledCreatorPassesOnAndItsPartGoes) {
   open_set(state_of(alice.client())->holder, "w", ones(), {Sum()});
   settle();
   alice.crash();
-  const auto parts = [&] { return owner.parts().entries().size() + bob.parts().entries().size(); };
+  const auto parts = [&] { return owner.shards().entries().size() + bob.shards().entries().size(); };
   EXPECT_EQ(parts(), 1);
 
   Process& carol = net.start_client("carol");

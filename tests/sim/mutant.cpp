@@ -1,15 +1,18 @@
 // Linked with one safeguard taken out of the product. Succeeds only if some seed shows the violation that
 // the argument names, which is the one that this safeguard is there to prevent.
 #include <cstdio>
+#include <map>
 #include <string_view>
 
 #include "sim/programs.h"
 
 int main(int argc, char** argv) {
   using namespace tensorhold::sim;
-  const auto program = argc <= 2                              ? run_references
-                       : std::string_view(argv[2]) == "power" ? run_power_cuts
-                                                              : run_timers;
+  const std::map<std::string_view, Coverage (*)(std::uint64_t)> programs = {{"references", run_references},
+                                                                            {"power", run_power_cuts},
+                                                                            {"timers", run_timers},
+                                                                            {"twins", run_twins}};
+  const auto program = programs.at(argc > 2 ? argv[2] : "references");
   for (std::uint64_t seed = 1; argc >= 2 && seed <= 2000; ++seed) {
     const std::string violation = sweep(program, seed, 1).violation.value_or("");
     if (violation.find(argv[1]) == std::string::npos) continue;

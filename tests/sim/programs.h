@@ -32,6 +32,9 @@ Coverage run_power_cuts(std::uint64_t seed);
 // Has a round close, or rows expire, by time alone while a checkpoint of many pages is written.
 Coverage run_timers(std::uint64_t seed);
 
+// Trains, configures, evicts, restores and drops, with any optimizer, and compares the owner with its twin.
+Coverage run_twins(std::uint64_t seed);
+
 struct Sweep {
   Coverage coverage;
   std::optional<std::string> violation;  // the first, with the command that replays it

@@ -111,11 +111,11 @@ class PushProgram {
   void watch_owners() {
     for (MemberIndex index = 0; index < world_.owner_count(); ++index) {
       if (!world_.owner(index).alive()) continue;
-      for (const auto& [set, entry] : world_.owner(index).parts().entries()) {
-        if (!entry->part) continue;
+      for (const auto& [set, entry] : world_.owner(index).shards().entries()) {
+        if (!entry->set) continue;
         const auto [seen, is_new] = seen_.try_emplace({set.generation, world_.owner(index).name()});
-        if (is_new || seen->second.version != entry->part->version()) {
-          on_change(seen->second, *entry->part, index);
+        if (is_new || seen->second.version != entry->set->version()) {
+          on_change(seen->second, *entry->set, index);
         }
       }
     }

@@ -188,7 +188,7 @@ TEST_F(Restart, SmallFilesThatShareOneSyncOutlastAPowerCut) {
     net.await(open_set(state_of(alice.client())->holder, std::to_string(number), all(1), {}));
   checkpoint();
   crash();
-  EXPECT_EQ(net.owner(0).parts().entries().size(), kSets);
+  EXPECT_EQ(net.owner(0).shards().entries().size(), kSets);
   EXPECT_THAT(net.errors_logged, testing::IsEmpty());
 }
 
@@ -217,7 +217,7 @@ TEST_F(Story, ATableWhoseHomeLostItIsNotMadeAnewOverTheOtherRows) {
 
   Process& carol = net.start_client("carol");
   EXPECT_TRUE(fails_with([&] { open_users(carol); }, Code::kOwnerLost, "restore that, or drop it"));
-  EXPECT_GT(net.owner(1 - home).parts().entries().begin()->second->shard->size(), 0);
+  EXPECT_GT(net.owner(1 - home).shards().entries().begin()->second->table->size(), 0);
   net.await(drop_name(state_of(carol.client())->holder, "users", {}));
   EXPECT_TRUE(open_users(carol).created());
   net.await(drop_name(state_of(carol.client())->holder, "users", {}));

@@ -37,6 +37,8 @@ TEST(Seeds, EachPowerCutLeavesAWholeCheckpoint) { expect_no_violation(run_power_
 
 TEST(Seeds, NoTimerChangesWhatIsBeingSaved) { expect_no_violation(run_timers, 5, false); }
 
+TEST(Seeds, ATwinThatIsFedTheEntriesHasTheSameBits) { expect_no_violation(run_twins, 5); }
+
 TEST(Seeds, ASeedReplaysExactly) {
   for (const auto program : {run_references, run_pushes, run_training, run_clean_restarts}) {
     for (std::uint64_t seed = 1; seed <= 20; ++seed) {

@@ -87,7 +87,7 @@ class TimerProgram {
 
   void check_stop(const ParameterSet& hers) {
     restart();
-    const std::size_t rows = world_.owner(0).parts().entries().begin()->second->shard->size();
+    const std::size_t rows = world_.owner(0).shards().entries().begin()->second->table->size();
     if (rows != 0 && rows != kExpiringRows) throw Violation("rows aged while they were saved");
     expect_steps(hers, kFullRounds + 1, "after a clean stop");
   }
@@ -96,7 +96,7 @@ class TimerProgram {
     await(submit(alice_.holder().requester(), 0, {op::Checkpoint{.id = 1}}).response);
     world_.owner(0).crash();
     world_.restart_owner(0);
-    const std::uint64_t version = world_.owner(0).parts().entries().rbegin()->second->usage().version;
+    const std::uint64_t version = world_.owner(0).shards().entries().rbegin()->second->usage().version;
     expect_steps(open(world_.start_client("carol")), version, "in a checkpoint with pushes paused");
   }
 

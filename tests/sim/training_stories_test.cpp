@@ -119,7 +119,7 @@ TEST_F(Training, RowsOfAnAbandonedTableGoByThemselves) {
   const Table table = net.await(open_table(holder_of(alice), "w", {.dim = 1, .init = Zeros(), .ttl = 30s}));
   net.await(table.pull_async(Tensor::of<std::int64_t>({1, 2, 3})));
   alice.crash();
-  const TableShard& shard = *owner.parts().entries().begin()->second->shard;
+  const TableShard& shard = *owner.shards().entries().begin()->second->table;
   net.run_for(29s);
   EXPECT_EQ(shard.size(), 3);
   net.run_for(2s);

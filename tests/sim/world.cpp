@@ -98,6 +98,7 @@ void Process::crash() {
   if (!loop_) return;
   loop_->close();
   loop_->drop_tasks();
+  if (dispatcher_) world_->note_difference(twin_->difference(dispatcher_->partition()));
   dispatcher_.reset();
   listener_.reset();
 }
@@ -180,6 +181,8 @@ void World::restart_owner(MemberIndex index) {
     recovered = recover(host, *config.checkpoints.directory, config.log);
   }
   host->history = recovered.history.id;
+  process.twin_ = std::make_unique<Twin>(*host, index);
+  config.listener = [this, &process](const Entry& entry) { feed_twin(process, entry); };
   process.dispatcher_ = std::make_unique<Dispatcher>(std::move(config), std::move(recovered));
   process.client_ = process.dispatcher_->client();
   owners_.at(index) = &process;
@@ -195,6 +198,31 @@ bool World::stop_owner(MemberIndex index) {
   await(completion_of(stopped));
   process.crash();
   return stopped.error() == nullptr;
+}
+
+// --- Twins ---
+
+void World::feed_twin(Process& owner, const Entry& entry) {
+  for (const auto& [object, change] : entry.changes) {
+    if (!owner.dispatcher_ || !is_one_of<change::RemoveShard, change::Install>(change)) continue;
+    note_difference(owner.twin_->difference(owner.dispatcher_->partition(), object));
+  }
+  try {
+    owner.twin_->follow(entry);
+  } catch (const std::exception& failure) {
+    note_difference(fmt::format("a twin cannot follow entry {}: {}", entry.number, failure.what()));
+  }
+}
+
+void World::note_difference(std::optional<std::string> difference) {
+  if (!twin_difference_) twin_difference_ = std::move(difference);
+}
+
+void World::compare_twins() {
+  for (const Process* owner : owners_) {
+    if (owner->alive_) note_difference(owner->twin_->difference(owner->dispatcher_->partition()));
+  }
+  if (twin_difference_) throw Violation(*twin_difference_);
 }
 
 // --- The network ---
@@ -295,6 +323,7 @@ bool World::step(Time limit) {
     task();
   } else if (process->running()) {
     std::exchange(task, nullptr)();
+    if (twin_difference_) throw Violation(*twin_difference_);
     if (after_each_step) after_each_step();
   } else if (process->alive_) {
     process->backlog_.push_back(std::move(task));
@@ -327,6 +356,7 @@ void World::heal() {
 }
 
 void World::close_and_expect_empty() {
+  compare_twins();
   for (const auto& process : processes_) process->requester_->close();
   const auto empty = [this] {
     return std::ranges::all_of(owners_, [](Process* owner) { return owner->dispatcher_->empty(); });

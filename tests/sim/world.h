@@ -15,6 +15,7 @@
 #include "services/owner/loop.h"
 #include "sim/fake_disk.h"
 #include "sim/network.h"
+#include "sim/twin.h"
 
 namespace tensorhold::sim {
 
@@ -45,7 +46,7 @@ class Process {
 
   // For an owner that is alive.
   const ForkTable& forks() const { return dispatcher_->forks(); }
-  const ShardStore& parts() const { return dispatcher_->parts(); }
+  const ShardStore& shards() const { return dispatcher_->partition().shards(); }
   Future<> drain();
 
   // Whether this owner has granted the lease, and not ended it.
@@ -75,6 +76,7 @@ class Process {
   std::unique_ptr<ListeningLink> listener_;
   std::shared_ptr<Loop> loop_;
   std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<Twin> twin_;
   std::set<LeaseId> granted_;
 };
 
@@ -143,6 +145,10 @@ class World {
   // Ends the bad weather, and brings every owner and paused process back.
   void heal();
 
+  // Throws unless each owner has the same bits as the twin that is fed its entries. That is also checked when
+  // an owner ends, and for each object before it is removed or replaced.
+  void compare_twins();
+
   // Closes every client, and throws unless the owners then keep nothing at all.
   void close_and_expect_empty();
 
@@ -176,6 +182,8 @@ class World {
   void send_reply(Process& from, const Route& route, const Message& message);
   void receive_replies(Process& process, MemberIndex owner);
   void carry(const std::string& from, const std::string& to, const Task& deliver);
+  void feed_twin(Process& owner, const Entry& entry);
+  void note_difference(std::optional<std::string> difference);
   bool step(Time limit);
 
   const NoWaitScope no_wait_;
@@ -190,6 +198,7 @@ class World {
   std::map<Route, const Process*> dialers_;
   std::vector<std::unique_ptr<Process>> processes_;  // the dead too, since events name them
   std::vector<Process*> owners_;
+  std::optional<std::string> twin_difference_;  // the first, found where a Violation could not be thrown
   std::multimap<Time, std::pair<Process*, Task>> events_;
   std::map<std::pair<std::string, std::string>, std::vector<std::pair<Process*, Task>>> held_;
 };

@@ -1,4 +1,4 @@
-// Builds an owner's part of an object from its record and its pages, out of everyone's sight.
+// Builds a partition's shard of an object from its record and its pages, where no request can see it.
 #pragma once
 
 #include <memory>
@@ -12,27 +12,32 @@ namespace tensorhold {
 
 struct Loaded {
   Record record;
-  std::shared_ptr<SetShard> part;     // of a set
-  std::shared_ptr<TableShard> shard;  // of a table
-  Dict tensors;                       // of a publication
+  std::shared_ptr<SetShard> set;
+  std::shared_ptr<TableShard> table;
+  Dict tensors;  // of a publication
 };
 
 // One thread at a time. It takes anything, and throws kInvalidArgument for what does not add up, kConflict
 // for a GPU that this owner lacks, and kResourceExhausted; after that it is of no more use.
 class Loader {
  public:
-  Loader(HostPtr host, Record record);
+  // The ages of rows are counted back from `now`.
+  Loader(HostPtr host, PartitionId partition, Record record, Time now);
 
   void add(const Page& page);
   Loaded finish();
 
  private:
   HostPtr host_;
+  PartitionId partition_;
   Time start_;
   Loaded loaded_;
 };
 
 // Without `with_round`, the gradients of an open round are left out, and so are its workers.
 Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, bool with_round);
+
+// The pages from which a Loader that starts at `now` builds the same set or table. A set's are views of it.
+std::vector<Page> pages_of(const Loaded& loaded, Time now, const Host& host);
 
 }  // namespace tensorhold

@@ -1,4 +1,4 @@
-#include "services/checkpoint/loader.h"
+#include "services/partition/loader.h"
 
 #include <algorithm>
 
@@ -26,10 +26,11 @@ Dict tensors_of(const SetShard& publication) {
 
 }  // namespace
 
-Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(host_->now()) {
+Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now)
+    : host_(std::move(host)), partition_(partition), start_(now) {
   const SetSpec& spec = record.spec;
   const std::string& name = record.id.name;
-  host_->require_own_part(name, spec, record.is_publication || spec.has_workers());
+  host_->require_own_shard(partition, name, spec, record.is_publication || spec.has_workers());
   const auto is_whole_key = [&spec](const SetSpec::Slice& slice) {
     return slice.count == element_count(spec.keys[slice.key].shape);
   };
@@ -42,41 +43,62 @@ Loader::Loader(HostPtr host, Record record) : host_(std::move(host)), start_(hos
     throw conflict("'{}' is kept on a GPU, and {}", printable(name), missing.what());
   }
   if (spec.table) {
-    loaded_.shard = std::make_shared<TableShard>(spec, host_->self, host_->map.size());
-    loaded_.shard->set_uneven_quota(record.row_quota);
+    loaded_.table = std::make_shared<TableShard>(spec, partition, host_->map.partitions().size());
+    loaded_.table->set_uneven_quota(record.row_quota);
   } else {
-    loaded_.part = std::make_shared<SetShard>(spec, host_->self, record.version);
+    loaded_.set = std::make_shared<SetShard>(spec, partition, record.version);
   }
   loaded_.record = std::move(record);
 }
 
 void Loader::add(const Page& page) {
-  if (loaded_.shard) {
+  if (loaded_.table) {
     const RowPage rows = RowPage::from(page);
-    host_->require_own_ids(rows.ids.values<std::int64_t>());
-    return loaded_.shard->load(rows, start_);
+    host_->require_own_ids(partition_, rows.ids.values<std::int64_t>());
+    return loaded_.table->load(rows, start_);
   }
   const PoolStreams streams;
   for (Run& run : runs_of(page)) {
     if (!loaded_.record.round) run.sum.reset();
-    loaded_.part->load(run);
+    loaded_.set->load(run);
   }
 }
 
 Loaded Loader::finish() {
   const PoolStreams streams;
-  if (loaded_.shard) loaded_.shard->finish_loading(loaded_.record.version, start_);
-  if (loaded_.part) loaded_.part->finish_loading();
-  if (loaded_.record.is_publication) loaded_.tensors = tensors_of(*std::exchange(loaded_.part, nullptr));
+  if (loaded_.table) loaded_.table->finish_loading(loaded_.record.version, start_);
+  if (loaded_.set) loaded_.set->finish_loading();
+  if (loaded_.record.is_publication) loaded_.tensors = tensors_of(*std::exchange(loaded_.set, nullptr));
   return std::move(loaded_);
 }
 
 Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, bool with_round) {
   Record record = stored.record;
   if (!with_round) record.round.reset();
-  Loader loader(host, std::move(record));
+  Loader loader(host, folder.manifest().seat.member, std::move(record), host->now());
   for (const PageFile& file : stored.pages) loader.add(folder.read(file));
   return loader.finish();
+}
+
+std::vector<Page> pages_of(const Loaded& loaded, Time now, const Host& host) {
+  if (loaded.set) {
+    std::uint32_t first_slice = 0;
+    return pages_of(loaded.set->pin(first_slice, ~std::size_t{0}, true), host.page_bytes);
+  }
+  std::vector<Page> pages;
+  const auto add = [&pages](const RowPage& rows) {
+    if (rows.ids.size() > 0) pages.push_back(rows.page());
+  };
+  for (std::optional<std::uint64_t> cursor = 0; cursor;) {
+    // Rows whose time is up go along, since only an entry may remove them.
+    const TableShard::Scanned scanned =
+        loaded.table->scan(*cursor, host.page_bytes, Time::min(), *host.pool, now);
+    add(scanned.rows);
+    cursor = scanned.next;
+  }
+  for (std::size_t share = 0; share < TableShard::kCountPages; ++share)
+    add(loaded.table->admission_counts(share));
+  return pages;
 }
 
 }  // namespace tensorhold

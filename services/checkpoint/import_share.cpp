@@ -1,0 +1,117 @@
+#include "services/checkpoint/import_share.h"
+
+#include "core/fail.h"
+#include "services/sets/sets.h"
+#include "services/tables/row_request.h"
+#include "tensor/streams/ordering.h"
+
+namespace tensorhold {
+namespace {
+
+change::UseRows assignment_of(const RowBatch& batch, Time now) {
+  return {change::UseRows::Action::kAssign, batch.ids, now, batch.rows};
+}
+
+}  // namespace
+
+void ImportShare::add(const op::Import& batch, PayloadReader payload) {
+  object_.spec.table ? add_rows(batch.rows, payload) : add_slices(batch.slices, payload);
+  payload.finish();
+}
+
+void ImportShare::add_slices(const std::vector<std::uint32_t>& slices, PayloadReader& payload) {
+  const SetSpec& spec = object_.spec;
+  for (const std::uint32_t index : slices) {
+    if (index >= spec.slices.size() || spec.slices[index].owner != partition_.id()) {
+      throw invalid_argument("slice {} is not here", index);
+    }
+    const SetSpec::Slice& slice = spec.slices[index];
+    slices_.insert_or_assign(index, payload.next(spec.keys[slice.key].stored(), {slice.count}));
+  }
+}
+
+void ImportShare::add_rows(std::int64_t count, PayloadReader& payload) {
+  const RowBatch batch{payload.next(DType::kInt64, {count}),
+                       payload.next(DType::kFloat32, {count, object_.spec.table.value().dim})};
+  host_->require_own_ids(partition_.id(), batch.ids.values<std::int64_t>());
+  if (new_table_) {
+    // No request can see this table yet, and the entry that installs it brings its rows along.
+    change::UseRows use = assignment_of(batch, host_->now());
+    const std::vector<RowNumber> rows = new_table_->prepare(use);
+    new_table_->apply(use, rows);
+  } else if (count > 0) {
+    batches_.push_back(batch);
+  }
+}
+
+std::vector<std::int64_t> ImportShare::new_ids(const TableShard& table) const {
+  std::vector<std::int64_t> ids;
+  for (const RowBatch& batch : batches_) {
+    const TableShard::Ids given = batch.ids.values<std::int64_t>();
+    const std::vector<RowNumber> rows = table.find(given);
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (rows[i] == kNoRow) ids.push_back(given[i]);
+    }
+  }
+  return ids;
+}
+
+void ImportShare::check(HostedShard& shard) const {
+  if (!shard.table) return;
+  TableShard& table = *shard.table;
+  sweep_rows(partition_, shard, host_->now());  // expired rows take no room
+  const std::vector<std::int64_t> ids = new_ids(table);
+  const std::size_t rows = table.size() + ids.size();
+  const TableShard::Status status = table.status();
+  if (status.max_rows > 0 && std::cmp_greater(rows, status.max_rows)) {
+    throw conflict(
+        "{} would hold {} rows, but its share of max_rows={} is {}; raise max_rows to {} or more with psctl "
+        "alter",
+        host_->name(), rows, table.table().max_rows.value(), status.max_rows,
+        rows * host_->map.partitions().size());
+  }
+
+  // A table keeps the memory of removed rows, so making the rows and removing them again reserves their room.
+  // That is not tried if it is bound to fail.
+  const std::uint64_t needed =
+      rows * RowLayout(table.table().dim, table.spec().optimizer).floats * sizeof(float);
+  if (const std::uint64_t held = status.weight_bytes + status.state_bytes; needed > held) {
+    require_room_for_object(needed - held);
+  }
+  change::UseRows trial = assignment_of({Tensor::of(ids), {}}, host_->now());
+  table.prepare(trial);
+  table.release(trial);
+}
+
+void ImportShare::apply(HostedShard& shard) const { shard.table ? write_rows(shard) : write_slices(shard); }
+
+// All the batches are reserved before the first is applied.
+void ImportShare::write_rows(HostedShard& shard) const {
+  const Time now = host_->now();
+  std::vector<Partition::RowWork> batches;
+  batches.reserve(batches_.size());
+  for (const RowBatch& batch : batches_) {
+    erase_rows(partition_, shard, shard.table->prepare_expiry(batch.ids.values<std::int64_t>(), now));
+    batches.push_back({&shard, assignment_of(batch, now)});
+  }
+  try {
+    for (Partition::RowWork& work : batches) work.rows = shard.table->prepare(work.use);
+  } catch (...) {
+    for (const Partition::RowWork& work : batches) shard.table->release(work.use);
+    throw;
+  }
+  for (const Partition::RowWork& work : batches) partition_.commit({&work, 1});
+}
+
+void ImportShare::write_slices(HostedShard& shard) const {
+  const PoolStreams streams;
+  op::SetRequest assignment{object_.set, op::SetRequest::Action::kAssign};
+  std::vector<Tensor> values;
+  for (const auto& [index, slice] : slices_) {
+    assignment.writes.push_back({index, slice.dtype()});
+    values.push_back(slice);
+  }
+  write_set(partition_, shard, assignment, PayloadReader(nullptr, std::move(values)));
+}
+
+}  // namespace tensorhold

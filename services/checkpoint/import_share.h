@@ -1,0 +1,49 @@
+// One partition's share of an import, while it waits to be applied.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "services/partition/partition.h"
+#include "tensorhold/table.h"
+
+namespace tensorhold {
+
+// One thread at a time. The methods throw kInvalidArgument for what does not fit the object, and
+// kResourceExhausted.
+class ImportShare {
+ public:
+  // `object` is what the values are for. The rows of a new table go straight into `new_table`, and all else
+  // is kept as it came.
+  ImportShare(Partition& partition, op::CreateShard object, std::shared_ptr<TableShard> new_table)
+      : host_(partition.host()),
+        partition_(partition),
+        object_(std::move(object)),
+        new_table_(std::move(new_table)) {}
+
+  void add(const op::Import& batch, PayloadReader payload);
+
+  // These are for whoever has the object's turn. Each applies all or, throwing, nothing.
+  void check(HostedShard& shard) const;
+  void apply(HostedShard& shard) const;
+
+  const op::CreateShard& object() const { return object_; }
+  const std::shared_ptr<TableShard>& new_table() const { return new_table_; }
+
+ private:
+  void add_slices(const std::vector<std::uint32_t>& slices, PayloadReader& payload);
+  void add_rows(std::int64_t count, PayloadReader& payload);
+  std::vector<std::int64_t> new_ids(const TableShard& table) const;
+  void write_rows(HostedShard& shard) const;
+  void write_slices(HostedShard& shard) const;
+
+  HostPtr host_;
+  Partition& partition_;
+  op::CreateShard object_;
+  std::shared_ptr<TableShard> new_table_;
+  std::map<std::uint32_t, Tensor> slices_;
+  std::vector<RowBatch> batches_;
+};
+
+}  // namespace tensorhold

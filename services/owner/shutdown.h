@@ -1,0 +1,58 @@
+// The steps by which an owner stops.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "services/owner/head.h"
+
+namespace tensorhold {
+
+// Note [A still owner]
+// The last checkpoint has what no other has: open rounds, whose sums a step unscales in place, and whose
+// workers must match those sums. So nothing may change while it is written. The goodbye ends the requests,
+// and halting ends what time does: graces, workers that stay away, and sweeps. Halting begins with the drain,
+// since a worker whose push is put off cannot meet a grace. The next incarnation starts each grace again.
+//
+// Confined to the loop.
+class Shutdown {
+ public:
+  // Ends all the leases, and gives the record that the next incarnation needs of them.
+  using SayGoodbye = std::function<CleanStop()>;
+
+  // `own_origin` is that of the owner's own client.
+  Shutdown(HostPtr host, const Responder& responder, Head& head, Incarnation own_origin)
+      : host_(std::move(host)), responder_(responder), head_(head), own_origin_(own_origin) {}
+
+  // Takes no new work from now on. The future completes when all that was admitted has been answered.
+  Future<> drain();
+
+  // After drain(), whether or not that is complete. With a data directory: lets the work on named objects
+  // end, says goodbye, and takes the last checkpoint.
+  Future<> stop(SayGoodbye say_goodbye);
+
+  // Whether the request is left unanswered, so that its client sends it again to the next incarnation.
+  bool defers(const IncomingRequest& incoming) const;
+
+  // Whether it must fail instead, since no next incarnation could run it.
+  bool refuses(const IncomingRequest& incoming) const {
+    return draining_ && incoming.traits.drain == Drain::kDrainStops;
+  }
+
+  void on_tick(Time now);
+  Time next_tick() const { return quiet_ ? quiet_by_ : kNever; }
+
+ private:
+  bool has_successor() const { return head_.checkpoints().enabled(); }
+
+  HostPtr host_;
+  const Responder& responder_;
+  Head& head_;
+  Incarnation own_origin_;
+  bool draining_ = false;
+  std::optional<Promise<>> drained_;
+  std::optional<Promise<>> quiet_;  // no named object is being worked on
+  Time quiet_by_ = kNever;
+};
+
+}  // namespace tensorhold

@@ -1,0 +1,135 @@
+// The changes that a partition's state can undergo, as plain data.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "protocol/incoming_request.h"
+#include "storage/page.h"
+#include "storage/record.h"
+#include "tensor/optim/row_step.h"
+
+namespace tensorhold {
+
+// Note [Entries]
+// A partition's head makes every change in three steps:
+//
+//   prepare   checks the request, and takes each decision that needs the clock, the memory budget, a random
+//             number or libm. The result is a change below. The state is as it was.
+//   reserve   allocates the memory that the change needs. It may fail, and the state is still as it was.
+//   apply     alters the state. It decides nothing and cannot fail, unless a GPU does.
+//
+// A follower runs only the last two. It never admits, expires or evicts a row, never closes a round, and
+// never computes a step's coefficients, so it ends with the same bits as its head.
+namespace change {
+
+// --- Shards and names ---
+
+// A new shard, or a new state for a shard that exists. A publication is installed by Publish.
+struct Install {
+  Record record;
+  std::vector<Page> pages;  // filled in only for followers: the head has built the shard already
+  Time time;                // that the ages of rows are counted from
+  bool from_storage = false;
+  bool keeps_round = false;  // the open round and its sums stay
+};
+struct RemoveShard {};
+struct MarkInUse {};
+struct Configure {
+  Optimizer::Settings changes;
+  Time time;
+};
+struct SetMetadata {
+  std::map<std::string, std::string> metadata;
+};
+
+// Makes the name point to the object's generation.
+struct Name {
+  std::string creator;
+  bool is_table = false;
+  std::vector<Incarnation> incarnations;
+};
+struct Unname {};
+struct Publish {
+  std::int64_t version = 0;
+  std::shared_ptr<const Value> tensors;  // a dict
+  std::vector<SetSpec::Key> keys;
+  std::uint64_t bytes = 0;
+  std::string publisher;
+  std::optional<double> rolled_back;  // if it comes from storage
+};
+
+// --- Parameter sets ---
+
+struct WriteSlices {
+  enum class Action : std::uint8_t { kAssign, kStep, kAddToSums, kStepWithMean };
+  struct Slice {
+    std::uint32_t index = 0;
+    Tensor values;                 // weights or gradients; a step with the mean has none
+    std::optional<StepRule> rule;  // of a step
+  };
+
+  Action action = Action::kAssign;
+  std::vector<Slice> slices;
+  std::int64_t pushes = 0;  // that the mean is of
+};
+
+struct JoinRounds {
+  std::shared_ptr<const ClientInfo> worker;
+};
+struct CountPush {
+  std::shared_ptr<const ClientInfo> worker;
+  std::vector<KeyGroup> groups;
+  Time time;
+};
+struct CloseRound {};
+struct LeaveRounds {
+  LeaseId worker = 0;
+  std::string_view how;  // a literal
+};
+struct ReturnToRounds {
+  std::shared_ptr<const ClientInfo> worker;  // under its first lease since a restart
+};
+
+// --- Tables ---
+
+// Makes some of the rows, marks all that then exist as used, and writes to them. For an id that is left
+// without a row, a pull counts towards its admission, and a gradient is dropped.
+struct UseRows {
+  enum class Action : std::uint8_t { kPull, kStep, kAssign };
+
+  Action action = Action::kPull;
+  Tensor ids;
+  Time time;
+  Tensor values;                    // a row for each id: float32 gradients, or weights
+  std::optional<RowStepRule> rule;  // of a step
+  std::vector<std::size_t> made;    // the places in `ids` of the new rows, rising
+};
+
+struct EraseRows {
+  bool empty() const { return expired.empty() && evicted.empty() && removed.empty(); }
+
+  std::vector<std::int64_t> expired;
+  std::vector<std::int64_t> evicted;
+  std::vector<std::int64_t> removed;  // by a request, which also forgets their counts of pulls
+};
+
+}  // namespace change
+
+using Change = std::variant<change::Install, change::RemoveShard, change::MarkInUse, change::Configure,
+                            change::SetMetadata, change::Name, change::Unname, change::Publish,
+                            change::WriteSlices, change::JoinRounds, change::CountPush, change::CloseRound,
+                            change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows>;
+
+// Changes that happen together, each to one object. A partition numbers its entries from 1.
+struct Entry {
+  std::uint64_t number = 0;
+  std::vector<std::pair<ObjectKey, Change>> changes;
+};
+
+}  // namespace tensorhold

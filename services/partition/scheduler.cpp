@@ -1,0 +1,56 @@
+#include "services/partition/scheduler.h"
+
+#include <algorithm>
+
+#include "services/partition/waiters.h"
+
+namespace tensorhold {
+
+void Turn::require_usable() const {
+  if (request_ == nullptr) return;
+  request_->require_wanted(host_->now());
+  for (const ShardPtr& shard : shards_) {
+    if (!shard->ready()) throw was_dropped(shard->key.name, shard->set ? "parameter set" : "table");
+  }
+}
+
+Scheduler::Key Scheduler::key_of(const IncomingRequest& request, const ShardPtr& shard) {
+  return {request.client->lease, reinterpret_cast<std::uintptr_t>(shard.get())};
+}
+
+Turn Scheduler::take(const IncomingRequest& request, std::span<const ShardPtr> shards) {
+  const bool all_free = std::ranges::all_of(shards, [&](const ShardPtr& shard) {
+    return shard->queue_.last().done() && !fair_queues_.contains(key_of(request, shard));
+  });
+  if (all_free && shards.size() == 1) return {*host_, shards.front()->queue_.join(), &request, shards};
+
+  std::vector<Permit> own_permits;
+  if (!all_free) {
+    own_permits.reserve(shards.size());
+    for (const ShardPtr& shard : shards) own_permits.push_back(fair_queues_.join(key_of(request, shard)));
+  }
+  const Promise<> granted;
+  const Promise<> over;
+  hold(std::move(own_permits), {shards.begin(), shards.end()}, granted, over.future());
+  return {*host_, Permit(granted.future(), over), &request, shards};
+}
+
+// Gets all the permits behind one turn, and keeps them until that is over.
+Future<> Scheduler::hold(std::vector<Permit> own_permits, std::vector<ShardPtr> shards, Promise<> granted,
+                         Future<> over) {
+  for (const Permit& permit : own_permits) co_await on(host_->loop, permit.ready());
+  std::vector<Permit> permits;
+  permits.reserve(shards.size());
+  for (const ShardPtr& shard : shards) permits.push_back(shard->queue_.join());
+  for (const Permit& permit : permits) co_await on(host_->loop, permit.ready());
+  granted.set_value();
+  co_await over;
+}
+
+Turn Scheduler::keep_order(const IncomingPtr& request, const ShardPtr& shard) {
+  Turn turn(*host_, worker_queues_.join(key_of(*request, shard)), request.get(), {&shard, 1});
+  if (!turn.granted_.done()) turn.granted_ = park(host_->loop, request, turn.granted_);
+  return turn;
+}
+
+}  // namespace tensorhold

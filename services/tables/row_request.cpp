@@ -1,0 +1,162 @@
+#include "services/tables/row_request.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "core/async/thread_pool.h"
+#include "core/fail.h"
+
+namespace tensorhold {
+namespace {
+
+using RowAction = op::Rows::Action;
+
+// Calls work(0) to work(tables - 1), and then throws what the first of them threw. The tables have nothing in
+// common, so idle workers take some.
+template <class F>
+void for_each_table(std::size_t tables, F work) {
+  if (tables == 1) return work(0);
+  std::vector<std::exception_ptr> failures(tables);
+  in_parallel(tables, [&](std::size_t index) {
+    try {
+      work(index);
+    } catch (...) {
+      failures[index] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+class RowRequest {
+ public:
+  // Throws kInvalidArgument or kResourceExhausted.
+  RowRequest(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
+             PayloadReader payload)
+      : partition_(partition), host_(*partition.host()), request_(request), numbers_(shards.size()) {
+    tables_.reserve(shards.size());
+    for (std::size_t i = 0; i < shards.size(); ++i) add(*shards[i], request.batches[i], payload);
+    payload.finish();
+  }
+
+  Answer run() && {
+    if (request_.action == RowAction::kCount) {
+      for_each_table(tables_.size(), [this](std::size_t index) { count(index); });
+    } else if (request_.action == RowAction::kRemove) {
+      for_each_table(tables_.size(), [this](std::size_t index) { remove(index); });
+    } else {
+      prepare();
+      if (std::ranges::any_of(tables_, [this](const auto& work) { return changes(work); }))
+        partition_.commit(tables_);
+    }
+    Payload payload = read();
+    // The rows that a request makes push as many others out, but only once the request has read them.
+    for (const Partition::RowWork& work : tables_)
+      sweep_rows(partition_, *work.shard, now_, ids_of(work).size());
+    return {std::move(numbers_), std::move(payload), nullptr};
+  }
+
+ private:
+  static TableShard::Ids ids_of(const Partition::RowWork& work) {
+    return work.use.ids.values<std::int64_t>();
+  }
+
+  void add(HostedShard& shard, const op::Rows::Batch& batch, PayloadReader& payload) {
+    const TableShard& table = *shard.table;
+    change::UseRows use{.ids = payload.next(DType::kInt64, {batch.ids}), .time = now_};
+    host_.require_own_ids(partition_.id(), use.ids.values<std::int64_t>());
+    if (!is_floating(batch.dtype)) throw invalid_argument("rows cannot travel as {}", name_of(batch.dtype));
+
+    const Shape shape = {batch.ids, table.table().dim};
+    if (request_.reads()) outputs_.push_back(host_.pool->empty(shape, batch.dtype));
+    if (request_.writes()) use.values = payload.next(batch.dtype, shape);
+    if (request_.action == RowAction::kAssign) use.action = change::UseRows::Action::kAssign;
+    if (request_.action == RowAction::kPush) {
+      const std::optional<Optimizer>& stored = table.spec().optimizer;
+      if (!stored) throw invalid_argument("the table has no optimizer");
+      use.action = change::UseRows::Action::kStep;
+      use.rule = batch.settings.empty() ? table.plan_step(*stored)
+                                        : table.plan_step(tuned_for_rows(*stored, batch.settings));
+      if (batch.dtype != DType::kFloat32) use.values = use.values.cast(DType::kFloat32);
+    }
+    tables_.push_back({&shard, std::move(use)});
+  }
+
+  void expire(const Partition::RowWork& work) {
+    erase_rows(partition_, *work.shard, work.shard->table->prepare_expiry(ids_of(work), now_));
+  }
+
+  void prepare() {
+    try {
+      for_each_table(tables_.size(), [this](std::size_t index) {
+        Partition::RowWork& work = tables_[index];
+        expire(work);
+        TableShard& table = *work.shard->table;
+        work.rows = request_.action == RowAction::kPeek ? table.find(ids_of(work)) : table.prepare(work.use);
+      });
+    } catch (...) {
+      for (const Partition::RowWork& work : tables_) work.shard->table->release(work.use);
+      throw;
+    }
+  }
+
+  bool changes(const Partition::RowWork& work) const {
+    return request_.action != RowAction::kPeek && work.shard->table->is_changed_by(work.use, work.rows);
+  }
+
+  Payload read() {
+    for_each_table(outputs_.size(), [this](std::size_t index) {
+      const Partition::RowWork& work = tables_[index];
+      work.shard->table->read(ids_of(work), work.rows, work.use.made.size(), outputs_[index]);
+      outputs_[index].freeze();
+    });
+    Payload payload;
+    for (const Tensor& rows : outputs_) payload.add(rows);
+    return payload;
+  }
+
+  void count(std::size_t index) {
+    HostedShard& shard = *tables_[index].shard;
+    sweep_rows(partition_, shard, now_);
+    numbers_[index] = shard.table->size();
+  }
+
+  void remove(std::size_t index) {
+    const Partition::RowWork& work = tables_[index];
+    expire(work);  // so that an expired row is not counted
+    const std::size_t before = work.shard->table->size();
+    const TableShard::Ids ids = ids_of(work);
+    erase_rows(partition_, *work.shard, {.removed = {ids.begin(), ids.end()}});
+    numbers_[index] = before - work.shard->table->size();
+  }
+
+  Partition& partition_;
+  const Host& host_;
+  const op::Rows& request_;
+  const Time now_ = host_.now();
+  std::vector<Partition::RowWork> tables_;
+  std::vector<Tensor> outputs_;  // for each table, if the request reads
+  result::Numbers numbers_;      // for each table, the rows that were counted or removed
+};
+
+}  // namespace
+
+Answer run_row_request(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
+                       PayloadReader payload) {
+  return RowRequest(partition, request, shards, std::move(payload)).run();
+}
+
+void erase_rows(Partition& partition, HostedShard& shard, const change::EraseRows& erase) {
+  if (!erase.empty()) partition.commit(shard, erase);
+}
+
+void sweep_rows(Partition& partition, HostedShard& shard, Time now, std::size_t most) {
+  for (; most > 0; most -= std::min(most, kRowsPerSweep)) {
+    const change::EraseRows erase = shard.table->prepare_sweep(now, std::min(most, kRowsPerSweep));
+    if (erase.empty()) return;
+    partition.commit(shard, erase);
+  }
+}
+
+}  // namespace tensorhold

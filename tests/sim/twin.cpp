@@ -1,0 +1,115 @@
+#include "sim/twin.h"
+
+#include <fmt/ranges.h>
+
+#include <map>
+
+#include "core/fail.h"
+
+namespace tensorhold::sim {
+namespace {
+
+using Facts = std::map<std::string, std::string>;
+
+struct StoppedClock final : Clock {
+  Time now() const override { return {}; }
+};
+
+struct Nowhere final : Executor {
+  void post(Task /*task*/) override {}
+};
+
+HostPtr inert(Host host) {
+  host.clock = std::make_shared<StoppedClock>();
+  host.loop = host.workers = std::make_shared<Nowhere>();
+  host.pool = std::make_shared<BufferPool>();
+  host.random_id = nullptr;
+  return std::make_shared<Host>(std::move(host));
+}
+
+std::string_view bits_of(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.data()), tensor.bytes()};
+}
+
+// By id, since the order of rows in a page depends on how the index grew.
+void add_rows(Facts& facts, const std::string& name, const Page& page) {
+  const auto ids = RowPage::from(page).ids.values<std::int64_t>();
+  for (const auto& [column, tensor] : page) {
+    const std::size_t width = tensor.bytes() / ids.size();
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      facts[fmt::format("{}: {} of row {}", name, column, ids[i])] = bits_of(tensor).substr(i * width, width);
+    }
+  }
+}
+
+void add_shard(Facts& facts, const HostedShard& shard, const Host& host) {
+  const std::string name = fmt::format("'{}' {:x}", shard.key.name, shard.key.generation);
+  Record record{.id = shard.key,
+                .spec = shard.spec(),
+                .creator = shard.provenance.creator,
+                .version = shard.usage().version,
+                .rolled_back = shard.provenance.rolled_back,
+                .home_history = shard.provenance.home_history,
+                .in_use = shard.provenance.in_use};
+  if (shard.table) record.row_quota = shard.table->status().uneven_quota;
+  if (shard.rounds) {
+    record.round = shard.rounds->save();
+    facts[name + ": departures"] = fmt::format("{}", shard.rounds->departed());
+    facts[name + ": closing time"] = std::to_string(shard.rounds->closes_at().time_since_epoch().count());
+  }
+  facts[name + ": record"] = to_json(record);
+  for (const Page& page : pages_of({.set = shard.set, .table = shard.table}, Time(), host)) {
+    if (shard.table) {
+      add_rows(facts, name, page);
+    } else {
+      for (const auto& [run, tensor] : page) facts[fmt::format("{}: {}", name, run)] = bits_of(tensor);
+    }
+  }
+}
+
+// Claims and bound references are the head's alone.
+void add_name(Facts& facts, const std::string& name, const Directory::Entry& entry) {
+  if (const auto* committed = std::get_if<Directory::Committed>(&entry.state)) {
+    facts["the name " + name] =
+        fmt::format("{} {} {} {}", entry.generation, entry.creator, entry.is_table, committed->incarnations);
+  } else if (const auto* published = std::get_if<Directory::Published>(&entry.state)) {
+    facts["the name " + name] = fmt::format("{} {} {}", published->version, entry.creator, entry.rolled_back);
+    for (const auto& [key, tensor] : published->tensors->as<Dict>()) {
+      facts[fmt::format("'{}' of the publication {}", key, name)] = bits_of(tensor.as<Tensor>().clone());
+    }
+  }
+}
+
+Facts facts_of(const Partition& partition, const ObjectKey& object) {
+  Facts facts;
+  if (const ShardPtr shard = partition.shards().find(object)) add_shard(facts, *shard, *partition.host());
+  return facts;
+}
+
+Facts facts_of(const Partition& partition) {
+  Facts facts;
+  for (const auto& [key, shard] : partition.shards().entries()) facts.merge(facts_of(partition, key));
+  for (const auto& [name, entry] : partition.directory().entries()) add_name(facts, name, entry);
+  return facts;
+}
+
+std::optional<std::string> first_difference(const Facts& head, const Facts& twin) {
+  const auto [ours, theirs] = std::ranges::mismatch(head, twin);
+  if (ours == head.end() && theirs == twin.end()) return std::nullopt;
+  const bool head_has_it = theirs == twin.end() || (ours != head.end() && ours->first <= theirs->first);
+  return "a twin differs from its head in " + (head_has_it ? ours : theirs)->first;
+}
+
+}  // namespace
+
+Twin::Twin(const Host& head, PartitionId id) : partition_(inert(head), id) {}
+
+std::optional<std::string> Twin::difference(const Partition& head, const ObjectKey& object) const {
+  return first_difference(facts_of(head, object), facts_of(partition_, object));
+}
+
+std::optional<std::string> Twin::difference(const Partition& head) const {
+  return first_difference(facts_of(head), facts_of(partition_));
+}
+
+}  // namespace tensorhold::sim

@@ -111,8 +111,10 @@ change::WriteSlices SetShard::prepare(const op::SetRequest& request, PayloadRead
   for (const Slice* slice : slices_for(request.writes)) {
     if (settings && !slice->trainable) throw invalid_argument("a frozen key takes no gradient");
     const auto [index, dtype] = request.writes[write.slices.size()];
+    const Tensor given = payload.next(dtype, slice->weights.shape());
+    // An assign copies straight into the weights, so an import needs no room on the GPU.
     auto& written = write.slices.emplace_back(
-        change::WriteSlices::Slice{index, payload.next(dtype, slice->weights.shape()).to(spec_.device)});
+        change::WriteSlices::Slice{index, settings ? given.to(spec_.device) : given});
     if (settings && write.action == WriteAction::kStep) {
       written.rule = plan_step(settings->of(slice->key), slice->state, slice->weights.dtype(), slice->decay);
     }
@@ -210,17 +212,18 @@ void SetShard::overwrite(Target& target, const Tensor& values, const std::option
 
 void SetShard::note_overflow() {
   if (spec_.device.is_host()) {
-    *overflowed_ = std::ranges::any_of(slices_, [](const auto& entry) { return !entry.second.finite; });
-    return;
+    return overflow_->note(
+        changes_, std::ranges::any_of(slices_, [](const auto& entry) { return !entry.second.finite; }));
   }
   // No thread waits for a GPU's step, so a further pass looks at the weights behind it.
   std::vector<Tensor> trained;
   for (const auto& [index, slice] : slices_) {
     if (slice.trainable) trained.push_back(slice.weights);
   }
-  all_finite_async(trained, DType::kFloat64).on_done([overflowed = overflowed_](const Future<bool>& finite) {
-    if (finite.error() == nullptr) *overflowed = !finite.get();
-  });
+  all_finite_async(trained, DType::kFloat64)
+      .on_done([overflow = overflow_, changes = changes_](const Future<bool>& finite) {
+        if (finite.error() == nullptr) overflow->note(changes, !finite.get());
+      });
 }
 
 void SetShard::configure(const Optimizer::Settings& changes, const ClusterMap& map) {

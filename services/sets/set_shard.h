@@ -10,6 +10,7 @@
 #include "protocol/operations.h"
 #include "services/partition/entry.h"
 #include "storage/page.h"
+#include "tensor/finite.h"
 #include "tensor/optim/step.h"
 #include "transport/payload/payload.h"
 
@@ -83,7 +84,7 @@ class SetShard {
   std::uint64_t state_bytes() const { return state_bytes_; }
 
   // Whether training has made a weight NaN or infinite, which stays so until the key is assigned.
-  bool overflowed() const { return *overflowed_; }
+  bool overflowed() const { return overflow_->found(); }
 
  private:
   struct Slice {
@@ -117,7 +118,7 @@ class SetShard {
   Charge bookkeeping_;
   Charge reserved_;  // for the state that the first pushes will allocate, so that they cannot be refused
   std::atomic<std::uint64_t> version_ = 0;
-  std::shared_ptr<std::atomic<bool>> overflowed_ = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<LatestVerdict> overflow_ = std::make_shared<LatestVerdict>();
 };
 
 }  // namespace tensorhold

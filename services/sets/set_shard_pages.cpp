@@ -60,7 +60,7 @@ void SetShard::load(const Run& run, const SetSpec::Slice& place, Slice& slice) {
   fill(slice.weights, run.weights);
   if (slice.trainable && !all_finite(run.weights, run.weights.dtype())) {
     slice.finite = false;
-    *overflowed_ = true;
+    overflow_->note(changes_, true);
   }
   // Runs from several owners differ if pushes went on. What one of them lacks starts as it would have.
   if (run.state.bytes() > 0) prepare_step(spec_.optimizer.value(), slice.weights, slice.state);

@@ -67,3 +67,16 @@ def test_describe_shows_where_a_set_is_kept(ctl_for, with_gpus):
             client.parameters(f"on {device}", np.zeros(4, np.float32), device=device)
             assert ctl.json("describe", f"on {device}")[0]["device"] == device
             assert ["DEVICE", device] in map(str.split, ctl("describe", f"on {device}").stdout.splitlines())
+
+
+def test_an_import_into_a_set_on_a_full_gpu_is_whole(ctl_for, with_gpus, saved):
+    ones = np.ones(2 * MIB, np.float32)  # half for each owner
+    with (
+        ps.local_cluster(owners=2, args=[*with_gpus, "--max-device-memory=9MiB"]) as cluster,
+        ps.connect(cluster.address) as client,
+    ):
+        weights = client.parameters("w", np.zeros_like(ones), device="cuda:0")
+        with client.put(np.zeros(3 * MIB, np.uint8), on="ps-1", device="cuda:0"):
+            client.flush()
+            ctl_for(cluster.address)("import", "w", saved(ones), "--yes")
+        assert np.array_equal(weights.pull(), ones)

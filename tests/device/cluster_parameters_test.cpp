@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <latch>
 
 #include "core/process.h"
 #include "device/cluster.h"
 #include "tensor/devices.h"
+#include "tensor/gpu/gpu.h"
 
 namespace tensorhold {
 namespace {
@@ -206,6 +208,29 @@ TEST_P(Devices, AGradientThatIsNotFiniteReachesNoOwner) {
   EXPECT_EQ(pushed.error()->outcome(), Outcome::kNotRun);
   EXPECT_TRUE(same(set.pull().at(0).second, floats(1, kSetOfChunks)));
   EXPECT_EQ(set.version(), 0);
+}
+
+// Each write takes the next pool stream, so the rounds meet the streams in many orders.
+TEST_P(DoubleOnly, TheLastWriteDecidesWhetherASetHasOverflowed) {
+  const GpuCluster cluster;
+  const Tensors huge = bare(floats(3e38F, 4));
+  const ParameterSet set = cluster.client.parameters("w", huge, {.optimizer = Sum(), .device = kGpu});
+  for (std::size_t round = 0; round < 2 * StreamPool::kSharedStreams; ++round) {
+    // A watcher that is late finds all the checks done, and reports them in the order of their streams.
+    const auto written = std::make_shared<std::latch>(1);
+    Gpu::of(kGpu).watcher().when_passed(Stream::current(kGpu),
+                                        [written](const std::optional<Error>&) { written->wait(); });
+    const bool overflows = round % 2 == 1;
+    set.assign(huge);
+    set.push(huge);
+    if (!overflows) set.assign(huge);
+    rig().settle();
+    written->count_down();
+    for (unsigned turn = 0; turn < StreamPool::kSharedStreams; ++turn)
+      Gpu::of(kGpu).streams().shared(turn).synchronize();
+    const Value status = cluster.client.inspect("ps-0", "status").get();
+    EXPECT_EQ(status.at("overflowed").as<List>().size(), overflows ? 1 : 0) << round;
+  }
 }
 
 TEST_P(Devices, ARequestWhoseStreamIsStuckEndsByItsDeadline) {

@@ -85,12 +85,12 @@ DataDirectory::Entry DataDirectory::read_entry(std::uint64_t number) {
 void DataDirectory::look() {
   try {
     vanished_ = disk_->identity_of(path_ + "/" + kLockFile) != lock_identity_;
-    const std::vector<std::uint64_t> present =
-        vanished_ ? std::vector<std::uint64_t>() : checkpoint_numbers_in(*disk_, checkpoints_);
     for (Entry& entry : entries_) {
-      if (!std::ranges::binary_search(present, entry.number)) {
-        entry.damage =
-            fmt::format("'{}/{}' has vanished", printable(checkpoints_), name_of_checkpoint(entry.number));
+      const std::string folder = checkpoints_ + "/" + name_of_checkpoint(entry.number);
+      // One that was unreadable from the start may never have had a manifest.
+      const bool was_read = !entry.is_unreadable();
+      if (vanished_ || disk_->identity_of(was_read ? folder + "/" + kManifestFile : folder) == 0) {
+        entry.damage = fmt::format("'{}' has vanished", printable(folder));
         missing_.insert(entry.number);
       } else if (missing_.contains(entry.number) || unread_.contains(entry.number)) {
         entry = read_entry(entry.number);

@@ -131,6 +131,15 @@ def test_checkpoints_that_vanish_are_trouble_until_the_next(ctl, alice, users, d
     assert {row["state"] for row in ctl.json("checkpoint", "list")} == {"ok"}
 
 
+def test_a_checkpoint_whose_folder_is_emptied_is_trouble_too(ctl, alice, users, data):
+    alice.checkpoint()
+    for file in (data / "ps-0" / "checkpoints").glob("*/*"):
+        file.unlink()
+    assert states(ctl, 3) == ["degraded", "up"]
+    alice.checkpoint()
+    assert states(ctl, 0) == ["up", "up"]
+
+
 def test_an_owner_writes_nothing_where_another_has_taken_its_place(ctl, cluster, alice, users, data):
     shutil.rmtree(data / "ps-1")
     with ps.serve(data_dir=data / "ps-1"):

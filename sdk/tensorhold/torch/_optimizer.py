@@ -201,7 +201,10 @@ class Optimizer(StateOnOwners):
             for parameter in group["params"]:
                 if isinstance(parameter, Rows):
                     parameter.gradients.clear()
-        super().zero_grad(set_to_none)
+                elif set_to_none:
+                    parameter.grad = None
+        if not set_to_none:
+            super().zero_grad(False)
 
     def pull(self) -> None:
         """Loads the set's parameters and buffers into the model, over what the program has written."""

@@ -40,9 +40,9 @@ class StateOnOwners(torch.optim.Optimizer):
         """None for what cannot be stepped."""
         if isinstance(parameter, Rows):
             handle: ParameterSet | Table = parameter.table
-            if handle not in self._rates and handle.optimizer is not None:
-                self._rates[handle] = Rates(handle)
-            return self._rates.get(handle)
+            if (rates := self._rates.get(handle)) is None and handle.optimizer is not None:
+                rates = self._rates[handle] = Rates(handle)
+            return rates
         return next(iter(self._rates.values())) if self._keys_of(parameter) else None  # the set's come first
 
     def _keys_of(self, parameter: torch.Tensor) -> list[str]:

@@ -71,24 +71,34 @@ def _apply(func: Any, args: Any, kwargs: Any) -> Any:
         if name.startswith(_BY_PLACE):
             raise _not_by_place(f"{name}()")
     given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Gradient)]
-    pieces = [each.source.read() for each in given]
+    # A call that takes lists joins them end to end, or works on the tensors at each index.
+    listed = bool(args) and isinstance(args[0], list | tuple) and name != "stack"
+    lists = [each for each in args if isinstance(each, list | tuple)]
+    for together in zip(*lists, strict=False) if listed else [given]:
+        _require_same_ids([each.source.read()[0] for each in together if isinstance(each, Gradient)])
     args, kwargs = tree_map_only(Gradient, lambda each: each.source.read()[1], (args, kwargs))
-    # Calls that take lists work on each tensor by itself, or join them end to end.
-    listed = any(isinstance(each, list | tuple) for each in args[:1]) and name != "stack"
-    if listed or not pieces:
-        return func(*args, **kwargs)
-    ids, values = pieces[0]
-    if not all(other is ids or torch.equal(other.to(ids.device), ids) for other, _ in pieces[1:]):
-        raise InvalidArgument(
-            "these gradients of tables have rows for different ids, so they cannot be combined: add the "
-            "losses, or let backward() accumulate them"
-        )
-    result = func(*args, **kwargs)
+    try:
+        result = func(*args, **kwargs)
+    except RuntimeError as error:
+        if "must match the size" in str(error):
+            raise _not_by_place(f"{name}() with a tensor that has a row for every id") from error
+        raise
+    if listed or not given:
+        return result
+    ids, values = given[0].source.read()
     if result is values:
         return given[0]
     if type(result) is torch.Tensor and result.shape == values.shape and not result.requires_grad:
         return Gradient.of(Derived((ids, result)), result)
     return result
+
+
+def _require_same_ids(ids: list[torch.Tensor]) -> None:
+    if not all(other is ids[0] or torch.equal(other.to(ids[0].device), ids[0]) for other in ids[1:]):
+        raise InvalidArgument(
+            "these gradients of tables have rows for different ids, so they cannot be combined: add the "
+            "losses, or let backward() accumulate them"
+        )
 
 
 def _names_rows(gradient: Gradient, index: Any) -> bool:

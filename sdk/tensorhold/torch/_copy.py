@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from .._errors import InvalidArgument
 from .._table import Table
+from ._calls import calling_module
 from ._contents import Contents, Start, places_in
 from ._inputs import to_ids
 
@@ -76,11 +77,17 @@ class _IndexedById:
         torch.Tensor.__setitem__(self, self._places(index), rows)
 
     def detach(self) -> torch.Tensor:
-        rows = torch.Tensor.detach(self).as_subclass(_DetachedRows)
+        rows = torch.Tensor.detach(self)
+        if (calling_module() or "").startswith("torch."):  # its compiler takes no unknown subclass
+            return rows
+        rows = rows.as_subclass(_DetachedRows)
         rows.table_copy = self.table_copy
         return rows
 
     data = property(detach, torch.Tensor.data.__set__)
+
+    def __repr__(self) -> str:
+        return repr(torch.Tensor.detach(self))  # which indexes by place
 
     def _places(self, index: Any) -> Any:
         first, *columns = index if isinstance(index, tuple) else (index,)

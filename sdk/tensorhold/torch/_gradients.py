@@ -26,13 +26,14 @@ class RowGradients:
         self._cleared_by_program = False
         # A local optimizer that has let go of the table cannot clear it, though the program may think so.
         self.ends_with_step = False
+        self.lost_graph = False  # whether backward(create_graph=True) gave the last piece
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
 
     def add(self, ids: torch.Tensor, gradients: torch.Tensor) -> None:
         self._pieces = [*self.due(), (ids, gradients)]
-        self._shown, self._pushed = None, False
+        self._shown, self._pushed, self.lost_graph = None, False, False
         if len(self._pieces) > _MAX_PIECES:
             self._pieces = [_folded(self._pieces, gradients)]
 
@@ -103,6 +104,11 @@ class _Shown:
         self._folded = holder._shown is not None
 
     def read(self) -> Piece:
+        if self._holder.lost_graph and torch.is_grad_enabled():
+            raise InvalidArgument(
+                "a table's gradient keeps no graph from create_graph=True: read it under torch.no_grad(), or "
+                "differentiate torch.autograd.grad(loss, output) for the module's output"
+            )
         if not self._folded:
             like = self._pieces[0][1]
             if self._holder._pieces is self._pieces:
@@ -135,7 +141,7 @@ class Collect(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, ...]:
         ids, sizes, private, tables = ctx.parts
-        gradient = gradient.detach()
+        has_graph, gradient = gradient.requires_grad, gradient.detach()
         if gradient.is_sparse:  # from pooling, which takes each value once and in order
             gradient = gradient._values()
         elif not private:
@@ -148,7 +154,31 @@ class Collect(torch.autograd.Function):
             for rows, (node, _), size, own_ids, own in shares:
                 if size and rows.requires_grad and _is_wanted(node, rows):
                     rows.gradients.add(own_ids, own)
+                    rows.gradients.lost_graph = has_graph
         return (None,) * (4 + len(tables))
+
+
+class _Anchor(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Rows) -> torch.Tensor:
+        return rows.new_zeros((1, rows.shape[1]))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> None:
+        return None
+
+
+def anchor_of(rows: Rows) -> torch.Tensor:
+    """What a compiled graph has of a table. A backward pass runs its grad_fn if it is to reach the table."""
+    with (
+        torch._C.DisableTorchFunctionSubclass(),
+        torch.inference_mode(rows.is_inference()),
+        torch.enable_grad(),
+    ):
+        trains = rows.requires_grad
+        anchor = _Anchor.apply(rows.requires_grad_())  # since the table may be thawed later
+        rows.requires_grad_(trains)
+    return anchor
 
 
 def _is_wanted(node: Any, rows: Rows) -> bool:

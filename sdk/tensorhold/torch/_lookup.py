@@ -134,7 +134,9 @@ def _collect_gradients(
             if module.padding_idx is None
             else flat != module.padding_idx
         )
-        if module.weight.requires_grad and kept.any():
+        # A compiled backward pass computes every gradient, also those that inputs= leaves out.
+        wanted = module.weight.requires_grad and torch._C._will_engine_execute_node(module._anchor.grad_fn)
+        if wanted and kept.any():
             module.weight.gradients.add(flat[kept], gradient[kept.to(gradient.device)])
             if not caller.training:
                 admit(module.weight, flat[kept])

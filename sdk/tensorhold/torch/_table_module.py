@@ -13,6 +13,7 @@ from .._errors import Conflict, InvalidArgument, NotFound
 from .._table import Table
 from ._contents import Contents, Start, can_capture, too_large
 from ._copy import Copy
+from ._gradients import anchor_of
 from ._lookup import LookupModule
 from ._packed import pack, unpack
 from ._rows import Rows
@@ -108,6 +109,9 @@ class TableModule(LookupModule):
         super().register_parameter(name, param)
         self._follow_weight()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_anchor"}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._copy, self.last_load = getattr(self.weight, "table_copy", self._copy), None
@@ -117,9 +121,11 @@ class TableModule(LookupModule):
         self._is_served = self._copy is None and not self.weight.is_meta
         if self._copy is not None:
             self._copy.index_by_id(self.weight)
-        elif self.padding_idx is not None:
+            self.__dict__.pop("_anchor", None)
+            return
+        if self.padding_idx is not None:
             self.weight.padding = self.padding_idx
-        self._anchor = self.weight.new_zeros((1, self.embedding_dim)).requires_grad_()
+        self._anchor = anchor_of(self.weight)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if self._copy is None:

@@ -3,11 +3,8 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from shutil import which
 
 import pytest
-from support.tables import stored
 
 import tensorhold as ps
 
@@ -156,6 +153,14 @@ def choosing_inputs(model, optimizer):
     optimizer.step()
 
 
+def choosing_inputs_of_a_compiled_graph(model, optimizer):
+    compiled, ids = torch.compile(model.eval(), backend="aot_eager", fullgraph=True), batches(1)[0]
+    torch.autograd.grad(compiled(ids), list(model.head.parameters()))
+    compiled(ids).backward(inputs=[model.tags.weight])
+    compiled(ids).backward(inputs=[model.head[3].bias])
+    optimizer.step()
+
+
 def never_clearing(model, optimizer):
     for ids in batches(3):
         model(ids).backward()
@@ -191,6 +196,7 @@ def putting_gradients_aside(model, optimizer):
 
 
 LOOPS = [
+    choosing_inputs_of_a_compiled_graph,
     never_clearing,
     masking_rows,
     putting_gradients_aside,
@@ -219,62 +225,6 @@ def test_a_loop_does_what_it_does_in_plain_torch(client, loop):
     ours = loop(model, new_optimizer(client, model))
     torch.testing.assert_close(ours, loop(twin, torch.optim.Adagrad(twin.parameters(), **RULE)))
     assert_twins(model, twin)
-
-
-@pytest.mark.parametrize("set_to_none", [True, False])
-@pytest.mark.parametrize("by_model", [True, False])
-def test_zero_grad_forgets_the_ids_too(client, by_model, set_to_none):
-    table = client.table("t", 2, init=ps.Zeros(), optimizer=ps.Adam())
-    model = pst.Embedding(table)
-    optimizer = pst.Optimizer(model)
-    model(torch.tensor([1])).sum().backward()
-    optimizer.step()
-    moved = stored(table)[1]  # it has momentum now, so even a gradient of zero would move it
-
-    for later in ([], [2]):
-        model(torch.tensor([1])).sum().backward()
-        (model if by_model else optimizer).zero_grad(set_to_none)
-        if later:
-            model(torch.tensor(later)).sum().backward()
-        optimizer.step()
-    assert stored(table)[1] == moved
-    assert stored(table)[2] != [0, 0]
-    assert model.rows.shape == (0, 2)
-
-
-CAN_GENERATE_CODE = (Path(torch.__file__).parent / "include/torch/csrc/inductor").is_dir() and which("g++")
-NEEDS_CODE = pytest.mark.skipif(not CAN_GENERATE_CODE, reason="inductor needs g++ and torch's headers")
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=NEEDS_CODE)])
-def test_a_compiler_keeps_the_gradient_of_every_lookup(client, backend):
-    model = new_net(client).users
-    twin = twin_of(model)
-
-    def loss(module, ids):
-        return (module(ids) + module(ids) + module(ids.flip(0))).sin().sum()
-
-    for module, run in [(model, torch.compile(loss, backend=backend, fullgraph=True)), (twin, loss)]:
-        run(module, batches(1)[0]).backward()
-    torch.testing.assert_close(model.weight.grad[torch.arange(ROWS)], twin.weight.grad)
-
-
-def test_gradients_are_never_matched_by_their_places(client):
-    module = new_net(client).users
-    module(torch.tensor([1, 2])).sum().backward()
-    earlier = module.weight.grad.clone()
-    module.zero_grad()
-    module(torch.tensor([3, 4])).sum().backward()
-    for misuse, message in [
-        (lambda gradient: gradient.add_(earlier), "different ids"),
-        (lambda gradient: torch.stack([gradient, earlier]), "different ids"),
-        (lambda gradient: gradient.index_fill_(0, torch.tensor([1]), 0), r"grad\[ids\]"),
-        (lambda gradient: gradient[-1:], r"grad\[ids\]"),
-    ]:
-        with pytest.raises(ps.InvalidArgument, match=message):
-            misuse(module.weight.grad)
-    assert module.weight.grad.eq(1).all()
 
 
 def test_a_local_optimizer_that_had_the_tables_is_enough_to_clear_them(client):

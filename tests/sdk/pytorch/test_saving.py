@@ -324,6 +324,7 @@ def test_a_copy_keeps_its_outputs_and_trades_states_with_the_model(client, make)
     assert (model(inputs), best(inputs)) == (expected, later)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
 @pytest.mark.parametrize("make", [copy.deepcopy, pst.to_local, saved_whole])
 def test_the_weight_of_a_copy_is_indexed_by_id(client, make):
     module, ids = new_net(client).users, torch.tensor([1, 2, 2**40])
@@ -331,6 +332,8 @@ def test_the_weight_of_a_copy_is_indexed_by_id(client, make):
     for each in (first, make(first).double().float()):
         assert torch.equal(each.weight[ids], expected)
         assert torch.equal(each.weight.detach()[1, :2], expected[0, :2])
+    assert torch.equal(torch.compile(first, backend="aot_eager", fullgraph=True)(ids), expected)
+    assert repr(first.weight) == repr(expected.detach())
     first.weight.data[1] = 5
     assert first(ids)[0].tolist() == [5] * 4
     with pytest.raises(ps.InvalidArgument, match="call the module"):

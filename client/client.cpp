@@ -72,7 +72,9 @@ void require_gpu(Client::State& client, MemberIndex owner, Device device, Time d
 ParameterSet noting_its_gpus(Client::State& client, ParameterSet set) {
   const ParameterSet::State& state = *state_of(set);
   if (state.spec.device.is_host()) return set;
-  for (const MemberIndex owner : state.owners) client.gpus.add(owner, state.spec.device);
+  for (const PartitionId partition : state.partitions) {
+    client.gpus.add(client.holder->router().head_of(partition), state.spec.device);
+  }
   return set;
 }
 
@@ -244,7 +246,7 @@ Future<> Client::record(const std::string& owner, Duration span, std::shared_ptr
   if (span < Duration::zero()) throw invalid_argument("cannot record for a negative time");
   const ContextScope traced({.trace = std::move(trace)});
   const auto asked = submit(requester, state_->holder->map().index_of(owner),
-                            {op::Record{span}, after(requester.deadline({}), span)});
+                            {op::RecordSpans{span}, after(requester.deadline({}), span)});
   return state_->holder->unseen_errors().watch(
       asked.response.then([](const Future<Response>& done) { done.get(); }));
 }

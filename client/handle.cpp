@@ -14,10 +14,10 @@ Handle::Handle(Opening opening)
       spec(std::move(opening.opened.spec)),
       created(opening.created),
       home(holder->map().partitions().home_of(id.name)),
-      owners(owners_of(id.name, spec, holder->map())),
+      partitions(partitions_of(id.name, spec, holder->map())),
       incarnations_(std::move(opening.opened.incarnations)),
       tunables_(tunables_of(spec)) {
-  incarnations_.resize(holder->map().size());
+  incarnations_.resize(holder->map().partitions().size());
 }
 
 SetSpec Handle::tunables() const {
@@ -37,8 +37,8 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
   Scatter scatter;
   holder->requester().run([&] {
     const Time deadline = holder->requester().deadline(timeout);
-    for (const MemberIndex owner : owners)
-      scatter.send(*holder, owner, {op::Configure{id_for(owner), changes}, deadline});
+    for (const PartitionId partition : partitions)
+      scatter.send(*holder, partition, {op::Configure{id_for(partition), changes}, deadline});
     return scatter.finished();
   });
   scatter.check(holder->map());
@@ -49,7 +49,8 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
 void Handle::count_rejection(op::CountRejectedPush::Reason reason) const {
   Requester& requester = holder->requester();
   const ContextScope nobodys({.observed = false});
-  submit(requester, home, {op::CountRejectedPush{reason}, requester.now() + std::chrono::seconds(1)});
+  submit(requester, holder->router().head_of(home),
+         {op::CountRejectedPush{reason}, requester.now() + std::chrono::seconds(1)});
 }
 
 }  // namespace tensorhold

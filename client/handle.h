@@ -22,7 +22,7 @@ class Handle {
  public:
   explicit Handle(Opening opening);
 
-  ObjectKey id_for(MemberIndex owner) const { return {id.name, id.generation, incarnations_[owner]}; }
+  ObjectKey id_for(PartitionId partition) const { return {id.name, id.generation, incarnations_[partition]}; }
 
   // The spec, without its keys and slices, as of this handle's opening or last configure().
   SetSpec tunables() const;
@@ -35,11 +35,11 @@ class Handle {
   const ObjectKey id;
   const SetSpec spec;
   const bool created;
-  const MemberIndex home;
-  const std::vector<MemberIndex> owners;
+  const PartitionId home;
+  const std::vector<PartitionId> partitions;
 
  private:
-  std::vector<Incarnation> incarnations_;  // by member; constant
+  std::vector<Incarnation> incarnations_;  // by partition; constant
   mutable std::mutex mutex_;               // guards tunables_
   SetSpec tunables_;
 };

@@ -8,7 +8,7 @@ namespace tensorhold {
 namespace {
 
 // A rollback matters most. That the object was dropped explains what the other owners say, even one
-// that has lost its part.
+// that has lost its shard.
 int rank_of(const Error& error) {
   if (error.code() == Code::kRolledBack) return 2;
   return error.code() == Code::kNotFound ? 1 : 0;
@@ -16,42 +16,50 @@ int rank_of(const Error& error) {
 
 }  // namespace
 
-Scatter::Scatter(Holder& holder, std::map<MemberIndex, Submission> requests) {
-  for (const auto& [owner, request] : requests) holder.requester().await_room(owner, request.deadline);
-  for (auto& [owner, request] : requests) request.stage();
-  for (auto& [owner, request] : requests) send(holder, owner, std::move(request));
+Scatter::Scatter(Holder& holder, std::map<PartitionId, Submission> requests) {
+  for (const auto& [partition, request] : requests) holder.router().await_room(partition, request.deadline);
+  for (auto& [partition, request] : requests) request.stage();
+  for (auto& [partition, request] : requests) send(holder, partition, std::move(request));
 }
 
-void Scatter::send(Holder& holder, MemberIndex owner, Submission submission) {
-  responses_.push_back(submit(holder.requester(), owner, std::move(submission)).response);
-  owners_.push_back(owner);
+void Scatter::send(Holder& holder, PartitionId partition, Submission submission) {
+  responses_.push_back(holder.router().submit(partition, std::move(submission)).response);
+  partitions_.push_back(partition);
 }
 
 void Scatter::check(const ClusterMap& map) const {
+  check_responses(responses_, [&](std::size_t i) { return map.head_name(partitions_[i]); });
+}
+
+void check_responses(std::span<const Future<Response>> responses,
+                     const std::function<std::string(std::size_t)>& owner_of) {
   const Error* reported = nullptr;
-  for (const Future<Response>& response : responses_) {
+  for (const Future<Response>& response : responses) {
     const Error* error = response.error();
     if (error != nullptr && (reported == nullptr || rank_of(*error) > rank_of(*reported))) reported = error;
   }
   if (reported == nullptr) {
-    for (std::size_t i = 0; i < size(); ++i) {
-      if (!responses_[i].get().missed_sink) continue;
-      throw conflict("an owner's reply has the wrong size").at(map.name_of(owners_[i]), Outcome::kRan);
+    for (std::size_t i = 0; i < responses.size(); ++i) {
+      if (!responses[i].get().missed_sink) continue;
+      throw conflict("an owner's reply has the wrong size").at(owner_of(i), Outcome::kRan);
     }
     return;
   }
   Error::Details details = reported->details();
   details.seen.clear();
+  details.outcomes.clear();
 
   std::string summary;
   bool differ = false;
-  for (std::size_t i = 0; i < size(); ++i) {
-    const Error* error = responses_[i].error();
+  for (std::size_t i = 0; i < responses.size(); ++i) {
+    const Error* error = responses[i].error();
     const Outcome outcome = error != nullptr ? error->outcome() : Outcome::kRan;
     if (error != nullptr) std::ranges::copy(error->details().seen, std::back_inserter(details.seen));
-    details.outcomes.emplace(map.name_of(owners_[i]), outcome);
+    // An owner may be the head of several partitions.
+    Outcome& owners = details.outcomes.emplace(owner_of(i), outcome).first->second;
+    if (owners != outcome) owners = Outcome::kPartial;
     differ |= outcome != details.outcome;
-    summary += fmt::format("{}{} {}", i == 0 ? "" : ", ", map.name_of(owners_[i]), name_of(outcome));
+    summary += fmt::format("{}{} {}", i == 0 ? "" : ", ", owner_of(i), name_of(outcome));
   }
   if (differ) {
     details.outcome = Outcome::kPartial;

@@ -1,5 +1,6 @@
 #include "protocol/submission.h"
 
+#include "core/fail.h"
 #include "core/internals.h"
 #include "protocol/codec/body.h"
 #include "tensor/streams/feed.h"
@@ -10,11 +11,11 @@ namespace {
 
 class SubmittedOperation final : public OutgoingRequest {
  public:
-  SubmittedOperation(Operation&& operation, PartitionId partition) : operation_(std::move(operation)) {
+  SubmittedOperation(Operation&& operation, PartitionId partition)
+      : operation_(std::move(operation)), partition_(partition) {
     head = std::make_shared<Packet>();
     head->body.emplace<Request>();
-    if (traits_of(operation_).scope == Scope::kToPartition) partition_ = partition;
-    has_spans = !std::holds_alternative<op::Record>(operation_);  // it only collects those of others
+    has_spans = !std::holds_alternative<op::RecordSpans>(operation_);  // it only collects those of others
     encode();
   }
 
@@ -51,7 +52,7 @@ class SubmittedOperation final : public OutgoingRequest {
   }
 
   Operation operation_;  // `handling` refers to it
-  PartitionId partition_ = 0;
+  const PartitionId partition_;
   Promise<Response> promise_;
 };
 
@@ -73,10 +74,13 @@ void Submission::stage() {
 }
 
 Submitted submit(Requester& requester, MemberIndex owner, Submission submission) {
+  invariant(
+      submission.partition.has_value() == (traits_of(submission.operation).scope == Scope::kToPartition),
+      "operations on named objects, and only those, go through the router");
   requester.require_open();
   submission.stage();
-  auto call = std::make_unique<SubmittedOperation>(std::move(submission.operation),
-                                                   submission.partition.value_or(owner));
+  auto call =
+      std::make_unique<SubmittedOperation>(std::move(submission.operation), submission.partition.value_or(0));
   call->request().file = submission.site.file;
   call->request().line = submission.site.line;
   call->copied_bytes = submission.copied ? submission.payload.bytes() - submission.payload.gpu_bytes() : 0;

@@ -37,10 +37,7 @@ struct Submission {
   Device device;                 // where what comes back is to be kept; see complete_on_gpus()
   std::optional<Future<Contents>> late_contents;  // with host tensors only; later requests wait behind it
   std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
-
-  // For an operation that goes to a partition. The default is the one with the number of the member
-  // addressed.
-  std::optional<PartitionId> partition;
+  std::optional<PartitionId> partition;  // set by the Router
 
   // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
   void stage();
@@ -69,7 +66,8 @@ struct Submitted {
   Future<Response> response;
 };
 
-// Requests to one owner are admitted in the order submitted. Never waits. Throws kClosed.
+// For an operation that is addressed to the process; the others go through the Router. Requests to one owner
+// are admitted in the order submitted. Never waits. Throws kClosed.
 Submitted submit(Requester& requester, MemberIndex owner, Submission submission);
 
 }  // namespace tensorhold

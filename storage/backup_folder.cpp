@@ -58,7 +58,7 @@ std::map<std::string, Gathered> gather(const std::vector<Folder>& backup) {
   std::map<std::string, Gathered> by_name;
   for (auto& [id, object] : by_generation) {
     const bool committed = object.record.committed.has_value();
-    object.whole = committed && object.parts.size() == owners_of(id.name, object.record.spec, map).size();
+    object.whole = committed && object.parts.size() == partitions_of(id.name, object.record.spec, map).size();
     // A shard in use that its home does not list is the remnant of an object, and must be reported.
     if (committed || (object.record.in_use && !by_name.contains(id.name)))
       by_name[id.name] = std::move(object);

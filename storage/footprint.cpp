@@ -37,13 +37,13 @@ std::uint64_t bookkeeping_bytes(const SetSpec& spec) {
   return bytes;
 }
 
-std::uint64_t footprint_of(const Record& record, MemberIndex owner) {
+std::uint64_t footprint_of(const Record& record, PartitionId partition) {
   const SetSpec& spec = record.spec;
   const std::uint64_t state_copies = (spec.optimizer ? moments_of(*spec.optimizer) : 0) +
                                      (std::holds_alternative<Sync>(spec.consistency) ? 1 : 0);
   std::uint64_t bytes = record.is_publication ? 0 : bookkeeping_bytes(spec);
   for (const SetSpec::Slice& slice : spec.slices) {
-    if (slice.owner != owner || !spec.device.is_host()) continue;
+    if (slice.partition != partition || !spec.device.is_host()) continue;
     const SetSpec::Key& key = spec.keys[slice.key];
     bytes += static_cast<std::uint64_t>(slice.count) * size_of(key.stored()) *
              (key.trainable ? 1 + state_copies : 1);
@@ -57,14 +57,14 @@ void RowCensus::add(const Page& page) {
   for (const std::int64_t id : rows.ids.values<std::int64_t>()) ++by_slot_[PartitionMap::slot_of(id)];
 }
 
-std::uint64_t RowCensus::footprint(MemberIndex owner) const {
+std::uint64_t RowCensus::footprint(PartitionId partition) const {
   constexpr std::uint64_t kRecencyBytesPerRow = 24;
   const TableSpec& table = record_.spec.table.value();
   std::uint64_t rows = 0;
   std::uint64_t bytes = 0;
   for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
-    const auto here =
-        static_cast<std::uint64_t>(map_.partitions().partition_of_slot(slot) == owner ? by_slot_[slot] : 0);
+    const auto here = static_cast<std::uint64_t>(
+        map_.partitions().partition_of_slot(slot) == partition ? by_slot_[slot] : 0);
     rows += here;
     bytes += index_bytes_for(here);
   }
@@ -75,7 +75,7 @@ std::uint64_t RowCensus::footprint(MemberIndex owner) const {
 std::vector<std::int64_t> RowCensus::uneven_quotas() const {
   const std::optional<std::int64_t>& limit = record_.spec.table.value().max_rows;
   if (!limit) return {};
-  std::vector<std::int64_t> rows(map_.size());
+  std::vector<std::int64_t> rows(map_.partitions().size());
   for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot)
     rows[map_.partitions().partition_of_slot(slot)] += by_slot_[slot];
   // A backup that was taken while rows came and went has more than the table ever held at once.
@@ -83,23 +83,24 @@ std::vector<std::int64_t> RowCensus::uneven_quotas() const {
 
   std::vector<std::int64_t> quotas;
   std::int64_t excess = -*limit;
-  for (MemberIndex owner = 0; owner < map_.size(); ++owner) {
-    excess += quotas.emplace_back(std::max(quota_of(*limit, owner, map_.size()), rows[owner]));
+  for (PartitionId partition = 0; partition < map_.partitions().size(); ++partition) {
+    excess +=
+        quotas.emplace_back(std::max(quota_of(*limit, partition, map_.partitions().size()), rows[partition]));
   }
   if (excess == 0) return {};
   while (excess > 0) {
     const std::int64_t before = excess;
-    const std::int64_t each = std::max<std::int64_t>(excess / map_.size(), 1);
-    for (MemberIndex owner = 0; owner < map_.size(); ++owner) {
+    const std::int64_t each = std::max<std::int64_t>(excess / map_.partitions().size(), 1);
+    for (PartitionId partition = 0; partition < map_.partitions().size(); ++partition) {
       const std::int64_t given =
-          std::min({each, excess, quotas[owner] - std::max<std::int64_t>(rows[owner], 1)});
-      quotas[owner] -= given;
+          std::min({each, excess, quotas[partition] - std::max<std::int64_t>(rows[partition], 1)});
+      quotas[partition] -= given;
       excess -= given;
     }
     if (excess < before) continue;
     throw conflict(
         "'{}' has max_rows={}, which is too few for {} owners to keep all its rows; restore onto fewer",
-        printable(record_.id.name), *limit, map_.size());
+        printable(record_.id.name), *limit, map_.partitions().size());
   }
   return quotas;
 }

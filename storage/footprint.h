@@ -16,20 +16,20 @@ inline constexpr std::size_t kLeastSlabBytes = std::size_t{4} << 20;
 // most of the total.
 std::uint64_t bookkeeping_bytes(const SetSpec& spec);
 
-// The host memory of `owner`'s shard of a set or publication, once it has all its optimizer state.
-std::uint64_t footprint_of(const Record& record, MemberIndex owner);
+// The host memory of `partition`'s shard of a set or publication, once it has all its optimizer state.
+std::uint64_t footprint_of(const Record& record, PartitionId partition);
 
-// Counts a table's rows by the owners that they will have in `map`. Both arguments outlive it.
+// Counts a table's rows by the partitions that they will have in `map`. Both arguments outlive it.
 class RowCensus {
  public:
   RowCensus(const Record& record, const ClusterMap& map) : record_(record), map_(map) {}
 
   void add(const Page& page);  // throws kInvalidArgument
 
-  std::uint64_t footprint(MemberIndex owner) const;
+  std::uint64_t footprint(PartitionId partition) const;
 
-  // Each owner's quota of max_rows, such that every owner keeps all its rows and the quotas are otherwise
-  // even. Empty if even quotas suffice. Throws kConflict if an owner's quota would be zero.
+  // Each shard's quota of max_rows, such that every shard keeps all its rows and the quotas are otherwise
+  // even. Empty if even quotas suffice. Throws kConflict if a quota would be zero.
   std::vector<std::int64_t> uneven_quotas() const;
 
  private:

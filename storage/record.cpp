@@ -185,11 +185,11 @@ SetSpec::Key to_key(const Json& from) {
 }
 
 Json from_slice(const SetSpec::Slice& slice) {
-  return {{"key", slice.key}, {"owner", slice.owner}, {"first", slice.first}, {"count", slice.count}};
+  return {{"key", slice.key}, {"owner", slice.partition}, {"first", slice.first}, {"count", slice.count}};
 }
 
 SetSpec::Slice to_slice(const Json& from) {
-  return {whole<std::uint32_t>(from.at("key")), whole<MemberIndex>(from.at("owner")), whole(from.at("first")),
+  return {whole<std::uint32_t>(from.at("key")), whole<PartitionId>(from.at("owner")), whole(from.at("first")),
           whole(from.at("count"))};
 }
 

@@ -20,7 +20,7 @@ void verify_pages(const Folder& folder, const StoredObject& stored, const BytesD
   const SetSpec& spec = stored.record.spec;
   std::map<std::string, std::int64_t> lacking;  // elements by key
   for (const SetSpec::Slice& slice : spec.slices) {
-    if (slice.owner == seat.member) lacking[spec.keys[slice.key].name] += slice.count;
+    if (slice.partition == seat.member) lacking[spec.keys[slice.key].name] += slice.count;
   }
   bool matches = true;
   for (const PageFile& file : stored.pages) {

@@ -27,12 +27,12 @@ void make_way(Disk& disk, const std::string& folder) {
   disk.make_folder(folder);
 }
 
-// One owner's objects on their way to its folder.
+// One partition's objects on their way to its folder.
 class Source {
  public:
-  Source(Holder& holder, MemberIndex owner, Disk& disk, std::string folder, Heading heading)
+  Source(Holder& holder, PartitionId partition, Disk& disk, std::string folder, Heading heading)
       : holder_(holder),
-        owner_(owner),
+        partition_(partition),
         disk_(disk),
         folder_(std::move(folder)),
         heading_(std::move(heading)) {
@@ -63,26 +63,29 @@ class Source {
 
  private:
   void begin() {
-    writer_.emplace(disk_, folder_, backup_folder_name(owner_), Seat::of(holder_.map(), owner_), heading_);
+    writer_.emplace(disk_, folder_, backup_folder_name(partition_), Seat::of(holder_.map(), partition_),
+                    heading_);
     bytes_ = 0;
     ask(true);
   }
 
   void ask(bool anew) {
-    next_ = request_value(holder_, owner_, {op::Dump{anew}, holder_.requester().deadline({})});
+    next_ = request_value(holder_, partition_, {op::Dump{anew}, holder_.requester().deadline({})});
   }
 
   // Any answer says which run of the owner gave it.
   Response greet() const {
     Requester& requester = holder_.requester();
-    return submit(requester, owner_, {op::ListGenerations{"backup"}, requester.deadline({})}).response.get();
+    return holder_.router()
+        .submit(partition_, {op::ListGenerations{"backup"}, requester.deadline({})})
+        .response.get();
   }
 
   // Empty if the owner has restarted cleanly, and so has all that it had, but not its place in it.
   std::optional<Value> receive() {
     try {
       const Value& item = next_.get();
-      require_history(holder_.requester().standing(owner_).history);
+      require_history(holder_.router().standing(partition_).history);
       return item;
     } catch (const Error& error) {
       if (error.code() != Code::kExpired && error.code() != Code::kOwnerLost) throw;
@@ -96,11 +99,11 @@ class Source {
   void require_history(HistoryId history) const {
     if (history == run_.history) return;
     throw rolled_back("{} restarted during the backup, and lost some of its state; run the backup again",
-                      holder_.map().name_of(owner_));
+                      holder_.map().head_name(partition_));
   }
 
   Holder& holder_;
-  const MemberIndex owner_;
+  const PartitionId partition_;
   Disk& disk_;
   const std::string folder_;
   const Heading heading_;
@@ -129,8 +132,8 @@ std::vector<CopiedObject> back_up(const Client& client, const std::string& folde
 
   const Heading heading{.id = random_id(), .cause = "backup", .time = unix_seconds()};
   std::list<Source> sources;
-  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner)
-    sources.emplace_back(holder, owner, *disk, path, heading);
+  for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
+    sources.emplace_back(holder, partition, *disk, path, heading);
 
   // The owners take turns, and each makes its next page while the others' are written.
   for (std::uint64_t done = 0; !sources.empty();) {

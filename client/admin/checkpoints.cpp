@@ -17,12 +17,12 @@ using CheckpointAction = op::Checkpoint::Action;
 
 constexpr const char* kAdvice = "the owner goes on with it, and `psctl checkpoint list` shows how it ends";
 
-// Gives the sum of the numbers that the owners answer with.
+// Gives the sum of the numbers that the partitions answer with.
 std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
   Scatter asked;
   holder.requester().run([&] {
-    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
-      asked.send(holder, owner, {.operation = request, .deadline = deadline, .advice = kAdvice});
+    for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition) {
+      asked.send(holder, partition, {.operation = request, .deadline = deadline, .advice = kAdvice});
     }
     return asked.finished();
   });
@@ -32,12 +32,12 @@ std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadl
   return total;
 }
 
-// The list that each owner answers with, by member.
+// The list that each partition answers with.
 std::vector<List> ask_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
   std::vector<Future<Value>> asked;
   holder.requester().run([&] {
-    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner)
-      asked.push_back(request_value(holder, owner, {request, deadline}));
+    for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
+      asked.push_back(request_value(holder, partition, {request, deadline}));
     return when_all(asked);
   });
   std::vector<List> lists;
@@ -72,16 +72,16 @@ std::uint64_t id_of_tag(Holder& holder, const std::string& tag, Time deadline) {
       lacking.empty() ? "the owners have different ones" : "it is missing on " + quoted_list(lacking));
 }
 
-// Those objects of which the checkpoint has every part. The rest were being created or dropped.
+// Those objects of which the checkpoint has every shard. The rest were being created or dropped.
 void add_whole_objects(const std::vector<List>& contents, op::Checkpoint& request) {
   struct Count {
     std::int64_t found = 0;
     std::int64_t needed = 0;
   };
   std::map<ObjectKey, Count> objects;
-  for (const List& parts : contents) {
-    for (const Value& part : parts) {
-      const List& fields = part.as<Tuple>().items;
+  for (const List& shards : contents) {
+    for (const Value& shard : shards) {
+      const List& fields = shard.as<Tuple>().items;
       if (fields.size() < 3) throw conflict("the owner's reply is of the wrong kind");
       Count& count =
           objects[{fields[0].as<std::string>(), static_cast<std::uint64_t>(fields[1].as<std::int64_t>())}];

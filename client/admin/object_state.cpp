@@ -27,17 +27,17 @@ using LoadStep = op::WriteState::Action;
 constexpr const char* kHead = "record";
 constexpr const char* kTail = "pages";
 
-// One owner's part, read from start to end.
-class PartReader {
+// One shard, read from start to end.
+class ShardReader {
  public:
-  PartReader(const Handle& handle, MemberIndex owner, bool digest)
-      : holder_(*handle.holder), owner_(owner), request_{handle.id_for(owner), digest} {}
+  ShardReader(const Handle& handle, PartitionId partition, bool digest)
+      : holder_(*handle.holder), partition_(partition), request_{handle.id_for(partition), digest} {}
 
   bool done() const { return done_; }
   std::uint64_t version() const { return version_; }
 
   Future<Value> ask(Timeout timeout) const {
-    return request_value(holder_, owner_, {request_, holder_.requester().deadline(timeout)});
+    return request_value(holder_, partition_, {request_, holder_.requester().deadline(timeout)});
   }
 
   // Gives the contents of the answer to ask(), or None.
@@ -55,16 +55,16 @@ class PartReader {
 
  private:
   Holder& holder_;
-  MemberIndex owner_;
+  PartitionId partition_;
   op::ReadState request_;
   std::uint64_t version_ = 0;
   bool done_ = false;
 };
 
-std::vector<PartReader> readers_of(const Handle& handle, bool digest) {
-  std::vector<PartReader> readers;
-  readers.reserve(handle.owners.size());
-  for (const MemberIndex owner : handle.owners) readers.emplace_back(handle, owner, digest);
+std::vector<ShardReader> readers_of(const Handle& handle, bool digest) {
+  std::vector<ShardReader> readers;
+  readers.reserve(handle.partitions.size());
+  for (const PartitionId partition : handle.partitions) readers.emplace_back(handle, partition, digest);
   return readers;
 }
 
@@ -98,14 +98,14 @@ std::vector<std::string> describe_layout(const SetSpec& spec) {
 struct StateDump::State {
   const std::shared_ptr<const Handle> handle;
   const Timeout timeout;
-  std::vector<PartReader> readers = readers_of(*handle, false);
+  std::vector<ShardReader> readers = readers_of(*handle, false);
   std::optional<Page> first;          // read ahead of the head, which needs its version
   std::optional<std::int64_t> pages;  // so far; empty before the head
   bool ended = false;
 
   std::optional<Page> read() {
     if (first) return std::exchange(first, std::nullopt);
-    for (PartReader& reader : readers) {
+    for (ShardReader& reader : readers) {
       while (!reader.done()) {
         const Value page = reader.take(handle->holder->requester().run([&] { return reader.ask(timeout); }));
         if (!page.is_none()) return to_page(page);
@@ -148,13 +148,15 @@ struct StateLoad::State {
     }
   }
 
-  Submission request(MemberIndex owner, LoadStep step) const {
-    return {op::WriteState{handle->id_for(owner), step, id, version}, holder.requester().deadline(timeout)};
+  Submission request(PartitionId partition, LoadStep step) const {
+    return {op::WriteState{handle->id_for(partition), step, id, version},
+            holder.requester().deadline(timeout)};
   }
 
   Scatter send_to_all(LoadStep step) const {
     Scatter sent;
-    for (const MemberIndex owner : handle->owners) sent.send(holder, owner, request(owner, step));
+    for (const PartitionId partition : handle->partitions)
+      sent.send(holder, partition, request(partition, step));
     return sent;
   }
 
@@ -205,12 +207,12 @@ struct StateLoad::State {
     require_finite_weights(page);
     await([&] {
       Scatter sent;
-      for (const auto& [owner, share] : dealer.deal(page)) {
+      for (const auto& [partition, share] : dealer.deal(page)) {
         Packed packed = pack(to_value(share), holder);
-        Submission add = request(owner, LoadStep::kAdd);
+        Submission add = request(partition, LoadStep::kAdd);
         std::get<op::WriteState>(add.operation).page = std::move(packed.nodes);
         add.payload = std::move(packed.payload);
-        sent.send(holder, owner, std::move(add));
+        sent.send(holder, partition, std::move(add));
       }
       return sent;
     });
@@ -276,19 +278,19 @@ StateLoad Table::load(Timeout timeout) const {
 }
 
 std::string Table::stamp(Timeout timeout) const {
-  std::vector<PartReader> readers = readers_of(*state_, true);
+  std::vector<ShardReader> readers = readers_of(*state_, true);
   std::uint64_t digest =
       mixed(stable_hash(describe_start(state_->spec.table.value())) + static_cast<std::uint64_t>(dim()));
-  while (!std::ranges::all_of(readers, &PartReader::done)) {
+  while (!std::ranges::all_of(readers, &ShardReader::done)) {
     std::vector<Future<Value>> answers;
     state_->holder->requester().run([&] {
-      for (const PartReader& reader : readers) {
+      for (const ShardReader& reader : readers) {
         if (!reader.done()) answers.push_back(reader.ask(timeout));
       }
       return when_all(answers);
     });
     auto answer = answers.begin();
-    for (PartReader& reader : readers) {
+    for (ShardReader& reader : readers) {
       const Value sum = reader.done() ? Value() : reader.take((answer++)->get());
       if (!sum.is_none()) digest += static_cast<std::uint64_t>(sum.as<std::int64_t>());
     }

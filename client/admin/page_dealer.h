@@ -1,4 +1,4 @@
-// Cuts an object's pages, from a cluster of any size, into those of its owners in this one.
+// Cuts an object's pages, from a cluster of any size, into those of its shards in this one.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ namespace tensorhold {
 
 class PageDealer {
  public:
-  using Dealt = std::multimap<MemberIndex, Page>;
+  using Dealt = std::multimap<PartitionId, Page>;
 
   // `spec` is placed on `map`, which outlives the dealer.
   PageDealer(const SetSpec& spec, const ClusterMap& map);

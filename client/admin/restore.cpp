@@ -39,27 +39,31 @@ class Delivery {
       for (const PageFile& file : stored->pages) {
         const PageDealer::Dealt dealt = dealer.deal(folder->read(file));
         settle();  // the page before has travelled while this one was read
-        for (const auto& [owner, share] : dealt) {
+        for (const auto& [partition, share] : dealt) {
           Packed packed = pack(to_value(share), holder_);
-          send_to(owner, {.page = std::move(packed.nodes)}, std::move(packed.payload));
+          send_to(partition, {.page = std::move(packed.nodes)}, std::move(packed.payload));
         }
         done(file.bytes);
       }
     }
     settle();
-    for (const MemberIndex owner : owners()) send_to(owner, {.last = true});
+    for (const PartitionId partition : partitions()) send_to(partition, {.last = true});
     return settle();
   }
 
  private:
-  void send_to(MemberIndex owner, op::Load load, Payload payload = {}) {
-    sent_.send(holder_, owner, {std::move(load), holder_.requester().deadline({}), {}, std::move(payload)});
+  void send_to(PartitionId partition, op::Load load, Payload payload = {}) {
+    sent_.send(holder_, partition,
+               {std::move(load), holder_.requester().deadline({}), {}, std::move(payload)});
   }
 
-  std::vector<MemberIndex> owners() const { return owners_of(record_.id.name, record_.spec, holder_.map()); }
+  std::vector<PartitionId> partitions() const {
+    return partitions_of(record_.id.name, record_.spec, holder_.map());
+  }
 
   void send_records() {
-    for (const MemberIndex owner : owners()) send_to(owner, {.record = to_json(placed_.record_for(owner))});
+    for (const PartitionId partition : partitions())
+      send_to(partition, {.record = to_json(placed_.record_for(partition))});
   }
 
   Scatter settle() {
@@ -107,10 +111,11 @@ void restore(const Client& client, const Placement& object, bool replace, const 
     }
     const op::Open open{name, true, object.record.spec.table.has_value()};
     const Response claim =
-        submit(requester, holder.map().partitions().home_of(name), {open, requester.deadline({})})
+        holder.router()
+            .submit(holder.map().partitions().home_of(name), {open, requester.deadline({})})
             .response.get();
     if (const auto* generation = std::get_if<result::Number>(&claim.result)) {
-      const Future<Parts> strays = survey(holder, name, requester.deadline({}));
+      const Future<Shards> strays = list_shards(holder, name, requester.deadline({}));
       strays.get();
       const Scatter loaded = delivery.send(*generation, claim.history, done);
       commit(holder, {name, *generation}, loaded, requester.deadline({})).get();

@@ -10,9 +10,9 @@
 
 namespace tensorhold {
 
-Record Placement::record_for(MemberIndex owner) const {
+Record Placement::record_for(PartitionId partition) const {
   Record own = record;
-  own.row_quota = row_quotas.empty() ? std::nullopt : std::optional(row_quotas.at(owner));
+  own.row_quota = row_quotas.empty() ? std::nullopt : std::optional(row_quotas.at(partition));
   return own;
 }
 
@@ -32,18 +32,18 @@ Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
   }
   check_spec(record.spec, map_);
 
-  const std::vector<MemberIndex> owners = owners_of(name, record.spec, map_);
+  const std::vector<PartitionId> partitions = partitions_of(name, record.spec, map_);
   std::optional<RowCensus> rows;
   if (record.spec.table) rows.emplace(record, map_);
   std::uint64_t bytes_before = 0;
   for (const auto& [folder, stored] : object.parts) {
-    // Parts differ only if pushes went on during the backup.
+    // Shards differ only if pushes went on during the backup.
     record.version = std::max(record.version, stored->record.version);
     bytes_before += stored->record.memory_bytes;
     for (const PageFile& file : stored->pages) {
       const Page page = folder->read(file);
       if (rows) rows->add(page);
-      largest_page_ = std::max(largest_page_, file.bytes / owners.size());
+      largest_page_ = std::max(largest_page_, file.bytes / partitions.size());
       done(file.bytes);
     }
   }
@@ -51,10 +51,11 @@ Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
 
   // What it took before includes what the footprint leaves out, such as admission counts, but also room that
   // was unused. To refuse a restore that would fit is the lesser evil only if a failure would lose something.
-  const std::uint64_t least = replaces_ && record.spec.device.is_host() ? bytes_before / owners.size() : 0;
-  for (const MemberIndex owner : owners) {
-    lasting_bytes_[map_.name_of(owner)] +=
-        std::max(least, rows ? rows->footprint(owner) : footprint_of(record, owner));
+  const std::uint64_t least =
+      replaces_ && record.spec.device.is_host() ? bytes_before / partitions.size() : 0;
+  for (const PartitionId partition : partitions) {
+    lasting_bytes_[map_.head_name(partition)] +=
+        std::max(least, rows ? rows->footprint(partition) : footprint_of(record, partition));
   }
   return placed;
 }

@@ -12,11 +12,12 @@ namespace tensorhold {
 
 // An object of a backup as the owners of a new cluster will have it.
 struct Placement {
-  Record record_for(MemberIndex owner) const;
+  Record record_for(PartitionId partition) const;
 
   const Gathered* stored = nullptr;
   Record record;
-  std::vector<std::int64_t> row_quotas;  // by owner, if max_rows must be shared unevenly to keep every row
+  std::vector<std::int64_t>
+      row_quotas;  // by partition, if max_rows must be shared unevenly to keep every row
 };
 
 class RestorePlan {

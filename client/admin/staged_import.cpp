@@ -29,7 +29,7 @@ StagedImport::StagedImport(std::shared_ptr<Holder> holder, ObjectKey id, SetSpec
       id_(std::move(id)),
       spec_(std::move(spec)),
       timeout_(timeout),
-      owners_(owners_of(id_.name, spec_, holder_->map())) {
+      partitions_(partitions_of(id_.name, spec_, holder_->map())) {
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
     slices_[spec_.keys[spec_.slices[index].key].name].push_back(index);
   }
@@ -52,8 +52,8 @@ StagedImport StagedImport::into_new_table(const Client& client, const std::strin
 
   const op::Open open{name, true, true};
   Response claim = requester.run([&] {
-    return submit(requester, holder->map().partitions().home_of(name),
-                  {open, requester.deadline(options.timeout)})
+    return holder->router()
+        .submit(holder->map().partitions().home_of(name), {open, requester.deadline(options.timeout)})
         .response;
   });
   const auto* generation = std::get_if<result::Number>(&claim.result);
@@ -72,14 +72,14 @@ void StagedImport::add(const Tensors& values) {
   batches_ += batches;
   settle();
 
-  std::map<MemberIndex, Submission> requests;
+  std::map<PartitionId, Submission> requests;
   for (const auto& [key, tensor] : values) {
     for (const std::uint32_t index : slices_[key]) {
       const SetSpec::Slice& slice = spec_.slices[index];
-      if (!requests.contains(slice.owner)) {
-        requests.emplace(slice.owner, request(ImportStep::kStage, times(timeout_, batches)));
+      if (!requests.contains(slice.partition)) {
+        requests.emplace(slice.partition, request(ImportStep::kStage, times(timeout_, batches)));
       }
-      Submission& share = requests.at(slice.owner);
+      Submission& share = requests.at(slice.partition);
       body_of(share).slices.push_back(index);
       share.payload.add(tensor, slice.first, slice.count, spec_.keys[slice.key].stored());
     }
@@ -91,7 +91,7 @@ void StagedImport::add(const Tensor& ids, const Tensor& rows) {
   const ClusterMap& map = holder_->map();
   const std::int64_t dim = spec_.table.value().dim;
   const std::span given = ids.values<std::int64_t>();
-  std::vector<std::vector<std::int64_t>> places(map.size());  // by owner
+  std::vector<std::vector<std::int64_t>> places(map.partitions().size());  // by partition
   for (std::int64_t place = 0; place < ids.size(); ++place) {
     places[map.partitions().partition_of_row(given[place])].push_back(place);
   }
@@ -111,12 +111,12 @@ void StagedImport::add(const Tensor& ids, const Tensor& rows) {
   ++batches_;
   settle();  // the batch before has travelled while this one was dealt
 
-  std::map<MemberIndex, Submission> requests;
-  for (const MemberIndex owner : owners_) {
-    Submission& share = requests.emplace(owner, request(ImportStep::kStage, timeout_)).first->second;
-    body_of(share).rows = shares[owner].ids.size();
-    share.payload.add(shares[owner].ids);
-    share.payload.add(shares[owner].rows);
+  std::map<PartitionId, Submission> requests;
+  for (const PartitionId partition : partitions_) {
+    Submission& share = requests.emplace(partition, request(ImportStep::kStage, timeout_)).first->second;
+    body_of(share).rows = shares[partition].ids.size();
+    share.payload.add(shares[partition].ids);
+    share.payload.add(shares[partition].rows);
   }
   send(std::move(requests));
 }
@@ -134,8 +134,8 @@ void StagedImport::commit() {
 
 void StagedImport::commit_new_table() {
   Requester& requester = holder_->requester();
-  const Parts strays =
-      requester.run([&] { return survey(*holder_, id_.name, requester.deadline(timeout_)); });
+  const Shards strays =
+      requester.run([&] { return list_shards(*holder_, id_.name, requester.deadline(timeout_)); });
   bool may_be_committed = false;
   try {
     send_to_all(ImportStep::kApply, timeout_);
@@ -144,17 +144,18 @@ void StagedImport::commit_new_table() {
     requester.run([&] { return tensorhold::commit(*holder_, id_, sent_, requester.deadline(timeout_)); });
   } catch (const Error& error) {
     if (may_be_committed && error.outcome() != Outcome::kNotRun) throw;
-    Parts own;
-    for (const MemberIndex owner : owners_) own.emplace_back(owner, id_.generation);
+    Shards own;
+    for (const PartitionId partition : partitions_) own.emplace_back(partition, id_.generation);
     tidy(*holder_, id_.name, own).get();
     throw Error(error.code(), error.what()).at(error.owner(), Outcome::kNotRun);
   }
 
-  // A part that has served a request knows that it was committed, and is not taken for a stray if the home
+  // A shard that has served a request knows that it was committed, and is not taken for a stray if the home
   // loses the name.
   const op::Rows use{op::Rows::Action::kPeek, {{id_}}};
   Scatter used;
-  for (const MemberIndex owner : owners_) used.send(*holder_, owner, {use, requester.deadline(timeout_)});
+  for (const PartitionId partition : partitions_)
+    used.send(*holder_, partition, {use, requester.deadline(timeout_)});
   used.finished().get();
   tidy(*holder_, id_.name, strays).get();
 }
@@ -169,14 +170,14 @@ Submission StagedImport::request(ImportStep action, Duration timeout) const {
   return {std::move(step), holder_->requester().deadline(timeout)};
 }
 
-void StagedImport::send(std::map<MemberIndex, Submission> requests) {
+void StagedImport::send(std::map<PartitionId, Submission> requests) {
   sent_ = Scatter(*holder_, std::move(requests));
 }
 
 void StagedImport::send_to_all(ImportStep action, Duration timeout) {
   settle();
-  std::map<MemberIndex, Submission> requests;
-  for (const MemberIndex owner : owners_) requests.emplace(owner, request(action, timeout));
+  std::map<PartitionId, Submission> requests;
+  for (const PartitionId partition : partitions_) requests.emplace(partition, request(action, timeout));
   send(std::move(requests));
 }
 

@@ -42,7 +42,7 @@ class StagedImport {
   StagedImport(std::shared_ptr<Holder> holder, ObjectKey id, SetSpec spec, Duration timeout);
 
   Submission request(op::Import::Action action, Duration timeout) const;
-  void send(std::map<MemberIndex, Submission> requests);
+  void send(std::map<PartitionId, Submission> requests);
   void send_to_all(op::Import::Action action, Duration timeout);
   void settle();
   Duration time_for_all() const;
@@ -52,7 +52,7 @@ class StagedImport {
   ObjectKey id_;
   SetSpec spec_;
   Duration timeout_;
-  std::vector<MemberIndex> owners_;
+  std::vector<PartitionId> partitions_;
   std::map<std::string, std::vector<std::uint32_t>> slices_;  // by key
   std::optional<Response> claim_;                             // of a new table
   Scatter sent_;

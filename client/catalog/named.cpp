@@ -16,48 +16,48 @@ namespace {
 // Tidying up must not make a name depend on owners that hold none of it. What is missed shows in `ls`.
 constexpr Duration kTidyingTime = std::chrono::seconds(1);
 
-Scatter write_parts(Holder& holder, const op::CreateShard& part, const Tensors& init, Time deadline) {
-  const SetSpec& spec = part.spec;
+Scatter write_shards(Holder& holder, const op::CreateShard& shard, const Tensors& init, Time deadline) {
+  const SetSpec& spec = shard.spec;
   NumberCheck numbers;
   for (std::size_t key = 0; key < init.size(); ++key) {
     const std::string fault = numbers.fault_of(spec.keys[key], init[key].second);
     if (fault.empty()) continue;
     throw invalid_argument("the set '{}' was not created: the initial value of {} {}",
-                           printable(part.set.name), describe_key(init[key].first), fault);
+                           printable(shard.set.name), describe_key(init[key].first), fault);
   }
   const std::optional<Future<>> permit = numbers.permit("an initial value");
 
-  std::map<MemberIndex, Submission> writes;
-  for (const MemberIndex owner : owners_of(part.set.name, spec, holder.map())) {
-    Submission write{part, deadline};
+  std::map<PartitionId, Submission> writes;
+  for (const PartitionId partition : partitions_of(shard.set.name, spec, holder.map())) {
+    Submission write{shard, deadline};
     if (permit) write.payload.hold(*permit);
     for (const SetSpec::Slice& slice : spec.slices) {
-      if (slice.owner != owner) continue;
+      if (slice.partition != partition) continue;
       write.payload.add(init[slice.key].second, slice.first, slice.count, spec.keys[slice.key].stored());
     }
     write.stage();  // all that can fail, before any is sent
-    writes.emplace(owner, std::move(write));
+    writes.emplace(partition, std::move(write));
   }
   Scatter sent;
-  for (auto& [owner, write] : writes) sent.send(holder, owner, std::move(write));
+  for (auto& [partition, write] : writes) sent.send(holder, partition, std::move(write));
   return sent;
 }
 
-// Under a claim on the name. Gives the incarnations that took the parts.
-Future<std::vector<Incarnation>> create(Holder& holder, const op::CreateShard& part, const Tensors& init,
+// Under a claim on the name. Gives the incarnations that took the shards.
+Future<std::vector<Incarnation>> create(Holder& holder, const op::CreateShard& shard, const Tensors& init,
                                         Time deadline) {
-  const ObjectKey& set = part.set;
-  const Future<Parts> surveyed = survey(holder, set.name, deadline);
-  const Scatter writes = write_parts(holder, part, init, deadline);
+  const ObjectKey& set = shard.set;
+  const Future<Shards> listed = list_shards(holder, set.name, deadline);
+  const Scatter writes = write_shards(holder, shard, init, deadline);
   const Future<> written = writes.finished();
   co_await written;
 
   std::vector<Incarnation> incarnations;
-  Parts own;
-  for (std::size_t i = 0; i < writes.size(); ++i) own.emplace_back(writes.owner(i), set.generation);
+  Shards own;
+  for (std::size_t i = 0; i < writes.size(); ++i) own.emplace_back(writes.partition(i), set.generation);
   bool may_be_committed = false;
   try {
-    co_await surveyed;
+    co_await listed;
     writes.check(holder.map());
     const auto committed = commit(holder, set, writes, deadline);
     may_be_committed = true;
@@ -67,30 +67,30 @@ Future<std::vector<Incarnation>> create(Holder& holder, const op::CreateShard& p
     const ContextScope uninterrupted({.observed = CallContext::current().observed});
     tidy(holder, set.name, own);
     throw Error(error.code(),
-                fmt::format("the {} was not created: {}", part.spec.table ? "table" : "set", error.what()))
+                fmt::format("the {} was not created: {}", shard.spec.table ? "table" : "set", error.what()))
         .at(error.owner(), Outcome::kNotRun);
   }
 
-  Parts strays = surveyed.get();
+  Shards strays = listed.get();
   std::erase_if(strays, [&set](const auto& found) { return found.second == set.generation; });
   const Future<> tidied = tidy(holder, set.name, strays);
   co_await tidied;
   co_return incarnations;
 }
 
-Scatter survey_all(Holder& holder, const op::ListGenerations& survey, Time deadline) {
+Scatter list_everywhere(Holder& holder, const op::ListGenerations& request, Time deadline) {
   const Time now = holder.requester().now();
   Scatter asked;
-  for (MemberIndex owner = 0; owner < holder.map().size(); ++owner) {
-    asked.send(holder, owner, {survey, now + std::min(kTidyingTime, until(deadline, now) / 2)});
+  for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition) {
+    asked.send(holder, partition, {request, now + std::min(kTidyingTime, until(deadline, now) / 2)});
   }
   return asked;
 }
 
 // The home's word that there is no such object, unless another owner knows that the home has lost it.
 Future<Opening> explain_absence(Holder& holder, const std::string& name, const Error& absent, Time deadline) {
-  const HistoryId history = holder.requester().standing(holder.map().partitions().home_of(name)).history;
-  const Scatter asked = survey_all(holder, {name, history}, deadline);
+  const HistoryId history = holder.router().standing(holder.map().partitions().home_of(name)).history;
+  const Scatter asked = list_everywhere(holder, {name, history}, deadline);
   return asked.finished().then([asked, absent](const Future<>&) -> Opening {
     for (std::size_t i = 0; i < asked.size(); ++i) {
       const Error* const error = asked.response(i).error();
@@ -107,7 +107,7 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
   const op::Open request{name, init.has_value(), wanted.table.has_value()};
   for (ObjectKey attempt{name, 0};;) {
     const Future<Response> opening =
-        submit(holder->requester(), holder->map().partitions().home_of(name), {request, deadline}).response;
+        holder->router().submit(holder->map().partitions().home_of(name), {request, deadline}).response;
     std::optional<Future<Opening>> absent;
     try {
       const Response response = co_await opening;
@@ -118,8 +118,8 @@ Future<Opening> open(std::shared_ptr<Holder> holder, std::string name, SetSpec w
       }
       attempt.generation = response.as<result::Number>();
       if (!init) throw conflict("the owner granted a claim that was not asked for");
-      const op::CreateShard part{attempt, wanted, response.history};
-      const auto creation = create(*holder, part, *init, deadline);
+      const op::CreateShard shard{attempt, wanted, response.history};
+      const auto creation = create(*holder, shard, *init, deadline);
       co_await creation;
       const result::Opened made{attempt.generation, wanted, creation.get()};
       co_return Opening{holder, name, made, true};
@@ -139,26 +139,27 @@ Handle handle(const Future<Opening>& opening) {
 
 }  // namespace
 
-Future<Parts> survey(Holder& holder, const std::string& name, Time deadline) {
-  const Scatter asked = survey_all(holder, {name}, deadline);
+Future<Shards> list_shards(Holder& holder, const std::string& name, Time deadline) {
+  const Scatter asked = list_everywhere(holder, {name}, deadline);
   return asked.finished().then([asked](const Future<>&) {
-    Parts parts;
+    Shards shards;
     for (std::size_t i = 0; i < asked.size(); ++i) {
       if (asked.response(i).error() != nullptr) continue;
       for (const std::uint64_t generation : asked.response(i).get().as<result::Numbers>()) {
-        parts.emplace_back(asked.owner(i), generation);
+        shards.emplace_back(asked.partition(i), generation);
       }
     }
-    return parts;
+    return shards;
   });
 }
 
 // Also for a caller that has run out of time.
-Future<> tidy(Holder& holder, const std::string& name, const Parts& parts) {
+Future<> tidy(Holder& holder, const std::string& name, const Shards& shards) {
   Scatter asked;
   try {
-    for (const auto& [owner, generation] : parts) {
-      asked.send(holder, owner, {op::Remove{{name, generation}}, holder.requester().now() + kTidyingTime});
+    for (const auto& [partition, generation] : shards) {
+      asked.send(holder, partition,
+                 {op::Remove{{name, generation}}, holder.requester().now() + kTidyingTime});
     }
   } catch (const Error&) {
     return ready_future();  // closed or interrupted
@@ -168,13 +169,13 @@ Future<> tidy(Holder& holder, const std::string& name, const Parts& parts) {
 
 Future<std::vector<Incarnation>> commit(Holder& holder, const ObjectKey& set, const Scatter& written,
                                         Time deadline) {
-  std::vector<Incarnation> takers(holder.map().size());
+  std::vector<Incarnation> takers(holder.map().partitions().size());
   for (std::size_t i = 0; i < written.size(); ++i) {
     const Response& response = written.response(i).get();
-    takers[written.owner(i)] = response.history != 0 ? response.history : response.incarnation;
+    takers[written.partition(i)] = response.history != 0 ? response.history : response.incarnation;
   }
-  return submit(holder.requester(), holder.map().partitions().home_of(set.name),
-                {op::Commit{set, takers}, deadline})
+  return holder.router()
+      .submit(holder.map().partitions().home_of(set.name), {op::Commit{set, takers}, deadline})
       .response.then([takers](const Future<Response>& done) {
         done.get();
         return takers;
@@ -206,18 +207,18 @@ Future<Table> open_table(const std::shared_ptr<Holder>& holder, const std::strin
 Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout timeout) {
   check_name("a name", name);
   const Time deadline = holder->requester().deadline(timeout);
-  const MemberIndex home = holder->map().partitions().home_of(name);
-  const Future<Parts> surveyed = survey(*holder, name, deadline);
-  const Parts found = co_await surveyed;
+  const PartitionId home = holder->map().partitions().home_of(name);
+  const Future<Shards> listed = list_shards(*holder, name, deadline);
+  const Shards found = co_await listed;
 
-  const Future<Response> unnamed = submit(holder->requester(), home, {op::Unname{name}, deadline}).response;
+  const Future<Response> unnamed = holder->router().submit(home, {op::Unname{name}, deadline}).response;
   Scatter removals;
   try {
     const Response response = co_await unnamed;
     if (const auto* opened = std::get_if<result::Opened>(&response.result)) {
       check_spec(opened->spec, holder->map());
-      for (const MemberIndex owner : owners_of(name, opened->spec, holder->map())) {
-        removals.send(*holder, owner, {op::Remove{{name, opened->generation}}, deadline});
+      for (const PartitionId partition : partitions_of(name, opened->spec, holder->map())) {
+        removals.send(*holder, partition, {op::Remove{{name, opened->generation}}, deadline});
       }
     }
   } catch (const Error& error) {

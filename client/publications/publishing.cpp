@@ -94,14 +94,15 @@ Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared
     sink.add(*tensor, 0, tensor->size(), dtype);
   }
 
-  std::map<MemberIndex, Submission> request;
-  request[fork->owner()] = {.operation = std::move(select),
-                            .deadline = holder.requester().deadline(options.timeout),
-                            .sink = std::move(sink)};
-  const Scatter scatter(holder, std::move(request));
-  return scatter.finished().then([held = fork, scatter, pulled = std::move(pulled)](const Future<>&) mutable {
+  const Time deadline = holder.requester().deadline(options.timeout);
+  holder.requester().await_room(fork->owner(), deadline);
+  const Submitted asked =
+      submit(holder.requester(), fork->owner(),
+             {.operation = std::move(select), .deadline = deadline, .sink = std::move(sink)});
+  return asked.response.then([held = fork, pulled = std::move(pulled)](const Future<Response>& done) mutable {
     const std::shared_ptr<Fork> source = std::move(held);
-    scatter.check(source->holder().map());
+    check_responses({&done, 1},
+                    [&source](std::size_t) { return source->holder().map().name_of(source->owner()); });
     return std::move(pulled);
   });
 }
@@ -112,11 +113,12 @@ Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared
 
 Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, bool copied,
                                      Time deadline, Site site, std::shared_ptr<SeenVersions> seen) {
-  const MemberIndex home = holder.map().partitions().home_of(publish.name);
-  RRef ref = start_put(holder, home, version, !copied, deadline, site);
+  const PartitionId home = holder.map().partitions().home_of(publish.name);
+  const MemberIndex owner = holder.router().head_of(home);
+  RRef ref = start_put(holder, owner, version, !copied, deadline, site);
   state_of(fork_of(ref)->confirmation())->mark_seen();
-  publish.ref = {home, fork_of(ref)->object(), 0, fork_of(ref)->id()};
-  Future<Response> published = submit(holder.requester(), home, {publish, deadline, site}).response;
+  publish.ref = {owner, fork_of(ref)->object(), 0, fork_of(ref)->id()};
+  Future<Response> published = holder.router().submit(home, {publish, deadline, site}).response;
   return await_publication(std::move(ref), std::move(published), publish.name, seen)
       .then([holder = holder.shared_from_this(), publish, version = std::move(version), copied, deadline,
              site, seen](const Future<std::int64_t>& done) mutable {

@@ -93,8 +93,8 @@ void ParameterSet::configure(const Optimizer::Settings& changes, Timeout timeout
 void ParameterSet::leave(Timeout timeout) const {
   Requester& requester = state_->holder->requester();
   requester.run([&] {
-    return submit(requester, state_->home,
-                  {op::Leave{state_->id_for(state_->home)}, requester.deadline(timeout)})
+    return state_->holder->router()
+        .submit(state_->home, {op::Leave{state_->id_for(state_->home)}, requester.deadline(timeout)})
         .response;
   });
 }

@@ -113,16 +113,16 @@ std::optional<std::uint64_t> Transfer::basis() const {
   return action_ == SetAction::kPush && known ? std::optional(set_->version.load()) : std::nullopt;
 }
 
-std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
+std::map<PartitionId, Submission> Transfer::cut(Time deadline) const {
   const bool may_wait = pulls_ && set_->spec.has_workers();
-  std::map<MemberIndex, Submission> requests;
-  const auto request_to = [&](MemberIndex owner) -> Submission& {
-    const auto [request, is_new] = requests.try_emplace(owner);
+  std::map<PartitionId, Submission> requests;
+  const auto request_to = [&](PartitionId partition) -> Submission& {
+    const auto [request, is_new] = requests.try_emplace(partition);
     if (is_new) {
       request->second = {
           .operation =
               op::SetRequest{
-                  .set = set_->id_for(owner), .action = action_, .basis = basis(), .groups = groups_},
+                  .set = set_->id_for(partition), .action = action_, .basis = basis(), .groups = groups_},
           .deadline = deadline,
           .sink = Payload(),
           .copied = !copies_.empty() && !may_wait,
@@ -135,7 +135,7 @@ std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
   const auto add = [&](const Matching::Match& side, std::uint32_t index, bool is_write) {
     if (side.tensor == nullptr) return;
     const SetSpec::Slice& slice = set_->spec.slices[index];
-    Submission& request = request_to(slice.owner);
+    Submission& request = request_to(slice.partition);
     auto& access = std::get<op::SetRequest>(request.operation);
     (is_write ? access.writes : access.reads).push_back({index, side.dtype});
     (is_write ? request.payload : *request.sink).add(*side.tensor, slice.first, slice.count, side.dtype);
@@ -144,8 +144,8 @@ std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
     add(writes_[set_->spec.slices[index].key], index, true);
     add(reads_[set_->spec.slices[index].key], index, false);
   }
-  // Every part counts every push, so that versions stay level whichever keys are left out.
-  if (action_ == SetAction::kPush) std::ranges::for_each(set_->owners, request_to);
+  // Every shard counts every push, so that versions stay level whichever keys are left out.
+  if (action_ == SetAction::kPush) std::ranges::for_each(set_->partitions, request_to);
   if (requests.empty()) request_to(set_->home);
   return requests;
 }
@@ -153,7 +153,7 @@ std::map<MemberIndex, Submission> Transfer::cut(Time deadline) const {
 Future<Tensors> Transfer::start(Timeout timeout) && {
   Holder& holder = *set_->holder;
   const Time deadline = holder.requester().deadline(timeout);
-  std::map<MemberIndex, Submission> requests = cut(deadline);
+  std::map<PartitionId, Submission> requests = cut(deadline);
   Scatter scatter(holder, std::move(requests));
 
   const Future<> finished = scatter.finished();

@@ -1,4 +1,4 @@
-// One pull, push or assign: its arguments checked whole, then cut into one request for each owner.
+// One pull, push or assign: its arguments checked whole, then cut into one request for each partition.
 #pragma once
 
 #include <deque>
@@ -29,7 +29,7 @@ class Transfer {
   void check_gradients(const Tensors& gradients);
   void take_settings(const PushOptions& options);
   std::optional<std::uint64_t> basis() const;
-  std::map<MemberIndex, Submission> cut(Time deadline) const;
+  std::map<PartitionId, Submission> cut(Time deadline) const;
 
   std::shared_ptr<ParameterSet::State> set_;
   op::SetRequest::Action action_ = op::SetRequest::Action::kPull;

@@ -47,11 +47,12 @@ std::vector<std::uint32_t> remove_repeats(std::vector<std::int64_t>& ids) {
 
 }  // namespace
 
-DistinctIds::DistinctIds(std::span<const Tensor> given, const ClusterMap& map) : starts_(map.size() + 1) {
+DistinctIds::DistinctIds(std::span<const Tensor> given, const ClusterMap& map)
+    : starts_(map.partitions().size() + 1) {
   std::vector<std::int64_t> ids = joined(given);
   places_ = remove_repeats(ids);
 
-  // A counting sort by owner. `moves` has each id's owner at first, and then its new place.
+  // A counting sort by partition. `moves` has each id's partition at first, and then its new place.
   std::vector<std::uint32_t> moves(ids.size());
   for (std::size_t i = 0; i < ids.size(); ++i) {
     moves[i] = map.partitions().partition_of_row(ids[i]);

@@ -1,4 +1,4 @@
-// The ids of a call on one table: each of them once, grouped by owner. Rows go between the caller's order
+// The ids of a call on one table: each of them once, grouped by partition. Rows go between the caller's order
 // and that one.
 #pragma once
 
@@ -23,9 +23,11 @@ class DistinctIds {
   // `given` are host tensors of integers, with at most kMaxIds in all.
   DistinctIds(std::span<const Tensor> given, const ClusterMap& map);
 
-  // Frozen int64. An owner's ids are in the order of their first appearance.
+  // Frozen int64. A partition's ids are in the order of their first appearance.
   const Tensor& ids() const { return ids_; }
-  Run run_of(MemberIndex owner) const { return {starts_[owner], starts_[owner + 1] - starts_[owner]}; }
+  Run run_of(PartitionId partition) const {
+    return {starts_[partition], starts_[partition + 1] - starts_[partition]};
+  }
 
   // In these, `distinct` is contiguous with a row for each of ids(), and each of `given` has one for each
   // id in the same place among those that were given.
@@ -39,7 +41,7 @@ class DistinctIds {
 
   Tensor ids_;
   std::vector<std::uint32_t> places_;  // in ids_, of each id that was given
-  std::vector<std::int64_t> starts_;   // by owner, and one more
+  std::vector<std::int64_t> starts_;   // by partition, and one more
 };
 
 }  // namespace tensorhold

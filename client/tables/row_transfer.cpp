@@ -12,9 +12,9 @@ namespace {
 using RowAction = op::Rows::Action;
 using Batches = std::vector<TableBatch>;
 
-Contents share_of(const Batches& batches, RowAction action, MemberIndex owner) {
+Contents share_of(const Batches& batches, RowAction action, PartitionId partition) {
   Contents share{op::Rows{action}, {}, Payload()};
-  for (const TableBatch& batch : batches) batch.add_share(owner, share);
+  for (const TableBatch& batch : batches) batch.add_share(partition, share);
   return share;
 }
 
@@ -39,15 +39,15 @@ class RowTransfer {
     return batch;
   }
 
-  // The future has the sum of the owners' numbers. By then a pull's rows are filled.
+  // The future has the sum of the partitions' numbers. By then a pull's rows are filled.
   Future<std::int64_t> start(Timeout timeout) && {
     const Time deadline = holder_.requester().deadline(timeout);
     const bool waits = std::ranges::any_of(*batches_, &TableBatch::reads_a_gpu);
     // So that deliver() runs on a GPU's courier.
     Device gpu;
     for (const TableBatch& batch : *batches_) gpu = gpu.is_host() ? batch.gpu_to_fill() : gpu;
-    std::map<MemberIndex, Submission> requests = waits ? cut_later(deadline) : cut(deadline);
-    for (auto& [owner, request] : requests) request.device = gpu;
+    std::map<PartitionId, Submission> requests = waits ? cut_later(deadline) : cut(deadline);
+    for (auto& [partition, request] : requests) request.device = gpu;
     const Scatter scatter(holder_, std::move(requests));
     const bool pulls = op::Rows{action_}.reads();
     return scatter.finished().then([holder = holder_.shared_from_this(), scatter,
@@ -68,25 +68,25 @@ class RowTransfer {
   }
 
  private:
-  std::map<MemberIndex, Submission> cut(Time deadline) const {
+  std::map<PartitionId, Submission> cut(Time deadline) const {
     std::ranges::for_each(*batches_, &TableBatch::prepare);
-    std::map<MemberIndex, Submission> requests;
-    for (MemberIndex owner = 0; owner < holder_.map().size(); ++owner) {
-      auto [operation, payload, sink] = share_of(*batches_, action_, owner);
+    std::map<PartitionId, Submission> requests;
+    for (PartitionId partition = 0; partition < holder_.map().partitions().size(); ++partition) {
+      auto [operation, payload, sink] = share_of(*batches_, action_, partition);
       if (std::get<op::Rows>(operation).batches.empty()) continue;
-      requests.emplace(owner, Submission{.operation = std::move(operation),
-                                         .deadline = deadline,
-                                         .payload = std::move(payload),
-                                         .sink = std::move(sink),
-                                         .copied = op::Rows{action_}.writes(),
-                                         .paced = true});
+      requests.emplace(partition, Submission{.operation = std::move(operation),
+                                             .deadline = deadline,
+                                             .payload = std::move(payload),
+                                             .sink = std::move(sink),
+                                             .copied = op::Rows{action_}.writes(),
+                                             .paced = true});
     }
     return requests;
   }
 
-  // Who owns which id is not known until the GPU has given them up. So every owner gets a request that
-  // keeps its place, and is filled in then. See Note [Holds].
-  std::map<MemberIndex, Submission> cut_later(Time deadline) const {
+  // Where each id belongs is not known until the GPU has given them up. So every partition gets a request
+  // that keeps its place, and is filled in then. See Note [Holds].
+  std::map<PartitionId, Submission> cut_later(Time deadline) const {
     std::vector<Future<>> landing;
     op::Rows outline{action_};
     std::uint64_t bytes = 0;
@@ -105,17 +105,17 @@ class RowTransfer {
       holder->requester().call_after({}, prepare);
     });
 
-    std::map<MemberIndex, Submission> requests;
-    for (MemberIndex owner = 0; owner < holder_.map().size(); ++owner) {
-      const auto fill_in = [batches = batches_, action = action_, owner](const Future<>& done) {
+    std::map<PartitionId, Submission> requests;
+    for (PartitionId partition = 0; partition < holder_.map().partitions().size(); ++partition) {
+      const auto fill_in = [batches = batches_, action = action_, partition](const Future<>& done) {
         done.get();
-        return share_of(*batches, action, owner);
+        return share_of(*batches, action, partition);
       };
-      requests.emplace(owner, Submission{.operation = outline,
-                                         .deadline = deadline,
-                                         .paced = true,
-                                         .late_contents = prepared.future().then(fill_in),
-                                         .late_bytes = bytes});
+      requests.emplace(partition, Submission{.operation = outline,
+                                             .deadline = deadline,
+                                             .paced = true,
+                                             .late_contents = prepared.future().then(fill_in),
+                                             .late_bytes = bytes});
     }
     return requests;
   }

@@ -1,4 +1,4 @@
-// Calls on tables: their arguments checked whole, then cut into one request for each owner. None of these
+// Calls on tables: their arguments checked whole, then cut into one request for each partition. None of these
 // waits, except for room among the pending requests; a bad argument throws at once.
 #pragma once
 

@@ -98,9 +98,11 @@ std::optional<RowBatch> TableScan::next() {
   const Table::State& table = *state_of(table_);
   Requester& requester = table.holder->requester();
   const Time deadline = requester.deadline(timeout_);
-  while (owner_ < table.owners.size()) {
+  while (partition_ < table.partitions.size()) {
     const Response response = requester.run([&] {
-      return submit(requester, owner_, {op::Scan{table.id_for(owner_), cursor_}, deadline}).response;
+      return table.holder->router()
+          .submit(partition_, {op::Scan{table.id_for(partition_), cursor_}, deadline})
+          .response;
     });
     const auto& numbers = response.as<result::Numbers>();
     if (numbers.empty()) throw conflict("the owner's reply is of the wrong kind");
@@ -110,7 +112,7 @@ std::optional<RowBatch> TableScan::next() {
     RowBatch batch{payload.next(DType::kInt64, {count}), payload.next(DType::kFloat32, {count, table.dim})};
     payload.finish();
     cursor_ = numbers.size() > 1 ? numbers[1] : 0;
-    if (numbers.size() == 1) ++owner_;
+    if (numbers.size() == 1) ++partition_;
     if (count > 0) return batch;
   }
   return std::nullopt;

@@ -137,16 +137,16 @@ void TableBatch::keep_last_rows() {
   }
 }
 
-void TableBatch::add_share(MemberIndex owner, Contents& request) const {
+void TableBatch::add_share(PartitionId partition, Contents& request) const {
   const DistinctIds& distinct = distinct_.value();
-  const auto [first, count] = distinct.run_of(owner);
-  // Every part counts every push, since Adam's corrections go by the steps of the whole table. And a call
+  const auto [first, count] = distinct.run_of(partition);
+  // Every shard counts every push, since Adam's corrections go by the steps of the whole table. And a call
   // with no ids still hears from the home whether the table is there.
   const bool for_all = action_ == RowAction::kPush || action_ == RowAction::kCount;
-  if (count == 0 && !for_all && (id_count_ > 0 || owner != table_->home)) return;
+  if (count == 0 && !for_all && (id_count_ > 0 || partition != table_->home)) return;
 
   auto& rows = std::get<op::Rows>(request.operation);
-  rows.batches.push_back({table_->id_for(owner), count, staged_.dtype(), settings_});
+  rows.batches.push_back({table_->id_for(partition), count, staged_.dtype(), settings_});
   request.payload.add(distinct.ids(), first, count, DType::kInt64);
   if (!rows.reads() && !rows.writes()) return;
   (pulls() ? request.sink.value() : request.payload)

@@ -38,8 +38,8 @@ class TableBatch {
   // Removes the repeats, and makes the rows that travel, or room for them.
   void prepare();
 
-  // Adds the owner's share, if it has one, to an op::Rows with a sink.
-  void add_share(MemberIndex owner, Contents& request) const;
+  // Adds the partition's share, if it has one, to an op::Rows with a sink.
+  void add_share(PartitionId partition, Contents& request) const;
 
   // After a pull's replies: fills the caller's rows, and lets go of them.
   void deliver();

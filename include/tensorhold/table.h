@@ -132,7 +132,7 @@ class TableScan {
  private:
   Table table_;
   Timeout timeout_;
-  std::uint32_t owner_ = 0;
+  std::uint32_t partition_ = 0;
   std::uint64_t cursor_ = 0;
 };
 

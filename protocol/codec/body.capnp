@@ -49,6 +49,6 @@ struct Result {
   struct Opened {
     generation @0 :UInt64;
     spec @1 :SetSpec;
-    incarnations @2 :List(UInt64);  # by member: the incarnation that took the shard, or 0
+    incarnations @2 :List(UInt64);  # by partition: the incarnation that took the shard, or 0
   }
 }

@@ -74,7 +74,7 @@ struct SetSpec {
     sync @4 :Sync;
     bounded @5 :Int64;    # the staleness
   }
-  table @6 :Table;        # if set, this is a table: it has no keys or slices, and a shard on every member
+  table @6 :Table;        # if set, this is a table: it has no keys or slices, and a shard in every partition
   gpu @7 :UInt16;         # 0 for host memory, or 1 + the number of the CUDA device on each owner
   firstSettings @8 :List(Setting);  # all the tunables as at its creation; empty until one is changed
   metadata @9 :List(Remark);
@@ -95,7 +95,7 @@ struct SetSpec {
   struct Slice {
     # A run of one key's elements. The slices cover the keys in order.
     key @0 :UInt32;
-    owner @1 :UInt32;
+    partition @1 :UInt32;
     first @2 :Int64;
     count @3 :Int64;
   }

@@ -93,7 +93,7 @@ void write(wire::SetSpec::Builder to, const SetSpec& spec) {
   });
   fill(to.initSlices(count(spec.slices)), spec.slices, [](auto item, const SetSpec::Slice& slice) {
     item.setKey(slice.key);
-    item.setOwner(slice.owner);
+    item.setPartition(slice.partition);
     item.setFirst(slice.first);
     item.setCount(slice.count);
   });
@@ -118,7 +118,7 @@ SetSpec read(wire::SetSpec::Reader from) {
                         key.getTrainable(), key.getDecay()};
   });
   spec.slices = each(from.getSlices(), [](auto slice) {
-    return SetSpec::Slice{slice.getKey(), slice.getOwner(), slice.getFirst(), slice.getCount()};
+    return SetSpec::Slice{slice.getKey(), slice.getPartition(), slice.getFirst(), slice.getCount()};
   });
   if (from.hasOptimizer()) {
     const auto optimizer = from.getOptimizer();

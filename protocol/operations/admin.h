@@ -27,7 +27,7 @@ struct Revoke {
   }
 };
 
-struct Record {
+struct RecordSpans {
   Duration span{};
 
   static Traits traits() {
@@ -44,6 +44,6 @@ struct CountRejectedPush {
   }
 };
 
-using AdminFamily = Family<Inspect, Revoke, Record, CountRejectedPush>;
+using AdminFamily = Family<Inspect, Revoke, RecordSpans, CountRejectedPush>;
 
 }  // namespace tensorhold::op

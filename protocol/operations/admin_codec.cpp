@@ -11,7 +11,9 @@ void write_operation(wire::Admin::Builder to, const op::Inspect& inspect) {
 
 void write_operation(wire::Admin::Builder to, const op::Revoke& revoke) { to.setRevoke(text(revoke.holder)); }
 
-void write_operation(wire::Admin::Builder to, const op::Record& record) { to.setRecord(record.span.count()); }
+void write_operation(wire::Admin::Builder to, const op::RecordSpans& record) {
+  to.setRecord(record.span.count());
+}
 
 void write_operation(wire::Admin::Builder to, const op::CountRejectedPush& reject) {
   to.setCountRejectedPush(byte(reject.reason));
@@ -31,7 +33,7 @@ Operation read(wire::Admin::Reader from) {
     case wire::Admin::REVOKE:
       return op::Revoke{text(from.getRevoke())};
     case wire::Admin::RECORD:
-      return op::Record{Duration(from.getRecord())};
+      return op::RecordSpans{Duration(from.getRecord())};
     case wire::Admin::COUNT_REJECTED_PUSH:
       return op::CountRejectedPush{
           enumerator(from.getCountRejectedPush(), op::CountRejectedPush::Reason::kMalformed)};

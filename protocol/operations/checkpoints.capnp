@@ -40,9 +40,9 @@ struct Checkpoint {
 }
 
 struct Load {
-  # Like CreateShard, for a shard that comes with its optimizer state, in many requests. A lease loads one at a
-  # time, and nothing of it shows before the last.
-  record @0 :Text;        # if set, starts a part
+  # Like CreateShard, for a shard that comes with its optimizer state, in many requests. A lease loads one
+  # at a time, and nothing of it shows before the last.
+  record @0 :Text;        # if set, starts a shard
   page @1 :List(Node);    # a dict of tensors
   last @2 :Bool;
 }

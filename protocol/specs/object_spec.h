@@ -45,7 +45,7 @@ struct SetSpec {
   };
   struct Slice {
     std::uint32_t key = 0;
-    MemberIndex owner = 0;
+    PartitionId partition = 0;
     std::int64_t first = 0;
     std::int64_t count = 0;
   };

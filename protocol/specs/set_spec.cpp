@@ -25,14 +25,14 @@ std::set<std::string> known_keys(const char* option, const std::vector<std::stri
   return {given.begin(), given.end()};
 }
 
-std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, MemberIndex home, MemberIndex members,
-                                MemberIndex most_parts) {
+std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, PartitionId home,
+                                PartitionId partitions, PartitionId most_shards) {
   std::uint64_t total = 0;
   for (const SetSpec::Key& key : keys) {
     total += static_cast<std::uint64_t>(element_count(key.shape)) * size_of(key.stored());
   }
-  const std::uint64_t parts = std::clamp<std::uint64_t>(total / kMinPartBytes, 1, most_parts);
-  const std::uint64_t quota = (total + parts - 1) / parts;
+  const std::uint64_t shards = std::clamp<std::uint64_t>(total / kMinShardBytes, 1, most_shards);
+  const std::uint64_t quota = (total + shards - 1) / shards;
 
   std::vector<SetSpec::Slice> slices;
   std::uint64_t placed = 0;
@@ -40,11 +40,11 @@ std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, MemberInd
     const std::uint64_t width = size_of(keys[key].stored());
     const std::int64_t size = element_count(keys[key].shape);
     for (std::int64_t first = 0; first < size; first += slices.back().count) {
-      const std::uint64_t part = placed / quota;
-      const std::uint64_t room = (part + 1) * quota - placed;
+      const std::uint64_t shard = placed / quota;
+      const std::uint64_t room = (shard + 1) * quota - placed;
       const std::int64_t count =
           std::min(size - first, static_cast<std::int64_t>((room + width - 1) / width));
-      slices.push_back({key, static_cast<MemberIndex>((home + part) % members), first, count});
+      slices.push_back({key, static_cast<PartitionId>((home + shard) % partitions), first, count});
       placed += static_cast<std::uint64_t>(count) * width;
     }
   }
@@ -84,11 +84,11 @@ SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOp
 }
 
 void place(SetSpec& spec, const std::string& name, const ClusterMap& map) {
-  spec.slices =
-      cut(spec.keys, map.partitions().home_of(name), map.size(), spec.has_workers() ? 1 : map.size());
+  spec.slices = cut(spec.keys, map.partitions().home_of(name), map.partitions().size(),
+                    spec.has_workers() ? 1 : map.partitions().size());
 }
 
-SetSpec whole_at(MemberIndex home, std::vector<SetSpec::Key> keys) {
+SetSpec whole_at(PartitionId home, std::vector<SetSpec::Key> keys) {
   SetSpec spec{.keys = std::move(keys)};
   spec.slices = cut(spec.keys, home, home + 1, 1);
   return spec;
@@ -104,7 +104,7 @@ void check_spec(const SetSpec& spec, const ClusterMap& map) {
     const std::int64_t size = element_count(spec.keys[key].shape);
     sound = !spec.keys[key].trainable || spec.optimizer;
     for (std::int64_t covered = 0; sound && covered < size;) {
-      sound = slice != spec.slices.end() && slice->key == key && slice->owner < map.size() &&
+      sound = slice != spec.slices.end() && slice->key == key && slice->partition < map.partitions().size() &&
               slice->first == covered && slice->count > 0 && slice->count <= size - covered;
       if (sound) covered += (slice++)->count;
     }
@@ -112,11 +112,12 @@ void check_spec(const SetSpec& spec, const ClusterMap& map) {
   if (!sound || slice != spec.slices.end()) throw invalid_argument("the set's slices do not match its keys");
 }
 
-std::vector<MemberIndex> owners_of(const std::string& name, const SetSpec& spec, const ClusterMap& map) {
-  std::set<MemberIndex> owners = {map.partitions().home_of(name)};
-  for (MemberIndex member = 0; spec.table && member < map.size(); ++member) owners.insert(member);
-  for (const SetSpec::Slice& slice : spec.slices) owners.insert(slice.owner);
-  return {owners.begin(), owners.end()};
+std::vector<PartitionId> partitions_of(const std::string& name, const SetSpec& spec, const ClusterMap& map) {
+  std::set<PartitionId> partitions = {map.partitions().home_of(name)};
+  for (PartitionId partition = 0; spec.table && partition < map.partitions().size(); ++partition)
+    partitions.insert(partition);
+  for (const SetSpec::Slice& slice : spec.slices) partitions.insert(slice.partition);
+  return {partitions.begin(), partitions.end()};
 }
 
 }  // namespace tensorhold

@@ -1,4 +1,4 @@
-// What a parameter set consists of, and how it is cut over the owners.
+// What a parameter set consists of, and how it is cut over the partitions.
 #pragma once
 
 #include <string>
@@ -9,24 +9,24 @@
 
 namespace tensorhold {
 
-// No owner gets less than this, unless it gets all: a further request would cost more than it saves.
-inline constexpr std::uint64_t kMinPartBytes = std::uint64_t{128} << 10;
+// No partition gets less than this, unless it gets all: a further request would cost more than it saves.
+inline constexpr std::uint64_t kMinShardBytes = std::uint64_t{128} << 10;
 
-// The keys laid end to end, and cut into equal parts from the name's home on; a set with workers stays
+// The keys laid end to end, and cut into equal shards from the name's home on; a set with workers stays
 // whole there. Throws kInvalidArgument.
 SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOptions& options,
                  const ClusterMap& map);
 
-// Cuts the keys of a set's `spec` over the members of `map`, as plan_set() does.
+// Cuts the keys of a set's `spec` over the partitions of `map`, as plan_set() does.
 void place(SetSpec& spec, const std::string& name, const ClusterMap& map);
 
 // A set that has `keys` whole at `home`.
-SetSpec whole_at(MemberIndex home, std::vector<SetSpec::Key> keys);
+SetSpec whole_at(PartitionId home, std::vector<SetSpec::Key> keys);
 
 // For a set's or a table's spec from the network. Throws kInvalidArgument.
 void check_spec(const SetSpec& spec, const ClusterMap& map);
 
-// The members with a part, in order. The home always has one, since it keeps the spec.
-std::vector<MemberIndex> owners_of(const std::string& name, const SetSpec& spec, const ClusterMap& map);
+// The partitions with a shard, in order. The home always has one, since it keeps the spec.
+std::vector<PartitionId> partitions_of(const std::string& name, const SetSpec& spec, const ClusterMap& map);
 
 }  // namespace tensorhold

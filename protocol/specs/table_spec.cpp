@@ -33,14 +33,14 @@ void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
   check_initializer(table.init);
   if (spec.optimizer) check_table_optimizer(*spec.optimizer);
   check_tunables(spec);
-  if (table.max_rows && *table.max_rows < map.size()) {
-    throw invalid_argument("max_rows is shared by {} owners, so it must be at least that, not {}", map.size(),
-                           *table.max_rows);
+  if (table.max_rows && *table.max_rows < map.partitions().size()) {
+    throw invalid_argument("max_rows is shared by {} owners, so it must be at least that, not {}",
+                           map.partitions().size(), *table.max_rows);
   }
 }
 
-std::int64_t quota_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members) {
-  return max_rows / members + (owner < max_rows % members ? 1 : 0);
+std::int64_t quota_of(std::int64_t max_rows, PartitionId partition, PartitionId partitions) {
+  return max_rows / partitions + (partition < max_rows % partitions ? 1 : 0);
 }
 
 }  // namespace tensorhold

@@ -1,4 +1,4 @@
-// What a table consists of, and how its limit on rows is shared by the owners.
+// What a table consists of, and how its limit on rows is shared by the partitions.
 #pragma once
 
 #include <optional>
@@ -19,6 +19,6 @@ void check_dim(std::int64_t dim);  // throws kInvalidArgument
 void check_table_spec(const SetSpec& spec, const ClusterMap& map);
 
 // The shares add up to `max_rows`.
-std::int64_t quota_of(std::int64_t max_rows, MemberIndex owner, MemberIndex members);
+std::int64_t quota_of(std::int64_t max_rows, PartitionId partition, PartitionId partitions);
 
 }  // namespace tensorhold

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "protocol/cluster_map.h"
-#include "protocol/submission.h"
+#include "protocol/router.h"
 #include "tensorhold/value.h"
 
 namespace tensorhold {
@@ -96,6 +96,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
 
   const ClusterMap& map() const { return map_; }
   Requester& requester() const { return *requester_; }
+  const Router& router() const { return router_; }
   LocalObjects* local() const { return local_.get(); }
   Counters& counters() { return counters_; }
   UnseenErrors& unseen_errors() { return requester_->unseen_errors(); }
@@ -128,6 +129,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
 
   const ClusterMap map_;
   const std::shared_ptr<Requester> requester_;
+  const Router router_{map_.partitions(), *requester_};
   const std::shared_ptr<LocalObjects> local_;
   Counters counters_;
 

@@ -118,8 +118,12 @@ std::pair<Submission, Pins> prepare_call(Holder& holder, const Callee& callee, L
 
 }  // namespace
 
-Future<Value> request_value(Holder& holder, MemberIndex owner, Submission submission) {
-  return ask(holder, owner, std::move(submission));
+Future<Value> request_value(Holder& holder, PartitionId partition, Submission submission) {
+  const Time deadline = submission.deadline;
+  const Site site = submission.site;
+  holder.router().await_room(partition, deadline);
+  Future<Response> response = holder.router().submit(partition, std::move(submission)).response;
+  return receive({holder.shared_from_this(), std::move(response), deadline, site});
 }
 
 Future<Value> start_inspect(Holder& holder, MemberIndex owner, const std::string& topic, Dict arguments,
@@ -215,8 +219,8 @@ Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Ti
   const auto pins = std::make_shared<Pins>();
   const op::Bind bind{name, fork_of(ref)->describe_for(holder)};
   pins->add(fork_of(ref));
-  const auto made = submit(holder.requester(), holder.map().partitions().home_of(name),
-                           {bind, holder.requester().deadline(timeout), site});
+  const auto made = holder.router().submit(holder.map().partitions().home_of(name),
+                                           {bind, holder.requester().deadline(timeout), site});
   return made.response.then([pins = pins](const Future<Response>& done) mutable {
     pins.reset();
     done.get();
@@ -225,8 +229,8 @@ Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Ti
 
 Future<RRef> start_lookup(Holder& holder, const std::string& name, Timeout timeout, Site site) {
   check_name("a name", name);
-  return ask(holder, holder.map().partitions().home_of(name),
-             {op::Lookup{name}, holder.requester().deadline(timeout), site})
+  return request_value(holder, holder.map().partitions().home_of(name),
+                       {op::Lookup{name}, holder.requester().deadline(timeout), site})
       .then([](const Future<Value>& done) {
         RRef ref = done.get().as<RRef>();
         fork_of(ref)->confirmation().get();

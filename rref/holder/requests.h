@@ -34,7 +34,7 @@ Future<RRef> start_lookup(Holder& holder, const std::string& name, Timeout timeo
 Future<Value> start_inspect(Holder& holder, MemberIndex owner, const std::string& topic, Dict arguments,
                             Timeout timeout);
 
-// Any request whose reply is a value.
-Future<Value> request_value(Holder& holder, MemberIndex owner, Submission submission);
+// Any request to a partition whose reply is a value.
+Future<Value> request_value(Holder& holder, PartitionId partition, Submission submission);
 
 }  // namespace tensorhold

@@ -172,7 +172,7 @@ report::ObjectRow ObjectReport::shard_row(const ObjectKey& key, const HostedShar
                           .idle_seconds = to_seconds(host_.now() - shard.used),
                           .version = static_cast<std::int64_t>(usage.version),
                           .optimizer = std::string(spec.optimizer ? name_of(spec.optimizer->kind()) : ""),
-                          .parts = owners_of(key.name, spec, host_.map).size(),
+                          .parts = partitions_of(key.name, spec, host_.map).size(),
                           .in_use = shard.provenance.in_use,
                           .rolled_back = shard.provenance.rolled_back};
   if (shard.table) part.rows = static_cast<std::int64_t>(shard.table->status().stats.rows);

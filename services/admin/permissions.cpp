@@ -26,7 +26,7 @@ std::string describe_action(const Operation& operation) {
   if (std::holds_alternative<op::Unname>(operation)) return fmt::format("drop '{}'", subject);
   if (std::holds_alternative<op::Remove>(operation)) return fmt::format("drop a part of '{}'", subject);
   if (moves_a_tag(operation)) return fmt::format("give the tag '{}' to a new checkpoint", subject);
-  if (std::holds_alternative<op::Record>(operation)) return "trace";
+  if (std::holds_alternative<op::RecordSpans>(operation)) return "trace";
   if (std::holds_alternative<op::Dump>(operation)) return "backup";
   return std::holds_alternative<op::Load>(operation) ? "restore an object from a backup" : traits.describe();
 }

@@ -17,7 +17,7 @@ void Recorder::on_admitted(IncomingRequest& incoming) const {
 
 void Recorder::on_answered(const IncomingRequest& incoming, Time now, Reply& reply) const {
   if (!incoming.trace) return;
-  const bool is_recording = std::holds_alternative<op::Record>(incoming.operation);
+  const bool is_recording = std::holds_alternative<op::RecordSpans>(incoming.operation);
   if (!is_recording) incoming.note(host_->name(), nullptr, incoming.arrived, now);
   std::vector<Span> spans = incoming.trace->spans();
   for (const Recording& recording : recordings_) {
@@ -33,7 +33,7 @@ void Recorder::on_answered(const IncomingRequest& incoming, Time now, Reply& rep
   reply.elapsed = now - incoming.arrived;
 }
 
-Future<Answer> Recorder::serve(const IncomingPtr& incoming, const op::Record& record) {
+Future<Answer> Recorder::serve(const IncomingPtr& incoming, const op::RecordSpans& record) {
   if (!incoming->request().traced || record.span < Duration::zero() || record.span > kLongestRecording) {
     throw invalid_argument("a recording needs a trace, and lasts at most {}",
                            human_duration(kLongestRecording));

@@ -24,7 +24,7 @@ class Recorder {
   // Closes the request's trace, and puts into `reply` what its caller asked for.
   void on_answered(const IncomingRequest& incoming, Time now, Reply& reply) const;
 
-  Future<Answer> serve(const IncomingPtr& incoming, const op::Record& record);
+  Future<Answer> serve(const IncomingPtr& incoming, const op::RecordSpans& record);
 
   void on_tick(Time now);
   Time next_tick() const;

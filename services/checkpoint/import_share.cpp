@@ -22,7 +22,7 @@ void ImportShare::add(const op::Import& batch, PayloadReader payload) {
 void ImportShare::add_slices(const std::vector<std::uint32_t>& slices, PayloadReader& payload) {
   const SetSpec& spec = object_.spec;
   for (const std::uint32_t index : slices) {
-    if (index >= spec.slices.size() || spec.slices[index].owner != partition_.id()) {
+    if (index >= spec.slices.size() || spec.slices[index].partition != partition_.id()) {
       throw invalid_argument("slice {} is not here", index);
     }
     const SetSpec::Slice& slice = spec.slices[index];

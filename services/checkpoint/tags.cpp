@@ -132,7 +132,7 @@ Future<Answer> Checkpoints::check(const op::Checkpoint& request) {
   for (const auto& [record, pages] : manifest.objects) {
     require_served(record.spec.device, host_->gpus);
     const std::int64_t needed =
-        record.committed ? std::ssize(owners_of(record.id.name, record.spec, host_->map)) : 0;
+        record.committed ? std::ssize(partitions_of(record.id.name, record.spec, host_->map)) : 0;
     parts.insert(parts.end(), {node::Container{node::Container::Kind::kTuple, 3}, record.id.name,
                                static_cast<std::int64_t>(record.id.generation), needed});
   }

@@ -16,7 +16,7 @@ void Host::require_own_ids(PartitionId partition, std::span<const std::int64_t> 
 void Host::require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec,
                              bool stays_whole) const {
   check_spec(spec, map);
-  const std::vector<PartitionId> partitions = owners_of(name, spec, map);
+  const std::vector<PartitionId> partitions = partitions_of(name, spec, map);
   if (std::ranges::count(partitions, partition) == 0 || (stays_whole && partitions.size() > 1)) {
     throw invalid_argument("this part of '{}' belongs to another owner", printable(name));
   }

@@ -27,7 +27,7 @@ SetShard::SetShard(SetSpec spec, PartitionId self, PayloadReader payload, Buffer
   charge_for_bookkeeping();
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
     const SetSpec::Slice& slice = spec_.slices[index];
-    if (slice.owner != self) continue;
+    if (slice.partition != self) continue;
     const SetSpec::Key& key = spec_.keys[slice.key];
     const Tensor given = payload.next(key.stored(), {slice.count});
     // Each slice needs storage of its own, or pinning one would pin them all.

@@ -13,7 +13,7 @@ SetShard::SetShard(SetSpec spec, PartitionId self, std::uint64_t version)
   charge_for_bookkeeping();
   for (std::uint32_t index = 0; index < spec_.slices.size(); ++index) {
     const SetSpec::Slice& slice = spec_.slices[index];
-    if (slice.owner != self) continue;
+    if (slice.partition != self) continue;
     const SetSpec::Key& key = spec_.keys[slice.key];
     slices_.emplace(index, Slice{{}, {}, key.trainable, key.decay, slice.key});
     ends_[{key.name, slice.first + slice.count}] = index;

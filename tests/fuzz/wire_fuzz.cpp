@@ -2,6 +2,9 @@
 //
 // Few random bytes are a message, and fewer name anything that exists. So the input is a list of steps, each
 // a sample message with some bytes replaced, or a raw frame.
+//
+// An input is read from its end: one byte for the number of owners, and then at least four for each step. The
+// second of those is the sample's place in sample_frames(), so the seeds must follow when that list shifts.
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include "fuzz/target.h"
@@ -48,6 +51,17 @@ const std::vector<std::string>& sample_frames() {
              op::WriteState{{"mlp", 31}, op::WriteState::Action::kInstall, 1}}) {
       messages.emplace_back(request_for(operation));
     }
+    const Place place{kRegion, 16, kSamplePayloadBytes};
+    const op::SetRequest push{{"mlp", 31}, op::SetRequest::Action::kPush, {{0}}, {{0}}};
+    messages.emplace_back(packet_of(Request{.id = 1,
+                                            .body = encode_operation(push),
+                                            .payload_bytes = place.bytes,
+                                            .lent = {place},
+                                            .sink = {place}}));
+    const WireValue holds_itself = {node::Container{node::Container::Kind::kList, 2},
+                                    node::Array{DType::kFloat32, {12}}, WireRef{0, {kOrigin, 1}}};
+    messages.emplace_back(request_for(op::Put{holds_itself}));
+
     std::vector<std::string> encoded;
     for (const Message& message : messages) encode(message, encoded.emplace_back());
     return encoded;

@@ -21,7 +21,7 @@ Tensor shaped(const Shape& shape, DType dtype = DType::kFloat32) {
 std::map<MemberIndex, std::int64_t> bytes_by_owner(const SetSpec& spec) {
   std::map<MemberIndex, std::int64_t> bytes;
   for (const SetSpec::Slice& slice : spec.slices) {
-    bytes[slice.owner] += slice.count * static_cast<std::int64_t>(size_of(spec.keys[slice.key].stored()));
+    bytes[slice.partition] += slice.count * static_cast<std::int64_t>(size_of(spec.keys[slice.key].stored()));
   }
   return bytes;
 }
@@ -59,7 +59,7 @@ TEST(SetSpec, OneFromTheNetworkMustAddUp) {
   const std::vector<void (*)(SetSpec&)> damages = {
       [](SetSpec& spec) { spec.slices.pop_back(); },        [](SetSpec& spec) { spec.slices.push_back({}); },
       [](SetSpec& spec) { ++spec.slices[2].count; },        [](SetSpec& spec) { --spec.slices[1].first; },
-      [](SetSpec& spec) { spec.slices[0].owner = 3; },      [](SetSpec& spec) { spec.slices[0].key = 1; },
+      [](SetSpec& spec) { spec.slices[0].partition = 3; },  [](SetSpec& spec) { spec.slices[0].key = 1; },
       [](SetSpec& spec) { spec.keys[0].shape = {-1}; },     [](SetSpec& spec) { spec.optimizer.reset(); },
       [](SetSpec& spec) { spec.keys.resize(kMaxKeys + 1); }};
   for (const auto damage : damages) {

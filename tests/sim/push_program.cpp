@@ -43,7 +43,7 @@ class PushProgram {
   // Only a large set is cut over both owners, and it is slow to simulate.
   explicit PushProgram(std::uint64_t seed)
       : parts_(seed % 16 == 0 ? 2 : 1),
-        size_(parts_ == 2 ? 2 * static_cast<std::int64_t>(kMinPartBytes / sizeof(float)) : 2 * kPushMarks),
+        size_(parts_ == 2 ? 2 * static_cast<std::int64_t>(kMinShardBytes / sizeof(float)) : 2 * kPushMarks),
         world_(parts_ == 2 ? World::Config{.seed = seed, .limits = {64 << 10, 128 << 10, 8}}
                            : World::Config{.seed = seed}) {
     world_.after_each_step = [this] { watch_owners(); };
@@ -123,8 +123,8 @@ class PushProgram {
 
   void on_change(Seen& seen, SetShard& part, MemberIndex owner) {
     const auto& slices = part.spec().slices;
-    const auto slice =
-        static_cast<std::uint32_t>(std::ranges::find(slices, owner, &SetSpec::Slice::owner) - slices.begin());
+    const auto slice = static_cast<std::uint32_t>(
+        std::ranges::find(slices, owner, &SetSpec::Slice::partition) - slices.begin());
     const Payload payload = part.read({{slice, DType::kFloat32}});
     const Buffer bytes = payload.read(0, payload.bytes(), pool_);
     const Reading reading =

@@ -165,7 +165,7 @@ Coverage run_power_cuts(std::uint64_t seed) {
       coverage.succeeded += 2;
       if (!world.chance(0.1)) continue;
       const op::Checkpoint request{.id = 1 + world.below(~std::uint64_t{0})};
-      const Future<Response> taken = submit(state_of(client)->holder->requester(), 0, {request}).response;
+      const Future<Response> taken = state_of(client)->holder->router().submit(0, {request}).response;
       world.await(completion_of(taken));
       if (taken.error() == nullptr) durable = least;
     }

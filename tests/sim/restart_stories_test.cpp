@@ -22,7 +22,7 @@ class Restart : public testing::Test {
   float level(const Future<Tensors>& pull) { return net.await(pull).at(0).second.values<float>()[0]; }
 
   void checkpoint() {
-    net.await(submit(alice.holder().requester(), 0, {op::Checkpoint{.id = ++checkpoints}}).response);
+    net.await(alice.holder().router().submit(0, {op::Checkpoint{.id = ++checkpoints}}).response);
   }
   void crash() {
     net.owner(0).crash();

@@ -93,7 +93,7 @@ class TimerProgram {
   }
 
   void check_request() {
-    await(submit(alice_.holder().requester(), 0, {op::Checkpoint{.id = 1}}).response);
+    await(alice_.holder().router().submit(0, {op::Checkpoint{.id = 1}}).response);
     world_.owner(0).crash();
     world_.restart_owner(0);
     const std::uint64_t version = world_.owner(0).shards().entries().rbegin()->second->usage().version;

@@ -76,8 +76,8 @@ class TwinProgram {
   }
 
   Future<> send(Operation operation, Payload payload = {}) {
-    Submission submission{.operation = std::move(operation), .payload = std::move(payload), .partition = 0};
-    return submit(alice_.holder().requester(), 0, std::move(submission)).response.then([](const auto& done) {
+    Submission submission{.operation = std::move(operation), .payload = std::move(payload)};
+    return alice_.holder().router().submit(0, std::move(submission)).response.then([](const auto& done) {
       done.get();
     });
   }

@@ -83,7 +83,7 @@ inline std::vector<Operation> sample_operations() {
       op::CountRejectedPush{op::CountRejectedPush::Reason::kMalformed},
       op::Inspect{"refs", {node::Container{node::Container::Kind::kDict, 0}}},
       op::Revoke{"alice"},
-      op::Record{Duration(9)},
+      op::RecordSpans{Duration(9)},
       op::CreateShard{table, sample_table(Zeros()), 41},
       op::Checkpoint{op::Checkpoint::Action::kCreate, "tag", 42, {"mlp"}},
       op::Checkpoint{op::Checkpoint::Action::kRestore, "tag", 42, {"mlp"}, {31}},

@@ -4,7 +4,7 @@
 
 #include "core/text.h"
 #include "transport/capnp_fields.h"
-#include "transport/codec.h"
+#include "transport/message.h"
 #include "transport/wire.capnp.h"
 
 namespace tensorhold {

@@ -1,6 +1,6 @@
 #include "core/overloaded.h"
 #include "transport/capnp_fields.h"
-#include "transport/codec.h"
+#include "transport/message.h"
 #include "transport/wire.capnp.h"
 
 namespace tensorhold {

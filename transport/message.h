@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -168,6 +169,15 @@ struct Refused {
 };
 
 using Message = std::variant<Hello, Welcome, Data, Ack, Probe, Status, Bye, Refused>;
+
+// A message as the header of a frame, and back. The bodies of requests and replies pass through unread.
+//
+// encode() overwrites `header`. A packet's data is not part of it.
+void encode(const Message& message, std::string& header);
+
+// Takes any bytes, at any alignment, and gives nothing for those that are not a message. Enumerations
+// in the result are in range; all else is for its users to check. A packet refers to `data`.
+std::optional<Message> decode(std::span<const std::byte> header, Buffer data);
 
 // How either side refuses a peer of another version. `owner` speaks the version `spoken`.
 Error other_protocol(const std::string& owner, std::uint32_t spoken, std::uint32_t wanted);

@@ -11,7 +11,7 @@
 #include "sim/world.h"
 #include "support/messages.h"
 #include "support/operations.h"
-#include "transport/codec.h"
+#include "transport/message.h"
 
 namespace tensorhold {
 namespace {

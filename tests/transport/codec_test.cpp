@@ -1,4 +1,4 @@
-#include "transport/codec.h"
+#include "transport/message.h"
 
 #include <gtest/gtest.h>
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,7 +10,6 @@
 #include "tensorhold/future.h"
 #include "transport/auth/curve_keys.h"
 #include "transport/message.h"
-#include "transport/serving/reply_backlog.h"
 #include "transport/session/handling.h"
 
 namespace tensorhold {
@@ -25,6 +25,24 @@ struct ClientInfo {
   Duration ttl{};
   Time since;
   KeyId key;  // that opened it; empty on an owner without keys
+};
+
+// The memory that one lease's replies keep while they wait for the network. Confined to the owner's loop.
+class ReplyBacklog : public std::enable_shared_from_this<ReplyBacklog> {
+ public:
+  explicit ReplyBacklog(std::uint64_t limit) : limit_(limit) {}  // 0 for none
+
+  // It counts until the result is dropped. Replies from the same memory, as pulls of one version are, count
+  // once.
+  std::shared_ptr<void> count(const Payload& payload);
+
+  // Call it before making a reply that may be large. Throws kResourceExhausted.
+  void require_room() const;
+
+ private:
+  std::uint64_t limit_;
+  std::uint64_t bytes_ = 0;
+  std::map<const Storage*, std::weak_ptr<void>> counted_;
 };
 
 // The layer above derives from it to add what the body says. Confined to the owner's loop, unless a member

@@ -9,7 +9,7 @@
 
 #include "transport/message.h"
 #include "transport/payload/ring.h"
-#include "transport/serving/reply_backlog.h"
+#include "transport/serving/received_request.h"
 
 namespace tensorhold {
 

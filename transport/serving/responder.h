@@ -1,4 +1,4 @@
-// An owner's side of the protocol: it grants and ends leases, admits requests, and delivers replies.
+// An owner's side of the protocol: it grants, renews and ends leases. A ServedLease does the work under each.
 #pragma once
 
 #include <absl/container/btree_map.h>
@@ -13,10 +13,10 @@
 #include "transport/link/link.h"
 #include "transport/serving/received_request.h"
 #include "transport/serving/region_importer.h"
-#include "transport/serving/reply_queue.h"
-#include "transport/session/reliable_stream.h"
 
 namespace tensorhold {
+
+class ServedLease;
 
 enum class LeaseEnd : std::uint8_t { kExpired, kRevoked, kClosed, kGoodbye };
 
@@ -84,7 +84,17 @@ class Responder {
     Time expires;
   };
 
-  Responder(Config config, BufferPool& pool) : config_(std::move(config)), pool_(pool) {}
+  // Over all the leases.
+  struct Totals {
+    std::size_t regions = 0;         // mapped now
+    std::uint64_t shared_bytes = 0;  // of payloads that went through shared memory
+    std::uint64_t repeated_requests = 0;
+  };
+
+  Responder(Config config, BufferPool& pool);
+  Responder(const Responder&) = delete;
+  Responder& operator=(const Responder&) = delete;
+  ~Responder();
 
   // `key` is the one that the connection was made with.
   void on_message(const Route& route, const Message& message, Time now, Effects& out, const KeyId& key = {});
@@ -110,34 +120,19 @@ class Responder {
 
   std::vector<LeaseInfo> leases() const;
   std::size_t lease_count() const { return leases_.size(); }
-  std::size_t regions() const { return regions_; }
-  std::uint64_t shared_bytes() const { return shared_bytes_; }  // of payloads, so far
-  std::uint64_t repeated_requests() const { return repeated_requests_; }
+  std::size_t regions() const { return totals_.regions; }
+  std::uint64_t shared_bytes() const { return totals_.shared_bytes; }
+  std::uint64_t repeated_requests() const { return totals_.repeated_requests; }
 
-  // Whether every request is answered or parked, and every reply acknowledged: until then, closing the socket
+  // Whether every request is answered or parked, and every reply acknowledged: until then, closing the link
   // could lose one.
   bool all_delivered() const;
 
  private:
-  struct Upload {
-    ReceivedPtr incoming;
-    Arrival arrival;
-  };
   struct Lease {
-    std::shared_ptr<const ClientInfo> client;
-    ReliableStream stream;
-    ReplyQueue replies;
-    Route route;
+    std::unique_ptr<ServedLease> served;
     Time expires;
-    RegionImporter importer;
-    RequestId last_request = 0;
-    Farewell farewell;               // so far
-    std::uint64_t active_bytes = 0;  // what `active` counts for
-    std::optional<Upload> upload;
-    absl::btree_map<RequestId, ReceivedPtr> active;
-    absl::btree_map<RequestId, std::shared_ptr<void>> kept;
   };
-
   struct Sender {
     const Route& route;
     const KeyId& key;
@@ -145,29 +140,17 @@ class Responder {
 
   void on_hello(Sender from, const Hello& hello, Time now, Effects& out);
   std::optional<Error> objection_to(const Hello& hello, const KeyId& key) const;
-  Lease* renew(Sender from, LeaseId id, Time now, Effects& out);
+  ServedLease* find(LeaseId lease) const;
+  ServedLease* renew(Sender from, LeaseId id, Time now, Effects& out);
   void refuse(const Route& route, LeaseId lease, Duration uptime, Effects& out) const;
-  void require_room(const Lease& lease, std::uint64_t payload_bytes) const;
-  static ReceivedPtr retire(Lease& lease, RequestId id);
-  void on_probe(Lease& lease, const Probe& probe, Effects& out);
-  void on_data(Lease& lease, const Data& data, Time now, Effects& out);
-  void on_request(Lease& lease, const Data& data, Time now, Effects& out);
-  void on_chunk(Lease& lease, const Packet& packet, Effects& out);
-  void on_notice(Lease& lease, const Sharing& notice);
-  void borrow(Lease& lease, ReceivedRequest& incoming);
-  static void on_forget(Lease& lease, RequestId id, Effects& out);
-  void admit(Lease& lease, ReceivedPtr incoming, Effects& out) const;
-  void advance(Lease& lease, Effects& out);
 
   Config config_;
   BufferPool& pool_;
-  absl::btree_map<LeaseId, std::unique_ptr<Lease>> leases_;
+  Totals totals_;
+  absl::btree_map<LeaseId, Lease> leases_;
   absl::btree_map<std::pair<Incarnation, std::uint64_t>, LeaseId> by_term_;
   Time next_tick_ = kNever;
   Duration tick_period_ = kForever;
-  std::uint64_t repeated_requests_ = 0;
-  std::size_t regions_ = 0;
-  std::uint64_t shared_bytes_ = 0;
   bool said_goodbye_ = false;
 };
 

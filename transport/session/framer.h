@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "transport/codec.h"
 #include "transport/link/link.h"
+#include "transport/message.h"
 
 namespace tensorhold {
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/text.h"
+
 namespace tensorhold {
 
 // What a request does to its owner. A client that ends finishes the last three kinds first.
@@ -43,7 +45,11 @@ struct Handling {
   bool uses_state() const { return rollback != Rollback::kStateless; }
 
   // For a person: "push 'mlp'".
-  std::string describe() const;
+  std::string describe() const {
+    constexpr std::size_t kLongestSubject = 100;
+    if (subject.empty()) return std::string(method);
+    return std::string(method) + " '" + printable(subject.substr(0, kLongestSubject)) + "'";
+  }
 
   std::string_view method = "request";  // the label in metrics, events and traces
   std::string_view subject;             // the function or named object, or ""

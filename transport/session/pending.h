@@ -63,6 +63,16 @@ struct Pending {
   HistoryId history = 0;
 };
 
+// What a session's driver must do after an event.
+struct SessionEffects {
+  std::vector<Message> sends;
+  std::vector<std::unique_ptr<Pending>> finished;
+  std::optional<Future<>> awaited;  // call resume() when it is complete
+  bool paused = false;              // send at once, and then call resume(); see Note [Ring]
+  bool redial = false;              // the connection has been silent for long
+  std::optional<Error> rollback;    // to warn of
+};
+
 // What a requester knows of a request. The layer above derives from it, and so hears how it ends.
 struct OutgoingRequest : Pending {
   // Called once, under no lock. If the request involves a GPU, this runs on that GPU's courier.

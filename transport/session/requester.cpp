@@ -8,23 +8,14 @@
 #include "core/telemetry/observers.h"
 #include "core/text.h"
 #include "tensor/streams/ordering.h"
-#include "transport/payload/gpu_reply.h"
-#include "transport/session/epoch.h"
+#include "transport/session/completion.h"
+#include "transport/session/outbox.h"
 #include "transport/session/session.h"
 
 namespace tensorhold {
 namespace {
 
 constexpr Duration kGoodbyeTime = std::chrono::milliseconds(400);
-
-// Note [Batching]
-// Waking ZeroMQ's threads costs far more than a small request does. So one that nobody is waiting for yet
-// may stay back for a moment, to go with the next: a put or a remote, whose result is usually asked for at
-// once, and anything behind a deep pipeline. Any other message takes along all that was held.
-constexpr Duration kLongestHold = std::chrono::microseconds(500);
-constexpr std::size_t kMostHeld = 32;
-constexpr std::size_t kDeepPipeline = 16;
-constexpr std::uint64_t kLargestHeldPayload = 4096;
 
 bool is_interrupted(const Pending& pending) {
   const auto& flag = static_cast<const OutgoingRequest&>(pending).interrupted;
@@ -36,38 +27,15 @@ bool is_worth_finishing(const Pending& pending) {
   return handling.is_write() && (pending.deadline != kNever || handling.effect != Effect::kRunsFunction);
 }
 
-// Clocks are not compared: the owner's part is put in the middle of the round trip around it.
-void add_spans(const OutgoingRequest& call, const std::string& client, Time now) {
-  const std::string what = call.handling.describe();
-  const bool answered = call.reply.id != 0;
-  if (call.has_spans) {
-    call.trace->add({client, what, what, call.submitted, now - call.submitted});
-    if (call.started > call.submitted) {
-      call.trace->add({client, "queued", what, call.submitted, call.started - call.submitted});
-    }
-    if (call.reply.payload_bytes > 0) {
-      call.trace->add({client, "transfer", what, call.answered, now - call.answered});
-    }
-  }
-  if (!answered) return;
-  const Duration round_trip = call.answered - call.started;
-  const Time arrival =
-      call.started + (round_trip - std::clamp(call.reply.elapsed, Duration::zero(), round_trip)) / 2;
-  for (Span span : call.reply.spans) {
-    span.start = arrival + span.start.time_since_epoch();
-    call.trace->add(std::move(span));
-  }
-}
-
 }  // namespace
 
 struct Requester::Locked {
+  explicit Locked(std::size_t owners) : outbox(owners) {}
+
   std::mutex mutex;  // guards the rest; the dialer's lock is taken inside it
   std::deque<Session> sessions;
   Session::Effects effects;
-  std::vector<std::vector<Message>> outboxes;  // by owner
-  std::size_t held = 0;
-  Time send_by = kNever;
+  Outbox outbox;
   RequestId last_id = 0;
   std::shared_ptr<Epoch> epoch = std::make_shared<Epoch>();
   std::shared_ptr<Epoch> write_epoch = std::make_shared<Epoch>();
@@ -88,8 +56,8 @@ class Requester::Step {
   Step& operator=(const Step&) = delete;
 
   ~Step() {
-    if (now_ >= state_.send_by) send();
-    tick_by(state_.send_by);
+    if (now_ >= state_.outbox.due()) send();
+    tick_by(state_.outbox.due());
     const auto has_lease = [](const Session& session) { return session.has_lease(); };
     if (state_.awaiting_goodbyes && std::ranges::none_of(state_.sessions, has_lease)) {
       ready_.push_back(*std::exchange(state_.awaiting_goodbyes, std::nullopt));
@@ -140,12 +108,7 @@ class Requester::Step {
     if (std::exchange(effects.redial, false)) self_.dialer_->redial(owner);
     if (effects.awaited) awaited_.emplace_back(owner, *std::exchange(effects.awaited, std::nullopt));
     if (effects.rollback) rollbacks_.push_back(*std::exchange(effects.rollback, std::nullopt));
-    if (!effects.sends.empty()) {
-      state_.held += effects.sends.size();
-      state_.send_by = std::min(state_.send_by, state_.held < kMostHeld ? now_ + hold : now_);
-      std::ranges::move(effects.sends, std::back_inserter(state_.outboxes[owner]));
-      effects.sends.clear();
-    }
+    state_.outbox.add(owner, effects.sends, now_, hold);
     std::ranges::move(effects.finished, std::back_inserter(finished_));
     effects.finished.clear();
     if (!session.full()) {
@@ -155,30 +118,20 @@ class Requester::Step {
   }
 
   void send() {
-    for (MemberIndex owner = 0; owner < state_.outboxes.size(); ++owner) {
-      if (!state_.outboxes[owner].empty()) self_.dialer_->send(owner, state_.outboxes[owner]);
-      state_.outboxes[owner].clear();
-    }
-    state_.held = 0;
-    state_.send_by = kNever;
+    state_.outbox.drain(
+        [this](MemberIndex owner, const auto& messages) { self_.dialer_->send(owner, messages); });
   }
 
   void complete(std::unique_ptr<OutgoingRequest> finished) const {
     OutgoingRequest& call = *finished;
     if (!call.error) call.error = call.reply.failure;
-    if (call.trace) add_spans(call, self_.config_.hello.holder, self_.now());
-    if (call.observation) {
-      call.observation->end(self_.now() - call.submitted,
-                            call.error ? std::optional(call.error->code()) : std::nullopt);
-    }
     if (!call.error && call.reply.held) {
       call.receipt = {nullptr, [requester = self_.weak_from_this(), owner = call.owner, lease = call.lease,
                                 id = call.reply.id](void*) {
                         if (const auto alive = requester.lock()) alive->forget(owner, lease, id);
                       }};
     }
-    if (call.device.is_host() && call.feeds.empty()) return call.complete();
-    complete_on_gpus(std::move(finished));
+    complete_request(std::move(finished), self_.config_.hello.holder, *self_.clock_);
   }
 
   const PoolStreams streams_;  // a caller that lends its thread does not lend its streams
@@ -195,9 +148,8 @@ class Requester::Step {
 Requester::Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer)
     : config_(std::move(config)),
       clock_(std::move(clock)),
-      locked_(std::make_unique<Locked>()),
+      locked_(std::make_unique<Locked>(config_.members.size())),
       dialer_(std::move(dialer)) {
-  locked_->outboxes.resize(config_.members.size());
   for (const Member& member : config_.members) {
     Hello hello = config_.hello;
     hello.member = member.name;
@@ -247,13 +199,12 @@ RequestId Requester::submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> 
   if (is_interrupted(call)) throw already_closed("the caller was interrupted");
   if (!call.awaited && call.holds_barrier) call.epoch = locked_->epoch;
   if (call.epoch && is_worth_finishing(call)) call.write_epoch = locked_->write_epoch;
-  const bool may_hold = !call.awaited && call.payload.bytes() <= kLargestHeldPayload &&
-                        (call.unhurried || locked_->sessions.at(owner).pending_count() >= kDeepPipeline);
+  const Duration hold = Outbox::hold_for(call, locked_->sessions.at(owner).pending_count());
   call.submitted = step.now();
   const RequestId id = call.request().id = ++locked_->last_id;
   step.with(
       owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(request), now, out); },
-      may_hold ? kLongestHold : Duration::zero());
+      hold);
   return id;
 }
 
@@ -316,7 +267,7 @@ void Requester::wait(detail::FutureCore& future) {
 Future<> Requester::barrier() {
   std::shared_ptr<Epoch> ended;
   const Step step(*this);
-  locked_->send_by = Time::min();
+  locked_->outbox.hurry();
   ended = Epoch::advance(locked_->epoch);
   return ended->over();
 }
@@ -324,7 +275,7 @@ Future<> Requester::barrier() {
 Future<> Requester::writes_barrier() {
   std::shared_ptr<Epoch> ended;
   const Step step(*this);
-  locked_->send_by = Time::min();
+  locked_->outbox.hurry();
   ended = Epoch::advance(locked_->write_epoch);
   return ended->over();
 }
@@ -435,7 +386,8 @@ Time Requester::on_tick() {
   pool_.on_tick(now());
 
   const std::lock_guard lock(locked_->mutex);
-  Time next = std::min(locked_->send_by, locked_->timers.empty() ? kNever : locked_->timers.begin()->first);
+  Time next =
+      std::min(locked_->outbox.due(), locked_->timers.empty() ? kNever : locked_->timers.begin()->first);
   for (const Session& session : locked_->sessions) next = std::min(next, session.next_tick());
   return locked_->next_tick = next;
 }

@@ -1,5 +1,10 @@
 #include "transport/session/rollback_news.h"
 
+#include <utility>
+
+#include "core/fail.h"
+#include "core/text.h"
+
 namespace tensorhold {
 
 bool RollbackNews::due(bool awaited) const {
@@ -27,6 +32,45 @@ std::optional<Error> RollbackNews::take_unseen() {
   if (!told() || !due(true)) return std::nullopt;
   seen_ = std::make_shared<std::atomic<bool>>(true);
   return failure_;
+}
+
+void RollbackWatch::on_history(const History& history, SessionEffects& out) {
+  const HistoryId before = std::exchange(history_, history.id);
+  if (before == history.id || before == 0 || !used_state_) return;
+  const std::string news = fmt::format("restarted, and went back to {}; what it applied since is lost",
+                                       history.start.empty() ? "an earlier state" : printable(history.start));
+  if (raises_) {
+    news_.emplace(rolled_back("the owner {}. The next call goes ahead", news));
+  } else {
+    out.rollback = rolled_back("{} {}", owner_, news).at(owner_, Outcome::kNotRun);
+  }
+}
+
+std::optional<Error> RollbackWatch::news_for(const Pending& pending) {
+  if (!news_ || !news_->due(pending.awaited) || pending.handling.rollback != Rollback::kBringsNews)
+    return std::nullopt;
+  return news_->tell(pending.awaited);
+}
+
+// A program that never looks at its pushes must not lose them all. So once the news has gone unseen, an
+// asynchronous write runs first, and brings the news when it has run.
+bool RollbackWatch::runs_despite_news(const Pending& pending) const {
+  return news_ && news_->told() && !pending.awaited && pending.handling.is_write();
+}
+
+void RollbackWatch::before_sending(const Pending& pending) {
+  if (pending.handling.rollback == Rollback::kClearsNews) news_.reset();
+  if (const std::optional<Error> news = runs_despite_news(pending) ? std::nullopt : news_for(pending))
+    throw *news;
+  used_state_ |= pending.handling.uses_state();
+}
+
+std::optional<Error> RollbackWatch::after_success(const Pending& pending) {
+  return runs_despite_news(pending) ? news_for(pending) : std::nullopt;
+}
+
+void RollbackWatch::on_failure(const Error& failure) {
+  if (news_ && !failure.details().seen.empty()) news_->on_failure(failure);
 }
 
 }  // namespace tensorhold

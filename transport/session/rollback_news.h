@@ -9,8 +9,10 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "tensorhold/error.h"
+#include "transport/session/pending.h"
 
 namespace tensorhold {
 
@@ -40,6 +42,38 @@ class RollbackNews {
   std::optional<Error> failure_;             // without the flag
   std::shared_ptr<std::atomic<bool>> seen_;  // of the latest telling
   bool awaited_ = false;
+};
+
+// Notices that one owner's history has changed, and picks the requests that tell the program.
+class RollbackWatch {
+ public:
+  // If `raises`, a rollback fails requests until a caller has seen it. Otherwise it is an effect to warn of.
+  RollbackWatch(std::string owner, bool raises) : owner_(std::move(owner)), raises_(raises) {}
+
+  HistoryId history() const { return history_; }
+  void on_history(const History& history, SessionEffects& out);
+
+  // Throws the news, if the request is to fail with it and not be sent.
+  void before_sending(const Pending& pending);
+
+  // The news, if a request that has run, or one that is lost with its lease, is to fail with it.
+  std::optional<Error> after_success(const Pending& pending);
+  std::optional<Error> news_for(const Pending& pending);
+
+  // Call it with every error that the session gives a request.
+  void on_failure(const Error& failure);
+
+  // As RollbackNews::take_unseen().
+  std::optional<Error> take_unseen() { return news_ ? news_->take_unseen() : std::nullopt; }
+
+ private:
+  bool runs_despite_news(const Pending& pending) const;
+
+  const std::string owner_;
+  const bool raises_;
+  HistoryId history_ = 0;
+  bool used_state_ = false;  // a client that has touched nothing of a checkpoint's has lost nothing
+  std::optional<RollbackNews> news_;
 };
 
 }  // namespace tensorhold

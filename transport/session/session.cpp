@@ -3,548 +3,268 @@
 #include <algorithm>
 #include <array>
 
-#include "core/async/executor.h"
 #include "core/fail.h"
-#include "core/internals.h"
 #include "core/overloaded.h"
 #include "core/text.h"
-#include "transport/session/retry_policy.h"
+#include "transport/session/lease_loss.h"
 
 namespace tensorhold {
-namespace {
-
-using std::chrono::milliseconds;
-
-// A hello is dropped until the connection stands, which on one host takes well under a millisecond.
-constexpr Duration kFirstHelloRetry = milliseconds(1);
-constexpr Duration kFirstRetry = milliseconds(20);
-constexpr Duration kLongestRetry = milliseconds(250);
-constexpr Duration kFirstRedial = milliseconds(3000);
-constexpr Duration kLongestRedial = milliseconds(30'000);
-constexpr int kRenewalsPerTtl = 4;
-
-std::uint64_t unapplied_bytes_of(const Pending& pending) {
-  return pending.paced ? pending.request().payload_bytes : 0;
-}
-
-// False if they have not come yet. Throws if they never will.
-bool take_late_contents(Pending& pending, Session::Effects& out) {
-  const Future<LateContents> late = pending.late_contents.value();
-  if (!late.done()) {
-    if (!std::exchange(pending.awaits_contents, true)) out.awaited = completion_of(late);
-    return false;
-  }
-  late.get();
-  LateContents& contents = *state_of(late)->value;
-  pending.request().body = std::move(contents.body);
-  pending.request().payload_bytes = contents.payload.bytes();
-  pending.payload = std::move(contents.payload);
-  pending.sink = std::move(contents.sink);
-  pending.late_contents.reset();
-  return true;
-}
-
-}  // namespace
 
 Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
                  bool raises_rollbacks, RegionExporter::Reach reach)
-    : hello_(std::move(hello)),
-      address_(std::move(address)),
+    : address_(std::move(address)),
       limits_(limits),
       pool_(pool),
       reach_(std::move(reach)),
-      raises_rollbacks_(raises_rollbacks) {}
+      rollbacks_(hello.member, raises_rollbacks),
+      keeper_(std::move(hello), requests_) {}
 
-// --- Events ---
+// --- What the client does ---
 
 void Session::submit(std::unique_ptr<Pending> pending, Time now, Effects& out) {
-  const RequestId id = last_submitted_ = pending->request().id;
-  copied_bytes_ += pending->copied_bytes;
-  staged_bytes_ += pending->staged_bytes;
-  if (pending->deadline != kNever) deadlines_.emplace(pending->deadline, id);
-  pending_.emplace_hint(pending_.end(), id, std::move(pending));
-  if (stream_) {
-    if (overdue(now) && now >= last_probe_ + kFirstRetry) probe(false, now, out);
-    if (retry_at_ > now + first_retry()) restart_retries(now);
-  }
+  requests_.add(std::move(pending));
+  keeper_.on_submitted(now, out);
   advance(now, out);
 }
 
 void Session::forget(LeaseId lease, RequestId id, Time now, Effects& out) {
-  if (!stream_ || stream_->lease() != lease) return;
-  forgets_.push_back(id);
+  if (!keeper_.holds(lease)) return;
+  uploader_->forget(id);
   advance(now, out);
 }
 
-void Session::abandon(const std::function<bool(const Pending&)>& unwanted, Time now, Effects& out) {
-  give_up_if(unwanted, already_closed("the caller was interrupted"), out);
+void Session::abandon(const RequestQueue::Filter& unwanted, Time now, Effects& out) {
+  const Error cause = already_closed("the caller was interrupted");
+  for (Pending* pending : requests_.select(unwanted)) give_up(*pending, cause, out);
   advance(now, out);
 }
 
 void Session::close(Time now, Effects& out) {
-  closed_ = true;
-  following_ = false;
-  give_up_if([](const Pending&) { return true; }, already_closed("the client was closed"), out);
-  restart_retries(now);
-  if (stream_) knock(now, out);
+  give_up_all(already_closed("the client was closed"), out);
+  keeper_.close(now, out);
 }
 
+void Session::on_tick(Time now, Effects& out) {
+  while (Pending* late = requests_.first_late(now)) give_up(*late, lateness_of(*late, now), out);
+  keeper_.retry(uploader_ && uploader_->has_forgets(), now, out);
+  renew(now, out);
+  out.redial |= keeper_.take_redial(now);
+  advance(now, out);
+}
+
+void Session::renew(Time now, Effects& out) {
+  if (keeper_.renew(now, out) && exporter_) exporter_->sweep();
+}
+
+// Sends whatever can go now.
+void Session::advance(Time now, Effects& out) {
+  if (keeper_.closed()) return;
+  if (!has_lease()) return keeper_.ask_for_lease(now, out);
+  // Under a lease that may have ended, a request would fail with its outcome unknown. Held back, it
+  // can still go under a new one.
+  while (!out.paused && !overdue(now) && keeper_.stream().has_room() && send_next(now, out)) {
+  }
+  keeper_.expect_answers(uploader_->has_forgets(), now);
+}
+
+// False if nothing more can go now.
+bool Session::send_next(Time now, Effects& out) {
+  if (uploader_->send_notice(out)) return true;
+  Pending* const pending = uploader_->next_in(requests_);
+  if (pending == nullptr) return false;
+  try {
+    if (pending->deadline <= now) throw lateness_of(*pending, now);
+    if (!uploader_->has_contents(*pending, out)) return false;
+    if (pending->number == 0) rollbacks_.before_sending(*pending);
+    return uploader_->send_packet(*pending, now, out);
+  } catch (const Error& cause) {
+    give_up(*pending, cause, out);
+    return true;
+  }
+}
+
+// --- What the owner says ---
+
 void Session::on_message(const Message& message, Time now, Effects& out) {
-  silent_since_ = kNever;
-  const auto ours = [this](LeaseId lease) { return stream_ && stream_->lease() == lease; };
+  keeper_.on_heard();
   std::visit(Overloaded{
-                 [&](const Welcome& welcome) { on_welcome(welcome, now, out); },
+                 [&](const Welcome& welcome) {
+                   if (keeper_.awaits(welcome)) on_welcome(welcome, now, out);
+                 },
                  [&](const Data& data) {
-                   if (ours(data.lease)) on_data(data, now, out);
+                   if (keeper_.holds(data.lease) && keeper_.on_data(data, now))
+                     on_packet(*data.packet, now, out);
                  },
                  [&](const Ack& ack) {
-                   if (ours(ack.lease) && stream_->on_ack(ack.ack)) restart_retries(now);
+                   if (keeper_.holds(ack.lease)) keeper_.on_ack(ack, now);
                  },
                  [&](const Status& status) {
-                   if (ours(status.lease)) on_status(status, now, out);
+                   if (keeper_.holds(status.lease)) keeper_.on_status(status, now, out);
                  },
                  [&](const Refused& refused) {
-                   if (ours(refused.lease)) on_refused(refused, now, out);
+                   if (keeper_.holds(refused.lease)) on_refused(refused, now, out);
                  },
                  [](const auto&) {},
              },
              message);
   advance(now, out);
-  if (!stream_ || !stream_->owes_ack()) return;
-  out.sends.emplace_back(Ack{stream_->lease(), stream_->take_ack()});
-  out.paused |= download_.has_value();
+  if (!has_lease() || !keeper_.stream().owes_ack()) return;
+  keeper_.acknowledge(out);
+  out.paused |= downloader_->under_way() != nullptr;
 }
-
-void Session::on_tick(Time now, Effects& out) {
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
-    const RequestId id = deadlines_.begin()->second;
-    give_up(id, lateness_of(*pending_.at(id), now), out);
-  }
-  if (now >= retry_at_) {
-    retry_at_ = kNever;
-    if (busy(now)) {
-      backoff_ = std::min(backoff_ * 2, kLongestRetry);
-      retry_at_ = now + backoff_;
-      knock(now, out);
-    } else if (stream_) {
-      // No request will carry it, and an owner that is stopping waits for it.
-      out.sends.emplace_back(Ack{stream_->lease(), stream_->take_ack()});
-    } else {
-      greeting_since_.reset();
-    }
-  }
-  renew(now, out);
-  if (silent_since_ != kNever && now >= silent_since_ + redial_after_) {
-    out.redial = true;
-    redial_after_ += std::min(redial_after_, kLongestRedial);
-  }
-  advance(now, out);
-}
-
-void Session::renew(Time now, Effects& out) {
-  if (stream_ && !closed_ && now >= last_probe_ + hello_.ttl / kRenewalsPerTtl) {
-    if (exporter_) exporter_->sweep();
-    probe(false, now, out);
-  }
-}
-
-Time Session::next_tick() const {
-  Time next = retry_at_;
-  if (!deadlines_.empty()) next = std::min(next, deadlines_.begin()->first);
-  if (stream_ && !closed_) next = std::min(next, last_probe_ + hello_.ttl / kRenewalsPerTtl);
-  return next;
-}
-
-// --- What the owner says ---
 
 void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
-  if (welcome.term != hello_.term || stream_ || !greeting_since_) return;
-  const Time asked = *std::exchange(greeting_since_, std::nullopt);
-  following_ = false;
-  if (welcome.lease == 0) {
-    const Error refusal = welcome.refusal.value_or(conflict("the owner granted no lease"));
-    return give_up_if([](const Pending&) { return true; }, refusal, out);
-  }
+  if (welcome.lease == 0)
+    return on_denied(welcome.refusal.value_or(conflict("the owner granted no lease")), out);
   FlowLimits limits = limits_;
   limits.window_bytes = std::max<std::size_t>(welcome.window_bytes, 1);
   limits.window_packets = std::max<std::size_t>(welcome.window_packets, 1);
-  stream_.emplace(welcome.lease, limits);
-  if (reach_ && welcome.rendezvous != 0) exporter_.emplace(reach_, welcome.rendezvous, limits);
-  incarnation_ = welcome.incarnation;
-  max_payload_bytes_ = welcome.max_payload_bytes;
-  max_unapplied_bytes_ = limits_.unapplied_bytes;
-  if (welcome.share_bytes != 0)
-    max_unapplied_bytes_ = std::min(max_unapplied_bytes_, welcome.share_bytes / 2);
-  note_history(welcome.history, out);
-  known_alive_ = last_probe_ = asked;
-  restart_retries(now);
-  if (closed_ || overdue(now)) knock(now, out);
+  keeper_.on_granted(welcome, limits, now, out);
+  RegionExporter* const exporter =
+      reach_ && welcome.rendezvous != 0 ? &exporter_.emplace(reach_, welcome.rendezvous, limits) : nullptr;
+  uploader_.emplace(welcome, limits, keeper_.stream(), exporter, pool_);
+  downloader_.emplace(exporter, pool_);
+  rollbacks_.on_history(welcome.history, out);
 }
 
-void Session::on_data(const Data& data, Time now, Effects& out) {
-  const bool acknowledged = stream_->on_ack(data.ack);
-  const bool taken = stream_->receive(data) == ReliableStream::Verdict::kNext;
-  if (acknowledged || taken) restart_retries(now);
-  if (!taken) return;
-
-  const Packet& packet = *data.packet;
+void Session::on_packet(const Packet& packet, Time now, Effects& out) {
   if (const auto* reply = std::get_if<Reply>(&packet.body)) {
     on_reply(*reply, packet, now, out);
-  } else if (const auto* notice = std::get_if<Sharing>(&packet.body)) {
-    if (exporter_) exporter_->on_notice(*notice);
-  } else if (const auto* chunk = std::get_if<Chunk>(&packet.body);
-             chunk && download_ && download_->id == chunk->id) {
-    if (append(*download_, packet, out)) download_.reset();
+  } else if (const auto* chunk = std::get_if<Chunk>(&packet.body)) {
+    on_chunk(*chunk, packet, out);
+  } else if (const auto* notice = std::get_if<Sharing>(&packet.body); notice != nullptr && exporter_) {
+    exporter_->on_notice(*notice);
   }
 }
 
 void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effects& out) {
-  const auto found = pending_.find(reply.id);
-  if (found == pending_.end() || found->second->number == 0) return;
-  Pending& pending = *found->second;
-  if (pending.reply.id != 0) {
-    if (reply.failure) give_up(reply.id, *reply.failure, out);
+  Pending* const pending = requests_.find(reply.id);
+  if (pending == nullptr || pending->number == 0) return;
+  if (pending->reply.id != 0) {
+    // With a second reply, the owner breaks off a payload that it cannot finish.
+    if (reply.failure) give_up(*pending, *reply.failure, out);
     return;
   }
-  pending.reply = reply;
-  if (reply.failure && pending.has_written) {
-    pending.reply.failure = reply.failure->at(reply.failure->owner(), Outcome::kRan);
-  }
-  pending.answered = now;
-  usual_wait_ += (std::min(now - pending.started, kFirstRetry) - usual_wait_) / 8;
-  if (exporter_) exporter_->on_reply(reply, now);
+  keeper_.on_reply(now - pending->started);
   try {
-    const bool fits = pending.sink && pending.sink->bytes() == reply.payload_bytes;
-    pending.missed_sink = pending.sink && !fits;
-    const Device device = reply.movable ? pending.device : Device();
-    Download download{reply.id,
-                      fits ? Arrival(std::move(*pending.sink)) : Arrival(reply.payload_bytes, pool_, device),
-                      fits};
-    pending.sink.reset();
-    if (!append(download, packet, out)) download_ = std::move(download);
-  } catch (const Error& no_memory) {
-    give_up(reply.id, no_memory, out);
-  }
-}
-
-// True if the download is over, well or badly.
-bool Session::append(Download& download, const Packet& packet, Effects& out) {
-  try {
-    const std::optional<Place>& place = packet.place;
-    if (!place || !exporter_) {
-      download.arrival.append(packet.data.bytes);
-    } else if (place->region == Place::kSink && download.into_sink) {
-      download.arrival.skip(place->bytes);
-    } else {
-      download.arrival.append(exporter_->chunk_at(*place));
-    }
+    if (!downloader_->on_reply(*pending, reply, packet, now)) return;
   } catch (const Error& cause) {
-    give_up(download.id, cause, out);
-    return true;
+    return give_up(*pending, cause, out);
   }
-  if (!download.arrival.whole()) return false;
-  Pending& pending = *pending_.at(download.id);
-  pending.data = download.arrival.buffer();
-  pending.lease = stream_->lease();
-  pending.incarnation = incarnation_;
-  pending.history = history_;
-  // A large reply in frames pins its source, which a push would then have to copy.
-  if (pending.reply.payload_bytes >= Payload::kMinSharedBytes &&
-      !(packet.place && pending.reply.payload_bytes <= limits_.chunk_bytes)) {
-    out.sends.emplace_back(Ack{stream_->lease(), stream_->take_ack()});
-  }
-  if (runs_despite_news(pending) && !pending.reply.failure) {
-    if (const std::optional<Error> news = news_for(pending)) fail(pending, *news, Outcome::kRan);
-  }
-  finish(download.id, out);
-  return true;
+  deliver(*pending, packet, out);
 }
 
-void Session::on_status(const Status& status, Time now, Effects& out) {
-  if (status.token <= now) known_alive_ = std::max(known_alive_, status.token);
-  stream_->on_ack(status.ack);
-  // A probe that went before the last recovery knows nothing of what that resent.
-  if (closed_ || status.token <= last_recovery_) return;
-  const bool lost_requests = status.ack < status.probed;
-  const bool lost_replies = status.sent > stream_->received();
-  if (lost_requests) {
-    for (Data& data : stream_->resend(now)) out.sends.emplace_back(std::move(data));
+void Session::on_chunk(const Chunk& chunk, const Packet& packet, Effects& out) {
+  Pending* const pending = downloader_->under_way();
+  if (pending == nullptr || pending->request().id != chunk.id) return;
+  try {
+    if (!downloader_->on_chunk(packet)) return;
+  } catch (const Error& cause) {
+    return give_up(*pending, cause, out);
   }
-  if (lost_replies) probe(true, now, out);
-  if (lost_requests || lost_replies) {
-    last_recovery_ = now;
-    usual_wait_ = {};  // the link was slow for its losses, and may have more
-    restart_retries(now);
-  }
+  deliver(*pending, packet, out);
 }
 
+// Requests that were never sent stay in the queue, and go under the next lease with those that are rewound.
 void Session::on_refused(const Refused& refused, Time now, Effects& out) {
-  const bool restarted = refused.farewell || refused.incarnation != incarnation_;
-  const Error cause = restarted ? owner_lost("the owner {}", refused.farewell ? "stopped" : "restarted")
-                                : expired("this client's lease ended: it was revoked, or not renewed for {}",
-                                          human_duration(hello_.ttl));
   if (refused.farewell) {
     for (const auto& [id, body] : refused.farewell->answered) on_reply({id, body}, {}, now, out);
   }
-  note_history(refused.history, out);
-  if (download_ && download_->into_sink) pending_.at(download_->id)->sink = download_->arrival.take_sink();
-  download_.reset();
-
-  // What has never been sent stays too, and goes under the next lease.
-  std::vector<RequestId> lost;
-  for (auto& [id, pending] : pending_) {
-    if (pending->number == 0) continue;
-    if (const RetryPolicy retrial = retrial_of(*pending, refused, restarted, now);
-        retrial != RetryPolicy::kNone) {
-      unapplied_bytes_ -= unapplied_bytes_of(*pending);
-      rewind(*pending, retrial);
-    } else {
-      lost.push_back(id);
-    }
+  rollbacks_.on_history(refused.history, out);
+  downloader_->break_off();
+  const LeaseLoss loss(refused, keeper_.incarnation(), keeper_.hello().ttl);
+  const Error cause = loss.cause();
+  for (Pending* sent : requests_.select([](const Pending& pending) { return pending.number != 0; })) {
+    if (!loss.rewind(*sent, now)) give_up(*sent, rollbacks_.news_for(*sent).value_or(cause), out);
   }
-  for (const RequestId id : lost) give_up(id, news_for(*pending_.at(id)).value_or(cause), out);
-  last_started_ = 0;
-  incarnation_ = refused.incarnation;
-  following_ = refused.farewell.has_value();
-  end_lease();
+  end_transfers();
+  keeper_.on_refused(refused);
 }
 
+// An owner turns away only a new connection, so a lease may still stand. It ends here, since its key will
+// get no connection again.
 void Session::on_denied(const Error& denial, Effects& out) {
-  following_ = false;
-  greeting_since_.reset();
-  give_up_if([](const Pending&) { return true; }, denial, out);
-  // Only a new connection is turned away, and the key that opened the lease will not get another.
-  end_lease();
+  give_up_all(denial, out);
+  end_transfers();
+  keeper_.on_turned_away();
 }
 
-void Session::end_lease() {
-  stream_.reset();
+void Session::end_transfers() {
+  downloader_.reset();
+  uploader_.reset();
   exporter_.reset();
-  forgets_.clear();
 }
 
-void Session::note_history(const History& history, Effects& out) {
-  const HistoryId before = std::exchange(history_, history.id);
-  if (before == history.id || before == 0 || !used_named_objects_) return;
-  const std::string news = fmt::format("restarted, and went back to {}; what it applied since is lost",
-                                       history.start.empty() ? "an earlier state" : printable(history.start));
-  if (raises_rollbacks_) {
-    rollback_.emplace(rolled_back("the owner {}. The next call goes ahead", news));
-  } else {
-    out.rollback = rolled_back("{} {}", hello_.member, news).at(hello_.member, Outcome::kNotRun);
+// --- How requests end ---
+
+// The reply is whole, with `last` as its last packet.
+void Session::deliver(Pending& pending, const Packet& last, Effects& out) {
+  pending.lease = lease();
+  pending.incarnation = keeper_.incarnation();
+  pending.history = history();
+  // Until it is acknowledged, a large reply in frames pins its source, which a push would then have to copy.
+  const std::uint64_t bytes = pending.reply.payload_bytes;
+  if (bytes >= Payload::kMinSharedBytes && !(last.place && bytes <= limits_.chunk_bytes))
+    keeper_.acknowledge(out);
+  if (!pending.reply.failure) {
+    if (const std::optional<Error> news = rollbacks_.after_success(pending))
+      set_error(pending, *news, Outcome::kRan);
   }
+  finish(pending, out);
 }
 
-std::optional<Error> Session::news_for(const Pending& pending) {
-  if (!rollback_ || !rollback_->due(pending.awaited) || pending.handling.rollback != Rollback::kBringsNews)
-    return std::nullopt;
-  return rollback_->tell(pending.awaited);
-}
-
-// A program that never looks at its pushes must not lose them all. So once the news has gone unseen, an
-// asynchronous write runs first, and brings the news when it has run.
-bool Session::runs_despite_news(const Pending& pending) const {
-  return rollback_ && rollback_->told() && !pending.awaited && pending.handling.is_write();
-}
-
-// --- What the client says ---
-
-void Session::advance(Time now, Effects& out) {
-  if (closed_) return;
-  if (!stream_) {
-    if (!busy(now) || greeting_since_) return;
-    ++hello_.term;
-    greeting_since_ = now;
-    backoff_ = kFirstHelloRetry;
-    retry_at_ = now + backoff_;
-    return knock(now, out);
-  }
-  // Under a lease that may have ended, a request would fail with its outcome unknown. Held back, it
-  // can still go under a new one.
-  while (!out.paused && !overdue(now) && stream_->has_room() && send_next(now, out)) {
-  }
-  if (retry_at_ == kNever && busy(now)) restart_retries(now);
-}
-
-bool Session::send_next(Time now, Effects& out) {
-  const auto send = [&](Packet packet) {
-    out.sends.emplace_back(stream_->send(std::make_shared<const Packet>(std::move(packet))));
-    return true;
-  };
-  if (exporter_ && exporter_->has_notice()) return send({exporter_->take_notice(), {}});
-  if (!forgets_.empty()) {
-    const RequestId id = forgets_.front();
-    forgets_.pop_front();
-    return send({Forget{id}, {}});
-  }
-
-  auto next = pending_.lower_bound(last_started_);
-  const auto sent_whole = [](const Pending& p) { return p.number != 0 && p.sent_bytes == p.payload.bytes(); };
-  if (next != pending_.end() && sent_whole(*next->second)) ++next;
-  if (next == pending_.end()) return false;
-  const RequestId id = next->first;
-  Pending& pending = *next->second;
-
-  Packet chunk;
-  try {
-    if (pending.deadline <= now) throw lateness_of(pending, now);
-    if (!may_send(pending, now, out)) return exporter_ && exporter_->has_notice();
-    chunk = next_chunk(pending);
-  } catch (const Error& cause) {
-    give_up(id, cause, out);
-    return true;
-  }
-  out.paused = chunk.place && pending.sent_bytes < pending.payload.bytes();
-  if (pending.number != 0) return send(std::move(chunk));
-
-  pending.head->data = std::move(chunk.data);
-  pending.head->place = chunk.place;
-  unapplied_bytes_ += unapplied_bytes_of(pending);
-  out.sends.emplace_back(stream_->send(pending.head, now, pending.deadline));
-  pending.number = stream_->sent();
-  pending.started = now;
-  last_started_ = id;
-  return true;
-}
-
-Packet Session::next_chunk(Pending& pending) {
-  const Payload& payload = pending.payload;
-  Packet packet{Chunk{pending.request().id}, {}};
-  if (!pending.request().lent.empty()) {
-    pending.sent_bytes = payload.bytes();
-    return packet;
-  }
-  const std::size_t size = std::min<std::uint64_t>(limits_.chunk_bytes, payload.bytes() - pending.sent_bytes);
-  if (exporter_) packet.place = exporter_->place_chunk(payload, pending.sent_bytes, size);
-  if (!packet.place) packet.data = payload.read(pending.sent_bytes, size, pool_);
-  pending.sent_bytes += size;
-  return packet;
-}
-
-// Throws if the request can never go.
-bool Session::may_send(Pending& pending, Time now, Effects& out) {
-  if (pending.late_contents && !take_late_contents(pending, out)) return false;
-  if (pending.payload.bytes() > max_payload_bytes_) {
-    throw resource_exhausted("it carries {}, and the owner takes at most {}",
-                             human_bytes(pending.payload.bytes()), human_bytes(max_payload_bytes_));
-  }
-  if (pending.number == 0) {
-    if (pending.handling.rollback == Rollback::kClearsNews) rollback_.reset();
-    if (const std::optional<Error> news = runs_despite_news(pending) ? std::nullopt : news_for(pending))
-      throw *news;
-    used_named_objects_ |= pending.handling.uses_state();
-    if (unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= max_unapplied_bytes_) return false;
-    const Payload* const sink = pending.sink ? &*pending.sink : nullptr;
-    if (exporter_ && !exporter_->prepare(pending.request(), pending.handling.lending, pending.payload, sink,
-                                         pending.exposed, now))
-      return false;
-  }
-  return pending.payload.is_readable(pending.sent_bytes, limits_.chunk_bytes, out.awaited);
-}
-
-// Says whatever the owner has yet to answer.
-void Session::knock(Time now, Effects& out) {
-  if (stream_ && !closed_) return probe(false, now, out);
-  out.sends.push_back(stream_ ? Message(Bye{stream_->lease()}) : Message(hello_));
-  expect_answer(now);
-}
-
-void Session::probe(bool resend, Time now, Effects& out) {
-  // Someone may be waiting for an object whose create was given up unsent, or died with an earlier lease.
-  const RequestId settled = pending_.empty() && stream_->all_acknowledged() ? last_submitted_ : 0;
-  out.sends.emplace_back(Probe{stream_->lease(), stream_->take_ack(), stream_->sent(), now, resend, settled});
-  last_probe_ = now;
-  expect_answer(now);
-}
-
-void Session::expect_answer(Time now) {
-  if (silent_since_ != kNever) return;
-  silent_since_ = now;
-  redial_after_ = kFirstRedial;
-}
-
-// Or a crowded owner's clients would add a probe, and a wake-up of their own, to nearly every request.
-Duration Session::first_retry() const { return std::clamp(8 * usual_wait_, kFirstRetry, 4 * kFirstRetry); }
-
-void Session::restart_retries(Time now) {
-  backoff_ = first_retry();
-  retry_at_ = now + backoff_;
-}
-
-// --- Endings ---
-
-void Session::finish(RequestId id, Effects& out) {
-  std::unique_ptr<Pending> pending = std::move(pending_.extract(id).mapped());
-  deadlines_.erase({pending->deadline, id});
-  copied_bytes_ -= pending->copied_bytes;
-  staged_bytes_ -= pending->staged_bytes;
-  if (pending->number != 0) unapplied_bytes_ -= unapplied_bytes_of(*pending);
-  pending->payload = {};
-  pending->sink.reset();
-  pending->exposed.clear();
-  out.finished.push_back(std::move(pending));
-}
-
-void Session::give_up(RequestId id, const Error& cause, Effects& out) {
-  Pending& pending = *pending_.at(id);
+void Session::give_up(Pending& pending, const Error& cause, Effects& out) {
   Outcome outcome = Outcome::kNotRun;
   if (pending.number != 0) {
     if (pending.sent_bytes == pending.payload.bytes()) outcome = Outcome::kUnknown;
-    if (pending.reply.id == id) outcome = Outcome::kRan;
-    stream_->cancel(pending.number);
-    forgets_.push_back(id);
+    if (pending.reply.id == pending.request().id) outcome = Outcome::kRan;
+    uploader_->cancel(pending);
+    downloader_->cancel(pending);
   }
   if (outcome != Outcome::kNotRun) {
     for (const auto& array : pending.exposed) array->retire();
   }
-  if (pending.has_written) outcome = Outcome::kRan;
-  if (download_ && download_->id == id) download_.reset();
-  fail(pending, cause, outcome);
-  finish(id, out);
+  set_error(pending, cause, pending.has_written ? Outcome::kRan : outcome);
+  finish(pending, out);
 }
 
-void Session::fail(Pending& pending, const Error& cause, Outcome outcome) {
+void Session::give_up_all(const Error& cause, Effects& out) {
+  while (Pending* pending = requests_.first_from(0)) give_up(*pending, cause, out);
+}
+
+void Session::set_error(Pending& pending, const Error& cause, Outcome outcome) {
   constexpr std::array kVerdicts = {"It did not run", "It ran", "It may or may not have run"};
+  const std::string& owner = keeper_.hello().member;
   const std::string message =
-      fmt::format("{} on {} ({}): {}. {}.", pending.handling.describe(), hello_.member, address_,
-                  cause.what(), kVerdicts.at(static_cast<std::size_t>(outcome)));
-  const Error failure({.code = cause.code(),
-                       .message = message,
-                       .owner = hello_.member,
-                       .outcome = outcome,
-                       .seen = cause.details().seen});
-  if (rollback_ && !failure.details().seen.empty()) rollback_->on_failure(failure);
-  pending.error = failure;
+      fmt::format("{} on {} ({}): {}. {}.", pending.handling.describe(), owner, address_, cause.what(),
+                  kVerdicts.at(static_cast<std::size_t>(outcome)));
+  pending.error = Error({.code = cause.code(),
+                         .message = message,
+                         .owner = owner,
+                         .outcome = outcome,
+                         .seen = cause.details().seen});
+  rollbacks_.on_failure(*pending.error);
 }
 
-void Session::give_up_if(const std::function<bool(const Pending&)>& doomed, const Error& cause,
-                         Effects& out) {
-  std::vector<RequestId> ids;
-  for (const auto& [id, pending] : pending_) {
-    if (doomed(*pending)) ids.push_back(id);
-  }
-  for (const RequestId id : ids) give_up(id, cause, out);
+void Session::finish(Pending& pending, Effects& out) {
+  if (pending.number != 0) uploader_->on_finished(pending);
+  pending.payload = {};
+  pending.sink.reset();
+  pending.exposed.clear();
+  out.finished.push_back(requests_.remove(pending.request().id));
 }
 
 Error Session::lateness_of(const Pending& pending, Time now) const {
   const Duration allowed = until(pending.deadline, pending.submitted);
-  const Duration silence = silent_since_ == kNever ? Duration::zero() : now - silent_since_;
+  const Duration silence = keeper_.silence(now);
   // A live owner answers a probe at once, however long its work takes.
-  if (silence > kFirstRetry && silence >= std::min<Duration>(allowed / 2, std::chrono::seconds(1))) {
+  if (silence > RetryTimer::kShortestWait &&
+      silence >= std::min<Duration>(allowed / 2, std::chrono::seconds(1))) {
     return unavailable("the owner has not answered for {}; check that its psd is running and can be reached",
                        human_duration(silence));
   }
   return timed_out("not finished within {}; {}", human_duration(allowed),
                    pending.advice != nullptr ? pending.advice : "give it a longer timeout");
-}
-
-bool Session::overdue(Time now) const {
-  return now >= known_alive_ + hello_.ttl - hello_.ttl / kRenewalsPerTtl;
-}
-
-bool Session::busy(Time now) const {
-  if (!stream_) return !pending_.empty() || following_;
-  return closed_ || !pending_.empty() || !forgets_.empty() || !stream_->all_acknowledged() || overdue(now);
 }
 
 }  // namespace tensorhold

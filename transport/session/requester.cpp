@@ -1,6 +1,7 @@
 #include "transport/session/requester.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <mutex>
 

@@ -5,6 +5,7 @@
 
 #include "core/async/executor.h"
 #include "core/fail.h"
+#include "core/internals.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -22,7 +23,7 @@ bool take_late_contents(Pending& pending, SessionEffects& out) {
     return false;
   }
   late.get();
-  LateContents& contents = *late.state()->value;
+  LateContents& contents = *state_of(late)->value;
   pending.request().body = std::move(contents.body);
   pending.request().payload_bytes = contents.payload.bytes();
   pending.payload = std::move(contents.payload);

@@ -7,7 +7,7 @@
 
 namespace tensorhold {
 
-// Confined to the loop. Each request's operation lives as long as its exchange.
+// Confined to the loop. An operation lives as long as its IncomingRequest.
 class Publications {
  public:
   Publications(Partition& partition, References& references)

@@ -13,6 +13,8 @@ constexpr Duration kNameServersTime = std::chrono::milliseconds(250);
 // The first number is preferred, so that a name leads to the same place each time.
 constexpr Duration kHeadStart = std::chrono::milliseconds(100);
 
+constexpr Duration kConfirmationPoll = std::chrono::milliseconds(2);
+
 // A quarter of the time that the search has taken, within bounds: a short outage is soon over, and a long one
 // costs little.
 Duration pause_after(Duration taken, Duration longest) {
@@ -28,6 +30,7 @@ AddressSearch::AddressSearch(zmq::context_t& context, Address address, std::opti
       keys_(std::move(keys)),
       started_(now),
       next_poll_(now),
+      reconnects_(!known.empty()),
       next_lookup_(now),
       numbers_(std::move(known)),
       dial_from_(numbers_.empty() ? kNever : now + kNameServersTime) {}
@@ -37,14 +40,28 @@ std::unique_ptr<Dealer> AddressSearch::poll(Time now) {
   follow_name(now);
   if (now >= dial_from_) dial_numbers(now);
   for (Attempt& attempt : attempts_) {
-    if (attempt.dealer->socket().status().connected) return std::move(attempt.dealer);
+    if (is_confirmed(attempt, now)) return std::move(attempt.dealer);
   }
   return nullptr;
 }
 
+// Whether the attempt is connected, and its number is still the name's. Owners that come back may have
+// swapped their numbers since the last look-up, so a reconnection waits for a look-up that starts after it.
+bool AddressSearch::is_confirmed(Attempt& attempt, Time now) {
+  const bool connected = attempt.dealer->socket().status().connected;
+  attempt.connected_since = connected ? std::min(attempt.connected_since, now) : kNever;
+  if (!connected) return false;
+  if (!reconnects_ || answered_as_of_ >= attempt.connected_since) return true;
+  next_lookup_ = now;
+  next_poll_ = std::min(next_poll_, now + kConfirmationPoll);
+  return now >= attempt.connected_since + kNameServersTime;
+}
+
 void AddressSearch::follow_name(Time now) {
   if (!lookup_) {
-    if (now >= next_lookup_) lookup_ = look_up(address_.host);
+    if (now < next_lookup_) return;
+    lookup_ = look_up(address_.host);
+    lookup_started_ = now;
     return;
   }
   if (!lookup_->done()) return;
@@ -55,6 +72,7 @@ void AddressSearch::follow_name(Time now) {
     numbers_ = lookup_->get();
   }
   lookup_.reset();
+  answered_as_of_ = lookup_started_;
   next_lookup_ = now + std::max(kHeadStart, pause_after(now - started_, std::chrono::seconds(1)));
   dial_from_ = std::min(dial_from_, now);
   attempts_.remove_if([this](const Attempt& old) { return std::ranges::count(numbers_, old.number) == 0; });

@@ -39,8 +39,10 @@ class AddressSearch {
   struct Attempt {
     std::string number;
     std::unique_ptr<Dealer> dealer;
+    Time connected_since = kNever;
   };
 
+  bool is_confirmed(Attempt& attempt, Time now);
   void follow_name(Time now);
   void dial_numbers(Time now);
 
@@ -49,8 +51,11 @@ class AddressSearch {
   std::optional<Credentials> keys_;
   Time started_;
   Time next_poll_;
+  bool reconnects_;
 
   std::optional<Future<std::vector<std::string>>> lookup_;
+  Time lookup_started_;
+  Time answered_as_of_;  // when the last look-up that has ended was started
   Time next_lookup_;
   std::vector<std::string> numbers_;
   Time dial_from_;

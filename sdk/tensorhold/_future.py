@@ -190,7 +190,9 @@ class Future(Generic[T]):
         state = _process.state
         with state.future_lock:
             # Behind a future that only the program can complete, a callback may never become due.
-            if isinstance(self, RequestFuture) or self._outcome is not None or self in state.chains:
+            is_due = isinstance(self, RequestFuture) or self._outcome is not None or self in state.chains
+            # Exit cuts a daemon thread off, and with it the callbacks that it adds.
+            if is_due and (not threading.current_thread().daemon or _nesting.child in state.chains):
                 state.chains.add(child)
         self._call_when_done(callback, child)
         return child

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves
 
 from .._errors import Error, InvalidArgument
-
-if TYPE_CHECKING:
-    from ._rows import Rows
+from .._table import Table
+from ._gradients import RowGradients
 
 # Note [Rows under DDP]
 # DDP's reducer cannot carry a table's gradient, whose shape differs from rank to rank. So the ranks exchange
 # their rows at the end of the backward pass, and each then has the mean, as for any parameter. Clipping and
 # a GradScaler therefore agree on all ranks. The table is shared, so only the first rank pushes.
+
+
+class Rows(Protocol):
+    """What the ranks need of a table's weight."""
+
+    table: Table
+    gradients: RowGradients
+    device: torch.device
+    replicas: Replicas | None
 
 
 class Replicas:

@@ -30,9 +30,8 @@ def test_what_a_killed_holder_alone_held_is_freed_within_its_lease_and_counted(c
 
 def test_an_object_outlives_its_killed_creator_until_the_last_holder_lets_go(cluster, client, peer):
     creator = peer(cluster.address)
-    box = client.adopt(
-        creator.run("ref = client.put('kept', on='ps-0'); client.put([ref], on='ps-1').share()")
-    )
+    creator.run("ref = client.put('kept', on='ps-0'); box = client.put([ref], on='ps-1'); client.flush()")
+    box = client.adopt(creator.run("box.share()"))
     creator.kill()
     await_counts(client, "ps-0", num_reclaimed_forks=1)
     with box.to_here()[0] as ref:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 LINE = re.compile(
-    r"^namespace (?P<opens>[\w:]+) \{$|^\}  // namespace (?P<closes>[\w:]+)$"
+    r"^namespace (?P<opens>[\w:]+) \{|^\}  // namespace (?P<closes>[\w:]+)$"
     r"|^(?:class|struct) (?P<type>\w+)(?: final)? (?:\{|: )",
     re.MULTILINE,
 )

@@ -105,7 +105,10 @@ def test_arguments_and_defaults_are_torchs(rule):
     theirs = inspect.signature(getattr(torch.optim, rule.__name__)).parameters
     ours = {name: each for name, each in inspect.signature(rule).parameters.items() if name != "no_decay"}
     defaults = {name: each.default for name, each in theirs.items() if name != "params"}
-    assert {name: each.default for name, each in ours.items()} == {"fused": None, "capturable": False} | defaults
+    assert {name: each.default for name, each in ours.items()} == {
+        "fused": None,
+        "capturable": False,
+    } | defaults
     positional = [name for name, each in ours.items() if each.kind != each.KEYWORD_ONLY]
     assert positional == list(theirs)[1 : 1 + len(positional)]
 

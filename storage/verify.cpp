@@ -173,7 +173,7 @@ class Verifier {
     }
     if (!first) return;
     for (const std::string& member : first->members) {
-      const std::string folder = path + "/" + member;
+      const std::string folder = fmt::format("{}/{}", path, member);
       if (std::ranges::count(folders, folder) > 0) continue;
       blame(folder, fmt::format("'{}' is missing or empty, so its owner would start with nothing; if that "
                                 "owner keeps its data elsewhere, verify each directory by itself",

@@ -56,6 +56,7 @@ podman    golang-github-containernetworking-plugin-dnsname test -x /usr/lib/cni/
 lint      git                    has_program git
 lint      clang-format-19        has_program clang-format-19
 lint      clang-tidy-19          has_program clang-tidy-19
+lint      libclang-rt-19-dev     has_libfuzzer
 lint      shellcheck             has_program shellcheck
 "
 

@@ -29,7 +29,7 @@ void load(Record record, std::string_view file) {
   const std::shared_ptr<Storage> bytes = Storage::allocate(file.size());
   std::ranges::copy(file, reinterpret_cast<char*>(bytes->data()));
   try {
-    Loader loader(host, std::move(record));
+    Loader loader(host, 0, std::move(record), host->now());
     loader.add(read_safetensors(bytes));
     loader.finish();
   } catch (const Error& error) {

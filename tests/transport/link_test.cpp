@@ -94,7 +94,7 @@ class LinkContract : public testing::Test {
 
   // Sleeps only as Note [Sleeping on a link] allows, so a missing signal fails the test.
   Got next(Link& link) {
-    std::deque<Got>& waiting = unread[&link];
+    std::deque<Got>& waiting = unread.try_emplace(&link).first->second;
     for (FrameBatch batch; waiting.empty();) {
       if (!link.receive(batch)) {
         if (!sleep_on(link, kPatience)) throw std::runtime_error("no frame came, or no signal");

@@ -1,12 +1,12 @@
 # The double runs the kernels' own code, so it is compiled to round as they do. It links no layer: the
 # suite and the loadable library each bring their own.
-add_library(device_double OBJECT double.cpp double_memory.cpp double_streams.cpp)
+add_library(device_double OBJECT double/double.cpp double/memory.cpp double/streams.cpp)
 target_include_directories(device_double PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
 tensorhold_see_layers(device_double core tensor)
 target_compile_options(device_double PRIVATE -O1 -ffp-contract=off -fno-strict-aliasing)
 
 # lib/libtensorhold_double.so
-add_library(tensorhold_double MODULE double_library.cpp)
+add_library(tensorhold_double MODULE double/library.cpp)
 target_link_libraries(tensorhold_double PRIVATE device_double tensorhold::client)
 
 # The fixtures and the rigs, and the tests that the mutants run too.

@@ -1,4 +1,4 @@
-#include "device/double_streams.h"
+#include "device/double/streams.h"
 
 #include <algorithm>
 #include <chrono>

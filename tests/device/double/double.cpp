@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "device/double_driver.h"
-#include "device/double_memory.h"
-#include "device/double_streams.h"
+#include "device/double/driver.h"
+#include "device/double/memory.h"
+#include "device/double/streams.h"
 #include "device/rig.h"
 #include "tensor/gpu/backend.h"
 

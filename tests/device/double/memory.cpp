@@ -1,4 +1,4 @@
-#include "device/double_memory.h"
+#include "device/double/memory.h"
 
 #include <sys/mman.h>
 

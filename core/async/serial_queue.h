@@ -71,13 +71,13 @@ class SerialQueues {
   bool contains(const Key& key) const { return lines_.contains(key); }
   bool empty() const { return lines_.empty(); }
 
-  // Completes when all who have joined the lines from `first` to `last` so far are through.
-  Future<> through(const Key& first, const Key& last) const {
-    std::vector<Future<>> ends;
+  // For each line from `first` to `last`: its key, and when all who have joined it so far are through.
+  std::vector<std::pair<Key, Future<>>> ends(const Key& first, const Key& last) const {
+    std::vector<std::pair<Key, Future<>>> found;
     for (auto line = lines_.lower_bound(first); line != lines_.upper_bound(last); ++line) {
-      ends.push_back(line->second.last());
+      found.emplace_back(line->first, line->second.last());
     }
-    return when_all(ends);
+    return found;
   }
 
  private:

@@ -69,6 +69,10 @@ StatePage read_rows(const Host& host, const TableShard& shard, const op::ReadSta
 Future<Value> ObjectStates::serve(IncomingPtr incoming, const op::ReadState& request) {
   const ShardStore& shards = partition_.shards();
   const ShardPtr shard = request.digest ? shards.table_at(request.set) : shards.at(request.set);
+  // A worker's pushes queue apart from the turns, and this must not overtake them.
+  const Future<> earlier =
+      shard->rounds ? partition_.scheduler().caught_up(incoming->client->lease) : ready_future();
+  co_await on(host_->loop, earlier);
   const Turn turn = partition_.scheduler().take(*incoming, shard);
   co_await turn;
   partition_.note_use(*shard);

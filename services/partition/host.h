@@ -15,8 +15,8 @@
 
 namespace tensorhold {
 
-// Constant. Work that leaves the loop may outlive the services, so it holds this and nothing else of them,
-// and touches them again only through `loop`, which stops before they are destroyed.
+// Constant. The loop and the workers stop before the services are destroyed, so a task on either may point to
+// a service. Any other continuation may outlive the services, and reaches them only through `loop`.
 struct Host {
   ClusterMap map;
   MemberIndex self = 0;

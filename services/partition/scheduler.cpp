@@ -53,4 +53,27 @@ Turn Scheduler::keep_order(const IncomingPtr& request, const ShardPtr& shard) {
   return turn;
 }
 
+Future<> Scheduler::stall(const IncomingRequest& request, const ShardPtr& shard, Future<> news) {
+  const Key key = key_of(request, shard);
+  stalled_.insert(key);
+  watchers_.erase(key);
+  co_await on(host_->loop, news);
+  stalled_.erase(key);
+}
+
+Future<> Scheduler::caught_up(LeaseId lease) {
+  const Key first(lease, 0);
+  const Key last(lease, ~std::uintptr_t{0});
+  const auto fair_ends = fair_queues_.ends(first, last);
+  const auto worker_ends = worker_queues_.ends(first, last);
+  for (const auto& line : fair_ends) co_await on(host_->loop, line.second);
+  for (const auto& line : worker_ends) {
+    while (!line.second.done() && !stalled_.contains(line.first)) {
+      const Future<> news = first_of(line.second, watchers_[line.first].future());
+      co_await on(host_->loop, news);
+    }
+    watchers_.erase(line.first);
+  }
+}
+
 }  // namespace tensorhold

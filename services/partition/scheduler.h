@@ -2,7 +2,9 @@
 #pragma once
 
 #include <coroutine>
+#include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -76,12 +78,14 @@ class Scheduler {
   // takes ordinary turns within it. It gives no use of the shard.
   Turn keep_order(const IncomingPtr& request, const ShardPtr& shard);
 
-  // Completes when the lease's requests that are now waiting for a turn have had it.
-  Future<> caught_up(LeaseId lease) const {
-    return fair_queues_.through({lease, 0}, {lease, ~std::uintptr_t{0}});
-  }
+  // Waits for `news` of other workers, on behalf of a request that holds keep_order().
+  Future<> stall(const IncomingRequest& request, const ShardPtr& shard, Future<> news);
 
-  bool idle() const { return fair_queues_.empty() && worker_queues_.empty(); }
+  // Completes when the lease's requests that are now waiting for a turn have had it. It does not wait for a
+  // request that stalls, nor for those behind that request, since the other workers may never come.
+  Future<> caught_up(LeaseId lease);
+
+  bool idle() const { return fair_queues_.empty() && worker_queues_.empty() && watchers_.empty(); }
 
  private:
   using Key = std::pair<LeaseId, std::uintptr_t>;  // a lease, and a shard's address
@@ -93,6 +97,8 @@ class Scheduler {
   HostPtr host_;
   SerialQueues<Key> fair_queues_;
   SerialQueues<Key> worker_queues_;
+  std::set<Key> stalled_;              // worker queues whose first request waits for other workers
+  std::map<Key, Promise<>> watchers_;  // erasing one makes caught_up() look at that worker queue again
 };
 
 }  // namespace tensorhold

@@ -119,7 +119,7 @@ Future<> Sets::await_others(IncomingPtr incoming, ShardPtr shard) {
     const auto stuck = stuck_.find(shard->key);
     if (stuck != stuck_.end() && rounds.closes_at() <= host_->now()) throw stuck->second;
     incoming->require_wanted(host_->now());
-    const Future<> news = waiters_.next(shard->key.name, incoming);
+    const Future<> news = scheduler_.stall(*incoming, shard, waiters_.next(shard->key.name, incoming));
     co_await on(host_->loop, news);
   }
   if (!waited) co_return;

@@ -481,3 +481,45 @@ def test_rounds_go_on_from_a_tag(cluster, connect):
         b.push(100.0)
     assert b.pull() == 2
     assert one_round() == 2 * [(4, 2)]
+
+
+@pytest.mark.parametrize("consistency", [ps.Async(), ps.Bounded(1)], ids=repr)
+@pytest.mark.parametrize("operation", ["checkpoint", "restore", "dump", "load", "drop"])
+def test_what_reads_or_replaces_a_set_comes_after_its_clients_pushes(client, consistency, operation):
+    pushes, size = 12, 1 << 21
+    model = client.parameters("w", np.zeros(size, np.float32), optimizer=ps.Adam(), consistency=consistency)
+    gradient = client.empty(size)  # not copied, so the pushes pile up on the owner
+    gradient[:] = 1
+    model.push(gradient)
+    client.checkpoint("before")
+    pages = list(model.dump())
+
+    pushed = [model.push_async(gradient) for _ in range(pushes)]
+    if operation == "checkpoint":
+        client.checkpoint("after")
+    elif operation == "restore":
+        client.restore("before")
+    elif operation == "dump":
+        pages = list(model.dump())
+    elif operation == "load":
+        model.load(pages)
+    else:
+        client.drop("w")
+    ps.wait_all(pushed)
+
+    if operation == "checkpoint":
+        client.restore("after")
+    elif operation == "dump":
+        model.load(pages)
+    if operation != "drop":
+        model.pull()
+        assert model.version == (1 if operation in ("restore", "load") else 1 + pushes)
+
+
+def test_a_pull_that_waits_for_other_workers_holds_up_no_checkpoint_dump_or_drop(client):
+    model = client.parameters("w", np.zeros(1 << 21, np.float32), optimizer=ps.Sum(), consistency=ps.Sync(2))
+    waiting = model.push_pull_async(model.pull())
+    client.checkpoint()
+    assert list(model.dump())
+    client.drop("w")
+    assert isinstance(waiting.exception(), ps.NotFound)

@@ -1,4 +1,4 @@
-# The Tensorhold protocol, version 2. docs/protocol.md tells the same story from the top. This file has the
+# The Tensorhold protocol, version 3. docs/protocol.md tells the same story from the top. This file has the
 # transport's messages; protocol/codec/body.capnp has the bodies of requests and replies.
 #
 # A ZeroMQ message holds one or more pairs of frames: a Message, in Cap'n Proto's unpacked stream framing

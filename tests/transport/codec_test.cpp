@@ -48,11 +48,11 @@ TEST(Codec, KeepsFieldsThatBothDirectionsCouldForget) {
 
 TEST(Codec, AWelcomeOfAnotherVersionIsARefusalThatNamesTheOwner) {
   const Message message =
-      *decoded(encoded(Welcome{.protocol = 3, .term = 4, .lease = 5, .members = {{"ps-0", "a:1"}}}));
+      *decoded(encoded(Welcome{.protocol = 2, .term = 4, .lease = 5, .members = {{"ps-0", "a:1"}}}));
   const auto& welcome = std::get<Welcome>(message);
   EXPECT_EQ(std::tuple(welcome.term, welcome.lease), std::tuple(4, 0));
   EXPECT_TRUE(
-      fails_with([&] { throw welcome.refusal.value(); }, Code::kConflict, "ps-0 speaks protocol 3, not 2"));
+      fails_with([&] { throw welcome.refusal.value(); }, Code::kConflict, "ps-0 speaks protocol 2, not 3"));
 }
 
 TEST(Codec, AHugeErrorStillFitsInAFrame) {

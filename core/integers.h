@@ -20,4 +20,12 @@ constexpr std::uint64_t mixed(std::uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
+// The inverse of mixed().
+constexpr std::uint64_t unmixed(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 31) ^ (bits >> 62)) * 0x319642b2d24d8ec3;
+  bits = (bits ^ (bits >> 27) ^ (bits >> 54)) * 0x96de1b173f119089;
+  return bits ^ (bits >> 30) ^ (bits >> 60);
+}
+static_assert(unmixed(mixed(0xfedcba9876543210)) == 0xfedcba9876543210);
+
 }  // namespace tensorhold

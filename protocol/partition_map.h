@@ -37,7 +37,11 @@ class PartitionMap {
   // A row's place among all 2^64. Each slot is a run of places.
   static constexpr std::uint64_t place_of(std::int64_t id) { return mixed(static_cast<std::uint64_t>(id)); }
   static constexpr std::uint64_t kPlacesPerSlot = ~std::uint64_t{0} / kSlots + 1;
-  static constexpr std::uint32_t slot_of(std::int64_t id) { return place_of(id) / kPlacesPerSlot; }
+  static constexpr std::int64_t id_at(std::uint64_t place) {
+    return static_cast<std::int64_t>(unmixed(place));
+  }
+  static constexpr std::uint32_t slot_at(std::uint64_t place) { return place / kPlacesPerSlot; }
+  static constexpr std::uint32_t slot_of(std::int64_t id) { return slot_at(place_of(id)); }
 
   PartitionId partition_of_slot(std::uint32_t slot) const { return slot % size(); }
   PartitionId partition_of_row(std::int64_t id) const { return partition_of_slot(slot_of(id)); }

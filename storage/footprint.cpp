@@ -3,21 +3,26 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <span>
 
 #include "core/fail.h"
+#include "core/integers.h"
 #include "core/text.h"
 #include "protocol/specs/table_spec.h"
+#include "tensor/cpu/host_memory.h"
 #include "tensor/optim/row_step.h"
 
 namespace tensorhold {
 namespace {
 
-// Each slot's index is a power of two of entries, and at most three quarters full.
-std::uint64_t index_bytes_for(std::uint64_t rows) {
-  constexpr std::uint64_t kBytesPerSlot = 32;
-  constexpr std::uint64_t kBytesPerEntry = 12;
-  return kBytesPerSlot +
-         (rows == 0 ? 0 : std::max<std::uint64_t>(std::bit_ceil((4 * rows + 2) / 3), 4) * kBytesPerEntry);
+// The size of a table's index depends only on how many ids each slot has, and not on their order.
+std::uint64_t index_bytes_for(std::span<const std::size_t> ids_by_slot, SlotRange slots = {}) {
+  const std::span<const std::size_t> counts = ids_by_slot.subspan(slots.first, slots.count);
+  const std::size_t ids = std::accumulate(counts.begin(), counts.end(), std::size_t{0});
+  const std::size_t bytes = slots.segment_bytes_for(ids);
+  if (ids <= slots.most_ids_in(bytes)) return bytes;
+  const auto [lower, upper] = slots.halves();
+  return index_bytes_for(ids_by_slot, lower) + index_bytes_for(ids_by_slot, upper);
 }
 
 // An array of rows doubles while it is small, and then grows by slabs.
@@ -29,9 +34,22 @@ std::uint64_t slab_bytes_for(std::uint64_t rows, std::uint64_t row_bytes) {
 
 }  // namespace
 
+std::size_t SlotRange::segment_bytes_for(std::size_t ids) const {
+  const std::size_t bytes = std::max(std::bit_ceil(ids * kLeastBytesPerId), kLeastSegmentBytes);
+  return count > 1 ? std::min(bytes, cpu::kHugePageBytes) : bytes;
+}
+
+std::size_t SlotRange::most_ids_in(std::size_t bytes) const {
+  const std::size_t ids = bytes / kLeastBytesPerId;
+  // All segments fill at the same rate. With equal limits, one request would have to split many of them.
+  return count > 1 && bytes == cpu::kHugePageBytes ? ids + mixed(first) % (ids / 32) : ids;
+}
+
 std::uint64_t bookkeeping_bytes(const SetSpec& spec) {
   constexpr std::uint64_t kBytesPerPart = 6 << 10;
   constexpr std::uint64_t kBytesPerKey = 1 << 10;
+  constexpr std::uint64_t kBytesPerTable = 16 << 10;  // its index's directory, and its groups of counts
+  if (spec.table) return kBytesPerPart + kBytesPerTable;
   std::uint64_t bytes = kBytesPerPart + spec.slices.size() * sizeof(SetSpec::Slice);
   for (const SetSpec::Key& key : spec.keys) bytes += kBytesPerKey + key.name.size();
   return bytes;
@@ -60,14 +78,13 @@ void RowCensus::add(const Page& page) {
 std::uint64_t RowCensus::footprint(PartitionId partition) const {
   constexpr std::uint64_t kRecencyBytesPerRow = 24;
   const TableSpec& table = record_.spec.table.value();
-  std::uint64_t rows = 0;
-  std::uint64_t bytes = 0;
+  std::vector<std::size_t> here(PartitionMap::kSlots);
   for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
-    const auto here = static_cast<std::uint64_t>(
-        map_.partitions().partition_of_slot(slot) == partition ? by_slot_[slot] : 0);
-    rows += here;
-    bytes += index_bytes_for(here);
+    if (map_.partitions().partition_of_slot(slot) == partition)
+      here[slot] = static_cast<std::size_t>(by_slot_[slot]);
   }
+  const std::uint64_t rows = std::accumulate(here.begin(), here.end(), std::uint64_t{0});
+  std::uint64_t bytes = bookkeeping_bytes(record_.spec) + index_bytes_for(here);
   bytes += slab_bytes_for(rows, RowLayout(table.dim, record_.spec.optimizer).floats * sizeof(float));
   return bytes + (table.ttl || table.max_rows ? slab_bytes_for(rows, kRecencyBytesPerRow) : 0);
 }

@@ -9,6 +9,7 @@
 namespace tensorhold {
 
 void Host::require_own_ids(PartitionId partition, std::span<const std::int64_t> ids) const {
+  if (map.partitions().size() == 1) return;
   const auto is_ours = [&](std::int64_t id) { return map.partitions().partition_of_row(id) == partition; };
   if (!std::ranges::all_of(ids, is_ours)) throw invalid_argument("an id belongs to another owner");
 }

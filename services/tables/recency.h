@@ -23,6 +23,14 @@ class Recency {
     newest_ = row;
   }
 
+  // For an empty list that is to get all the rows below `rows`, in the order of their numbers. Call it once
+  // for each of them, in any order.
+  void add_by_number(RowNumber row, RowNumber rows, std::int64_t id, Time now) {
+    link(row) = {id, now, row > 0 ? row - 1 : kNoRow, row + 1 < rows ? row + 1 : kNoRow};
+    oldest_ = 0;
+    newest_ = rows - 1;
+  }
+
   void remove(RowNumber row) {
     const Link& gone = link(row);
     (gone.older != kNoRow ? link(gone.older).newer : oldest_) = gone.newer;

@@ -4,21 +4,19 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <vector>
+#include <utility>
 
-#include "core/memory_budget.h"
 #include "services/tables/id_index.h"
 
 namespace tensorhold {
 
-// Each slot has an index of its own, so a rehash moves a 4096th of the ids. The memory of an erased row goes
-// to the next one inserted.
+// The memory of an erased row goes to the next one inserted.
 class RowStore {
  public:
   explicit RowStore(std::size_t floats_per_row);
 
   // Sets `rows` to the numbers of `ids`, or to kNoRow.
-  void find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) const;
+  void find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) const { index_.find(ids, rows); }
 
   // The number that the next insert() will give.
   RowNumber next_number() const { return free_ != kNoRow ? free_ : used_; }
@@ -39,26 +37,23 @@ class RowStore {
   // Good until the next insert() or compact().
   float* at(RowNumber row) const { return reinterpret_cast<float*>(slabs_.at(row)); }
 
-  // Calls visit(id, row).
-  template <class F>
-  void for_each_in(std::uint32_t slot, F visit) const {
-    indexes_[slot].for_each(visit);
+  // See Note [Index order].
+  std::span<const IndexSegment> segments_from(std::uint64_t place) const {
+    return index_.segments_from(place);
   }
 
   std::size_t size() const { return size_; }
   RowNumber numbers_used() const { return used_; }
   std::size_t row_bytes() const { return slabs_.bytes(); }
-  std::size_t index_bytes() const { return index_bytes_; }
+  std::size_t index_bytes() const { return index_.bytes(); }
 
  private:
-  std::vector<IdIndex> indexes_{PartitionMap::kSlots};
+  IdIndex index_;
   std::size_t bytes_per_row_;
   Slabs slabs_;
   RowNumber used_ = 0;
   RowNumber free_ = kNoRow;  // a list, linked through the erased rows' first bytes
   std::size_t size_ = 0;
-  std::size_t index_bytes_ = indexes_.size() * sizeof(IdIndex);
-  Charge indexes_charge_;
 };
 
 }  // namespace tensorhold

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "services/tables/admissions.h"
+#include "storage/footprint.h"
 #include "tensor/cpu/convert.h"
 #include "tensor/cpu/prefetch.h"
 #include "tensor/elements.h"
@@ -25,6 +26,7 @@ TableShard::TableShard(SetSpec spec, PartitionId self, PartitionId partitions)
       initializer_(table().init, table().salt),
       store_(layout_.floats),
       admissions_(std::make_unique<Admissions>()) {
+  require_room_for_object(bookkeeping_bytes(spec_));
   if (table().ttl || table().max_rows) recency_.emplace();
   update_status();
 }
@@ -237,15 +239,16 @@ void TableShard::update_status() {
     next_sweep = over_quota() ? recency_->used(recency_->oldest()) : expiry_of(recency_->oldest());
   }
   stats_.rows = store_.size();
-  const std::size_t counts_bytes = table().admit_after > 1 ? admissions_->bytes() : 0;
-  admissions_charge_.set(counts_bytes);
+  const std::size_t other_bytes =
+      bookkeeping_bytes(spec_) + (table().admit_after > 1 ? admissions_->bytes() : 0);
+  charge_.set(other_bytes);
   const std::size_t weight_bytes = store_.row_bytes() / layout_.floats * layout_.dim;
   const std::lock_guard lock(mutex_);
   status_ = {stats_,
              static_cast<std::uint64_t>(steps_),
              weight_bytes,
              store_.row_bytes() - weight_bytes,
-             store_.index_bytes() + counts_bytes + (recency_ ? recency_->bytes() : 0),
+             store_.index_bytes() + other_bytes + (recency_ ? recency_->bytes() : 0),
              next_sweep,
              overflowed_rows_,
              table().max_rows ? static_cast<std::int64_t>(max_rows()) : 0,

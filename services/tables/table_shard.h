@@ -47,7 +47,7 @@ class TableShard {
     std::optional<std::uint64_t> next;
   };
 
-  // `spec` is a table's, and has been checked.
+  // `spec` is a table's, and has been checked. Throws kResourceExhausted.
   TableShard(SetSpec spec, PartitionId self, PartitionId partitions);
   TableShard(const TableShard&) = delete;
   TableShard& operator=(const TableShard&) = delete;
@@ -150,7 +150,7 @@ class TableShard {
   std::optional<Recency> reserved_recency_;  // for the limits that configure() is about to set
   std::optional<std::int64_t> uneven_quota_;
   std::unique_ptr<Admissions> admissions_;
-  Charge admissions_charge_;
+  Charge charge_;  // for bookkeeping, and for the counts of admissions_
   TableStats stats_;
   std::int64_t steps_ = 0;
   std::int64_t overflowed_rows_ = 0;

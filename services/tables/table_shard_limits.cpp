@@ -38,10 +38,10 @@ void TableShard::prepare(const SetSpec& tuned, Time now,
     // No row's use is known yet, so those with the lowest numbers go, which are mostly the first that were
     // made.
     compact();
-    for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
+    for (const IndexSegment& segment : store_.segments_from(0)) {
       change::EraseRows batch;
-      store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
-        if (row < excess) batch.evicted.push_back(id);
+      segment.for_each([&](std::uint64_t place, RowNumber row) {
+        if (row < excess) batch.evicted.push_back(PartitionMap::id_at(place));
       });
       if (!batch.empty()) erase(batch);
     }
@@ -57,9 +57,12 @@ void TableShard::reserve(const SetSpec& tuned, Time now) {
 
   const BudgetScope granted(MemoryBudget::stretched());  // prepare() has seen that it fits
   Recency recency;
-  if (size() > 0) recency.reach(static_cast<RowNumber>(size() - 1));
-  for (std::uint32_t slot = 0; slot < PartitionMap::kSlots; ++slot) {
-    store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) { recency.add(row, id, now); });
+  const auto rows = static_cast<RowNumber>(size());
+  if (rows > 0) recency.reach(rows - 1);
+  for (const IndexSegment& segment : store_.segments_from(0)) {
+    segment.for_each([&](std::uint64_t place, RowNumber row) {
+      recency.add_by_number(row, rows, PartitionMap::id_at(place), now);  // see Note [Index order]
+    });
   }
   reserved_recency_ = std::move(recency);
 }

@@ -8,45 +8,64 @@
 #include "tensor/cpu/prefetch.h"
 
 namespace tensorhold {
+namespace {
+
+struct PlacedRow {
+  std::uint64_t place;
+  RowNumber row;
+};
+
+// The first `count` rows from the place `cursor` on that are `wanted`, by place. See Note [Index order].
+template <class F>
+std::vector<PlacedRow> first_rows(const RowStore& store, std::uint64_t cursor, std::size_t count, F wanted) {
+  std::vector<PlacedRow> found;
+  std::uint64_t reach = ~cursor;  // how far beyond the cursor a row may lie, and still be among them
+  const auto drop_surplus = [&] {
+    const auto last = found.begin() + static_cast<std::ptrdiff_t>(count - 1);
+    std::ranges::nth_element(found, last, {}, &PlacedRow::place);
+    reach = last->place - cursor;
+    found.resize(count);
+  };
+  for (const IndexSegment& segment : store.segments_from(cursor)) {
+    if (found.size() >= count) break;
+    segment.for_each([&](std::uint64_t place, RowNumber row) {
+      if (place - cursor > reach || !wanted(row)) return;  // a place before the cursor wraps around
+      found.push_back({place, row});
+      if (found.size() == 2 * count) drop_surplus();
+    });
+  }
+  if (found.size() > count) drop_surplus();
+  std::ranges::sort(found, {}, &PlacedRow::place);
+  return found;
+}
+
+}  // namespace
 
 // A row's place never changes, so a cursor over places sees each row once, whatever happens between pages.
 TableShard::Scanned TableShard::scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
                                      std::optional<Time> checkpoint) const {
-  struct Found {
-    std::uint64_t place;
-    std::int64_t id;
-    RowNumber row;
-  };
   constexpr std::size_t kBytesPerLookUp = 64;
   const std::size_t dim = layout_.dim;
   const std::size_t floats = checkpoint ? layout_.floats : dim;
   const std::size_t most = std::max<std::size_t>(bytes / (floats * sizeof(float) + kBytesPerLookUp), 1);
-  std::vector<Found> found;
-  std::ptrdiff_t last_slot = 0;  // where its rows begin
-  for (auto slot = static_cast<std::uint32_t>(cursor / PartitionMap::kPlacesPerSlot);
-       slot < PartitionMap::kSlots && found.size() <= most; ++slot) {
-    last_slot = std::ssize(found);
-    store_.for_each_in(slot, [&](std::int64_t id, RowNumber row) {
-      const std::uint64_t place = PartitionMap::place_of(id);
-      if (place >= cursor && expiry_of(row) > now) found.push_back({place, id, row});
-    });
-  }
+  std::vector<PlacedRow> found =
+      first_rows(store_, cursor, most + 1, [&](RowNumber row) { return expiry_of(row) > now; });
   Scanned scanned;
   if (found.size() > most) {
-    std::ranges::nth_element(found.begin() + last_slot, found.begin() + static_cast<std::ptrdiff_t>(most),
-                             found.end(), {}, &Found::place);
-    scanned.next = found[most].place;
-    found.resize(most);
+    scanned.next = found.back().place;
+    found.pop_back();
   }
 
   RowPage& page = scanned.rows;
   const std::int64_t count = std::ssize(found);
   page.ids = pool.empty({count}, DType::kInt64);
-  std::ranges::transform(found, page.ids.mutable_values<std::int64_t>().begin(), &Found::id);
+  std::ranges::transform(found, page.ids.mutable_values<std::int64_t>().begin(),
+                         [](const PlacedRow& it) { return PartitionMap::id_at(it.place); });
   if (checkpoint && recency_) {
     page.ages = pool.empty({count}, DType::kInt64);
-    std::ranges::transform(found, page.ages->mutable_values<std::int64_t>().begin(),
-                           [&](const Found& it) { return (*checkpoint - recency_->used(it.row)).count(); });
+    std::ranges::transform(
+        found, page.ages->mutable_values<std::int64_t>().begin(),
+        [&](const PlacedRow& it) { return (*checkpoint - recency_->used(it.row)).count(); });
   }
 
   const auto columns = [&](std::optional<Tensor>& into, std::size_t width) -> float* {
@@ -57,7 +76,7 @@ TableShard::Scanned TableShard::scan(std::uint64_t cursor, std::size_t bytes, Ti
   float* weights = columns(page.weights, dim);
   float* state = columns(page.state, floats - dim);
   std::vector<float*> rows(found.size());
-  std::ranges::transform(found, rows.begin(), [this](const Found& it) { return store_.at(it.row); });
+  std::ranges::transform(found, rows.begin(), [this](const PlacedRow& it) { return store_.at(it.row); });
   for (std::size_t i = 0; i < rows.size(); ++i) {
     cpu::prefetch_ahead(rows, i, floats * sizeof(float));
     weights = std::copy_n(rows[i], dim, weights);

@@ -159,7 +159,7 @@ def test_a_backup_that_does_not_fit_replaces_nothing(ctl, ctl_for, alice, tmp_pa
 def test_nothing_is_dropped_for_rows_that_fit_only_as_files(ctl, alice, another, tmp_path):
     alice.table("narrow", 1, init=ps.Zeros()).pull(np.arange(900_000))
     ctl("backup", tmp_path / "backup")
-    _, there, client = another(1, "--max-memory=24MiB")
+    _, there, client = another(1, "--max-memory=20MiB")
     model = client.parameters("narrow", 7.0)
     assert "--max-memory" in there("restore", tmp_path / "backup", "--replace", "--yes", status=1).stderr
     assert model.pull() == 7

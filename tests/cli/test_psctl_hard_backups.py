@@ -98,7 +98,7 @@ def test_rows_that_do_not_fit_are_refused_before_anything_is_restored(ctl, ctl_f
     alice.parameters("first", 1.0)
     alice.table("narrow", 1, init=ps.Zeros()).pull(np.arange(900_000))
     ctl("backup", tmp_path / "backup")
-    with ps.local_cluster(args=["--max-memory=24MiB"]) as cluster, ps.connect(cluster.address) as client:
+    with ps.local_cluster(args=["--max-memory=20MiB"]) as cluster, ps.connect(cluster.address) as client:
         assert "--max-memory" in ctl_for(cluster.address)("restore", tmp_path / "backup", status=1).stderr
         assert client.objects() == []
 

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "services/tables/admissions.h"
+#include "storage/footprint.h"
 
 namespace tensorhold {
 namespace {
@@ -140,6 +141,28 @@ TEST(TableShard, AgreesWithAListUnderAllItsLimits) {
   }
 }
 
+RowNumber row_of(const IdIndex& index, std::int64_t id) {
+  RowNumber row = 0;
+  index.find({&id, 1}, {&row, 1});
+  return row;
+}
+
+std::map<std::int64_t, RowNumber> contents(const IdIndex& index) {
+  std::map<std::int64_t, RowNumber> rows;
+  for (const IndexSegment& segment : index.segments_from(0))
+    segment.for_each([&](std::uint64_t place, RowNumber row) { rows[PartitionMap::id_at(place)] = row; });
+  return rows;
+}
+
+// What a restore expects the index of one owner to take. The rest of its footprint is taken off.
+std::uint64_t predicted_index_bytes(const Ids& ids) {
+  const Record record{.spec = spec_of({1, Zeros()})};
+  const ClusterMap map({Member{"ps-0", "127.0.0.1:1"}});
+  RowCensus census(record, map);
+  census.add(RowPage{Tensor::of(ids), Tensor::zeros({std::ssize(ids), 1})}.page());
+  return census.footprint(0) - bookkeeping_bytes(record.spec) - std::bit_ceil(ids.size()) * sizeof(float);
+}
+
 TEST(IdIndex, AgreesWithAMapWhileItsRunsWrapAndMove) {
   for (const unsigned range : {3, 12, 200}) {
     std::mt19937 random(range);
@@ -150,7 +173,7 @@ TEST(IdIndex, AgreesWithAMapWhileItsRunsWrapAndMove) {
       if (step % 1000 == 0) {  // other ids, which start elsewhere
         for (const auto& [old, row] : std::exchange(model, {})) ASSERT_EQ(index.erase(old), row);
       }
-      ASSERT_EQ(index.find(id), model.contains(id) ? model[id] : kNoRow);
+      ASSERT_EQ(row_of(index, id), model.contains(id) ? model[id] : kNoRow);
       if (random() % 3 != 0) {
         ASSERT_EQ(index.insert(id, step), model.try_emplace(id, step).first->second);
       } else {
@@ -158,10 +181,67 @@ TEST(IdIndex, AgreesWithAMapWhileItsRunsWrapAndMove) {
         ASSERT_EQ(index.erase(id), gone ? gone.mapped() : kNoRow);
       }
     }
-    std::map<std::int64_t, RowNumber> listed;
-    index.for_each([&](std::int64_t id, RowNumber row) { listed[id] = row; });
-    EXPECT_EQ(listed, model);
+    EXPECT_EQ(contents(index), model);
   }
+}
+
+TEST(IdIndex, SplitsIntoHugePagesOfThePredictedSizeInAnyOrder) {
+  Ids scattered(300'000);
+  std::iota(scattered.begin(), scattered.end(), -7);
+  Ids by_place = scattered;
+  std::ranges::sort(by_place, {}, PartitionMap::place_of);
+  for (const Ids& ids : {scattered, by_place}) {
+    IdIndex index;
+    std::vector<RowNumber> rows(ids.size());
+    for (RowNumber row = 0; row < ids.size(); ++row) rows[row] = index.insert(ids[row], row);
+    std::vector<RowNumber> found(ids.size());
+    index.find(ids, found);
+    EXPECT_EQ(found, rows);
+    EXPECT_EQ(index.segments_from(0).size(), 4);
+    EXPECT_EQ(index.bytes(), 4 * cpu::kHugePageBytes);
+    EXPECT_EQ(index.bytes(), predicted_index_bytes(ids));
+
+    for (std::size_t i = 10; i < ids.size(); ++i) ASSERT_EQ(index.erase(ids[i]), i);
+    const std::size_t promised = index.bytes_for(10);
+    index.renumber([](RowNumber row) { return row + 1; });
+    EXPECT_LE(index.bytes(), promised);
+    EXPECT_LT(promised, 1024);
+    EXPECT_EQ(row_of(index, ids[9]), 10);
+  }
+}
+
+TEST(IdIndex, OutgrowsAHugePageWhenAllIdsShareASlot) {
+  Ids ids(140'000);
+  IdIndex index;
+  for (RowNumber row = 0; row < ids.size(); ++row) {
+    ids[row] = PartitionMap::id_at(5 * PartitionMap::kPlacesPerSlot + mixed(row) / PartitionMap::kSlots);
+    ASSERT_EQ(index.insert(ids[row], row), row);
+  }
+  for (RowNumber row = 0; row < ids.size(); row += 100) ASSERT_EQ(row_of(index, ids[row]), row);
+  EXPECT_EQ(index.bytes(), 2 * cpu::kHugePageBytes + 12 * SlotRange::kLeastSegmentBytes);
+  EXPECT_EQ(index.bytes(), predicted_index_bytes(ids));
+}
+
+// See Note [Index order].
+TEST(TableShard, ScansByPlaceAndFirstEvictsByAge) {
+  Ids ids(140'000);  // two segments
+  std::iota(ids.begin(), ids.end(), 0);
+  TableShard shard(spec_of({1, Zeros()}), 0, 1);
+  use(shard, UseAction::kPull, ids, {});
+
+  BufferPool pool;
+  Ids scanned;
+  for (std::optional<std::uint64_t> cursor = 0; cursor;) {
+    const auto [page, next] = shard.scan(*cursor, 1 << 20, {}, pool);
+    std::ranges::copy(page.ids.values<std::int64_t>(), std::back_inserter(scanned));
+    cursor = next;
+  }
+  const SetSpec with_ttl = spec_of({1, Zeros(), 1, 10s});
+  shard.reserve(with_ttl, {});
+  shard.configure(with_ttl);
+  EXPECT_EQ(shard.prepare_sweep(Time(1h), kAll).expired, ids);
+  std::ranges::sort(ids, {}, PartitionMap::place_of);
+  EXPECT_EQ(scanned, ids);
 }
 
 TEST(TableShard, KeepsItsRowsWhileItGrowsOverManySlabs) {

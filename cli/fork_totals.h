@@ -1,13 +1,16 @@
 // Adds up the forks that owners report, in little enough memory for millions.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "cli/render/listing.h"
+#include "protocol/ids.h"
 #include "protocol/reports/reports.h"
 
 namespace tensorhold::cli {
@@ -17,8 +20,11 @@ class ForkTotals {
   enum class By : std::uint8_t { kObject, kHolder, kLine, kHolderLineAndOwner };
 
   explicit ForkTotals(By by) : by_(by) {}
+  ForkTotals(ForkTotals&&) = default;  // a copy would point to the original's labels
 
-  void add(const std::string& owner, const report::Forks& row);
+  // Adds the rows whose labels are `wanted`. Throws kConflict if the page's columns do not fit together.
+  void add(const std::string& owner, const report::ForkPage& page,
+           const std::function<bool(const report::ForkLabel&)>& wanted);
 
   std::int64_t forks() const { return total_forks_; }
 
@@ -26,19 +32,23 @@ class ForkTotals {
   RowSource rows() &&;
 
  private:
-  using Word = const std::string*;  // one of words_
+  struct Label {
+    friend auto operator<=>(const Label&, const Label&) = default;
+
+    std::string owner;
+    std::string holder;
+    std::string site;
+    std::string type;
+    bool suspect;
+  };
 
   struct Forks {
-    std::string id;  // empty for a sum
-    Word owner;
-    Word type;
-    Word holder;
-    Word site;
+    const Label* label;  // one of labels_
+    ObjectId id;         // zeros for a sum
     std::int64_t count;
     std::int64_t bytes;
     double age_seconds;
     double idle_seconds;
-    bool suspect;
   };
 
   // forks_ from `begin` to `end`.
@@ -49,12 +59,13 @@ class ForkTotals {
     std::int64_t bytes = 0;
   };
 
-  Word word(const std::string& text) { return &*words_.insert(text).first; }
-  auto key_of(const Forks& forks) const;
-  Value row_of(const Group& group) const;
+  static std::strong_ordering compare_objects(const Forks& a, const Forks& b);
+  std::strong_ordering compare_groups(const Forks& a, const Forks& b) const;
+  void fill(Dict& row, const Group& group) const;
+  void fill(List& words, const Group& group, std::string Label::* word) const;
 
   By by_;
-  std::set<std::string> words_;
+  std::set<Label> labels_;
   std::deque<Forks> forks_;
   std::vector<Group> groups_;
   std::int64_t total_forks_ = 0;

@@ -87,6 +87,7 @@ void check_name(std::string_view what, std::string_view name) {
 }
 
 std::string printable(std::string_view text) {
+  if (std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; })) return std::string(text);
   std::string safe;
   for_each_character(text, [&](Character character, std::string_view bytes) {
     const auto code = static_cast<std::uint32_t>(character.code);

@@ -185,10 +185,11 @@ Findings remove_objects(ClusterView& cluster, const RemoveOptions& options) {
 
 Listing object_listing(std::vector<ObjectInfo> objects) {
   const auto kept = std::make_shared<const std::vector<ObjectInfo>>(std::move(objects));
-  return {
-      .columns = summary_columns(),
-      .when_empty = "No named objects.",
-      .source = RowSource{kept->size(), [kept](std::size_t i) -> Value { return summary_of((*kept)[i]); }}};
+  return {.columns = summary_columns(),
+          .when_empty = "No named objects.",
+          .source = RowSource{kept->size(), [kept, row = Value()](std::size_t i) mutable -> const Value& {
+                                return row = summary_of((*kept)[i]);
+                              }}};
 }
 
 void declare_ls(Command psctl) {

@@ -41,9 +41,9 @@ ForkTotals add_up(ClusterView& cluster, const RefsOptions& options, ForkTotals::
       query.after = page.next;
       // The owner makes the next page while this one is added up.
       if (page.next) pending = cluster.start(owner, query);
-      for (const report::Forks& row : page.rows) {
-        if (is_wanted(row.holder, row.site, options)) totals.add(owner, row);
-      }
+      totals.add(owner, page, [&](const report::ForkLabel& label) {
+        return is_wanted(label.holder, label.site, options);
+      });
       if (!page.next) break;
     }
   }

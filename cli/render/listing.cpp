@@ -34,17 +34,57 @@ std::string json_of(const Value* value) {
   return json_quoted(value->as<std::string>());
 }
 
+// False also for kinds of value that a long listing does not have.
+bool is_same(const Value& a, const Value& b) {
+  if (a.variant().index() != b.variant().index()) return false;
+  if (const auto* text = a.get_if<std::string>()) return *text == b.as<std::string>();
+  if (const auto* count = a.get_if<std::int64_t>()) return *count == b.as<std::int64_t>();
+  if (const auto* real = a.get_if<double>()) return *real == b.as<double>();
+  if (const auto* truth = a.get_if<bool>()) return *truth == b.as<bool>();
+  if (const auto* items = a.get_if<List>()) return std::ranges::equal(*items, b.as<List>(), is_same);
+  return false;
+}
+
+// A column's field in the previous row. In a long listing most fields repeat from row to row, and are put
+// into words only when they change.
+class PreviousField {
+ public:
+  bool is_changed_in(const Value& row, const std::string& key) {
+    const Dict& fields = row.as<Dict>();
+    if (position_ >= fields.size() || fields[position_].first != key)
+      position_ =
+          static_cast<std::size_t>(std::ranges::find(fields, key, &Dict::value_type::first) - fields.begin());
+    if (position_ == fields.size()) {
+      value_ = Value();
+      return true;
+    }
+    if (is_same(value_, fields[position_].second)) return false;
+    value_ = fields[position_].second;
+    return true;
+  }
+
+ private:
+  std::size_t position_ = 0;
+  Value value_;
+};
+
 void write_json(const Listing& listing, std::ostream& out) {
   const RowSource rows = rows_of(listing);
-  for (std::size_t i = 0; i < rows.size && out; ++i) {
-    const Value row = rows.at(i);
-    std::string fields;
-    for (const Column& column : listing.columns) {
-      if (!column.in_json) continue;
-      fields.append(fields.empty() ? "\"" : ", \"").append(column.key).append("\": ");
-      fields += json_of(row.find(column.key));
+  std::vector<Column> columns = listing.columns;
+  std::erase_if(columns, [](const Column& column) { return !column.in_json; });
+  std::vector<PreviousField> previous(columns.size());
+  std::vector<std::string> fields(columns.size());
+  std::string text;
+  for (std::size_t number = 0; number < rows.size && out; ++number) {
+    const Value& row = rows.at(number);
+    text = number == 0 ? "[\n  {" : ",\n  {";
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      const std::string& key = columns[i].key;
+      if (previous[i].is_changed_in(row, key))
+        fields[i].assign(i == 0 ? "\"" : ", \"").append(key).append("\": ").append(json_of(row.find(key)));
+      text += fields[i];
     }
-    out << (i == 0 ? "[\n  {" : ",\n  {") << fields << "}";
+    out << (text += '}');
   }
   out << (rows.size == 0 ? "[]\n" : "\n]\n");
 }
@@ -53,12 +93,13 @@ constexpr std::string_view kBold = "\x1b[1m";
 constexpr std::string_view kPlain = "\x1b[m";
 
 struct Cell {
+  Cell() = default;
   explicit Cell(std::string content, bool at_right = false, std::string_view look = {})
       : text(std::move(content)), width(width_of(text)), right(at_right), style(look) {}
 
   std::string text;
-  std::size_t width;
-  bool right;
+  std::size_t width = 0;
+  bool right = false;
   std::string_view style;
 };
 
@@ -96,8 +137,9 @@ std::string words_for(const Value* value, const Column& column) {
 }
 
 Cell cell_of(const Value& row, const Column& column, bool at_right) {
-  const std::string words = words_for(row.find(column.key), column);
-  return Cell(words.empty() ? "-" : words, at_right, style_of(column, words));
+  std::string words = words_for(row.find(column.key), column);
+  const std::string_view style = style_of(column, words);
+  return Cell(words.empty() ? "-" : std::move(words), at_right, style);
 }
 
 using Line = std::vector<Cell>;
@@ -130,21 +172,26 @@ class TableWriter {
 
  private:
   void write_rows(const std::vector<Column>& columns, const RowSource& rows) {
-    write_aligned(rows.size + 1, [&](std::size_t number) {
-      const Value row = number > 0 ? rows.at(number - 1) : Value();
-      Line line;
-      line.reserve(columns.size());
-      for (const Column& column : columns) {
-        const bool numeric = column.unit != Unit::kText;
-        line.push_back(number > 0 ? cell_of(row, column, numeric) : Cell(column.heading, numeric, kBold));
+    Line headings;
+    for (const Column& column : columns)
+      headings.emplace_back(column.heading, column.unit != Unit::kText, kBold);
+    Line line(columns.size());
+    std::vector<PreviousField> previous(columns.size());
+    write_aligned(rows.size + 1, [&](std::size_t number) -> const Line& {
+      if (number == 0) return headings;
+      const Value& row = rows.at(number - 1);
+      for (std::size_t i = 0; i < columns.size(); ++i) {
+        if (previous[i].is_changed_in(row, columns[i].key))
+          line[i] = cell_of(row, columns[i], headings[i].right);
       }
       return line;
     });
   }
 
   void write_sideways(const std::vector<Column>& columns, const RowSource& rows) {
-    write_aligned(columns.size(), [&](std::size_t number) {
-      Line line = {Cell(columns[number].heading, false, kBold)};
+    Line line;
+    write_aligned(columns.size(), [&](std::size_t number) -> const Line& {
+      line = {Cell(columns[number].heading, false, kBold)};
       for (std::size_t i = 0; i < rows.size; ++i) line.push_back(cell_of(rows.at(i), columns[number], true));
       return line;
     });
@@ -156,7 +203,7 @@ class TableWriter {
       if (column.heading.empty() || words_for(row.find(column.key), column).empty()) continue;
       fields.push_back({Cell(column.heading, false, kBold), cell_of(row, column, false)});
     }
-    write_aligned(fields.size(), [&](std::size_t number) { return fields[number]; });
+    write_aligned(fields.size(), [&](std::size_t number) -> const Line& { return fields[number]; });
     for (const Column& column : columns) {
       const Value* inner = column.inner.empty() ? nullptr : row.find(column.key);
       if (inner != nullptr) write({.columns = column.inner, .rows = inner->as<List>()});
@@ -168,7 +215,7 @@ class TableWriter {
     Listing joined{.columns = column.inner};
     joined.columns.insert(joined.columns.begin(), {"outer", label.heading, label.unit});
     for (std::size_t i = 0; i < rows.size; ++i) {
-      const Value row = rows.at(i);
+      const Value& row = rows.at(i);
       const Value* inner_rows = row.find(column.key);
       if (inner_rows == nullptr) continue;
       for (const Value& inner : inner_rows->as<List>()) {
@@ -181,27 +228,28 @@ class TableWriter {
   }
 
   // Makes each line twice, to measure and to write, so that no more than one is ever held.
-  void write_aligned(std::size_t count, const std::function<Line(std::size_t)>& line_at) {
+  void write_aligned(std::size_t count, const std::function<const Line&(std::size_t)>& line_at) {
     std::vector<std::size_t> widths;
     for (std::size_t number = 0; number < count; ++number) {
-      const Line line = line_at(number);
+      const Line& line = line_at(number);
       widths.resize(line.size());
       for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].width);
     }
     if (std::exchange(has_written_, true)) out_ << "\n";
+    std::string text;
     for (std::size_t number = 0; number < count && out_; ++number) {
-      const Line line = line_at(number);
-      std::string text;
+      const Line& line = line_at(number);
+      text.clear();
       for (std::size_t i = 0; i < line.size(); ++i) {
         const Cell& cell = line[i];
         const std::size_t padding = widths[i] - cell.width;
         const bool last = i + 1 == line.size();
         const bool styled = in_colour_ && !cell.style.empty();
-        text.append(cell.right ? padding : 0, ' ');
-        text.append(styled ? cell.style : "").append(cell.text).append(styled ? kPlain : "");
-        text.append(cell.right || last ? 0 : padding, ' ').append(last ? "\n" : "  ");
+        if (cell.right) text.append(padding, ' ');
+        styled ? text.append(cell.style).append(cell.text).append(kPlain) : text.append(cell.text);
+        if (!last) text.append(cell.right ? 2 : padding + 2, ' ');
       }
-      out_ << text;
+      out_ << (text += '\n');
     }
   }
 
@@ -219,7 +267,7 @@ Value with(Value row, std::string key, Value field) {
 
 RowSource rows_of(const Listing& listing) {
   if (listing.source) return *listing.source;
-  return {listing.rows.size(), [&rows = listing.rows](std::size_t i) { return rows[i]; }};
+  return {listing.rows.size(), [&rows = listing.rows](std::size_t i) -> const Value& { return rows[i]; }};
 }
 
 void render(const Listing& listing, Format format, std::ostream& out, bool in_colour) {

@@ -34,7 +34,7 @@ enum class Layout : std::uint8_t {
 // Rows that are made when they are asked for: a million of them, as dicts, would take a gigabyte.
 struct RowSource {
   std::size_t size = 0;
-  std::function<Value(std::size_t)> at;
+  std::function<const Value&(std::size_t)> at;  // the row is good until the next call
 };
 
 struct Listing {

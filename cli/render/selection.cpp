@@ -152,7 +152,7 @@ Listing select(Listing listing, const Selection& selection) {
   const std::size_t limit = selection.limit.value_or(rows.size);
   const auto kept = std::make_shared<std::vector<std::pair<SortKey, std::size_t>>>();
   for (std::size_t i = 0; i < rows.size && (!order.empty() || kept->size() < limit); ++i) {
-    const Value row = rows.at(i);
+    const Value& row = rows.at(i);
     if (std::ranges::all_of(tests, [&row](Test& test) { return test.passes(row); })) {
       kept->emplace_back(sort_key(row.find(order)), i);
     }
@@ -165,7 +165,7 @@ Listing select(Listing listing, const Selection& selection) {
 
   if (rows.size > 0) chosen.when_empty = fmt::format("None of {} matches.", rows.size);
   chosen.source = {std::min(kept->size(), limit),
-                   [all, rows, kept](std::size_t i) { return rows.at((*kept)[i].second); }};
+                   [all, rows, kept](std::size_t i) -> const Value& { return rows.at((*kept)[i].second); }};
   return chosen;
 }
 

@@ -1,8 +1,8 @@
 // Converts a struct to and from a `Value`, from one list of its fields.
 //
 // A struct becomes a dict whose keys are the names of its members. Members may be numbers, strings, vectors,
-// maps with string keys, optionals, and other such structs. An empty optional becomes None. Two constants
-// change the shape of a struct's dict:
+// maps with string keys, optionals, `Packed` numbers, and other such structs. An empty optional becomes None.
+// Two constants change the shape of a struct's dict:
 //
 //   static constexpr bool kSparse = true;                // an empty optional has no key at all
 //   static constexpr const char* kInlinePrefix = "a.";   // the fields stand in the enclosing struct's dict
@@ -30,6 +30,10 @@
   auto fields() const { return std::tie(__VA_ARGS__); }
 
 namespace tensorhold::report {
+
+// Numbers that travel as one tensor, which costs far less than a list of them.
+template <class T>
+struct Packed : std::vector<T> {};
 
 template <class T>
 Value to_value(const T& from);
@@ -156,6 +160,8 @@ template <class T>
 Value to_value(const T& from) {
   if constexpr (detail::Listed<T>) {
     return to_dict(from);
+  } else if constexpr (detail::kIsA<T, Packed>) {
+    return Tensor::of<typename T::value_type>(from);
   } else if constexpr (detail::kIsA<T, std::vector>) {
     List list;
     list.reserve(from.size());
@@ -174,6 +180,9 @@ T from_value(const Value& from) {
   if constexpr (detail::Listed<T>) {
     detail::for_each_field(
         result, [&from](const std::string& key, auto& field) { detail::read_field(from, key, field); });
+  } else if constexpr (detail::kIsA<T, Packed>) {
+    const auto numbers = from.as<Tensor>().values<typename T::value_type>();
+    result.assign(numbers.begin(), numbers.end());
   } else if constexpr (detail::kIsA<T, std::vector>) {
     result.reserve(from.as<List>().size());
     for (const Value& item : from.as<List>()) result.push_back(from_value<typename T::value_type>(item));

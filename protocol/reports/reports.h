@@ -148,26 +148,27 @@ struct FunctionsQuery {
   TENSORHOLD_FIELDS()
 };
 
-// One fork, with its object's `id` and `type`; or the sum of `count` forks whose objects have no other.
-struct Forks {
-  static constexpr bool kSparse = true;
-
-  std::optional<std::string> id;
-  std::optional<std::string> type;
-  std::optional<std::uint64_t> count;
-  std::uint64_t bytes;
+// What many forks have in common.
+struct ForkLabel {
   std::string holder;
   std::string site;
-  double age_seconds;
-  double idle_seconds;
+  std::string type;  // of their objects; empty for a sum
   bool suspect;
-  TENSORHOLD_FIELDS(id, type, count, bytes, holder, site, age_seconds, idle_seconds, suspect)
+  TENSORHOLD_FIELDS(holder, site, type, suspect)
 };
 
+// Rows, by column. A row is one fork, or the sum of `count` forks whose objects have no other.
 struct ForkPage {
-  std::vector<Forks> rows;
+  std::vector<ForkLabel> labels;
+  Packed<std::uint32_t> label;   // an index into `labels`
+  Packed<std::uint64_t> origin;  // with `request`, the object's id; both are 0 for a sum
+  Packed<std::uint64_t> request;
+  Packed<std::int64_t> count;
+  Packed<std::int64_t> bytes;
+  Packed<double> age_seconds;
+  Packed<double> idle_seconds;
   std::optional<std::string> next;  // the `after` of the following page
-  TENSORHOLD_FIELDS(rows, next)
+  TENSORHOLD_FIELDS(labels, label, origin, request, count, bytes, age_seconds, idle_seconds, next)
 };
 
 struct RefsQuery {

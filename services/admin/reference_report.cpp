@@ -1,7 +1,10 @@
 #include "services/admin/reference_report.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <charconv>
+#include <tuple>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -10,15 +13,25 @@ namespace tensorhold {
 namespace {
 
 // A page takes the loop a few milliseconds.
-constexpr std::size_t kRowsPerPage = 2000;
-constexpr std::size_t kForksPerPage = 20'000;
+constexpr std::size_t kForksPerPage = 10'000;
+constexpr std::size_t kLabelsPerPage = 2000;
 
 struct Total {
-  std::uint64_t count = 0;
+  std::int64_t count = 0;
   std::uint64_t bytes = 0;
   Duration age{};
   Duration idle = kForever;
 };
+
+void add_row(report::ForkPage& page, std::uint32_t label, ObjectId id, const Total& total) {
+  page.label.push_back(label);
+  page.origin.push_back(id.origin);
+  page.request.push_back(id.request);
+  page.count.push_back(total.count);
+  page.bytes.push_back(static_cast<std::int64_t>(total.bytes));
+  page.age_seconds.push_back(to_seconds(total.age));
+  page.idle_seconds.push_back(to_seconds(total.idle));
+}
 
 ForkTable::ForkKey start_of_page(const std::string& text) {
   ForkTable::ForkKey key;
@@ -38,13 +51,12 @@ report::ForkPage fork_report(const ForkTable& table, const report::RefsQuery& qu
   const bool summed = query.summed.value_or(false);
 
   report::ForkPage page;
-  const auto add_row = [&](ForkTable::Source source, const Total& sum, bool suspect) -> report::Forks& {
-    return page.rows.emplace_back(report::Forks{.bytes = sum.bytes,
-                                                .holder = table.holder_of(source),
-                                                .site = table.site_of(source),
-                                                .age_seconds = to_seconds(sum.age),
-                                                .idle_seconds = to_seconds(sum.idle),
-                                                .suspect = suspect});
+  absl::flat_hash_map<std::tuple<ForkTable::Source, std::string, bool>, std::uint32_t> labels;
+  const auto label_of = [&](ForkTable::Source source, const std::string& type, bool suspect) {
+    const auto [found, is_new] =
+        labels.try_emplace({source, type, suspect}, static_cast<std::uint32_t>(labels.size()));
+    if (is_new) page.labels.push_back({table.holder_of(source), table.site_of(source), type, suspect});
+    return found->second;
   };
 
   absl::flat_hash_map<std::pair<ForkTable::Source, bool>, Total> sums;
@@ -59,14 +71,14 @@ report::ForkPage fork_report(const ForkTable& table, const report::RefsQuery& qu
       sum = {sum.count + 1, sum.bytes + object.bytes, std::max(sum.age, fork.age),
              std::min(sum.idle, fork.idle)};
     } else {
-      report::Forks& row = add_row(fork.source, {1, object.bytes, fork.age, fork.idle}, suspect);
-      row.id = object.id.to_string();
-      row.type = ObjectStore::type_of(object);
+      add_row(page, label_of(fork.source, ObjectStore::type_of(object), suspect), object.id,
+              {1, object.bytes, fork.age, fork.idle});
     }
-    return ++seen < kForksPerPage && page.rows.size() + sums.size() < kRowsPerPage;
+    return ++seen < kForksPerPage && labels.size() + sums.size() < kLabelsPerPage;
   };
   const auto next = table.scan(query.after ? start_of_page(*query.after) : ForkTable::ForkKey(), now, visit);
-  for (const auto& [group, sum] : sums) add_row(group.first, sum, group.second).count = sum.count;
+  for (const auto& [group, sum] : sums)
+    add_row(page, label_of(group.first, "", group.second), ObjectId(), sum);
   if (next) page.next = fmt::format("{:x}:{:x}", next->lease, next->id);
   return page;
 }

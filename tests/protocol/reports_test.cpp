@@ -5,8 +5,10 @@
 namespace tensorhold::report {
 namespace {
 
+using testing::Contains;
 using testing::ElementsAre;
 using testing::IsSupersetOf;
+using testing::Not;
 
 template <class T>
 std::vector<std::string> keys_in(const T& record) {
@@ -37,8 +39,14 @@ TEST(ReportFields, RowsHaveTheDocumentedKeys) {
 
 TEST(ReportFields, AnEmptyOptionalIsNoneUnlessTheStructIsSparse) {
   EXPECT_TRUE(to_value(ForkPage()).at("next").is_none());
-  EXPECT_THAT(keys_in(Forks{.count = 2}),
-              ElementsAre("count", "bytes", "holder", "site", "age_seconds", "idle_seconds", "suspect"));
+  EXPECT_THAT(keys_in(ObjectDetails()), Not(Contains("settings")));
+}
+
+TEST(ReportFields, PackedNumbersTravelAsATensorOfTheirType) {
+  const Value page = to_value(ForkPage{.origin = {{1, ~std::uint64_t{0}}}});
+  EXPECT_EQ(page.at("origin").as<Tensor>().dtype(), DType::kUInt64);
+  EXPECT_THAT(from_value<ForkPage>(page).origin, ElementsAre(1, ~std::uint64_t{0}));
+  EXPECT_THROW(from_value<Packed<double>>(page.at("origin")), Error);
 }
 
 TEST(ReportFields, InlinedStructsComeBackOnlyIfTheyWereThere) {

@@ -11,7 +11,46 @@
 namespace tensorhold {
 namespace {
 
-std::vector<std::int64_t> joined(std::span<const Tensor> given) {
+// For each id, the position at which it first appears. The table is never over half full, never grows and
+// holds only positions, which makes it several times quicker than a general hash map.
+std::vector<std::uint32_t> first_positions(std::span<const std::int64_t> ids) {
+  constexpr std::uint32_t kFree = ~std::uint32_t{0};
+  std::vector<std::uint32_t> table(std::bit_ceil(2 * ids.size()), kFree);
+  const std::size_t mask = table.size() - 1;
+
+  std::vector<std::uint32_t> firsts(ids.size());
+  for (std::uint32_t i = 0; i < ids.size(); ++i) {
+    std::size_t at = PartitionMap::place_of(ids[i]) & mask;
+    // A free entry stands for this very position, so no branch has to guess whether the id is new.
+    while (ids[std::min(table[at], i)] != ids[i]) at = (at + 1) & mask;
+    firsts[i] = table[at] = std::min(table[at], i);
+  }
+  return firsts;
+}
+
+// A stable counting sort of positions in `ids`. Gives where each partition's run starts, and where the last
+// one ends.
+std::vector<std::int64_t> sort_by_partition(std::vector<std::uint32_t>& positions,
+                                            std::span<const std::int64_t> ids, const PartitionMap& map) {
+  if (map.size() == 1) return {0, std::ssize(positions)};
+  std::vector<PartitionId> partitions(positions.size());
+  std::vector<std::int64_t> starts(map.size() + 1);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    partitions[i] = map.partition_of_row(ids[positions[i]]);
+    ++starts[partitions[i] + 1];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<std::int64_t> next = starts;
+  std::vector<std::uint32_t> sorted(positions.size());
+  for (std::size_t i = 0; i < positions.size(); ++i)
+    sorted[static_cast<std::size_t>(next[partitions[i]]++)] = positions[i];
+  positions = std::move(sorted);
+  return starts;
+}
+
+}  // namespace
+
+std::vector<std::int64_t> joined_ids(std::span<const Tensor> given) {
   std::vector<std::int64_t> ids;
   for (const Tensor& tensor : given) {
     const std::size_t done = ids.size();
@@ -23,52 +62,39 @@ std::vector<std::int64_t> joined(std::span<const Tensor> given) {
   return ids;
 }
 
-// Shortens `ids` to their first appearances, and gives where each went. The table is never over half full,
-// never grows and holds only indexes, which makes it several times quicker than a general hash map.
-std::vector<std::uint32_t> remove_repeats(std::vector<std::int64_t>& ids) {
-  constexpr std::uint32_t kFree = ~std::uint32_t{0};
-  std::vector<std::uint32_t> table(std::bit_ceil(2 * ids.size()), kFree);
-  const std::size_t mask = table.size() - 1;
-
-  std::vector<std::uint32_t> places(ids.size());
-  std::uint32_t distinct = 0;
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    const std::int64_t id = ids[i];
-    std::size_t at = PartitionMap::place_of(id) & mask;
-    // A free entry stands for the next place, which has this id, so no branch has to guess whether it is new.
-    ids[distinct] = id;
-    while (ids[std::min(table[at], distinct)] != id) at = (at + 1) & mask;
-    places[i] = table[at] = std::min(table[at], distinct);
-    distinct += places[i] == distinct ? 1 : 0;
+DistinctIds::DistinctIds(std::span<const std::int64_t> given, const PartitionMap& map)
+    : places_(first_positions(given)) {
+  std::vector<std::uint32_t> positions(given.size());
+  std::size_t distinct = 0;
+  for (std::uint32_t i = 0; i < given.size(); ++i) {
+    positions[distinct] = i;
+    distinct += places_[i] == i ? 1 : 0;
   }
-  ids.resize(distinct);
-  return places;
-}
+  positions.resize(distinct);
+  starts_ = sort_by_partition(positions, given, map);
 
-}  // namespace
-
-DistinctIds::DistinctIds(std::span<const Tensor> given, const ClusterMap& map)
-    : starts_(map.partitions().size() + 1) {
-  std::vector<std::int64_t> ids = joined(given);
-  places_ = remove_repeats(ids);
-
-  // A counting sort by partition. `moves` has each id's partition at first, and then its new place.
-  std::vector<std::uint32_t> moves(ids.size());
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    moves[i] = map.partitions().partition_of_row(ids[i]);
-    ++starts_[moves[i] + 1];
-  }
-  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-
-  ids_ = Tensor::empty({std::ssize(ids)}, DType::kInt64);
-  const std::span<std::int64_t> sorted = ids_.mutable_values<std::int64_t>();
-  std::vector<std::int64_t> next = starts_;
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    moves[i] = static_cast<std::uint32_t>(next[moves[i]]++);
-    sorted[moves[i]] = ids[i];
+  ids_ = Tensor::empty({std::ssize(positions)}, DType::kInt64);
+  const std::span<std::int64_t> ids = ids_.mutable_values<std::int64_t>();
+  std::vector<std::uint32_t> place_by_position(given.size());
+  for (std::uint32_t place = 0; place < distinct; ++place) {
+    ids[place] = given[positions[place]];
+    place_by_position[positions[place]] = place;
   }
   ids_.freeze();
-  for (std::uint32_t& place : places_) place = moves[place];
+  for (std::uint32_t& place : places_) place = place_by_position[place];
+}
+
+void LastPull::keep(std::vector<std::int64_t> given, std::shared_ptr<const DistinctIds> distinct) {
+  constexpr std::size_t kMostIds = std::size_t{1} << 16;  // or an idle handle would hold megabytes
+  if (given.size() > kMostIds) return;
+  const std::lock_guard lock(mutex_);
+  given_.swap(given);
+  distinct_.swap(distinct);
+}
+
+std::shared_ptr<const DistinctIds> LastPull::find(const std::vector<std::int64_t>& given) const {
+  const std::lock_guard lock(mutex_);
+  return given == given_ ? distinct_ : nullptr;
 }
 
 // For each of `given`, calls visit(tensor, each_row), where each_row(f) calls f(first element of a row in the

@@ -3,14 +3,20 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
-#include "protocol/cluster_map.h"
+#include "protocol/partition_map.h"
 #include "tensorhold/tensor.h"
 
 namespace tensorhold {
 
+// The elements of host tensors of integers, one tensor after the other.
+std::vector<std::int64_t> joined_ids(std::span<const Tensor> given);
+
+// Immutable.
 class DistinctIds {
  public:
   static constexpr std::int64_t kMaxIds = std::int64_t{1} << 30;
@@ -20,8 +26,8 @@ class DistinctIds {
     std::int64_t count = 0;
   };
 
-  // `given` are host tensors of integers, with at most kMaxIds in all.
-  DistinctIds(std::span<const Tensor> given, const ClusterMap& map);
+  // At most kMaxIds are `given`.
+  DistinctIds(std::span<const std::int64_t> given, const PartitionMap& map);
 
   // Frozen int64. A partition's ids are in the order of their first appearance.
   const Tensor& ids() const { return ids_; }
@@ -42,6 +48,21 @@ class DistinctIds {
   Tensor ids_;
   std::vector<std::uint32_t> places_;  // in ids_, of each id that was given
   std::vector<std::int64_t> starts_;   // by partition, and one more
+};
+
+// The ids of a handle's last pull. Training pushes gradients for the very ids that it has pulled, and
+// comparing them costs far less than removing their repeats again. Thread-safe.
+class LastPull {
+ public:
+  void keep(std::vector<std::int64_t> given, std::shared_ptr<const DistinctIds> distinct);
+
+  // Null unless the same ids were given, in the same order.
+  std::shared_ptr<const DistinctIds> find(const std::vector<std::int64_t>& given) const;
+
+ private:
+  mutable std::mutex mutex_;  // guards the rest
+  std::vector<std::int64_t> given_;
+  std::shared_ptr<const DistinctIds> distinct_;
 };
 
 }  // namespace tensorhold

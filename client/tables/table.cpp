@@ -5,7 +5,6 @@
 #include "core/fail.h"
 #include "core/internals.h"
 #include "protocol/specs/table_spec.h"
-#include "tensor/elements.h"
 #include "tensor/optim/row_initializer.h"
 
 namespace tensorhold {
@@ -83,9 +82,8 @@ Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t di
   Shape shape = ids.shape();
   shape.push_back(dim);
   const Tensor rows = Tensor::empty(std::move(shape), DType::kFloat32);
-  std::vector<std::int64_t> numbers(static_cast<std::size_t>(ids.size()));
-  read_elements(ids.to({}), 0, ids.size(), ids.dtype() == DType::kUInt64 ? DType::kUInt64 : DType::kInt64,
-                reinterpret_cast<std::byte*>(numbers.data()));
+  const Tensor on_host = ids.to({});
+  const std::vector<std::int64_t> numbers = joined_ids({&on_host, 1});
   const RowInitializer initializer(init, salt);
   const auto width = static_cast<std::size_t>(dim);
   const std::span<float> floats = rows.mutable_values<float>();

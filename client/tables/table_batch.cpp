@@ -101,13 +101,15 @@ DType TableBatch::narrow_dtype(std::size_t narrowest) const {
 }
 
 Tensor TableBatch::empty_rows(DType dtype) const {
-  return table_->holder->requester().pool().empty({distinct_.value().ids().size(), table_->dim}, dtype);
+  return table_->holder->requester().pool().empty({distinct_->ids().size(), table_->dim}, dtype);
 }
 
 void TableBatch::prepare() {
-  distinct_.emplace(ids_, table_->holder->map());
-  ids_.clear();
+  std::vector<std::int64_t> given = joined_ids(std::exchange(ids_, {}));
+  if (!pulls()) distinct_ = table_->last_pull.find(given);
+  if (!distinct_) distinct_ = std::make_shared<const DistinctIds>(given, table_->holder->map().partitions());
   if (pulls()) {
+    if (action_ == RowAction::kPull) table_->last_pull.keep(std::move(given), distinct_);
     staged_ = empty_rows(dtype_.value_or(narrow_dtype(1)));
     return;
   }
@@ -118,7 +120,7 @@ void TableBatch::prepare() {
 }
 
 void TableBatch::sum_gradients() {
-  distinct_.value().sum(rows_, staged_ = empty_rows(DType::kFloat32));
+  distinct_->sum(rows_, staged_ = empty_rows(DType::kFloat32));
   if (const DType narrow = narrow_dtype(2); narrow != DType::kFloat32) staged_ = staged_.cast(narrow);
   if (all_finite(staged_)) return;
   table_->count_rejection(op::CountRejectedPush::Reason::kNotFinite);
@@ -128,7 +130,7 @@ void TableBatch::sum_gradients() {
 }
 
 void TableBatch::keep_last_rows() {
-  distinct_.value().keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
+  distinct_->keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
   if (all_finite(staged_)) return;
   if (table_->spec.optimizer)
     throw refusal("the rows are not finite: they have a NaN or an Inf as float32; nothing was sent");
@@ -138,7 +140,7 @@ void TableBatch::keep_last_rows() {
 }
 
 void TableBatch::add_share(PartitionId partition, Contents& request) const {
-  const DistinctIds& distinct = distinct_.value();
+  const DistinctIds& distinct = *distinct_;
   const auto [first, count] = distinct.run_of(partition);
   // Every shard counts every push, since Adam's corrections go by the steps of the whole table. And a call
   // with no ids still hears from the home whether the table is there.
@@ -155,7 +157,7 @@ void TableBatch::add_share(PartitionId partition, Contents& request) const {
 
 void TableBatch::deliver() {
   const std::vector<Tensor> rows = std::move(rows_);
-  distinct_.value().spread(staged_, rows);
+  distinct_->spread(staged_, rows);
   for (auto& [index, upload] : std::exchange(gpu_outputs_, {}))
     upload.write(0, rows[index].size(), rows[index].dtype(), rows[index].data());
 }

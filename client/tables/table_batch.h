@@ -73,7 +73,7 @@ class TableBatch {
   std::optional<DType> dtype_;
   Optimizer::Settings settings_;
 
-  std::optional<DistinctIds> distinct_;
+  std::shared_ptr<const DistinctIds> distinct_;
   Tensor staged_;  // a row for each distinct id, as it travels
 };
 

@@ -188,3 +188,13 @@ def test_assign_keeps_the_optimizers_state_and_remove_forgets_it(client):
     table.remove(2)
     table.push([1, 2], [[4], [4]])
     assert table.pull([1, 2]).ravel() == pytest.approx([-4 / 5, -4 / 4])
+
+
+def test_a_push_goes_to_its_own_ids_whatever_was_pulled_last(client):
+    table = client.table("last-pull", 1, init=ps.Zeros(), optimizer=ps.Sum())
+    ids, gradients = np.array([1, 2, 1]), np.array([[1.0], [10.0], [100.0]])
+    table.pull(ids)
+    table.push(ids, gradients)
+    ids[:] = [2, 1, 1]  # the same array and the same distinct ids, in another order
+    table.push(ids, gradients)
+    assert table.pull([1, 2]).tolist() == [[211], [11]]

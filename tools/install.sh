@@ -149,13 +149,13 @@ from_pypi() {
   "$VENV/bin/pip" install --quiet --disable-pip-version-check --target "$@"
 }
 
-# need_aside PACKAGE: for benchmarks alone, so that its dependencies stay out of .venv.
+# need_aside PACKAGE [COMPANION...]: for benchmarks alone, so that its dependencies stay out of .venv.
 need_aside() {
   local folder
   folder=$CACHE/$1-python$(python_version)
   [[ -d $folder/$1 ]] && return
-  say "installing $1 into $folder"
-  from_pypi "$folder" "$1"
+  say "installing $* into $folder"
+  from_pypi "$folder" "$@"
 }
 
 # conda-forge's CPU build is about a third of the size of PyPI's, which brings CUDA along.
@@ -183,6 +183,14 @@ need_torch() {
     >"$(site_packages)/torch.pth"
 }
 
+# unpack_from_debian FOLDER PACKAGE...: their files, without running their scripts.
+unpack_from_debian() (
+  cd "$1" || exit
+  shift
+  apt-get -qq download "$@" 2>/dev/null || { as_root apt-get -qq update && apt-get -qq download "$@"; }
+  for package in *.deb; do dpkg-deb --extract "$package" .; done
+)
+
 # Installing Debian's prometheus would enable and start a server, so its package is only unpacked.
 need_prometheus() {
   has_program prometheus && has_program promtool && return
@@ -194,15 +202,26 @@ need_prometheus() {
     say "unpacking Debian's prometheus into $CACHE (no service is installed)"
     local folder
     folder=$(mktemp -d)
-    (
-      cd "$folder" || exit
-      apt-get -qq download prometheus 2>/dev/null || { as_root apt-get -qq update && apt-get -qq download prometheus; }
-      dpkg-deb --extract prometheus_*.deb .
-    )
+    unpack_from_debian "$folder" prometheus
     install -D -t "$CACHE" "$folder"/usr/bin/{promtool,prometheus}
     rm -rf "$folder"
   fi
   ln -sf "$CACHE"/{promtool,prometheus} "$VENV/bin"
+}
+
+# Debian's redis-server would start a server too. Its program is a link to one of redis-tools.
+need_redis() {
+  need_aside redis hiredis
+  if has_program redis-server || [[ -x $CACHE/redis/redis-server ]]; then return; fi
+  is_debian || die "install your distribution's redis-server"
+  say "unpacking Debian's redis-server into $CACHE/redis (no service is installed)"
+  local folder
+  folder=$(mktemp -d)
+  unpack_from_debian "$folder" redis-server redis-tools libatomic1 libjemalloc2 liblzf1
+  install -D -t "$CACHE/redis/lib" "$folder"/usr/bin/redis-server "$folder"/usr/lib/*/lib*.so.[0-9]
+  rm -rf "$folder"
+  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s/redis-server" "$@"\n' "$CACHE/redis/lib" "$CACHE/redis/lib" |
+    install /dev/stdin "$CACHE/redis/redis-server"
 }
 
 # need_from_conda_forge PROGRAM PACKAGE: links the program into .venv, unless the machine has it.

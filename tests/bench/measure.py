@@ -13,6 +13,7 @@ import tensorhold as ps
 
 MIB = 1 << 20
 OWNER = "ps-0"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorhold"
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,7 @@ def interleave(effort, *pairs):
 
 def cached_package(name):
     """The folder that tools/install.sh installs an optional package into."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "tensorhold" / f"{name}-python{sysconfig.get_python_version()}"
+    return CACHE / f"{name}-python{sysconfig.get_python_version()}"
 
 
 def output_of(program, *arguments):

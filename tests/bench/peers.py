@@ -1,7 +1,7 @@
-"""Starts, pauses and ends the peers: torch RPC and Ray.
+"""Starts, pauses and ends the peers: torch RPC, Ray and Redis.
 
 A peer starts at its first sample and serves the whole run. Between its samples all its processes are
-stopped, because both poll while they are idle, and would slow whatever is measured next.
+stopped, because they poll while they are idle, and would slow whatever is measured next.
 """
 
 import importlib.metadata
@@ -17,9 +17,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from measure import Skipped, cached_package
+from measure import CACHE, Skipped, cached_package
 
-# Both peers run what they are sent, so each gets a network with only loopback. The PID namespace and
+# The peers run what they are sent, so each gets a network with only loopback. The PID namespace and
 # the two signals see to it that no process of theirs outlives this one, even if it is killed.
 NAMESPACES = [
     *("setpriv", "--pdeathsig", "KILL"),
@@ -35,12 +35,15 @@ SETTINGS = {
     "THP_MEM_ALLOC_ENABLE": "1",  # torch's large tensors in huge pages, as Tensorhold's are
 }
 PATIENCE = 180  # seconds, beyond those of the sample
-RAY_FOLDER = cached_package("ray")
+RAY_FOLDER, REDIS_FOLDER = cached_package("ray"), cached_package("redis")
+REDIS_SERVER = shutil.which("redis-server") or shutil.which(CACHE / "redis" / "redis-server")
 
 
 def version(package):
     """None if it is not installed."""
-    found = importlib.metadata.distributions(name=package, path=[str(RAY_FOLDER), *sys.path])
+    found = importlib.metadata.distributions(
+        name=package, path=[str(RAY_FOLDER), str(REDIS_FOLDER), *sys.path]
+    )
     return next((distribution.version for distribution in found), None)
 
 
@@ -63,10 +66,28 @@ def family(pid):
     return members
 
 
+def torch_lacks():
+    return None if version("torch") else "'./dev setup --torch' installs it"
+
+
+def ray_lacks():
+    if not (version("ray") and version("torch")):
+        return "'./dev setup --ray' installs it"
+    return None if can_isolate() else "Ray runs only in namespaces of its own, and none can be made here"
+
+
+def redis_lacks():
+    has_all = REDIS_SERVER and version("redis") and version("hiredis")
+    return None if has_all else "'./dev setup --redis' installs it"
+
+
 class Peer:
-    def __init__(self, name, program, *arguments):
+    """`lacks()` says why it cannot run here, or gives None. `packages` is a folder for its Python path."""
+
+    def __init__(self, name, lacks, program, *arguments, packages=None):
         self.name = name
-        self._is_ray = program == "ray_peer.py"
+        self._lacks = lacks
+        self._packages = packages
         self._command = [sys.executable, Path(__file__).with_name(program), *arguments]
         self._process = None
 
@@ -110,19 +131,15 @@ class Peer:
     def _require(self, effort):
         if not effort.peers:
             raise Skipped("--no-peers")
-        if self._is_ray and not (version("ray") and version("torch")):
-            raise Skipped("'./dev setup --ray' installs it")
-        if not version("torch"):
-            raise Skipped("'./dev setup --torch' installs it")
-        if self._is_ray and not can_isolate():
-            raise Skipped("Ray runs only in namespaces of its own, and none can be made here")
+        if reason := self._lacks():
+            raise Skipped(reason)
 
     def _start(self):
         self._folder = tempfile.TemporaryDirectory(prefix="peer", ignore_cleanup_errors=True)
         self._log = Path(self._folder.name) / "log"
         environment = os.environ | SETTINGS
-        if self._is_ray:  # its workers must find it too, and the class of the actor
-            environment["PYTHONPATH"] = f"{RAY_FOLDER}:{Path(__file__).resolve().parent}"
+        if self._packages:  # Ray's workers must find them too, and the class of the actor
+            environment["PYTHONPATH"] = f"{self._packages}:{Path(__file__).resolve().parent}"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [*(NAMESPACES if can_isolate() else ()), *self._command, self._folder.name],
@@ -141,10 +158,11 @@ class Peer:
                     os.kill(pid, number)
 
 
-TORCH_TCP = Peer("torch RPC (TCP)", "torch_peer.py", "tcp")
-TORCH = Peer("torch RPC (one host)", "torch_peer.py", "default")
-RAY = Peer("Ray", "ray_peer.py")
-ALL = (TORCH_TCP, TORCH, RAY)
+TORCH_TCP = Peer("torch RPC (TCP)", torch_lacks, "torch_peer.py", "tcp")
+TORCH = Peer("torch RPC (one host)", torch_lacks, "torch_peer.py", "default")
+RAY = Peer("Ray", ray_lacks, "ray_peer.py", packages=RAY_FOLDER)
+REDIS = Peer("Redis", redis_lacks, "redis_peer.py", REDIS_SERVER, packages=REDIS_FOLDER)  # for tables only
+ALL = (TORCH_TCP, TORCH, RAY, REDIS)
 
 
 def end_all():

@@ -1,4 +1,4 @@
-"""Measures Tensorhold beside this machine's floors and, if they are installed, torch RPC and Ray.
+"""Measures Tensorhold beside this machine's floors and, if they are installed, torch RPC, Ray and Redis.
 
 A missed target is reported and is no failure: timings depend on what else the machine is doing.
 """
@@ -68,7 +68,7 @@ def parse_arguments():
     add("--quick", action="store_true", help="short samples and small counts, for a first look")
     add("--rounds", type=above_zero(int), metavar="N", help="samples of each figure")
     add("--seconds", type=above_zero(float), metavar="S", help="for one sample")
-    add("--no-peers", action="store_true", help="leave out torch RPC and Ray")
+    add("--no-peers", action="store_true", help="leave out torch RPC, Ray and Redis")
     add("--json", type=Path, default=build / "bench.json", metavar="FILE", help="default: %(default)s")
     add("--chart", type=Path, metavar="FILE", help="an .svg or a .png; default: an .svg beside the JSON")
     add("--publish", action="store_true", help="write docs/performance.svg, and print the table as Markdown")
@@ -111,6 +111,7 @@ def describe_machine():
         "python": platform.python_version(),
         "torch": peers.version("torch"),
         "ray": peers.version("ray"),
+        "redis-py": peers.version("redis"),
     }
 
 

@@ -43,7 +43,7 @@ def time_of(operation, *arguments):
 
 
 def table_speed(effort):
-    """4096 Zipf ids from a million rows of 64 floats, against torch RPC on the same path"""
+    """4096 Zipf ids from a million rows of 64 floats, against torch RPC and Redis on the same path"""
     with both_paths() as paths:
         filled(paths[TCP].client, "table", DIM, np.arange(table_workload.ROWS))
         return [
@@ -56,21 +56,23 @@ def compare_tables(effort, paths, workload, label, unit, scale, target):
     def peer(which):
         return Figure(f"{which.name}, {label}", unit), lambda: scale * which.rate(f"table {workload}", effort)
 
+    def redis(path):
+        figure = Figure(f"Redis ({path}), {label}", unit)
+        return figure, lambda: scale * peers.REDIS.rate(f"table {workload}, {path}", effort)
+
     def ours(path, torch):
         table = path.client.table("table")
         operation = table_workload.operations(table.pull, table.push)[workload]
         figure = Figure(f"{label}, {path.name}", unit, against=torch, at_least=target)
         return figure, path.checked(lambda: scale * calls_per_second(operation, effort.seconds))
 
-    over_tcp, on_one_host = peer(peers.TORCH_TCP), peer(peers.TORCH)
-    return interleave(
-        effort,
-        over_tcp,
-        ours(paths[TCP], over_tcp[0]),
-        on_one_host,
-        ours(paths[ONE_HOST], on_one_host[0]),
-        peer(peers.RAY),
-    )
+    pairs, against_redis = [], []
+    for path, which in ((TCP, peers.TORCH_TCP), (ONE_HOST, peers.TORCH)):
+        torch, store = peer(which), redis(path)
+        own = ours(paths[path], torch[0])
+        pairs += [torch, own, store]
+        against_redis.append(own[0].versus(store[0]))
+    return interleave(effort, *pairs, peer(peers.RAY)) + [it for it in against_redis if it.against.samples]
 
 
 def many_tables(effort):

@@ -124,6 +124,7 @@ TEST_F(Calling, PassingAFailedReferenceOnIsNotLookingAtItsError) {
 }
 
 TEST_F(Calling, ChainsRunOnUnfinishedResults) {
+  client.call("ps-0", "identity", {1});  // without a lease, the short wait below would end as kUnavailable
   const RRef size = client.remote("ps-0", "gated");
   const RRef zeros = client.remote("ps-0", "zeros", {List{size}});
   const RRef total = client.remote("ps-0", "add", {zeros, client.put(filled(1, 4))});

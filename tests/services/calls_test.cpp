@@ -196,6 +196,7 @@ TEST_F(Calling, ACallThatWaitsForAnArgumentIsNotOvertaken) {
 
 TEST_F(Calling, ACallThatIsGivenUpLeavesItsPlaceAndNeverRuns) {
   const RRef account = client.remote("ps-0", "Account", {0});
+  client.flush();  // without a lease, the short wait below would end as kUnavailable
   const RRef digit = client.remote("ps-0", "gated");
   EXPECT_TRUE(fails_with([&] { account.call("append_digit", {digit}, {.timeout = 30ms}); }, Code::kTimeout));
   EXPECT_EQ(number(account.call("append_digit", {2})), 2);

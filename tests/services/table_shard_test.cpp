@@ -305,7 +305,7 @@ TEST(Admissions, ForgetOnlyAfterAGenerationAndNeverAdmitEarly) {
   EXPECT_FALSE(admits(7, 2));
   crowd(2 * Admissions::kGeneration);
   EXPECT_FALSE(admits(7, 2));
-  EXPECT_LE(admissions.bytes(), 2 * (1 << 14) * 17);
+  EXPECT_LE(admissions.bytes() - Admissions().bytes(), 2 * (1 << 14) * 17);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <ctime>
 #include <fstream>
+#include <thread>
 
 #include "core/fail.h"
 
@@ -40,6 +41,8 @@ std::string host_name() {
 }
 
 std::string program_name() { return program_invocation_short_name; }
+
+int core_count() { return std::max(1, static_cast<int>(std::thread::hardware_concurrency())); }
 
 std::uint64_t resident_bytes() {
   std::uint64_t virtual_pages = 0;

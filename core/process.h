@@ -26,6 +26,7 @@ std::uint64_t random_id();
 
 std::string host_name();
 std::string program_name();
+int core_count();  // at least 1
 std::uint64_t resident_bytes();
 double cpu_seconds();  // of all threads
 

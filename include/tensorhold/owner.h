@@ -24,7 +24,7 @@ struct OwnerOptions {
   std::vector<Member> members;         // must include `name`; default: a cluster of one
   std::string metrics_listen;          // default: no metrics port
   bool insecure = false;               // allows addresses beyond loopback without keys
-  int threads = 0;                     // workers for large kernels and functions; default: one per core
+  int threads = 0;                     // workers, and as many I/O threads up to 16; default: one per core
   Duration leak_after = std::chrono::minutes(10);
   Duration lease_ttl = std::chrono::seconds(10);  // of this owner's own leases on its peers
   Registry functions;                             // beside the built-in ones

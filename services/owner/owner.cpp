@@ -106,7 +106,7 @@ int thread_count(int wanted) {
   if (wanted < 0 || wanted > kMaxThreads) {
     throw invalid_argument("threads must be from 1 to {}, not {}", kMaxThreads, wanted);
   }
-  return wanted > 0 ? wanted : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return wanted > 0 ? wanted : core_count();
 }
 
 MemberIndex own_index(const ClusterMap& map, const std::string& name) {
@@ -154,7 +154,7 @@ class Owner::Running {
     std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
     const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
-    listen();
+    listen(threads);
     ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
                                            : options.members);
     const MemberIndex self = own_index(map, options.name);
@@ -251,10 +251,10 @@ class Owner::Running {
  private:
   friend class Owner;
 
-  void listen() {
+  void listen(int threads) {
     std::optional<ZmqListener::Keys> keys;
     if (keyring_) keys = ZmqListener::Keys{keyring_->own(), std::bind_front(&Keyring::admits, keyring_)};
-    bound_.port = link_.emplace(bound_, std::move(keys)).port();
+    bound_.port = link_.emplace(bound_, std::move(keys), threads).port();
     loop_ = loop_thread_.emplace(*link_).loop();
     const char* const loopback = bound_.is_ipv6() ? "::1" : "127.0.0.1";
     address_ = Address{bound_.is_wildcard() ? loopback : bound_.host, bound_.port}.to_string();

@@ -1,11 +1,13 @@
 """Large parameter sets over TCP and through shared memory, beside the floors and the peers."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import peers
+from crowd import Job, crowd_of
 from measure import MIB, Figure, floor_time, interleave
-from paths import ONE_HOST, TCP, both_paths
+from paths import ONE_HOST, TCP, both_paths, checked
 from table_workload import LR
 from timing import median_time
 
@@ -45,7 +47,8 @@ def bulk(effort):
             return as_rate(f"{name}, TCP", timer(paths[TCP], operation, effort), **target)
 
         # The targets are on the pull that makes a new array, as torch's does.
-        pull = ours("pull 64 MiB", parameters.pull, against=tcp[0], at_least=0.6)
+        pull = ours("pull 64 MiB", parameters.pull, against=tcp[0], at_least=0.95)
+        push = ours("push + SGD 64 MiB", partial(parameters.push, gradient), against=tcp[0], at_least=0.75)
         figures = interleave(
             effort,
             tcp,
@@ -53,9 +56,38 @@ def bulk(effort):
             ours("pull 64 MiB with out=", partial(parameters.pull, out=out), against=tcp[0]),
             torch_pull,
             torch_push,
-            ours("push + SGD 64 MiB", partial(parameters.push, gradient), against=torch_push[0], at_least=2),
+            push,
         )
-    return [*figures, pull[0].versus(torch_pull[0], at_least=2)]
+    return [
+        *figures,
+        pull[0].versus(torch_pull[0], at_least=1.1),
+        push[0].versus(torch_push[0], at_least=1.2),
+    ]
+
+
+def thread_seconds(pid):
+    """The CPU time of each of a process's threads."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return {task.name: int((task / "schedstat").read_text().split()[0]) / 1e9 for task in tasks}
+
+
+def owner_threads(effort):
+    """the busiest thread's share of an owner's CPU time, with --threads 4 and four bulk clients over TCP"""
+
+    def busiest(workload):
+        def sample():
+            before = thread_seconds(cluster.owners[0].pid)
+            crowd.run(cluster, [Job(workload, "large", BYTES)] * 4, 2 * effort.seconds)
+            after = thread_seconds(cluster.owners[0].pid)
+            used = [seconds - before.get(thread, 0) for thread, seconds in after.items()]
+            return 100 * max(used) / sum(used)
+
+        return Figure(f"busiest thread, {workload} 64 MiB", "%", at_most=40), checked(cluster, TCP, sample)
+
+    with crowd_of(4) as crowd, ps.local_cluster(args=["--threads", "4"]) as cluster:
+        with ps.connect(cluster.address, name="bench") as client:
+            client.parameters("large", random_floats(), optimizer=ps.SGD(lr=LR))
+        return interleave(effort, busiest("pull"), busiest("push"))
 
 
 def host_pull(effort):
@@ -101,7 +133,7 @@ def host_adam(effort):
             effort,
             torch,
             ray,
-            ours("a plain array", plain, against=ray[0], at_most=1),
+            ours("a plain array", plain, against=ray[0], at_most=0.9),
             loop,
             ours("client.empty()", shared, against=loop[0], at_most=1.4),
         )

@@ -17,7 +17,7 @@ import chart
 import peers
 import tables
 from checkpoint_rows import checkpoint
-from dense_rows import bulk, host_adam, host_pull, many_tensors
+from dense_rows import bulk, host_adam, host_pull, many_tensors, owner_threads
 from gpu_rows import gpu_adam, gpu_name, gpu_pull
 from inspection_rows import inspection
 from key_rows import curve
@@ -29,7 +29,7 @@ from small_rows import in_flight, round_trip
 from table_rows import id_patterns, many_tables, table_growth, table_speed
 from torch_rows import dlrm
 
-SCALING_ROWS = (many_clients, many_owners, more_data)
+SCALING_ROWS = (many_clients, many_owners, more_data, owner_threads)
 SPEED_ROWS = (
     *(round_trip, in_flight, bulk, host_pull, host_adam, many_tensors, table_speed, many_tables, beside_bulk),
     *SCALING_ROWS,

@@ -5,7 +5,7 @@ import pytest
 STARTS = {
     "connect": "ps.connect(sys.argv[1], timeout=1)",
     "connect by name": "ps.connect(sys.argv[1].replace('127.0.0.1', 'localhost'), timeout=1)",
-    "serve": "ps.serve(metrics_listen='127.0.0.1:0')",
+    "serve": "ps.serve(metrics_listen='127.0.0.1:0', threads=2)",
     "local_cluster": "ps.local_cluster()",
 }
 

@@ -118,7 +118,9 @@ std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credenti
     if (in_background || !ThreadState::current().may_wait) return std::thread(end).detach();
     end();
   };
-  auto dialer = std::make_unique<LinkDialer>(config.members, std::make_unique<ZmqConnector>(std::move(keys)));
+  const int io_threads = std::min(core_count(), static_cast<int>(config.members.size()));
+  auto dialer = std::make_unique<LinkDialer>(config.members,
+                                             std::make_unique<ZmqConnector>(std::move(keys), io_threads));
   LinkDialer& threads = *dialer;
   const std::shared_ptr<Requester> requester(
       new Requester(std::move(config), std::make_shared<SteadyClock>(), std::move(dialer)), dispose);

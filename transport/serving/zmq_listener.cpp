@@ -67,13 +67,15 @@ class Authenticator {
 };
 
 struct ZmqListener::Sockets {
-  zmq::context_t context = start_zmq();
+  explicit Sockets(int io_threads) : context(start_zmq(io_threads)) {}
+
+  zmq::context_t context;
   std::optional<Authenticator> authenticator;
   std::optional<Socket> router;
 };
 
-ZmqListener::ZmqListener(const Address& address, std::optional<Keys> keys) try
-    : sockets_(std::make_unique<Sockets>()) {
+ZmqListener::ZmqListener(const Address& address, std::optional<Keys> keys, int io_threads) try
+    : sockets_(std::make_unique<Sockets>(io_threads)) {
   if (keys) sockets_->authenticator.emplace(sockets_->context, std::move(keys->admits));
   zmq::socket_t& socket =
       sockets_->router.emplace(sockets_->context, zmq::socket_type::router, address).raw();

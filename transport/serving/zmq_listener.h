@@ -13,7 +13,8 @@
 
 namespace tensorhold {
 
-// Owns ZeroMQ's I/O thread, and with keys a thread that checks them. Never destroyed after fork().
+// Owns ZeroMQ's I/O threads, and with keys a thread that checks them. A new connection goes to the I/O thread
+// that has the fewest. Never destroyed after fork().
 class ZmqListener final : public ListeningLink {
  public:
   struct Keys {
@@ -24,7 +25,7 @@ class ZmqListener final : public ListeningLink {
   };
 
   // `address` is resolved, and its port may be 0. Throws kUnavailable or kResourceExhausted.
-  explicit ZmqListener(const Address& address, std::optional<Keys> keys = std::nullopt);
+  explicit ZmqListener(const Address& address, std::optional<Keys> keys = std::nullopt, int io_threads = 1);
   ~ZmqListener() override;
 
   std::uint16_t port() const;

@@ -23,9 +23,9 @@ Duration pause_after(Duration taken, Duration longest) {
 
 }  // namespace
 
-AddressSearch::AddressSearch(zmq::context_t& context, Address address, std::optional<Credentials> keys,
+AddressSearch::AddressSearch(IoThread io, Address address, std::optional<Credentials> keys,
                              std::vector<std::string> known, Time now)
-    : context_(context),
+    : io_(io),
       address_(std::move(address)),
       keys_(std::move(keys)),
       started_(now),
@@ -82,7 +82,7 @@ void AddressSearch::dial_numbers(Time now) {
   for (const std::string& number : numbers_) {
     try {
       if (std::ranges::count(attempts_, number, &Attempt::number) == 0) {
-        attempts_.push_back({number, Dealer::dial(context_, {number, address_.port}, keys_)});
+        attempts_.push_back({number, Dealer::dial(io_, {number, address_.port}, keys_)});
       }
     } catch (const Error& failure) {
       obstacle_ = failure.what();  // out of descriptors; the next poll tries again

@@ -17,8 +17,8 @@ namespace tensorhold {
 class AddressSearch {
  public:
   // `known` are the numbers that the name last had. They serve for as long as the name server is silent.
-  AddressSearch(zmq::context_t& context, Address address, std::optional<Credentials> keys,
-                std::vector<std::string> known, Time now);
+  AddressSearch(IoThread io, Address address, std::optional<Credentials> keys, std::vector<std::string> known,
+                Time now);
 
   // Gives a dealer once one is connected, which ends the search.
   std::unique_ptr<Dealer> poll(Time now);
@@ -46,7 +46,7 @@ class AddressSearch {
   void follow_name(Time now);
   void dial_numbers(Time now);
 
-  zmq::context_t& context_;
+  const IoThread io_;
   Address address_;
   std::optional<Credentials> keys_;
   Time started_;

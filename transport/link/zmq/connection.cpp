@@ -6,16 +6,18 @@ namespace tensorhold {
 
 std::unique_ptr<DialingLink> ZmqConnector::dial(const Address& address, const PollSet& watched,
                                                 std::uint32_t tag) {
-  return std::make_unique<ZmqConnection>(context_, address, keys_, watched, tag);
+  const IoThread io{context_, next_thread_};
+  next_thread_ = (next_thread_ + 1) % context_.get(zmq::ctxopt::io_threads);
+  return std::make_unique<ZmqConnection>(io, address, keys_, watched, tag);
 }
 
-ZmqConnection::ZmqConnection(zmq::context_t& context, Address address, std::optional<Credentials> keys,
+ZmqConnection::ZmqConnection(IoThread io, Address address, std::optional<Credentials> keys,
                              const PollSet& watched, std::uint32_t tag)
-    : context_(context), address_(std::move(address)), keys_(std::move(keys)), watched_(watched), tag_(tag) {
+    : io_(io), address_(std::move(address)), keys_(std::move(keys)), watched_(watched), tag_(tag) {
   if (named_) {
-    search_.emplace(context_, address_, keys_, numbers_, Time::clock::now());
+    search_.emplace(io_, address_, keys_, numbers_, Time::clock::now());
   } else {
-    adopt(Dealer::dial(context_, address_, keys_));
+    adopt(Dealer::dial(io_, address_, keys_));
   }
 }
 
@@ -42,7 +44,7 @@ bool ZmqConnection::readable() {
   const Socket::Status status = dealer_->socket().status();
   if (named_ && !status.connected && !status.readable) {
     hang_up();
-    search_.emplace(context_, address_, keys_, numbers_, Time::clock::now());
+    search_.emplace(io_, address_, keys_, numbers_, Time::clock::now());
   }
   return status.readable;
 }
@@ -66,7 +68,7 @@ void ZmqConnection::redial() {
   // A connection that stands may only be slow, and cutting it would lose the chunk on its way.
   if (named_ || (dealer_ && dealer_->socket().status().connected)) return;
   hang_up();
-  adopt(Dealer::dial(context_, address_, keys_));
+  adopt(Dealer::dial(io_, address_, keys_));
 }
 
 void ZmqConnection::adopt(std::unique_ptr<Dealer> dealer) {

@@ -13,18 +13,20 @@
 
 namespace tensorhold {
 
-// Owns the I/O thread that its links share.
+// Owns the I/O threads, and deals its links out to them in turn.
 class ZmqConnector final : public Connector {
  public:
   // Throws kResourceExhausted.
-  explicit ZmqConnector(std::optional<Credentials> keys) : keys_(std::move(keys)) {}
+  explicit ZmqConnector(std::optional<Credentials> keys, int io_threads = 1)
+      : keys_(std::move(keys)), context_(start_zmq(io_threads)) {}
 
   std::unique_ptr<DialingLink> dial(const Address& address, const PollSet& watched,
                                     std::uint32_t tag) override;
 
  private:
   const std::optional<Credentials> keys_;
-  zmq::context_t context_ = start_zmq();
+  zmq::context_t context_;
+  int next_thread_ = 0;
 };
 
 // ZeroMQ would resolve a name on the thread that moves every socket's bytes, and try only its first number.
@@ -32,8 +34,8 @@ class ZmqConnector final : public Connector {
 // starts a new AddressSearch, since the name may have moved.
 class ZmqConnection final : public DialingLink {
  public:
-  ZmqConnection(zmq::context_t& context, Address address, std::optional<Credentials> keys,
-                const PollSet& watched, std::uint32_t tag);
+  ZmqConnection(IoThread io, Address address, std::optional<Credentials> keys, const PollSet& watched,
+                std::uint32_t tag);
   ZmqConnection(const ZmqConnection&) = delete;
   ZmqConnection& operator=(const ZmqConnection&) = delete;
   ~ZmqConnection() override { hang_up(); }
@@ -52,7 +54,7 @@ class ZmqConnection final : public DialingLink {
   void adopt(std::unique_ptr<Dealer> dealer);
   void hang_up();
 
-  zmq::context_t& context_;
+  const IoThread io_;
   const Address address_;
   const bool named_ = !address_.is_number();
   const std::optional<Credentials> keys_;

@@ -8,9 +8,9 @@
 
 namespace tensorhold {
 
-std::unique_ptr<Dealer> Dealer::dial(zmq::context_t& context, const Address& address,
+std::unique_ptr<Dealer> Dealer::dial(IoThread io, const Address& address,
                                      const std::optional<Credentials>& keys) try {
-  std::unique_ptr<Dealer> dealer(new Dealer(context, address, keys.has_value()));
+  std::unique_ptr<Dealer> dealer(new Dealer(io, address, keys.has_value()));
   zmq::socket_t& socket = dealer->socket_.raw();
   if (keys) {
     socket.set(zmq::sockopt::curve_serverkey, keys->cluster);
@@ -18,6 +18,7 @@ std::unique_ptr<Dealer> Dealer::dial(zmq::context_t& context, const Address& add
     socket.set(zmq::sockopt::curve_secretkey, keys->secret);
   }
   dealer->start_monitor();
+  socket.set(zmq::sockopt::affinity, std::uint64_t{1} << io.index);
   socket.set(zmq::sockopt::linger, 0);
   // Nothing queues while there is no connection, so no request arrives long after it was given up.
   socket.set(zmq::sockopt::immediate, true);
@@ -31,12 +32,12 @@ std::unique_ptr<Dealer> Dealer::dial(zmq::context_t& context, const Address& add
   throw unavailable("cannot dial {}: {}", address.to_string(), error.what());
 }
 
-Dealer::Dealer(zmq::context_t& context, const Address& address, bool keyed)
-    : context_(context),
+Dealer::Dealer(IoThread io, const Address& address, bool keyed)
+    : io_(io),
       address_(address),
       keyed_(keyed),
-      socket_(context, zmq::socket_type::dealer, address),
-      monitor_(context, zmq::socket_type::pair) {}
+      socket_(io.context, zmq::socket_type::dealer, address),
+      monitor_(io.context, zmq::socket_type::pair) {}
 
 Dealer::~Dealer() { zmq_socket_monitor(socket_.raw().handle(), nullptr, 0); }
 
@@ -83,7 +84,7 @@ std::optional<Error> Dealer::denial() {
   // or going, so it must say that both before and after it has cut us off.
   if (!handshakes_.asks_witness) witness_.reset();
   if (!keyed_ || handshakes_.cut_off < kSuspicious) return std::nullopt;
-  if (!std::exchange(handshakes_.asks_witness, true)) witness_ = dial(context_, address_, std::nullopt);
+  if (!std::exchange(handshakes_.asks_witness, true)) witness_ = dial(io_, address_, std::nullopt);
   if (!witness_->denial()) return std::nullopt;
   if (handshakes_.owner_wants_keys) {
     return permission_denied(

@@ -13,7 +13,7 @@ namespace tensorhold {
 class Dealer {
  public:
   // `address` is resolved. Throws kUnavailable.
-  static std::unique_ptr<Dealer> dial(zmq::context_t& context, const Address& address,
+  static std::unique_ptr<Dealer> dial(IoThread io, const Address& address,
                                       const std::optional<Credentials>& keys);
 
   Dealer(const Dealer&) = delete;
@@ -37,11 +37,11 @@ class Dealer {
     bool owner_wants_keys = false;
   };
 
-  Dealer(zmq::context_t& context, const Address& address, bool keyed);
+  Dealer(IoThread io, const Address& address, bool keyed);
   void start_monitor();
   void read_monitor();
 
-  zmq::context_t& context_;
+  const IoThread io_;
   const Address address_;
   const bool keyed_;
   Socket socket_;

@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include <array>
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <system_error>
@@ -64,9 +64,10 @@ void let_malloc_keep_a_window() {
 
 }  // namespace
 
-// ZeroMQ needs five at most. The rest are for its first sockets, and for what other threads open meanwhile.
-void require_spare_descriptors() {
-  std::array<Descriptor, 16> spares;
+// ZeroMQ needs three, and two for each I/O thread. The rest are for its first sockets, and for what other
+// threads open meanwhile.
+void require_spare_descriptors(int io_threads) {
+  std::vector<Descriptor> spares(14 + 2 * static_cast<std::size_t>(io_threads));
   for (Descriptor& spare : spares) {
     spare = Descriptor(eventfd(0, EFD_CLOEXEC));
     if (spare) continue;
@@ -76,16 +77,16 @@ void require_spare_descriptors() {
   }
 }
 
-zmq::context_t start_zmq() try {
+zmq::context_t start_zmq(int io_threads) try {
   // Without the lock, threads that connect at once would all count the same spare descriptors.
   struct Starting {
     std::mutex mutex;
   };
   const std::lock_guard lock(process_wide<Starting>().mutex);
-  require_spare_descriptors();
+  io_threads = std::min(io_threads, kMaxIoThreads);
+  require_spare_descriptors(io_threads);
   let_malloc_keep_a_window();
-  zmq::context_t context;
-  context.set(zmq::ctxopt::max_sockets, kMaxSockets);
+  zmq::context_t context(io_threads, kMaxSockets);
   // The first socket starts the threads, while the descriptors are still free.
   zmq::socket_t(context, zmq::socket_type::pair).close();
   return context;

@@ -11,13 +11,25 @@
 
 namespace tensorhold {
 
-// Starts ZeroMQ's I/O thread. The context must outlive its sockets, and is neither used nor destroyed after
-// fork(). Throws kResourceExhausted.
-zmq::context_t start_zmq();
+// An I/O thread makes the kernel's copies and does CURVE's work for its connections, at 2 to 3 GB/s without
+// keys. This many fill any link.
+inline constexpr int kMaxIoThreads = 16;
+
+// Starts ZeroMQ with `io_threads`, or with kMaxIoThreads if that is less. The context must outlive its
+// sockets, and is neither used nor destroyed after fork(). Throws kResourceExhausted.
+zmq::context_t start_zmq(int io_threads);
+
+// One of a context's I/O threads. Left to itself, ZeroMQ gives sockets that connect in the same moment to the
+// same thread.
+struct IoThread {
+  zmq::context_t& context;
+  int index = 0;
+};
 
 // ZeroMQ aborts the process if it finds no descriptor for its threads, or for listing the interfaces as it
-// binds. This throws kResourceExhausted first.
-void require_spare_descriptors();
+// binds. This throws kResourceExhausted first, unless there are enough for that and for starting
+// `io_threads`.
+void require_spare_descriptors(int io_threads = 1);
 
 template <class F>
 auto despite_signals(F call) {

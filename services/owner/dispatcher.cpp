@@ -51,6 +51,7 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
           [this](const ReceivedRequest& received) {
             return landing_for(static_cast<const IncomingRequest&>(received));
           },
+      .copiers = host_.workers,
       .knows = [this](const KeyId& key) { return permissions_.knows(key); },
       .claim = [this](RegionId region) { return config_.regions ? config_.regions->claim(region) : nullptr; },
       .started = host_.now(),

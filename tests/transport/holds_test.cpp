@@ -1,4 +1,4 @@
-// Payloads that cannot be read yet, between a session and a responder.
+// Payloads that cannot be read yet, or are being copied, between a session and a responder.
 #include <gtest/gtest.h>
 
 #include "support/errors.h"
@@ -27,6 +27,8 @@ struct PlainRequest : Pending {
 
 class Holds : public testing::Test {
  protected:
+  explicit Holds(const FlowLimits& chosen = kLimits) : limits(chosen) {}
+
   void submit(Payload payload = {}) {
     auto pending = std::make_unique<PlainRequest>();
     pending->head = std::make_shared<Packet>(Packet{Request{++last_id, {}, payload.bytes()}, {}});
@@ -69,6 +71,7 @@ class Holds : public testing::Test {
     return ids;
   }
 
+  const FlowLimits limits;
   const Time now = Time(1h);
   const Error fault{Code::kUnavailable, "the GPU failed"};
   const Promise<> permit;
@@ -76,9 +79,9 @@ class Holds : public testing::Test {
   BufferPool pool;
   Session::Effects client;
   Responder::Effects owner;
-  Session session{{.member = "ps-0", .origin = 1, .ttl = 1s}, "a:1", kLimits, pool};
+  Session session{{.member = "ps-0", .origin = 1, .ttl = 1s}, "a:1", limits, pool};
   Responder responder{{.identity = {.members = {{"ps-0", "a:1"}}, .max_payload_bytes = 1000},
-                       .limits = kLimits,
+                       .limits = limits,
                        .random_id = [] { return 7; }},
                       pool};
 };
@@ -129,6 +132,75 @@ TEST_F(Holds, AReplyThatFailsMidwayIsEndedByASecond) {
   EXPECT_TRUE(
       fails_with([&] { throw client.finished[0]->error.value(); }, Code::kUnavailable, "the GPU failed"));
   EXPECT_EQ(client.finished[0]->error->outcome(), Outcome::kRan);
+}
+
+// Every chunk is large enough to be copied outside the lock. See Note [Copies].
+class Copies : public Holds {
+ protected:
+  Copies() : Holds({.chunk_bytes = 16, .min_placed_bytes = 16}) {}
+
+  static Payload floats(std::int64_t count) {
+    Payload payload;
+    payload.add(Tensor::zeros({count}));
+    return payload;
+  }
+
+  ChunkCopy take_copy() { return std::exchange(client.copy, std::nullopt).value(); }
+
+  void finish(ChunkCopy copy) {
+    copy.run();
+    session.on_copied(copy, now, client);
+    exchange_messages();
+  }
+
+  void abandon(RequestId id) {
+    session.abandon([id](const Pending& pending) { return pending.request().id == id; }, now, client);
+    exchange_messages();
+  }
+};
+
+TEST_F(Copies, NoRequestOvertakesACopy) {
+  submit(floats(8));
+  const ChunkCopy first = take_copy();
+  submit();
+  finish(first);
+  EXPECT_TRUE(admitted().empty());
+  finish(take_copy());
+  EXPECT_EQ(admitted(), (std::vector<RequestId>{1, 2}));
+}
+
+TEST_F(Copies, ARequestThatIsGivenUpKeepsItsBuffersUntilTheCopyEnds) {
+  submit(floats(8));
+  finish(take_copy());
+  const ChunkCopy last = take_copy();
+  submit(floats(4));
+  abandon(1);
+  EXPECT_TRUE(client.finished.empty());
+  EXPECT_FALSE(client.copy);
+  finish(last);
+  ASSERT_EQ(client.finished.size(), 1);
+  EXPECT_EQ(client.finished[0]->error.value().outcome(), Outcome::kNotRun);
+  finish(take_copy());
+  EXPECT_EQ(admitted(), (std::vector<RequestId>{2}));
+}
+
+TEST_F(Copies, AReplyIsNeitherAcknowledgedNorHandedBackWhileItIsCopied) {
+  const auto acknowledged_by_a_request = [this] {
+    auto pending = std::make_unique<PlainRequest>();
+    pending->head = std::make_shared<Packet>(Packet{Request{++last_id}, {}});
+    pending->deadline = kNever;
+    session.submit(std::move(pending), now, client);
+    return std::get<Data>(client.sends.back()).ack;
+  };
+  submit();
+  answer(1, floats(4));
+  const ChunkCopy copy = take_copy();
+  EXPECT_EQ(acknowledged_by_a_request(), 0);
+  abandon(1);
+  EXPECT_TRUE(client.finished.empty());
+  finish(copy);
+  EXPECT_EQ(client.finished.size(), 1);
+  EXPECT_EQ(acknowledged_by_a_request(), 1);
 }
 
 }  // namespace

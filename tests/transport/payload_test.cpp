@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/async/thread_pool.h"
 #include "support/errors.h"
 #include "tensor/storage.h"
 #include "transport/bounds.h"
+#include "transport/payload/arrival.h"
 
 namespace tensorhold {
 namespace {
@@ -21,10 +23,15 @@ std::vector<T> elements(const Tensor& tensor) {
 Arrival carry(const Payload& payload, Arrival arrival, std::size_t chunk_bytes, BufferPool& pool) {
   for (std::uint64_t offset = 0; offset < payload.bytes(); offset += chunk_bytes) {
     EXPECT_FALSE(arrival.whole());
-    arrival.append(payload.read(offset, chunk_bytes, pool).bytes);
+    arrival.append(payload.read(offset, chunk_bytes, pool));
   }
   EXPECT_TRUE(arrival.whole());
   return arrival;
+}
+
+void carry(const Payload& payload, const Payload& sink, std::size_t chunk_bytes, BufferPool& pool) {
+  for (std::uint64_t offset = 0; offset < payload.bytes(); offset += chunk_bytes)
+    sink.write(offset, payload.read(offset, chunk_bytes, pool).bytes);
 }
 
 TEST(Payload, TensorsSurviveAnyChunking) {
@@ -58,7 +65,7 @@ TEST(Payload, FillsAStridedSinkAndNothingBetween) {
   Payload sink;
   sink.add(Tensor::wrap(memory.data(), DType::kFloat64, {5}, {16}), 0, 5, DType::kFloat32);
   BufferPool pool;
-  carry(source, Arrival(sink), 16, pool);
+  carry(source, sink, 16, pool);
   EXPECT_EQ(memory, (std::vector<double>{1, -1, 2, -1, 3, -1, 4, -1, 5, -1}));
 }
 
@@ -76,7 +83,7 @@ TEST(Payload, FillsALargeSinkAtAnyAlignmentAndNothingAround) {
     Payload sink;
     sink.add(Tensor::wrap(target.data(), DType::kInt32, {std::ssize(target)}), shift, kCount, DType::kInt32);
     sink.add(Tensor::wrap(wider.data(), DType::kFloat64, {2}), 0, 2, DType::kInt32);
-    carry(source, Arrival(sink), FlowLimits().chunk_bytes, pool);
+    carry(source, sink, FlowLimits().chunk_bytes, pool);
 
     std::vector<std::int32_t> expected(target.size());
     std::ranges::copy(numbers, expected.begin() + shift);
@@ -109,11 +116,55 @@ TEST(Payload, RefusesChunksThatWouldSplitOrOverrun) {
   BufferPool pool;
   Arrival arrival(40, pool);
   const std::vector<std::byte> bytes(48);
-  EXPECT_THROW(arrival.append(bytes), Error);
-  EXPECT_THROW(arrival.append(std::span(bytes).first(7)), Error);
-  arrival.append(std::span(bytes).first(32));
-  arrival.append(std::span(bytes).first(8));
+  const auto append = [&](std::size_t size) { arrival.append({std::span(bytes).first(size), nullptr}); };
+  EXPECT_THROW(append(48), Error);
+  EXPECT_THROW(append(7), Error);
+  append(32);
+  append(8);
   EXPECT_TRUE(arrival.whole());
+}
+
+Payload counting(int count) {
+  std::vector<std::int32_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 1);
+  Payload payload;
+  payload.add(Tensor::of(numbers));
+  return payload;
+}
+
+void expect_whole_and_unshared(const Arrival& arrival, const Payload& sent) {
+  EXPECT_TRUE(
+      std::ranges::equal(std::span(arrival.buffer()->data(), sent.bytes()), sent.as_stored(0, sent.bytes())));
+  BufferPool pool;
+  EXPECT_EQ(arrival.buffer().use_count(), Arrival(16, pool).buffer().use_count());
+}
+
+TEST(Arrival, IsWholeWithHelpersAtWork) {
+  const Payload payload = counting(1 << 16);
+  BufferPool pool;
+  ThreadPool helpers(2);
+  for (int round = 0; round < 10; ++round) {
+    expect_whole_and_unshared(carry(payload, Arrival(payload.bytes(), pool, {}, &helpers), 1 << 12, pool),
+                              payload);
+  }
+}
+
+TEST(Arrival, NeitherWaitsForBusyHelpersNorHoardsChunksForThem) {
+  struct Busy final : Executor {
+    void post(Task task) override { tasks.push_back(std::move(task)); }
+    std::vector<Task> tasks;
+  } helpers;
+  const Payload payload = counting(400);
+  const auto keep = std::make_shared<int>();
+  BufferPool pool;
+  Arrival arrival(payload.bytes(), pool, {}, &helpers);
+  for (std::uint64_t offset = 0; offset < payload.bytes(); offset += 16) {
+    arrival.append({payload.as_stored(offset, 16), keep});
+    EXPECT_LE(keep.use_count(), 8);
+  }
+  expect_whole_and_unshared(arrival, payload);
+  ASSERT_EQ(helpers.tasks.size(), 1);
+  helpers.tasks[0]();  // too late, and harmless
 }
 
 }  // namespace

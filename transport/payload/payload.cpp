@@ -149,12 +149,17 @@ std::span<const std::byte> Payload::as_stored(std::uint64_t offset, std::size_t 
   return whole.empty() ? whole : whole.subspan(offset - run->begin, size);
 }
 
+Buffer Payload::share(std::uint64_t offset, std::size_t size) const {
+  if (size < kMinSharedBytes) return {};
+  const Tensor& source = run_at(offset)->tensor;
+  const std::span<const std::byte> stored = as_stored(offset, size);
+  return source.frozen() && !stored.empty() ? Buffer{stored, source.storage()} : Buffer();
+}
+
 Buffer Payload::read(std::uint64_t offset, std::size_t limit, BufferPool& pool) const {
   const std::size_t size = std::min<std::uint64_t>(limit, bytes_ - offset);
   if (size == 0) return {};
-  if (const Tensor& source = run_at(offset)->tensor; size >= kMinSharedBytes && source.frozen()) {
-    if (const auto stored = as_stored(offset, size); !stored.empty()) return {stored, source.storage()};
-  }
+  if (Buffer shared = share(offset, size); shared.keep) return shared;
   std::shared_ptr<Storage> copy = pool.allocate(size);
   read(offset, {copy->data(), size});
   return {{copy->data(), size}, std::move(copy)};
@@ -182,8 +187,9 @@ void Payload::copy_to(const Payload& sink, std::uint64_t offset, std::size_t siz
       });
 }
 
-bool Payload::accepts(std::uint64_t offset, std::size_t chunk) const {
-  return chunk == bytes_ - offset || (chunk < bytes_ - offset && chunk % kAlignment == 0);
+void Payload::require_chunk(std::uint64_t offset, std::uint64_t size) const {
+  if (size == bytes_ - offset || (size < bytes_ - offset && size % kAlignment == 0)) return;
+  throw invalid_argument("its payload has a chunk of the wrong size");
 }
 
 void Payload::write(std::uint64_t offset, std::span<const std::byte> chunk) const {
@@ -205,24 +211,6 @@ void Payload::snapshot() {
   for (Run& run : runs_) {
     if (run.tensor.device().is_host()) run.tensor = std::move(run.tensor).snapshot();
   }
-}
-
-Arrival::Arrival(std::uint64_t bytes, BufferPool& pool, Device device) {
-  if (bytes == 0) return;
-  if (!device.is_host()) buffer_ = spare_pinned(device, bytes);
-  if (!buffer_) buffer_ = pool.allocate(bytes);
-  sink_.add(Tensor(buffer_, 0, DType::kUInt8, {static_cast<std::int64_t>(bytes)}));
-}
-
-void Arrival::append(std::span<const std::byte> chunk) {
-  const std::uint64_t offset = filled_;
-  skip(chunk.size());
-  if (!chunk.empty()) sink_.write(offset, chunk);
-}
-
-void Arrival::skip(std::uint64_t bytes) {
-  if (!sink_.accepts(filled_, bytes)) throw invalid_argument("its payload has a chunk of the wrong size");
-  filled_ += bytes;
 }
 
 std::uint64_t PayloadReader::size() const { return buffer_ ? buffer_->size() : 0; }

@@ -67,6 +67,9 @@ class Payload {
   // is copied, so the result never refers to a caller's buffer.
   Buffer read(std::uint64_t offset, std::size_t limit, BufferPool& pool) const;
 
+  // What read() gives for these bytes if it shares them, or else nothing.
+  Buffer share(std::uint64_t offset, std::size_t size) const;
+
   // The same bytes into `to`, which they fill.
   void read(std::uint64_t offset, std::span<std::byte> to) const;
 
@@ -82,8 +85,8 @@ class Payload {
     for (const Run& run : runs_) visit(run.tensor, stored_bytes(run));
   }
 
-  // Whether `chunk` may follow the first `offset` bytes.
-  bool accepts(std::uint64_t offset, std::size_t chunk) const;
+  // Throws kInvalidArgument unless a chunk of `size` bytes may follow the first `offset`.
+  void require_chunk(std::uint64_t offset, std::uint64_t size) const;
   void write(std::uint64_t offset, std::span<const std::byte> chunk) const;
 
   // Replaces the host tensors, which must have been added whole, by snapshots.
@@ -119,29 +122,6 @@ class Payload {
   std::vector<Hold> holds_;
   std::size_t holds_passed_ = 0;
   std::uint64_t bytes_ = 0;
-};
-
-// A payload that arrives chunk by chunk.
-class Arrival {
- public:
-  // Into a host buffer of its own, from where it will go on to `device`. Throws kResourceExhausted.
-  Arrival(std::uint64_t bytes, BufferPool& pool, Device device = {});
-  explicit Arrival(Payload sink) : sink_(std::move(sink)) {}
-
-  // Throws kInvalidArgument, changing nothing, for a chunk of an impossible size.
-  void append(std::span<const std::byte> chunk);
-  void skip(std::uint64_t bytes);  // likewise, for bytes that someone else has put in place
-  bool whole() const { return filled_ == sink_.bytes(); }
-
-  Payload take_sink() { return std::move(sink_); }
-
-  // Null if there was a sink, or no bytes.
-  const std::shared_ptr<Storage>& buffer() const { return buffer_; }
-
- private:
-  std::shared_ptr<Storage> buffer_;
-  Payload sink_;
-  std::uint64_t filled_ = 0;
 };
 
 // Cuts a received buffer back into the tensors that were added, without copying.

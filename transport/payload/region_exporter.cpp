@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/fail.h"
+#include "core/process.h"
 
 namespace tensorhold {
 namespace {
@@ -134,18 +134,18 @@ std::vector<Place> RegionExporter::places_of(const Payload& payload) const {
 }
 
 std::optional<Place> RegionExporter::place_chunk(const Payload& payload, std::uint64_t offset,
-                                                 std::size_t size) {
+std::size_t size) const {
   if (!ring_ || size < limits_.min_placed_bytes) return std::nullopt;
-  if (const std::optional<Place> where_it_lies = place_of(payload.as_stored(offset, size)))
-    return where_it_lies;
-  return ring_->stage(payload, offset, size);
+  return place_of(payload.as_stored(offset, size)).value_or(ring_->next_slot(size));
 }
 
-std::span<const std::byte> RegionExporter::chunk_at(const Place& place) const {
-  const auto bytes =
-      ring_ && place.region == ring_loan_.region ? bytes_at(*ring_memory_, place) : std::span<std::byte>();
-  if (bytes.empty()) throw invalid_argument("the owner names shared memory that there is not");
-  return bytes;
+void RegionExporter::on_sent(const Place& place) {
+  if (place.region == ring_loan_.region) ring_->advance();
+}
+
+std::shared_ptr<Storage> RegionExporter::ring_at(const Place& place) const {
+  const bool is_there = ring_ && place.region == ring_loan_.region && !bytes_at(*ring_memory_, place).empty();
+  return is_there ? ring_memory_ : nullptr;
 }
 
 }  // namespace tensorhold

@@ -39,11 +39,12 @@ class RegionExporter {
   // So that the rest of a large reply can come through the ring.
   void on_reply(const Reply& reply, Time now);
 
-  // Empty if the chunk goes in a frame. Call it only for a packet that is sent now.
-  std::optional<Place> place_chunk(const Payload& payload, std::uint64_t offset, std::size_t size);
+  // Where the owner finds a chunk: in its array, or in the ring's next slot. Empty if it goes in a frame.
+  std::optional<Place> place_chunk(const Payload& payload, std::uint64_t offset, std::size_t size) const;
+  void on_sent(const Place& place);
 
-  // Throws kInvalidArgument unless the place is in the ring.
-  std::span<const std::byte> chunk_at(const Place& place) const;
+  // The ring's memory, if the place is in the ring, or else null.
+  std::shared_ptr<Storage> ring_at(const Place& place) const;
 
   void on_notice(const Sharing& notice);
   bool has_notice() const { return !notices_.empty(); }

@@ -27,12 +27,18 @@ class Ring {
   Ring(RegionId region, std::shared_ptr<Storage> memory, std::size_t start, const FlowLimits& limits)
       : region_(region), memory_(std::move(memory)), start_(start), limits_(limits) {}
 
-  // Call it only for a packet that is sent now.
+  // Where the next chunk goes. The slot is free while the window has room.
+  Place next_slot(std::size_t size) const { return {region_, start_ + next_, size}; }
+
+  // Call it when the packet that names the next slot is sent.
+  void advance() { next_ = (next_ + limits_.chunk_bytes) % bytes_for(limits_); }
+
+  // Fills the next slot, for a packet that is sent now.
   Place stage(const Payload& payload, std::uint64_t offset, std::size_t size) {
-    const std::size_t slot = start_ + next_;
-    payload.read(offset, {memory_->data() + slot, size});
-    next_ = (next_ + limits_.chunk_bytes) % bytes_for(limits_);
-    return {region_, slot, size};
+    const Place slot = next_slot(size);
+    payload.read(offset, {memory_->data() + slot.offset, size});
+    advance();
+    return slot;
   }
 
  private:

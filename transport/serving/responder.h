@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/async/executor.h"
 #include "transport/link/link.h"
 #include "transport/serving/received_request.h"
 #include "transport/serving/region_importer.h"
@@ -37,6 +38,7 @@ class Responder {
 
     // Where a request's payload goes as it arrives; default: the host. What it throws refuses the request.
     std::function<Device(const ReceivedRequest&)> landing;
+    std::shared_ptr<Executor> copiers;  // help to bring long payloads there; see Arrival
 
     std::function<bool(const KeyId&)> knows;  // whether a key may take a lease; default: any
     RegionImporter::Claim claim;

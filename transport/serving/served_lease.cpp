@@ -96,7 +96,8 @@ void ServedLease::on_request(const Data& data, Time now, Effects& out) {
     require_room(request.payload_bytes);
     const Device landing = config_.landing ? config_.landing(*incoming) : Device();
     map_shared_memory(*incoming);
-    upload_ = Upload{incoming, Arrival(request.lent.empty() ? request.payload_bytes : 0, pool_, landing)};
+    const std::uint64_t bytes = request.lent.empty() ? request.payload_bytes : 0;
+    upload_ = Upload{incoming, Arrival(bytes, pool_, landing, config_.copiers.get())};
   } catch (const Error& refusal) {
     incoming->refusal = refusal;
     return admit(std::move(incoming), out);
@@ -142,10 +143,10 @@ void ServedLease::on_chunk(const Packet& packet, Effects& out) {
     if (packet.place) {
       const Tensor chunk = importer_.at(*packet.place);
       if (chunk.bytes() > kMaxFrameBytes) throw invalid_argument("a chunk is too large");
-      upload.arrival.append({chunk.data(), chunk.bytes()});
+      upload.arrival.append({{chunk.data(), chunk.bytes()}, nullptr});  // the slot is reused once acknowledged
       totals_.shared_bytes += chunk.bytes();
     } else {
-      upload.arrival.append(packet.data.bytes);
+      upload.arrival.append(packet.data);
     }
     if (!upload.arrival.whole()) return;
     upload.incoming->data = upload.arrival.buffer();

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "transport/payload/arrival.h"
 #include "transport/serving/received_request.h"
 #include "transport/serving/region_importer.h"
 #include "transport/serving/reply_queue.h"

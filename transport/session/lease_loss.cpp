@@ -1,6 +1,7 @@
 #include "transport/session/lease_loss.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.h"
 #include "core/text.h"
@@ -37,7 +38,9 @@ bool LeaseLoss::rewind(Pending& pending, Time now) const {
   pending.exposed.clear();
   pending.number = 0;
   pending.sent_bytes = 0;
+  pending.received_bytes = 0;
   pending.reply = {};
+  if (std::exchange(pending.data, nullptr)) pending.sink.reset();  // it was not the caller's
   if (policy == RetryPolicy::kWhole) return true;
   pending.drop_writes();
   pending.request().payload_bytes = 0;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "tensorhold/future.h"
@@ -48,6 +50,8 @@ struct Pending {
 
   std::uint64_t number = 0;  // of the head; 0 until that has been sent
   std::uint64_t sent_bytes = 0;
+  std::uint64_t received_bytes = 0;  // of the reply; they go to `sink`, which may be laid over `data`
+  int copies = 0;  // that are under way; see Note [Copies]
   bool has_written = false;        // under an earlier lease; only its reads are left
   RegionExporter::Arrays exposed;  // the caller's arrays that the owner uses in place
   Time started;
@@ -63,14 +67,38 @@ struct Pending {
   HistoryId history = 0;
 };
 
+// Note [Copies]
+// A large chunk is copied with the session's lock released. The session hands the copy out as an effect, and
+// other threads may bring it events until on_copied(). So, while a copy is under way:
+//   - Its request is not handed back, even if it is given up, since the caller could then free its buffers.
+//   - An upload lets no other request's packet go, which keeps the order and the ring's next slot.
+//   - A download's packet is not acknowledged, since the owner would then reuse its slot in the ring.
+struct ChunkCopy {
+  // Call it under no lock.
+  void run() {
+    try {
+      std::exchange(work, nullptr)();
+    } catch (const Error& error) {
+      failure = error;
+    }
+  }
+
+  Pending* pending = nullptr;
+  bool is_upload = false;
+  std::function<void()> work;
+  std::optional<Error> failure;
+};
+
 // What a session's driver must do after an event.
 struct SessionEffects {
   std::vector<Message> sends;
   std::vector<std::unique_ptr<Pending>> finished;
   std::optional<Future<>> awaited;  // call resume() when it is complete
-  bool paused = false;              // send at once, and then call resume(); see Note [Ring]
+  std::optional<ChunkCopy> copy;  // send at once, run it, and call on_copied(), before any other message
   bool redial = false;              // the connection has been silent for long
   std::optional<Error> rollback;    // to warn of
+
+  bool may_upload = true;  // the driver clears it if its thread has copied enough, and is then asked to resume()
 };
 
 // What a requester knows of a request. The layer above derives from it, and so hears how it ends.

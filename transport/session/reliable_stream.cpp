@@ -51,6 +51,7 @@ bool ReliableStream::owes_ack() const {
 }
 
 std::uint64_t ReliableStream::take_ack() {
+  if (withholds_ack_) return received_ - 1;
   packets_since_ack_ = 0;
   bytes_since_ack_ = 0;
   return received_;

@@ -52,6 +52,9 @@ class ReliableStream {
   // The number to acknowledge, in a message that is about to go.
   std::uint64_t take_ack();
 
+  // While this is on, the last packet that was taken is not acknowledged.
+  void withhold_ack(bool on) { withholds_ack_ = on; }
+
  private:
   struct Sent {
     std::shared_ptr<const Packet> packet;
@@ -75,6 +78,7 @@ class ReliableStream {
   std::uint64_t received_ = 0;
   std::size_t packets_since_ack_ = 0;
   std::size_t bytes_since_ack_ = 0;
+  bool withholds_ack_ = false;
 };
 
 }  // namespace tensorhold

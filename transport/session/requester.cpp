@@ -18,6 +18,10 @@ namespace {
 
 constexpr Duration kGoodbyeTime = std::chrono::milliseconds(400);
 
+// While another thread takes the acknowledgements, an upload's window may never fill. A caller must still get
+// on to its next owner, and look out for interrupts.
+constexpr int kMostCopiesInARow = 16;
+
 bool is_interrupted(const Pending& pending) {
   const auto& flag = static_cast<const OutgoingRequest&>(pending).interrupted;
   return flag && *flag;
@@ -74,7 +78,8 @@ class Requester::Step {
     for (const Promise<>& promise : ready_) promise.set_value();
   }
 
-  // Calls event(session, now, effects), and applies the effects. Messages go within `hold`.
+  // Calls event(session, now, effects), and applies the effects. Messages go within `hold`. The lock is
+  // released meanwhile for large copies; see Note [Copies].
   template <class F>
   void with(MemberIndex owner, F event, Duration hold = {}) {
     const NoDriverScope no_driver;
@@ -82,9 +87,16 @@ class Requester::Step {
     Session::Effects& effects = state_.effects;
     event(session, now_, effects);
     take_effects(owner, hold);
-    while (std::exchange(effects.paused, false)) {
-      send();
-      session.resume(now_, effects);
+    for (int copies = 1; effects.copy; ++copies) {
+      ChunkCopy copy = *std::exchange(effects.copy, std::nullopt);
+      send();  // so that the owner works on one chunk while this thread copies the next
+      lock_.unlock();
+      copy.run();
+      lock_.lock();
+      now_ = self_.now();
+      effects.may_upload = copies < kMostCopiesInARow;
+      session.on_copied(copy, now_, effects);
+      effects.may_upload = true;
       take_effects(owner, hold);
     }
   }
@@ -139,7 +151,7 @@ class Requester::Step {
   Requester& self_;
   Locked& state_;
   std::unique_lock<std::mutex> lock_;
-  const Time now_ = self_.now();
+  Time now_ = self_.now();
   std::vector<std::unique_ptr<Pending>> finished_;
   std::vector<Promise<>> ready_;
   std::vector<Error> rollbacks_;

@@ -62,7 +62,7 @@ void Session::advance(Time now, Effects& out) {
   if (!has_lease()) return keeper_.ask_for_lease(now, out);
   // Under a lease that may have ended, a request would fail with its outcome unknown. Held back, it
   // can still go under a new one.
-  while (!out.paused && !overdue(now) && keeper_.stream().has_room() && send_next(now, out)) {
+  while (!out.copy && !overdue(now) && keeper_.stream().has_room() && send_next(now, out)) {
   }
   keeper_.expect_answers(uploader_->has_forgets(), now);
 }
@@ -107,10 +107,30 @@ void Session::on_message(const Message& message, Time now, Effects& out) {
                  [](const auto&) {},
              },
              message);
+  if (!out.copy) carry_on(now, out);
+}
+
+void Session::on_copied(const ChunkCopy& copy, Time now, Effects& out) {
+  Pending& pending = *copy.pending;
+  --pending.copies;
+  if (copy.is_upload && uploader_) uploader_->on_copied(pending);
+  const bool whole = !copy.is_upload && downloader_ && downloader_->on_copied(pending);
+  const auto ended = std::ranges::find(ending_, &pending, &std::unique_ptr<Pending>::get);
+  if (ended != ending_.end()) {
+    std::unique_ptr<Pending> last = std::move(*ended);
+    ending_.erase(ended);
+    hand_back(std::move(last), out);
+  } else if (copy.failure) {
+    give_up(pending, *copy.failure, out);
+  } else if (whole) {
+    deliver(pending, out);
+  }
+  carry_on(now, out);
+}
+
+void Session::carry_on(Time now, Effects& out) {
   advance(now, out);
-  if (!has_lease() || !keeper_.stream().owes_ack()) return;
-  keeper_.acknowledge(out);
-  out.paused |= downloader_->under_way() != nullptr;
+  if (has_lease() && keeper_.stream().owes_ack()) keeper_.acknowledge(out);
 }
 
 void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
@@ -123,7 +143,7 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
   RegionExporter* const exporter =
       reach_ && welcome.rendezvous != 0 ? &exporter_.emplace(reach_, welcome.rendezvous, limits) : nullptr;
   uploader_.emplace(welcome, limits, keeper_.stream(), exporter, pool_);
-  downloader_.emplace(exporter, pool_);
+  downloader_.emplace(limits, keeper_.stream(), exporter, pool_);
   rollbacks_.on_history(welcome.history, out);
 }
 
@@ -147,22 +167,22 @@ void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effec
   }
   keeper_.on_reply(now - pending->started);
   try {
-    if (!downloader_->on_reply(*pending, reply, packet, now)) return;
+    if (!downloader_->on_reply(*pending, reply, packet, now, out)) return;
   } catch (const Error& cause) {
     return give_up(*pending, cause, out);
   }
-  deliver(*pending, packet, out);
+  deliver(*pending, out);
 }
 
 void Session::on_chunk(const Chunk& chunk, const Packet& packet, Effects& out) {
   Pending* const pending = downloader_->under_way();
   if (pending == nullptr || pending->request().id != chunk.id) return;
   try {
-    if (!downloader_->on_chunk(packet)) return;
+    if (!downloader_->on_chunk(*pending, packet, out)) return;
   } catch (const Error& cause) {
     return give_up(*pending, cause, out);
   }
-  deliver(*pending, packet, out);
+  deliver(*pending, out);
 }
 
 // Requests that were never sent stay in the queue, and go under the next lease with those that are rewound.
@@ -171,7 +191,6 @@ void Session::on_refused(const Refused& refused, Time now, Effects& out) {
     for (const auto& [id, body] : refused.farewell->answered) on_reply({id, body}, {}, now, out);
   }
   rollbacks_.on_history(refused.history, out);
-  downloader_->break_off();
   const LeaseLoss loss(refused, keeper_.incarnation(), keeper_.hello().ttl);
   const Error cause = loss.cause();
   for (Pending* sent : requests_.select([](const Pending& pending) { return pending.number != 0; })) {
@@ -197,14 +216,14 @@ void Session::end_transfers() {
 
 // --- How requests end ---
 
-// The reply is whole, with `last` as its last packet.
-void Session::deliver(Pending& pending, const Packet& last, Effects& out) {
+// The reply is whole.
+void Session::deliver(Pending& pending, Effects& out) {
   pending.lease = lease();
   pending.incarnation = keeper_.incarnation();
   pending.history = history();
   // Until it is acknowledged, a large reply in frames pins its source, which a push would then have to copy.
   const std::uint64_t bytes = pending.reply.payload_bytes;
-  if (bytes >= Payload::kMinSharedBytes && !(last.place && bytes <= limits_.chunk_bytes))
+  if (bytes >= Payload::kMinSharedBytes && !(downloader_->was_placed() && bytes <= limits_.chunk_bytes))
     keeper_.acknowledge(out);
   if (!pending.reply.failure) {
     if (const std::optional<Error> news = rollbacks_.after_success(pending))
@@ -248,10 +267,15 @@ void Session::set_error(Pending& pending, const Error& cause, Outcome outcome) {
 
 void Session::finish(Pending& pending, Effects& out) {
   if (pending.number != 0) uploader_->on_finished(pending);
-  pending.payload = {};
-  pending.sink.reset();
-  pending.exposed.clear();
-  out.finished.push_back(requests_.remove(pending.request().id));
+  hand_back(requests_.remove(pending.request().id), out);
+}
+
+void Session::hand_back(std::unique_ptr<Pending> pending, Effects& out) {
+  if (pending->copies > 0) return ending_.push_back(std::move(pending));
+  pending->payload = {};
+  pending->sink.reset();
+  pending->exposed.clear();
+  out.finished.push_back(std::move(pending));
 }
 
 Error Session::lateness_of(const Pending& pending, Time now) const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "transport/payload/region_exporter.h"
 #include "transport/session/downloader.h"
@@ -50,6 +51,7 @@ class Session {
 
   void resume(Time now, Effects& out) { advance(now, out); }
   void on_message(const Message& message, Time now, Effects& out);
+  void on_copied(const ChunkCopy& copy, Time now, Effects& out);
   void on_denied(const Error& denial, Effects& out);  // the owner does not take this client's key
   void on_tick(Time now, Effects& out);
   Time next_tick() const { return std::min(keeper_.next_tick(), requests_.next_deadline()); }
@@ -75,14 +77,16 @@ class Session {
   void on_refused(const Refused& refused, Time now, Effects& out);
   void end_transfers();
 
+  void carry_on(Time now, Effects& out);
   void advance(Time now, Effects& out);
   bool send_next(Time now, Effects& out);
 
-  void deliver(Pending& pending, const Packet& last, Effects& out);
+  void deliver(Pending& pending, Effects& out);
   void give_up(Pending& pending, const Error& cause, Effects& out);
   void give_up_all(const Error& cause, Effects& out);
   void set_error(Pending& pending, const Error& cause, Outcome outcome);
   void finish(Pending& pending, Effects& out);
+  void hand_back(std::unique_ptr<Pending> pending, Effects& out);
   Error lateness_of(const Pending& pending, Time now) const;
 
   const std::string address_;
@@ -91,6 +95,7 @@ class Session {
   const RegionExporter::Reach reach_;
 
   RequestQueue requests_;
+  std::vector<std::unique_ptr<Pending>> ending_;  // finished, but for a copy; see Note [Copies]
   RollbackWatch rollbacks_;
   LeaseKeeper keeper_;
 

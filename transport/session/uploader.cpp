@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/internals.h"
 #include "core/text.h"
+#include "tensor/storage.h"
 
 namespace tensorhold {
 namespace {
@@ -40,6 +41,7 @@ Uploader::Uploader(const Welcome& welcome, const FlowLimits& limits, ReliableStr
       exporter_(exporter),
       pool_(pool),
       chunk_bytes_(limits.chunk_bytes),
+      min_staged_bytes_(limits.min_placed_bytes),
       max_payload_bytes_(welcome.max_payload_bytes),
       max_unapplied_bytes_(welcome.share_bytes == 0
                                ? limits.unapplied_bytes
@@ -72,19 +74,16 @@ bool Uploader::has_contents(Pending& pending, SessionEffects& out) const {
 }
 
 bool Uploader::send_packet(Pending& pending, Time now, SessionEffects& out) {
-  const bool is_first = pending.number == 0;
-  if ((is_first && !may_start(pending, now)) ||
-      !pending.payload.is_readable(pending.sent_bytes, chunk_bytes_, out.awaited)) {
-    return exporter_ != nullptr && exporter_->has_notice();
-  }
-  Packet chunk = next_chunk(pending);
-  out.paused = chunk.place && pending.sent_bytes < pending.payload.bytes();
-  if (!is_first) {
-    send(std::move(chunk), out);
+  std::optional<Packet> chunk = next_chunk(pending, now, out);
+  if (!chunk) return exporter_ != nullptr && exporter_->has_notice();
+  pending.sent_bytes += next_size(pending);
+  if (chunk->place) exporter_->on_sent(*chunk->place);
+  if (pending.number != 0) {
+    send(std::move(*chunk), out);
     return true;
   }
-  pending.head->data = std::move(chunk.data);
-  pending.head->place = chunk.place;
+  pending.head->data = std::move(chunk->data);
+  pending.head->place = chunk->place;
   unapplied_bytes_ += unapplied_bytes_of(pending);
   out.sends.emplace_back(stream_.send(pending.head, now, pending.deadline));
   pending.number = stream_.sent();
@@ -100,18 +99,59 @@ bool Uploader::may_start(Pending& pending, Time now) {
                                                     pending.payload, sink, pending.exposed, now);
 }
 
-Packet Uploader::next_chunk(Pending& pending) {
-  const Payload& payload = pending.payload;
-  Packet packet{Chunk{pending.request().id}, {}};
-  if (!pending.request().lent.empty()) {
-    pending.sent_bytes = payload.bytes();
-    return packet;
+// A payload that is lent goes whole with the first packet.
+std::size_t Uploader::next_size(const Pending& pending) const {
+  const std::uint64_t left = pending.payload.bytes() - pending.sent_bytes;
+  return pending.request().lent.empty() ? std::min<std::uint64_t>(chunk_bytes_, left) : left;
+}
+
+// Empty if the chunk cannot go yet.
+std::optional<Packet> Uploader::next_chunk(Pending& pending, Time now, SessionEffects& out) {
+  if (pending.copies > 0 || (staged_ && !staged_->copied)) return std::nullopt;
+  if (staged_) {
+    Staged staged = *std::exchange(staged_, std::nullopt);
+    if (staged.request == pending.request().id) return std::move(staged.chunk);  // or that one has ended
   }
-  const std::size_t size = std::min<std::uint64_t>(chunk_bytes_, payload.bytes() - pending.sent_bytes);
-  if (exporter_ != nullptr) packet.place = exporter_->place_chunk(payload, pending.sent_bytes, size);
-  if (!packet.place) packet.data = payload.read(pending.sent_bytes, size, pool_);
-  pending.sent_bytes += size;
-  return packet;
+  if (pending.number == 0 && !may_start(pending, now)) return std::nullopt;
+  if (!pending.payload.is_readable(pending.sent_bytes, chunk_bytes_, out.awaited)) return std::nullopt;
+  return stage(pending, out);
+}
+
+// Finds the next chunk its place. Gives the chunk, unless a copy must be made first.
+std::optional<Packet> Uploader::stage(Pending& pending, SessionEffects& out) {
+  const Payload& payload = pending.payload;
+  const std::uint64_t offset = pending.sent_bytes;
+  const std::size_t size = next_size(pending);
+  Packet chunk{Chunk{pending.request().id}, {}};
+  std::shared_ptr<Storage> memory;  // that the chunk is copied to, if any
+  if (size > 0 && pending.request().lent.empty()) {
+    if (exporter_ != nullptr) chunk.place = exporter_->place_chunk(payload, offset, size);
+    if (chunk.place) {
+      memory = exporter_->ring_at(*chunk.place);
+    } else if (chunk.data = payload.share(offset, size); !chunk.data.keep) {
+      memory = pool_.allocate(size);
+      chunk.data = {{memory->data(), size}, memory};
+    }
+  }
+  std::span<std::byte> to;
+  if (memory) to = {memory->data() + (chunk.place ? chunk.place->offset : 0), size};
+
+  if (to.size() < min_staged_bytes_) {
+    if (memory) payload.read(offset, to);
+    return chunk;
+  }
+  if (!out.may_upload) {
+    out.awaited = ready_future();
+    return std::nullopt;
+  }
+  staged_ = {pending.request().id, std::move(chunk)};
+  ++pending.copies;
+  out.copy = {&pending, true, [&payload, offset, to, memory] { payload.read(offset, to); }};
+  return std::nullopt;
+}
+
+void Uploader::on_copied(const Pending& pending) {
+  if (staged_ && staged_->request == pending.request().id) staged_->copied = true;
 }
 
 void Uploader::send(Packet packet, SessionEffects& out) {

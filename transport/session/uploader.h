@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 
 #include "transport/payload/region_exporter.h"
 #include "transport/session/pending.h"
@@ -36,23 +37,36 @@ class Uploader {
   // Throws if the request can never go.
   bool send_packet(Pending& pending, Time now, SessionEffects& out);
 
+  // The copy that send_packet() handed out has been made, maybe under an earlier lease. See Note [Copies].
+  void on_copied(const Pending& pending);
+
   // For a request that was sent under this lease, at least in part. cancel() is for one that is given up.
   void cancel(const Pending& pending);
   void on_finished(const Pending& pending);
 
  private:
+  struct Staged {
+    RequestId request = 0;
+    Packet chunk;
+    bool copied = false;
+  };
+
+  std::optional<Packet> next_chunk(Pending& pending, Time now, SessionEffects& out);
   bool may_start(Pending& pending, Time now);
-  Packet next_chunk(Pending& pending);
+  std::size_t next_size(const Pending& pending) const;
+  std::optional<Packet> stage(Pending& pending, SessionEffects& out);
   void send(Packet packet, SessionEffects& out);
 
   ReliableStream& stream_;
   RegionExporter* const exporter_;
   BufferPool& pool_;
   const std::size_t chunk_bytes_;
+  const std::size_t min_staged_bytes_;  // a smaller chunk is copied at once
   const std::uint64_t max_payload_bytes_;
   const std::uint64_t max_unapplied_bytes_;
 
   std::deque<RequestId> forgets_;
+  std::optional<Staged> staged_;
   RequestId last_started_ = 0;
   std::uint64_t unapplied_bytes_ = 0;  // of paced requests that are sent and not answered
 };

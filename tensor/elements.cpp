@@ -51,6 +51,11 @@ void scatter(std::byte* tensor, RowCursor& rows, std::int64_t count, std::int64_
   }
 }
 
+bool are_finite_as_they_are(DType dtype, const std::byte* elements, std::int64_t count) {
+  return dtype == DType::kFloat64 ? cpu::all_finite_as_float64(elements, count)
+                                  : cpu::all_finite(dtype, elements, count);
+}
+
 }  // namespace
 
 void check_run(const Tensor& tensor, std::int64_t first, std::int64_t count) {
@@ -118,6 +123,27 @@ bool all_finite(const Tensor& tensor, DType stored) {
   bool finite = true;
   for_each_block(tensor.size(), [&](std::int64_t first, std::int64_t count) {
     finite = finite && are_finite(reader.read(first, count), count);
+  });
+  return finite;
+}
+
+bool elements_are_finite(const Tensor& tensor, std::int64_t first, std::int64_t count, DType dtype) {
+  check_run(tensor, first, count);
+  BlockReader reader(tensor, dtype);
+  bool finite = true;
+  for_each_block(count, [&](std::int64_t done, std::int64_t length) {
+    finite = finite && are_finite_as_they_are(dtype, reader.read(first + done, length), length);
+  });
+  return finite;
+}
+
+bool read_finite_elements(const Tensor& from, std::int64_t first, std::int64_t count, DType dtype,
+                          std::byte* to) {
+  bool finite = true;
+  for_each_block(count, [&](std::int64_t done, std::int64_t length) {
+    std::byte* const block = to + done * signed_size_of(dtype);
+    read_elements(from, first + done, length, dtype, block);
+    finite = finite && are_finite_as_they_are(dtype, block, length);
   });
   return finite;
 }

@@ -30,6 +30,12 @@ void write_elements(const Tensor& to, std::int64_t first, std::int64_t count, DT
 // Whether no element is NaN or infinite, or would become so as `stored`, which is float32 or float64.
 bool all_finite(const Tensor& tensor, DType stored = DType::kFloat32);
 
+// Whether `count` elements from `first` on are finite once cast to `dtype`, which is floating. The second
+// also does what read_elements() does, in the same pass over the memory.
+bool elements_are_finite(const Tensor& tensor, std::int64_t first, std::int64_t count, DType dtype);
+bool read_finite_elements(const Tensor& from, std::int64_t first, std::int64_t count, DType dtype,
+                          std::byte* to);
+
 // Whether every element that is finite stays so when it is cast to `dtype`.
 bool fits_in(const Tensor& tensor, DType dtype);
 

@@ -6,6 +6,9 @@ namespace tensorhold {
 namespace {
 
 using StatePtr = std::shared_ptr<ParameterSet::State>;
+using Reading = Transfer::Reading;
+
+Reading reading_for_async(const PushOptions& push) { return push.copy ? Reading::kAtOnce : Reading::kLater; }
 
 Future<Tensors> start_pull(const StatePtr& set, const PullOptions& options) {
   Transfer transfer(set);
@@ -15,11 +18,10 @@ Future<Tensors> start_pull(const StatePtr& set, const PullOptions& options) {
 
 // With a pull behind it, if `pull` is not null.
 Future<Tensors> start_push(const StatePtr& set, const Tensors& gradients, const PushOptions& push,
-                           const PullOptions* pull, bool copy, Timeout timeout) {
+                           const PullOptions* pull, Reading reading, Timeout timeout) {
   Transfer transfer(set);
-  transfer.push(gradients, push);
+  transfer.push(gradients, push, reading);
   if (pull != nullptr) transfer.pull(*pull);
-  if (copy) transfer.copy_gradients();
   return std::move(transfer).start(timeout);
 }
 
@@ -53,7 +55,7 @@ void ParameterSet::push(const Tensors& gradients, Timeout timeout) const { push(
 
 void ParameterSet::push(const Tensors& gradients, const PushOptions& options, Timeout timeout) const {
   state_->holder->requester().run(
-      [&] { return start_push(state_, gradients, options, nullptr, false, timeout); });
+      [&] { return start_push(state_, gradients, options, nullptr, Reading::kWhileCallerWaits, timeout); });
 }
 
 Future<> ParameterSet::push_async(const Tensors& gradients, Timeout timeout) const {
@@ -62,20 +64,21 @@ Future<> ParameterSet::push_async(const Tensors& gradients, Timeout timeout) con
 
 Future<> ParameterSet::push_async(const Tensors& gradients, const PushOptions& options,
                                   Timeout timeout) const {
-  const Future<Tensors> pushed = start_push(state_, gradients, options, nullptr, options.copy, timeout);
+  const Future<Tensors> pushed =
+      start_push(state_, gradients, options, nullptr, reading_for_async(options), timeout);
   return state_->holder->unseen_errors().watch(pushed.then([](const Future<Tensors>& done) { done.get(); }));
 }
 
 Tensors ParameterSet::push_pull(const Tensors& gradients, const PullOptions& pull,
                                 const PushOptions& push) const {
   return state_->holder->requester().run(
-      [&] { return start_push(state_, gradients, push, &pull, false, pull.timeout); });
+      [&] { return start_push(state_, gradients, push, &pull, Reading::kWhileCallerWaits, pull.timeout); });
 }
 
 Future<Tensors> ParameterSet::push_pull_async(const Tensors& gradients, const PullOptions& pull,
                                               const PushOptions& push) const {
   return state_->holder->unseen_errors().watch(
-      start_push(state_, gradients, push, &pull, push.copy, pull.timeout));
+      start_push(state_, gradients, push, &pull, reading_for_async(push), pull.timeout));
 }
 
 void ParameterSet::assign(const Tensors& values, Timeout timeout) const {

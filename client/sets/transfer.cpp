@@ -6,7 +6,8 @@
 #include "client/sets/number_check.h"
 #include "core/fail.h"
 #include "protocol/specs/step_settings.h"
-#include "tensor/copy.h"
+#include "tensor/elements.h"
+#include "transport/payload/finite_check.h"
 #include "transport/payload/shared_arrays.h"
 
 namespace tensorhold {
@@ -18,6 +19,23 @@ constexpr const char* kAdviceToWorkers =
     "a pull waits for the other workers, which `psctl describe` shows, so start any that are missing and "
     "pull again";
 
+[[noreturn]] void refuse_gradient(const ParameterSet::State& set, const std::string& key,
+                                  const std::string& fault) {
+  set.count_rejection(op::CountRejectedPush::Reason::kNotFinite);
+  throw Matching(set.keys, "push to", set.id.name)
+      .refusal("the gradient of {} {}; nothing was sent", describe_key(key), fault);
+}
+
+// The check of a push that streams keeps no names, so this looks again, and throws what an earlier check
+// would.
+void refuse_if_failed(const FiniteCheck& check, const ParameterSet::State& set, const Tensors& gradients) {
+  if (!check.failed()) return;
+  for (const auto& [key, gradient] : gradients) {
+    const std::string fault = NumberCheck().fault_of(set.spec.keys[set.keys.by_name.at(key)], gradient);
+    if (!fault.empty()) refuse_gradient(set, key, fault);
+  }
+}
+
 }  // namespace
 
 Transfer::Transfer(std::shared_ptr<ParameterSet::State> set)
@@ -27,7 +45,7 @@ Transfer::Transfer(std::shared_ptr<ParameterSet::State> set)
   set_->holder->requester().require_open();
 }
 
-void Transfer::push(const Tensors& gradients, const PushOptions& options) {
+void Transfer::push(const Tensors& gradients, const PushOptions& options, Reading reading) {
   action_ = SetAction::kPush;
   writes_.verb = reads_.verb = "push to";
   try {
@@ -37,12 +55,30 @@ void Transfer::push(const Tensors& gradients, const PushOptions& options) {
     set_->count_rejection(op::CountRejectedPush::Reason::kMalformed);
     throw;
   }
+  if (reading == Reading::kWhileCallerWaits && is_worth_streaming(gradients)) {
+    unchecked_ = &gradients;
+  } else {
+    check_numbers(gradients, reading == Reading::kAtOnce);
+  }
+}
+
+// What fits in one chunk is still in the cache when it is copied.
+bool Transfer::is_worth_streaming(const Tensors& gradients) const {
+  std::uint64_t bytes = 0;
+  for (const auto& [key, gradient] : gradients) {
+    if (!gradient.device().is_host()) return false;
+    bytes += gradient.bytes();
+  }
+  return bytes > set_->holder->requester().config().limits.chunk_bytes;
+}
+
+void Transfer::check_numbers(const Tensors& gradients, bool copy) {
   NumberCheck numbers;
   for (const auto& [key, gradient] : gradients) {
-    const std::string fault = numbers.fault_of(set_->spec.keys[writes_.index_of(key)], gradient);
-    if (fault.empty()) continue;
-    set_->count_rejection(op::CountRejectedPush::Reason::kNotFinite);
-    throw writes_.refusal("the gradient of {} {}; nothing was sent", describe_key(key), fault);
+    const std::uint32_t index = writes_.index_of(key);
+    if (copy && copy_if_finite(writes_[index])) continue;
+    const std::string fault = numbers.fault_of(set_->spec.keys[index], gradient);
+    if (!fault.empty()) refuse_gradient(*set_, key, fault);
   }
   permit_ = numbers.permit("a gradient");
   if (!permit_) return;
@@ -93,13 +129,16 @@ void Transfer::assign(const Tensors& values) {
   permit_ = numbers.permit("a new value");
 }
 
-// A GPU's tensors are read at the call's place in their stream, and those from empty() are meant to be lent.
-void Transfer::copy_gradients() {
-  for (std::size_t key = 0; key < set_->spec.keys.size(); ++key) {
-    auto& [tensor, dtype] = writes_[key];
-    if (tensor == nullptr || !tensor->device().is_host() || SharedArray::at(tensor->data())) continue;
-    tensor = &copies_.emplace_back(frozen_copy(*tensor, dtype, set_->holder->requester().pool()));
-  }
+// False if the gradient is not finite, or needs no copy. A GPU's tensors are read at the call's place in
+// their stream, and those from empty() are meant to be lent.
+bool Transfer::copy_if_finite(Matching::Match& gradient) {
+  const Tensor& given = *gradient.tensor;
+  if (!given.device().is_host() || given.frozen() || SharedArray::at(given.data())) return false;
+  const Tensor copy = set_->holder->requester().pool().empty(given.shape(), gradient.dtype);
+  if (!read_finite_elements(given, 0, given.size(), gradient.dtype, copy.mutable_data())) return false;
+  copy.freeze();
+  gradient.tensor = &copies_.emplace_back(copy);
+  return true;
 }
 
 void Transfer::pull(const PullOptions& options) {
@@ -154,11 +193,17 @@ Future<Tensors> Transfer::start(Timeout timeout) && {
   Holder& holder = *set_->holder;
   const Time deadline = holder.requester().deadline(timeout);
   std::map<PartitionId, Submission> requests = cut(deadline);
+  std::shared_ptr<FiniteCheck> check = unchecked_ != nullptr ? std::make_shared<FiniteCheck>() : nullptr;
+  if (check) {
+    for (auto& [partition, request] : requests) request.payload.check_with(check);
+  }
   Scatter scatter(holder, std::move(requests));
 
   const Future<> finished = scatter.finished();
   return finished.then([set = std::move(set_), scatter = std::move(scatter), pulls = pulls_,
-                        pulled = std::move(pulled_)](const Future<>&) mutable {
+                        pulled = std::move(pulled_), check = std::move(check),
+                        gradients = unchecked_](const Future<>&) mutable {
+    if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
     scatter.check(set->holder->map());
     std::uint64_t version = ~std::uint64_t{0};
     for (std::size_t i = 0; i < scatter.size(); ++i) {

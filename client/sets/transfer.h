@@ -14,19 +14,26 @@ class Transfer {
  public:
   explicit Transfer(std::shared_ptr<ParameterSet::State> set);
 
+  // How a push reads gradients on the host, and so when it finds one that is not finite.
+  enum class Reading : std::uint8_t {
+    kWhileCallerWaits,  // as they are sent; the future has the refusal. `gradients` outlives the future
+    kLater,             // as they are sent, after a check in push()
+    kAtOnce,            // push() copies and checks them, so that the caller may change them
+  };
+
   // These throw kInvalidArgument. Nothing is sent before start().
-  void push(const Tensors& gradients, const PushOptions& options);
+  void push(const Tensors& gradients, const PushOptions& options, Reading reading);
   void assign(const Tensors& values);
   void pull(const PullOptions& options);
-
-  // Copies the gradients, so that the caller may change them as soon as start() has returned.
-  void copy_gradients();
 
   // The future has what was pulled.
   Future<Tensors> start(Timeout timeout) &&;
 
  private:
   void check_gradients(const Tensors& gradients);
+  bool is_worth_streaming(const Tensors& gradients) const;
+  void check_numbers(const Tensors& gradients, bool copy);
+  bool copy_if_finite(Matching::Match& gradient);
   void take_settings(const PushOptions& options);
   std::optional<std::uint64_t> basis() const;
   std::map<PartitionId, Submission> cut(Time deadline) const;
@@ -38,8 +45,9 @@ class Transfer {
   Matching reads_;
   Tensors pulled_;
   std::vector<KeyGroup> groups_;
-  std::deque<Tensor> copies_;       // which writes_ refers to
-  std::optional<Future<>> permit_;  // the check of the tensors that are on a GPU
+  std::deque<Tensor> copies_;           // which writes_ refers to
+  std::optional<Future<>> permit_;      // the check of the tensors that are on a GPU
+  const Tensors* unchecked_ = nullptr;  // gradients that are checked as they are sent
 };
 
 }  // namespace tensorhold

@@ -12,6 +12,7 @@
 #include "tensor/streams/ordering.h"
 #include "tensor/streams/staging.h"
 #include "transport/bounds.h"
+#include "transport/payload/finite_check.h"
 
 namespace tensorhold {
 namespace {
@@ -165,16 +166,45 @@ Buffer Payload::read(std::uint64_t offset, std::size_t limit, BufferPool& pool) 
   return {{copy->data(), size}, std::move(copy)};
 }
 
-void Payload::read(std::uint64_t offset, std::span<std::byte> to) const {
-  // The gaps are zeroed, since a pooled buffer still holds someone else's data.
+// Calls read_run(tensor, first element, count, dtype, where to) for each run. The gaps are zeroed, since a
+// pooled buffer still holds someone else's data.
+template <class F>
+void Payload::fill(std::uint64_t offset, std::span<std::byte> to, F read_run) const {
   std::size_t written = 0;
   for_each_overlap(offset, to.size(),
                    [&](const Run& from, std::int64_t first, std::int64_t count, std::size_t at) {
                      std::memset(to.data() + written, 0, at - written);
-                     read_elements(from.tensor, first, count, from.dtype, to.data() + at);
+                     read_run(from.tensor, first, count, from.dtype, to.data() + at);
                      written = at + static_cast<std::size_t>(count) * size_of(from.dtype);
                    });
   std::memset(to.data() + written, 0, to.size() - written);
+}
+
+void Payload::read(std::uint64_t offset, std::span<std::byte> to) const { fill(offset, to, read_elements); }
+
+bool Payload::read_finite(std::uint64_t offset, std::span<std::byte> to) const {
+  bool finite = true;
+  fill(offset, to, [&finite](const auto&... run) { finite &= read_finite_elements(run...); });
+  return finite;
+}
+
+bool Payload::is_finite(std::uint64_t offset, std::size_t size) const {
+  bool finite = true;
+  for_each_overlap(offset, size,
+                   [&finite](const Run& run, std::int64_t first, std::int64_t count, std::size_t) {
+                     finite = finite && elements_are_finite(run.tensor, first, count, run.dtype);
+                   });
+  return finite;
+}
+
+void Payload::check_with(std::shared_ptr<FiniteCheck> check) {
+  share_ = check->add(*this);
+  check_ = std::move(check);
+}
+
+void Payload::prepare_chunk(std::uint64_t offset, std::size_t size, std::span<std::byte> to) const {
+  if (check_) return check_->pass(share_, offset, size, to);
+  if (!to.empty()) read(offset, to);
 }
 
 void Payload::copy_to(const Payload& sink, std::uint64_t offset, std::size_t size) const {

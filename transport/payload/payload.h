@@ -16,6 +16,7 @@
 namespace tensorhold {
 
 class Feed;
+class FiniteCheck;
 
 // Note [Holds]
 // No thread waits for a GPU. A request or reply with GPU tensors takes its place in its queue at once, while
@@ -76,6 +77,19 @@ class Payload {
   // The same bytes into the same offsets of `sink`, whose tensors are contiguous bytes.
   void copy_to(const Payload& sink, std::uint64_t offset, std::size_t size) const;
 
+  // For floating tensors: whether the elements in these bytes are finite as they travel. The second also
+  // does what read() does.
+  bool is_finite(std::uint64_t offset, std::size_t size) const;
+  bool read_finite(std::uint64_t offset, std::span<std::byte> to) const;
+
+  // Makes a request's payload, which is complete, one share of `check`. See Note [Verdict].
+  void check_with(std::shared_ptr<FiniteCheck> check);
+  bool is_checked() const { return check_ != nullptr; }
+
+  // What a request's next chunk needs before it goes: the check if there is one, and a copy into `to` unless
+  // that is empty. Throws what the check does.
+  void prepare_chunk(std::uint64_t offset, std::size_t size, std::span<std::byte> to) const;
+
   // The memory that has `size` bytes from `offset` on just as they travel. Empty if there is no such.
   std::span<const std::byte> as_stored(std::uint64_t offset, std::size_t size) const;
 
@@ -115,12 +129,17 @@ class Payload {
   template <class F>
   void for_each_overlap(std::uint64_t offset, std::size_t size, F visit) const;
 
+  template <class F>
+  void fill(std::uint64_t offset, std::span<std::byte> to, F read_run) const;
+
   std::vector<Run> runs_;
   std::uint64_t gpu_bytes_ = 0;
   std::vector<std::shared_ptr<Feed>> feeds_;
   std::shared_ptr<Payload> with_courier_;  // takes the place of this one when the holds are passed
   std::vector<Hold> holds_;
   std::size_t holds_passed_ = 0;
+  std::shared_ptr<FiniteCheck> check_;
+  std::size_t share_ = 0;  // in the check
   std::uint64_t bytes_ = 0;
 };
 

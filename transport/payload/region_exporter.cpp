@@ -134,7 +134,7 @@ std::vector<Place> RegionExporter::places_of(const Payload& payload) const {
 }
 
 std::optional<Place> RegionExporter::place_chunk(const Payload& payload, std::uint64_t offset,
-std::size_t size) const {
+                                                 std::size_t size) const {
   if (!ring_ || size < limits_.min_placed_bytes) return std::nullopt;
   return place_of(payload.as_stored(offset, size)).value_or(ring_->next_slot(size));
 }

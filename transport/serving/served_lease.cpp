@@ -143,7 +143,8 @@ void ServedLease::on_chunk(const Packet& packet, Effects& out) {
     if (packet.place) {
       const Tensor chunk = importer_.at(*packet.place);
       if (chunk.bytes() > kMaxFrameBytes) throw invalid_argument("a chunk is too large");
-      upload.arrival.append({{chunk.data(), chunk.bytes()}, nullptr});  // the slot is reused once acknowledged
+      upload.arrival.append(
+          {{chunk.data(), chunk.bytes()}, nullptr});  // the slot is reused once acknowledged
       totals_.shared_bytes += chunk.bytes();
     } else {
       upload.arrival.append(packet.data);

@@ -8,7 +8,8 @@
 
 namespace tensorhold {
 
-bool Downloader::on_reply(Pending& pending, const Reply& reply, const Packet& packet, Time now, SessionEffects& out) {
+bool Downloader::on_reply(Pending& pending, const Reply& reply, const Packet& packet, Time now,
+                          SessionEffects& out) {
   pending.reply = reply;
   if (reply.failure && pending.has_written) {
     pending.reply.failure = reply.failure->at(reply.failure->owner(), Outcome::kRan);
@@ -43,7 +44,8 @@ bool Downloader::on_chunk(Pending& pending, const Packet& packet, SessionEffects
   }
   ++pending.copies;
   stream_.withhold_ack(true);
-  out.copy = {&pending, false, [&sink, offset, chunk = std::move(chunk)] { sink.write(offset, chunk.bytes); }};
+  out.copy = {&pending, false,
+              [&sink, offset, chunk = std::move(chunk)] { sink.write(offset, chunk.bytes); }};
   return false;
 }
 

@@ -51,9 +51,9 @@ struct Pending {
   std::uint64_t number = 0;  // of the head; 0 until that has been sent
   std::uint64_t sent_bytes = 0;
   std::uint64_t received_bytes = 0;  // of the reply; they go to `sink`, which may be laid over `data`
-  int copies = 0;  // that are under way; see Note [Copies]
-  bool has_written = false;        // under an earlier lease; only its reads are left
-  RegionExporter::Arrays exposed;  // the caller's arrays that the owner uses in place
+  int copies = 0;                    // that are under way; see Note [Copies]
+  bool has_written = false;          // under an earlier lease; only its reads are left
+  RegionExporter::Arrays exposed;    // the caller's arrays that the owner uses in place
   Time started;
   Time answered;
 
@@ -94,11 +94,12 @@ struct SessionEffects {
   std::vector<Message> sends;
   std::vector<std::unique_ptr<Pending>> finished;
   std::optional<Future<>> awaited;  // call resume() when it is complete
-  std::optional<ChunkCopy> copy;  // send at once, run it, and call on_copied(), before any other message
+  std::optional<ChunkCopy> copy;    // send at once, run it, and call on_copied(), before any other message
   bool redial = false;              // the connection has been silent for long
   std::optional<Error> rollback;    // to warn of
 
-  bool may_upload = true;  // the driver clears it if its thread has copied enough, and is then asked to resume()
+  bool may_upload =
+      true;  // the driver clears it if its thread has copied enough, and is then asked to resume()
 };
 
 // What a requester knows of a request. The layer above derives from it, and so hears how it ends.

@@ -117,7 +117,7 @@ std::optional<Packet> Uploader::next_chunk(Pending& pending, Time now, SessionEf
   return stage(pending, out);
 }
 
-// Finds the next chunk its place. Gives the chunk, unless a copy must be made first.
+// Finds the next chunk its place. Gives the chunk, unless it must first be copied or checked.
 std::optional<Packet> Uploader::stage(Pending& pending, SessionEffects& out) {
   const Payload& payload = pending.payload;
   const std::uint64_t offset = pending.sent_bytes;
@@ -136,8 +136,8 @@ std::optional<Packet> Uploader::stage(Pending& pending, SessionEffects& out) {
   std::span<std::byte> to;
   if (memory) to = {memory->data() + (chunk.place ? chunk.place->offset : 0), size};
 
-  if (to.size() < min_staged_bytes_) {
-    if (memory) payload.read(offset, to);
+  if (to.size() < min_staged_bytes_ && !payload.is_checked()) {
+    payload.prepare_chunk(offset, size, to);
     return chunk;
   }
   if (!out.may_upload) {
@@ -146,7 +146,8 @@ std::optional<Packet> Uploader::stage(Pending& pending, SessionEffects& out) {
   }
   staged_ = {pending.request().id, std::move(chunk)};
   ++pending.copies;
-  out.copy = {&pending, true, [&payload, offset, to, memory] { payload.read(offset, to); }};
+  out.copy = {&pending, true,
+              [&payload, offset, size, to, memory] { payload.prepare_chunk(offset, size, to); }};
   return std::nullopt;
 }
 

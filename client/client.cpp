@@ -127,8 +127,8 @@ Value Client::call(const std::string& owner, const std::string& function, List a
 Future<Value> Client::call_async(const std::string& owner, const std::string& function, List args,
                                  const CallOptions& options, Site site) const {
   Holder& holder = *state_->holder;
-  return holder.unseen_errors().watch(start_call(holder, {holder.map().index_of(owner), function},
-                                                 std::move(args), options, site, options.copy));
+  return holder.requester().watch(start_call(holder, {holder.map().index_of(owner), function},
+                                             std::move(args), options, site, options.copy));
 }
 
 RRef Client::adopt(const std::string& ticket, Timeout timeout, Site site) const {
@@ -167,7 +167,7 @@ std::vector<Tensor> Client::pull_many(const std::vector<TablePull>& pulls,
 
 Future<std::vector<Tensor>> Client::pull_many_async(const std::vector<TablePull>& pulls,
                                                     const PullManyOptions& options) const {
-  return state_->holder->unseen_errors().watch(start_row_pull(*state_->holder, pulls, options));
+  return state_->holder->requester().watch(start_row_pull(*state_->holder, pulls, options));
 }
 
 void Client::push_many(const std::vector<TablePush>& pushes, Timeout timeout) const {
@@ -175,7 +175,7 @@ void Client::push_many(const std::vector<TablePush>& pushes, Timeout timeout) co
 }
 
 Future<> Client::push_many_async(const std::vector<TablePush>& pushes, Timeout timeout) const {
-  return state_->holder->unseen_errors().watch(start_row_push(*state_->holder, pushes, timeout));
+  return state_->holder->requester().watch(start_row_push(*state_->holder, pushes, timeout));
 }
 
 std::int64_t Client::publish(const std::string& name, const Tensors& tensors, const PublishOptions& options,
@@ -186,7 +186,7 @@ std::int64_t Client::publish(const std::string& name, const Tensors& tensors, co
 
 Future<std::int64_t> Client::publish_async(const std::string& name, const Tensors& tensors,
                                            const PublishOptions& options, Site site) const {
-  return state_->holder->unseen_errors().watch(
+  return state_->holder->requester().watch(
       start_publish(*state_, name, tensors, options, site, options.copy));
 }
 
@@ -226,7 +226,7 @@ std::string Client::serve_metrics(const std::string& listen) const {
 
 Future<Value> Client::inspect(const std::string& owner, const std::string& topic, Dict arguments,
                               Timeout timeout) const {
-  return state_->holder->unseen_errors().watch(start_inspect(
+  return state_->holder->requester().watch(start_inspect(
       *state_->holder, state_->holder->map().index_of(owner), topic, std::move(arguments), timeout));
 }
 
@@ -236,7 +236,7 @@ Future<std::int64_t> Client::revoke(const std::string& owner, const std::string&
   Requester& requester = state_->holder->requester();
   const auto asked = submit(requester, state_->holder->map().index_of(owner),
                             {op::Revoke{holder}, requester.deadline(timeout)});
-  return state_->holder->unseen_errors().watch(asked.response.then([](const Future<Response>& done) {
+  return state_->holder->requester().watch(asked.response.then([](const Future<Response>& done) {
     return static_cast<std::int64_t>(done.get().as<result::Number>());
   }));
 }
@@ -247,7 +247,7 @@ Future<> Client::record(const std::string& owner, Duration span, std::shared_ptr
   const ContextScope traced({.trace = std::move(trace)});
   const auto asked = submit(requester, state_->holder->map().index_of(owner),
                             {op::RecordSpans{span}, after(requester.deadline({}), span)});
-  return state_->holder->unseen_errors().watch(
+  return state_->holder->requester().watch(
       asked.response.then([](const Future<Response>& done) { done.get(); }));
 }
 

@@ -16,13 +16,7 @@ int rank_of(const Error& error) {
 
 }  // namespace
 
-Scatter::Scatter(Holder& holder, std::map<PartitionId, Submission> requests) {
-  for (const auto& [partition, request] : requests) holder.router().await_room(partition, request.deadline);
-  for (auto& [partition, request] : requests) request.stage();
-  for (auto& [partition, request] : requests) send(holder, partition, std::move(request));
-}
-
-void Scatter::send(Holder& holder, PartitionId partition, Submission submission) {
+void Scatter::send(Holder& holder, PartitionId partition, Submission&& submission) {
   responses_.push_back(holder.router().submit(partition, std::move(submission)).response);
   partitions_.push_back(partition);
 }

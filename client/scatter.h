@@ -1,12 +1,14 @@
 // One operation that is a request to each of several partitions.
 #pragma once
 
+#include <atomic>
 #include <functional>
-#include <map>
 #include <span>
 #include <string>
-#include <vector>
+#include <utility>
 
+#include "core/internals.h"
+#include "core/recycling.h"
 #include "rref/holder/holder.h"
 
 namespace tensorhold {
@@ -21,13 +23,23 @@ class Scatter {
  public:
   Scatter() = default;
 
-  // Waits until there is room for all of `requests`. If a GPU fails any of them, none is sent.
-  Scatter(Holder& holder, std::map<PartitionId, Submission> requests);
+  // `requests` maps partitions to Submissions. This waits until there is room for all of them. If a GPU fails
+  // any, none is sent.
+  template <class Map>
+  Scatter(Holder& holder, Map requests) {
+    for (const auto& [partition, request] : requests) holder.router().await_room(partition, request.deadline);
+    for (auto& [partition, request] : requests) request.stage();
+    for (auto& [partition, request] : requests) send(holder, partition, std::move(request));
+  }
 
-  void send(Holder& holder, PartitionId partition, Submission submission);
+  void send(Holder& holder, PartitionId partition, Submission&& submission);
 
   // Completes when every request has ended, so that none still uses the caller's buffers.
   Future<> finished() const { return when_all(responses_); }
+
+  // The future of `finish(*this)`, which is called then. There must be at least one request.
+  template <class F>
+  auto gather(F finish) &&;
 
   // Once finished: as check_responses().
   void check(const ClusterMap& map) const;
@@ -37,8 +49,28 @@ class Scatter {
   const Future<Response>& response(std::size_t index) const { return responses_[index]; }
 
  private:
-  std::vector<PartitionId> partitions_;
-  std::vector<Future<Response>> responses_;
+  RecycledVector<PartitionId> partitions_;
+  RecycledVector<Future<Response>> responses_;
 };
+
+template <class F>
+auto Scatter::gather(F finish) && {
+  struct Gathering {
+    Gathering(Scatter&& sent, F&& last) : scatter(std::move(sent)), finish(std::move(last)) {}
+
+    Scatter scatter;
+    F finish;
+    std::atomic<std::size_t> unfinished = scatter.size();
+    Promise<std::invoke_result_t<F&, const Scatter&>> promise;
+  };
+  const auto gathering = make_recycled<Gathering>(std::move(*this), std::move(finish));
+  for (const Future<Response>& response : gathering->scatter.responses_) {
+    state_of(response)->add_callback([gathering](const auto&) {
+      if (--gathering->unfinished > 0) return;
+      gathering->promise.set_from([&] { return gathering->finish(gathering->scatter); });
+    });
+  }
+  return gathering->promise.future();
+}
 
 }  // namespace tensorhold

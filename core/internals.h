@@ -1,6 +1,8 @@
 // The one way by which the library, its programs and its tests reach what a public handle holds.
 #pragma once
 
+#include <memory>
+
 namespace tensorhold {
 namespace detail {
 
@@ -23,6 +25,16 @@ struct Internals {
 template <class Handle>
 const auto& state_of(const Handle& handle) {
   return detail::Internals::state(handle);
+}
+
+// Whether nobody else holds `shared`. If so, all that former holders did happens before the return.
+template <class T>
+bool is_sole_holder(const std::shared_ptr<T>& shared) {
+  if (shared.use_count() != 1) return false;
+  // use_count() is a relaxed load. Dropping a copy acquires what former holders released when they
+  // dropped theirs. A fence would too, but ThreadSanitizer does not model fences.
+  std::shared_ptr<T>(shared).reset();
+  return true;
 }
 
 }  // namespace tensorhold

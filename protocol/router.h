@@ -17,7 +17,7 @@ class Router {
   MemberIndex head_of(PartitionId partition) const { return partitions_.head_of(partition); }
 
   // Requests to one partition are admitted in the order submitted. Never waits. Throws kClosed.
-  Submitted submit(PartitionId partition, Submission submission) const {
+  Submitted submit(PartitionId partition, Submission&& submission) const {
     submission.partition = partition;
     return tensorhold::submit(requester_, head_of(partition), std::move(submission));
   }

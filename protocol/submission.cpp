@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/internals.h"
+#include "core/recycling.h"
 #include "protocol/codec/body.h"
 #include "tensor/streams/feed.h"
 #include "tensor/streams/ordering.h"
@@ -13,7 +14,7 @@ class SubmittedOperation final : public OutgoingRequest {
  public:
   SubmittedOperation(Operation&& operation, PartitionId partition)
       : operation_(std::move(operation)), partition_(partition) {
-    head = std::make_shared<Packet>();
+    head = make_recycled<Packet>();
     head->body.emplace<Request>();
     has_spans = !std::holds_alternative<op::RecordSpans>(operation_);  // it only collects those of others
     encode();
@@ -73,7 +74,7 @@ void Submission::stage() {
   }
 }
 
-Submitted submit(Requester& requester, MemberIndex owner, Submission submission) {
+Submitted submit(Requester& requester, MemberIndex owner, Submission&& submission) {
   invariant(
       submission.partition.has_value() == (traits_of(submission.operation).scope == Scope::kToPartition),
       "operations on named objects, and only those, go through the router");

@@ -68,6 +68,6 @@ struct Submitted {
 
 // For an operation that is addressed to the process; the others go through the Router. Requests to one owner
 // are admitted in the order submitted. Never waits. Throws kClosed.
-Submitted submit(Requester& requester, MemberIndex owner, Submission submission);
+Submitted submit(Requester& requester, MemberIndex owner, Submission&& submission);
 
 }  // namespace tensorhold

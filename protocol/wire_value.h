@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 #include <variant>
-#include <vector>
 
+#include "core/recycling.h"
 #include "protocol/ids.h"
 #include "tensorhold/tensor.h"
 
@@ -29,7 +29,7 @@ struct Container {
 
 using Node = std::variant<std::monostate, bool, std::int64_t, double, std::string, node::Blob, node::Array,
                           WireRef, node::Container>;
-using WireValue = std::vector<Node>;
+using WireValue = RecycledVector<Node>;
 
 // Whether the payload has bytes or long strings, which only the host can read.
 bool has_blobs(const WireValue& value);

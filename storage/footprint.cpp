@@ -42,7 +42,7 @@ std::size_t SlotRange::segment_bytes_for(std::size_t ids) const {
 std::size_t SlotRange::most_ids_in(std::size_t bytes) const {
   const std::size_t ids = bytes / kLeastBytesPerId;
   // All segments fill at the same rate. With equal limits, one request would have to split many of them.
-  return count > 1 && bytes == cpu::kHugePageBytes ? ids + mixed(first) % (ids / 32) : ids;
+  return count > 1 && bytes == cpu::kHugePageBytes ? ids + mixed(first) % (ids / 12) : ids;
 }
 
 std::uint64_t bookkeeping_bytes(const SetSpec& spec) {

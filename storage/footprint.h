@@ -14,7 +14,7 @@ namespace tensorhold {
 inline constexpr std::size_t kLeastSlabBytes = std::size_t{4} << 20;
 
 // The slots whose ids share one segment of a table's index (see IdIndex), and the sizes of that segment. It
-// is a power of two of bytes, and is 3/8 to 3/4 full.
+// is a power of two of bytes, and is about 3/8 to 3/4 full.
 struct SlotRange {
   static constexpr std::size_t kLeastSegmentBytes = 64;
   static constexpr std::size_t kLeastBytesPerId = 16;

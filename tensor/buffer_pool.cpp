@@ -101,7 +101,8 @@ class BufferPool::Shelves::Loan final : public Storage {
   }
 
   ~Loan() override {
-    if (const auto shelves = shelves_.lock(); shelves && !shelves->process.inherited()) shelves->put(one_);
+    const auto shelves = shelves_.lock();
+    if (shelves && !shelves->process.inherited() && one_.front().memory->is_reusable()) shelves->put(one_);
   }
 
  private:
@@ -109,9 +110,11 @@ class BufferPool::Shelves::Loan final : public Storage {
   std::weak_ptr<Shelves> shelves_;
 };
 
+BufferPool::BufferPool() : BufferPool([](std::size_t bytes) { return Storage::allocate(bytes); }) {}
+
 // A child abandons the shelves: a thread of its parent may have been changing them at the fork().
-BufferPool::BufferPool()
-    : shelves_(new Shelves, [](const Shelves* shelves) {
+BufferPool::BufferPool(Source source)
+    : source_(std::move(source)), shelves_(new Shelves, [](const Shelves* shelves) {
         if (!shelves->process.inherited()) delete shelves;
       }) {}
 
@@ -119,10 +122,11 @@ BufferPool::~BufferPool() = default;
 
 std::shared_ptr<Storage> BufferPool::allocate(std::size_t bytes) {
   if (bytes < kMinPooledBytes || bytes > kMaxIdleBytes || shelves_->process.inherited()) {
-    return Storage::allocate(bytes);
+    return source_(bytes);
   }
   Blocks one = shelves_->take(bytes);
-  if (one.empty()) one.push_back({Storage::allocate(SizeClass(bytes).bytes)});
+  if (one.empty()) one.push_back({source_(SizeClass(bytes).bytes)});
+  if (!one.front().memory) return nullptr;
   return std::make_shared<Shelves::Loan>(std::move(one), bytes, shelves_);
 }
 

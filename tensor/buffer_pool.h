@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 #include "tensorhold/tensor.h"
@@ -16,12 +17,17 @@ class BufferPool {
   static constexpr std::size_t kMinPooledBytes = std::size_t{64} << 10;  // malloc is as good below
   static constexpr std::size_t kMaxIdleBytes = std::size_t{1} << 30;     // beyond it, buffers are freed
 
-  BufferPool();
+  // Gives new host memory, or null.
+  using Source = std::function<std::shared_ptr<Storage>(std::size_t bytes)>;
+
+  BufferPool();  // of ordinary memory
+  explicit BufferPool(Source source);
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
-  // Exactly `bytes` long, writable and uninitialised. Throws kResourceExhausted.
+  // Exactly `bytes` long, writable and uninitialised. Fails as the source does: ordinary memory throws
+  // kResourceExhausted.
   std::shared_ptr<Storage> allocate(std::size_t bytes);
   Tensor empty(Shape shape, DType dtype);
 
@@ -39,6 +45,7 @@ class BufferPool {
  private:
   struct Shelves;
 
+  const Source source_;
   std::shared_ptr<Shelves> shelves_;
   std::atomic<Time> next_trim_{};
 };

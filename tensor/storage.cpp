@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/recycling.h"
 #include "tensor/cpu/host_memory.h"
 #include "tensor/gpu/device_storage.h"
 
@@ -27,15 +28,7 @@ std::shared_ptr<Storage> Storage::allocate(std::size_t bytes, Device device) {
 
 std::shared_ptr<Storage> Storage::borrow(std::span<std::byte> bytes, bool writable,
                                          std::shared_ptr<void> keep) {
-  return std::make_shared<BorrowedStorage>(bytes, writable, std::move(keep));
-}
-
-bool is_sole_holder(const std::shared_ptr<Storage>& storage) {
-  if (storage.use_count() != 1) return false;
-  // use_count() is a relaxed load. Dropping a copy acquires what former holders released when they
-  // dropped theirs. A fence would too, but ThreadSanitizer does not model fences.
-  std::shared_ptr<Storage>(storage).reset();
-  return true;
+  return make_recycled<BorrowedStorage>(bytes, writable, std::move(keep));
 }
 
 }  // namespace tensorhold

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "core/internals.h"
 #include "tensorhold/device.h"
 
 namespace tensorhold {
@@ -32,6 +33,9 @@ class Storage {
   bool writable() const { return access() == Access::kOwned || access() == Access::kBorrowed; }
   bool frozen() const { return access() == Access::kFrozen; }
 
+  // Whether a pool may hand it out again.
+  virtual bool is_reusable() const { return true; }
+
   // Only for memory that is not borrowed. Thawing is for its sole holder.
   void freeze() { access_.store(Access::kFrozen, std::memory_order_relaxed); }
   void thaw() { access_.store(Access::kOwned, std::memory_order_relaxed); }
@@ -51,8 +55,5 @@ class Storage {
   Device device_;
   std::atomic<Access> access_;
 };
-
-// Whether nobody else holds `storage`. If so, all that former holders did happens before the return.
-bool is_sole_holder(const std::shared_ptr<Storage>& storage);
 
 }  // namespace tensorhold

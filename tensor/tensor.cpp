@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/recycling.h"
 #include "tensor/copy.h"
 #include "tensor/cpu/host_memory.h"
 #include "tensor/elements.h"
@@ -84,12 +85,12 @@ Tensor::Tensor() : Tensor(nullptr, 0, DType::kFloat32, {0}) {}
 // No storage counts as an empty one, so that storage() is never null.
 Tensor::Tensor(std::shared_ptr<Storage> storage, std::size_t offset, DType dtype, Shape shape)
     : storage_(storage ? std::move(storage) : Storage::allocate(0)),
-      shape_(std::move(shape)),
-      size_(element_count(shape_)),
+      layout_(make_recycled<Layout>(Layout{std::move(shape)})),
+      size_(element_count(layout_->shape)),
       dtype_(dtype) {
   if (bytes() > storage_->size() || offset > storage_->size() - bytes()) {
     throw invalid_argument("a {} tensor of shape {} needs {} bytes from offset {}, but its storage has {}",
-                           name_of(dtype_), to_string(shape_), bytes(), offset, storage_->size());
+                           name_of(dtype_), to_string(layout_->shape), bytes(), offset, storage_->size());
   }
   data_ = storage_->data() + offset;
   contiguous_ = size_ == 0 || is_aligned(data_, dtype_);
@@ -153,20 +154,24 @@ Tensor Tensor::borrow(std::byte* data, bool writable, DType dtype, Shape shape, 
   // The first element alone is checked against the storage: strides may fold the rest onto it.
   const std::span<std::byte> bytes = reach(data, shape, strides, dtype);
   Tensor view(storage_of(bytes), static_cast<std::size_t>(data - bytes.data()), dtype, {});
-  view.shape_ = std::move(shape);
-  view.strides_ = std::move(strides);
+  view.layout_ = make_recycled<Layout>(Layout{std::move(shape), std::move(strides)});
   view.size_ = size;
   view.contiguous_ = false;
   return view;
 }
 
+const Tensor::Layout& Tensor::moved_from() {
+  static const Layout kNone;
+  return kNone;
+}
+
 Strides Tensor::strides() const {
-  if (!strides_.empty()) return strides_;
-  Strides strides(shape_.size());
+  if (!layout().strides.empty()) return layout().strides;
+  Strides strides(shape().size());
   auto dense = static_cast<std::int64_t>(size_of(dtype_));
-  for (std::size_t axis = shape_.size(); axis-- > 0;) {
+  for (std::size_t axis = strides.size(); axis-- > 0;) {
     strides[axis] = dense;
-    dense *= std::max<std::int64_t>(shape_[axis], 1);
+    dense *= std::max<std::int64_t>(shape()[axis], 1);
   }
   return strides;
 }
@@ -177,20 +182,20 @@ bool Tensor::writable() const { return storage_->writable(); }
 
 std::byte* Tensor::mutable_data() const {
   if (!writable()) {
-    throw invalid_argument("a tensor of shape {} is {}; write to a clone() of it", to_string(shape_),
+    throw invalid_argument("a tensor of shape {} is {}; write to a clone() of it", to_string(shape()),
                            frozen() ? "frozen" : "read-only");
   }
   return data_;
 }
 
 Tensor Tensor::reshaped(Shape shape) const {
-  if (!strides_.empty()) {
+  if (!layout().strides.empty()) {
     throw invalid_argument("a tensor with strides {} is not contiguous; reshape a clone() of it",
-                           to_string(strides_));
+                           to_string(layout().strides));
   }
   if (element_count(shape) != size_) {
-    throw invalid_argument("cannot reshape {} to {}: the numbers of elements differ", to_string(shape_),
-                           to_string(shape));
+    throw invalid_argument("cannot reshape {} to {}: the numbers of elements differ",
+                           to_string(layout().shape), to_string(shape));
   }
   return {storage_, static_cast<std::size_t>(data_ - storage_->data()), dtype_, std::move(shape)};
 }
@@ -198,14 +203,14 @@ Tensor Tensor::reshaped(Shape shape) const {
 Tensor Tensor::clone() const { return cast(dtype_); }
 
 Tensor Tensor::cast(DType dtype) const {
-  Tensor copy = empty(shape_, dtype, device());
+  Tensor copy = empty(shape(), dtype, device());
   copy_into(copy, *this);
   return copy;
 }
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
-  Tensor copy = empty(shape_, dtype_, device);
+  Tensor copy = empty(shape(), dtype_, device);
   copy_into(copy, *this);
   return copy;
 }

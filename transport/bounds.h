@@ -8,7 +8,7 @@
 
 namespace tensorhold {
 
-inline constexpr std::uint32_t kProtocolVersion = 3;
+inline constexpr std::uint32_t kProtocolVersion = 4;
 
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{64} << 20;
 

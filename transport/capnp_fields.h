@@ -22,10 +22,11 @@ namespace tensorhold::codec {
 // --- Writing ---
 
 // Builds a message whose root is a `Root` with `build(root)`, and serializes it into `to`, which is resized.
+// `build` must not call this.
 template <class Root, class Container, class F>
 void serialize(Container& to, F build) {
-  // Enough for nearly every message; the builder's own first segment would be 8 KiB to allocate and zero.
-  std::array<std::uint64_t, 128> scratch{};
+  // Enough for nearly every message. A builder wants zeros, and puts back those that it has used.
+  constinit thread_local std::array<std::uint64_t, 128> scratch{};
   capnp::MallocMessageBuilder builder(
       kj::arrayPtr(reinterpret_cast<capnp::word*>(scratch.data()), scratch.size()));
   build(builder.initRoot<Root>());
@@ -92,13 +93,14 @@ Enum enumerator(Number given, Enum last) {
   return static_cast<Enum>(number);
 }
 
-template <class List, class F>
+template <template <class> class Allocator = std::allocator, class List, class F>
 auto each(List list, F read_item) {
   // Items of no size cost the sender nothing, so the frame's length does not bound their number.
   if (list.size() > kMaxFrameBytes / 16) {
     throw invalid_argument("a list of {} items is too long", list.size());
   }
-  std::vector<decltype(read_item(list[0]))> items;
+  using Item = decltype(read_item(list[0]));
+  std::vector<Item, Allocator<Item>> items;
   items.reserve(list.size());
   for (auto item : list) items.push_back(read_item(item));
   return items;

@@ -2,9 +2,11 @@
 #include <array>
 #include <cstring>
 
+#include "core/recycling.h"
 #include "core/text.h"
 #include "transport/capnp_fields.h"
 #include "transport/message.h"
+#include "transport/short_form.h"
 #include "transport/wire.capnp.h"
 
 namespace tensorhold {
@@ -30,9 +32,10 @@ Duration span_time(std::int64_t nanoseconds) {
 Place read_place(wire::Place::Reader from) { return {from.getRegion(), from.getOffset(), from.getBytes()}; }
 
 // Bytes beyond the last whole word are no part of a body.
-Body read_body(capnp::Data::Reader from) {
+template <class Bytes>
+Body read_body(Bytes from) {
   Body body(from.size() / sizeof(Body::value_type));
-  if (!body.empty()) std::memcpy(body.data(), from.begin(), body.size() * sizeof(Body::value_type));
+  if (!body.empty()) std::memcpy(body.data(), &from[0], body.size() * sizeof(Body::value_type));
   return body;
 }
 
@@ -70,7 +73,7 @@ Reply read(wire::Reply::Reader from) {
 }
 
 Data read(wire::Segment::Reader from, Buffer data) {
-  auto packet = std::make_shared<Packet>();
+  auto packet = make_recycled<Packet>();
   packet->data = std::move(data);
   if (from.isRequest()) packet->body = read(from.getRequest());
   if (from.isReply()) packet->body = read(from.getReply());
@@ -82,6 +85,32 @@ Data read(wire::Segment::Reader from, Buffer data) {
   if (from.isForget()) packet->body = Forget{from.getForget()};
   if (from.isChunk()) packet->body = Chunk{from.getChunk()};  // any other kind is a chunk of no request
   return {from.getLease(), from.getNumber(), from.getAck(), Duration(from.getRemaining()), std::move(packet)};
+}
+
+// Nothing unless it is a whole message in the short form.
+std::optional<Data> read_short(std::span<const std::byte> header, Buffer& data) {
+  ShortForm form{};
+  if (header.size() < sizeof form) return std::nullopt;
+  std::memcpy(&form, header.data(), sizeof form);
+  if (form.kind != ShortForm::Kind::kRequest && form.kind != ShortForm::Kind::kReply) return std::nullopt;
+  if (header.size() != sizeof form + form.body_words * sizeof(Body::value_type)) return std::nullopt;
+
+  auto packet = make_recycled<Packet>();
+  packet->data = std::move(data);
+  const auto fill = [&](auto& fields) -> auto& {
+    fields.id = form.id;
+    fields.body = read_body(header.subspan(sizeof form));
+    fields.payload_bytes = form.payload_bytes;
+    return fields;
+  };
+  if (form.kind == ShortForm::Kind::kRequest) {
+    fill(packet->body.emplace<Request>());
+  } else {
+    Reply& reply = fill(packet->body.emplace<Reply>());
+    reply.held = form.held != 0;
+    reply.movable = form.movable != 0;
+  }
+  return Data{form.lease, form.number, form.ack, Duration(form.remaining), std::move(packet)};
 }
 
 Hello read(wire::Hello::Reader from) {
@@ -178,6 +207,8 @@ std::optional<Message> decode(std::span<const std::byte> header, Buffer data) {
   if (words == 0 || header.size() % sizeof(capnp::word) != 0 || header.size() > kMaxFrameBytes) {
     return std::nullopt;
   }
+  if (std::optional<Data> brief = codec::read_short(header, data)) return *std::move(brief);
+
   std::array<std::uint64_t, 128> on_stack;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   std::vector<std::uint64_t> on_heap(words > on_stack.size() ? words : 0);
   std::uint64_t* const aligned = on_heap.empty() ? on_stack.data() : on_heap.data();

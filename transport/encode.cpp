@@ -1,6 +1,7 @@
 #include "core/overloaded.h"
 #include "transport/capnp_fields.h"
 #include "transport/message.h"
+#include "transport/short_form.h"
 #include "transport/wire.capnp.h"
 
 namespace tensorhold {
@@ -168,10 +169,43 @@ struct MessageWriter {
   wire::Message::Builder to;
 };
 
+bool has_short_form(const Request& request) {
+  return !request.traced && request.observed && request.file.empty() && request.line == 0 &&
+         request.lent.empty() && request.sink.empty();
+}
+
+bool has_short_form(const Reply& reply) {
+  return !reply.failure && reply.elapsed == Duration::zero() && reply.spans.empty();
+}
+
+// False if the packet needs the long form.
+bool write_short(const Data& data, std::string& header) {
+  const auto write = [&](ShortForm form, const auto& packet) {
+    form.body_words = static_cast<std::uint16_t>(packet.body.size());
+    if (data.packet->place || !has_short_form(packet) || form.body_words != packet.body.size()) return false;
+    form.lease = data.lease;
+    form.number = data.number;
+    form.ack = data.ack;
+    form.remaining = data.remaining.count();
+    form.id = packet.id;
+    form.payload_bytes = packet.payload_bytes;
+    header.assign(reinterpret_cast<const char*>(&form), sizeof form);
+    header.append(reinterpret_cast<const char*>(packet.body.data()), std::span(packet.body).size_bytes());
+    return true;
+  };
+  if (const auto* request = std::get_if<Request>(&data.packet->body)) {
+    return write({ShortForm::Kind::kRequest}, *request);
+  }
+  const auto* reply = std::get_if<Reply>(&data.packet->body);
+  return reply != nullptr && write({ShortForm::Kind::kReply, reply->held, reply->movable}, *reply);
+}
+
 }  // namespace
 }  // namespace codec
 
 void encode(const Message& message, std::string& header) {
+  const auto* data = std::get_if<Data>(&message);
+  if (data != nullptr && codec::write_short(*data, header)) return;
   codec::serialize<wire::Message>(
       header, [&](wire::Message::Builder to) { std::visit(codec::MessageWriter{to}, message); });
 }

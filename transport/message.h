@@ -1,8 +1,6 @@
 // The messages between a client and an owner, as plain structs. wire.capnp documents each of them.
 #pragma once
 
-#include <absl/container/inlined_vector.h>
-
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/recycling.h"
 #include "tensorhold/cluster.h"
 #include "tensorhold/error.h"
 #include "tensorhold/observe.h"
@@ -20,9 +19,8 @@
 
 namespace tensorhold {
 
-// What a request asks or a reply says, encoded by the layer above. The transport never looks inside. The
-// bodies of small requests fit in place, and so cost no allocation.
-using Body = absl::InlinedVector<std::uint64_t, 40>;
+// What a request asks or a reply says, encoded by the layer above. The transport never looks inside.
+using Body = RecycledVector<std::uint64_t>;
 
 using RegionId = std::uint64_t;
 

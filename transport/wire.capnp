@@ -1,8 +1,8 @@
-# The Tensorhold protocol, version 3. docs/protocol.md tells the same story from the top. This file has the
+# The Tensorhold protocol, version 4. docs/protocol.md tells the same story from the top. This file has the
 # transport's messages; protocol/codec/body.capnp has the bodies of requests and replies.
 #
-# A ZeroMQ message holds one or more pairs of frames: a Message, in Cap'n Proto's unpacked stream framing
-# and at most 64 MiB long, then its raw payload, which may be empty. The last frame is left out if it is.
+# A message is one frame of a link: a header of at most 64 MiB, and a raw payload, which may be empty. The
+# header is a Message in Cap'n Proto's unpacked stream framing, or the short form of one (short_form.h).
 # Any message may be lost, repeated, late, or reach a later incarnation of its owner.
 #
 # Peers of two versions do not talk, so only Hello and Welcome, which say so, must keep their ordinals.
@@ -189,7 +189,7 @@ struct Request {
   file @4 :Text;          # the caller's source line, for the forks that this request makes
   line @5 :UInt32;
   unobserved @6 :Bool;    # made by an observer's hook, so the calls that it leads to are not observed either
-  lent @7 :List(Place);   # of a SetRequest: the whole payload, a place for each piece. No chunk follows
+  lent @7 :List(Place);   # of a SetRequest or Rows: the whole payload, a place for each piece. No chunk follows
   sink @8 :List(Place);   # where the reply's payload goes, tensor by tensor, if it is of that size
 }
 

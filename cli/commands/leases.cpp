@@ -35,6 +35,7 @@ Listing lease_listing(const std::vector<OwnersLease>& leases) {
                               {"owner", "OWNER"},
                               {key_of(&Lease::host), "HOST"},
                               {key_of(&Lease::pid), "PID", Unit::kCount},
+                              {key_of(&Lease::link), "LINK"},
                               {key_of(&Lease::age_seconds), "AGE", Unit::kSeconds},
                               {key_of(&Lease::time_left_seconds), "LEFT", Unit::kSeconds},
                               {key_of(&Lease::forks), "FORKS", Unit::kCount},

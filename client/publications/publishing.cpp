@@ -252,7 +252,7 @@ Tensors Snapshot::pull(const PullOptions& options) const {
 }
 
 Future<Tensors> Snapshot::pull_async(const PullOptions& options) const {
-  return fork()->holder().unseen_errors().watch(pull_snapshot(contents_, fork(), options));
+  return fork()->holder().requester().watch(pull_snapshot(contents_, fork(), options));
 }
 
 const std::shared_ptr<Fork>& Snapshot::fork() const {

@@ -48,7 +48,7 @@ Tensors ParameterSet::pull(const PullOptions& options) const {
 }
 
 Future<Tensors> ParameterSet::pull_async(const PullOptions& options) const {
-  return state_->holder->unseen_errors().watch(start_pull(state_, options));
+  return state_->holder->requester().watch(start_pull(state_, options));
 }
 
 void ParameterSet::push(const Tensors& gradients, Timeout timeout) const { push(gradients, {}, timeout); }
@@ -66,7 +66,7 @@ Future<> ParameterSet::push_async(const Tensors& gradients, const PushOptions& o
                                   Timeout timeout) const {
   const Future<Tensors> pushed =
       start_push(state_, gradients, options, nullptr, reading_for_async(options), timeout);
-  return state_->holder->unseen_errors().watch(pushed.then([](const Future<Tensors>& done) { done.get(); }));
+  return state_->holder->requester().watch(pushed.then([](const Future<Tensors>& done) { done.get(); }));
 }
 
 Tensors ParameterSet::push_pull(const Tensors& gradients, const PullOptions& pull,
@@ -77,7 +77,7 @@ Tensors ParameterSet::push_pull(const Tensors& gradients, const PullOptions& pul
 
 Future<Tensors> ParameterSet::push_pull_async(const Tensors& gradients, const PullOptions& pull,
                                               const PushOptions& push) const {
-  return state_->holder->unseen_errors().watch(
+  return state_->holder->requester().watch(
       start_push(state_, gradients, push, &pull, reading_for_async(push), pull.timeout));
 }
 

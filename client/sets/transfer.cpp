@@ -152,24 +152,22 @@ std::optional<std::uint64_t> Transfer::basis() const {
   return action_ == SetAction::kPush && known ? std::optional(set_->version.load()) : std::nullopt;
 }
 
-std::map<PartitionId, Submission> Transfer::cut(Time deadline) const {
+RecycledMap<PartitionId, Submission> Transfer::cut(Time deadline) const {
   const bool may_wait = pulls_ && set_->spec.has_workers();
-  std::map<PartitionId, Submission> requests;
+  RecycledMap<PartitionId, Submission> requests;
   const auto request_to = [&](PartitionId partition) -> Submission& {
-    const auto [request, is_new] = requests.try_emplace(partition);
-    if (is_new) {
-      request->second = {
-          .operation =
-              op::SetRequest{
-                  .set = set_->id_for(partition), .action = action_, .basis = basis(), .groups = groups_},
-          .deadline = deadline,
-          .sink = Payload(),
-          .copied = !copies_.empty() && !may_wait,
-          .paced = !may_wait,
-          .advice = may_wait ? kAdviceToWorkers : nullptr};
-      if (permit_) request->second.payload.hold(*permit_);
-    }
-    return request->second;
+    const auto [entry, is_new] = requests.try_emplace(partition);
+    Submission& request = entry->second;
+    if (!is_new) return request;
+    request.operation = op::SetRequest{
+        .set = set_->id_for(partition), .action = action_, .basis = basis(), .groups = groups_};
+    request.deadline = deadline;
+    request.sink.emplace();
+    request.copied = !copies_.empty() && !may_wait;
+    request.paced = !may_wait;
+    request.advice = may_wait ? kAdviceToWorkers : nullptr;
+    if (permit_) request.payload.hold(*permit_);
+    return request;
   };
   const auto add = [&](const Matching::Match& side, std::uint32_t index, bool is_write) {
     if (side.tensor == nullptr) return;
@@ -191,30 +189,26 @@ std::map<PartitionId, Submission> Transfer::cut(Time deadline) const {
 
 Future<Tensors> Transfer::start(Timeout timeout) && {
   Holder& holder = *set_->holder;
-  const Time deadline = holder.requester().deadline(timeout);
-  std::map<PartitionId, Submission> requests = cut(deadline);
+  RecycledMap<PartitionId, Submission> requests = cut(holder.requester().deadline(timeout));
   std::shared_ptr<FiniteCheck> check = unchecked_ != nullptr ? std::make_shared<FiniteCheck>() : nullptr;
   if (check) {
     for (auto& [partition, request] : requests) request.payload.check_with(check);
   }
-  Scatter scatter(holder, std::move(requests));
-
-  const Future<> finished = scatter.finished();
-  return finished.then([set = std::move(set_), scatter = std::move(scatter), pulls = pulls_,
-                        pulled = std::move(pulled_), check = std::move(check),
-                        gradients = unchecked_](const Future<>&) mutable {
-    if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
-    scatter.check(set->holder->map());
-    std::uint64_t version = ~std::uint64_t{0};
-    for (std::size_t i = 0; i < scatter.size(); ++i) {
-      version = std::min(version, scatter.response(i).get().as<result::Number>());
-    }
-    if (pulls) {
-      set->version = version;
-      set->has_pulled = true;
-    }
-    return std::move(pulled);
-  });
+  return Scatter(holder, std::move(requests))
+      .gather([set = std::move(set_), pulls = pulls_, pulled = std::move(pulled_), check = std::move(check),
+               gradients = unchecked_](const Scatter& scatter) mutable {
+        if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
+        scatter.check(set->holder->map());
+        std::uint64_t version = ~std::uint64_t{0};
+        for (std::size_t i = 0; i < scatter.size(); ++i) {
+          version = std::min(version, scatter.response(i).get().as<result::Number>());
+        }
+        if (pulls) {
+          set->version.store(version, std::memory_order_release);
+          set->has_pulled.store(true, std::memory_order_release);
+        }
+        return std::move(pulled);
+      });
 }
 
 }  // namespace tensorhold

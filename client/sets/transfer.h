@@ -1,12 +1,12 @@
 // One pull, push or assign: its arguments checked whole, then cut into one request for each partition.
 #pragma once
 
-#include <deque>
-#include <map>
+#include <list>
 #include <optional>
 #include <vector>
 
 #include "client/sets/set_state.h"
+#include "core/recycling.h"
 
 namespace tensorhold {
 
@@ -36,7 +36,7 @@ class Transfer {
   bool copy_if_finite(Matching::Match& gradient);
   void take_settings(const PushOptions& options);
   std::optional<std::uint64_t> basis() const;
-  std::map<PartitionId, Submission> cut(Time deadline) const;
+  RecycledMap<PartitionId, Submission> cut(Time deadline) const;
 
   std::shared_ptr<ParameterSet::State> set_;
   op::SetRequest::Action action_ = op::SetRequest::Action::kPull;
@@ -45,7 +45,7 @@ class Transfer {
   Matching reads_;
   Tensors pulled_;
   std::vector<KeyGroup> groups_;
-  std::deque<Tensor> copies_;           // which writes_ refers to
+  std::list<Tensor> copies_;            // which writes_ refers to
   std::optional<Future<>> permit_;      // the check of the tensors that are on a GPU
   const Tensors* unchecked_ = nullptr;  // gradients that are checked as they are sent
 };

@@ -11,40 +11,55 @@
 namespace tensorhold {
 namespace {
 
-// For each id, the position at which it first appears. The table is never over half full, never grows and
-// holds only positions, which makes it several times quicker than a general hash map.
-std::vector<std::uint32_t> first_positions(std::span<const std::int64_t> ids) {
+// Sets `places` to the place of each id among the distinct ones, and gives those in the order of their first
+// appearance. The table is never over half full, never grows and holds only places, which makes it several
+// times quicker than a general hash map.
+std::vector<std::int64_t> without_repeats(std::span<const std::int64_t> ids,
+                                          std::span<std::uint32_t> places) {
   constexpr std::uint32_t kFree = ~std::uint32_t{0};
   std::vector<std::uint32_t> table(std::bit_ceil(2 * ids.size()), kFree);
   const std::size_t mask = table.size() - 1;
 
-  std::vector<std::uint32_t> firsts(ids.size());
-  for (std::uint32_t i = 0; i < ids.size(); ++i) {
-    std::size_t at = PartitionMap::place_of(ids[i]) & mask;
-    // A free entry stands for this very position, so no branch has to guess whether the id is new.
-    while (ids[std::min(table[at], i)] != ids[i]) at = (at + 1) & mask;
-    firsts[i] = table[at] = std::min(table[at], i);
+  // A loop of its own, so that a wrong guess in the next one does not have to wait for a hash.
+  std::ranges::transform(ids, places.begin(),
+                         [mask](std::int64_t id) { return PartitionMap::place_of(id) & mask; });
+
+  std::vector<std::int64_t> distinct(ids.size());
+  std::uint32_t next = 0;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    // A free entry stands for the next place, which has this very id. So no branch guesses whether it is new.
+    distinct[next] = ids[i];
+    std::size_t at = places[i];
+    while (distinct[std::min(table[at], next)] != ids[i]) at = (at + 1) & mask;
+    places[i] = table[at] = std::min(table[at], next);
+    next += places[i] == next ? 1 : 0;
   }
-  return firsts;
+  distinct.resize(next);
+  return distinct;
 }
 
-// A stable counting sort of positions in `ids`. Gives where each partition's run starts, and where the last
+// A stable counting sort, which `places` follow. Gives where each partition's run starts, and where the last
 // one ends.
-std::vector<std::int64_t> sort_by_partition(std::vector<std::uint32_t>& positions,
-                                            std::span<const std::int64_t> ids, const PartitionMap& map) {
-  if (map.size() == 1) return {0, std::ssize(positions)};
-  std::vector<PartitionId> partitions(positions.size());
+std::vector<std::int64_t> sort_by_partition(std::vector<std::int64_t>& ids, std::span<std::uint32_t> places,
+                                            const PartitionMap& map) {
+  if (map.size() == 1) return {0, std::ssize(ids)};
+  std::vector<PartitionId> partitions(ids.size());
   std::vector<std::int64_t> starts(map.size() + 1);
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    partitions[i] = map.partition_of_row(ids[positions[i]]);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    partitions[i] = map.partition_of_row(ids[i]);
     ++starts[partitions[i] + 1];
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
+
   std::vector<std::int64_t> next = starts;
-  std::vector<std::uint32_t> sorted(positions.size());
-  for (std::size_t i = 0; i < positions.size(); ++i)
-    sorted[static_cast<std::size_t>(next[partitions[i]]++)] = positions[i];
-  positions = std::move(sorted);
+  std::vector<std::int64_t> sorted(ids.size());
+  std::vector<std::uint32_t> moved_to(ids.size());
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    moved_to[i] = static_cast<std::uint32_t>(next[partitions[i]]++);
+    sorted[moved_to[i]] = ids[i];
+  }
+  ids = std::move(sorted);
+  for (std::uint32_t& place : places) place = moved_to[place];
   return starts;
 }
 
@@ -63,25 +78,11 @@ std::vector<std::int64_t> joined_ids(std::span<const Tensor> given) {
 }
 
 DistinctIds::DistinctIds(std::span<const std::int64_t> given, const PartitionMap& map)
-    : places_(first_positions(given)) {
-  std::vector<std::uint32_t> positions(given.size());
-  std::size_t distinct = 0;
-  for (std::uint32_t i = 0; i < given.size(); ++i) {
-    positions[distinct] = i;
-    distinct += places_[i] == i ? 1 : 0;
-  }
-  positions.resize(distinct);
-  starts_ = sort_by_partition(positions, given, map);
-
-  ids_ = Tensor::empty({std::ssize(positions)}, DType::kInt64);
-  const std::span<std::int64_t> ids = ids_.mutable_values<std::int64_t>();
-  std::vector<std::uint32_t> place_by_position(given.size());
-  for (std::uint32_t place = 0; place < distinct; ++place) {
-    ids[place] = given[positions[place]];
-    place_by_position[positions[place]] = place;
-  }
+    : places_(given.size()) {
+  std::vector<std::int64_t> distinct = without_repeats(given, places_);
+  starts_ = sort_by_partition(distinct, places_, map);
+  ids_ = Tensor::of(distinct);
   ids_.freeze();
-  for (std::uint32_t& place : places_) place = place_by_position[place];
 }
 
 void LastPull::keep(std::vector<std::int64_t> given, std::shared_ptr<const DistinctIds> distinct) {

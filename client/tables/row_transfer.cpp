@@ -69,7 +69,7 @@ class RowTransfer {
 
  private:
   std::map<PartitionId, Submission> cut(Time deadline) const {
-    std::ranges::for_each(*batches_, &TableBatch::prepare);
+    TableBatch::prepare(*batches_);
     std::map<PartitionId, Submission> requests;
     for (PartitionId partition = 0; partition < holder_.map().partitions().size(); ++partition) {
       auto [operation, payload, sink] = share_of(*batches_, action_, partition);
@@ -98,7 +98,7 @@ class RowTransfer {
     const auto prepare = [batches = batches_, landing, prepared] {
       prepared.set_from([&] {
         for (const Future<>& chunk : landing) chunk.get();
-        std::ranges::for_each(*batches, &TableBatch::prepare);
+        TableBatch::prepare(*batches);
       });
     };
     when_all(landing).on_done([holder = holder_.shared_from_this(), prepare](const Future<>&) {

@@ -34,7 +34,7 @@ Tensor Table::pull(const Tensor& ids, const RowPullOptions& options) const {
 }
 
 Future<Tensor> Table::pull_async(const Tensor& ids, const RowPullOptions& options) const {
-  return state_->holder->unseen_errors().watch(start_pull(*this, ids, options));
+  return state_->holder->requester().watch(start_pull(*this, ids, options));
 }
 
 void Table::push(const Tensor& ids, const Tensor& gradients, Timeout timeout) const {
@@ -53,7 +53,7 @@ Future<> Table::push_async(const Tensor& ids, const Tensor& gradients, Timeout t
 
 Future<> Table::push_async(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
                            Timeout timeout) const {
-  return state_->holder->unseen_errors().watch(
+  return state_->holder->requester().watch(
       start_row_push(*state_->holder, {{*this, ids, gradients, settings}}, timeout));
 }
 

@@ -6,11 +6,17 @@
 #include "core/text.h"
 #include "tensor/elements.h"
 #include "tensor/optim/row_step.h"
+#include "tensor/storage.h"
 
 namespace tensorhold {
 namespace {
 
 using RowAction = op::Rows::Action;
+
+std::size_t in_whole_lines(std::size_t bytes) {
+  constexpr std::size_t kLineBytes = 64;
+  return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
+}
 
 bool is_on_gpu(const Tensor& tensor) { return !tensor.device().is_host(); }
 
@@ -100,28 +106,56 @@ DType TableBatch::narrow_dtype(std::size_t narrowest) const {
   return alike && size_of(first) >= narrowest && size_of(first) < sizeof(float) ? first : DType::kFloat32;
 }
 
-Tensor TableBatch::empty_rows(DType dtype) const {
-  return table_->holder->requester().pool().empty({distinct_->ids().size(), table_->dim}, dtype);
+DType TableBatch::travelling_dtype() const {
+  return pulls() ? dtype_.value_or(narrow_dtype(1)) : narrow_dtype(action_ == RowAction::kPush ? 2 : 1);
 }
 
-void TableBatch::prepare() {
+void TableBatch::prepare(std::span<TableBatch> batches) {
+  if (batches.empty()) return;
+  std::vector<std::size_t> offsets;
+  std::size_t bytes = 0;
+  for (TableBatch& batch : batches) offsets.push_back(std::exchange(bytes, bytes + batch.remove_repeats()));
+  const std::shared_ptr<Storage> memory = batches.front().table_->holder->requester().allocate_staging(bytes);
+  for (std::size_t i = 0; i < batches.size(); ++i) batches[i].stage(memory, offsets[i]);
+  if (!batches.front().pulls()) memory->freeze();
+}
+
+// Gives the bytes that stage() needs.
+std::size_t TableBatch::remove_repeats() {
   std::vector<std::int64_t> given = joined_ids(std::exchange(ids_, {}));
   if (!pulls()) distinct_ = table_->last_pull.find(given);
   if (!distinct_) distinct_ = std::make_shared<const DistinctIds>(given, table_->holder->map().partitions());
-  if (pulls()) {
-    if (action_ == RowAction::kPull) table_->last_pull.keep(std::move(given), distinct_);
-    staged_ = empty_rows(dtype_.value_or(narrow_dtype(1)));
-    return;
-  }
-  if (action_ == RowAction::kPush) sum_gradients();
-  if (action_ == RowAction::kAssign) keep_last_rows();
-  if (!rows_.empty()) staged_.freeze();
+  if (action_ == RowAction::kPull) table_->last_pull.keep(std::move(given), distinct_);
+
+  if (rows_.empty()) return 0;
+  const Tensor& ids = distinct_->ids();
+  const std::size_t row_bytes =
+      static_cast<std::size_t>(ids.size() * table_->dim) * size_of(travelling_dtype());
+  return in_whole_lines(row_bytes) + (pulls() ? 0 : in_whole_lines(ids.bytes()));
+}
+
+void TableBatch::stage(const std::shared_ptr<Storage>& memory, std::size_t offset) {
+  staged_ids_ = distinct_->ids();
+  if (rows_.empty()) return;
+  staged_ = Tensor(memory, offset, travelling_dtype(), {staged_ids_.size(), table_->dim});
+  if (pulls()) return;
+
+  // A payload is lent only whole, so the ids go beside their rows.
+  staged_ids_ = Tensor(memory, offset + in_whole_lines(staged_.bytes()), DType::kInt64, staged_ids_.shape());
+  std::ranges::copy(distinct_->ids().values<std::int64_t>(),
+                    staged_ids_.mutable_values<std::int64_t>().begin());
+  action_ == RowAction::kPush ? sum_gradients() : keep_last_rows();
   rows_.clear();
 }
 
 void TableBatch::sum_gradients() {
-  distinct_->sum(rows_, staged_ = empty_rows(DType::kFloat32));
-  if (const DType narrow = narrow_dtype(2); narrow != DType::kFloat32) staged_ = staged_.cast(narrow);
+  if (staged_.dtype() == DType::kFloat32) {
+    distinct_->sum(rows_, staged_);
+  } else {
+    const Tensor sums = table_->holder->requester().pool().empty(staged_.shape(), DType::kFloat32);
+    distinct_->sum(rows_, sums);
+    read_elements(sums, 0, sums.size(), staged_.dtype(), staged_.mutable_data());
+  }
   if (all_finite(staged_)) return;
   table_->count_rejection(op::CountRejectedPush::Reason::kNotFinite);
   throw refusal(
@@ -130,7 +164,7 @@ void TableBatch::sum_gradients() {
 }
 
 void TableBatch::keep_last_rows() {
-  distinct_->keep_last(rows_, staged_ = empty_rows(narrow_dtype(1)));
+  distinct_->keep_last(rows_, staged_);
   if (all_finite(staged_)) return;
   if (table_->spec.optimizer)
     throw refusal("the rows are not finite: they have a NaN or an Inf as float32; nothing was sent");
@@ -140,8 +174,7 @@ void TableBatch::keep_last_rows() {
 }
 
 void TableBatch::add_share(PartitionId partition, Contents& request) const {
-  const DistinctIds& distinct = *distinct_;
-  const auto [first, count] = distinct.run_of(partition);
+  const auto [first, count] = distinct_->run_of(partition);
   // Every shard counts every push, since Adam's corrections go by the steps of the whole table. And a call
   // with no ids still hears from the home whether the table is there.
   const bool for_all = action_ == RowAction::kPush || action_ == RowAction::kCount;
@@ -149,7 +182,7 @@ void TableBatch::add_share(PartitionId partition, Contents& request) const {
 
   auto& rows = std::get<op::Rows>(request.operation);
   rows.batches.push_back({table_->id_for(partition), count, staged_.dtype(), settings_});
-  request.payload.add(distinct.ids(), first, count, DType::kInt64);
+  request.payload.add(staged_ids_, first, count, DType::kInt64);
   if (!rows.reads() && !rows.writes()) return;
   (pulls() ? request.sink.value() : request.payload)
       .add(staged_, first * table_->dim, count * table_->dim, staged_.dtype());

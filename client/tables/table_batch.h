@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "client/tables/distinct_ids.h"
@@ -35,8 +36,9 @@ class TableBatch {
 
   // --- On any thread ---
 
-  // Removes the repeats, and makes the rows that travel, or room for them.
-  void prepare();
+  // Removes the repeats, and makes the rows that travel, or room for them. All lie in one buffer, which an
+  // owner on this host reads or fills in place.
+  static void prepare(std::span<TableBatch> batches);
 
   // Adds the partition's share, if it has one, to an op::Rows with a sink.
   void add_share(PartitionId partition, Contents& request) const;
@@ -59,7 +61,9 @@ class TableBatch {
 
   bool pulls() const { return op::Rows{action_}.reads(); }
   DType narrow_dtype(std::size_t narrowest) const;
-  Tensor empty_rows(DType dtype) const;
+  DType travelling_dtype() const;
+  std::size_t remove_repeats();
+  void stage(const std::shared_ptr<Storage>& memory, std::size_t offset);
   void sum_gradients();
   void keep_last_rows();
   Error refusal_for(const std::string& reason) const;
@@ -74,6 +78,7 @@ class TableBatch {
   Optimizer::Settings settings_;
 
   std::shared_ptr<const DistinctIds> distinct_;
+  Tensor staged_ids_;
   Tensor staged_;  // a row for each distinct id, as it travels
 };
 

@@ -8,22 +8,29 @@
 #include "core/fail.h"
 
 namespace tensorhold {
+namespace {
+
+constinit thread_local ThreadState* thread_state = nullptr;
 
 // Other thread-locals and statics may destroy handles after a plain thread-local would be gone. The
 // destructor of a pthread key runs later than theirs, runs again if need be, and never runs for main().
+[[gnu::cold, gnu::noinline]] ThreadState& start_thread_state() {
+  static const pthread_key_t key = [] {
+    pthread_key_t created{};
+    const auto destroy = [](void*) { delete std::exchange(thread_state, nullptr); };
+    invariant(pthread_key_create(&created, destroy) == 0, "a pthread key is left");
+    return created;
+  }();
+  thread_state = new ThreadState;
+  pthread_setspecific(key, thread_state);
+  return *thread_state;
+}
+
+}  // namespace
+
 ThreadState& ThreadState::current() {
-  thread_local ThreadState* state = nullptr;
-  if (state == nullptr) [[unlikely]] {
-    static const pthread_key_t key = [] {
-      pthread_key_t created{};
-      const auto destroy = [](void*) { delete std::exchange(state, nullptr); };
-      invariant(pthread_key_create(&created, destroy) == 0, "a pthread key is left");
-      return created;
-    }();
-    state = new ThreadState;
-    pthread_setspecific(key, state);
-  }
-  return *state;
+  ThreadState* const state = thread_state;
+  return state != nullptr ? *state : start_thread_state();
 }
 
 void ThreadState::require_may_wait() const {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/async/executor.h"
+#include "core/recycling.h"
 #include "tensorhold/future.h"
 
 namespace tensorhold {
@@ -28,7 +29,7 @@ struct CoroutineResult<void> {
 };
 
 template <class T>
-struct CoroutinePromise : CoroutineResult<T> {
+struct CoroutinePromise : CoroutineResult<T>, Recycled {
   Future<T> get_return_object() { return promise.future(); }
   std::suspend_never initial_suspend() noexcept { return {}; }
   void unhandled_exception() { error = Error::current(); }
@@ -82,7 +83,7 @@ class Awaiter {
     // Copied, because another thread may resume the coroutine and destroy this awaiter at any moment.
     const Future<T> future = future_;
     future.on_done(
-        [loop = loop_, suspended = std::make_shared<detail::Suspended>(handle)](const Future<T>&) mutable {
+        [loop = loop_, suspended = make_recycled<detail::Suspended>(handle)](const Future<T>&) mutable {
           if (!loop) return suspended->resume();
           loop->post([suspended = std::move(suspended)] { suspended->resume(); });
         });

@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "core/internals.h"
 #include "tensorhold/future.h"
 
 namespace tensorhold {
@@ -40,6 +41,16 @@ void when_done_on(const std::shared_ptr<Executor>& loop, const Future<T>& future
   future.on_done([loop, callback = std::move(callback)](const Future<T>& done) mutable {
     loop->post([done, callback = std::move(callback)]() mutable { callback(done); });
   });
+}
+
+// As future.get(), but it moves the value out if nobody else has the future.
+template <class T>
+T take_result(Future<T> future) {
+  if constexpr (!std::is_void_v<T>) {
+    future.get();
+    if (is_sole_holder(state_of(future))) return std::move(*state_of(future)->value);
+  }
+  return future.get();
 }
 
 // Completes with `future`, but neither fails with it nor keeps its value alive.

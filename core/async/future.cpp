@@ -1,7 +1,13 @@
 #include "tensorhold/future.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <condition_variable>
+#include <climits>
+#include <ctime>
+#include <tuple>
 
 #include "core/async/thread_state.h"
 #include "core/fail.h"
@@ -10,15 +16,33 @@
 
 namespace tensorhold {
 namespace detail {
+namespace {
+
+// Unlike std::atomic's wait(), it has a time limit. It may return early.
+void sleep_while_set(const std::atomic<std::uint32_t>& futex, Duration limit) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(limit);
+  const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (limit - seconds).count()};
+  syscall(SYS_futex, &futex, FUTEX_WAIT_PRIVATE, 1, &timeout);
+}
+
+void clear_and_wake(std::atomic<std::uint32_t>& futex) {
+  futex = 0;
+  syscall(SYS_futex, &futex, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+}  // namespace
 
 constinit std::atomic<ReadinessMaker> readiness_maker = nullptr;
 
-// The first thread that waits makes this, since most futures are never waited for.
-struct FutureCore::Sleepers {
-  std::condition_variable woken;
-};
-
 FutureCore::FutureCore() : forks_(fork_count()) {}
+
+// Only a future that a child process has inherited ends unfinished.
+FutureCore::~FutureCore() {
+  if (done()) return;
+  for (auto* next = static_cast<Continuation*>(continuations_.load()); next != nullptr;) {
+    delete std::exchange(next, next->next);
+  }
+}
 
 void FutureCore::require_same_process() const {
   if (forks_ != fork_count()) throw already_closed("this future belongs to the parent process");
@@ -35,31 +59,36 @@ bool FutureCore::sleep_until_done(Duration limit) {
   if (limit <= Duration::zero()) return false;
   const ThreadState& thread = ThreadState::current();
   thread.require_may_wait();
+  // A thread that is lent runs other futures' callbacks, and so could overstay a limit.
+  if (const auto completer = limit == kForever ? completer_.lock() : nullptr) completer->lend_thread(*this);
+  if (done()) return true;
+
   constexpr Duration kInterruptPeriod = std::chrono::milliseconds(50);
   constexpr Duration kLongestSleep = std::chrono::hours(1);
   const Duration period = thread.interrupt_check != nullptr ? kInterruptPeriod : kLongestSleep;
   const Time deadline = after(Time::clock::now(), limit);
   for (Duration left = limit; left > Duration::zero(); left = until(deadline, Time::clock::now())) {
-    {
-      std::unique_lock lock(mutex_);
-      if (!sleepers_) sleepers_ = std::make_shared<Sleepers>();
-      if (sleepers_->woken.wait_for(lock, std::min(left, period), [this] { return done(); })) return true;
-    }
+    // complete() marks the future and then reads this flag, so one of the two sees the other's write.
+    has_sleepers_ = 1;
+    if (!done()) sleep_while_set(has_sleepers_, std::min(left, period));
+    if (done()) return true;
     if (thread.interrupt_check != nullptr) thread.interrupt_check();
   }
   return done();
 }
 
-void FutureCore::add_callback(Callback callback) {
+void FutureCore::add(std::unique_ptr<Continuation> continuation) {
   if (!done()) {
     require_same_process();
-    const std::lock_guard lock(mutex_);
-    if (!done()) {
-      continuations_.push_back({std::move(callback), CallContext::current()});
+    continuation->context = CallContext::current();
+    for (void* latest = continuations_.load(); latest != this;) {
+      continuation->next = static_cast<Continuation*>(latest);
+      if (!continuations_.compare_exchange_weak(latest, continuation.get())) continue;
+      std::ignore = continuation.release();
       return;
     }
   }
-  call(callback, shared_from_this());
+  call(*continuation, shared_from_this());
 }
 
 void FutureCore::mark_seen() {
@@ -67,9 +96,9 @@ void FutureCore::mark_seen() {
   if (const Error* failure = error()) failure->mark_seen(true);
 }
 
-void FutureCore::call(const Callback& callback, const std::shared_ptr<FutureCore>& self) const {
-  if (!readiness_) return callback(self);
-  readiness_->run_ordered([&] { callback(self); });
+void FutureCore::call(Continuation& continuation, const std::shared_ptr<FutureCore>& self) const {
+  if (!readiness_) return continuation.run(self);
+  readiness_->run_ordered([&] { continuation.run(self); });
 }
 
 void FutureCore::complete_with(const TensorList& tensors) {
@@ -85,21 +114,20 @@ void FutureCore::complete_with(const TensorList& tensors) {
 void FutureCore::complete(std::optional<Error> failure) {
   error_ = std::move(failure);
   if (error_) error_->mark_seen(false);  // whoever took it from another future has only passed it on
-  std::vector<Continuation> continuations;
-  Sleepers* sleepers = nullptr;
-  {
-    const std::lock_guard lock(mutex_);
-    done_.store(true, std::memory_order_release);
-    continuations.swap(continuations_);
-    sleepers = sleepers_.get();
+  auto* latest = static_cast<Continuation*>(continuations_.exchange(this));
+  if (has_sleepers_ != 0) clear_and_wake(has_sleepers_);
+  if (latest == nullptr) return;
+
+  Continuation* earliest = nullptr;
+  while (latest != nullptr) {
+    Continuation* const moved = std::exchange(latest, latest->next);
+    moved->next = std::exchange(earliest, moved);
   }
-  if (sleepers != nullptr) sleepers->woken.notify_all();
-  if (continuations.empty()) return;
-  run_flattened([self = shared_from_this(), continuations = std::move(continuations)]() mutable {
-    for (Continuation& continuation : continuations) {
-      const ContextScope scope(std::move(continuation.context));
-      // The callback is moved out first, so that its captures are freed inside this step.
-      self->call(std::exchange(continuation.callback, nullptr), self);
+  run_flattened([self = shared_from_this(), earliest] {
+    for (Continuation* next = earliest; next != nullptr;) {
+      const ContextScope scope(std::move(next->context));
+      const std::unique_ptr<Continuation> continuation(std::exchange(next, next->next));
+      self->call(*continuation, self);
     }
   });
 }

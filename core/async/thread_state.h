@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "core/recycling.h"
 #include "tensorhold/context.h"
 
 namespace tensorhold {
@@ -18,6 +19,7 @@ class StreamChoice;
 }
 
 struct ThreadState {
+  BlockCache blocks;
   CallContext context;
   detail::StreamChoice* streams = nullptr;  // the innermost scope that chose current streams
   InterruptScope::Check interrupt_check = nullptr;

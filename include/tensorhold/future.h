@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -15,6 +14,7 @@
 #include "tensorhold/context.h"
 #include "tensorhold/error.h"
 #include "tensorhold/find_tensors.h"
+#include "tensorhold/recycling.h"
 #include "tensorhold/time.h"
 
 namespace tensorhold {
@@ -44,22 +44,43 @@ class Readiness {
 using ReadinessMaker = std::unique_ptr<const Readiness> (*)(const TensorList& tensors);
 extern std::atomic<ReadinessMaker> readiness_maker;
 
-// The part of a future that does not depend on its value's type.
+class FutureCore;
+
+// What completes a future, if a thread that waits for the future can do that work itself.
+class Completer {
+ public:
+  virtual ~Completer() = default;
+
+  // May return before `future` is complete, and does within milliseconds.
+  virtual void lend_thread(FutureCore& future) = 0;
+};
+
+// The part of a future that does not depend on its value's type. It takes no lock.
 class FutureCore : public std::enable_shared_from_this<FutureCore> {
  public:
-  using Callback = std::function<void(const std::shared_ptr<FutureCore>&)>;
-
   FutureCore();
+  FutureCore(const FutureCore&) = delete;
+  FutureCore& operator=(const FutureCore&) = delete;
+  ~FutureCore();
 
-  bool done() const { return done_.load(std::memory_order_acquire); }
+  bool done() const { return continuations_.load() == this; }
   bool wait_for(Duration limit);
-  void add_callback(Callback callback);
+
+  // Calls `callback(the shared_ptr to this)` once the future is complete.
+  template <class F>
+  void add_callback(F callback) {
+    add(std::make_unique<ContinuationWith<F>>(std::move(callback)));
+  }
+
+  // Before any thread can wait for the future.
+  void set_completer(std::weak_ptr<Completer> completer) { completer_ = std::move(completer); }
 
   // The first caller gets true, and must then call complete().
   bool claim() { return !claimed_.exchange(true, std::memory_order_acq_rel); }
   void complete(std::optional<Error> failure);
   void complete_with(const TensorList& tensors);
 
+  // A new future has one promise.
   void add_promise() { promises_.fetch_add(1, std::memory_order_relaxed); }
   void drop_promise();
 
@@ -69,25 +90,35 @@ class FutureCore : public std::enable_shared_from_this<FutureCore> {
   bool seen() const { return seen_.load(std::memory_order_relaxed); }
 
  private:
-  struct Continuation {
-    Callback callback;
+  struct Continuation : Recycled {
+    virtual ~Continuation() = default;
+    virtual void run(const std::shared_ptr<FutureCore>& future) = 0;
+
+    Continuation* next = nullptr;
     CallContext context;
   };
-  struct Sleepers;
+  template <class F>
+  struct ContinuationWith final : Continuation {
+    explicit ContinuationWith(F given) : callback(std::move(given)) {}
+    void run(const std::shared_ptr<FutureCore>& future) override { callback(future); }
+
+    F callback;
+  };
 
   void require_same_process() const;
   bool sleep_until_done(Duration limit);
-  void call(const Callback& callback, const std::shared_ptr<FutureCore>& self) const;
+  void add(std::unique_ptr<Continuation> continuation);
+  void call(Continuation& continuation, const std::shared_ptr<FutureCore>& self) const;
 
-  std::mutex mutex_;  // guards continuations_ and sleepers_
-  std::vector<Continuation> continuations_;
-  std::shared_ptr<Sleepers> sleepers_;
+  std::atomic<void*> continuations_ =
+      nullptr;  // a list, the latest first; `this` once the future is complete
+  std::weak_ptr<Completer> completer_;
   std::optional<Error> error_;
   std::unique_ptr<const Readiness> readiness_;
   std::uint32_t forks_;  // tells a child process that nothing will ever complete this future there
-  std::atomic<int> promises_ = 0;
+  std::atomic<std::uint32_t> has_sleepers_ = 0;  // a futex
+  std::atomic<int> promises_ = 1;
   std::atomic<bool> claimed_ = false;
-  std::atomic<bool> done_ = false;
   std::atomic<bool> seen_ = false;
 };
 
@@ -96,6 +127,8 @@ using Stored = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
 template <class T>
 struct FutureState : FutureCore {
+  FutureState() {}  // NOLINT(modernize-use-equals-default): that would fill it with zeros first
+
   std::optional<Stored<T>> value;
 };
 
@@ -116,7 +149,9 @@ struct Unwrap<Future<T>> {
 // The result of an operation that may not have finished. It completes exactly once.
 //
 // Callbacks run in the call context of whoever added them, on the thread that completes the future
-// (or at once, if it is complete). That is often one that other requests need, where waiting throws.
+// (or at once, if it is complete). That is often one that other requests need, where waiting throws. It may
+// also be any thread that waits for a request of the same client, so hold no lock that a callback takes
+// while you wait.
 //
 // With tensors on a GPU, complete means enqueued on the completing thread's current streams. get() and
 // wait_for() make the caller's current streams wait for that work, and the tensors' memory is not reused
@@ -179,7 +214,7 @@ class Future {
 template <class T = void>
 class Promise {
  public:
-  Promise() : state_(std::make_shared<detail::FutureState<T>>()) { state_->add_promise(); }
+  Promise() : state_(std::allocate_shared<detail::FutureState<T>>(detail::Recycling<char>())) {}
   Promise(const Promise& other) : state_(other.state_) { state_->add_promise(); }
   Promise(Promise&&) noexcept = default;
   Promise& operator=(Promise other) noexcept {
@@ -187,7 +222,7 @@ class Promise {
     return *this;
   }
   ~Promise() {
-    if (state_) state_->drop_promise();
+    if (state_ && !state_->done()) state_->drop_promise();
   }
 
   Future<T> future() const { return Future<T>(state_); }
@@ -262,10 +297,10 @@ Future<T> failed_future(Error error) {
 }
 
 // Completes when all of `futures` have, whether they failed or not. It never fails itself.
-template <class T>
-Future<> when_all(const std::vector<Future<T>>& futures) {
+template <class T, class Allocator = std::allocator<Future<T>>>
+Future<> when_all(const std::vector<Future<T>, Allocator>& futures) {
   const Promise<> all;
-  const auto left = std::make_shared<std::atomic<std::size_t>>(futures.size());
+  const auto left = std::allocate_shared<std::atomic<std::size_t>>(detail::Recycling<char>(), futures.size());
   if (futures.empty()) all.set_value();
   for (const Future<T>& future : futures) {
     future.on_done([all, left](const Future<T>&) {

@@ -67,7 +67,7 @@ class Tensor {
                      std::shared_ptr<void> keep = nullptr);
 
   DType dtype() const { return dtype_; }
-  const Shape& shape() const { return shape_; }
+  const Shape& shape() const { return layout().shape; }
   Strides strides() const;
   Device device() const;
   std::int64_t size() const { return size_; }  // in elements
@@ -121,14 +121,21 @@ class Tensor {
   const std::shared_ptr<Storage>& storage() const { return storage_; }
 
  private:
+  // Copies of a tensor share it, so copying allocates nothing.
+  struct Layout {
+    Shape shape;
+    Strides strides;  // empty when row-major
+  };
+
+  const Layout& layout() const { return layout_ ? *layout_ : moved_from(); }
+  static const Layout& moved_from();
   static Tensor borrow(std::byte* data, bool writable, DType dtype, Shape shape, Stream stream,
                        Strides strides, std::shared_ptr<void> keep);
   void require_span_of(DType dtype) const;
 
   std::shared_ptr<Storage> storage_;
   std::byte* data_ = nullptr;
-  Shape shape_;
-  Strides strides_;  // empty when row-major
+  std::shared_ptr<const Layout> layout_;
   std::int64_t size_ = 0;
   DType dtype_ = DType::kFloat32;
   bool contiguous_ = true;

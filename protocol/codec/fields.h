@@ -18,7 +18,7 @@ void write(wire::SetSpec::Builder to, const SetSpec& spec);
 // Each of these lists has been made with the count() of its items.
 void write(capnp::List<wire::Node>::Builder to, const WireValue& value);
 void write(capnp::List<wire::Setting>::Builder to, const Optimizer::Settings& settings);
-void write(capnp::List<wire::Piece>::Builder to, const std::vector<op::SetRequest::Piece>& pieces);
+void write(capnp::List<wire::Piece>::Builder to, const op::SetRequest::Pieces& pieces);
 
 DType dtype(unsigned number);
 Device device(unsigned gpu);
@@ -28,7 +28,7 @@ ObjectKey read(wire::ObjectKey::Reader from);
 SetSpec read(wire::SetSpec::Reader from);
 WireValue read(capnp::List<wire::Node>::Reader from);
 Optimizer::Settings read(capnp::List<wire::Setting>::Reader from);
-std::vector<op::SetRequest::Piece> read(capnp::List<wire::Piece>::Reader from);
+op::SetRequest::Pieces read(capnp::List<wire::Piece>::Reader from);
 
 // --- The families ---
 

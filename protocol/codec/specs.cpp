@@ -155,15 +155,16 @@ Optimizer::Settings read(capnp::List<wire::Setting>::Reader from) {
   return settings;
 }
 
-void write(capnp::List<wire::Piece>::Builder to, const std::vector<op::SetRequest::Piece>& pieces) {
+void write(capnp::List<wire::Piece>::Builder to, const op::SetRequest::Pieces& pieces) {
   fill(to, pieces, [](auto item, const op::SetRequest::Piece& piece) {
     item.setSlice(piece.slice);
     item.setDtype(byte(piece.dtype));
   });
 }
 
-std::vector<op::SetRequest::Piece> read(capnp::List<wire::Piece>::Reader from) {
-  return each(from, [](auto item) { return op::SetRequest::Piece{item.getSlice(), dtype(item.getDtype())}; });
+op::SetRequest::Pieces read(capnp::List<wire::Piece>::Reader from) {
+  return each<Recycling>(
+      from, [](auto item) { return op::SetRequest::Piece{item.getSlice(), dtype(item.getDtype())}; });
 }
 
 }  // namespace tensorhold::codec

@@ -97,6 +97,6 @@ WireRef read(wire::Ref::Reader from) {
 
 void write(capnp::List<wire::Node>::Builder to, const WireValue& value) { fill(to, value, write_node); }
 
-WireValue read(capnp::List<wire::Node>::Reader from) { return each(from, read_node); }
+WireValue read(capnp::List<wire::Node>::Reader from) { return each<Recycling>(from, read_node); }
 
 }  // namespace tensorhold::codec

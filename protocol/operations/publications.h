@@ -39,7 +39,7 @@ struct Latest {
 
 struct Select {
   WireRef ref;
-  std::vector<SetRequest::Piece> pieces;
+  SetRequest::Pieces pieces;
 
   static Traits traits() {
     // A snapshot holds its version by a reference, which belongs to the process.

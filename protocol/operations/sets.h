@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/recycling.h"
 #include "protocol/specs/object_spec.h"
 #include "protocol/traits.h"
 
@@ -16,11 +17,12 @@ struct SetRequest {
     std::uint32_t slice = 0;
     DType dtype = DType::kFloat32;
   };
+  using Pieces = RecycledVector<Piece>;
 
   ObjectKey set;
   Action action = Action::kPull;
-  std::vector<Piece> writes;
-  std::vector<Piece> reads;
+  Pieces writes;
+  Pieces reads;
   std::optional<std::uint64_t> basis;
   std::vector<KeyGroup> groups;
 

@@ -28,7 +28,7 @@ struct Rows {
   Traits traits() const {
     const auto as = [this](const char* method, Role role, Effect effect, Retry retry) -> Traits {
       const std::string_view table = batches.size() == 1 ? std::string_view(batches[0].table.name) : "";
-      return {method, table, role, kToPartition, effect, retry, kDrainStops, kBringsNews, kCopied};
+      return {method, table, role, kToPartition, effect, retry, kDrainStops, kBringsNews, kLendable};
     };
     switch (action) {
       case Action::kPull:  // it may create rows, and it refreshes their ages

@@ -119,13 +119,14 @@ struct Lease {
   std::string holder;
   std::string host;
   std::int64_t pid;
+  std::string link;  // "shm" or "tcp"
   double ttl_seconds;
   double time_left_seconds;
   double age_seconds;
   std::uint64_t forks;
   std::uint64_t bytes;
   bool is_asker;
-  TENSORHOLD_FIELDS(lease, holder, host, pid, ttl_seconds, time_left_seconds, age_seconds, forks, bytes,
+  TENSORHOLD_FIELDS(lease, holder, host, pid, link, ttl_seconds, time_left_seconds, age_seconds, forks, bytes,
                     is_asker)
 };
 

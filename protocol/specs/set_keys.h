@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "core/recycling.h"
 #include "protocol/specs/object_spec.h"
 #include "tensor/buffer_pool.h"
 #include "tensorhold/parameters.h"
@@ -70,7 +71,7 @@ class Matching {
 
   const KeyIndex& index_;
   const std::string& name_;
-  std::vector<Match> matches_;
+  RecycledVector<Match> matches_;
 };
 
 }  // namespace tensorhold

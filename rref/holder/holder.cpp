@@ -74,8 +74,8 @@ Holder::~Holder() { send_drops(); }
 RRef Holder::track(MemberIndex owner, ObjectId object, const Submitted& made, Site site,
                    std::shared_ptr<Pins> pins) {
   const Promise<Confirmation> confirmation;
-  RRef ref(std::make_shared<Fork>(shared_from_this(), Fork::Identity{owner, object, made.id, site},
-                                  confirmation.future()));
+  RRef ref(make_recycled<Fork>(shared_from_this(), Fork::Identity{owner, object, made.id, site},
+                               confirmation.future()));
   ++counters_.pending_users;
   made.response.on_done([self = shared_from_this(), owner, id = made.id, confirmation,
                          pins = std::move(pins)](const Future<Response>& response) mutable {
@@ -148,11 +148,11 @@ void Holder::send_drops(MemberIndex owner, std::vector<ForkId> forks) {
   if (standing.lease == 0) return;  // the forks ended with the lease
   const ContextScope nobodys({.observed = false});
   try {
-    const Submission drop{
+    Submission drop{
         .operation = op::Drop{forks},
         .deadline = standing.overdue ? kNever : requester_->now() + requester_->config().hello.ttl,
         .holds_barrier = !standing.overdue};
-    submit(*requester_, owner, drop)
+    submit(*requester_, owner, std::move(drop))
         .response.on_done([weak = weak_from_this(), owner,
                            forks = std::move(forks)](const Future<Response>& done) {
           const Error* error = done.error();

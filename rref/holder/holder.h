@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/recycling.h"
 #include "protocol/cluster_map.h"
 #include "protocol/router.h"
 #include "tensorhold/value.h"
@@ -135,7 +136,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
 
   std::mutex sending_mutex_;  // held while drops go from the queue to the requester
   std::mutex mutex_;          // guards the rest; nothing is called under it
-  std::map<std::pair<const char*, std::uint32_t>, std::int64_t> held_;
+  RecycledMap<std::pair<const char*, std::uint32_t>, std::int64_t> held_;
   std::set<std::string> files_;
   std::map<MemberIndex, std::vector<ForkId>> drops_;
 };

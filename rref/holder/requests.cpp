@@ -71,7 +71,7 @@ Future<Value> receive(Expected given) {
   co_return value;
 }
 
-Future<Value> ask(Holder& holder, MemberIndex owner, Submission submission, Pins pins = {},
+Future<Value> ask(Holder& holder, MemberIndex owner, Submission&& submission, Pins pins = {},
                   std::shared_ptr<Fork> source = nullptr, std::optional<Tensor> out = std::nullopt) {
   const Time deadline = submission.deadline;
   const Site site = submission.site;
@@ -83,7 +83,7 @@ Future<Value> ask(Holder& holder, MemberIndex owner, Submission submission, Pins
                   std::move(source), std::move(out), device});
 }
 
-RRef create(Holder& holder, MemberIndex owner, Submission submission, Pins pins) {
+RRef create(Holder& holder, MemberIndex owner, Submission&& submission, Pins pins) {
   Requester& requester = holder.requester();
   const Site site = submission.site;
   requester.await_room(owner, submission.deadline);

@@ -25,7 +25,7 @@ Value RRef::to_here(const FetchOptions& options, Site site) const {
 }
 
 Future<Value> RRef::to_here_async(const FetchOptions& options, Site site) const {
-  return fork_of(*this)->holder().unseen_errors().watch(start_fetch(fork_, options, site));
+  return fork_of(*this)->holder().requester().watch(start_fetch(fork_, options, site));
 }
 
 Value RRef::local_value(Timeout timeout) const {
@@ -59,7 +59,7 @@ Value RRef::call(const std::string& method, List args, const CallOptions& option
 Future<Value> RRef::call_async(const std::string& method, List args, const CallOptions& options,
                                Site site) const {
   Holder& holder = fork_of(*this)->holder();
-  return holder.unseen_errors().watch(
+  return holder.requester().watch(
       start_call(holder, {fork_->owner(), method, fork_}, std::move(args), options, site, options.copy));
 }
 

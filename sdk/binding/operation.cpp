@@ -2,6 +2,7 @@
 
 #include "binding/task_queue.h"
 #include "binding/values.h"
+#include "core/internals.h"
 
 namespace tensorhold::python {
 namespace {
@@ -50,6 +51,14 @@ nb::tuple Operation::outcome() const {
   return std::visit(read, future_.get());
 }
 
+nb::object Operation::value_or(nb::handle otherwise) const {
+  const auto read = [&](const auto& future) {
+    if (!future.done() || state_of(future)->error() != nullptr) return nb::borrow(otherwise);
+    return out_.is_none() ? ResultOf{keys_}(future) : out_;
+  };
+  return std::visit(read, future_.get());
+}
+
 void Operation::on_done(nb::handle callback) const {
   auto post = [callback = hold(callback)](const auto&) mutable {
     callback_queue().post([callback = std::move(callback)] { call_python(callback.get()); });
@@ -62,6 +71,7 @@ void bind_operation(nb::module_& module) {
       .def("done", &Operation::done)
       .def("wait", &Operation::wait)
       .def("outcome", &Operation::outcome)
+      .def("value_or", &Operation::value_or)
       .def("gpu_outputs", &Operation::gpu_outputs)
       .def("on_done", &Operation::on_done);
 

@@ -36,6 +36,9 @@ class Operation {
   // (value, None) or (None, exception) of a finished request. An error counts as seen from here on.
   nb::tuple outcome() const;
 
+  // The value of a request that has succeeded, and else `otherwise`.
+  nb::object value_or(nb::handle otherwise) const;
+
   // (loans, out) if it fills arrays on a GPU, and else None.
   nb::object gpu_outputs() const { return loans_.is_none() ? loans_ : nb::make_tuple(loans_, out_); }
 

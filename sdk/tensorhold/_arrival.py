@@ -3,7 +3,8 @@
 from typing import Any
 
 from . import _core
-from ._future import Future, RequestFuture
+from ._future import Future
+from ._request import RequestFuture
 
 
 class Arrival:

@@ -11,10 +11,11 @@ from ._arrays import dtype_name
 from ._connection import Connection
 from ._consistency import Consistency
 from ._errors import InvalidArgument
-from ._future import Future, RequestFuture
+from ._future import Future
 from ._initializers import Initializer
 from ._optimizers import Optimizer, Tunables, check_rule
 from ._parameters import ParameterSet
+from ._request import RequestFuture
 from ._rref import RRef
 from ._snapshot import Snapshot
 from ._table import Table, native_pulls, native_pushes

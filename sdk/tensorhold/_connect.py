@@ -30,7 +30,7 @@ def connect(
         lease_ttl: Seconds after this process's death in which the owners free what it held.
         key_file: From `psctl keygen`. Default: $TENSORHOLD_KEY_FILE, or none. A wrong or missing key raises
             PermissionDenied at once.
-        shared_memory: Whether large payloads go through it, to and from owners on this host.
+        shared_memory: Whether to talk through it with owners on this host.
         on_rollback: After an owner's crash, one call raises RolledBack, or gives a RollbackWarning.
         tensors: What tensors arrive as, through this client and all its handles.
     """

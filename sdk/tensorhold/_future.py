@@ -1,4 +1,4 @@
-"""Futures: those of requests, those of continuations, and those that a program completes itself."""
+"""Futures: those of continuations, and those that a program completes itself. See also _request.py."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
 from types import TracebackType
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, overload
 from weakref import ref
 
-from . import _core, _process, _readiness, _through_host
+from . import _core, _process, _readiness
 from ._errors import Closed, Conflict, InvalidArgument, RolledBack, Timeout
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ class _Patience:
     def _find_holdup(self) -> tuple[int, int] | None:
         """Which Python code the chain waits for, and how far that has got. None if it waits for a request."""
         future, passed = self._future, set()
-        while not isinstance(future, RequestFuture):
+        while not future._IS_REQUEST:
             passed.add(id(future))
             awaited = None if future._awaited is None else future._awaited()
             if awaited is None or awaited.done():
@@ -123,10 +123,12 @@ class Future(Generic[T]):
         "_unread",
     )
 
+    _IS_REQUEST: ClassVar[bool] = False
+
     def __init__(self) -> None:
         self._pid = _process.state.pid
         # A request's future stands in for its outcome, since reading an error hides it from flush().
-        self._outcome: _Outcome | RequestFuture[Any] | None = None
+        self._outcome: _Outcome | Future[Any] | None = None
         self._continuations: list[_Continuation] = []
         self._latch: _core.Latch | None = None  # made by the first thread that waits
         self._awaited: ref[Future[Any]] | None = None  # its parent, or what its callback waits for or gave
@@ -138,7 +140,7 @@ class Future(Generic[T]):
         """Whether it has a result or an error."""
         self._check_process()
         outcome = self._outcome
-        return outcome.done() if isinstance(outcome, RequestFuture) else outcome is not None
+        return outcome.done() if isinstance(outcome, Future) else outcome is not None
 
     def result(self, timeout: float | None = None) -> T:
         """Waits, then gives the value or raises the error, the same one each time.
@@ -190,7 +192,7 @@ class Future(Generic[T]):
         state = _process.state
         with state.future_lock:
             # Behind a future that only the program can complete, a callback may never become due.
-            is_due = isinstance(self, RequestFuture) or self._outcome is not None or self in state.chains
+            is_due = self._IS_REQUEST or self._outcome is not None or self in state.chains
             # Exit cuts a daemon thread off, and with it the callbacks that it adds.
             if is_due and (not threading.current_thread().daemon or _nesting.child in state.chains):
                 state.chains.add(child)
@@ -233,7 +235,8 @@ class Future(Generic[T]):
             raise Closed("this future belongs to the process that forked this one")
 
     def _wait(self, timeout: float | None) -> None:
-        _core.check_timeout(timeout)
+        if timeout is not None:
+            _core.check_timeout(timeout)
         if self.done():
             return
         if (caller := _nesting.child) is not None:
@@ -291,18 +294,18 @@ class Future(Generic[T]):
             self._continuations.append(continuation)
             return True
 
-    def _settled(self) -> _Outcome | RequestFuture[Any]:
+    def _settled(self) -> _Outcome | Future[Any]:
         assert self._outcome is not None
         return self._outcome
 
     def _set(self, outcome: _Outcome, ready: _readiness.Readiness | None = None) -> None:
         self._check_process()
-        if isinstance(self, _ChildFuture | RequestFuture):
+        if self._IS_REQUEST or isinstance(self, _ChildFuture):
             raise Conflict("this future completes by itself; only one made with Future() can be set")
         _run(self._settle(outcome, ready))
 
     def _settle(
-        self, outcome: _Outcome | RequestFuture[Any], ready: _readiness.Readiness | None = None
+        self, outcome: _Outcome | Future[Any], ready: _readiness.Readiness | None = None
     ) -> list[_Step]:
         """Completes the future. Gives the steps that this makes due, the first one last."""
         with _process.state.future_lock:
@@ -320,56 +323,6 @@ class Future(Generic[T]):
 
 class _ChildFuture(Future[T]):
     __slots__ = ()
-
-
-class RequestFuture(Future[T]):
-    """Keeps its operation in `_behind` until someone looks, and from then on the outcome alone."""
-
-    __slots__ = ("_behind",)
-
-    def __init__(self, operation: _core.Operation) -> None:
-        self._pid = _process.state.pid
-        self._outcome = None
-        self._behind: _core.Operation | None = operation
-        self._unread = None
-        self._ready = _readiness.of_request(operation)
-
-    def done(self) -> bool:
-        self._check_process()
-        operation = self._behind
-        done = operation is None or operation.done()
-        if done and operation is not None and self._ready is not None:
-            _through_host.deliver(operation)
-        return done
-
-    def _wait_patiently(self) -> None:
-        self._sleep(None)
-
-    def _block(self, timeout: float | None) -> None:
-        operation = self._behind
-        if operation is not None:
-            operation.wait(timeout)
-
-    def _look(self) -> _Outcome:
-        operation = self._behind
-        if operation is not None:
-            value, error = operation.outcome()
-            with _process.state.future_lock:
-                if self._outcome is None:
-                    self._outcome = (value, error, None)
-                    self._behind = None  # its copy of the value would keep references from being released
-        assert isinstance(self._outcome, tuple)
-        return self._outcome
-
-    def _listen(self, continuation: _Continuation) -> bool:
-        self._check_process()
-        operation = self._behind
-        if operation is not None:
-            operation.on_done(partial(_run, [(self, continuation)]))
-        return operation is not None
-
-    def _settled(self) -> RequestFuture[Any]:
-        return self
 
 
 _Step = tuple[Future[Any], _Continuation]

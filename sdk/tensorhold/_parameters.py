@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 from . import _consistency, _core, _optimizers
 from ._arrays import dtype_name
 from ._errors import InvalidArgument
-from ._future import Future, RequestFuture
+from ._future import Future
 from ._named import NamedHandle
 from ._optimizers import Tunables, step_settings
+from ._request import RequestFuture
 
 StepSettings: TypeAlias = Tunables | Sequence[tuple[Iterable[str], Tunables]]
 

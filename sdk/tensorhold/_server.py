@@ -120,7 +120,7 @@ def serve(
         max_memory: Bytes, or a size, for its objects, requests and replies. Default: 90% of what there is.
         key_file: The owner.key from `psctl keygen`.
         authorized_keys: The list of keys that it lets in.
-        shared_memory: Whether large payloads go through it, to and from processes on this host.
+        shared_memory: Whether to talk through it with processes on this host.
         tensors: What tensors arrive as, in its functions and through its client.
     """
     arrival = arrival_of(tensors)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from . import _core, _initializers, _optimizers
 from ._arrays import dtype_name
 from ._errors import InvalidArgument
-from ._future import Future, RequestFuture
+from ._future import Future
 from ._named import NamedHandle
 from ._optimizers import Tunables, step_settings
+from ._request import RequestFuture
 
 
 class Table(NamedHandle[_core.Table]):

@@ -11,7 +11,8 @@ from . import _core, _process, _readiness
 from ._arrival import NUMPY, Arrival
 from ._devices import DeviceArray
 from ._errors import InvalidArgument
-from ._future import Future, RequestFuture
+from ._future import Future
+from ._request import RequestFuture
 from ._rref import RRef
 
 _EXTENSION_DTYPE = 2  # the `isbuiltin` of ml_dtypes' dtypes, which torch.from_numpy does not know

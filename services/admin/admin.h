@@ -1,6 +1,7 @@
 // Serves what operators ask of an owner's process: reports, metrics, and the end of a lease.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "rref/owner/holdings_scan.h"
@@ -23,6 +24,7 @@ struct OwnerParts {
   std::shared_ptr<const Keyring> keyring;
   Duration leak_after{};
   int threads = 0;
+  std::function<bool(const Route&)> is_in_shared_memory;
   Time started = host->now();
   double started_unix_seconds = unix_seconds();
 };

@@ -64,6 +64,7 @@ void add_requests(Exposition& page, const MetricsSnapshot& now) {
   page.counter("keys_refused_total", "Connections that were turned away for a key that is not authorized.")
       .add(now.keys_refused);
 
+  page.gauge("shared_leases", "Leases whose messages go through shared memory.").add(now.shared_leases);
   page.gauge("shared_regions", "Regions of clients' memory that this owner has mapped.")
       .add(now.shared_regions);
   page.counter("shared_bytes_total", "Payloads that went through shared memory, either way.")

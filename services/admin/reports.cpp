@@ -86,6 +86,9 @@ MetricsSnapshot Reports::metrics() const {
     snapshot.reclaimed[kReclaimNames.at(reason)] = {total.forks, total.bytes};
   }
   snapshot.leases = of_.responder.lease_count();
+  for (const Responder::LeaseInfo& lease : of_.responder.leases()) {
+    if (of_.is_in_shared_memory(lease.route)) ++snapshot.shared_leases;
+  }
   snapshot.shared_regions = of_.responder.regions();
   snapshot.shared_bytes = of_.responder.shared_bytes();
   snapshot.duplicate_requests = of_.responder.repeated_requests();
@@ -176,12 +179,13 @@ OwnerFacts Reports::facts() const {
 
 std::vector<report::Lease> Reports::leases(LeaseId asker) const {
   std::vector<report::Lease> rows;
-  for (const auto& [client, expires] : of_.responder.leases()) {
+  for (const auto& [client, expires, route] : of_.responder.leases()) {
     const ForkTable::Holdings held = table_.holdings_of(client->lease);
     rows.push_back({.lease = lease_name(client->lease),
                     .holder = client->holder,
                     .host = client->host,
                     .pid = client->pid,
+                    .link = of_.is_in_shared_memory(route) ? "shm" : "tcp",
                     .ttl_seconds = to_seconds(client->ttl),
                     .time_left_seconds = to_seconds(until(expires, now_)),
                     .age_seconds = to_seconds(now_ - client->since),

@@ -7,6 +7,7 @@
 #include "core/async/thread_state.h"
 #include "core/fail.h"
 #include "core/internals.h"
+#include "core/recycling.h"
 #include "core/text.h"
 #include "rref/holder/holder.h"
 #include "rref/holder/requests.h"
@@ -159,7 +160,7 @@ Future<Answer> Calls::send_back(IncomingPtr incoming, const op::Call& call) {
 Future<Value> Calls::run(IncomingPtr incoming, const op::Call& call, Future<> given_up) {
   if (!call.keep_result) incoming->backlog->require_room();
   const auto job =
-      std::make_shared<Job>(Job{host_, launcher_, client_, std::move(incoming), std::move(given_up)});
+      make_recycled<Job>(Job{host_, launcher_, client_, std::move(incoming), std::move(given_up)});
   const Future<> prepared = prepare(job, call);
   try {
     co_await on(host_->loop, prepared);

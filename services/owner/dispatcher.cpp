@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/internals.h"
 #include "core/overloaded.h"
+#include "core/recycling.h"
 
 namespace tensorhold {
 
@@ -28,7 +29,7 @@ Dispatcher::Dispatcher(Config config, Recovered recovered)
       permissions_(head_.partition(), config_.log),
       recorder_(config_.host),
       admin_({config_.host, responder_, effects_, references_, calls_, head_, counts_, config_.keyring,
-              config_.leak_after, config_.threads}),
+              config_.leak_after, config_.threads, config_.is_in_shared_memory}),
       shutdown_(config_.host, responder_, head_, config_.requester->config().hello.origin) {
   if (config_.keyring) permissions_.set_keys(config_.keyring->authorized());
 }
@@ -46,7 +47,7 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
                    .rendezvous = config_.regions ? config_.regions->name() : 0},
       .limits = config_.limits,
       .random_id = host_.random_id,
-      .read = [](const Request& request) { return std::make_shared<IncomingRequest>(request); },
+      .read = [](const Request& request) { return make_recycled<IncomingRequest>(request); },
       .landing =
           [this](const ReceivedRequest& received) {
             return landing_for(static_cast<const IncomingRequest&>(received));

@@ -31,6 +31,7 @@ class Dispatcher {
     std::shared_ptr<const Keyring> keyring;
     std::shared_ptr<RegionSource> regions;  // null if no memory is shared
     Partition::Listener listener;           // of the partition's entries
+    std::function<bool(const Route&)> is_in_shared_memory = [](const Route&) { return false; };
   };
 
   Dispatcher(Config config, Recovered recovered);

@@ -13,43 +13,41 @@ namespace {
 // turn.
 constexpr int kTaskGenerationsPerRound = 256;
 
+// The room for tasks is reused from round to round, unless a burst has made it larger than this.
+constexpr std::size_t kMaxSpareTasks = 1024;
+
 }  // namespace
 
 Time Loop::run_round(Dispatcher& dispatcher) {
+  idle_.store(false, std::memory_order_relaxed);
+  dispatch_batch(dispatcher);
   run_tasks();
+  link_.flush();
+  // The rest comes after the replies have left, while their clients are at work on them.
+  received_.clear();
   dispatcher.on_tick();
   link_.flush();
-  // Receiving comes last. See Note [Sleeping on a link].
-  if (dispatch_batch(dispatcher)) return Time::min();
-  {
-    const std::lock_guard lock(mutex_);
-    idle_ = tasks_.empty();
-    if (!idle_) return Time::min();
-  }
-  return dispatcher.next_tick();
+  idle_ = true;
+  return has_tasks_ ? Time::min() : dispatcher.next_tick();
+}
+
+void Loop::dispatch_batch(Dispatcher& dispatcher) {
+  if (!framer_.receive(link_, received_)) return;
+  for (const Message& message : received_) dispatcher.on_message(framer_.route(), message, framer_.key());
+  dispatcher.on_malformed_messages(framer_.malformed());
 }
 
 void Loop::run_tasks() {
-  std::vector<Task> batch;
-  for (int generation = 0; generation < kTaskGenerationsPerRound; ++generation) {
+  for (int generation = 0; has_tasks_ && generation < kTaskGenerationsPerRound; ++generation) {
     {
       const std::lock_guard lock(mutex_);
-      idle_ = false;
-      if (tasks_.empty()) return;
-      batch.swap(tasks_);
+      running_.swap(tasks_);
+      has_tasks_.store(false, std::memory_order_relaxed);
     }
-    for (Task& task : batch) std::exchange(task, nullptr)();
-    batch.clear();
+    for (Task& task : running_) std::exchange(task, nullptr)();
+    running_.clear();
+    if (running_.capacity() > kMaxSpareTasks) running_.shrink_to_fit();
   }
-}
-
-// False if nothing has arrived.
-bool Loop::dispatch_batch(Dispatcher& dispatcher) {
-  received_.clear();  // only now, so that freeing the last batch did not delay its replies
-  if (!framer_.receive(link_, received_)) return false;
-  for (const Message& message : received_) dispatcher.on_message(framer_.route(), message, framer_.key());
-  dispatcher.on_malformed_messages(framer_.malformed());
-  return true;
 }
 
 void Loop::post(Task task) {
@@ -57,9 +55,9 @@ void Loop::post(Task task) {
     const std::lock_guard lock(mutex_);
     if (closed_) return;
     tasks_.push_back(std::move(task));
-    if (!std::exchange(idle_, false)) return;
+    has_tasks_ = true;
   }
-  wake_();
+  if (idle_ && idle_.exchange(false)) wake_();
 }
 
 void Loop::close() {
@@ -67,22 +65,29 @@ void Loop::close() {
   closed_ = true;
 }
 
-void Loop::drop_tasks() {
-  std::exchange(tasks_, {}).clear();
-  received_.clear();
-}
+void Loop::drop_tasks() { std::exchange(tasks_, {}).clear(); }
 
 LoopThread::LoopThread(ListeningLink& link)
-    : descriptor_(link.descriptor()),
-      loop_(std::make_shared<Loop>(link, [doorbell = doorbell_] { doorbell->ring(); })) {}
+    : link_(link), loop_(std::make_shared<Loop>(link, [doorbell = doorbell_] { doorbell->ring(); })) {}
 
 void LoopThread::start(Dispatcher& dispatcher) {
   thread_ = start_thread("th-loop", [this, &dispatcher] {
     const NoDriverScope no_driver;
     for (Time due = loop_->run_round(dispatcher); !loop_->closed(); due = loop_->run_round(dispatcher)) {
-      if (due != Time::min()) doorbell_->sleep(descriptor_, until(due, Time::clock::now()));
+      if (due != Time::min()) wait(due);
     }
   });
+}
+
+// Until the link may have a frame, a task is posted, or `due`.
+void LoopThread::wait(Time due) {
+  const auto has_work = [this] { return doorbell_->take_ring() || link_.readable(); };
+  const Time now = Time::clock::now();
+  if (now >= due || has_work()) return;
+  if (in_demand_ && poller_.pays_off(now) && poller_.poll(now, has_work)) return;
+  if (!link_.arm()) return;
+  if (doorbell_->sleep(link_.descriptor(), until(due, Time::clock::now()))) link_.on_signal();
+  in_demand_ = Time::clock::now() < due;
 }
 
 void LoopThread::stop() {

@@ -23,9 +23,9 @@ class Loop final : public Executor {
   // post() calls `wake` if the last round has left the loop idle. The link must outlast the last round.
   Loop(Link& link, Task wake) : link_(link), wake_(std::move(wake)) {}
 
-  // Runs the posted tasks, ticks the dispatcher, flushes what was sent, and dispatches one batch of messages.
-  // Gives the time by which the next round is due, unless a frame or `wake` asks for it sooner. Time::min()
-  // means that there is work already.
+  // Dispatches one batch of messages, runs the posted tasks, ticks the dispatcher, and flushes what was sent.
+  // Gives the time by which the next round is due, unless the link has frames or `wake` asks for it sooner.
+  // Time::min() means that there is work already.
   Time run_round(Dispatcher& dispatcher);
 
   // The message goes with the next flush.
@@ -41,21 +41,26 @@ class Loop final : public Executor {
   void drop_tasks();
 
  private:
+  void dispatch_batch(Dispatcher& dispatcher);
   void run_tasks();
-  bool dispatch_batch(Dispatcher& dispatcher);
 
   Link& link_;
   const Task wake_;
   Framer framer_;
   std::vector<Message> received_;
+  std::vector<Task> running_;
 
-  std::mutex mutex_;  // guards tasks_ and idle_, and changes to closed_
+  std::mutex mutex_;  // guards tasks_, and changes to has_tasks_ and closed_
   std::vector<Task> tasks_;
-  bool idle_ = false;
+
+  // post() sets the first and then reads the second. A round ends the other way round, so one sees the other.
+  std::atomic<bool> has_tasks_ = false;
+  std::atomic<bool> idle_ = false;
+
   std::atomic<bool> closed_ = false;
 };
 
-// Runs a loop's rounds, and sleeps whenever there is no message, task or tick.
+// Runs a loop's rounds, and sleeps whenever there is no message, task or tick. See Note [Polling].
 class LoopThread {
  public:
   // The link must last until stop().
@@ -72,7 +77,11 @@ class LoopThread {
   void stop();
 
  private:
-  const int descriptor_;
+  void wait(Time due);
+
+  ListeningLink& link_;
+  Poller poller_;
+  bool in_demand_ = false;  // something other than a tick ended the last sleep
   const std::shared_ptr<const Doorbell> doorbell_ = std::make_shared<const Doorbell>();
   const std::shared_ptr<Loop> loop_;
   std::thread thread_;

@@ -18,6 +18,7 @@
 #include "services/owner/loop.h"
 #include "tensor/devices.h"
 #include "transport/dialing/dial.h"
+#include "transport/link/shm/listener.h"
 #include "transport/metrics/port.h"
 #include "transport/serving/zmq_listener.h"
 
@@ -154,7 +155,7 @@ class Owner::Running {
     std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
     const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
-    listen(threads);
+    listen(threads, options.shared_memory);
     ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
                                            : options.members);
     const MemberIndex self = own_index(map, options.name);
@@ -191,18 +192,20 @@ class Owner::Running {
     host->history = recovered.history.id;
     host_ = host;
     dispatcher_.emplace(
-        Dispatcher::Config{.host = host_,
-                           .requester = requester,
-                           .registry = std::make_shared<const Registry>(std::move(options.functions)),
-                           .send = std::bind_front(&Loop::send, loop_.get()),
-                           .max_payload_bytes = limit,
-                           .share_bytes = limit / 4,
-                           .leak_after = options.leak_after,
-                           .threads = threads,
-                           .log = log_,
-                           .checkpoints = std::move(checkpoints),
-                           .keyring = keyring_,
-                           .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr},
+        Dispatcher::Config{
+            .host = host_,
+            .requester = requester,
+            .registry = std::make_shared<const Registry>(std::move(options.functions)),
+            .send = std::bind_front(&Loop::send, loop_.get()),
+            .max_payload_bytes = limit,
+            .share_bytes = limit / 4,
+            .leak_after = options.leak_after,
+            .threads = threads,
+            .log = log_,
+            .checkpoints = std::move(checkpoints),
+            .keyring = keyring_,
+            .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr,
+            .is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); }},
         std::move(recovered));
     client_ = dispatcher_->client();
 
@@ -251,10 +254,12 @@ class Owner::Running {
  private:
   friend class Owner;
 
-  void listen(int threads) {
+  void listen(int threads, bool shared_memory) {
     std::optional<ZmqListener::Keys> keys;
     if (keyring_) keys = ZmqListener::Keys{keyring_->own(), std::bind_front(&Keyring::admits, keyring_)};
-    bound_.port = link_.emplace(bound_, std::move(keys), threads).port();
+    auto network = std::make_unique<ZmqListener>(bound_, std::move(keys), threads);
+    bound_.port = network->port();
+    link_.emplace(std::move(network), bound_, shared_memory ? ShmListener::affordable_channels() : 0);
     loop_ = loop_thread_.emplace(*link_).loop();
     const char* const loopback = bound_.is_ipv6() ? "::1" : "127.0.0.1";
     address_ = Address{bound_.is_wildcard() ? loopback : bound_.host, bound_.port}.to_string();
@@ -280,7 +285,7 @@ class Owner::Running {
   std::mutex closing_;
   std::optional<ClaimedGpus> claimed_;
 
-  std::optional<ZmqListener> link_;
+  std::optional<ShmListener> link_;
   std::optional<LoopThread> loop_thread_;
   std::shared_ptr<Loop> loop_;
   std::shared_ptr<ThreadPool> workers_;

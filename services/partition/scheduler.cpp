@@ -19,9 +19,8 @@ Scheduler::Key Scheduler::key_of(const IncomingRequest& request, const ShardPtr&
 }
 
 Turn Scheduler::take(const IncomingRequest& request, std::span<const ShardPtr> shards) {
-  const bool all_free = std::ranges::all_of(shards, [&](const ShardPtr& shard) {
-    return shard->queue_.last().done() && !fair_queues_.contains(key_of(request, shard));
-  });
+  const bool all_free =
+      std::ranges::all_of(shards, [&](const ShardPtr& shard) { return is_free(request, shard); });
   if (all_free && shards.size() == 1) return {*host_, shards.front()->queue_.join(), &request, shards};
 
   std::vector<Permit> own_permits;

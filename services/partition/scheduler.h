@@ -70,6 +70,12 @@ class Scheduler {
   Turn take(const IncomingRequest& request, std::span<const ShardPtr> shards);
   Turn take(const IncomingRequest& request, const ShardPtr& shard) { return take(request, {&shard, 1}); }
 
+  // Whether take() would grant the turn at once. Work that ends before the loop goes on then needs no turn,
+  // since nobody can ask for one meanwhile.
+  bool is_free(const IncomingRequest& request, const ShardPtr& shard) const {
+    return shard->queue_.last().done() && !fair_queues_.contains(key_of(request, shard));
+  }
+
   // For work that no caller can call off, such as a timer's. The shard may no longer be ready by then.
   Turn take(HostedShard& shard) { return {*host_, shard.queue_.join()}; }
 

@@ -117,6 +117,7 @@ struct MetricsSnapshot {
   std::uint64_t memory_limit = 0;
   std::uint64_t memory_charged = 0;
   std::uint64_t keys_refused = 0;
+  std::uint64_t shared_leases = 0;
   std::uint64_t shared_regions = 0;
   std::uint64_t shared_bytes = 0;
 

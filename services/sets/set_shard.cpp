@@ -66,9 +66,8 @@ Tensor SetShard::allocate(const Shape& shape, DType dtype, BufferPool& pool) con
 
 // --- Reading ---
 
-std::vector<const SetShard::Slice*> SetShard::slices_for(
-    const std::vector<op::SetRequest::Piece>& pieces) const {
-  std::vector<const Slice*> slices;
+RecycledVector<const SetShard::Slice*> SetShard::slices_for(const op::SetRequest::Pieces& pieces) const {
+  RecycledVector<const Slice*> slices;
   slices.reserve(pieces.size());
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const auto found = slices_.find(pieces[i].slice);
@@ -85,8 +84,8 @@ std::vector<const SetShard::Slice*> SetShard::slices_for(
   return slices;
 }
 
-Payload SetShard::read(const std::vector<op::SetRequest::Piece>& pieces) const {
-  const std::vector<const Slice*> slices = slices_for(pieces);
+Payload SetShard::read(const op::SetRequest::Pieces& pieces) const {
+  const RecycledVector<const Slice*> slices = slices_for(pieces);
   Payload payload;
   for (std::size_t i = 0; i < slices.size(); ++i)
     payload.add(slices[i]->weights, 0, slices[i]->weights.size(), pieces[i].dtype);

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/memory_budget.h"
+#include "core/recycling.h"
 #include "protocol/cluster_map.h"
 #include "protocol/operations.h"
 #include "services/partition/entry.h"
@@ -34,7 +35,7 @@ class SetShard {
     Slice* slice = nullptr;
     std::optional<Tensor> fresh;  // in place of weights that a pull has pinned
   };
-  using Room = std::vector<Target>;
+  using Room = RecycledVector<Target>;
 
   // `spec` has been checked, and `payload` has the slices of `self`. Throws kInvalidArgument.
   SetShard(SetSpec spec, PartitionId self, PayloadReader payload, BufferPool& pool);
@@ -73,7 +74,7 @@ class SetShard {
   void apply(const change::WriteSlices& write, Room room);
 
   // Throws kInvalidArgument.
-  Payload read(const std::vector<op::SetRequest::Piece>& pieces) const;
+  Payload read(const op::SetRequest::Pieces& pieces) const;
 
   void configure(const Optimizer::Settings& changes, const ClusterMap& map);
   void set_metadata(std::map<std::string, std::string> metadata) { spec_.metadata = std::move(metadata); }
@@ -103,7 +104,7 @@ class SetShard {
   void load(const Run& run, const SetSpec::Slice& place, Slice& slice);
   void charge_for_bookkeeping();
   std::uint64_t state_to_come() const;
-  std::vector<const Slice*> slices_for(const std::vector<op::SetRequest::Piece>& pieces) const;
+  RecycledVector<const Slice*> slices_for(const op::SetRequest::Pieces& pieces) const;
   void reserve_sum(Slice& slice);
   void reserve_state(Slice& slice, const StepRule& rule);
   void overwrite(Target& target, const Tensor& values, const std::optional<StepRule>& rule);

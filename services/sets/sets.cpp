@@ -29,25 +29,42 @@ void write_set(Partition& partition, HostedShard& shard, const op::SetRequest& r
 
 // --- Requests ---
 
-Future<Answer> Sets::serve(IncomingPtr incoming, const op::SetRequest& request) {
+Future<Answer> Sets::serve(const IncomingPtr& incoming, const op::SetRequest& request) {
   const ShardPtr& shard = partition_.shards().set_at(request.set);
-  return shard->rounds ? serve_worker(std::move(incoming), request, shard)
-                       : serve_at_once(std::move(incoming), request, shard);
+  if (shard->rounds) return serve_worker(incoming, request, shard);
+  if (!scheduler_.is_free(*incoming, shard) ||
+      !runs_inline(shard->spec().device, incoming->request().payload_bytes)) {
+    return serve_in_turn(incoming, request, shard);
+  }
+  incoming->require_wanted(incoming->admitted);
+  begin(*incoming, request, *shard);
+  return ready_future(run_timed(*host_, *incoming, [&](PayloadReader payload) {
+    return write_and_read(*shard, request, std::move(payload));
+  }));
 }
 
-Future<Answer> Sets::serve_at_once(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
+Future<Answer> Sets::serve_in_turn(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
   const Turn turn = scheduler_.take(*incoming, shard);
   co_await turn;
-  partition_.note_use(*shard);
-  if (!request.reads.empty()) incoming->backlog->require_room();
-  note_staleness(request, *shard->set);
-
+  begin(*incoming, request, *shard);
   const auto done =
       by_size(host_, incoming, shard->spec().device, [this, shard, &request](PayloadReader payload) {
-        has_writes(request) ? write_set(partition_, *shard, request, std::move(payload)) : payload.finish();
-        return Answer{shard->set->version(), shard->set->read(request.reads), nullptr};
+        return write_and_read(*shard, request, std::move(payload));
       });
   co_return co_await on(host_->loop, done);
+}
+
+// On the loop, when the shard is the request's to use.
+void Sets::begin(const IncomingRequest& incoming, const op::SetRequest& request, HostedShard& shard) {
+  partition_.note_use(shard);
+  if (!request.reads.empty()) incoming.backlog->require_room();
+  note_staleness(request, *shard.set);
+}
+
+// After begin(), on any thread.
+Answer Sets::write_and_read(HostedShard& shard, const op::SetRequest& request, PayloadReader payload) {
+  has_writes(request) ? write_set(partition_, shard, request, std::move(payload)) : payload.finish();
+  return {shard.set->version(), shard.set->read(request.reads), nullptr};
 }
 
 // The writes and the reads each take a turn, and between them the worker may have to wait for the others.

@@ -20,7 +20,7 @@ class Sets {
         scheduler_(partition.scheduler()),
         waiters_(host_->loop) {}
 
-  Future<Answer> serve(IncomingPtr incoming, const op::SetRequest& request);
+  Future<Answer> serve(const IncomingPtr& incoming, const op::SetRequest& request);
   Future<Answer> serve(IncomingPtr incoming, const op::Leave& leave);
   Future<Answer> configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes);
 
@@ -39,7 +39,9 @@ class Sets {
   bool idle() const { return waiters_.empty() && closings_.empty() && stuck_.empty(); }
 
  private:
-  Future<Answer> serve_at_once(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
+  Future<Answer> serve_in_turn(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
+  void begin(const IncomingRequest& incoming, const op::SetRequest& request, HostedShard& shard);
+  Answer write_and_read(HostedShard& shard, const op::SetRequest& request, PayloadReader payload);
   Future<Answer> serve_worker(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
   Future<std::uint64_t> write_as_worker(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
   Future<> await_others(IncomingPtr incoming, ShardPtr shard);

@@ -33,11 +33,12 @@ class RowRequest {
  public:
   // Throws kInvalidArgument or kResourceExhausted.
   RowRequest(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
-             PayloadReader payload)
+             PayloadReader payload, const Payload& sink)
       : partition_(partition), host_(*partition.host()), request_(request), numbers_(shards.size()) {
     tables_.reserve(shards.size());
     for (std::size_t i = 0; i < shards.size(); ++i) add(*shards[i], request.batches[i], payload);
     payload.finish();
+    if (request.reads()) make_outputs(sink);
   }
 
   Answer run() && {
@@ -65,12 +66,11 @@ class RowRequest {
   void add(HostedShard& shard, const op::Rows::Batch& batch, PayloadReader& payload) {
     const TableShard& table = *shard.table;
     change::UseRows use{.ids = payload.next(DType::kInt64, {batch.ids}), .time = now_};
+    if (use.ids.storage() && use.ids.storage()->borrowed()) use.ids = use.ids.clone();  // or it could change
     host_.require_own_ids(partition_.id(), use.ids.values<std::int64_t>());
     if (!is_floating(batch.dtype)) throw invalid_argument("rows cannot travel as {}", name_of(batch.dtype));
 
-    const Shape shape = {batch.ids, table.table().dim};
-    if (request_.reads()) outputs_.push_back(host_.pool->empty(shape, batch.dtype));
-    if (request_.writes()) use.values = payload.next(batch.dtype, shape);
+    if (request_.writes()) use.values = payload.next(batch.dtype, {batch.ids, table.table().dim});
     if (request_.action == RowAction::kAssign) use.action = change::UseRows::Action::kAssign;
     if (request_.action == RowAction::kPush) {
       const std::optional<Optimizer>& stored = table.spec().optimizer;
@@ -81,6 +81,20 @@ class RowRequest {
       if (batch.dtype != DType::kFloat32) use.values = use.values.cast(DType::kFloat32);
     }
     tables_.push_back({&shard, std::move(use)});
+  }
+
+  void make_outputs(const Payload& sink) {
+    std::vector<Tensor> pieces;
+    sink.for_each_run([&pieces](const Tensor& piece, auto) { pieces.push_back(piece); });
+    is_in_place_ = !pieces.empty();
+    PayloadReader places(nullptr, std::move(pieces));
+    for (std::size_t i = 0; i < tables_.size(); ++i) {
+      const op::Rows::Batch& batch = request_.batches[i];
+      const Shape shape = {batch.ids, tables_[i].shard->table->table().dim};
+      outputs_.push_back(is_in_place_ ? places.next(batch.dtype, shape)
+                                      : host_.pool->empty(shape, batch.dtype));
+    }
+    places.finish();
   }
 
   void expire(const Partition::RowWork& work) {
@@ -109,7 +123,7 @@ class RowRequest {
     for_each_table(outputs_.size(), [this](std::size_t index) {
       const Partition::RowWork& work = tables_[index];
       work.shard->table->read(ids_of(work), work.rows, work.use.made.size(), outputs_[index]);
-      outputs_[index].freeze();
+      if (!is_in_place_) outputs_[index].freeze();
     });
     Payload payload;
     for (const Tensor& rows : outputs_) payload.add(rows);
@@ -137,14 +151,15 @@ class RowRequest {
   const Time now_ = host_.now();
   std::vector<Partition::RowWork> tables_;
   std::vector<Tensor> outputs_;  // for each table, if the request reads
+  bool is_in_place_ = false;     // the outputs lie in the client's memory
   result::Numbers numbers_;      // for each table, the rows that were counted or removed
 };
 
 }  // namespace
 
 Answer run_row_request(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
-                       PayloadReader payload) {
-  return RowRequest(partition, request, shards, std::move(payload)).run();
+                       PayloadReader payload, const Payload& sink) {
+  return RowRequest(partition, request, shards, std::move(payload), sink).run();
 }
 
 void erase_rows(Partition& partition, HostedShard& shard, const change::EraseRows& erase) {

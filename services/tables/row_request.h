@@ -9,9 +9,10 @@ namespace tensorhold {
 
 // These are for whoever has the shards' turn, on any thread.
 
-// Runs the request on all its tables or, throwing, on none. `shards` has one for each of its batches.
+// Runs the request on all its tables or, throwing, on none. `shards` has one for each of its batches. Rows
+// that are read go straight into `sink`, unless that is empty.
 Answer run_row_request(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
-                       PayloadReader payload);
+                       PayloadReader payload, const Payload& sink);
 
 // Commits `erase`, unless it is empty.
 void erase_rows(Partition& partition, HostedShard& shard, const change::EraseRows& erase);

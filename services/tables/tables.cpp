@@ -49,10 +49,10 @@ Future<Answer> Tables::serve(IncomingPtr incoming, const op::Rows& request) {
     for (const ShardPtr& shard : shards) partition_.note_use(*shard);
   }
 
-  const auto done =
-      by_size(host_, incoming, is_small(request, shards), [this, shards, &request](PayloadReader payload) {
-        return run_row_request(partition_, request, shards, std::move(payload));
-      });
+  const auto run = [this, shards, &request, sink = incoming->sink](PayloadReader payload) {
+    return run_row_request(partition_, request, shards, std::move(payload), sink);
+  };
+  const auto done = by_size(host_, incoming, is_small(request, shards), run);
   Answer answer = co_await on(host_->loop, done);
   for (const ShardPtr& shard : shards) plan_sweep(*shard->table);
   co_return answer;

@@ -12,6 +12,7 @@
 #include "core/memory_budget.h"
 #include "core/text.h"
 #include "tensor/storage.h"
+#include "tensorhold/recycling.h"
 
 namespace tensorhold::cpu {
 namespace {
@@ -30,20 +31,25 @@ template <class T>
 struct TailAllocator {
   using value_type = T;
 
+  static constexpr std::size_t kMallocAlignment = 16;
+
   TailAllocator(std::size_t bytes, std::byte** tail) : bytes(bytes), tail(tail) {}
   template <class U>
   explicit TailAllocator(const TailAllocator<U>& other) : bytes(other.bytes), tail(other.tail) {}
 
   T* allocate(std::size_t count) {
-    // Long loops gain from vectors that never straddle a cache line; tiny tensors would only grow.
-    constexpr std::size_t kMallocAlignment = 16;
-    const std::size_t alignment = bytes >= 1024 ? 64 : kMallocAlignment;
-    const std::size_t head = round_up(count * sizeof(T), kMallocAlignment);
-    auto* block = static_cast<std::byte*>(::operator new(head + alignment - kMallocAlignment + bytes));
-    *tail = block + head + distance_to_boundary(block + head, alignment);
+    auto* block = static_cast<std::byte*>(detail::take_block(block_bytes(count)));
+    *tail = block + head_bytes(count) + distance_to_boundary(block + head_bytes(count), alignment());
     return reinterpret_cast<T*>(block);
   }
-  void deallocate(T* block, std::size_t /*count*/) { ::operator delete(block); }
+  void deallocate(T* block, std::size_t count) { detail::give_block(block, block_bytes(count)); }
+
+  // Long loops gain from vectors that never straddle a cache line; tiny tensors would only grow.
+  std::size_t alignment() const { return bytes >= 1024 ? 64 : kMallocAlignment; }
+  static std::size_t head_bytes(std::size_t count) { return round_up(count * sizeof(T), kMallocAlignment); }
+  std::size_t block_bytes(std::size_t count) const {
+    return head_bytes(count) + alignment() - kMallocAlignment + bytes;
+  }
 
   friend bool operator==(const TailAllocator&, const TailAllocator&) { return true; }
 

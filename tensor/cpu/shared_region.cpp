@@ -30,9 +30,9 @@ bool is_plausible(std::size_t bytes) {
 
 }  // namespace
 
-std::shared_ptr<SharedRegion> SharedRegion::create(std::size_t bytes) {
+std::shared_ptr<SharedRegion> SharedRegion::create(std::size_t bytes, const char* name) {
   if (!is_plausible(bytes)) return nullptr;
-  Descriptor file(memfd_create("tensorhold", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || TEMP_FAILURE_RETRY(fallocate(file.get(), 0, 0, static_cast<off_t>(bytes))) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
     return nullptr;

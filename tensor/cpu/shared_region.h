@@ -13,7 +13,8 @@ namespace tensorhold::cpu {
 class SharedRegion final : public Storage {
  public:
   // Zeros, with every page in place, so that its maker pays for them. Null if the system has no room.
-  static std::shared_ptr<SharedRegion> create(std::size_t bytes);
+  // `name` shows in /proc/PID/maps.
+  static std::shared_ptr<SharedRegion> create(std::size_t bytes, const char* name = "tensorhold");
 
   // Null unless `file` is memory that nobody can shrink, which would turn a read of it into a signal.
   static std::shared_ptr<SharedRegion> adopt(const Descriptor& file);

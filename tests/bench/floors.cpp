@@ -7,10 +7,14 @@
 //   tcp, zeromq   a client and a server in two processes on loopback: a request names a size, and
 //                 the reply is that many bytes
 //   zeromq-64     the same with 64 requests in flight; the time is the mean between two replies
+//   ring          the same through shared memory, where each side sleeps on an eventfd until the other has
+//                 written. Each has a core of its own, if there are two
 //   memcpy        a copy, on one thread
 //   adam          a fused Adam step on that many bytes of float32 weights, on one thread
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -20,6 +24,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <csignal>
@@ -28,6 +33,7 @@
 #include <cstring>
 #include <functional>
 #include <map>
+#include <new>
 #include <string_view>
 #include <vector>
 
@@ -171,6 +177,71 @@ Seconds zeromq(std::size_t bytes, Seconds span) {
   });
 }
 
+// One direction of a ring with one message in flight. The bell is rung only for a sleeper.
+class Slot {
+ public:
+  static constexpr std::size_t kMaxBytes = 4096;
+
+  void put(const void* message, std::size_t bytes) {
+    std::memcpy(bytes_.data(), message, bytes);
+    full_ = true;
+    if (reader_sleeps_) eventfd_write(bell_, 1);
+  }
+
+  void take(void* message, std::size_t bytes) {
+    reader_sleeps_ = true;
+    for (eventfd_t rings = 0; !full_;) eventfd_read(bell_, &rings);
+    reader_sleeps_ = false;
+    std::memcpy(message, bytes_.data(), bytes);
+    full_ = false;
+  }
+
+ private:
+  const int bell_ = eventfd(0, 0);
+  std::atomic<bool> full_ = false;
+  std::atomic<bool> reader_sleeps_ = false;
+  std::array<char, kMaxBytes> bytes_{};
+};
+
+// Keeps this process on the `nth` of the cores that it may use, if there are so many.
+void keep_to_core(int nth) {
+  cpu_set_t allowed;
+  require(sched_getaffinity(0, sizeof allowed, &allowed) == 0, "sched_getaffinity");
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (!CPU_ISSET(core, &allowed) || nth-- > 0) continue;
+    CPU_ZERO(&allowed);
+    CPU_SET(core, &allowed);
+    require(sched_setaffinity(0, sizeof allowed, &allowed) == 0, "sched_setaffinity");
+    return;
+  }
+}
+
+Seconds sleeping_ring(std::size_t bytes, Seconds span) {
+  struct Ring {
+    Slot requests;
+    Slot replies;
+  };
+  require(bytes <= Slot::kMaxBytes, "too many bytes for the ring");
+  void* shared = mmap(nullptr, sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  require(shared != MAP_FAILED, "mmap");
+  Ring& ring = *new (shared) Ring;
+  const Server server([&] {
+    keep_to_core(1);
+    const void* data = warm_buffer(bytes);
+    for (std::size_t wanted = 0;;) {
+      ring.requests.take(&wanted, sizeof wanted);
+      ring.replies.put(data, wanted);
+    }
+  });
+
+  keep_to_core(0);
+  void* data = warm_buffer(bytes);
+  return median_time(span, [&] {
+    ring.requests.put(&bytes, sizeof bytes);
+    ring.replies.take(data, bytes);
+  });
+}
+
 Seconds copy(std::size_t bytes, Seconds span) {
   const void* from = warm_buffer(bytes);
   void* to = warm_buffer(bytes);
@@ -205,11 +276,12 @@ Seconds adam(std::size_t bytes, Seconds span) {
 
 int main(int argc, char** argv) {
   const std::map<std::string_view, Seconds (*)(std::size_t, Seconds)> floors = {
-      {"tcp", tcp}, {"zeromq", zeromq<1>}, {"zeromq-64", zeromq<64>}, {"memcpy", copy}, {"adam", adam}};
+      {"tcp", tcp},     {"zeromq", zeromq<1>}, {"zeromq-64", zeromq<64>}, {"ring", sleeping_ring},
+      {"memcpy", copy}, {"adam", adam}};
   const auto floor = floors.find(argc == 4 ? argv[1] : "");
   const long bytes = argc == 4 ? std::strtol(argv[2], nullptr, 10) : 0;
   if (floor == floors.end() || bytes <= 0) {
-    std::fputs("usage: floors tcp|zeromq|zeromq-64|memcpy|adam BYTES SECONDS\n", stderr);
+    std::fputs("usage: floors tcp|zeromq|zeromq-64|ring|memcpy|adam BYTES SECONDS\n", stderr);
     return 2;
   }
   const Seconds span(std::strtod(argv[3], nullptr));

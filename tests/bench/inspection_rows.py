@@ -100,6 +100,6 @@ def inspection(effort):
         seconds, mebibytes = listing_cost(cluster.address)
         return [
             *figures,
-            Figure(f"psctl refs, all {len(held):,}", "ms", [seconds * 1e3]),
+            Figure(f"psctl refs, all {len(held):,}", "ms", [seconds * 1e3], at_most=3000),
             Figure("its memory", "MiB", [mebibytes]),
         ]

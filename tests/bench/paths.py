@@ -1,9 +1,12 @@
 """The two ways to an owner on this host, and the proof that a sample took the one that it names."""
 
+import json
 import re
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from measure import output_of
 
 import tensorhold as ps
 
@@ -42,13 +45,19 @@ class Path:
     def checked(self, sampler, payload=1):
         return checked(self.cluster, self.name, sampler, payload)
 
+    def require_link(self):
+        """The client's messages must be taking this path, as the owner sees it."""
+        rows = json.loads(output_of("psctl", "leases", "--addr", self.cluster.address, "-o", "json"))
+        links = {row["link"] for row in rows if row["holder"] == f"bench, {self.name}"}
+        assert links == {"tcp" if self.name == TCP else "shm"}, f"the path '{self.name}' has the link {links}"
+
 
 @contextmanager
 def both_paths():
     """A fresh psd, and a Path to it under each of TCP and ONE_HOST."""
     with (
         ps.local_cluster() as cluster,
-        ps.connect(cluster.address, name="bench", shared_memory=False) as far,
-        ps.connect(cluster.address, name="bench") as near,
+        ps.connect(cluster.address, name=f"bench, {TCP}", shared_memory=False) as far,
+        ps.connect(cluster.address, name=f"bench, {ONE_HOST}") as near,
     ):
         yield {TCP: Path(TCP, cluster, far), ONE_HOST: Path(ONE_HOST, cluster, near)}

@@ -61,7 +61,7 @@ def references(effort):
             (torch, partial(peers.TORCH.rate, "reference from a function", effort)),
             (operator, partial(peers.TORCH.rate, "reference from an operator", effort)),
         ]
-        for manner, run, target in (("one at a time", one_at_a_time, 4), ("pipelined", pipelined, 25)):
+        for manner, run, target in (("one at a time", one_at_a_time, 15), ("pipelined", pipelined, 25)):
             for verb, create in creators(client).items():
                 figure = Figure(f"{verb}, {manner}", "/s", against=torch, at_least=target)
                 pairs.append((figure, partial(cycle_rate, client, partial(run, create), effort.seconds)))

@@ -16,6 +16,7 @@ from pathlib import Path
 import chart
 import peers
 import tables
+from allocation_rows import allocations
 from checkpoint_rows import checkpoint
 from dense_rows import bulk, host_adam, host_pull, many_tensors, owner_threads
 from gpu_rows import gpu_adam, gpu_name, gpu_pull
@@ -36,7 +37,7 @@ SPEED_ROWS = (
 )
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
-    *(dlrm, inspection, gpu_adam, gpu_pull),
+    *(allocations, dlrm, inspection, gpu_adam, gpu_pull),
 )
 ROWS = {row.__name__: row for row in SPEED_ROWS + OTHER_ROWS}
 GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS}

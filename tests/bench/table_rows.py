@@ -47,12 +47,16 @@ def table_speed(effort):
     with both_paths() as paths:
         filled(paths[TCP].client, "table", DIM, np.arange(table_workload.ROWS))
         return [
-            *compare_tables(effort, paths, "pull", "table pull", "M rows/s", BATCH / 1e6, target=3),
-            *compare_tables(effort, paths, "step", "table pull + Adagrad", "steps/s", 1, target=4),
+            *compare_tables(
+                effort, paths, "pull", "table pull", "M rows/s", BATCH / 1e6, {TCP: 4, ONE_HOST: 5}
+            ),
+            *compare_tables(
+                effort, paths, "step", "table pull + Adagrad", "steps/s", 1, {TCP: 5, ONE_HOST: 7}
+            ),
         ]
 
 
-def compare_tables(effort, paths, workload, label, unit, scale, target):
+def compare_tables(effort, paths, workload, label, unit, scale, targets):
     def peer(which):
         return Figure(f"{which.name}, {label}", unit), lambda: scale * which.rate(f"table {workload}", effort)
 
@@ -63,7 +67,7 @@ def compare_tables(effort, paths, workload, label, unit, scale, target):
     def ours(path, torch):
         table = path.client.table("table")
         operation = table_workload.operations(table.pull, table.push)[workload]
-        figure = Figure(f"{label}, {path.name}", unit, against=torch, at_least=target)
+        figure = Figure(f"{label}, {path.name}", unit, against=torch, at_least=targets[path.name])
         return figure, path.checked(lambda: scale * calls_per_second(operation, effort.seconds))
 
     pairs, against_redis = [], []

@@ -36,6 +36,19 @@ def test_leases_shows_holders_but_not_psctl_itself(ctl, alice):
     assert (line["HOLDER"], line["SIZE"], line["LEASE"]) == ("alice", "2.0 MiB", lease["lease"])
 
 
+def test_leases_shows_which_link_each_uses(ctl, cluster):
+    with (
+        ps.connect(cluster.address, name="near") as near,
+        ps.connect(cluster.address, name="far", shared_memory=False) as far,
+    ):
+
+        def links():
+            near.debug_info("ps-0"), far.debug_info("ps-0")
+            return {row["HOLDER"]: row["LINK"] for row in ctl.table("leases")}
+
+        wait_until(lambda: links() == {"near": "shm", "far": "tcp"})
+
+
 def test_revoke_frees_one_holders_references_on_every_owner(ctl, alice, bob):
     lost = [block(alice, 1, on=owner) for owner in ("ps-0", "ps-1")]
     kept = bob.put("kept")

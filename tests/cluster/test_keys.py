@@ -432,6 +432,19 @@ def test_sighup_adds_a_key_and_changes_a_connected_clients_role(daemon, keys, co
     assert kept.to_here() == "kept"
 
 
+def test_a_client_keeps_its_key_and_its_role_in_shared_memory(keys, stack, connect):
+    (owner,) = stack.enter_context(ps.local_cluster(args=keys.owner_flags)).owners
+    reader, worker = (connect(owner.address, key_file=keys[role]) for role in ("reader", "worker"))
+
+    def both_have_moved():
+        reader.debug_info("ps-0"), worker.debug_info("ps-0")
+        return metric(owner.metrics_url, "tensorhold_shared_leases") == 2
+
+    wait_until(both_have_moved, PATIENCE)
+    assert worker.call("ps-0", "identity", 1) == 1
+    assert not is_allowed(lambda: reader.call("ps-0", "identity", 1))
+
+
 def test_sighup_ends_the_leases_of_a_removed_key_and_no_others(daemon, keys, connect):
     worker, admin = (connect(daemon.address, key_file=keys[r], timeout=HOUR) for r in ("worker", "admin"))
     lost, kept = worker.put("lost"), admin.put("kept")

@@ -104,6 +104,46 @@ TEST(Future, CallbacksThatRaceWithCompletionRunExactlyOnce) {
   for (int i = 0; i < 2000; ++i) ASSERT_EQ(children[i].get(), i + 1);
 }
 
+TEST(Future, CallbacksRunInTheOrderInWhichTheyWereAdded) {
+  const Promise<> promise;
+  std::vector<int> order;
+  for (int i = 0; i < 3; ++i) promise.future().on_done([&order, i](const Future<>&) { order.push_back(i); });
+  promise.set_value();
+  EXPECT_EQ(order, (std::vector{0, 1, 2}));
+}
+
+TEST(Future, EveryThreadThatWaitsIsWoken) {
+  std::vector<Promise<int>> promises(500);
+  std::atomic<int> arrived = 0;
+  const auto wait_for_each = [&] {
+    for (const Promise<int>& promise : promises) {
+      ++arrived;
+      EXPECT_EQ(promise.future().get(), 1);
+    }
+  };
+  const std::jthread one(wait_for_each);
+  const std::jthread other(wait_for_each);
+  for (int i = 0; i < std::ssize(promises); ++i) {
+    while (arrived < 2 * (i + 1)) std::this_thread::yield();
+    promises[i].set_value(1);
+  }
+}
+
+TEST(Future, OnlyAWaitWithoutALimitLendsItsThread) {
+  struct Lender : detail::Completer {
+    void lend_thread(detail::FutureCore& /*future*/) override {
+      promise.set_value(std::this_thread::get_id());
+    }
+
+    Promise<std::thread::id> promise;
+  };
+  const auto lender = std::make_shared<Lender>();
+  const Future<std::thread::id> future = lender->promise.future();
+  state_of(future)->set_completer(lender);
+  EXPECT_FALSE(future.wait_for(1ms));
+  EXPECT_EQ(future.get(), std::this_thread::get_id());
+}
+
 TEST(Future, WaitingOnOneOfOurThreadsThrows) {
   ThreadPool pool(1);
   const Promise<> never;

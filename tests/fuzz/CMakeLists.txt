@@ -17,6 +17,7 @@ endfunction()
 
 tensorhold_fuzzer(npy layer_tensor)
 tensorhold_fuzzer(safetensors layer_tensor)
+tensorhold_fuzzer(pipe layer_transport)
 tensorhold_fuzzer(ticket layer_rref)
 tensorhold_fuzzer(manifest layer_checkpoint)
 tensorhold_fuzzer(wire layer_owner)

@@ -59,12 +59,12 @@ TEST(Bodies, KeepFieldsThatBothDirectionsCouldForget) {
             std::tuple(1, 2, 1, 3, 4, 5));
 }
 
-TEST(Bodies, ThoseOfSmallRequestsNeedNoAllocation) {
+TEST(Bodies, ThoseOfSmallRequestsFitRecycledBlocks) {
   const ObjectKey key{"a-name-of-some-length", 1, 2};
   const op::SetRequest push_pull{key, op::SetRequest::Action::kPush, {{0}, {1}}, {{0}, {1}}, 3};
   const op::Rows rows{op::Rows::Action::kPush, {{key, 16}}};
-  EXPECT_LE(encode_operation(push_pull).size(), Body().capacity());
-  EXPECT_LE(encode_operation(rows).size(), Body().capacity());
+  EXPECT_LE(encode_operation(push_pull).size() * sizeof(Body::value_type), BlockCache::kLargestBlock);
+  EXPECT_LE(encode_operation(rows).size() * sizeof(Body::value_type), BlockCache::kLargestBlock);
 }
 
 TEST(Bodies, AStrangeRequestSaysWhyItIsUnreadable) {

@@ -25,8 +25,8 @@ static_assert(!detail::MadeOf<Worker, std::int64_t, bool>);
 
 TEST(ReportFields, RowsHaveTheDocumentedKeys) {
   EXPECT_THAT(keys_in(Lease()),
-              ElementsAre("lease", "holder", "host", "pid", "ttl_seconds", "time_left_seconds", "age_seconds",
-                          "forks", "bytes", "is_asker"));
+              ElementsAre("lease", "holder", "host", "pid", "link", "ttl_seconds", "time_left_seconds",
+                          "age_seconds", "forks", "bytes", "is_asker"));
   EXPECT_THAT(keys_in(Checkpoint()), ElementsAre("number", "id", "tag", "cause", "time", "names",
                                                  "not_finite", "objects", "bytes", "damage"));
   EXPECT_THAT(keys_in(ReclaimedForks()),

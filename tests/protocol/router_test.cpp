@@ -23,7 +23,7 @@ class RecordingDialer final : public Dialer {
   }
   void redial(MemberIndex) override {}
   void wake() override {}
-  void lend_thread(detail::FutureCore&) override {}
+  void lend_thread(detail::FutureCore&, bool) override {}
   void stop() override {}
 
  private:

@@ -1,6 +1,7 @@
 // The small pieces of the layer. The protocol as a whole is tested in the simulator.
 #include <gtest/gtest.h>
 
+#include "core/internals.h"
 #include "protocol/cluster_map.h"
 #include "rref/holder/ticket.h"
 #include "rref/owner/call_sites.h"
@@ -73,11 +74,14 @@ TEST(ReclaimLog, ForgetsTheQuietestGroupButNotItsCount) {
 
 TEST(UnseenErrors, ErrorsThatWereSeenNeverCrowdOutOneThatWasNot) {
   const auto errors = std::make_shared<UnseenErrors>();
-  for (std::size_t i = 0; i < 3 * UnseenErrors::kMaxKept; ++i) {
-    errors->watch(failed_future(Error(Code::kTimeout, "seen"))).error();
-  }
-  errors->watch(failed_future(Error(Code::kNotFound, "first")));
-  errors->watch(failed_future(Error(Code::kNotFound, "second")));
+  const auto watched_failure = [&errors](const char* message) {
+    Future<> future = failed_future(Error(Code::kNotFound, message));
+    errors->watch(*state_of(future));
+    return future;
+  };
+  for (std::size_t i = 0; i < 3 * UnseenErrors::kMaxKept; ++i) watched_failure("seen").error();
+  watched_failure("first");
+  watched_failure("second");
   EXPECT_STREQ(errors->take().errors.at(0).what(), "first");
   EXPECT_TRUE(errors->take().errors.empty());
 }

@@ -36,7 +36,7 @@ class Network::End : public Interface {
   bool receive(FrameBatch& batch) override {
     batch.frames.clear();
     lent_.clear();
-    if (!has_arrivals()) return false;
+    if (!readable()) return false;
     std::deque<ParcelPtr>& arrived = mailbox_.arrived;
     const std::size_t sender = arrived.front()->sender;
     batch.route = std::to_string(sender);
@@ -47,16 +47,18 @@ class Network::End : public Interface {
     return true;
   }
 
+  bool readable() override {
+    mailbox_.armed = false;
+    return !mailbox_.arrived.empty();
+  }
+
+  bool arm() override { return mailbox_.armed = mailbox_.arrived.empty(); }
+
  protected:
   void queue_for(std::size_t to, std::span<const std::byte> header, const Buffer& payload) {
     if (header.size() > kMaxFrameBytes || payload.bytes.size() > kMaxFrameBytes) return;
     std::string copy(reinterpret_cast<const char*>(header.data()), header.size());
     queued_.emplace_back(std::make_shared<const Parcel>(Parcel{index_, std::move(copy), payload}), to);
-  }
-
-  bool has_arrivals() {
-    mailbox_.armed = mailbox_.arrived.empty();
-    return !mailbox_.armed;
   }
 
  private:
@@ -69,30 +71,35 @@ class Network::End : public Interface {
 
 class Network::Listening final : public End<ListeningLink> {
  public:
-  using End::End;
+  Listening(Network& network, std::size_t mailbox, Task wake, int descriptor)
+      : End(network, mailbox, std::move(wake)), descriptor_(descriptor) {}
 
   void queue(std::span<const std::byte> header, const Buffer& payload, const Route& to) override {
     queue_for(std::stoul(to), header, payload);
   }
-  int descriptor() const override { return -1; }
+  int descriptor() const override { return descriptor_; }
+
+ private:
+  const int descriptor_;
 };
 
 class Network::Dialing final : public End<DialingLink> {
  public:
   Dialing(Network& network, std::size_t mailbox, std::size_t peer, Task wake)
-      : End(network, mailbox, std::move(wake)), peer_(peer) {}
+      : End(network, mailbox, std::move(wake)), peer_(peer), address_{network.mailboxes_.at(peer).name} {}
 
   void queue(std::span<const std::byte> header, const Buffer& payload, const Route&) override {
     queue_for(peer_, header, payload);
   }
-  bool readable() override { return has_arrivals(); }
+  std::optional<Address> peer() const override { return address_; }
 
  private:
   const std::size_t peer_;
+  const Address address_;
 };
 
-std::unique_ptr<ListeningLink> Network::listen(const std::string& name, Task wake) {
-  return std::make_unique<Listening>(*this, mailbox_at(name), std::move(wake));
+std::unique_ptr<ListeningLink> Network::listen(const std::string& name, Task wake, int descriptor) {
+  return std::make_unique<Listening>(*this, mailbox_at(name), std::move(wake), descriptor);
 }
 
 std::unique_ptr<DialingLink> Network::dial(const std::string& from, const std::string& to, Task wake) {

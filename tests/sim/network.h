@@ -21,10 +21,10 @@ class Network {
 
   explicit Network(Carry carry) : carry_(std::move(carry)) {}
 
-  // These links have no descriptor, and call `wake` in place of signalling one.
+  // These links call `wake` in place of signalling a descriptor.
   //
   // A frame goes to the link that listens under `name` when it arrives, even if that is a later one.
-  std::unique_ptr<ListeningLink> listen(const std::string& name, Task wake);
+  std::unique_ptr<ListeningLink> listen(const std::string& name, Task wake, int descriptor = -1);
   std::unique_ptr<DialingLink> dial(const std::string& from, const std::string& to, Task wake);
 
   // The route by which a listener will know the link that is dialed next.

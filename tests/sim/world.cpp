@@ -31,7 +31,7 @@ class World::SimDialer final : public Dialer {
   }
   void redial(MemberIndex) override {}
   void wake() override { process_.world_->tick_by(process_, Time::min()); }
-  void lend_thread(detail::FutureCore&) override {}
+  void lend_thread(detail::FutureCore&, bool) override {}
   void stop() override {}
 
  private:
@@ -206,6 +206,7 @@ void World::feed_twin(Process& owner, const Entry& entry) {
   for (const auto& [object, change] : entry.changes) {
     if (!owner.dispatcher_ || !is_one_of<change::RemoveShard, change::Install>(change)) continue;
     note_difference(owner.twin_->difference(owner.dispatcher_->partition(), object));
+    if (after_each_step) after_each_step();
   }
   try {
     owner.twin_->follow(entry);
@@ -253,7 +254,8 @@ void World::send_reply(Process& from, const Route& route, const Message& message
 
 void World::receive_replies(Process& process, MemberIndex owner) {
   std::vector<Message> messages;
-  while (framer_.receive(*process.links_[owner], messages)) {
+  while (!process.links_[owner]->arm()) {
+    framer_.receive(*process.links_[owner], messages);
     if (framer_.malformed() > 0) throw Violation("a client cannot decode what its owner has encoded");
   }
   process.requester_->on_messages(owner, messages);
@@ -304,7 +306,7 @@ void World::wake_loop(Process& owner) {
 void World::run_round(Process& owner) {
   owner.round_due_ = false;
   const Time due = owner.loop_->run_round(*owner.dispatcher_);
-  if (due <= now()) return wake_loop(owner);
+  if (due <= now() || !owner.listener_->arm()) return wake_loop(owner);
   if (due >= owner.alarm_at_) return;
   owner.alarm_at_ = due;
   schedule(owner, due, [this, &owner] {

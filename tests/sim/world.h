@@ -158,7 +158,7 @@ class World {
 
   Weather weather;
   Tap tap;
-  std::function<void()> after_each_step;
+  std::function<void()> after_each_step;  // and before a shard goes, which may have changed in the same step
   std::vector<std::string> errors_logged;
 
  private:

@@ -7,6 +7,7 @@
 
 #include "support/errors.h"
 #include "support/messages.h"
+#include "transport/short_form.h"
 
 namespace tensorhold {
 namespace {
@@ -46,13 +47,34 @@ TEST(Codec, KeepsFieldsThatBothDirectionsCouldForget) {
   EXPECT_EQ(request.body, (Body{5, 6}));
 }
 
+TEST(Codec, APlainRequestOrReplyTakesTheShortFormAndLosesNothing) {
+  const auto there_and_back = [](auto body) {
+    const std::string header = encoded(Data{1, 2, 3, Duration(4), std::make_shared<Packet>(Packet{body})});
+    EXPECT_EQ(header.size(), sizeof(ShortForm) + 16);
+    const Data data = std::get<Data>(*decoded(header));
+    EXPECT_EQ(std::tuple(data.lease, data.number, data.ack, data.remaining),
+              std::tuple(1, 2, 3, Duration(4)));
+    const auto again = std::get<decltype(body)>(data.packet->body);
+    EXPECT_EQ(std::tuple(again.id, again.body, again.payload_bytes), std::tuple(5, Body{6, 7}, 8));
+    return again;
+  };
+  there_and_back(Request{5, Body{6, 7}, 8});
+  for (const bool held : {false, true}) {
+    const Reply reply =
+        there_and_back(Reply{.id = 5, .body = {6, 7}, .payload_bytes = 8, .held = held, .movable = !held});
+    EXPECT_EQ(std::pair(reply.held, reply.movable), std::pair(held, !held));
+  }
+  const Body large(70'000, 9);
+  EXPECT_EQ(request_in(*decoded(encoded(packet_of(Request{1, large})))).body, large);
+}
+
 TEST(Codec, AWelcomeOfAnotherVersionIsARefusalThatNamesTheOwner) {
   const Message message =
       *decoded(encoded(Welcome{.protocol = 2, .term = 4, .lease = 5, .members = {{"ps-0", "a:1"}}}));
   const auto& welcome = std::get<Welcome>(message);
   EXPECT_EQ(std::tuple(welcome.term, welcome.lease), std::tuple(4, 0));
   EXPECT_TRUE(
-      fails_with([&] { throw welcome.refusal.value(); }, Code::kConflict, "ps-0 speaks protocol 2, not 3"));
+      fails_with([&] { throw welcome.refusal.value(); }, Code::kConflict, "ps-0 speaks protocol 2, not 4"));
 }
 
 TEST(Codec, AHugeErrorStillFitsInAFrame) {

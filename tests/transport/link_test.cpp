@@ -9,6 +9,8 @@
 #include "sim/network.h"
 #include "transport/bounds.h"
 #include "transport/link/polling.h"
+#include "transport/link/shm/connection.h"
+#include "transport/link/shm/listener.h"
 #include "transport/link/zmq/connection.h"
 #include "transport/serving/zmq_listener.h"
 #include "transport/session/framer.h"
@@ -23,20 +25,36 @@ constexpr Duration kMoment = std::chrono::milliseconds(5);
 class ZmqRig {
  public:
   std::unique_ptr<ListeningLink> listen() {
-    auto listener = std::make_unique<ZmqListener>(address_);
-    address_.port = listener->port();
+    auto listener = std::make_unique<ZmqListener>(address);
+    address.port = listener->port();
     return listener;
   }
-  std::unique_ptr<DialingLink> dial() { return connector_.dial(address_, dialed_, 0); }
+  std::unique_ptr<DialingLink> dial() { return connector_.dial(address, dialed, 0); }
+
+  // Whether a link whose frames arrive has also taken the way that the rig is for.
+  static bool has_settled(DialingLink&) { return true; }
 
   bool owner_sleeps(ListeningLink& link, Duration limit) { return bell_.sleep(link.descriptor(), limit); }
-  bool client_sleeps(Duration limit) { return bell_.sleep(dialed_.descriptor(), limit); }
+  bool client_sleeps(Duration limit) { return bell_.sleep(dialed.descriptor(), limit); }
+
+ protected:
+  Address address{"127.0.0.1", 0};
+  PollSet dialed;
 
  private:
-  Address address_{"127.0.0.1", 0};
   ZmqConnector connector_{std::nullopt};
-  PollSet dialed_;
   Doorbell bell_;
+};
+
+class ShmRig : public ZmqRig {
+ public:
+  std::unique_ptr<ListeningLink> listen() {
+    std::unique_ptr<ListeningLink> network = ZmqRig::listen();
+    return std::make_unique<ShmListener>(std::move(network), address, ShmListener::affordable_channels());
+  }
+  std::unique_ptr<DialingLink> dial() { return std::make_unique<ShmConnection>(ZmqRig::dial(), dialed, 0); }
+
+  static bool has_settled(DialingLink& link) { return dynamic_cast<ShmConnection&>(link).has_moved(); }
 };
 
 // Frames arrive while somebody sleeps.
@@ -48,6 +66,8 @@ class SimRig {
   std::unique_ptr<DialingLink> dial() {
     return network_.dial("client", "owner", [this] { client_woken_ = true; });
   }
+
+  static bool has_settled(DialingLink&) { return true; }
 
   bool owner_sleeps(ListeningLink&, Duration) { return sleep(owner_woken_); }
   bool client_sleeps(Duration) { return sleep(client_woken_); }
@@ -88,22 +108,35 @@ class LinkContract : public testing::Test {
     Buffer payload;
   };
 
+  // Sleeps only as Note [Sleeping on a link] allows, so a missing signal fails the test.
   bool sleep_on(Link& link, Duration limit) {
-    return &link == owner.get() ? rig.owner_sleeps(*owner, limit) : rig.client_sleeps(limit);
+    if (!link.arm()) return true;
+    if (!(&link == owner.get() ? rig.owner_sleeps(*owner, limit) : rig.client_sleeps(limit))) return false;
+    link.on_signal();
+    return true;
   }
 
-  // Sleeps only as Note [Sleeping on a link] allows, so a missing signal fails the test.
-  Got next(Link& link) {
-    std::deque<Got>& waiting = unread.try_emplace(&link).first->second;
-    for (FrameBatch batch; waiting.empty();) {
-      if (!link.receive(batch)) {
-        if (!sleep_on(link, kPatience)) throw std::runtime_error("no frame came, or no signal");
-        continue;
-      }
+  // Receives all that has come, and keeps it for next(). Knocks are answered, or dropped.
+  void collect(Link& link) {
+    for (FrameBatch batch; link.receive(batch);) {
       for (const Frame& frame : batch.frames) {
         std::string header = text_of(frame.header);
-        if (header != "knock") waiting.push_back({batch.route, std::move(header), frame.payload});
+        if (header == "knock" && &link == owner.get()) {
+          knocked = true;
+          queue_text(link, "knock", {}, batch.route);
+          link.flush();
+        }
+        if (header != "knock") unread[&link].push_back({batch.route, std::move(header), frame.payload});
       }
+    }
+  }
+
+  // A `sender` that has had to keep frames back goes on only when it is signalled.
+  Got next(Link& link, Link* sender = nullptr) {
+    std::deque<Got>& waiting = unread[&link];
+    for (collect(link); waiting.empty(); collect(link)) {
+      if (sender != nullptr) sleep_on(*sender, {});
+      if (!sleep_on(link, kPatience)) throw std::runtime_error("no frame came, or no signal");
     }
     Got got = std::move(waiting.front());
     waiting.pop_front();
@@ -113,25 +146,32 @@ class LinkContract : public testing::Test {
   // Frames are lost until the connection stands, so this knocks until one arrives. Gives the link's route.
   Route connect(DialingLink& link) {
     const Time deadline = Time::clock::now() + kPatience;
-    for (FrameBatch batch; !owner->receive(batch); sleep_on(*owner, kMoment)) {
+    for (knocked = false; !knocked || !Rig::has_settled(link); collect(*owner)) {
       if (Time::clock::now() > deadline) throw std::runtime_error("no connection");
-      link.readable();
+      sleep_on(link, {});
+      collect(link);
       queue_text(link, "knock");
       link.flush();
+      sleep_on(*owner, kMoment);
     }
     queue_text(link, "connected");
     link.flush();
-    return next(*owner).route;
+    Route found = next(*owner).route;
+    queue_text(*owner, "connected", {}, found);
+    owner->flush();
+    next(link);
+    return found;
   }
 
   Rig rig;
   std::unique_ptr<ListeningLink> owner = rig.listen();
   std::unique_ptr<DialingLink> client = rig.dial();
   std::map<const Link*, std::deque<Got>> unread;
+  bool knocked = false;
   Route route = connect(*client);
 };
 
-using Rigs = testing::Types<ZmqRig, SimRig>;
+using Rigs = testing::Types<ZmqRig, ShmRig, SimRig>;
 TYPED_TEST_SUITE(LinkContract, Rigs, );
 
 TYPED_TEST(LinkContract, FramesOfAnySizeArriveWholeInBothDirections) {
@@ -140,7 +180,7 @@ TYPED_TEST(LinkContract, FramesOfAnySizeArriveWholeInBothDirections) {
     for (const std::size_t size : sizes) queue_text(from, std::string(size + 1, 'h'), patterned(size), to);
     EXPECT_TRUE(from.flush());
     std::vector<typename TestFixture::Got> all;  // payloads outlast later calls of receive()
-    while (all.size() < sizes.size()) all.push_back(this->next(receiver));
+    while (all.size() < sizes.size()) all.push_back(this->next(receiver, &from));
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       EXPECT_TRUE(all[i].header == std::string(sizes[i] + 1, 'h')) << sizes[i];
       EXPECT_TRUE(text_of(all[i].payload.bytes) == text_of(patterned(sizes[i]).bytes)) << sizes[i];
@@ -151,9 +191,11 @@ TYPED_TEST(LinkContract, FramesOfAnySizeArriveWholeInBothDirections) {
 }
 
 TYPED_TEST(LinkContract, ASoundConnectionKeepsTheOrderOfManyShortFrames) {
-  for (int i = 0; i < 1000; ++i) queue_text(*this->client, std::to_string(i));
+  for (int i = 0; i < 10'000; ++i) queue_text(*this->client, std::to_string(i));
   this->client->flush();
-  for (int i = 0; i < 1000; ++i) ASSERT_EQ(this->next(*this->owner).header, std::to_string(i));
+  for (int i = 0; i < 10'000; ++i) {
+    ASSERT_EQ(this->next(*this->owner, this->client.get()).header, std::to_string(i));
+  }
 }
 
 TYPED_TEST(LinkContract, EachReplyFollowsItsRoute) {

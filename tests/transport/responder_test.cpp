@@ -59,7 +59,7 @@ class Responding : public testing::Test {
 };
 
 TEST_F(Responding, TurnsAwayByNameWhatDoesNotBelong) {
-  expect_refusal({.protocol = 2, .ttl = 1s}, Code::kConflict, "ps-0 speaks protocol 3, not 2");
+  expect_refusal({.protocol = 2, .ttl = 1s}, Code::kConflict, "ps-0 speaks protocol 4, not 2");
   expect_refusal({.cluster = 6, .ttl = 1s}, Code::kConflict, "ps-0 has ps-0=a:1");
   expect_refusal({.member = "ps-1", .ttl = 1s}, Code::kConflict, "it is ps-0 that listens");
   expect_refusal({.ttl = -1s}, Code::kInvalidArgument, "out of bounds");

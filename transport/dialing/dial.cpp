@@ -9,6 +9,7 @@
 
 #include "core/process.h"
 #include "transport/dialing/link_dialer.h"
+#include "transport/link/shm/connection.h"
 #include "transport/link/zmq/connection.h"
 #include "transport/session/framer.h"
 
@@ -98,7 +99,9 @@ std::string greet(const std::vector<Address>& addresses, const Hello& hello,
       peer = welcome ? silent.erase(peer) : std::next(peer);
     }
     if (silent.empty()) break;
-    doorbell.sleep(links.descriptor(), until(std::min(next_hello, deadline), now));
+    if (std::ranges::all_of(silent, [](const auto& peer) { return peer.second->arm(); })) {
+      doorbell.sleep(links.descriptor(), until(std::min(next_hello, deadline), now));
+    }
     if (const InterruptScope::Check check = ThreadState::current().interrupt_check) check();
   }
   for (const auto& [index, link] : silent) {
@@ -119,8 +122,9 @@ std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credenti
     end();
   };
   const int io_threads = std::min(core_count(), static_cast<int>(config.members.size()));
-  auto dialer = std::make_unique<LinkDialer>(config.members,
-                                             std::make_unique<ZmqConnector>(std::move(keys), io_threads));
+  std::unique_ptr<Connector> connector = std::make_unique<ZmqConnector>(std::move(keys), io_threads);
+  if (config.reach) connector = std::make_unique<ShmConnector>(std::move(connector));
+  auto dialer = std::make_unique<LinkDialer>(config.members, std::move(connector));
   LinkDialer& threads = *dialer;
   const std::shared_ptr<Requester> requester(
       new Requester(std::move(config), std::make_shared<SteadyClock>(), std::move(dialer)), dispose);

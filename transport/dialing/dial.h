@@ -25,8 +25,9 @@ std::string greet(const std::vector<Address>& addresses, const Hello& hello,
                   const std::optional<Credentials>& keys, Duration limit,
                   const std::function<bool(const Discovery&)>& heard);
 
-// A requester over ZeroMQ. Dropping the last reference finishes its writes and shuts it down: on a thread
-// made for that if `in_background`, or if the dropping thread may not wait. So does exit().
+// A requester over ZeroMQ, and over shared memory if `config` shares any. Dropping the last reference
+// finishes its writes and shuts it down: on a thread made for that if `in_background`, or if the dropping
+// thread may not wait. So does exit().
 std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credentials> keys,
                                 bool in_background);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/async/thread_pool.h"
+#include "transport/session/outbox.h"
 
 namespace tensorhold {
 namespace {
@@ -57,12 +58,16 @@ void LinkDialer::with_link(MemberIndex owner, F use) {
   }
   if (peer.denial) peer.link.reset();
   // The use may have swallowed the signal. See Note [Sleeping on a link].
-  if (peer.denial || (!peer.has_news && peer.link->readable())) announce(peer);
+  if (peer.denial || (!peer.has_news && !peer.polled && !peer.link->arm())) announce(peer);
   if (peer.link) poll_by(peer.link->next_poll());
 }
 
 void LinkDialer::send(MemberIndex owner, std::span<const Message> messages) {
   const std::lock_guard lock(mutex_);
+  if (std::exchange(lent_since_send_, false)) {
+    for (Peer& peer : peers_) peer.asked = false;
+  }
+  peers_[owner].asked = true;
   with_link(owner, [&](DialingLink& link) {
     if (!framer_.send(link, messages)) peers_[owner].denial = link.denial();
   });
@@ -75,7 +80,7 @@ void LinkDialer::redial(MemberIndex owner) {
 
 void LinkDialer::announce(Peer& peer) {
   peer.has_news = true;
-  (lent_ ? *callers_bell_ : own_bell_).ring();
+  if (lent_ || !is_caller_expected()) (lent_ ? *callers_bell_ : own_bell_).ring();
 }
 
 // --- Connecting ---
@@ -103,78 +108,150 @@ void LinkDialer::poll_links(Time now) {
 void LinkDialer::run() {
   for (bool signalled = false;;) {
     bool more = false;
-    if (const std::unique_lock turn(receiving_, std::try_to_lock); turn) more = receive(signalled);
+    if (!is_caller_expected()) {
+      if (const std::unique_lock turn(receiving_, std::try_to_lock); turn) more = receive(signalled);
+    }
     const Time next_tick = requester_->on_tick();
     std::unique_lock lock(mutex_);
     if (stopped_) return;
     const Time now = requester_->now();
+    if (signalled && (lent_ || is_caller_expected())) mute(true);  // the caller then looks at the descriptors
+    if (now >= expected_by_.load()) {
+      expected_by_ = kNever;
+      if (!lent_) more |= !take_links_back();
+    }
     poll_links(now);
-    const Duration sleep = more ? Duration::zero() : until(std::min(next_tick, next_poll_), now);
+    const Time due = std::min({next_tick, next_poll_, expected_by_.load()});
+    const Duration sleep = more ? Duration::zero() : until(due, now);
     lock.unlock();
     signalled = own_bell_.sleep(unless_lent_.descriptor(), sleep);
   }
 }
 
-void LinkDialer::lend_thread(detail::FutureCore& future) {
-  std::unique_lock turn(receiving_, std::try_to_lock);
-  if (!turn) return;
-  std::unique_lock lock(mutex_);
-  lent_ = true;
-  unless_lent_.mute(links_.descriptor(), true);
-  lock.unlock();
-  future.add_callback([bell = callers_bell_, caller = std::this_thread::get_id()](const auto&) {
-    if (std::this_thread::get_id() != caller) bell->ring();  // its deadline, or close()
-  });
-
-  const Time end = requester_->now() + kLongestLoan;
-  for (bool signalled = false;;) {
-    const bool more = receive(signalled);
-    const Duration left = until(end, requester_->now());
-    if (future.done() || left == Duration::zero()) break;
-    signalled = callers_bell_->sleep(links_.descriptor(), more ? Duration::zero() : left);
-  }
-
-  // The turn ends under the lock: the next caller's loan starts after this one's end, and the dialer's thread
-  // gets the turn if it is woken for it.
-  lock.lock();
-  lent_ = false;
-  turn.unlock();
-  unless_lent_.mute(links_.descriptor(), false);
-  if (std::ranges::any_of(peers_, &Peer::has_news)) own_bell_.ring();
-}
-
-// One batch from each link that has news. True if one may have more.
+// One batch from each link that has news or is polled. True if one may have more.
 bool LinkDialer::receive(bool signalled) {
-  due_.clear();
-  {
-    const std::lock_guard lock(mutex_);
-    if (signalled) links_.for_each_readable([this](MemberIndex owner) { peers_[owner].has_news = true; });
-    for (MemberIndex owner = 0; owner < peers_.size(); ++owner) {
-      if (peers_[owner].has_news) due_.push_back(owner);
-    }
+  std::unique_lock lock(mutex_);
+  if (signalled) {
+    links_.for_each_readable([this](MemberIndex owner) {
+      Peer& peer = peers_[owner];
+      peer.link->on_signal();
+      peer.has_news = true;
+    });
   }
   bool more = false;
-  for (const MemberIndex owner : due_) {
-    std::optional<Error> denial;
-    more |= collect(owner, denial);
+  for (MemberIndex owner = 0; owner < peers_.size(); ++owner) {
+    Peer& peer = peers_[owner];
+    if (!peer.has_news && !peer.polled) continue;
+    const std::optional<Error> denial = std::exchange(peer.denial, std::nullopt);
+    collect(peer);
+    more |= peer.has_news;
+    if (!denial && batch_.empty()) continue;
+    lock.unlock();
     if (denial) requester_->on_denied(owner, *denial);
     if (!batch_.empty()) requester_->on_messages(owner, batch_);
     batch_.clear();
+    lock.lock();
   }
   return more;
 }
 
-bool LinkDialer::collect(MemberIndex owner, std::optional<Error>& denial) {
-  const std::lock_guard lock(mutex_);
-  Peer& peer = peers_[owner];
-  denial = std::exchange(peer.denial, std::nullopt);
-  if (!peer.link) return peer.has_news = false;
-  for (int i = 0; peer.has_news && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
-    peer.has_news = framer_.receive(*peer.link, batch_);
+// Needs the lock.
+void LinkDialer::collect(Peer& peer) {
+  peer.has_news = false;
+  if (!peer.link) return;
+  bool more = true;
+  for (int i = 0; more && i < kMessagesPerBatch && std::ssize(batch_) < kMessagesPerBatch; ++i) {
+    more = framer_.receive(*peer.link, batch_);
   }
+  peer.has_news = more || (!peer.polled && !peer.link->arm());
   poll_by(peer.link->next_poll());
-  return peer.has_news;
 }
+
+// --- Receiving on a caller's thread ---
+
+void LinkDialer::lend_thread(detail::FutureCore& future, bool pipelined) {
+  std::unique_lock turn(receiving_, std::try_to_lock);
+  if (!turn) {
+    others_wait_ = true;
+    return;
+  }
+  const Time now = requester_->now();
+  if (!poller_.pays_off(now) || !poll_for(future, now)) sleep_for(future, now + kLongestLoan);
+
+  // The turn ends under the lock: the next caller's loan starts after this one's end, and the dialer's thread
+  // gets the turn if it is woken for it.
+  const std::lock_guard lock(mutex_);
+  lent_ = false;
+  lent_since_send_ = true;
+  turn.unlock();
+  if (pipelined && !others_wait_.exchange(false) && future.done()) {
+    if (expected_by_.exchange(requester_->now() + Outbox::kLongestAbsence) == kNever) own_bell_.ring();
+    return;
+  }
+  expected_by_.store(kNever, std::memory_order_relaxed);
+  if (!take_links_back()) own_bell_.ring();
+}
+
+// Has the links wake the dialer's thread again. False if any has news already. Needs the lock.
+bool LinkDialer::take_links_back() {
+  mute(false);
+  return stop_polling();
+}
+
+// True if the future is done. See Note [Polling].
+bool LinkDialer::poll_for(const detail::FutureCore& future, Time now) {
+  {
+    const std::lock_guard lock(mutex_);
+    lent_ = true;
+    for (Peer& peer : peers_) {
+      if (!peer.asked || !peer.link) continue;
+      peer.polled = peer.link->disarm();
+      if (!peer.polled) mute(true);
+    }
+  }
+  return poller_.poll(now, [&] {
+    receive(muted_);
+    return future.done();
+  });
+}
+
+// Receives until the future is done, or until `end`.
+void LinkDialer::sleep_for(detail::FutureCore& future, Time end) {
+  {
+    const std::lock_guard lock(mutex_);
+    lent_ = true;
+    mute(true);
+    stop_polling();
+  }
+  future.add_callback([bell = callers_bell_, caller = std::this_thread::get_id()](const auto&) {
+    if (std::this_thread::get_id() != caller) bell->ring();  // its deadline, or close()
+  });
+  for (bool signalled = false;;) {
+    const bool more = receive(signalled);
+    const Duration left = until(end, requester_->now());
+    if (future.done() || left == Duration::zero()) return;
+    signalled = callers_bell_->sleep(links_.descriptor(), more ? Duration::zero() : left);
+  }
+}
+
+// Arms the links that were polled. False if any link has news. Needs the lock.
+bool LinkDialer::stop_polling() {
+  bool quiet = true;
+  for (Peer& peer : peers_) {
+    if (std::exchange(peer.polled, false) && peer.link && !peer.link->arm()) peer.has_news = true;
+    quiet &= !peer.has_news;
+  }
+  return quiet;
+}
+
+// Whether the links' descriptors are kept from waking the dialer's thread. Needs the lock.
+void LinkDialer::mute(bool muted) {
+  if (muted_ == muted) return;
+  muted_ = muted;
+  unless_lent_.mute(links_.descriptor(), muted);
+}
+
+// --- Renewing ---
 
 void LinkDialer::renew() {
   const Duration period = requester_->config().hello.ttl / 4;

@@ -1,7 +1,7 @@
 // Frames of bytes between a client and an owner. A link knows nothing of what the bytes mean.
 //
-// The implementations are ZeroMQ (link/zmq/ and serving/zmq_listener.h) and the simulator's network.
-// tests/transport/link_test.cpp holds each of them to the contract in this file.
+// The implementations are ZeroMQ (link/zmq/ and serving/zmq_listener.h), shared memory (link/shm/) and the
+// simulator's network. tests/transport/link_test.cpp holds each of them to the contract in this file.
 #pragma once
 
 #include <cstddef>
@@ -38,6 +38,12 @@ struct Frame {
   Buffer payload;  // may be empty; the receiver may keep it for as long as it likes
 };
 
+// What precedes a frame where frames lie end to end.
+struct FrameSizes {
+  std::uint32_t header;
+  std::uint32_t payload;
+};
+
 // Frames that came from one peer, in the order in which they arrived.
 struct FrameBatch {
   Route route;  // on a listening link
@@ -49,9 +55,10 @@ struct FrameBatch {
 // from that; so a link drops what it cannot send now, and no call waits. One thread at a time.
 //
 // Note [Sleeping on a link]
-// A link signals its descriptor only to a receiver that it has last told "nothing": by a receive() or a
-// readable() that gave false. Any other call may swallow the signal, so ask again before you sleep. In
-// return, a link need make no system call for a receiver that is awake.
+// A link signals its descriptor only after an arm() that gave true. Any other call may swallow the signal, so
+// arm the link last, and call on_signal() after the descriptor has been readable. In return, a link need make
+// no system call for a receiver that is awake. A link may also signal because it has room to send again: it
+// then sends in on_signal() or receive().
 class Link {
  public:
   virtual ~Link() = default;
@@ -64,8 +71,15 @@ class Link {
   // False if the link knows that frames were lost since the last flush, for want of a connection or of room.
   virtual bool flush() = 0;
 
-  // Replaces the contents of `batch` with the next frames. False if there are none.
+  // Replaces the contents of `batch` with the next frames. False if there are none, or none that is whole.
   virtual bool receive(FrameBatch& batch) = 0;
+
+  // False if receive() would find nothing.
+  virtual bool readable() = 0;
+
+  // Asks for a signal when something arrives. False if receive() has work already.
+  virtual bool arm() { return !readable(); }
+  virtual void on_signal() {}
 };
 
 // An owner's end, which any number of clients dial.
@@ -79,8 +93,11 @@ class ListeningLink : public Link {
 // a link that needs no upkeep.
 class DialingLink : public Link {
  public:
-  // Whether receive() would find something.
-  virtual bool readable() = 0;
+  // Takes arm() back, for a receiver that is about to poll. False if the link cannot, and stays armed.
+  virtual bool disarm() { return false; }
+
+  // The IP number and port at which the link has found its owner, if it has.
+  virtual std::optional<Address> peer() const = 0;
 
   // A kPermissionDenied once the owner has turned this client's key away. The link is then of no more use.
   virtual std::optional<Error> denial() { return std::nullopt; }

@@ -121,7 +121,7 @@ bool Payload::passes_holds(std::uint64_t end, std::optional<Future<>>& awaited) 
   return true;
 }
 
-std::vector<Payload::Run>::const_iterator Payload::run_at(std::uint64_t offset) const {
+RecycledVector<Payload::Run>::const_iterator Payload::run_at(std::uint64_t offset) const {
   return std::ranges::upper_bound(runs_, offset, {}, &Run::end);
 }
 
@@ -212,6 +212,7 @@ void Payload::copy_to(const Payload& sink, std::uint64_t offset, std::size_t siz
       offset, size, [&](const Run& run, std::int64_t first, std::int64_t count, std::size_t at) {
         const std::span to(run.tensor.mutable_data() + first, static_cast<std::size_t>(count));
         const std::span<const std::byte> from = as_stored(offset + at, to.size());
+        if (from.data() == to.data()) return;  // it was made there
         if (from.empty() || bytes_ <= kLargestCached) return read(offset + at, to);
         cpu::copy_streaming(from.data(), to.data(), to.size());
       });

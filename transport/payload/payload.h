@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "core/recycling.h"
 #include "tensor/buffer_pool.h"
 #include "tensorhold/future.h"
 #include "tensorhold/tensor.h"
@@ -124,7 +125,7 @@ class Payload {
   void stage_by_courier(Device gpu);
   bool passes_holds(std::uint64_t end, std::optional<Future<>>& awaited);
   void stage_together(std::span<Run> runs);
-  std::vector<Run>::const_iterator run_at(std::uint64_t offset) const;
+  RecycledVector<Run>::const_iterator run_at(std::uint64_t offset) const;
 
   template <class F>
   void for_each_overlap(std::uint64_t offset, std::size_t size, F visit) const;
@@ -132,7 +133,7 @@ class Payload {
   template <class F>
   void fill(std::uint64_t offset, std::span<std::byte> to, F read_run) const;
 
-  std::vector<Run> runs_;
+  RecycledVector<Run> runs_;
   std::uint64_t gpu_bytes_ = 0;
   std::vector<std::shared_ptr<Feed>> feeds_;
   std::shared_ptr<Payload> with_courier_;  // takes the place of this one when the holds are passed

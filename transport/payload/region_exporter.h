@@ -43,6 +43,8 @@ class RegionExporter {
   std::optional<Place> place_chunk(const Payload& payload, std::uint64_t offset, std::size_t size) const;
   void on_sent(const Place& place);
 
+  bool has_ring() const { return ring_.has_value(); }
+
   // The ring's memory, if the place is in the ring, or else null.
   std::shared_ptr<Storage> ring_at(const Place& place) const;
 

@@ -1,5 +1,5 @@
-// How a region gets from a client to an owner: over a Unix socket, which only the same host and network
-// namespace can reach. The socket only carries descriptors; who may use which is said under a lease.
+// How a region gets from a client to an owner: through a DropBox, with the region's number for its label. Who
+// may use which region is said under a lease.
 #pragma once
 
 #include <deque>
@@ -8,6 +8,7 @@
 
 #include "core/io/descriptor.h"
 #include "tensor/cpu/shared_region.h"
+#include "transport/link/shm/drop_box.h"
 #include "transport/message.h"
 
 namespace tensorhold {
@@ -34,9 +35,7 @@ class RegionSource {
 
 class Rendezvous final : public RegionSource {
  public:
-  Rendezvous();
-
-  std::uint64_t name() const override { return socket_ ? name_ : 0; }
+  std::uint64_t name() const override { return box_.name(); }
   std::shared_ptr<Storage> claim(RegionId region) override;
   void sweep() override;
 
@@ -48,8 +47,7 @@ class Rendezvous final : public RegionSource {
 
   void receive();
 
-  std::uint64_t name_;
-  Descriptor socket_;
+  DropBox box_;
   std::deque<Offered> offered_;
 };
 

@@ -1,6 +1,7 @@
 #include "transport/payload/shared_arrays.h"
 
 #include <map>
+#include <vector>
 
 #include "core/fail.h"
 #include "core/process.h"
@@ -78,6 +79,24 @@ std::shared_ptr<SharedArray> SharedArrays::allocate(std::size_t bytes) {
   const std::lock_guard lock(known.mutex);
   known.by_end[array->data() + bytes] = array;
   return array;
+}
+
+BufferPool::Source staging_arrays() {
+  constexpr std::size_t kMostArrays = 8;
+  constexpr std::size_t kLargestArray = std::size_t{16} << 20;
+  struct Supply {
+    std::mutex mutex;  // guards `made`
+    std::vector<std::weak_ptr<SharedArray>> made;
+    SharedArrays arrays;
+  };
+  return [supply = std::make_shared<Supply>()](std::size_t bytes) -> std::shared_ptr<Storage> {
+    const std::lock_guard lock(supply->mutex);
+    std::erase_if(supply->made, [](const auto& array) { return array.expired(); });
+    if (supply->made.size() == kMostArrays || bytes > kLargestArray) return nullptr;
+    std::shared_ptr<SharedArray> array = supply->arrays.allocate(bytes);
+    supply->made.push_back(array);
+    return array;
+  };
 }
 
 }  // namespace tensorhold

@@ -1,10 +1,12 @@
-// The arrays from Client::empty(). Users hand them back as any memory, so they are known by their addresses.
+// Arrays in shared memory, above all those from Client::empty(). Users hand them back as any memory, so they
+// are known by their addresses.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <mutex>
 
+#include "tensor/buffer_pool.h"
 #include "tensor/cpu/shared_region.h"
 
 namespace tensorhold {
@@ -21,6 +23,7 @@ class SharedArray final : public Storage {
 
   // For good: an owner may still read or write it, for a request that was given up.
   void retire() { retired_ = true; }
+  bool is_reusable() const override { return !retired_; }
 
   // Throws kClosed if it is retired, or a parent process's.
   void require_usable() const;
@@ -45,5 +48,8 @@ class SharedArrays {
   std::weak_ptr<cpu::SharedRegion> common_;
   std::size_t used_ = 0;
 };
+
+// Shared arrays for a pool. It gives null beyond a few, and for large ones, since each may take a descriptor.
+BufferPool::Source staging_arrays();
 
 }  // namespace tensorhold

@@ -6,7 +6,7 @@
 
 namespace tensorhold {
 
-void ReplyQueue::add(Reply reply, Payload payload, Payload sink) {
+void ReplyQueue::add(Reply&& reply, Payload&& payload, Payload&& sink) {
   Lane& lane = payload.bytes() <= limits_.chunk_bytes ? small_ : large_;
   std::shared_ptr<void> counted = lane.size() > 0 ? backlog_->count(payload) : nullptr;
   if (payload.is_at_hand()) {
@@ -25,7 +25,7 @@ void ReplyQueue::forget(RequestId id) {
 
 std::optional<Packet> ReplyQueue::next(BufferPool& pool, Ring* ring, std::vector<Future<>>& awaited) {
   stage(awaited);
-  std::deque<Outgoing>& queue = small_.queue.empty() ? large_.queue : small_.queue;
+  RecycledDeque<Outgoing>& queue = small_.queue.empty() ? large_.queue : small_.queue;
   if (queue.empty() || !is_readable(queue.front(), awaited)) return std::nullopt;
   Outgoing& first = queue.front();
   first.counted.reset();

@@ -1,12 +1,12 @@
 // The replies of one lease that are not sent whole yet.
 #pragma once
 
-#include <deque>
 #include <list>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/recycling.h"
 #include "transport/message.h"
 #include "transport/payload/ring.h"
 #include "transport/serving/received_request.h"
@@ -22,7 +22,7 @@ class ReplyQueue {
       : limits_(limits), owner_(std::move(owner)), backlog_(std::make_shared<ReplyBacklog>(share_bytes)) {}
 
   // The payload goes straight into `sink`, if that is of its size.
-  void add(Reply reply, Payload payload, Payload sink);
+  void add(Reply&& reply, Payload&& payload, Payload&& sink);
   void forget(RequestId id);
 
   // Empty if nothing can go now. Ask again when one of the futures that it adds to `awaited` is complete.
@@ -58,7 +58,7 @@ class ReplyQueue {
     std::size_t size() const { return aside.size() + queue.size(); }
 
     std::list<Outgoing> aside;
-    std::deque<Outgoing> queue;
+    RecycledDeque<Outgoing> queue;
   };
 
   void fill(Packet& packet, const Outgoing& outgoing, BufferPool& pool, Ring* ring) const;

@@ -205,7 +205,8 @@ bool Responder::all_delivered() const {
 std::vector<Responder::LeaseInfo> Responder::leases() const {
   std::vector<LeaseInfo> all;
   all.reserve(leases_.size());
-  for (const auto& [id, lease] : leases_) all.push_back({lease.served->client(), lease.expires});
+  for (const auto& [id, lease] : leases_)
+    all.push_back({lease.served->client(), lease.expires, lease.served->route()});
   return all;
 }
 

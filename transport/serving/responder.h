@@ -3,7 +3,6 @@
 
 #include <absl/container/btree_map.h>
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "core/async/executor.h"
+#include "core/recycling.h"
 #include "transport/link/link.h"
 #include "transport/serving/received_request.h"
 #include "transport/serving/region_importer.h"
@@ -78,12 +78,13 @@ class Responder {
 
   struct Effects {
     std::vector<std::pair<Route, Message>> sends;
-    std::deque<Event> events;  // in the order in which they happened
+    RecycledDeque<Event> events;  // in the order in which they happened
   };
 
   struct LeaseInfo {
     std::shared_ptr<const ClientInfo> client;
     Time expires;
+    Route route;
   };
 
   // Over all the leases.

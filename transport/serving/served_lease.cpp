@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/overloaded.h"
+#include "core/recycling.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -192,7 +193,7 @@ bool ServedLease::is_state_in_use() const {
 
 // --- Replies ---
 
-void ServedLease::answer(Reply reply, Payload payload, std::shared_ptr<void> kept, Effects& out) {
+void ServedLease::answer(Reply&& reply, Payload&& payload, std::shared_ptr<void> kept, Effects& out) {
   const ReceivedPtr incoming = retire(reply.id);
   if (!incoming) {
     if (kept) out.events.emplace_back(Responder::Released{std::move(kept)});
@@ -214,7 +215,7 @@ void ServedLease::advance(Effects& out) {
     if (!packet) break;
     const std::uint64_t placed = packet->place ? packet->place->bytes : 0;
     totals_.shared_bytes += placed;
-    out.sends.emplace_back(route_, stream_.send(std::make_shared<const Packet>(std::move(*packet))));
+    out.sends.emplace_back(route_, stream_.send(make_recycled<const Packet>(std::move(*packet))));
     if (placed < config_.limits.chunk_bytes) continue;
     awaited.push_back(ready_future());  // see Note [Ring]
     break;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/recycling.h"
 #include "transport/payload/arrival.h"
 #include "transport/serving/received_request.h"
 #include "transport/serving/region_importer.h"
@@ -41,7 +42,7 @@ class ServedLease {
   void advance(Effects& out);
 
   // As the Responder's calls of these names.
-  void answer(Reply reply, Payload payload, std::shared_ptr<void> kept, Effects& out);
+  void answer(Reply&& reply, Payload&& payload, std::shared_ptr<void> kept, Effects& out);
   void defer(const ReceivedRequest& incoming, Effects& out);
   bool has_deferred() const { return !farewell_.deferred.empty(); }
   bool is_state_in_use() const;
@@ -81,7 +82,7 @@ class ServedLease {
 
   RequestId last_request_ = 0;
   std::optional<Upload> upload_;  // of the last request
-  absl::btree_map<RequestId, ReceivedPtr> active_;
+  RecycledMap<RequestId, ReceivedPtr, absl::btree_map> active_;
   std::uint64_t active_bytes_ = 0;                          // what the active requests count for
   absl::btree_map<RequestId, std::shared_ptr<void>> kept_;  // for held replies
   Farewell farewell_;                                       // so far

@@ -111,6 +111,12 @@ bool ZmqListener::receive(FrameBatch& batch) {
   return sockets_->router->receive(batch, sockets_->authenticator.has_value());
 }
 
+bool ZmqListener::readable() { return sockets_->router->status().readable; }
+
+bool ZmqListener::arm() { return sockets_->router->armed() || !readable(); }
+
+void ZmqListener::on_signal() { sockets_->router->on_signal(); }
+
 int ZmqListener::descriptor() const { return sockets_->router->descriptor(); }
 
 }  // namespace tensorhold

@@ -33,6 +33,9 @@ class ZmqListener final : public ListeningLink {
   void queue(std::span<const std::byte> header, const Buffer& payload, const Route& to) override;
   bool flush() override;
   bool receive(FrameBatch& batch) override;
+  bool readable() override;
+  bool arm() override;
+  void on_signal() override;
   int descriptor() const override;
 
  private:

@@ -14,16 +14,26 @@ namespace tensorhold {
 // Waking ZeroMQ's threads costs far more than a small request does. So one that nobody is waiting for yet
 // may stay back for a moment, to go with the next: a put or a remote, whose result is usually asked for at
 // once, and anything behind a deep pipeline. Any other message takes along all that was held.
+//
+// Replies are batched likewise. A caller that has waited in a deep pipeline will soon wait again, so the
+// replies that come meanwhile wake no other thread, and its requests need no early timer. Only if it stays
+// away do they wait for a little longer.
 class Outbox {
  public:
+  static constexpr Duration kLongestAbsence = std::chrono::milliseconds(2);
+  static constexpr std::size_t kDeepPipeline = 16;
+
   explicit Outbox(std::size_t owners) : by_owner_(owners) {}
 
   // How long a new request may be held back, behind `pending_count` others for the same owner.
-  static Duration hold_for(const OutgoingRequest& request, std::size_t pending_count) {
-    const bool may_hold = !request.awaited && request.payload.bytes() <= kLargestHeldPayload &&
-                          (request.unhurried || pending_count >= kDeepPipeline);
-    return may_hold ? kLongestHold : Duration::zero();
+  Duration hold_for(const OutgoingRequest& request, std::size_t pending_count, Time now) const {
+    if (request.awaited || request.payload.bytes() > kLargestHeldPayload) return {};
+    if (pending_count >= kDeepPipeline) return std::max(kLongestHold, until(caller_expected_by_, now));
+    return request.unhurried ? kLongestHold : Duration::zero();
   }
+
+  // A caller is about to wait in a deep pipeline.
+  void expect_caller_back(Time now) { caller_expected_by_ = now + kLongestAbsence; }
 
   // Takes the contents of `messages`, which must go within `hold`.
   void add(MemberIndex owner, std::vector<Message>& messages, Time now, Duration hold) {
@@ -52,12 +62,12 @@ class Outbox {
  private:
   static constexpr Duration kLongestHold = std::chrono::microseconds(500);
   static constexpr std::size_t kMostHeld = 32;
-  static constexpr std::size_t kDeepPipeline = 16;
   static constexpr std::uint64_t kLargestHeldPayload = 4096;
 
   std::vector<std::vector<Message>> by_owner_;
   std::size_t count_ = 0;
   Time due_ = kNever;
+  Time caller_expected_by_;
 };
 
 }  // namespace tensorhold

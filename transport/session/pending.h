@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/recycling.h"
 #include "tensorhold/future.h"
 #include "transport/message.h"
 #include "transport/payload/region_exporter.h"
@@ -26,7 +27,7 @@ struct LateContents {
 };
 
 // What a session knows of a request.
-struct Pending {
+struct Pending : Recycled {
   virtual ~Pending() = default;
   Request& request() const { return std::get<Request>(head->body); }
 

@@ -1,10 +1,10 @@
 // One end of a lease's two streams of numbered packets: what makes delivery once-only and ordered.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <vector>
 
+#include "core/recycling.h"
 #include "transport/message.h"
 
 namespace tensorhold {
@@ -71,7 +71,7 @@ class ReliableStream {
   LeaseId lease_;
   FlowLimits limits_;
 
-  std::deque<Sent> unacknowledged_;
+  RecycledDeque<Sent> unacknowledged_;
   std::uint64_t acknowledged_ = 0;
   std::size_t bytes_in_flight_ = 0;
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/recycling.h"
 #include "transport/session/pending.h"
 
 namespace tensorhold {
@@ -23,13 +24,13 @@ class RequestQueue {
     const RequestId id = last_added_ = pending->request().id;
     copied_bytes_ += pending->copied_bytes;
     staged_bytes_ += pending->staged_bytes;
-    if (pending->deadline != kNever) deadlines_.emplace(pending->deadline, id);
+    if (pending->deadline != kNever) deadlines_.emplace_hint(deadlines_.end(), pending->deadline, id);
     by_id_.emplace_hint(by_id_.end(), id, std::move(pending));
   }
 
   std::unique_ptr<Pending> remove(RequestId id) {
     std::unique_ptr<Pending> pending = std::move(by_id_.extract(id).mapped());
-    deadlines_.erase({pending->deadline, id});
+    deadlines_.erase(Deadline(pending->deadline, id));
     copied_bytes_ -= pending->copied_bytes;
     staged_bytes_ -= pending->staged_bytes;
     return pending;
@@ -69,8 +70,10 @@ class RequestQueue {
   }
 
  private:
-  absl::btree_map<RequestId, std::unique_ptr<Pending>> by_id_;
-  absl::btree_set<std::pair<Time, RequestId>> deadlines_;
+  using Deadline = std::pair<Time, RequestId>;
+
+  RecycledMap<RequestId, std::unique_ptr<Pending>, absl::btree_map> by_id_;
+  absl::btree_set<Deadline, std::less<>, Recycling<Deadline>> deadlines_;
   RequestId last_added_ = 0;
   std::size_t copied_bytes_ = 0;
   std::size_t staged_bytes_ = 0;

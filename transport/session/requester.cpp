@@ -1,11 +1,13 @@
 #include "transport/session/requester.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <map>
 #include <mutex>
 
 #include "core/fail.h"
+#include "core/recycling.h"
 #include "core/telemetry/observers.h"
 #include "core/text.h"
 #include "tensor/streams/ordering.h"
@@ -35,7 +37,9 @@ bool is_worth_finishing(const Pending& pending) {
 }  // namespace
 
 struct Requester::Locked {
-  explicit Locked(std::size_t owners) : outbox(owners) {}
+  explicit Locked(std::size_t owners) : full(owners), outbox(owners) {}
+
+  std::vector<std::atomic<bool>> full;  // by owner: what its session last said
 
   std::mutex mutex;  // guards the rest; the dialer's lock is taken inside it
   std::deque<Session> sessions;
@@ -124,7 +128,9 @@ class Requester::Step {
     state_.outbox.add(owner, effects.sends, now_, hold);
     std::ranges::move(effects.finished, std::back_inserter(finished_));
     effects.finished.clear();
-    if (!session.full()) {
+    if (session.shares_memory()) self_.shares_memory_.store(true, std::memory_order_relaxed);
+    state_.full[owner].store(session.full(), std::memory_order_relaxed);
+    if (!session.full() && !state_.awaiting_room.empty()) {
       if (auto waiting = state_.awaiting_room.extract(owner)) ready_.push_back(std::move(waiting.mapped()));
     }
     tick_by(session.next_tick());
@@ -152,7 +158,7 @@ class Requester::Step {
   Locked& state_;
   std::unique_lock<std::mutex> lock_;
   Time now_ = self_.now();
-  std::vector<std::unique_ptr<Pending>> finished_;
+  RecycledVector<std::unique_ptr<Pending>> finished_;
   std::vector<Promise<>> ready_;
   std::vector<Error> rollbacks_;
   std::vector<std::pair<MemberIndex, Future<>>> awaited_;
@@ -179,6 +185,15 @@ Requester::~Requester() {
 Time Requester::deadline(Timeout timeout) const {
   if (timeout && *timeout < Duration::zero()) throw invalid_argument("a timeout must not be negative");
   return std::min(after(now(), timeout.value_or(config_.timeout)), CallContext::current().deadline);
+}
+
+std::shared_ptr<Storage> Requester::allocate_staging(std::size_t bytes) {
+  std::shared_ptr<Storage> shared;
+  if (bytes >= config_.limits.min_placed_bytes && shares_memory_.load(std::memory_order_relaxed)) {
+    // Few sizes, since there are few arrays.
+    shared = shared_pool_.allocate(std::max(std::bit_ceil(bytes), BufferPool::kMinPooledBytes));
+  }
+  return shared ? shared : pool_.allocate(bytes);
 }
 
 void Requester::require_open() const {
@@ -212,7 +227,8 @@ RequestId Requester::submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> 
   if (is_interrupted(call)) throw already_closed("the caller was interrupted");
   if (!call.awaited && call.holds_barrier) call.epoch = locked_->epoch;
   if (call.epoch && is_worth_finishing(call)) call.write_epoch = locked_->write_epoch;
-  const Duration hold = Outbox::hold_for(call, locked_->sessions.at(owner).pending_count());
+  const Duration hold =
+      locked_->outbox.hold_for(call, locked_->sessions.at(owner).pending_count(), step.now());
   call.submitted = step.now();
   const RequestId id = call.request().id = ++locked_->last_id;
   step.with(
@@ -240,8 +256,9 @@ void Requester::resume_after(const Future<>& awaited, MemberIndex owner) {
 
 void Requester::await_room(MemberIndex owner, Time deadline) {
   require_open();
+  if (!locked_->full.at(owner).load(std::memory_order_relaxed)) return;
   std::unique_lock lock(locked_->mutex);
-  if (!locked_->sessions.at(owner).full()) return;
+  if (!locked_->sessions[owner].full()) return;
   const Future<> room = locked_->awaiting_room[owner].future();
   lock.unlock();
   if (ThreadState::current().may_wait && room.wait_for(until(deadline, now()))) return;
@@ -256,12 +273,12 @@ CallContext Requester::interruptible_context() const {
   require_open();
   ThreadState::current().require_may_wait();
   CallContext context = CallContext::current();
-  context.interrupted = std::make_shared<std::atomic<bool>>(false);
+  context.interrupted = make_recycled<std::atomic<bool>>(false);
   return context;
 }
 
 void Requester::wait(detail::FutureCore& future) {
-  if (!future.done()) dialer_->lend_thread(future);
+  if (!future.done()) dialer_->lend_thread(future, false);
   try {
     future.wait_for(kForever);
   } catch (...) {
@@ -275,6 +292,18 @@ void Requester::wait(detail::FutureCore& future) {
     }
     throw;
   }
+}
+
+// The request may be among those that are held back. See Note [Batching].
+void Requester::lend_thread(detail::FutureCore& future) {
+  std::size_t pending = 0;
+  {
+    const Step step(*this);
+    locked_->outbox.hurry();
+    for (const Session& session : locked_->sessions) pending += session.pending_count();
+    if (pending >= Outbox::kDeepPipeline) locked_->outbox.expect_caller_back(step.now());
+  }
+  dialer_->lend_thread(future, pending >= Outbox::kDeepPipeline);
 }
 
 Future<> Requester::barrier() {
@@ -397,6 +426,7 @@ Time Requester::on_tick() {
   }
   for (const Task& task : due) task();
   pool_.on_tick(now());
+  shared_pool_.on_tick(now());
 
   const std::lock_guard lock(locked_->mutex);
   Time next =

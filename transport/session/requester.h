@@ -17,6 +17,7 @@
 #include "tensorhold/future.h"
 #include "transport/message.h"
 #include "transport/payload/region_exporter.h"
+#include "transport/payload/shared_arrays.h"
 #include "transport/session/pending.h"
 #include "transport/session/unseen_errors.h"
 
@@ -34,15 +35,17 @@ class Dialer {
   virtual void wake() = 0;  // a tick is due sooner than on_tick() last said
 
   // A caller is about to wait for `future`, and lends its thread: if that receives the reply itself, no
-  // other has to wake it. This may return at any time, and does within milliseconds.
-  virtual void lend_thread(detail::FutureCore& future) = 0;
+  // other has to wake it. This may return at any time, and does within milliseconds. A caller that is
+  // `pipelined` is likely to be back at once, so later replies may be left to it. See Note [Batching].
+  virtual void lend_thread(detail::FutureCore& future, bool pipelined) = 0;
 
   // After this, it calls the requester no more.
   virtual void stop() = 0;
 };
 
-// Thread-safe. Futures complete on the dialer's thread or on one that waits in run(), never under a lock.
-class Requester : public std::enable_shared_from_this<Requester> {
+// Thread-safe. Futures complete on the dialer's thread or on one that waits for a request, never under a
+// lock.
+class Requester final : public detail::Completer, public std::enable_shared_from_this<Requester> {
  public:
   struct Config {
     Hello hello;                  // all but member and term
@@ -57,11 +60,16 @@ class Requester : public std::enable_shared_from_this<Requester> {
   Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer);
   Requester(const Requester&) = delete;
   Requester& operator=(const Requester&) = delete;
-  ~Requester();
+  ~Requester() override;
 
   const Config& config() const { return config_; }
   Time now() const { return clock_->now(); }
   BufferPool& pool() { return pool_; }
+
+  // At least `bytes`, for a payload or a sink that the client itself puts together or takes apart. If it can,
+  // it gives memory that the owners on this host use in place.
+  std::shared_ptr<Storage> allocate_staging(std::size_t bytes);
+
   UnseenErrors& unseen_errors() { return *unseen_errors_; }
 
   // When a call that starts now must end, given the client's default and the call context.
@@ -73,14 +81,23 @@ class Requester : public std::enable_shared_from_this<Requester> {
   // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
   void await_room(MemberIndex owner, Time deadline);
 
+  // Gives back the new future of an `_async` call. flush() reports its failure if nobody else sees that, and
+  // a thread that waits for it receives the reply itself.
+  template <class T>
+  Future<T> watch(Future<T> future) {
+    state_of(future)->set_completer(weak_from_this());
+    unseen_errors_->watch(*state_of(future));
+    return future;
+  }
+
   // Calls `start`, and waits for the future that it gives. If the wait is interrupted, the requests
   // made under it are given up first, so that nothing touches the caller's buffers afterwards.
   template <class F>
   auto run(F start) -> typename std::invoke_result_t<F&>::Type {
     const ContextScope scope(interruptible_context());
-    const auto future = start();
+    auto future = start();
     wait(*state_of(future));
-    return future.get();
+    return take_result(std::move(future));
   }
 
   // Completes when the requests so far have finished and their callbacks have run. Requests that a
@@ -138,6 +155,7 @@ class Requester : public std::enable_shared_from_this<Requester> {
 
   CallContext interruptible_context() const;
   void wait(detail::FutureCore& future);
+  void lend_thread(detail::FutureCore& future) override;
   std::optional<Error> report_unseen(bool given_up_too);
   void forget(MemberIndex owner, LeaseId lease, RequestId id);
   void resume_after(const Future<>& awaited, MemberIndex owner);
@@ -146,6 +164,8 @@ class Requester : public std::enable_shared_from_this<Requester> {
   const std::shared_ptr<const Clock> clock_;
   const ProcessStamp stamp_;
   BufferPool pool_;
+  BufferPool shared_pool_{staging_arrays()};
+  std::atomic<bool> shares_memory_ = false;  // some owner has attached a region
   std::atomic<bool> closed_ = false;
   const std::shared_ptr<UnseenErrors> unseen_errors_ = std::make_shared<UnseenErrors>();
   std::unique_ptr<Locked> locked_;

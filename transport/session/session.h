@@ -66,6 +66,7 @@ class Session {
   LeaseId lease() const { return keeper_.lease(); }
   HistoryId history() const { return rollbacks_.history(); }
   bool overdue(Time now) const { return keeper_.overdue(now); }
+  bool shares_memory() const { return exporter_ && exporter_->has_ring(); }
   bool full() const { return requests_.full(); }
   std::size_t pending_count() const { return requests_.size(); }
 

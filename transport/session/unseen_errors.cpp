@@ -23,6 +23,12 @@ std::string Failures::describe(const std::string& client) const {
   return text;
 }
 
+void UnseenErrors::watch(detail::FutureCore& future) {
+  future.add_callback([self = shared_from_this()](const std::shared_ptr<detail::FutureCore>& done) {
+    if (const Error* error = done->error()) self->add(*error, done);
+  });
+}
+
 void UnseenErrors::add(Error error, std::shared_ptr<const detail::FutureCore> future) {
   if (future->seen() || !error.details().seen.empty()) return;
   const std::lock_guard lock(mutex_);

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "core/internals.h"
 #include "tensorhold/future.h"
 
 namespace tensorhold {
@@ -24,14 +23,8 @@ class UnseenErrors : public std::enable_shared_from_this<UnseenErrors> {
  public:
   static constexpr std::size_t kMaxKept = 4096;
 
-  // Gives `future` back.
-  template <class T>
-  Future<T> watch(Future<T> future) {
-    future.on_done([self = shared_from_this()](const Future<T>& done) {
-      if (const Error* error = state_of(done)->error()) self->add(*error, state_of(done));
-    });
-    return future;
-  }
+  // Adds the future's error, should it fail.
+  void watch(detail::FutureCore& future);
 
   // `error` counts as seen once `future` does.
   void add(Error error, std::shared_ptr<const detail::FutureCore> future);

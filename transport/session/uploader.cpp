@@ -6,6 +6,7 @@
 #include "core/async/executor.h"
 #include "core/fail.h"
 #include "core/internals.h"
+#include "core/recycling.h"
 #include "core/text.h"
 #include "tensor/storage.h"
 
@@ -156,7 +157,7 @@ void Uploader::on_copied(const Pending& pending) {
 }
 
 void Uploader::send(Packet packet, SessionEffects& out) {
-  out.sends.emplace_back(stream_.send(std::make_shared<const Packet>(std::move(packet))));
+  out.sends.emplace_back(stream_.send(make_recycled<const Packet>(std::move(packet))));
 }
 
 void Uploader::cancel(const Pending& pending) {

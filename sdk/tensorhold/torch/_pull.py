@@ -16,7 +16,8 @@ import torch
 from .. import _core
 from .._client import Client
 from .._errors import InvalidArgument
-from .._future import Future, RequestFuture
+from .._future import Future
+from .._request import RequestFuture
 from ._contents import Start
 from ._inputs import Input
 from ._rows import Rows

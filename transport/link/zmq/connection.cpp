@@ -49,6 +49,14 @@ bool ZmqConnection::readable() {
   return status.readable;
 }
 
+void ZmqConnection::on_signal() {
+  if (dealer_) dealer_->socket().on_signal();
+}
+
+std::optional<Address> ZmqConnection::peer() const {
+  return dealer_ ? std::optional(dealer_->address()) : std::nullopt;
+}
+
 std::optional<Error> ZmqConnection::denial() {
   if (search_) return search_->denial(Time::clock::now());
   return dealer_ ? dealer_->denial() : std::nullopt;
@@ -73,6 +81,7 @@ void ZmqConnection::redial() {
 
 void ZmqConnection::adopt(std::unique_ptr<Dealer> dealer) {
   watched_.add(dealer->socket().descriptor(), tag_);
+  dealer->socket().on_signal();  // the search may have swallowed one
   dealer_ = std::move(dealer);
 }
 

@@ -44,6 +44,9 @@ class ZmqConnection final : public DialingLink {
   bool flush() override;
   bool receive(FrameBatch& batch) override;
   bool readable() override;
+  bool arm() override { return !dealer_ || dealer_->socket().armed() || !readable(); }
+  void on_signal() override;
+  std::optional<Address> peer() const override;
   std::optional<Error> denial() override;
   void poll() override;
   Time next_poll() const override { return search_ ? search_->next_poll() : kNever; }

@@ -21,6 +21,7 @@ class Dealer {
   ~Dealer();
 
   Socket& socket() { return socket_; }
+  const Address& address() const { return address_; }
 
   // As DialingLink::denial().
   std::optional<Error> denial();

@@ -11,10 +11,13 @@
 #include "core/fail.h"
 #include "core/io/descriptor.h"
 #include "core/process.h"
+#include "core/recycling.h"
 #include "transport/bounds.h"
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
+#include <cstring>
+#include <string_view>
 #endif
 
 namespace tensorhold {
@@ -29,8 +32,13 @@ constexpr int kMaxSockets = 16'384;
 // Below this, ZeroMQ's own copy is cheaper than a hand-over.
 constexpr std::size_t kMinSharedPartBytes = 4096;
 
-constexpr std::size_t kMaxBatchFrames = 64;
-constexpr std::size_t kMaxBatchBytes = std::size_t{32} << 10;
+constexpr std::size_t kMaxBundledFrames = 64;
+constexpr std::size_t kMaxBundleBytes = std::size_t{32} << 10;
+constexpr std::string_view kBundleMark = "bundled:";
+
+bool has_bundle_mark(std::span<const std::byte> part) {
+  return std::string_view(reinterpret_cast<const char*>(part.data()), part.size()).starts_with(kBundleMark);
+}
 
 using Keep = std::shared_ptr<const void>;
 
@@ -112,67 +120,94 @@ Socket::Socket(zmq::context_t& context, zmq::socket_type type, const Address& ad
 }
 
 void Socket::queue(std::span<const std::byte> header, const Buffer& payload, const Route& to) {
-  if (to != route_) {
-    send_queued();
-    route_ = to;
-  }
-  queued_.emplace_back(header.data(), header.size());
-  queued_.push_back(payload.bytes.empty() ? zmq::message_t() : part_of(payload));
-  queued_bytes_ += header.size() + payload.bytes.size();
-  // ZeroMQ delivers nothing of a multipart message before it has all, so large frames go one by one.
-  if (queued_.size() >= 2 * kMaxBatchFrames || queued_bytes_ >= kMaxBatchBytes) send_queued();
+  const bool is_small = payload.bytes.size() < kMinSharedPartBytes && header.size() < kMaxBundleBytes;
+  if (to != route_ || !is_small) send_bundle();
+  if (to != route_) route_ = to;
+  if (!is_small) return send_message({header.data(), header.size()}, part_of(payload));
+
+  const auto append = [this](auto bytes) { bundle_.insert(bundle_.end(), bytes.begin(), bytes.end()); };
+  const FrameSizes sizes{static_cast<std::uint32_t>(header.size()),
+                         static_cast<std::uint32_t>(payload.bytes.size())};
+  if (bundle_.empty()) append(std::as_bytes(std::span(kBundleMark)));
+  append(std::as_bytes(std::span(&sizes, 1)));
+  append(header);
+  append(payload.bytes);
+  is_bare_ = ++bundled_frames_ == 1 && payload.bytes.empty() && !has_bundle_mark(header);
+  if (bundled_frames_ == kMaxBundledFrames || bundle_.size() >= kMaxBundleBytes) send_bundle();
 }
 
 bool Socket::flush() {
-  send_queued();
+  send_bundle();
   return !std::exchange(lost_, false);
 }
 
-void Socket::send_queued() {
-  if (queued_.empty()) return;
-  if (queued_.back().empty()) queued_.pop_back();
-  if (routed_) queued_.emplace(queued_.begin(), route_.data(), route_.size());
-  const auto send = [&](std::size_t i) {
-    return send_part(socket_, std::move(queued_[i]), i + 1 < queued_.size());
-  };
-  const bool taken = send(0);
+// A header by itself needs no bundle. A peer of any version can then read a greeting, and refuse it.
+void Socket::send_bundle() {
+  if (bundle_.empty()) return;
+  const std::size_t skipped = is_bare_ ? kBundleMark.size() + sizeof(FrameSizes) : 0;
+  send_message({bundle_.data() + skipped, bundle_.size() - skipped});
+  bundled_frames_ = 0;
+  bundle_.clear();
+}
+
+void Socket::send_message(zmq::message_t first, zmq::message_t second) {
+  armed_ = false;
+  const bool has_second = !second.empty();
+  bool taken = true;
+  if (routed_) {
+    taken = send_part(socket_, {route_.data(), route_.size()}, true);
+    if (taken) send_part(socket_, std::move(first), has_second);
+  } else {
+    taken = send_part(socket_, std::move(first), has_second);
+  }
   // After a failure further on, ZeroMQ swallows parts up to the last one, so it must get them.
-  for (std::size_t i = 1; taken && i < queued_.size(); ++i) send(i);
+  if (taken && has_second) send_part(socket_, std::move(second), false);
   lost_ |= !taken;
-  queued_.clear();
-  queued_bytes_ = 0;
 }
 
 bool Socket::receive(FrameBatch& batch, bool keyed) {
   batch.frames.clear();
-  headers_.clear();
-  zmq::message_t header;
-  if (!receive_part(socket_, header)) return false;
+  first_part_ = make_recycled<zmq::message_t>();
+  zmq::message_t& first = *first_part_;
+  armed_ = !receive_part(socket_, first);
+  if (armed_) return false;
   if (routed_) {
-    batch.route.assign(header.data<char>(), header.size());
-    if (!header.more() || !receive_part(socket_, header)) return true;
-    const char* const key = keyed ? zmq_msg_gets(header.handle(), "User-Id") : nullptr;
+    batch.route.assign(first.data<char>(), first.size());
+    if (!first.more() || !receive_part(socket_, first)) return true;
+    const char* const key = keyed ? zmq_msg_gets(first.handle(), "User-Id") : nullptr;
     batch.key = key != nullptr ? key : "";
   }
-  for (bool more = true; more; more = more && receive_part(socket_, header)) {
-    more = header.more();
-    headers_.push_back(std::exchange(header, {}));
-    Frame& frame = batch.frames.emplace_back();
-    if (zmq::message_t payload; more && receive_part(socket_, payload)) {
-      more = payload.more();
-      if (payload.empty()) continue;
-      const auto kept = std::make_shared<const zmq::message_t>(std::move(payload));
-      frame.payload = {bytes_of(*kept), kept};
-    }
+  if (!first.more() && has_bundle_mark(bytes_of(first))) {
+    unbundle(batch.frames);
+    return true;
   }
-  // Only now: a short part lies inside its message_t, which moves as the vector grows.
-  for (std::size_t i = 0; i < headers_.size(); ++i) batch.frames[i].header = bytes_of(headers_[i]);
+  Frame& frame = batch.frames.emplace_back(Frame{bytes_of(first)});
+  if (!first.more()) return true;
+  const auto payload = make_recycled<zmq::message_t>();
+  receive_part(socket_, *payload);
+  if (!payload->empty()) frame.payload = {bytes_of(*payload), payload};
+  zmq::message_t surplus;
+  for (bool more = payload->more(); more;) more = receive_part(socket_, surplus) && surplus.more();
   return true;
 }
 
-Socket::Status Socket::status() const {
+// Whatever is no whole frame, or is beyond the most that a bundle has, is lost.
+void Socket::unbundle(std::vector<Frame>& frames) {
+  std::span<const std::byte> rest = bytes_of(*first_part_).subspan(kBundleMark.size());
+  for (FrameSizes sizes{}; rest.size() >= sizeof sizes && frames.size() < kMaxBundledFrames;) {
+    std::memcpy(&sizes, rest.data(), sizeof sizes);
+    rest = rest.subspan(sizeof sizes);
+    if (std::size_t{sizes.header} + sizes.payload > rest.size()) return;
+    Frame& frame = frames.emplace_back(Frame{rest.first(sizes.header)});
+    if (sizes.payload > 0) frame.payload = {rest.subspan(sizes.header, sizes.payload), first_part_};
+    rest = rest.subspan(std::size_t{sizes.header} + sizes.payload);
+  }
+}
+
+Socket::Status Socket::status() {
   const int events = despite_signals([this] { return socket_.get(zmq::sockopt::events); });
-  return {.readable = (events & ZMQ_POLLIN) != 0, .connected = (events & ZMQ_POLLOUT) != 0};
+  armed_ = (events & ZMQ_POLLIN) == 0;
+  return {.readable = !armed_, .connected = (events & ZMQ_POLLOUT) != 0};
 }
 
 }  // namespace tensorhold

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 #include <zmq.hpp>
@@ -48,8 +49,9 @@ bool receive_part(zmq::socket_t& socket, zmq::message_t& part);
 
 // A dealer or a router, with the contract of a Link.
 //
-// A batch of frames is one multipart message: a header part and a payload part for each frame, without the
-// last payload if that is empty. Many small frames then cost the two I/O threads no more than one does.
+// A frame goes as one message: its header, and its payload as a second part if it has one. But small frames
+// go together in a bundle, which costs the two I/O threads no more than one of them would. A bundle is a
+// message of one part: kBundleMark, and for each frame its FrameSizes, its header and its payload.
 class Socket {
  public:
   // The caller sets the options of its own side on raw(), and then connects or binds to `address`.
@@ -69,20 +71,28 @@ class Socket {
     bool readable = false;
     bool connected = false;  // of a dealer: a connection stands, and has room
   };
-  Status status() const;
+  Status status();
+
+  // Whether the last call found nothing to read, which leaves ZeroMQ ready to signal.
+  bool armed() const { return armed_; }
+  void on_signal() { armed_ = false; }
 
  private:
-  void send_queued();
+  void send_bundle();
+  void send_message(zmq::message_t first, zmq::message_t second = {});
+  void unbundle(std::vector<Frame>& frames);
 
   zmq::socket_t socket_;
   bool routed_;
+  bool armed_ = false;
 
-  Route route_;  // of the queued parts
-  std::vector<zmq::message_t> queued_;
-  std::size_t queued_bytes_ = 0;
-  bool lost_ = false;  // since the last flush
+  Route route_;  // of the bundle
+  std::vector<std::byte> bundle_;
+  std::size_t bundled_frames_ = 0;
+  bool is_bare_ = false;  // the bundle is one header, and no payload
+  bool lost_ = false;     // since the last flush
 
-  std::vector<zmq::message_t> headers_;  // of the batch that was received last
+  std::shared_ptr<zmq::message_t> first_part_;  // of the message that was received last
 };
 
 }  // namespace tensorhold

@@ -37,8 +37,10 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
   Scatter scatter;
   holder->requester().run([&] {
     const Time deadline = holder->requester().deadline(timeout);
+    std::map<PartitionId, Submission> requests;
     for (const PartitionId partition : partitions)
-      scatter.send(*holder, partition, {op::Configure{id_for(partition), changes}, deadline});
+      requests.emplace(partition, Submission{op::Configure{id_for(partition), changes}, deadline});
+    scatter = Scatter(*holder, std::move(requests));
     return scatter.finished();
   });
   scatter.check(holder->map());

@@ -23,13 +23,17 @@ class Scatter {
  public:
   Scatter() = default;
 
-  // `requests` maps partitions to Submissions. This waits until there is room for all of them. If a GPU fails
-  // any, none is sent.
+  // `requests` maps partitions to Submissions, which go as one call. This waits until there is room for all
+  // of them. If it throws, none is sent.
   template <class Map>
   Scatter(Holder& holder, Map requests) {
     for (const auto& [partition, request] : requests) holder.router().await_room(partition, request.deadline);
-    for (auto& [partition, request] : requests) request.stage();
-    for (auto& [partition, request] : requests) send(holder, partition, std::move(request));
+    Call call;
+    for (auto& [partition, request] : requests) {
+      responses_.push_back(holder.router().add(call, partition, std::move(request)));
+      partitions_.push_back(partition);
+    }
+    if (!requests.empty()) call_ = std::move(call).submit(holder.requester());
   }
 
   void send(Holder& holder, PartitionId partition, Submission&& submission);
@@ -44,11 +48,13 @@ class Scatter {
   // Once finished: as check_responses().
   void check(const ClusterMap& map) const;
 
+  RequestId call() const { return call_; }  // of the requests that the constructor sent
   std::size_t size() const { return partitions_.size(); }
   PartitionId partition(std::size_t index) const { return partitions_[index]; }
   const Future<Response>& response(std::size_t index) const { return responses_[index]; }
 
  private:
+  RequestId call_ = 0;
   RecycledVector<PartitionId> partitions_;
   RecycledVector<Future<Response>> responses_;
 };

@@ -22,6 +22,11 @@ class Router {
     return tensorhold::submit(requester_, head_of(partition), std::move(submission));
   }
 
+  Future<Response> add(Call& call, PartitionId partition, Submission&& submission) const {
+    submission.partition = partition;
+    return call.add(head_of(partition), std::move(submission));
+  }
+
   // As the requester's, for the partition's head.
   void await_room(PartitionId partition, Time deadline) const {
     requester_.await_room(head_of(partition), deadline);

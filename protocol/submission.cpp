@@ -60,6 +60,7 @@ class SubmittedOperation final : public OutgoingRequest {
 }  // namespace
 
 void Submission::stage() {
+  if (std::exchange(is_staged, true)) return;
   const auto check = [](const Tensor& tensor, auto) { require_usable_memory(tensor.data()); };
   payload.for_each_run(check);
   if (sink) sink->for_each_run(check);
@@ -75,10 +76,16 @@ void Submission::stage() {
 }
 
 Submitted submit(Requester& requester, MemberIndex owner, Submission&& submission) {
+  requester.require_open();
+  Call call;
+  Future<Response> response = call.add(owner, std::move(submission));
+  return {std::move(call).submit(requester), std::move(response)};
+}
+
+Future<Response> Call::add(MemberIndex owner, Submission&& submission) {
   invariant(
       submission.partition.has_value() == (traits_of(submission.operation).scope == Scope::kToPartition),
       "operations on named objects, and only those, go through the router");
-  requester.require_open();
   submission.stage();
   auto call =
       std::make_unique<SubmittedOperation>(std::move(submission.operation), submission.partition.value_or(0));
@@ -96,7 +103,9 @@ Submitted submit(Requester& requester, MemberIndex owner, Submission&& submissio
   call->deadline = submission.deadline;
   if (submission.late_contents) call->take_contents_from(*submission.late_contents);
   Future<Response> response = call->response();
-  return {requester.submit(owner, std::move(call)), std::move(response)};
+  call->owner = owner;
+  requests_.push_back(std::move(call));
+  return response;
 }
 
 }  // namespace tensorhold

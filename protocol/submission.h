@@ -41,6 +41,7 @@ struct Submission {
 
   // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
   void stage();
+  bool is_staged = false;
 };
 
 struct Response {
@@ -69,5 +70,17 @@ struct Submitted {
 // For an operation that is addressed to the process; the others go through the Router. Requests to one owner
 // are admitted in the order submitted. Never waits. Throws kClosed.
 Submitted submit(Requester& requester, MemberIndex owner, Submission&& submission);
+
+// The requests of one call to several owners. Nothing is sent before submit(), which takes all or none.
+class Call {
+ public:
+  Future<Response> add(MemberIndex owner, Submission&& submission);
+
+  // As Requester::submit(). There is at least one request.
+  RequestId submit(Requester& requester) && { return requester.submit(requests_); }
+
+ private:
+  RecycledVector<std::unique_ptr<OutgoingRequest>> requests_;
+};
 
 }  // namespace tensorhold

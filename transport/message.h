@@ -49,6 +49,7 @@ struct Request {
   bool observed = true;
   std::vector<Place> lent;
   std::vector<Place> sink;
+  RequestId call = 0;
 };
 
 struct Reply {

@@ -36,6 +36,17 @@ void refuse_if_failed(const FiniteCheck& check, const ParameterSet::State& set, 
   }
 }
 
+// Otherwise a push that can run nowhere would still wait for an owner that is down.
+void give_up_if_failed(const Scatter& sent, const std::shared_ptr<FiniteCheck>& check, Holder& holder) {
+  const auto on_response = [check = std::weak_ptr(check), requester = holder.requester().weak_from_this(),
+                            call = sent.call()](const Future<Response>&) {
+    const auto verdict = check.lock();
+    if (const auto alive = verdict && verdict->failed() ? requester.lock() : nullptr)
+      alive->abandon_call(call);
+  };
+  for (std::size_t i = 0; i < sent.size(); ++i) sent.response(i).on_done(on_response);
+}
+
 }  // namespace
 
 Transfer::Transfer(std::shared_ptr<ParameterSet::State> set)
@@ -194,21 +205,23 @@ Future<Tensors> Transfer::start(Timeout timeout) && {
   if (check) {
     for (auto& [partition, request] : requests) request.payload.check_with(check);
   }
-  return Scatter(holder, std::move(requests))
-      .gather([set = std::move(set_), pulls = pulls_, pulled = std::move(pulled_), check = std::move(check),
-               gradients = unchecked_](const Scatter& scatter) mutable {
-        if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
-        scatter.check(set->holder->map());
-        std::uint64_t version = ~std::uint64_t{0};
-        for (std::size_t i = 0; i < scatter.size(); ++i) {
-          version = std::min(version, scatter.response(i).get().as<result::Number>());
-        }
-        if (pulls) {
-          set->version.store(version, std::memory_order_release);
-          set->has_pulled.store(true, std::memory_order_release);
-        }
-        return std::move(pulled);
-      });
+  Scatter sent(holder, std::move(requests));
+  if (check) give_up_if_failed(sent, check, holder);
+  return std::move(sent).gather([set = std::move(set_), pulls = pulls_, pulled = std::move(pulled_),
+                                 check = std::move(check),
+                                 gradients = unchecked_](const Scatter& scatter) mutable {
+    if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
+    scatter.check(set->holder->map());
+    std::uint64_t version = ~std::uint64_t{0};
+    for (std::size_t i = 0; i < scatter.size(); ++i) {
+      version = std::min(version, scatter.response(i).get().as<result::Number>());
+    }
+    if (pulls) {
+      set->version.store(version, std::memory_order_release);
+      set->has_pulled.store(true, std::memory_order_release);
+    }
+    return std::move(pulled);
+  });
 }
 
 }  // namespace tensorhold

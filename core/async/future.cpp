@@ -18,16 +18,20 @@ namespace tensorhold {
 namespace detail {
 namespace {
 
+// The states of a future's futex. It never leaves the last.
+enum Sleepers : std::uint8_t { kNoSleeper, kSomeSleeper, kAllWoken };
+
 // Unlike std::atomic's wait(), it has a time limit. It may return early.
-void sleep_while_set(const std::atomic<std::uint32_t>& futex, Duration limit) {
+void sleep_until_woken(std::atomic<std::uint32_t>& futex, Duration limit) {
+  std::uint32_t none = kNoSleeper;
+  futex.compare_exchange_strong(none, kSomeSleeper);
   const auto seconds = std::chrono::floor<std::chrono::seconds>(limit);
   const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (limit - seconds).count()};
-  syscall(SYS_futex, &futex, FUTEX_WAIT_PRIVATE, 1, &timeout);
+  syscall(SYS_futex, &futex, FUTEX_WAIT_PRIVATE, int{kSomeSleeper}, &timeout);
 }
 
-void clear_and_wake(std::atomic<std::uint32_t>& futex) {
-  futex = 0;
-  syscall(SYS_futex, &futex, FUTEX_WAKE_PRIVATE, INT_MAX);
+void wake_all(std::atomic<std::uint32_t>& futex) {
+  if (futex.exchange(kAllWoken) == kSomeSleeper) syscall(SYS_futex, &futex, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 }  // namespace
@@ -68,9 +72,7 @@ bool FutureCore::sleep_until_done(Duration limit) {
   const Duration period = thread.interrupt_check != nullptr ? kInterruptPeriod : kLongestSleep;
   const Time deadline = after(Time::clock::now(), limit);
   for (Duration left = limit; left > Duration::zero(); left = until(deadline, Time::clock::now())) {
-    // complete() marks the future and then reads this flag, so one of the two sees the other's write.
-    has_sleepers_ = 1;
-    if (!done()) sleep_while_set(has_sleepers_, std::min(left, period));
+    sleep_until_woken(sleepers_, std::min(left, period));
     if (done()) return true;
     if (thread.interrupt_check != nullptr) thread.interrupt_check();
   }
@@ -115,7 +117,7 @@ void FutureCore::complete(std::optional<Error> failure) {
   error_ = std::move(failure);
   if (error_) error_->mark_seen(false);  // whoever took it from another future has only passed it on
   auto* latest = static_cast<Continuation*>(continuations_.exchange(this));
-  if (has_sleepers_ != 0) clear_and_wake(has_sleepers_);
+  wake_all(sleepers_);
   if (latest == nullptr) return;
 
   Continuation* earliest = nullptr;

@@ -116,7 +116,7 @@ class FutureCore : public std::enable_shared_from_this<FutureCore> {
   std::optional<Error> error_;
   std::unique_ptr<const Readiness> readiness_;
   std::uint32_t forks_;  // tells a child process that nothing will ever complete this future there
-  std::atomic<std::uint32_t> has_sleepers_ = 0;  // a futex
+  std::atomic<std::uint32_t> sleepers_ = 0;  // a futex
   std::atomic<int> promises_ = 1;
   std::atomic<bool> claimed_ = false;
   std::atomic<bool> seen_ = false;

@@ -67,8 +67,12 @@ void translate(const std::exception_ptr& thrown, void*) {
     // Python has the exception already.
   } catch (const Error& error) {
     if (PyErr_Occurred() != nullptr) return;  // the error only echoes an interruption
-    const nb::object exception = to_exception(error);
-    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+    try {
+      const nb::object exception = to_exception(error);
+      PyErr_SetObject(exception.type().ptr(), exception.ptr());
+    } catch (nb::python_error& from_handler) {
+      from_handler.restore();  // making the exception runs Python code, and so a pending signal's handler
+    }
   }
 }
 

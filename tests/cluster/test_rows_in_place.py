@@ -55,3 +55,16 @@ def test_an_owner_that_is_late_spoils_no_later_call(stack, connect):
     factor = table.pull(ids)[1, 0]
     assert factor in (101, 111)
     np.testing.assert_array_equal(table.pull(ids), rows_for(ids, factor))
+
+
+def test_a_push_that_runs_out_of_time_between_its_owners_tells_the_truth(stack, connect):
+    client = connect(stack.enter_context(ps.local_cluster(owners=3)).address)
+    table = client.table("table", DIM, init=ps.Zeros(), optimizer=ps.Sum())
+    ids, ones = np.arange(1500), np.ones((1500, DIM), np.float32)
+    for timeout in np.linspace(0, 0.0008, 600):
+        before = table.pull(ids)
+        try:
+            table.push(ids, ones, timeout=timeout)
+        except (ps.Timeout, ps.Unavailable) as error:
+            if error.outcome == "not_run":
+                np.testing.assert_array_equal(table.pull(ids), before)

@@ -103,3 +103,13 @@ def test_threads_that_share_a_client_push_and_pull_at_once(model):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert_all(model, 1 + 4 * 3)
+
+
+def test_a_push_that_is_not_finite_does_not_wait_for_an_owner_that_is_down(stack, connect):
+    cluster = stack.enter_context(ps.local_cluster(owners=2))
+    gradient = np.zeros(4 << 20, np.float32)
+    model = connect(cluster.address).parameters("model", gradient, optimizer=ps.Sum())
+    cluster.owners[1].kill()
+    gradient[0] = np.nan
+    with pytest.raises(ps.InvalidArgument, match="NaN"):
+        model.push(gradient, timeout=3600)

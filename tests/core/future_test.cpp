@@ -207,5 +207,18 @@ TEST(Permit, GivingUpAPlaceLetsNobodyOvertake) {
   EXPECT_TRUE(third.ready().done());
 }
 
+TEST(Future, WakesEveryWaiterThatRacesWithItsCompletion) {
+  for (int round = 0; round < 2000; ++round) {
+    const Promise<> promise;
+    const Future<> future = promise.future();
+    std::thread first([&] { future.wait_for(kForever); });
+    std::thread second([&] { future.wait_for(kForever); });
+    promise.set_value();
+    first.join();
+    second.join();
+    ASSERT_TRUE(future.done());
+  }
+}
+
 }  // namespace
 }  // namespace tensorhold

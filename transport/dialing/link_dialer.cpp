@@ -205,7 +205,8 @@ bool LinkDialer::poll_for(const detail::FutureCore& future, Time now) {
     lent_ = true;
     for (Peer& peer : peers_) {
       if (!peer.asked || !peer.link) continue;
-      peer.polled = peer.link->disarm();
+      const bool was_polled = std::exchange(peer.polled, peer.link->disarm());
+      peer.has_news |= was_polled && !peer.polled;  // it has left shared memory, and is not armed yet
       if (!peer.polled) mute(true);
     }
   }

@@ -33,8 +33,6 @@ bool LeaseLoss::rewind(Pending& pending, Time now) const {
   const RetryPolicy policy = policy_for(pending, now);
   if (policy == RetryPolicy::kNone) return false;
   pending.head = std::make_shared<Packet>(Packet{pending.request(), {}});  // the old one may be on its way
-  pending.request().lent.clear();
-  pending.request().sink.clear();
   pending.exposed.clear();
   pending.number = 0;
   pending.sent_bytes = 0;

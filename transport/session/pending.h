@@ -79,8 +79,8 @@ struct ChunkCopy {
   void run() {
     try {
       std::exchange(work, nullptr)();
-    } catch (const Error& error) {
-      failure = error;
+    } catch (...) {
+      failure = Error::current();
     }
   }
 

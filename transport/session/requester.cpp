@@ -1,5 +1,6 @@
 #include "transport/session/requester.h"
 
+#include <absl/container/inlined_vector.h>
 #include <algorithm>
 #include <bit>
 #include <deque>
@@ -203,11 +204,8 @@ void Requester::require_open() const {
   if (closed_) throw already_closed("the client '{}' is closed", printable(config_.hello.holder));
 }
 
-RequestId Requester::submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> request) {
-  require_open();
+void Requester::prepare(OutgoingRequest& call) const {
   const CallContext& context = CallContext::current();
-  OutgoingRequest& call = *request;
-  call.owner = owner;
   call.trace = context.trace;
   call.interrupted = context.interrupted;
   call.awaited = context.interrupted != nullptr;
@@ -215,26 +213,45 @@ RequestId Requester::submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> 
   if (call.observation) {
     call.observation->start({.operation = std::string(call.handling.method),
                              .subject = std::string(call.handling.subject),
-                             .owner = config_.members.at(owner).name});
+                             .owner = config_.members.at(call.owner).name});
   }
   if (call.sink) call.feeds = call.sink->feeds();
   call.request().payload_bytes = call.payload.bytes();
   call.request().traced = context.trace != nullptr;
   call.request().observed = context.observed;
+}
+
+RequestId Requester::submit(std::span<std::unique_ptr<OutgoingRequest>> requests) {
+  require_open();
+  for (const auto& request : requests) prepare(*request);
 
   Step step(*this);
   require_open();
-  if (is_interrupted(call)) throw already_closed("the caller was interrupted");
-  if (!call.awaited && call.holds_barrier) call.epoch = locked_->epoch;
-  if (call.epoch && is_worth_finishing(call)) call.write_epoch = locked_->write_epoch;
-  const Duration hold =
-      locked_->outbox.hold_for(call, locked_->sessions.at(owner).pending_count(), step.now());
-  call.submitted = step.now();
-  const RequestId id = call.request().id = ++locked_->last_id;
-  step.with(
-      owner, [&](Session& session, Time now, auto& out) { session.submit(std::move(request), now, out); },
-      hold);
-  return id;
+  if (is_interrupted(*requests.front())) throw already_closed("the caller was interrupted");
+  const RequestId call = locked_->last_id + 1;
+  absl::InlinedVector<std::pair<MemberIndex, Duration>, 8> holds;
+  for (std::unique_ptr<OutgoingRequest>& request : requests) {
+    Session& session = locked_->sessions.at(request->owner);
+    if (!request->awaited && request->holds_barrier) request->epoch = locked_->epoch;
+    if (request->epoch && is_worth_finishing(*request)) request->write_epoch = locked_->write_epoch;
+    holds.emplace_back(request->owner,
+                       locked_->outbox.hold_for(*request, session.pending_count(), step.now()));
+    request->submitted = step.now();
+    request->request().id = ++locked_->last_id;
+    request->request().call = call;
+    session.enqueue(std::move(request));
+  }
+  // Only now, since sending may release the lock.
+  for (const auto& [owner, hold] : holds) {
+    step.with(owner, [](Session& session, Time now, auto& out) { session.on_enqueued(now, out); }, hold);
+  }
+  return call;
+}
+
+void Requester::abandon_call(RequestId call) {
+  const auto is_of_call = [call](const Pending& pending) { return pending.request().call == call; };
+  Step(*this).with_each(
+      [&](Session& session, Time now, auto& out) { session.abandon(is_of_call, now, out); });
 }
 
 void Requester::forget(MemberIndex owner, LeaseId lease, RequestId id) {

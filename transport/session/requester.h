@@ -75,8 +75,13 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   // When a call that starts now must end, given the client's default and the call context.
   Time deadline(Timeout timeout) const;
 
-  // Requests to one owner are admitted in the order submitted. Never waits. Throws kClosed.
-  RequestId submit(MemberIndex owner, std::unique_ptr<OutgoingRequest> request);
+  // Takes the requests of one call, each with its `owner` set: all of them or, throwing kClosed, none. They
+  // get consecutive ids, so all owners admit a client's calls in one order. Gives the first id, which is the
+  // call's number. Never waits.
+  RequestId submit(std::span<std::unique_ptr<OutgoingRequest>> requests);
+
+  // Gives up the requests of that call that are unfinished.
+  void abandon_call(RequestId call);
 
   // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
   void await_room(MemberIndex owner, Time deadline);
@@ -153,6 +158,7 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   struct Locked;
   class Step;
 
+  void prepare(OutgoingRequest& request) const;
   CallContext interruptible_context() const;
   void wait(detail::FutureCore& future);
   void lend_thread(detail::FutureCore& future) override;

@@ -21,8 +21,7 @@ Session::Session(Hello hello, std::string address, const FlowLimits& limits, Buf
 
 // --- What the client does ---
 
-void Session::submit(std::unique_ptr<Pending> pending, Time now, Effects& out) {
-  requests_.add(std::move(pending));
+void Session::on_enqueued(Time now, Effects& out) {
   keeper_.on_submitted(now, out);
   advance(now, out);
 }

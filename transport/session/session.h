@@ -37,8 +37,9 @@ class Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  // Ids must rise.
-  void submit(std::unique_ptr<Pending> pending, Time now, Effects& out);
+  // Ids must rise. on_enqueued() sends what can go.
+  void enqueue(std::unique_ptr<Pending> pending) { requests_.add(std::move(pending)); }
+  void on_enqueued(Time now, Effects& out);
 
   // Lets the owner drop what it keeps for a held reply.
   void forget(LeaseId lease, RequestId id, Time now, Effects& out);

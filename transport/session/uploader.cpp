@@ -95,6 +95,9 @@ bool Uploader::send_packet(Pending& pending, Time now, SessionEffects& out) {
 
 bool Uploader::may_start(Pending& pending, Time now) {
   if (unapplied_bytes_of(pending) > 0 && unapplied_bytes_ >= max_unapplied_bytes_) return false;
+  pending.request().lent.clear();  // of an earlier lease's regions
+  pending.request().sink.clear();
+  pending.exposed.clear();
   const Payload* const sink = pending.sink ? &*pending.sink : nullptr;
   return exporter_ == nullptr || exporter_->prepare(pending.request(), pending.handling.lending,
                                                     pending.payload, sink, pending.exposed, now);

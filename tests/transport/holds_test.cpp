@@ -34,7 +34,8 @@ class Holds : public testing::Test {
     pending->head = std::make_shared<Packet>(Packet{Request{++last_id, {}, payload.bytes()}, {}});
     pending->payload = std::move(payload);
     pending->deadline = kNever;
-    session.submit(std::move(pending), now, client);
+    session.enqueue(std::move(pending));
+    session.on_enqueued(now, client);
     exchange_messages();
   }
 
@@ -189,7 +190,8 @@ TEST_F(Copies, AReplyIsNeitherAcknowledgedNorHandedBackWhileItIsCopied) {
     auto pending = std::make_unique<PlainRequest>();
     pending->head = std::make_shared<Packet>(Packet{Request{++last_id}, {}});
     pending->deadline = kNever;
-    session.submit(std::move(pending), now, client);
+    session.enqueue(std::move(pending));
+    session.on_enqueued(now, client);
     return std::get<Data>(client.sends.back()).ack;
   };
   submit();

@@ -8,11 +8,15 @@
 namespace tensorhold::cli {
 namespace {
 
+// An operator has come to look at what is left, or to mend it.
+void warn_of_rollback(const Error& news) { fmt::print(stderr, "psctl: {}\n", news.what()); }
+
 Client connect_to_any(const ConnectionOptions& options) {
   try {
     return connect(options.address, {.name = "psctl",
                                      .timeout = options.timeout,
                                      .key_file = options.key_file,
+                                     .on_rollback = warn_of_rollback,
                                      .on_unseen_failures = [](const std::string&) {}});
   } catch (const Error& error) {
     if (error.code() != Code::kUnavailable) throw;
@@ -33,7 +37,8 @@ ClusterView::~ClusterView() { client_.close(Duration::zero()); }
 ClientOptions ClusterView::patient_client() const {
   return {.name = "psctl",
           .timeout = std::max<Duration>(connection_.timeout, std::chrono::minutes(1)),
-          .key_file = connection_.key_file};
+          .key_file = connection_.key_file,
+          .on_rollback = warn_of_rollback};
 }
 
 std::vector<std::string> ClusterView::healthy() const {

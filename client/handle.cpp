@@ -41,9 +41,10 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
     for (const PartitionId partition : partitions)
       requests.emplace(partition, Submission{op::Configure{id_for(partition), changes}, deadline});
     scatter = Scatter(*holder, std::move(requests));
+    scatter.end_together(*holder);
     return scatter.finished();
   });
-  scatter.check(holder->map());
+  scatter.check_as_one(holder->map(), home, false);
   const std::lock_guard lock(mutex_);
   tune(tunables_, changes, holder->map());
 }

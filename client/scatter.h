@@ -38,6 +38,10 @@ class Scatter {
 
   void send(Holder& holder, PartitionId partition, Submission&& submission);
 
+  // For requests that wait for each other on their owners: calls the rest off as soon as one fails, or says
+  // that a pull has to start again. See Note [One order].
+  void end_together(Holder& holder) const;
+
   // Completes when every request has ended, so that none still uses the caller's buffers.
   Future<> finished() const { return when_all(responses_); }
 
@@ -47,6 +51,11 @@ class Scatter {
 
   // Once finished: as check_responses().
   void check(const ClusterMap& map) const;
+
+  // Instead, for a call that `home` has decided for all partitions, and whose outcome is therefore one.
+  void check_as_one(const ClusterMap& map, PartitionId home, bool needs_all_replies) const;
+
+  bool must_start_again() const;
 
   RequestId call() const { return call_; }  // of the requests that the constructor sent
   std::size_t size() const { return partitions_.size(); }

@@ -1,8 +1,10 @@
 # The tests' mutants replace these sources, which the linker can do only if each is an object file of its own.
 # They stay apart without the tests too, so that the demo, the tests and the packages share ccache's objects.
 set(TENSORHOLD_REPLACEABLE_SOURCES
-  storage/folder_writer.cpp rref/owner/fork_table.cpp rref/value/packing.cpp services/sets/sets.cpp
-  tensor/gpu/access.cpp tensor/streams/ordering.cpp transport/session/reliable_stream.cpp)
+  rref/owner/fork_table.cpp rref/value/packing.cpp services/checkpoint/cuts.cpp services/journal/syncer.cpp
+  services/order/follower.cpp services/partition/sessions.cpp services/sets/sets.cpp services/tables/row_request.cpp
+  services/tables/table_shard_snapshots.cpp storage/folder_writer.cpp storage/progress.cpp tensor/gpu/access.cpp
+  tensor/streams/ordering.cpp transport/session/reliable_stream.cpp transport/session/session.cpp)
 
 # tensorhold_layer(<name> [FOLDERS ... | EXCEPT <folder>] [USES <layers>] [LIBRARIES <private dependencies>])
 #

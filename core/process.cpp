@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace tensorhold {
 namespace {
@@ -71,6 +72,12 @@ std::uint64_t usable_memory_bytes(const std::string& root) {
     }
   }
   return least;
+}
+
+std::uint64_t boot_id() {
+  std::string uuid;
+  return std::getline(std::ifstream("/proc/sys/kernel/random/boot_id") >> std::ws, uuid) ? stable_hash(uuid)
+                                                                                         : 0;
 }
 
 }  // namespace tensorhold

@@ -46,4 +46,7 @@ T& process_wide() {
   return *only;
 }
 
+// Stands for this machine since it was booted. 0 if /proc does not say.
+std::uint64_t boot_id();
+
 }  // namespace tensorhold

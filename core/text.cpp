@@ -1,5 +1,6 @@
 #include "core/text.h"
 
+#include <xxhash.h>
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -71,6 +72,8 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+std::uint64_t stable_hash(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
 bool is_utf8(std::string_view text) {
   bool valid = true;

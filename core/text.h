@@ -14,6 +14,9 @@ inline constexpr std::size_t kMaxNameBytes = 1024;
 
 bool is_utf8(std::string_view text);
 
+// The same on every machine and in every release.
+std::uint64_t stable_hash(std::string_view bytes);
+
 // Throws kInvalidArgument unless `name` is UTF-8 of 1 to kMaxNameBytes bytes. `what` starts the message.
 void check_name(std::string_view what, std::string_view name);
 

@@ -116,6 +116,23 @@ def cluster() -> Dashboard:
                     {"{{owner}}": FULLNESS},
                 ),
             ],
+            "Journal": [
+                graph(
+                    "Journal size",
+                    "What a restart would replay.",
+                    "bytes",
+                    {"{{owner}}": series("journal_bytes")},
+                ),
+                graph(
+                    "Lag and replay",
+                    "The age of the oldest unsynced entry, and how long the last replay took.",
+                    "s",
+                    {
+                        "{{owner}} lag": series("journal_lag_seconds"),
+                        "{{owner}} replay": series("journal_replay_seconds"),
+                    },
+                ),
+            ],
             "Checkpoints": [
                 graph(
                     "Age and duration",

@@ -54,10 +54,11 @@ std::vector<Member> parse_members(std::string_view text) {
   return normalized(std::move(members));
 }
 
-ClusterMap::ClusterMap(std::vector<Member> members, std::uint64_t epoch)
+ClusterMap::ClusterMap(std::vector<Member> members, std::uint64_t epoch, std::uint64_t min_shard_bytes)
     : members_(normalized(std::move(members))),
       partitions_(PartitionMap::one_for_each(size())),
-      epoch_(epoch) {
+      epoch_(epoch),
+      min_shard_bytes_(min_shard_bytes) {
   // Shorter names first, so that ps-2 comes before ps-10.
   std::ranges::sort(members_, {},
                     [](const Member& m) { return std::pair(m.name.size(), std::string_view(m.name)); });

@@ -22,6 +22,14 @@ struct ObjectId {
   std::string to_string() const;
 };
 
+// A client's call, which may be a request to each of several partitions.
+struct CallId {
+  Incarnation origin = 0;
+  RequestId number = 0;
+
+  friend auto operator<=>(const CallId&, const CallId&) = default;
+};
+
 struct WireRef {
   MemberIndex owner = 0;
   ObjectId object;

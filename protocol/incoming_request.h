@@ -13,6 +13,8 @@ class IncomingRequest final : public ReceivedRequest {
  public:
   explicit IncomingRequest(const Request& request) : IncomingRequest(decode_operation(request.body)) {}
 
+  CallId call() const { return {client->origin, request().call}; }
+
   const Operation operation;
   const Traits traits = traits_of(operation);
   const PartitionId

@@ -1,14 +1,10 @@
 #include "protocol/partition_map.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 
 #include "core/fail.h"
 
 namespace tensorhold {
-
-std::uint64_t stable_hash(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
 PartitionMap::PartitionMap(std::vector<Chain> chains) : chains_(std::move(chains)) {
   invariant(!chains_.empty() && chains_.size() <= kSlots, "every partition has a slot");

@@ -6,12 +6,10 @@
 #include <vector>
 
 #include "core/integers.h"
+#include "core/text.h"
 #include "protocol/ids.h"
 
 namespace tensorhold {
-
-// The same on every machine and in every release.
-std::uint64_t stable_hash(std::string_view bytes);
 
 // Names and rows hash to a fixed number of slots, which are dealt out to the partitions. Stored data depends
 // on every rule here, so none of them can change. Immutable.

@@ -17,7 +17,8 @@ class SubmittedOperation final : public OutgoingRequest {
     head = make_recycled<Packet>();
     head->body.emplace<Request>();
     has_spans = !std::holds_alternative<op::RecordSpans>(operation_);  // it only collects those of others
-    encode();
+    request().body = encode_operation(operation_, partition_);
+    handling = static_cast<const Handling&>(traits_of(operation_));
   }
 
   Future<Response> response() const { return promise_.future(); }
@@ -31,12 +32,6 @@ class SubmittedOperation final : public OutgoingRequest {
     });
   }
 
-  void drop_writes() override {
-    auto& both = std::get<op::SetRequest>(operation_);
-    both = {.set = std::move(both.set), .reads = std::move(both.reads)};
-    encode();
-  }
-
   void complete() override {
     if (error) return promise_.set_error(*std::exchange(error, std::nullopt));
     Result result = decode_result(reply);
@@ -47,11 +42,6 @@ class SubmittedOperation final : public OutgoingRequest {
   }
 
  private:
-  void encode() {
-    request().body = encode_operation(operation_, partition_);
-    handling = static_cast<const Handling&>(traits_of(operation_));
-  }
-
   Operation operation_;  // `handling` refers to it
   const PartitionId partition_;
   Promise<Response> promise_;

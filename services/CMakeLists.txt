@@ -1,5 +1,5 @@
 # Folders that share a layer are compiled as one file, which saves reading the same headers for each.
-tensorhold_layer(partition FOLDERS partition sets tables catalog USES rref_owner storage)
+tensorhold_layer(partition FOLDERS partition journal order sets tables catalog USES rref_owner storage)
 tensorhold_layer(checkpoint FOLDERS checkpoint USES partition client)
 tensorhold_layer(owner FOLDERS owner admin functions references publications USES checkpoint LIBRARIES ${CMAKE_DL_LIBS})
 

@@ -1,5 +1,6 @@
 #include "storage/backup_folder.h"
 
+#include <algorithm>
 #include "core/fail.h"
 #include "core/text.h"
 #include "protocol/specs/set_spec.h"
@@ -58,7 +59,11 @@ std::map<std::string, Gathered> gather(const std::vector<Folder>& backup) {
   std::map<std::string, Gathered> by_name;
   for (auto& [id, object] : by_generation) {
     const bool committed = object.record.committed.has_value();
-    object.whole = committed && object.parts.size() == partitions_of(id.name, object.record.spec, map).size();
+    const auto is_level = [&record = object.record](const Gathered::Part& part) {
+      return record.spec.table || part.stored->record.position() == record.position();
+    };
+    object.whole = committed && std::ranges::all_of(object.parts, is_level) &&
+                   object.parts.size() == partitions_of(id.name, object.record.spec, map).size();
     // A shard in use that its home does not list is the remnant of an object, and must be reported.
     if (committed || (object.record.in_use && !by_name.contains(id.name)))
       by_name[id.name] = std::move(object);

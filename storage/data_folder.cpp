@@ -26,7 +26,7 @@ std::vector<std::uint64_t> checkpoint_numbers_in(Disk& disk, const std::string& 
 
 bool is_data_directory(Disk& disk, const std::string& path) {
   return std::ranges::any_of(disk.list(path), [](const std::string& name) {
-    return name == kOwnerFile || name == kWitnessFile || name == kCleanStopFile;
+    return name == kOwnerFile || name == kWitnessFile || name == kCleanStopFile || name == kProgressFile;
   });
 }
 

@@ -12,7 +12,9 @@ namespace tensorhold {
 inline constexpr const char* kOwnerFile = "owner.json";
 inline constexpr const char* kLockFile = "lock";
 inline constexpr const char* kWitnessFile = "has-checkpoints";
-inline constexpr const char* kCleanStopFile = "clean-stop.json";
+inline constexpr const char* kCleanStopFile = "clean-stop.json";  // of format 1
+inline constexpr const char* kProgressFile = "progress";
+inline constexpr const char* kJournalFolder = "journal";
 inline constexpr const char* kCheckpointsFolder = "checkpoints";
 
 std::string name_of_checkpoint(std::uint64_t number);

@@ -53,7 +53,7 @@ Page Folder::read(const PageFile& file) const {
     }
     const BudgetScope beside_the_limit(nullptr);  // or a full owner could not start again
     const std::shared_ptr<Storage> bytes = Storage::allocate(file.bytes);
-    disk_.read(path, {bytes->data(), bytes->size()});
+    disk_.read(path, 0, {bytes->data(), bytes->size()});
     if (XXH3_64bits(bytes->data(), bytes->size()) != file.checksum) {
       throw invalid_argument("its checksum is not the one in the manifest");
     }

@@ -21,7 +21,7 @@ constexpr std::uint64_t kSmallFilesSyncedAlone = 64;
 
 }  // namespace
 
-// Gathers small pieces into fewer writes, and takes the checksum of all.
+// Gathers small pieces into fewer writes, and takes the checksum of all. Without a file it does only that.
 class FolderWriter::SummedFile {
  public:
   explicit SummedFile(std::unique_ptr<Disk::File> file) : file_(std::move(file)) {
@@ -32,9 +32,15 @@ class FolderWriter::SummedFile {
   void append(std::span<const std::byte> bytes) {
     XXH3_64bits_update(hash_.get(), bytes.data(), bytes.size());
     size_ += bytes.size();
+    if (!file_) return;
     if (gathered_.size() + bytes.size() > kMostGathered) flush();
     if (bytes.size() > kMostGathered) return file_->append(bytes);
     gathered_.insert(gathered_.end(), bytes.begin(), bytes.end());
+  }
+
+  void append(const std::string& header, const Page& page) {
+    append(std::as_bytes(std::span(header)));
+    for (const auto& [name, tensor] : page) append({tensor.data(), tensor.bytes()});
   }
 
   std::uint64_t size() const { return size_; }
@@ -61,7 +67,7 @@ class FolderWriter::SummedFile {
 };
 
 FolderWriter::FolderWriter(Disk& disk, std::string above, const std::string& name, const Seat& seat,
-                           Heading heading)
+                           Heading heading, const Moment& moment)
     : disk_(disk),
       above_(std::move(above)),
       path_(above_ + "/" + name),
@@ -70,7 +76,7 @@ FolderWriter::FolderWriter(Disk& disk, std::string above, const std::string& nam
   disk_.remove(aside_);
   disk_.make_folder(aside_);
   manifest_file_ = std::make_unique<SummedFile>(disk_.create(aside_ + "/" + kManifestFile));
-  manifest_.emplace(seat, heading_, [this](std::string_view text) {
+  manifest_.emplace(seat, heading_, moment, [this](std::string_view text) {
     manifest_file_->append(std::as_bytes(std::span(text)));
   });
 }
@@ -83,6 +89,52 @@ void FolderWriter::add(Record record) {
     if (key.trainable) trained_keys_.insert(key.name);
   }
   finite_ = true;
+  has_base_ = false;
+}
+
+std::string FolderWriter::next_file_name() const {
+  return fmt::format("{:04}-{:06}.safetensors", objects_, object_.value().pages.size());
+}
+
+// A shared page is read first. Otherwise damage to it would pass into every later checkpoint unseen.
+void FolderWriter::build_on(const Folder& older, Duration age) {
+  const std::vector<StoredObject>& objects = older.manifest().objects;
+  const auto base = std::ranges::find_if(objects, [this](const StoredObject& stored) {
+    return stored.record.id.generation == object_.value().record.id.generation;
+  });
+  if (base == objects.end())
+    throw not_found("'{}' lacks a table that it should have", printable(older.path()));
+  for (PageFile file : base->pages) {
+    if (file.has_counts) continue;
+    older.read(file);
+    const std::string source = older.path() + "/" + std::exchange(file.name, next_file_name());
+    disk_.link(source, aside_ + "/" + file.name);
+    file.older_by += age;
+    object_->pages.push_back(std::move(file));
+  }
+  has_base_ = true;
+}
+
+void FolderWriter::share_pages_of(const Folder& older) {
+  for (const StoredObject& stored : older_.emplace(older).manifest().objects) {
+    for (const PageFile& file : stored.pages) older_pages_[{file.bytes, file.checksum}] = &file;
+  }
+}
+
+// False if the page has to be written. `file` has its name and size.
+bool FolderWriter::share(const Page& page, const std::string& header, PageFile& file) try {
+  const auto next = older_pages_.lower_bound({file.bytes, 0});
+  if (next == older_pages_.end() || next->first.first != file.bytes) return false;
+  SummedFile trial(nullptr);
+  trial.append(header, page);
+  file.checksum = trial.checksum();
+  const auto same = older_pages_.find({file.bytes, file.checksum});
+  if (same == older_pages_.end()) return false;
+  older_->read(*same->second);
+  disk_.link(older_->path() + "/" + same->second->name, aside_ + "/" + file.name);
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 std::uint64_t FolderWriter::add(const Page& page) {
@@ -96,15 +148,20 @@ std::uint64_t FolderWriter::add(const Page& page) {
   for (const auto& [name, tensor] : sorted) outlines.push_back({name, tensor.dtype(), tensor.shape()});
   const std::string header = safetensors_header(outlines);
 
-  std::string file_name = fmt::format("{:04}-{:06}.safetensors", objects_, object_->pages.size());
-  SummedFile file(disk_.create(aside_ + "/" + file_name));
-  file.append(std::as_bytes(std::span(header)));
-  for (const auto& [name, tensor] : sorted) file.append({tensor.data(), tensor.bytes()});
-  unsynced_.push_back(file.release());
-  if (file.size() < kSmallFileBytes && ++small_files_ > kSmallFilesSyncedAlone) unsynced_.pop_back();
-  sync_down_to(kMostUnsynced);
-  object_->pages.push_back({std::move(file_name), file.size(), file.checksum()});
-  return file.size();
+  PageFile stored{.name = next_file_name(), .bytes = header.size(), .is_later = has_base_};
+  for (const auto& [name, tensor] : sorted) {
+    stored.bytes += tensor.bytes();
+    stored.has_counts |= name == "pulls";
+  }
+  if (!share(sorted, header, stored)) {
+    SummedFile file(disk_.create(aside_ + "/" + stored.name));
+    file.append(header, sorted);
+    stored.checksum = file.checksum();
+    unsynced_.push_back(file.release());
+    if (file.size() < kSmallFileBytes && ++small_files_ > kSmallFilesSyncedAlone) unsynced_.pop_back();
+    sync_down_to(kMostUnsynced);
+  }
+  return object_->pages.emplace_back(std::move(stored)).bytes;
 }
 
 bool FolderWriter::is_finite(const Page& page) const {
@@ -115,15 +172,6 @@ bool FolderWriter::is_finite(const Page& page) const {
                              trained_keys_.contains(name.substr(name.find('/', name.find('/') + 1) + 1)));
     return !is_trained || all_finite(tensor, tensor.dtype());
   });
-}
-
-std::uint64_t FolderWriter::retract() {
-  if (!object_) throw invalid_argument("there is no record to take back");
-  const std::uint64_t bytes = object_->bytes();
-  for (const PageFile& file : object_->pages) disk_.remove(aside_ + "/" + file.name);
-  trained_keys_.clear();
-  object_.reset();
-  return bytes;
 }
 
 void FolderWriter::close_object() {

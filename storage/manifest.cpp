@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "protocol/codec/body.h"
 #include "protocol/specs/set_spec.h"
 #include "storage/record_text.h"
 
@@ -47,16 +46,29 @@ Seat to_seat(const Json& from) {
   return Seat::of(map, map.index_of(*member));
 }
 
+// Within a range in which no sum of a few overflows.
+Time to_time(const Json& from) {
+  constexpr std::int64_t kLargest = std::int64_t{1} << 60;
+  return Time(Duration(std::clamp(whole(from), -kLargest, kLargest)));
+}
+
 PageFile to_page_file(const Json& from) {
   PageFile file{text(from.at("file")), whole<std::uint64_t>(from.at("bytes")), json::id(from.at("xxh3"))};
   const bool is_plain = file.name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
   if (!is_plain || !file.name.ends_with(".safetensors"))
     throw invalid_argument("a page's file has a bad name");
+  file.is_later = from.value("later", false);
+  file.has_counts = from.value("counts", false);
+  file.older_by = to_time(from.value("older_by_ns", Json(0))).time_since_epoch();
   return file;
 }
 
 Json from_page_file(const PageFile& file) {
-  return {{"file", file.name}, {"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
+  Json to = {{"file", file.name}, {"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
+  if (file.is_later) to["later"] = true;
+  if (file.has_counts) to["counts"] = true;
+  if (file.older_by != Duration::zero()) to["older_by_ns"] = file.older_by.count();
+  return to;
 }
 
 // Takes each object out of the tree as soon as the parser has read it.
@@ -86,28 +98,62 @@ class ObjectsReader {
   std::vector<PageFile> pages_;
 };
 
-Json from_answer(const std::pair<const RequestId, Body>& answer) {
-  const Result result = decode_result({answer.first, answer.second});
-  Json to = {{"request", answer.first}};
-  if (const auto* number = std::get_if<result::Number>(&result)) to["number"] = *number;
-  if (const auto* numbers = std::get_if<result::Numbers>(&result)) to["numbers"] = *numbers;
-  return to;
+Json from_session(const std::pair<const Incarnation, SessionState>& session) {
+  const auto& [origin, state] = session;
+  const auto from_last = [](const auto& last) -> Json {
+    return Json::array({hex(last.first), last.second.write, last.second.push});
+  };
+  return {
+      {"origin", hex(origin)},
+      {"key", state.key},
+      {"ttl_ns", state.ttl.count()},
+      {"ended", state.ended},
+      {"floor", state.floor},
+      {"answers", array_of(state.answers,
+                           [](const auto& answer) { return Json::array({answer.first, answer.second}); })},
+      {"last_calls", array_of(state.last_calls, from_last)}};
 }
 
-Result to_result(const Json& answer) {
-  if (answer.contains("number")) return whole<result::Number>(answer.at("number"));
-  return answer.contains("numbers") ? Result(each(answer.at("numbers"), whole<result::Number>)) : Result();
+SessionState to_session(const Json& from) {
+  SessionState state{text(from.at("key")), to_time(from.at("ttl_ns")).time_since_epoch(),
+                     from.at("ended").get<bool>(), whole<RequestId>(from.at("floor"))};
+  for (const Json& answer : from.at("answers"))
+    state.answers[whole<RequestId>(answer.at(0))] = whole<std::uint64_t>(answer.at(1));
+  for (const Json& last : from.at("last_calls"))
+    state.last_calls[json::id(last.at(0))] = {whole<RequestId>(last.at(1)), whole<RequestId>(last.at(2))};
+  return state;
 }
 
-Farewell to_farewell(const Json& said) {
-  Farewell farewell{whole<RequestId>(said.at("admitted")), each(said.at("deferred"), whole<RequestId>),
-                    each(said.at("pushed"), whole<RequestId>)};
-  if (!said.contains("answered")) return farewell;
-  for (const Json& answer : said.at("answered")) {
-    const auto id = whole<RequestId>(answer.at("request"));
-    farewell.answered.emplace(id, encode_result(id, to_result(answer)).body);
-  }
-  return farewell;
+Lineage to_lineage(const Json& from) {
+  return {json::id(from.at("history")), text(from.at("history_start")), from.at("rolled_back").get<double>(),
+          from.value("marks_all", false)};
+}
+
+Json from_moment(const Heading& heading, const Moment& moment) {
+  return {{"cut", hex(heading.cut)},
+          {"entry", heading.entry},
+          {"joint", heading.is_joint},
+          {"common", hex(heading.common)},
+          {"clock_ns", moment.time.time_since_epoch().count()},
+          {"history", hex(moment.lineage.history)},
+          {"history_start", moment.lineage.start},
+          {"rolled_back", moment.lineage.rolled_back},
+          {"marks_all", moment.lineage.marks_all},
+          {"marked", moment.marked},
+          {"sessions", array_of(moment.sessions.by_origin, from_session)},
+          {"has_forgotten", moment.sessions.has_forgotten}};
+}
+
+void read_moment(const Json& from, Manifest& manifest) {
+  manifest.heading.cut = json::id(from.at("cut"));
+  manifest.heading.entry = whole<std::uint64_t>(from.at("entry"));
+  manifest.heading.is_joint = from.at("joint").get<bool>();
+  manifest.heading.common = json::id(from.at("common"));
+  Moment& moment =
+      manifest.moment = {to_time(from.at("clock_ns")), to_lineage(from), each(from.at("marked"), text)};
+  for (const Json& session : from.at("sessions"))
+    moment.sessions.by_origin[json::id(session.at("origin"))] = to_session(session);
+  moment.sessions.has_forgotten = from.at("has_forgotten").get<bool>();
 }
 
 }  // namespace
@@ -146,7 +192,7 @@ std::string to_json(const Seat& seat) { return json::dump(from_seat(seat)); }
 
 Seat parse_seat(std::string_view json) { return json::parse(json, to_seat); }
 
-ManifestWriter::ManifestWriter(const Seat& seat, const Heading& heading, TextSink out)
+ManifestWriter::ManifestWriter(const Seat& seat, const Heading& heading, const Moment& moment, TextSink out)
     : out_(std::move(out)) {
   Json to = from_seat(seat);
   to.update({{"id", hex(heading.id)},
@@ -154,7 +200,9 @@ ManifestWriter::ManifestWriter(const Seat& seat, const Heading& heading, TextSin
              {"cause", heading.cause},
              {"time", heading.time},
              {"names", heading.names},
-             {"memory_limit", heading.memory_limit}});
+             {"memory_limit", heading.memory_limit},
+             {"uneven", heading.uneven}});
+  if (heading.cut != 0) to["moment"] = from_moment(heading, moment);
   out_(json::left_open(to) + ",\n \"objects\": [");
 }
 
@@ -173,7 +221,7 @@ void ManifestWriter::finish(const std::vector<std::string>& not_finite) {
 
 std::string to_json(const Manifest& manifest) {
   std::string written;
-  ManifestWriter writer(manifest.seat, manifest.heading,
+  ManifestWriter writer(manifest.seat, manifest.heading, manifest.moment,
                         [&written](std::string_view more) { written += more; });
   for (const StoredObject& object : manifest.objects) writer.add(object);
   writer.finish(manifest.heading.not_finite);
@@ -191,6 +239,8 @@ Manifest parse_manifest(std::string_view json) {
                     each(from.at("names"), text),
                     each(from.value("not_finite", Json::array()), text),
                     whole<std::uint64_t>(from.value("memory_limit", Json(0)))};
+    read.heading.uneven = each(from.value("uneven", Json::array()), text);
+    if (from.contains("moment")) read_moment(from.at("moment"), read);
     if (!from.at("objects").get_ref<const Json::array_t&>().empty())
       throw invalid_argument("a record is no object");
     read.objects = std::move(reader.objects);
@@ -202,31 +252,10 @@ Manifest parse_manifest(std::string_view json) {
   return manifest;
 }
 
-std::string to_json(const CleanStop& stop) {
-  const auto from_farewell = [](const Farewells::value_type& said) -> Json {
-    return {{"lease", hex(said.first)},
-            {"admitted", said.second.admitted},
-            {"deferred", said.second.deferred},
-            {"pushed", said.second.pushed},
-            {"answered", array_of(said.second.answered, from_answer)}};
-  };
-  return json::dump({{"format", kFormat},
-                     {"checkpoint", hex(stop.checkpoint)},
-                     {"history", hex(stop.history.id)},
-                     {"history_start", stop.history.start},
-                     {"rolled_back", stop.rolled_back},
-                     {"farewells", array_of(stop.farewells, from_farewell)}});
-}
-
 CleanStop parse_clean_stop(std::string_view json) {
   return json::parse(json, [](const Json& from) {
     check_format(from);
-    CleanStop stop{json::id(from.at("checkpoint")),
-                   {json::id(from.at("history")), text(from.at("history_start"))},
-                   from.at("rolled_back").get<double>()};
-    for (const Json& said : from.at("farewells"))
-      stop.farewells[json::id(said.at("lease"))] = to_farewell(said);
-    return stop;
+    return CleanStop{json::id(from.at("checkpoint")), to_lineage(from)};
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdio>
 #include <cstring>
 #include <map>
 
@@ -160,6 +161,30 @@ std::vector<Run> runs_of(const Page& page) {
 }
 
 // --- Tables ---
+
+bool StagedPage::is_one(const Page& page) {
+  return !page.empty() && page.front().first.starts_with("staged/");
+}
+
+StagedPage StagedPage::from(const Page& page) {
+  StagedPage staged;
+  for (const auto& [name, tensor] : page) {
+    std::uint32_t slice = 0;
+    // NOLINTNEXTLINE(cert-err34-c,bugprone-unchecked-string-to-number-conversion): the numbers are checked by
+    // their users
+    if (std::sscanf(name.c_str(), "staged/%9zu/%9u", &staged.place, &slice) != 2)
+      throw invalid_argument("a page mixes a staged call with something else");
+    staged.slices.emplace(slice, tensor);
+  }
+  return staged;
+}
+
+Page StagedPage::page() const {
+  Page page;
+  for (const auto& [slice, tensor] : slices)
+    page.emplace_back(fmt::format("staged/{}/{}", place, slice), tensor);
+  return page;
+}
 
 RowPage RowPage::from(const Page& page) {
   const auto ids = std::ranges::find(page, "ids", &Page::value_type::first);

@@ -2,6 +2,8 @@
 // page does not name an owner, so pages can be dealt out to a cluster of any size.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +21,9 @@ inline constexpr std::size_t kPageBytes = std::size_t{16} << 20;
 inline constexpr std::size_t kBytesPerRun = std::size_t{4} << 10;
 
 using Page = NamedTensors;
+
+// Gives a shard's pages to its argument, one at a time.
+using PageSource = std::function<void(const std::function<void(const Page&)>&)>;
 
 Value to_value(const Page& page);
 Page to_page(const Value& value);  // throws kInvalidArgument
@@ -53,6 +58,20 @@ Tensor elements_of(const Tensor& tensor, std::int64_t first, std::int64_t count)
 // Views of the runs, cut where a page is full.
 std::vector<Page> pages_of(const std::vector<Run>& runs, std::size_t page_bytes = kPageBytes);
 std::vector<Run> runs_of(const Page& page);  // throws kInvalidArgument
+
+// The slices of the staged call that has that place in its record.
+struct StagedPage {
+  static bool is_one(const Page& page);
+  static StagedPage from(const Page& page);  // throws kInvalidArgument
+  Page page() const;
+
+  std::size_t place = 0;
+  std::map<std::uint32_t, Tensor> slices;
+};
+
+// The only tensor of a page with the ids of rows that have gone since the earlier pages.
+inline constexpr const char* kRemovedIds = "removed";
+inline bool is_of_removed_rows(const Page& page) { return page.size() == 1 && page[0].first == kRemovedIds; }
 
 // Rows of a table, or ids that have not been admitted yet. Each tensor is contiguous, with one item for each
 // id.

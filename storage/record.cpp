@@ -1,5 +1,7 @@
 #include "storage/record.h"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "core/overloaded.h"
@@ -164,6 +166,28 @@ OpenRound::Worker to_worker(const Json& from) {
           count(from.at("pushes")), from.at("next_is_counted").get<bool>()};
 }
 
+// --- Order ---
+
+constexpr std::array<std::string_view, 4> kStagedActions = {"assign", "push", "configure", "replace"};
+
+Json from_call(const CallId& call) { return Json::array({hex(call.origin), call.number}); }
+
+CallId to_call(const Json& from) { return {id(from.at(0)), whole<RequestId>(from.at(1))}; }
+
+Json from_staged(const StagedCall& staged) {
+  return {{"call", from_call(staged.id)},
+          {"action", kStagedActions.at(static_cast<std::size_t>(staged.action))},
+          {"groups", array_of(staged.groups, from_group)}};
+}
+
+StagedCall to_staged(const Json& from) {
+  const std::string name = text(from.at("action"));
+  const auto* const action = std::ranges::find(kStagedActions, name);
+  if (action == kStagedActions.end()) throw unknown("action", name);
+  return {to_call(from.at("call")), static_cast<StagedCall::Action>(action - kStagedActions.begin()),
+          each(from.at("groups"), to_group)};
+}
+
 }  // namespace
 
 Json from_key(const SetSpec::Key& key) {
@@ -211,6 +235,11 @@ Json from_record(const Record& record) {
                    {"counted", array_of(record.round->counted, hex)},
                    {"groups", array_of(record.round->groups, from_group)}};
   }
+  if (record.order) {
+    to["order"] = {{"position", record.order->position},
+                   {"decisions", array_of(record.order->decisions, from_call)},
+                   {"staged", array_of(record.order->staged, from_staged)}};
+  }
   return to;
 }
 
@@ -237,6 +266,11 @@ Record to_record(const Json& from) {
     const Json& round = from.at("round");
     record.round = {each(round.at("workers"), to_worker), each(round.at("counted"), id),
                     each(round.value("groups", Json::array()), to_group)};
+  }
+  if (from.contains("order")) {
+    const Json& order = from.at("order");
+    record.order = {static_cast<std::uint64_t>(count(order.at("position"))),
+                    each(order.at("decisions"), to_call), each(order.at("staged"), to_staged)};
   }
   return record;
 }

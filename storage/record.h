@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@
 
 namespace tensorhold {
 
-// The state of the rounds of a Sync or Bounded set, saved at a clean stop.
+// The state of the rounds of a Sync or Bounded set.
 struct OpenRound {
   struct Worker {
     LeaseId lease = 0;
@@ -27,8 +28,26 @@ struct OpenRound {
   std::vector<KeyGroup> groups;      // the tunables of the first of those gradients
 };
 
+// A shard's part of a call, which waits for the home's decision. See Note [One order].
+struct StagedCall {
+  enum class Action : std::uint8_t { kAssign, kPush, kConfigure, kReplace };
+
+  CallId id;
+  Action action = Action::kAssign;
+  std::vector<KeyGroup> groups;            // a push's tunables; or one group, with the new settings
+  std::map<std::uint32_t, Tensor> slices;  // on the host. They are stored as a page, and not in the record
+};
+
+// Where a shard stands in the order of an object that spans partitions.
+struct OrderState {
+  std::uint64_t position = 0;     // the number of the last decision that it has followed
+  std::vector<CallId> decisions;  // at the home: the last ones, which some shard may still need
+  std::vector<StagedCall> staged;
+};
+
 struct Record {
   const char* kind() const { return is_publication ? "publication" : spec.table ? "table" : "parameters"; }
+  std::uint64_t position() const { return order ? order->position : 0; }
 
   ObjectKey id;
   SetSpec spec;  // a publication's is that of a set without an optimizer, whole at its home
@@ -42,6 +61,7 @@ struct Record {
   HistoryId home_history = 0;
   bool in_use = false;
   std::optional<OpenRound> round;
+  std::optional<OrderState> order;
   std::optional<std::int64_t> row_quota;  // this owner's quota of max_rows, if the quotas are uneven
 };
 

@@ -9,6 +9,8 @@
 #include "core/text.h"
 #include "storage/backup_folder.h"
 #include "storage/data_folder.h"
+#include "storage/journal_segments.h"
+#include "storage/progress.h"
 #include "tensorhold/backup.h"
 
 namespace tensorhold {
@@ -25,10 +27,12 @@ void verify_pages(const Folder& folder, const StoredObject& stored, const BytesD
   bool matches = true;
   for (const PageFile& file : stored.pages) {
     const Page page = folder.read(file);
-    if (spec.table) {
+    if (StagedPage::is_one(page)) {
+      matches &= stored.record.order && StagedPage::from(page).place < stored.record.order->staged.size();
+    } else if (spec.table && !is_of_removed_rows(page)) {
       const RowPage rows = RowPage::from(page);
       matches &= !rows.weights || rows.weights->shape().back() == spec.table->dim;
-    } else {
+    } else if (!spec.table) {
       for (const Run& run : runs_of(page)) lacking[run.key] -= run.weights.size();
     }
     done(file.bytes);
@@ -141,17 +145,46 @@ class Verifier {
                       read.seat.describe(), seat->describe());
     }
     if (!is_sound_since(first_row)) return seat;
-    if (newest_whole == nullptr) {
+    const bool had_checkpoints = stop || !found.empty() || has_entry(*disk_, path, kWitnessFile);
+    if (newest_whole == nullptr && (had_checkpoints || !has_entry(*disk_, path, kProgressFile))) {
       blame(path, fmt::format("'{}' has no checkpoint of all objects, so psd would {}", printable(path),
-                              stop || !found.empty() || has_entry(*disk_, path, kWitnessFile)
-                                  ? "refuse it"
-                                  : "start with nothing"));
+                              had_checkpoints ? "refuse it" : "start with nothing"));
     } else if (stop && stop->checkpoint != newest_whole->heading.id) {
       blame(path,
             fmt::format("the newest checkpoint in '{}' is not that of the last stop, so psd would roll back",
                         printable(path)));
+    } else {
+      check_journal(path, newest_whole != nullptr ? newest_whole->heading.entry : 0, found.empty());
     }
     return seat;
+  }
+
+  // It gets a row if it is damaged, or all that there is. A running owner may append and trim meanwhile.
+  void check_journal(const std::string& directory, std::uint64_t last, bool is_alone) {
+    VerifiedCheckpoint row{directory + "/" + kJournalFolder};
+    const std::vector<std::uint64_t> checkpoints =
+        checkpoint_numbers_in(*disk_, directory + "/" + kCheckpointsFolder);
+    try {
+      const std::optional<JournalProgress> progress = JournalProgress::read(*disk_, directory);
+      if (!progress || progress->state == JournalProgress::State::kUnjournaled) {
+        if (is_alone)
+          throw not_found("there is no checkpoint and no journal, so psd would start with nothing");
+        return;
+      }
+      SegmentReader reader(*disk_, row.path, last);
+      for (; last < progress->written; ++last) {
+        const std::optional<SegmentReader::Entry> entry = reader.next();
+        if (!entry) break;
+        row.bytes += reader.bytes_of(*entry).skip();
+      }
+      row.bytes += reader.check_other_pieces();
+      if (last < progress->last_told())
+        throw invalid_argument("{}, so psd would roll back", progress->doubt(last));
+    } catch (const Error& error) {
+      if (checkpoints != checkpoint_numbers_in(*disk_, directory + "/" + kCheckpointsFolder)) return;
+      row.damage = fmt::format("'{}': {}", printable(row.path), error.what());
+    }
+    if (is_alone || !row.damage.empty()) rows_.push_back(std::move(row));
   }
 
   // A local cluster gives each owner the folder of its name. If a folder is named like that, the other

@@ -44,6 +44,9 @@ Request read(wire::Request::Reader from) {
   Request request{from.getId(),         read_body(from.getBody()), from.getPayloadBytes(),
                   from.getTraced(),     text(from.getFile()),      from.getLine(),
                   !from.getUnobserved()};
+  request.call = from.getCall();
+  request.floor = from.getFloor();
+  request.resent = from.getResent();
   try {
     request.lent = each(from.getLent(), read_place);
     request.sink = each(from.getSink(), read_place);
@@ -59,6 +62,7 @@ Reply read(wire::Reply::Reader from) {
               .payload_bytes = from.getPayloadBytes(),
               .held = from.getHeld(),
               .movable = from.getMovable(),
+              .entry = from.getEntry(),
               .elapsed = Duration(from.getElapsed())};
   reply.spans = each(from.getSpans(), [](auto span) {
     return Span{text(span.getProcess()), text(span.getName()), text(span.getRequest()),
@@ -83,6 +87,7 @@ Data read(wire::Segment::Reader from, Buffer data) {
                            from.getSharing().getRegion()};
   }
   if (from.isForget()) packet->body = Forget{from.getForget()};
+  if (from.isCallOff()) packet->body = Forget{from.getCallOff(), true};
   if (from.isChunk()) packet->body = Chunk{from.getChunk()};  // any other kind is a chunk of no request
   return {from.getLease(), from.getNumber(), from.getAck(), Duration(from.getRemaining()), std::move(packet)};
 }
@@ -104,11 +109,14 @@ std::optional<Data> read_short(std::span<const std::byte> header, Buffer& data) 
     return fields;
   };
   if (form.kind == ShortForm::Kind::kRequest) {
-    fill(packet->body.emplace<Request>());
+    Request& request = fill(packet->body.emplace<Request>());
+    request.call = form.call;
+    request.floor = form.floor;
   } else {
     Reply& reply = fill(packet->body.emplace<Reply>());
     reply.held = form.held != 0;
     reply.movable = form.movable != 0;
+    reply.entry = form.call;
   }
   return Data{form.lease, form.number, form.ack, Duration(form.remaining), std::move(packet)};
 }
@@ -119,16 +127,17 @@ Hello read(wire::Hello::Reader from) {
           text(from.getHolder()), text(from.getHost()), from.getPid()};
 }
 
-History read(wire::History::Reader from) { return {from.getId(), text(from.getStart())}; }
+History read(wire::History::Reader from) {
+  return {from.getId(), text(from.getStart()), from.getEntry(), from.getMarksAll(),
+          numbers(from.getMarked())};
+}
 
 Refused read(wire::Refused::Reader from) {
   Refused refused{from.getLease(), from.getIncarnation(), read(from.getHistory()),
                   span_time(from.getUptime())};
   if (from.hasFarewell()) {
     const auto said = from.getFarewell();
-    refused.farewell = {said.getAdmitted(), numbers(said.getDeferred()), numbers(said.getPushed())};
-    for (const auto reply : said.getAnswered())
-      refused.farewell->answered.emplace(reply.getId(), read_body(reply.getBody()));
+    refused.farewell = {said.getAdmitted(), numbers(said.getDeferred())};
   }
   return refused;
 }

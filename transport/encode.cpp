@@ -33,6 +33,9 @@ capnp::Data::Reader as_data(const Body& body) {
 void write_history(wire::History::Builder to, const History& history) {
   to.setId(history.id);
   to.setStart(text(history.start));
+  to.setEntry(history.entry);
+  to.setMarksAll(history.marks_all);
+  to.setMarked(array(history.marked));
 }
 
 void write_place(wire::Place::Builder to, const Place& place) {
@@ -48,6 +51,9 @@ void write_request(wire::Request::Builder to, const Request& request) {
   to.setTraced(request.traced);
   if (!request.file.empty()) to.setFile(text(request.file));
   to.setLine(request.line);
+  to.setCall(request.call);
+  to.setFloor(request.floor);
+  to.setResent(request.resent);
   to.setUnobserved(!request.observed);
   if (!request.lent.empty()) fill(to.initLent(count(request.lent)), request.lent, write_place);
   if (!request.sink.empty()) fill(to.initSink(count(request.sink)), request.sink, write_place);
@@ -59,6 +65,7 @@ void write_reply(wire::Reply::Builder to, const Reply& reply) {
   if (reply.failure) write(to.initFailure(), *reply.failure);
   to.setPayloadBytes(reply.payload_bytes);
   to.setHeld(reply.held);
+  to.setEntry(reply.entry);
   to.setMovable(reply.movable);
   to.setElapsed(reply.elapsed.count());
   if (!reply.spans.empty()) {
@@ -117,7 +124,9 @@ struct MessageWriter {
                    [&](const Request& request) { write_request(body.initRequest(), request); },
                    [&](const Reply& reply) { write_reply(body.initReply(), reply); },
                    [&](const Chunk& chunk) { body.setChunk(chunk.id); },
-                   [&](const Forget& forget) { body.setForget(forget.id); },
+                   [&](const Forget& forget) {
+                     forget.awaits_reply ? body.setCallOff(forget.id) : body.setForget(forget.id);
+                   },
                    [&](const Sharing& sharing) {
                      auto notice = body.initSharing();
                      notice.setKind(static_cast<wire::Sharing::Kind>(sharing.kind));
@@ -159,19 +168,14 @@ struct MessageWriter {
     auto farewell = body.initFarewell();
     farewell.setAdmitted(refused.farewell->admitted);
     farewell.setDeferred(array(refused.farewell->deferred));
-    farewell.setPushed(array(refused.farewell->pushed));
-    auto replies = farewell.initAnswered(static_cast<unsigned>(refused.farewell->answered.size()));
-    unsigned next = 0;
-    for (const auto& [id, answer] : refused.farewell->answered)
-      write_reply(replies[next++], Reply{id, answer});
   }
 
   wire::Message::Builder to;
 };
 
 bool has_short_form(const Request& request) {
-  return !request.traced && request.observed && request.file.empty() && request.line == 0 &&
-         request.lent.empty() && request.sink.empty();
+  return !request.traced && !request.resent && request.observed && request.file.empty() &&
+         request.line == 0 && request.lent.empty() && request.sink.empty();
 }
 
 bool has_short_form(const Reply& reply) {
@@ -194,10 +198,15 @@ bool write_short(const Data& data, std::string& header) {
     return true;
   };
   if (const auto* request = std::get_if<Request>(&data.packet->body)) {
-    return write({ShortForm::Kind::kRequest}, *request);
+    return write({.kind = ShortForm::Kind::kRequest, .call = request->call, .floor = request->floor},
+                 *request);
   }
   const auto* reply = std::get_if<Reply>(&data.packet->body);
-  return reply != nullptr && write({ShortForm::Kind::kReply, reply->held, reply->movable}, *reply);
+  return reply != nullptr && write({.kind = ShortForm::Kind::kReply,
+                                    .held = reply->held,
+                                    .movable = reply->movable,
+                                    .call = reply->entry},
+                                   *reply);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // The messages between a client and an owner, as plain structs. wire.capnp documents each of them.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -50,6 +49,8 @@ struct Request {
   std::vector<Place> lent;
   std::vector<Place> sink;
   RequestId call = 0;
+  RequestId floor = 0;
+  bool resent = false;
 };
 
 struct Reply {
@@ -59,7 +60,7 @@ struct Reply {
   std::uint64_t payload_bytes = 0;
   bool held = false;
   bool movable = false;
-  bool outlasts_owner = false;  // the body stays true after a restart, so a farewell may repeat it. Not sent
+  std::uint64_t entry = 0;
   Duration elapsed{};
   std::vector<Span> spans;  // on a clock that starts at the request's arrival
 };
@@ -70,6 +71,7 @@ struct Chunk {
 
 struct Forget {
   RequestId id = 0;
+  bool awaits_reply = false;
 };
 
 // The unit of delivery. Constant once it has been sent, since it may be sent again.
@@ -96,16 +98,15 @@ struct Hello {
 struct History {
   HistoryId id = 0;
   std::string start;
+  std::uint64_t entry = 0;
+  bool marks_all = false;
+  std::vector<std::uint64_t> marked;  // sorted
 };
 
 struct Farewell {
   RequestId admitted = 0;
-  std::vector<RequestId> deferred;  // both are sorted
-  std::vector<RequestId> pushed;
-  std::map<RequestId, Body> answered;
+  std::vector<RequestId> deferred;  // sorted
 };
-
-using Farewells = std::map<LeaseId, Farewell>;
 
 struct Welcome {
   std::uint32_t protocol = kProtocolVersion;

@@ -22,6 +22,8 @@ struct ShortForm {
   std::int64_t remaining;
   std::uint64_t id;
   std::uint64_t payload_bytes;
+  std::uint64_t call;   // or a reply's entry
+  std::uint64_t floor;  // of a request
 };
 
 }  // namespace tensorhold

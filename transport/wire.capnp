@@ -76,22 +76,23 @@ struct Refused {
   incarnation @1 :UInt64;
   history @2 :History;
   uptime @3 :Int64;       # a request that was first sent more lately than this reached no earlier incarnation
-  farewell @4 :Farewell;  # if a clean stop ended the lease. The next incarnation gives the same one
+  farewell @4 :Farewell;  # if the owner is stopping
 }
 
 struct History {
-  # An owner's named objects have one history for as long as nothing is lost: across clean stops, but not
-  # across a crash. A client that finds another under a new lease tells its user, before any request on them.
+  # An owner's named objects have one history for as long as nothing is lost. A client that finds another under
+  # a new lease, or an entry below one that it has seen, tells its user before any request on them.
   id @0 :UInt64;
   start @1 :Text;         # for people: what the owner went back to when this history began
+  entry @2 :UInt64;       # the last one that this incarnation started with
+  marksAll @3 :Bool;      # nothing has been written since the loss, so a new client is told before any request
+  marked @4 :List(UInt64);  # or else before one on these objects: the XXH64 of their names
 }
 
 struct Farewell {
   # Which requests did not run. The client sends them again, in order, to the next incarnation.
   admitted @0 :UInt64;    # all after this one
   deferred @1 :List(UInt64);  # and these
-  pushed @2 :List(UInt64);    # of these only the writes ran, so they go again as pulls
-  answered @3 :List(Reply);   # unacknowledged replies that are only done, a number or numbers; taken as if they had come
 }
 
 # --- Delivery ---
@@ -115,6 +116,8 @@ struct Segment {
     forget @7 :UInt64;
     # Client to owner: the client has no more use for this request. It is not started, its reply is
     # not sent, and what a held reply kept is let go. Work that has started finishes.
+    callOff @11 :UInt64;
+    # Client to owner: likewise, but the reply is sent, so the client learns what became of the request.
     sharing @9 :Sharing;
   }
   remaining @8 :Int64;
@@ -181,7 +184,7 @@ struct Place {
 
 struct Request {
   # Admitted when its payload is whole, and so in the order sent. It is admitted once or never. It goes under
-  # a second lease only if a Refused proves that it did not run, or if it leaves nothing beyond its lease.
+  # a second lease only if a Refused proves that it did not run, if running twice does no harm, or as `resent`.
   id @0 :UInt64;          # rises over all the requests of one origin; names the fork or object that it makes
   body @1 :Data;          # an Operation. If the owner cannot read it, the reply is a failure
   payloadBytes @2 :UInt64;
@@ -191,6 +194,9 @@ struct Request {
   unobserved @6 :Bool;    # made by an observer's hook, so the calls that it leads to are not observed either
   lent @7 :List(Place);   # of a SetRequest or Rows: the whole payload, a place for each piece. No chunk follows
   sink @8 :List(Place);   # where the reply's payload goes, tensor by tensor, if it is of that size
+  call @9 :UInt64;        # the id of the first request of its call, which may go to several owners
+  floor @10 :UInt64;      # of a write under a session: no such write with a lower `call` is unfinished here
+  resent @11 :Bool;       # an earlier incarnation may have run it, so for a write the owner asks the session
 }
 
 struct Reply {
@@ -203,6 +209,7 @@ struct Reply {
   movable @5 :Bool;       # the payload has only the tensors of a value, so the client may move it to a GPU whole
   elapsed @6 :Int64;      # of a traced request: from its arrival to this reply
   spans @7 :List(Span);
+  entry @8 :UInt64;       # of a request on named objects: the last entry that the reply may reflect
 
   struct Span {
     process @0 :Text;

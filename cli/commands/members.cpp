@@ -39,6 +39,10 @@ std::vector<Column> status_columns() {
           {key_of(&Status::objects), "OBJECTS", Unit::kCount},
           {key_of(&Status::object_bytes), "OBJECT-SIZE", Unit::kBytes},
           {key_of(&Status::checkpoint_age_seconds), "CHECKPOINT", Unit::kSeconds},
+          {key_of(&Status::journal_bytes), "JOURNAL", Unit::kBytes},
+          {key_of(&Status::journal)},
+          {key_of(&Status::journal_lag_seconds)},
+          {key_of(&Status::journal_error)},
           {key_of(&Status::checkpoint_error)},
           {key_of(&Status::damaged_checkpoints)},
           {key_of(&Status::rollback_age_seconds)},
@@ -60,6 +64,7 @@ std::vector<std::string> troubles_in(const report::Status& status) {
   for (const report::Gpu& gpu : status.devices) {
     if (gpu.error) troubles.push_back(*gpu.error);
   }
+  if (status.journal_error) troubles.push_back("the journal refuses writes: " + *status.journal_error);
   if (status.checkpoint_error) troubles.push_back("checkpoints are in trouble: " + *status.checkpoint_error);
   if (!status.overflowed.empty()) {
     troubles.push_back(

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "client/admin/cut.h"
 #include "client/state.h"
 #include "core/fail.h"
 #include "core/internals.h"
@@ -30,88 +31,71 @@ void make_way(Disk& disk, const std::string& folder) {
 // One partition's objects on their way to its folder.
 class Source {
  public:
-  Source(Holder& holder, PartitionId partition, Disk& disk, std::string folder, Heading heading)
+  Source(Holder& holder, PartitionId partition, Disk& disk, const std::string& folder, const Heading& heading)
       : holder_(holder),
         partition_(partition),
-        disk_(disk),
-        folder_(std::move(folder)),
-        heading_(std::move(heading)) {
-    begin();
-  }
+        writer_(disk, folder, backup_folder_name(partition), Seat::of(holder.map(), partition), heading) {}
 
-  std::uint64_t bytes() const { return bytes_; }
-
-  // Writes the next record or page, while the owner makes the one after it. False once there is none left.
-  bool advance() {
-    std::optional<Value> item;
-    while (!(item = receive())) begin();
-    FolderWriter& writer = writer_.value();
-    if (item->is_none()) {
-      writer.finish();
-      return false;
-    }
-    ask(false);
-    if (const auto* record = item->get_if<std::string>()) {
-      writer.add(parse_record(*record));
-    } else if (item->get_if<bool>() != nullptr) {
-      bytes_ -= writer.retract();
-    } else {
-      bytes_ += writer.add(to_page(*item));
-    }
-    return true;
-  }
-
- private:
-  void begin() {
-    writer_.emplace(disk_, folder_, backup_folder_name(partition_), Seat::of(holder_.map(), partition_),
-                    heading_);
-    bytes_ = 0;
-    ask(true);
-  }
-
-  void ask(bool anew) {
+  void ask(std::optional<op::Cut> anew) {
     next_ = request_value(holder_, partition_, {op::Dump{anew}, holder_.requester().deadline({})});
   }
 
-  // Any answer says which run of the owner gave it.
-  Response greet() const {
-    Requester& requester = holder_.requester();
-    return holder_.router()
-        .submit(partition_, {op::ListGenerations{"backup"}, requester.deadline({})})
-        .response.get();
-  }
-
-  // Empty if the owner has restarted cleanly, and so has all that it had, but not its place in it.
-  std::optional<Value> receive() {
-    try {
-      const Value& item = next_.get();
-      require_history(holder_.router().standing(partition_).history);
-      return item;
-    } catch (const Error& error) {
-      if (error.code() != Code::kExpired && error.code() != Code::kOwnerLost) throw;
-      const Response now = greet();
-      require_history(now.history);
-      if (std::exchange(run_.incarnation, now.incarnation) == now.incarnation) throw;
+  // Writes the next record or page, while the owner makes the one after it. Gives the bytes written, or
+  // nothing once there is none left.
+  std::optional<std::uint64_t> advance() {
+    const Value item = next_.get();
+    if (item.is_none()) {
+      writer_.finish();
       return std::nullopt;
     }
+    ask(std::nullopt);
+    const auto* record = item.get_if<std::string>();
+    if (record == nullptr) return writer_.add(to_page(item));
+    writer_.add(parse_record(*record));
+    return 0;
   }
 
-  void require_history(HistoryId history) const {
-    if (history == run_.history) return;
-    throw rolled_back("{} restarted during the backup, and lost some of its state; run the backup again",
-                      holder_.map().head_name(partition_));
-  }
-
+ private:
   Holder& holder_;
   const PartitionId partition_;
-  Disk& disk_;
-  const std::string folder_;
-  const Heading heading_;
-  Response run_ = greet();
-  std::optional<FolderWriter> writer_;
+  FolderWriter writer_;
   Future<Value> next_ = ready_future(Value());
-  std::uint64_t bytes_ = 0;
 };
+
+// The history of each partition's head, from an answer that it gives now.
+std::vector<HistoryId> histories_of(Holder& holder) {
+  std::vector<HistoryId> histories;
+  for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition) {
+    Submission greeting{op::ListGenerations{"backup"}, holder.requester().deadline({})};
+    histories.push_back(holder.router().submit(partition, std::move(greeting)).response.get().history);
+  }
+  return histories;
+}
+
+// Writes all the partitions' folders, of one moment.
+void copy_partitions(const std::shared_ptr<Holder>& holder, Disk& disk, const std::string& path, op::Cut cut,
+                     const BytesDone& progress) {
+  for (const std::string& name : disk.list(path)) {
+    if (name.starts_with("owner-")) disk.remove(fmt::format("{}/{}", path, name));
+  }
+  const Heading heading{.id = random_id(), .cause = "backup", .time = unix_seconds()};
+  std::list<Source> sources;
+  for (PartitionId partition = 0; partition < holder->map().partitions().size(); ++partition)
+    sources.emplace_back(*holder, partition, disk, path, heading);
+  Requester& requester = holder->requester();
+  cut.hold = requester.run([&] { return hold_for_backup(holder, requester.deadline({})); });
+  for (Source& source : sources) source.ask(cut);
+
+  // The owners take turns, and each makes its next page while the others' are written.
+  for (std::uint64_t done = 0; !sources.empty();) {
+    if (const std::optional<std::uint64_t> bytes = sources.front().advance()) {
+      progress(done += *bytes);
+      sources.splice(sources.end(), sources, sources.begin());
+    } else {
+      sources.pop_front();
+    }
+  }
+}
 
 }  // namespace
 
@@ -126,27 +110,22 @@ std::vector<CopiedObject> back_up(const Client& client, const std::string& folde
   make_way(*disk, path);
   const std::shared_ptr<void> lock = disk->lock(path + "/" + kUnfinishedBackupFile);
   if (!lock) throw conflict("another backup is being written to '{}'", printable(path));
-  for (const std::string& name : disk->list(path)) {
-    if (name.starts_with("owner-")) disk->remove(fmt::format("{}/{}", path, name));
-  }
 
-  const Heading heading{.id = random_id(), .cause = "backup", .time = unix_seconds()};
-  std::list<Source> sources;
-  for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
-    sources.emplace_back(holder, partition, *disk, path, heading);
-
-  // The owners take turns, and each makes its next page while the others' are written.
-  for (std::uint64_t done = 0; !sources.empty();) {
-    Source& source = sources.front();
-    done -= source.bytes();
-    const bool has_more = source.advance();
-    done += source.bytes();
-    if (!has_more) {
-      sources.pop_front();
-      continue;
+  const std::vector<HistoryId> histories = histories_of(holder);
+  for (op::Cut cut;; ++cut.attempt) {
+    try {
+      copy_partitions(state_of(client)->holder, *disk, path, cut, [&](std::uint64_t done) {
+        if (progress) progress("backing up", done, std::max(total, done));
+      });
+      break;
+    } catch (const Error& error) {
+      if (!is_worth_another_cut(error) && error.code() != Code::kExpired) throw;
     }
-    if (progress) progress("backing up", done, std::max(total, done));
-    sources.splice(sources.end(), sources, sources.begin());
+    const std::vector<HistoryId> now = histories_of(holder);
+    if (const auto other = std::ranges::mismatch(now, histories).in1; other != now.end()) {
+      throw rolled_back("{} restarted during the backup, and lost some of its state; run the backup again",
+                        holder.map().head_name(static_cast<PartitionId>(other - now.begin())));
+    }
   }
   replace_file(*disk, path, kBackupFile, to_json(Seat::of(holder.map(), 0)));
   disk->remove(path + "/" + kUnfinishedBackupFile);

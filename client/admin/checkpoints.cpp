@@ -1,8 +1,9 @@
-// The client's side of checkpoints. Each owner takes its own; an id that all are given ties them together.
+// The client's side of checkpoints. Each owner writes its own; an id that all are given ties them together.
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "client/admin/cut.h"
 #include "client/admin/inspection.h"
 #include "client/scatter.h"
 #include "client/state.h"
@@ -21,9 +22,11 @@ constexpr const char* kAdvice = "the owner goes on with it, and `psctl checkpoin
 std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
   Scatter asked;
   holder.requester().run([&] {
-    for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition) {
-      asked.send(holder, partition, {.operation = request, .deadline = deadline, .advice = kAdvice});
-    }
+    std::map<PartitionId, Submission> requests;
+    for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
+      requests.emplace(partition, Submission{.operation = request, .deadline = deadline, .advice = kAdvice});
+    asked = Scatter(holder, std::move(requests));
+    if (request.action == CheckpointAction::kRestore) asked.end_together(holder);
     return asked.finished();
   });
   asked.check(holder.map());
@@ -77,20 +80,26 @@ void add_whole_objects(const std::vector<List>& contents, op::Checkpoint& reques
   struct Count {
     std::int64_t found = 0;
     std::int64_t needed = 0;
+    std::set<std::int64_t> positions;
   };
   std::map<ObjectKey, Count> objects;
   for (const List& shards : contents) {
     for (const Value& shard : shards) {
       const List& fields = shard.as<Tuple>().items;
-      if (fields.size() < 3) throw conflict("the owner's reply is of the wrong kind");
+      if (fields.size() < 4) throw conflict("the owner's reply is of the wrong kind");
       Count& count =
           objects[{fields[0].as<std::string>(), static_cast<std::uint64_t>(fields[1].as<std::int64_t>())}];
       ++count.found;
       count.needed += fields[2].as<std::int64_t>();
+      count.positions.insert(fields[3].as<std::int64_t>());
     }
   }
   for (const auto& [id, count] : objects) {
     if (count.found != count.needed) continue;
+    if (count.positions.size() > 1) {
+      throw conflict("the parts of '{}' in the checkpoint '{}' are of different steps. Nothing was restored",
+                     printable(id.name), printable(request.tag));
+    }
     request.names.push_back(id.name);
     request.generations.push_back(id.generation);
   }
@@ -135,9 +144,9 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
     throw rolled_back("no checkpoint was taken, since an earlier call failed unseen: {}", news->what())
         .at(news->owner(), Outcome::kNotRun);
   }
-  const std::uint64_t id = random_id();
-  const std::uint64_t bytes =
-      tell_all(holder, {CheckpointAction::kCreate, options.tag, id, options.names}, deadline);
+  const auto [id, bytes] = holder.requester().run([&] {
+    return checkpoint_partitions(state_->holder, {.tag = options.tag, .names = options.names}, deadline);
+  });
   // Only now, so that a failure on one owner leaves the earlier checkpoint whole on all.
   if (!options.tag.empty()) tell_all(holder, {CheckpointAction::kSupersede, options.tag, id}, deadline);
   return bytes;
@@ -147,11 +156,18 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   Holder& holder = *state_->holder;
   check_name("a tag", tag);
   const Time deadline = holder.requester().deadline(timeout);
-  op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
-  add_whole_objects(ask_all(holder, request, deadline), request);
-  request.action = CheckpointAction::kRestore;
-  tell_all(holder, request, deadline);
-  return request.names;
+  constexpr int kMostRestarts = 5;  // of owners, each of which breaks it off
+  for (int restarts = 0;; ++restarts) {
+    try {
+      op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
+      add_whole_objects(ask_all(holder, request, deadline), request);
+      request.action = CheckpointAction::kRestore;
+      tell_all(holder, request, deadline);
+      return request.names;
+    } catch (const Error& error) {
+      if (error.code() != Code::kOwnerLost || restarts == kMostRestarts) throw;
+    }
+  }
 }
 
 void Client::remove_checkpoint(const std::string& tag, Timeout timeout) const {

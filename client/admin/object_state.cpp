@@ -68,6 +68,24 @@ std::vector<ShardReader> readers_of(const Handle& handle, bool digest) {
   return readers;
 }
 
+// A pull of nothing. It ends once the shards of a set are in step, and fails if they cannot get there.
+void call_the_roll(const Handle& set, Timeout timeout) {
+  Holder& holder = *set.holder;
+  const Time deadline = holder.requester().deadline(timeout);
+  Scatter sent;
+  do {
+    holder.requester().run([&] {
+      std::map<PartitionId, Submission> requests;
+      for (const PartitionId partition : set.partitions)
+        requests[partition] = {op::SetRequest{.set = set.id_for(partition), .is_roll_call = true}, deadline};
+      sent = Scatter(holder, std::move(requests));
+      sent.end_together(holder);
+      return sent.finished();
+    });
+    sent.check_as_one(holder.map(), holder.map().partitions().home_of(set.id.name), true);
+  } while (sent.must_start_again());
+}
+
 // What decides the rows that are not stored. Zeros and constants owe nothing to the salt.
 std::string describe_start(const TableSpec& table) {
   const bool salted = is_one_of<Normal, Uniform>(table.init);
@@ -119,6 +137,7 @@ std::optional<Tensors> StateDump::next() {
   State& dump = *state_;
   if (dump.ended) return std::nullopt;
   if (!dump.pages) {
+    if (!dump.handle->spec.table && dump.readers.size() > 1) call_the_roll(*dump.handle, dump.timeout);
     dump.first = dump.read();
     const std::string record = to_json(
         {.id = dump.handle->id, .spec = dump.handle->spec, .version = dump.readers.front().version()});
@@ -154,9 +173,11 @@ struct StateLoad::State {
   }
 
   Scatter send_to_all(LoadStep step) const {
-    Scatter sent;
+    std::map<PartitionId, Submission> requests;
     for (const PartitionId partition : handle->partitions)
-      sent.send(holder, partition, request(partition, step));
+      requests.emplace(partition, request(partition, step));
+    Scatter sent(holder, std::move(requests));
+    if (step == LoadStep::kInstall) sent.end_together(holder);
     return sent;
   }
 
@@ -258,7 +279,13 @@ void StateLoad::commit() {
   State& load = *state_;
   if (std::exchange(load.stage, State::Stage::kOver) != State::Stage::kWhole) throw load.misuse();
   load.await([&load] { return load.send_to_all(LoadStep::kFinish); });
-  load.await([&load] { return load.send_to_all(LoadStep::kInstall); });
+  try {
+    load.await([&load] { return load.send_to_all(LoadStep::kInstall); });
+  } catch (const Error& error) {
+    if (error.outcome() != Outcome::kPartial) throw;
+    throw Error(error.code(), fmt::format("{} Load it again.", error.what()))
+        .at(error.owner(), Outcome::kUnknown);
+  }
   load.holds_room = false;
 }
 

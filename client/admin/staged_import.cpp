@@ -129,7 +129,10 @@ void StagedImport::check() {
 void StagedImport::commit() {
   if (claim_) return commit_new_table();
   send_to_all(ImportStep::kApply, time_for_all());
-  settle();
+  if (spec_.table) return settle();
+  sent_.end_together(*holder_);
+  holder_->requester().run([this] { return sent_.finished(); });
+  sent_.check_as_one(holder_->map(), holder_->map().partitions().home_of(id_.name), false);
 }
 
 void StagedImport::commit_new_table() {

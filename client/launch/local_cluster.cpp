@@ -29,7 +29,8 @@ namespace {
 
 constexpr int kMaxOwners = 128;
 
-// To kill an owner that is writing its last checkpoint would lose all since the one before.
+// Without a journal, to kill an owner that is writing its last checkpoint would lose all since the one
+// before.
 constexpr Duration kLeastTimeForDisks = std::chrono::hours(1);
 
 // Here psd writes kReady once it serves, or else why it does not. Its logs go to the inherited stderr.
@@ -277,6 +278,9 @@ LocalCluster::LocalCluster(const LocalClusterOptions& options) {
     if (durable) {
       process.command.push_back(
           "--data-dir=" + (std::filesystem::absolute(expand_home(options.data_dir)) / process.name).string());
+    } else if (std::ranges::none_of(options.args,
+                                    [](std::string_view arg) { return arg.starts_with("--data-dir"); })) {
+      process.command.emplace_back("--in-memory");
     }
     process.command.insert(process.command.end(), options.args.begin(), options.args.end());
     process.launch();
@@ -314,7 +318,8 @@ void LocalCluster::stop() const {
   }
   if (!first.durable || unsaved.empty()) return;
   throw unavailable(
-      "the last checkpoint of {} was not written, so the next start is a rollback; psd has logged why",
+      "the last checkpoint of {} was not written, so without a journal the next start is a rollback; psd has "
+      "logged why",
       quoted_list(unsaved));
 }
 

@@ -4,6 +4,7 @@
 
 #include "client/scatter.h"
 #include "client/sets/number_check.h"
+#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "protocol/specs/step_settings.h"
 #include "tensor/elements.h"
@@ -23,7 +24,7 @@ constexpr const char* kAdviceToWorkers =
                                   const std::string& fault) {
   set.count_rejection(op::CountRejectedPush::Reason::kNotFinite);
   throw Matching(set.keys, "push to", set.id.name)
-      .refusal("the gradient of {} {}; nothing was sent", describe_key(key), fault);
+      .refusal("the gradient of {} {}; no owner has applied it", describe_key(key), fault);
 }
 
 // The check of a push that streams keeps no names, so this looks again, and throws what an earlier check
@@ -45,6 +46,21 @@ void give_up_if_failed(const Scatter& sent, const std::shared_ptr<FiniteCheck>& 
       alive->abandon_call(call);
   };
   for (std::size_t i = 0; i < sent.size(); ++i) sent.response(i).on_done(on_response);
+}
+
+void note_pull(ParameterSet::State& set, std::uint64_t version) {
+  set.version.store(version, std::memory_order_release);
+  set.has_pulled.store(true, std::memory_order_release);
+}
+
+// The version that all shards have read, unless a restart has kept them from reading the same.
+std::optional<std::uint64_t> common_version(const Scatter& sent) {
+  for (std::size_t i = 0; i < sent.size(); ++i) {
+    if (sent.response(i).error() != nullptr) return std::nullopt;
+    const auto& read = sent.response(i).get().as<result::Numbers>();
+    if (read.size() != 2 || read != sent.response(0).get().as<result::Numbers>()) return std::nullopt;
+  }
+  return sent.response(0).get().as<result::Numbers>().front();
 }
 
 }  // namespace
@@ -170,8 +186,11 @@ RecycledMap<PartitionId, Submission> Transfer::cut(Time deadline) const {
     const auto [entry, is_new] = requests.try_emplace(partition);
     Submission& request = entry->second;
     if (!is_new) return request;
-    request.operation = op::SetRequest{
-        .set = set_->id_for(partition), .action = action_, .basis = basis(), .groups = groups_};
+    request.operation = op::SetRequest{.set = set_->id_for(partition),
+                                       .action = action_,
+                                       .basis = basis(),
+                                       .groups = groups_,
+                                       .others_read = pulls_};
     request.deadline = deadline;
     request.sink.emplace();
     request.copied = !copies_.empty() && !may_wait;
@@ -192,36 +211,71 @@ RecycledMap<PartitionId, Submission> Transfer::cut(Time deadline) const {
     add(writes_[set_->spec.slices[index].key], index, true);
     add(reads_[set_->spec.slices[index].key], index, false);
   }
-  // Every shard counts every push, so that versions stay level whichever keys are left out.
-  if (action_ == SetAction::kPush) std::ranges::for_each(set_->partitions, request_to);
-  if (requests.empty()) request_to(set_->home);
+  // Every shard takes part in every call, whichever keys are left out. See Note [One order].
+  std::ranges::for_each(set_->partitions, request_to);
   return requests;
 }
 
 Future<Tensors> Transfer::start(Timeout timeout) && {
   Holder& holder = *set_->holder;
-  RecycledMap<PartitionId, Submission> requests = cut(holder.requester().deadline(timeout));
+  const Time deadline = holder.requester().deadline(timeout);
+  RecycledMap<PartitionId, Submission> requests = cut(deadline);
   std::shared_ptr<FiniteCheck> check = unchecked_ != nullptr ? std::make_shared<FiniteCheck>() : nullptr;
   if (check) {
     for (auto& [partition, request] : requests) request.payload.check_with(check);
   }
   Scatter sent(holder, std::move(requests));
-  if (check) give_up_if_failed(sent, check, holder);
+  if (sent.size() > 1) return finish_spanning(std::move(*this), std::move(sent), std::move(check), deadline);
   return std::move(sent).gather([set = std::move(set_), pulls = pulls_, pulled = std::move(pulled_),
                                  check = std::move(check),
                                  gradients = unchecked_](const Scatter& scatter) mutable {
     if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
     scatter.check(set->holder->map());
-    std::uint64_t version = ~std::uint64_t{0};
-    for (std::size_t i = 0; i < scatter.size(); ++i) {
-      version = std::min(version, scatter.response(i).get().as<result::Number>());
-    }
-    if (pulls) {
-      set->version.store(version, std::memory_order_release);
-      set->has_pulled.store(true, std::memory_order_release);
-    }
+    if (pulls) note_pull(*set, scatter.response(0).get().as<result::Number>());
     return std::move(pulled);
   });
+}
+
+Future<Tensors> Transfer::finish_spanning(Transfer self, Scatter sent, std::shared_ptr<FiniteCheck> check,
+                                          Time deadline) {
+  ParameterSet::State& set = *self.set_;
+  if (check) give_up_if_failed(sent, check, *set.holder);
+  for (bool has_written = false;;) {
+    sent.end_together(*set.holder);
+    const Future<> finished = sent.finished();
+    co_await finished;
+    if (check) refuse_if_failed(*std::exchange(check, nullptr), set, *self.unchecked_);
+    try {
+      sent.check_as_one(set.holder->map(), set.home, self.pulls_);
+      if (!self.pulls_) break;
+      if (const std::optional<std::uint64_t> version = common_version(sent)) {
+        sent.check(set.holder->map());
+        note_pull(set, *version);
+        break;
+      }
+      has_written |= self.action_ != SetAction::kPull;
+      sent = Scatter(*set.holder, self.only_reads(deadline));
+    } catch (const Error& error) {
+      if (!has_written) throw;
+      Error::Details details = error.details();
+      details.message = "the push has run, but not its pull: " + details.message;
+      details.outcome = Outcome::kRan;
+      for (auto& [owner, outcome] : details.outcomes) outcome = Outcome::kRan;
+      throw Error(std::move(details));
+    }
+  }
+  co_return std::move(self.pulled_);
+}
+
+// The caller's arguments may be gone by now, but not the tensors that the pull gives back.
+RecycledMap<PartitionId, Submission> Transfer::only_reads(Time deadline) const {
+  Transfer again(set_);
+  again.pulls_ = true;
+  for (const auto& [key, tensor] : pulled_) {
+    const std::uint32_t index = again.reads_.index_of(key);
+    again.reads_[index] = {&tensor, reads_[index].dtype};
+  }
+  return again.cut(deadline);
 }
 
 }  // namespace tensorhold

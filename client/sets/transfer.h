@@ -10,6 +10,9 @@
 
 namespace tensorhold {
 
+class FiniteCheck;
+class Scatter;
+
 class Transfer {
  public:
   explicit Transfer(std::shared_ptr<ParameterSet::State> set);
@@ -37,6 +40,9 @@ class Transfer {
   void take_settings(const PushOptions& options);
   std::optional<std::uint64_t> basis() const;
   RecycledMap<PartitionId, Submission> cut(Time deadline) const;
+  RecycledMap<PartitionId, Submission> only_reads(Time deadline) const;
+  static Future<Tensors> finish_spanning(Transfer self, Scatter sent, std::shared_ptr<FiniteCheck> check,
+                                         Time deadline);
 
   std::shared_ptr<ParameterSet::State> set_;
   op::SetRequest::Action action_ = op::SetRequest::Action::kPull;

@@ -5,13 +5,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/mman.h>
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <filesystem>
 #include <thread>
 
 #include "core/fail.h"
 #include "core/integers.h"
+#include "core/process.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -49,7 +52,7 @@ auto with_retries(F read) {
 class SystemFile final : public Disk::File {
  public:
   SystemFile(std::string path, int flags)
-      : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+      : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
     if (descriptor_ < 0) fail((flags & O_CREAT) != 0 ? "create" : "open", path_);
   }
   SystemFile(const SystemFile&) = delete;
@@ -67,6 +70,14 @@ class SystemFile final : public Disk::File {
     if (bytes.size() >= kWorthStarting) sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
   }
 
+  void truncate(std::uint64_t bytes) override {
+    if (TEMP_FAILURE_RETRY(ftruncate(descriptor_, static_cast<off_t>(bytes))) != 0) fail("shorten", path_);
+  }
+
+  void sync_so_far() override {
+    if (fdatasync(descriptor_) != 0) fail("sync", path_);
+  }
+
   void sync() override {
     if (fsync(descriptor_) != 0) fail("sync", path_);
     posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);  // a container pays for its page cache
@@ -76,12 +87,21 @@ class SystemFile final : public Disk::File {
     if (syncfs(descriptor_) != 0) fail("sync the file system of", path_);
   }
 
-  void read(std::span<std::byte> into) const {
+  void read(std::uint64_t offset, std::span<std::byte> into) const {
     while (!into.empty()) {
-      const ssize_t got = TEMP_FAILURE_RETRY(::read(descriptor_, into.data(), into.size()));
+      const ssize_t got =
+          TEMP_FAILURE_RETRY(pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)));
       if (got <= 0) fail("read", path_, got < 0 ? errno : ENODATA);
       into = into.subspan(static_cast<std::size_t>(got));
+      offset += static_cast<std::uint64_t>(got);
     }
+  }
+
+  std::span<std::uint64_t> map(std::size_t words) const {
+    void* const start =
+        mmap(nullptr, words * sizeof(std::uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
+    if (start == MAP_FAILED) fail("map", path_);
+    return {static_cast<std::uint64_t*>(start), words};
   }
 
   bool try_lock() const {
@@ -98,10 +118,39 @@ class SystemFile final : public Disk::File {
   int descriptor_;
 };
 
+class SystemMapping final : public Disk::Mapping {
+ public:
+  SystemMapping(std::string path, std::size_t words)
+      : path_(std::move(path)), words_(SystemFile(path_, O_RDWR).map(words)) {}
+  SystemMapping(const SystemMapping&) = delete;
+  SystemMapping& operator=(const SystemMapping&) = delete;
+  ~SystemMapping() override { munmap(words_.data(), words_.size_bytes()); }
+
+  void store(std::size_t index, std::uint64_t word) override {
+    std::atomic_ref(words_[index]).store(word, std::memory_order_release);
+  }
+
+  void sync() override {
+    if (msync(words_.data(), words_.size_bytes(), MS_SYNC) != 0) fail("sync", path_);
+  }
+
+ private:
+  std::string path_;
+  std::span<std::uint64_t> words_;
+};
+
 class SystemDisk final : public Disk {
  public:
   std::unique_ptr<File> create(const std::string& path) override {
-    return std::make_unique<SystemFile>(path, O_WRONLY | O_CREAT | O_TRUNC);
+    return std::make_unique<SystemFile>(path, O_WRONLY | O_APPEND | O_CREAT | O_TRUNC);
+  }
+
+  std::unique_ptr<File> open(const std::string& path) override {
+    return std::make_unique<SystemFile>(path, O_WRONLY | O_APPEND);
+  }
+
+  std::unique_ptr<Mapping> map(const std::string& path, std::size_t words) override {
+    return std::make_unique<SystemMapping>(path, words);
   }
 
   std::uint64_t size_of(const std::string& path) override {
@@ -120,8 +169,17 @@ class SystemDisk final : public Disk {
     return 0;
   }
 
-  void read(const std::string& path, std::span<std::byte> into) override {
-    with_retries([&] { SystemFile(path, O_RDONLY).read(into); });
+  std::uint64_t birth_of(const std::string& path) override {
+    struct statx status{};
+    if (statx(AT_FDCWD, path.c_str(), 0, STATX_BTIME, &status) != 0 || (status.stx_mask & STATX_BTIME) == 0)
+      return 0;
+    return mixed(static_cast<std::uint64_t>(status.stx_btime.tv_sec)) + status.stx_btime.tv_nsec;
+  }
+
+  std::uint64_t boot() override { return boot_id(); }
+
+  void read(const std::string& path, std::uint64_t offset, std::span<std::byte> into) override {
+    with_retries([&] { SystemFile(path, O_RDONLY).read(offset, into); });
   }
 
   std::vector<std::string> list(const std::string& folder) override {
@@ -151,6 +209,10 @@ class SystemDisk final : public Disk {
     if (::rename(from.c_str(), to.c_str()) != 0) fail("rename", from);
   }
 
+  void link(const std::string& from, const std::string& to) override {
+    if (::link(from.c_str(), to.c_str()) != 0) fail("link", from);
+  }
+
   void remove(const std::string& path) override {
     std::error_code failure;
     if (fs::remove_all(path, failure); failure) fail("remove", path, failure.value());
@@ -176,7 +238,7 @@ std::string read_whole(Disk& disk, const std::string& path) {
   if (size > kLongestWholeFile)
     throw invalid_argument("'{}' is too long: {}", printable(path), human_bytes(size));
   std::string content(size, '\0');
-  disk.read(path, std::as_writable_bytes(std::span(content)));
+  disk.read(path, 0, std::as_writable_bytes(std::span(content)));
   return content;
 }
 

@@ -29,10 +29,23 @@ class Disk {
    public:
     virtual ~File() = default;
     virtual void append(std::span<const std::byte> bytes) = 0;
+    virtual void truncate(std::uint64_t bytes) = 0;
+
+    // The second is for a file that is still being appended to, which another thread may do meanwhile.
     virtual void sync() = 0;
+    virtual void sync_so_far() = 0;
 
     // Syncs this file, and every other file of its file system that was written since this one was made.
     virtual void sync_all() = 0;
+  };
+
+  // The first words of a file, in memory. A store to them outlasts the process at once, and the machine after
+  // sync().
+  class Mapping {
+   public:
+    virtual ~Mapping() = default;
+    virtual void store(std::size_t index, std::uint64_t word) = 0;
+    virtual void sync() = 0;
   };
 
   virtual ~Disk() = default;
@@ -40,14 +53,23 @@ class Disk {
   // Makes an empty file, which replaces any file at `path`.
   virtual std::unique_ptr<File> create(const std::string& path) = 0;
 
+  // These are for a file that exists.
+  virtual std::unique_ptr<File> open(const std::string& path) = 0;
+  virtual std::unique_ptr<Mapping> map(const std::string& path, std::size_t words) = 0;
+
   virtual std::uint64_t size_of(const std::string& path) = 0;
 
   // A number that differs from that of any file which replaces this one while it is open or locked. It is 0
   // if the file does not exist.
   virtual std::uint64_t identity_of(const std::string& path) = 0;
 
-  // The file's first bytes.
-  virtual void read(const std::string& path, std::span<std::byte> into) = 0;
+  // A number that stays with a file for life, and that its copies do not have. 0 if the file system has none.
+  virtual std::uint64_t birth_of(const std::string& path) = 0;
+
+  // A number that changes whenever bytes that were not synced may have been lost. 0 if that cannot be told.
+  virtual std::uint64_t boot() = 0;
+
+  virtual void read(const std::string& path, std::uint64_t offset, std::span<std::byte> into) = 0;
 
   // Sorted. A folder that does not exist has no names.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
@@ -58,6 +80,9 @@ class Disk {
 
   // Renames atomically, and replaces any file at `to`.
   virtual void rename(const std::string& from, const std::string& to) = 0;
+
+  // Gives a file a second name, which must be free. Not every file system can.
+  virtual void link(const std::string& from, const std::string& to) = 0;
 
   // Removes a file, or a folder with its contents. It need not exist.
   virtual void remove(const std::string& path) = 0;

@@ -18,6 +18,13 @@ enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning, kError };
 // Called on any of the owner's threads; it must not wait. Messages may hold any text that users chose.
 using LogSink = std::function<void(LogLevel, std::string_view)>;
 
+// When a change is on the disk.
+enum class JournalMode : std::uint8_t {
+  kWrite,  // written before it is acknowledged, and synced each second: a killed process loses nothing
+  kSync,   // synced before it is acknowledged: a power cut loses nothing either
+  kOff,    // at the next checkpoint
+};
+
 struct OwnerOptions {
   std::string name = "ps-0";
   std::string listen = "127.0.0.1:0";  // port 0 takes a free one
@@ -34,6 +41,7 @@ struct OwnerOptions {
   std::uint64_t max_device_memory = 0;  // in bytes, for all this process's tensors on each; 0: no limit
 
   std::string data_dir;                                 // default: everything is in memory
+  JournalMode journal = JournalMode::kWrite;            // with a data_dir
   Duration checkpoint_every = std::chrono::minutes(5);  // from the end of one to the next; kForever for never
   int keep_checkpoints = 3;                             // beside the tagged ones
 
@@ -50,7 +58,7 @@ struct OwnerOptions {
 // Serves from construction until close() or destruction. The constructor throws kInvalidArgument for
 // a bad option or plugin, kPermissionDenied for an open address with neither keys nor `insecure`,
 // kUnavailable for a port that cannot be bound, and kConflict for a data directory that it cannot use. It
-// returns once the last checkpoint is restored. Thread-safe.
+// returns once its last checkpoint and its journal are read. Thread-safe.
 class Owner {
  public:
   explicit Owner(OwnerOptions options);

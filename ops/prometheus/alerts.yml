@@ -53,6 +53,13 @@ groups:
           summary: "{{ $labels.owner }} uses {{ $value | humanizePercentage }} of its memory limit"
           runbook: docs/operations.md#tensorholdmemorynearlimit
 
+      - alert: TensorholdJournalBehind
+        expr: tensorhold_journal_failing == 1 or tensorhold_journal_lag_seconds > 30
+        labels: { severity: critical }
+        annotations:
+          summary: "the journal of {{ $labels.owner }} refuses writes, or is not being synced"
+          runbook: docs/operations.md#tensorholdjournalbehind
+
       - alert: TensorholdCheckpointStale
         expr: |-
           (
@@ -85,7 +92,7 @@ groups:
         expr: time() - (tensorhold_rollback_timestamp_seconds > 0) < 1800
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.owner }} crashed, and went back to a checkpoint"
+          summary: "{{ $labels.owner }} has restarted, and lost some of what it had applied"
           runbook: docs/operations.md#tensorholdrolledback
 
       - alert: TensorholdWeightsOverflowed

@@ -176,6 +176,25 @@ tests:
               summary: the last checkpoint of ps-0 failed
               runbook: docs/operations.md#tensorholdcheckpointfailing
 
+  - name: a disk hangs, recovers, and fills
+    interval: 1m
+    input_series:
+      - series: 'tensorhold_journal_lag_seconds{job="tensorhold", owner="ps-0"}'
+        values: 1 55 1 1
+      - series: 'tensorhold_journal_failing{job="tensorhold", owner="ps-0"}'
+        values: 0 0 0 1
+    alert_rule_test:
+      - { alertname: TensorholdJournalBehind, eval_time: 0m }
+      - { alertname: TensorholdJournalBehind, eval_time: 2m }
+      - alertname: TensorholdJournalBehind
+        eval_time: 1m
+        exp_alerts: &journal_behind
+          - exp_labels: { severity: critical, job: tensorhold, owner: ps-0 }
+            exp_annotations:
+              summary: the journal of ps-0 refuses writes, or is not being synced
+              runbook: docs/operations.md#tensorholdjournalbehind
+      - { alertname: TensorholdJournalBehind, eval_time: 3m, exp_alerts: *journal_behind }
+
   - name: a checkpoint is found to be damaged
     interval: 1m
     input_series:
@@ -206,7 +225,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: tensorhold, owner: ps-0 }
             exp_annotations:
-              summary: ps-0 crashed, and went back to a checkpoint
+              summary: ps-0 has restarted, and lost some of what it had applied
               runbook: docs/operations.md#tensorholdrolledback
 
   - name: weights overflow, and are restored

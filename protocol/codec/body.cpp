@@ -120,7 +120,6 @@ Reply encode_result(RequestId id, const Result& result) {
   codec::serialize<wire::Result>(reply.body,
                                  [&](wire::Result::Builder to) { codec::write_result(to, result); });
   reply.movable = codec::is_movable(result);
-  reply.outlasts_owner = is_one_of<result::Done, result::Number, result::Numbers>(result);
   return reply;
 }
 

@@ -43,8 +43,8 @@ struct CreateShard {
   HistoryId home_history = 0;
 
   Traits traits() const {
-    return {"write",        set.name,    kWorker,    kToPartition, kChanges,
-            kRetryIfNotRun, kDrainStops, kUsesState, kCopied};
+    return {"write",         set.name,    kWorker,    kToPartition, kChanges,
+            kRetryInSession, kDrainStops, kUsesState, kCopied};
   }
 };
 
@@ -53,8 +53,8 @@ struct Commit {
   std::vector<Incarnation> incarnations;
 
   Traits traits() const {
-    return {"commit",       set.name,    kWorker,    kToPartition, kChanges,
-            kRetryIfNotRun, kDrainStops, kUsesState, kCopied};
+    return {"commit",        set.name,    kWorker,    kToPartition, kChanges,
+            kRetryInSession, kDrainStops, kUsesState, kCopied};
   }
 };
 
@@ -63,7 +63,8 @@ struct Unname {
 
   Traits traits() const {
     // Permissions also lets a worker end a name that is bound to a reference.
-    return {"unname", name, kAdmin, kToPartition, kChanges, kRetryIfNotRun, kDrainStops, kUsesState, kCopied};
+    return {"unname",        name,        kAdmin,     kToPartition, kChanges,
+            kRetryInSession, kDrainStops, kUsesState, kCopied};
   }
 };
 
@@ -81,8 +82,8 @@ struct Remove {
 
   Traits traits() const {
     // Permissions also lets a worker remove a shard that was never committed.
-    return {"remove",       set.name,    kAdmin,     kToPartition, kChanges,
-            kRetryIfNotRun, kDrainStops, kUsesState, kCopied};
+    return {"remove",           set.name,    kAdmin,     kToPartition, kChanges,
+            kRetryAfterRestart, kDrainStops, kUsesState, kCopied};
   }
 };
 
@@ -91,8 +92,8 @@ struct Configure {
   Optimizer::Settings changes;
 
   Traits traits() const {
-    return {"configure",    set.name,    kWorker,     kToPartition, kChanges,
-            kRetryIfNotRun, kDrainStops, kBringsNews, kCopied};
+    return {"configure",     set.name,    kWorker,     kToPartition, kChanges,
+            kRetryInSession, kDrainStops, kBringsNews, kCopied};
   }
 };
 

@@ -12,14 +12,37 @@ struct Checkpoints {
   union {
     unset @0 :Void;
     checkpoint @1 :Checkpoint;
-    dump @2 :Bool;              # the next of the owner's named objects, or of a page of it; true starts anew.
-                                # -> value: a record as a str, a page as a dict of tensors, or None at the end.
-                                # The value false takes back the last record and its pages
+    dump @2 :Cut;               # the next of the owner's named objects, or of a page of it; a cut starts anew.
+                                # -> value: a record as a str, a page as a dict of tensors, or None at the end
     load @3 :Load;              # -> done
     readState @4 :ReadState;
     writeState @5 :WriteState;  # -> done
     importStep @6 :Import;      # -> done
+    hold @7 :Hold;
   }
+}
+
+struct Hold {
+  # The steps before a cut of several partitions. `pushes`, and the numbers of a reply, are triples: a client's
+  # origin, an object's generation, and the call of that client's last push to that object.
+  action @0 :Action;
+  id @1 :UInt64;          # random, and the same on all owners
+  pushes @2 :List(UInt64);
+  forCheckpoint @3 :Bool; # `ask` then waits for a checkpoint that is under way, and `hold` fails with Stale
+
+  enum Action {
+    ask @0;               # -> numbers: 1 if anything has changed since the last checkpoint, or else 0; and the
+                          # ids of the sound checkpoints of all objects, the newest first
+    hold @1;              # starts no more writes. -> numbers
+    level @2;             # lets each client through up to its `pushes`, and waits for those. -> numbers
+    release @3;           # -> done. A cut releases too, and a hold lapses by itself
+  }
+}
+
+struct Cut {
+  # The error Stale says that the caller should make another cut, on all partitions.
+  hold @0 :UInt64;        # the one that must still stand, if any
+  attempt @1 :UInt32;     # each doubles the time for which pushes may wait for this cut's pages
 }
 
 struct Checkpoint {
@@ -28,6 +51,9 @@ struct Checkpoint {
   id @2 :UInt64;          # random, and the same on all owners
   names @3 :List(Text);   # to create: only these objects, or all if there is none. To restore: these
   generations @4 :List(UInt64);  # to restore: one for each name; its other generations are removed
+  cut @5 :Cut;            # to create
+  periodic @6 :Bool;      # likewise
+  common @7 :UInt64;      # likewise: the newest checkpoint that all partitions have, which is to be kept
 
   enum Action {
     create @0;            # after the lease's earlier requests on sets and tables. -> number, of bytes written
@@ -36,6 +62,9 @@ struct Checkpoint {
     check @3;             # fails as a restore would for damage or lack of room. -> value: a tuple for each
                           # shard, of its name, its generation and, at the home, the number of shards
     restore @4;           # -> done
+    find @5;              # -> numbers: for each checkpoint that has the one set that is named, the newest first,
+                          # its id and the set's position in it
+    goBack @6;            # as restore, for a set whose shards a loss has left at different positions
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,14 +12,36 @@
 
 namespace tensorhold::op {
 
+struct Hold {
+  enum class Action : std::uint8_t { kAsk, kHold, kLevel, kRelease };
+
+  Action action = Action::kAsk;
+  std::uint64_t id = 0;
+  std::vector<std::uint64_t> pushes;
+  bool for_checkpoint = false;
+
+  static Traits traits() {
+    return {"hold", "", kWorker, kToPartition, kReads, kRetryAfterRestart, kDrainStops, kStateless, kCopied};
+  }
+};
+
+// How a checkpoint or a backup gets its moment.
+struct Cut {
+  std::uint64_t hold = 0;
+  std::uint32_t attempt = 0;
+};
+
 struct Checkpoint {
-  enum class Action : std::uint8_t { kCreate, kSupersede, kRemove, kCheck, kRestore };
+  enum class Action : std::uint8_t { kCreate, kSupersede, kRemove, kCheck, kRestore, kFind, kGoBack };
 
   Action action = Action::kCreate;
   std::string tag;
   std::uint64_t id = 0;
   std::vector<std::string> names;
   std::vector<std::uint64_t> generations;
+  Cut cut;
+  bool periodic = false;
+  std::uint64_t common = 0;
 
   Traits traits() const {
     const auto as = [this](const char* method, Role role, Effect effect, Rollback state) -> Traits {
@@ -26,13 +49,17 @@ struct Checkpoint {
     };
     switch (action) {
       case Action::kCreate:  // a tag must not be given to a state that its user does not know of
-        return as("checkpoint", kWorker, kChanges, kBringsNews);
+        return as("checkpoint", kWorker, kChanges, periodic ? kStateless : kBringsNews);
       case Action::kSupersede:
         return as("supersede_checkpoint", kWorker, kChanges, kUsesState);
       case Action::kRemove:
         return as("remove_checkpoint", kAdmin, kChanges, kUsesState);
       case Action::kCheck:
         return as("check_checkpoint", kAdmin, kReads, kUsesState);
+      case Action::kFind:
+        return as("find_checkpoints", kAdmin, kReads, kStateless);
+      case Action::kGoBack:
+        return as("go_back", kAdmin, kChanges, kStateless);
       case Action::kRestore:
         break;
     }
@@ -41,7 +68,7 @@ struct Checkpoint {
 };
 
 struct Dump {
-  bool anew = false;
+  std::optional<Cut> anew;
 
   static Traits traits() {
     return {"dump", "", kAdmin, kToPartition, kReads, kRetryIfNotRun, kDrainStops, kUsesState, kCopied};
@@ -101,6 +128,6 @@ struct Import {
   }
 };
 
-using CheckpointFamily = Family<Checkpoint, Dump, Load, ReadState, WriteState, Import>;
+using CheckpointFamily = Family<Hold, Checkpoint, Dump, Load, ReadState, WriteState, Import>;
 
 }  // namespace tensorhold::op

@@ -3,17 +3,37 @@
 namespace tensorhold::codec {
 namespace {
 
+void write_cut(wire::Cut::Builder to, const op::Cut& cut) {
+  to.setHold(cut.hold);
+  to.setAttempt(cut.attempt);
+}
+
+op::Cut read_cut(wire::Cut::Reader from) { return {from.getHold(), from.getAttempt()}; }
+
+void write_operation(wire::Checkpoints::Builder to, const op::Hold& hold) {
+  auto body = to.initHold();
+  body.setAction(static_cast<wire::Hold::Action>(hold.action));
+  body.setId(hold.id);
+  body.setForCheckpoint(hold.for_checkpoint);
+  body.setPushes(array(hold.pushes));
+}
+
 void write_operation(wire::Checkpoints::Builder to, const op::Checkpoint& checkpoint) {
   auto body = to.initCheckpoint();
   body.setAction(static_cast<wire::Checkpoint::Action>(checkpoint.action));
   body.setTag(text(checkpoint.tag));
   body.setId(checkpoint.id);
+  write_cut(body.initCut(), checkpoint.cut);
+  body.setCommon(checkpoint.common);
+  body.setPeriodic(checkpoint.periodic);
   body.setGenerations(array(checkpoint.generations));
   auto names = body.initNames(count(checkpoint.names));
   for (unsigned i = 0; i < names.size(); ++i) names.set(i, text(checkpoint.names[i]));
 }
 
-void write_operation(wire::Checkpoints::Builder to, const op::Dump& dump) { to.setDump(dump.anew); }
+void write_operation(wire::Checkpoints::Builder to, const op::Dump& dump) {
+  dump.anew ? write_cut(to.initDump(), *dump.anew) : to.adoptDump({});
+}
 
 void write_operation(wire::Checkpoints::Builder to, const op::Load& load) {
   auto body = to.initLoad();
@@ -60,13 +80,22 @@ Operation read(wire::Checkpoints::Reader from) {
   switch (from.which()) {
     case wire::Checkpoints::CHECKPOINT: {
       const auto body = from.getCheckpoint();
-      return op::Checkpoint{enumerator(body.getAction(), op::Checkpoint::Action::kRestore),
-                            text(body.getTag()), body.getId(),
+      return op::Checkpoint{enumerator(body.getAction(), op::Checkpoint::Action::kGoBack),
+                            text(body.getTag()),
+                            body.getId(),
                             each(body.getNames(), [](capnp::Text::Reader name) { return text(name); }),
-                            numbers(body.getGenerations())};
+                            numbers(body.getGenerations()),
+                            read_cut(body.getCut()),
+                            body.getPeriodic(),
+                            body.getCommon()};
     }
     case wire::Checkpoints::DUMP:
-      return op::Dump{from.getDump()};
+      return op::Dump{from.hasDump() ? std::optional(read_cut(from.getDump())) : std::nullopt};
+    case wire::Checkpoints::HOLD: {
+      const auto body = from.getHold();
+      return op::Hold{enumerator(body.getAction(), op::Hold::Action::kRelease), body.getId(),
+                      numbers(body.getPushes()), body.getForCheckpoint()};
+    }
     case wire::Checkpoints::LOAD: {
       const auto body = from.getLoad();
       return op::Load{text(body.getRecord()), read(body.getPage()), body.getLast()};

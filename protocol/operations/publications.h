@@ -18,8 +18,8 @@ struct Publish {
 
   Traits traits() const {
     // Publishing a version means the same whatever a rollback lost, so it brings no news.
-    return {"publish",      name,         kWorker,    kToPartition, kWrites,
-            kRetryIfNotRun, kDrainAllows, kUsesState, kCopied};
+    return {"publish",       name,         kWorker,    kToPartition, kWrites,
+            kRetryInSession, kDrainAllows, kUsesState, kCopied};
   }
 };
 

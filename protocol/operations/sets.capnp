@@ -11,8 +11,11 @@ using import "/protocol/codec/common.capnp".Setting;
 struct Sets {
   union {
     unset @0 :Void;
-    request @1 :SetRequest;  # -> number, the shard's version
+    request @1 :SetRequest;  # -> number, the shard's version. If the set spans partitions, it goes to all of
+                             # them. -> numbers: the version and the position in the set's order; none, if the
+                             # home's reply tells what happened; or one, if only the pull has to start again
     leave @2 :ObjectKey;     # the lease stops being a worker of the set, if it is one. -> done
+    vote @3 :Vote;
   }
 }
 
@@ -25,6 +28,8 @@ struct SetRequest {
   reads @3 :List(Piece);  # in the reply's
   basis @4 :UInt64;       # of a push: 1 + the version that it was computed from, or 0 if that is unknown
   groups @5 :List(Group); # of a push: tunables for this step alone. A sync round takes those of its first push
+  othersRead @6 :Bool;    # the call pulls, if not from this shard
+  isRollCall @7 :Bool;    # an owner's pull of nothing, which has the home compare the shards' positions
 
   struct Group {
     keys @0 :List(UInt32);  # none stands for all those that no other group has
@@ -35,5 +40,28 @@ struct SetRequest {
     pull @0;
     push @1;
     assign @2;
+  }
+}
+
+struct Vote {
+  # From a shard's owner to the home of an object that spans partitions. The reply to `ready` comes when the
+  # home has dealt with its own request of that call. -> numbers: a verdict, the home's position, and the origin
+  # and number of each call that was decided after the voter's position. Two zeros close a round.
+  #
+  # Verdicts: 0, the call is over; 1, read at that position; 2, vote again; 3, the home has no such object.
+  set @0 :ObjectKey;
+  action @1 :Action;
+  voter @2 :UInt32;       # a partition
+  origin @3 :UInt64;
+  call @4 :UInt64;
+  position @5 :UInt64;    # the last decision that the voter has followed
+  kept @6 :UInt64;        # the last that it would still have after a restart
+  isStuck @7 :Bool;       # it cannot follow the next
+  hasLost @8 :Bool;       # it started with a loss, and the object has not been written since
+
+  enum Action {
+    ready @0;             # the voter will follow whatever the home decides about the call
+    readyToReplace @1;    # likewise, and the call gives the shard a whole new state, whatever its position
+    withdraw @2;          # the call will not be decided, unless it is. With no call, this only asks for news
   }
 }

@@ -25,14 +25,20 @@ struct SetRequest {
   Pieces reads;
   std::optional<std::uint64_t> basis;
   std::vector<KeyGroup> groups;
+  bool others_read = false;
+  bool is_roll_call = false;
+
+  bool pulls() const { return action == Action::kPull || others_read || !reads.empty(); }
 
   Traits traits() const {
     const auto as = [this](const char* method, Role role, Effect effect, Retry retry) -> Traits {
-      return {method, set.name, role, kToPartition, effect, retry, kDrainStops, kBringsNews, kLendable};
+      return {method,   set.name, role,        kToPartition,
+              effect,   retry,    kDrainStops, is_roll_call ? kStateless : kBringsNews,
+              kLendable};
     };
     if (action == Action::kPull) return as("pull", kReader, kReads, kRetryAfterRestart);
-    if (action == Action::kAssign) return as("assign", kWorker, kWrites, kRetryReads);
-    return as(reads.empty() ? "push" : "push_pull", kWorker, kPushes, kRetryReads);
+    if (action == Action::kAssign) return as("assign", kWorker, kWrites, kRetryInSession);
+    return as(pulls() ? "push_pull" : "push", kWorker, kPushes, kRetryInSession);
   }
 };
 
@@ -40,11 +46,32 @@ struct Leave {
   ObjectKey set;
 
   Traits traits() const {
-    return {"leave",        set.name,    kWorker,    kToPartition, kChanges,
-            kRetryIfNotRun, kDrainStops, kUsesState, kCopied};
+    return {"leave",     set.name,   kWorker, kToPartition, kChanges, kRetryAfterRestart,
+            kDrainStops, kUsesState, kCopied};
   }
 };
 
-using SetFamily = Family<SetRequest, Leave>;
+struct Vote {
+  enum class Action : std::uint8_t { kReady, kReadyToReplace, kWithdraw };
+
+  // The first number of the reply.
+  enum Verdict : std::uint8_t { kOver, kReadNow, kVoteAgain, kUnknownObject };
+
+  ObjectKey set;
+  Action action = Action::kReady;
+  PartitionId voter = 0;
+  CallId call;
+  std::uint64_t position = 0;
+  std::uint64_t kept = 0;
+  bool is_stuck = false;
+  bool has_lost = false;
+
+  Traits traits() const {
+    return {"vote",         set.name,     kAdmin,     kToPartition, kChanges,
+            kRetryIfNotRun, kDrainAllows, kStateless, kCopied};
+  }
+};
+
+using SetFamily = Family<SetRequest, Leave, Vote>;
 
 }  // namespace tensorhold::op

@@ -36,11 +36,11 @@ struct Rows {
       case Action::kPeek:
         return as("pull_rows", kReader, kReads, kRetryAfterRestart);
       case Action::kPush:
-        return as("push_rows", kWorker, kPushes, kRetryIfNotRun);
+        return as("push_rows", kWorker, kPushes, kRetryInSession);
       case Action::kAssign:
-        return as("assign_rows", kWorker, kWrites, kRetryIfNotRun);
+        return as("assign_rows", kWorker, kWrites, kRetryInSession);
       case Action::kRemove:
-        return as("remove_rows", kWorker, kWrites, kRetryIfNotRun);
+        return as("remove_rows", kWorker, kWrites, kRetryInSession);
       case Action::kCount:
         break;
     }

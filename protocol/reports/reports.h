@@ -51,6 +51,10 @@ struct Status {
   std::optional<std::string> checkpoint_error;
   std::uint64_t damaged_checkpoints;
   std::optional<double> rollback_age_seconds;
+  std::optional<std::string> journal;  // "write", "sync" or "off"
+  std::uint64_t journal_bytes;
+  double journal_lag_seconds;
+  std::optional<std::string> journal_error;
   std::uint64_t leases;  // without the asker's
   std::uint64_t references;
   std::uint64_t reference_bytes;
@@ -71,9 +75,10 @@ struct Status {
   std::vector<Gpu> devices;
   TENSORHOLD_FIELDS(name, version, address, pid, cluster_id, uptime_seconds, memory_bytes,
                     memory_charged_bytes, memory_limit_bytes, data_dir, checkpoint_age_seconds,
-                    checkpoint_error, damaged_checkpoints, rollback_age_seconds, leases, references,
-                    reference_bytes, forks, objects, object_bytes, overflowed, leak_suspects, requests,
-                    errors, request_seconds, received_bytes, sent_bytes, cpu_seconds, devices)
+                    checkpoint_error, damaged_checkpoints, rollback_age_seconds, journal, journal_bytes,
+                    journal_lag_seconds, journal_error, leases, references, reference_bytes, forks, objects,
+                    object_bytes, overflowed, leak_suspects, requests, errors, request_seconds,
+                    received_bytes, sent_bytes, cpu_seconds, devices)
 };
 
 struct StatusQuery {

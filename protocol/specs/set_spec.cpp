@@ -26,12 +26,12 @@ std::set<std::string> known_keys(const char* option, const std::vector<std::stri
 }
 
 std::vector<SetSpec::Slice> cut(const std::vector<SetSpec::Key>& keys, PartitionId home,
-                                PartitionId partitions, PartitionId most_shards) {
+                                PartitionId partitions, std::uint64_t min_shard_bytes) {
   std::uint64_t total = 0;
   for (const SetSpec::Key& key : keys) {
     total += static_cast<std::uint64_t>(element_count(key.shape)) * size_of(key.stored());
   }
-  const std::uint64_t shards = std::clamp<std::uint64_t>(total / kMinShardBytes, 1, most_shards);
+  const std::uint64_t shards = std::clamp<std::uint64_t>(total / min_shard_bytes, 1, partitions);
   const std::uint64_t quota = (total + shards - 1) / shards;
 
   std::vector<SetSpec::Slice> slices;
@@ -84,13 +84,13 @@ SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOp
 }
 
 void place(SetSpec& spec, const std::string& name, const ClusterMap& map) {
-  spec.slices = cut(spec.keys, map.partitions().home_of(name), map.partitions().size(),
-                    spec.has_workers() ? 1 : map.partitions().size());
+  spec.slices =
+      cut(spec.keys, map.partitions().home_of(name), map.partitions().size(), map.min_shard_bytes());
 }
 
 SetSpec whole_at(PartitionId home, std::vector<SetSpec::Key> keys) {
   SetSpec spec{.keys = std::move(keys)};
-  spec.slices = cut(spec.keys, home, home + 1, 1);
+  spec.slices = cut(spec.keys, home, home + 1, ~std::uint64_t{0});
   return spec;
 }
 

@@ -9,11 +9,7 @@
 
 namespace tensorhold {
 
-// No partition gets less than this, unless it gets all: a further request would cost more than it saves.
-inline constexpr std::uint64_t kMinShardBytes = std::uint64_t{128} << 10;
-
-// The keys laid end to end, and cut into equal shards from the name's home on; a set with workers stays
-// whole there. Throws kInvalidArgument.
+// The keys laid end to end, and cut into equal shards from the name's home on. Throws kInvalidArgument.
 SetSpec plan_set(const std::string& name, const Tensors& init, const ParameterOptions& options,
                  const ClusterMap& map);
 

@@ -146,6 +146,7 @@ LocalServer serve(const nb::dict& settings, const nb::dict& functions, const nb:
   options.max_device_memory = to_bytes(settings["max_device_memory"], "max_device_memory");
   options.max_memory = to_bytes(settings["max_memory"], "max_memory");
   options.data_dir = text("data_dir");
+  options.journal = static_cast<JournalMode>(to_count(settings["journal"], "journal"));
   options.checkpoint_every =
       to_optional_duration(settings["checkpoint_every"], "checkpoint_every").value_or(kForever);
   options.keep_checkpoints = to_count(settings["keep_checkpoints"], "keep_checkpoints");

@@ -15,6 +15,7 @@ from ._settings import Settings
 from ._torch_arrival import arrival_of
 
 _log = logging.getLogger("tensorhold.owner")
+_JOURNAL_MODES = ("write", "sync", "off")
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 
 
@@ -84,6 +85,7 @@ def serve(
     devices: str | Iterable[object] = (),
     max_device_memory: int | str | None = None,
     data_dir: Path | None = None,
+    journal: Literal["write", "sync", "off"] = "write",
     checkpoint_every: float | None = _CHECKPOINT_EVERY,
     keep_checkpoints: int = _KEEP_CHECKPOINTS,
     max_memory: int | str | None = None,
@@ -114,7 +116,9 @@ def serve(
             of such objects as DeviceArrays.
         max_device_memory: Bytes, or a size such as "16GiB", for all of Tensorhold's tensors in this process
             on each of them. Default: no limit.
-        data_dir: Where its checkpoints go, and come from at its start. Default: everything is in memory.
+        data_dir: Where its journal and its checkpoints go. Default: everything is in memory.
+        journal: With a `data_dir`: "write" loses nothing if this process is killed, "sync" nothing at a power
+            cut either, and "off" all since the last checkpoint.
         checkpoint_every: Seconds from the end of one checkpoint to the next, or None for never.
         keep_checkpoints: How many to keep, beside the tagged ones.
         max_memory: Bytes, or a size, for its objects, requests and replies. Default: 90% of what there is.
@@ -135,6 +139,8 @@ def serve(
         raise InvalidArgument(
             "checkpoint_every and keep_checkpoints need a data_dir; without one nothing is saved"
         )
+    if journal not in _JOURNAL_MODES:
+        raise InvalidArgument(f"journal must be 'write', 'sync' or 'off', not {journal!r}")
     if isinstance(members, Mapping):
         members = ",".join(f"{member}={address}" for member, address in members.items())
     if isinstance(plugins, Iterable) and not isinstance(plugins, str):
@@ -156,6 +162,7 @@ def serve(
         "devices": [str(device) for device in listed],
         "max_device_memory": max_device_memory,
         "data_dir": absolute(data_dir, "data_dir"),
+        "journal": _JOURNAL_MODES.index(journal),
         "checkpoint_every": checkpoint_every,
         "keep_checkpoints": keep_checkpoints,
         "max_memory": max_memory,

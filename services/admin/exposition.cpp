@@ -203,8 +203,20 @@ void add_checkpoints(Exposition& page, const CheckpointStats& now) {
       .add(now.error.empty() ? 0 : 1);
   page.gauge("checkpoints_damaged", "Checkpoints in the data directory that were found to be damaged.")
       .add(now.damaged);
-  page.gauge("rollback_timestamp_seconds", "When this owner last came back from a crash, or 0.")
+  page.gauge("rollback_timestamp_seconds", "When this owner last started with a loss, or 0.")
       .add(now.rolled_back);
+}
+
+void add_journal(Exposition& page, const JournalStats& now) {
+  page.gauge("journal_bytes", "Size of the journal's files.").add(now.bytes);
+  page.counter("journal_appended_bytes_total", "Bytes that went into the journal.").add(now.appended_bytes);
+  page.gauge("journal_lag_seconds",
+             "Age of the oldest entry that is not synced, which a power cut would lose.")
+      .add(to_seconds(now.lag));
+  page.gauge("journal_replay_seconds", "How long this owner read its journal when it started.")
+      .add(to_seconds(now.replay));
+  page.gauge("journal_failing", "1 while writes are refused because the journal cannot take them.")
+      .add(now.error.empty() ? 0 : 1);
 }
 
 }  // namespace
@@ -223,6 +235,7 @@ std::string exposition(const MetricsSnapshot& snapshot) {
   add_objects(page, snapshot);
   add_training(page, snapshot);
   add_checkpoints(page, snapshot.checkpoints);
+  add_journal(page, snapshot.journal);
   add_gpus(page, snapshot);
   return page.text();
 }

@@ -55,7 +55,7 @@ report::ObjectDetails details_of(const HostedShard& shard) {
     details.consistency = name_of(spec.consistency);
     details.device = spec.device.to_string();
   }
-  if (shard.rounds) {
+  if (shard.has_workers()) {
     details.workers = describe_workers(*shard.rounds);
     details.departed = shard.rounds->departed();
   }

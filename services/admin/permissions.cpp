@@ -6,11 +6,12 @@
 namespace tensorhold {
 namespace {
 
-// A backup is thousands of requests, and the first speaks for them all.
+// A backup is thousands of requests, and the first speaks for them all. A vote is no operator's doing.
 bool is_worth_logging(const Operation& operation) {
   const auto* dump = std::get_if<op::Dump>(&operation);
   const auto* load = std::get_if<op::Load>(&operation);
-  return (dump == nullptr || dump->anew) && (load == nullptr || !load->record.empty());
+  return !std::holds_alternative<op::Vote>(operation) && (dump == nullptr || dump->anew) &&
+         (load == nullptr || !load->record.empty());
 }
 
 // A worker may, but it removes the checkpoint that had the tag.

@@ -95,6 +95,7 @@ MetricsSnapshot Reports::metrics() const {
 
   snapshot.training = of_.head.training();
   snapshot.checkpoints = of_.head.checkpoints().stats();
+  snapshot.journal = of_.head.journal_stats();
   snapshot.keys_refused = of_.keyring ? of_.keyring->refusals() : 0;
   if (const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current()) {
     snapshot.memory_limit = budget->limit();
@@ -138,7 +139,7 @@ void Reports::add_shards(MetricsSnapshot& snapshot) const {
     shown.bytes += usage.total_bytes();
     shown.overflowed |= shard->overflowed();
     shown.idle = std::min(shown.idle, now_ - shard->used);
-    if (shard->rounds) shown.workers = shown.workers.value_or(0) + shard->rounds->workers().size();
+    if (shard->has_workers()) shown.workers = shown.workers.value_or(0) + shard->rounds->workers().size();
     // Beside the table there may be a dead creator's shard, which was never used.
     if (shard->table && (!shown.table || shown.table->lookups + shown.table->admissions == 0)) {
       shown.table = shard->table->status().stats;

@@ -48,23 +48,24 @@ Answer Catalog::grant_claim(const op::Open& open, const std::string& creator) {
       generation, {}, std::shared_ptr<void>(this, [loop = host_->loop, lapse](void*) { loop->post(lapse); })};
 }
 
-Answer Catalog::serve(const IncomingPtr& /*incoming*/, const op::Commit& commit) {
+Answer Catalog::serve(const IncomingPtr& incoming, const op::Commit& commit) {
   const Directory::Entry* const entry = directory_.find(commit.set.name);
   if (entry == nullptr || entry->generation != commit.set.generation ||
       !std::holds_alternative<Directory::Claim>(entry->state)) {
     throw expired("the claim on '{}' has lapsed", printable(commit.set.name));
   }
   entry->is_table ? partition_.shards().table_at(commit.set) : partition_.shards().set_at(commit.set);
-  partition_.commit(commit.set, change::Name{entry->creator, entry->is_table, commit.incarnations});
+  partition_.commit(Cause{incoming.get()}, commit.set,
+                    change::Name{entry->creator, entry->is_table, commit.incarnations});
   return {};
 }
 
-Answer Catalog::serve(const IncomingPtr& /*incoming*/, const op::Unname& unname) {
+Answer Catalog::serve(const IncomingPtr& incoming, const op::Unname& unname) {
   const Directory::Entry* const found = directory_.find(unname.name);
   if (found == nullptr)
     throw not_found("nothing is named '{}'; `psctl ls` lists the names", printable(unname.name));
   const Directory::Entry entry = *found;
-  partition_.commit(ObjectKey{unname.name}, change::Unname());
+  partition_.commit(Cause{incoming.get()}, ObjectKey{unname.name}, change::Unname());
   return std::holds_alternative<Directory::Committed>(entry.state) ? Answer{describe(unname.name, entry)}
                                                                    : Answer();
 }

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "rref/holder/holder.h"
+#include "services/partition/shard_store.h"
 
 namespace tensorhold {
 
@@ -62,6 +63,17 @@ void Directory::add(const std::string& name, Entry entry) {
 void Directory::apply(const ObjectKey& key, const change::Name& name) {
   entries_[key.name] = {Committed{name.incarnations}, key.generation, name.creator, host_->now(),
                         name.is_table};
+}
+
+void Directory::apply(const change::Begin& begin, PartitionId self) {
+  if (!begin.is_loss) return;
+  for (auto& [name, entry] : entries_) {
+    entry.rolled_back = begin.lineage.rolled_back;
+    auto* const committed = std::get_if<Committed>(&entry.state);
+    for (std::size_t other = 0; committed != nullptr && other < committed->incarnations.size(); ++other) {
+      if (other != self) committed->incarnations[other] = ShardStore::kUnvouched;
+    }
+  }
 }
 
 void Directory::apply(const ObjectKey& key, const change::Publish& publish) {

@@ -62,10 +62,11 @@ class Directory {
   void add(const std::string& name, Entry entry);
   void erase(const std::string& name) { entries_.erase(name); }
 
-  // For Partition. The first and the last take the place of whatever has the name.
+  // For Partition. The first and the third take the place of whatever has the name.
   void apply(const ObjectKey& key, const change::Name& name);
   void apply(const ObjectKey& key, change::Unname) { erase(key.name); }
   void apply(const ObjectKey& key, const change::Publish& publish);
+  void apply(const change::Begin& begin, PartitionId self);
 
   const Entries& entries() const { return entries_; }
 

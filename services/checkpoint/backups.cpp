@@ -28,19 +28,24 @@ Future<Value> Backups::serve(IncomingPtr incoming, const op::Dump& dump) {
   co_await on(host_->loop, permit.ready());
   incoming->require_wanted(host_->now());
   incoming->backlog->require_room();
+  std::shared_ptr<Capture> capture;
   if (dump.anew) {
-    dumps_[lease] =
-        std::make_shared<Capture>(partition_, std::vector<std::string>(), false, kPatienceWithBackups);
+    dumps_.erase(lease);
+    const Capture::Config config{.patience = kPatienceWithBackups, .attempt = dump.anew->attempt};
+    const auto cut = cuts_.make(dump.anew->hold, [&](const Scheduler::Turns& turns) {
+      capture = std::make_shared<Capture>(partition_, turns, config);
+    });
+    co_await on(host_->loop, cut);
+  } else {
+    capture = take(dumps_, lease);
   }
-  std::shared_ptr<Capture> capture = take(dumps_, lease);
   const Future<Capture::Item> next = capture->next();
   const Capture::Item item = co_await on(host_->loop, next);
   if (std::holds_alternative<std::monostate>(item)) co_return Value();
 
   if (!incoming->abandoned()) dumps_[lease] = std::move(capture);
-  if (std::holds_alternative<Capture::Retraction>(item)) co_return Value(false);
-  const auto* record = std::get_if<Record>(&item);
-  co_return record != nullptr ? Value(to_json(*record)) : to_value(std::get<Page>(item));
+  const auto* object = std::get_if<Capture::Object>(&item);
+  co_return object != nullptr ? Value(to_json(object->record)) : to_value(std::get<Page>(item));
 }
 
 Future<Answer> Backups::serve(IncomingPtr incoming, const op::Load& load) {
@@ -56,6 +61,7 @@ Future<Answer> Backups::serve(IncomingPtr incoming, const op::Load& load) {
     record.creator = incoming->client->holder;
     record.committed.reset();  // that is for a commit to do
     record.round.reset();
+    record.order.reset();
     record.in_use = false;
     loader = std::make_shared<Loader>(host_, partition_.id(), std::move(record), host_->now());
   }

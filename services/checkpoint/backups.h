@@ -6,14 +6,19 @@
 
 #include "services/catalog/installer.h"
 #include "services/checkpoint/capture.h"
+#include "services/checkpoint/cuts.h"
 
 namespace tensorhold {
 
 // Confined to the loop. What is under way hangs on the lease that asked for it.
 class Backups {
  public:
-  Backups(Partition& partition, Installer& installer)
-      : host_(partition.host()), partition_(partition), installer_(installer), queues_(host_->loop) {}
+  Backups(Partition& partition, Installer& installer, Cuts& cuts)
+      : host_(partition.host()),
+        partition_(partition),
+        installer_(installer),
+        cuts_(cuts),
+        queues_(host_->loop) {}
 
   Future<Value> serve(IncomingPtr incoming, const op::Dump& dump);
   Future<Answer> serve(IncomingPtr incoming, const op::Load& load);
@@ -29,6 +34,7 @@ class Backups {
   HostPtr host_;
   Partition& partition_;
   Installer& installer_;
+  Cuts& cuts_;
   SerialQueues<LeaseId> queues_;
   std::map<LeaseId, std::shared_ptr<Capture>> dumps_;
   std::map<LeaseId, std::shared_ptr<Loader>> loads_;

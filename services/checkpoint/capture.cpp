@@ -3,28 +3,16 @@
 #include <algorithm>
 
 #include "core/async/coroutine.h"
+#include "core/fail.h"
 #include "protocol/specs/set_spec.h"
-#include "rref/holder/holder.h"
 #include "tensor/streams/ordering.h"
 #include "tensor/streams/staging.h"
 
 namespace tensorhold {
 namespace {
 
-// Replaces the runs' tensors by host copies, which are whole once the futures that it gives are. It calls the
-// GPU's driver, so it is for a worker.
-std::vector<Future<>> bring_to_host(std::vector<Run>& runs) {
-  const PoolStreams streams;
-  std::vector<Future<>> landing;
-  for (Run& run : runs) {
-    Run::for_each_tensor(run, [&landing](Tensor& tensor) {
-      const Download copy = download(tensor, 0, tensor.size(), tensor.dtype(), kPageBytes);
-      landing.insert(landing.end(), copy.chunks.begin(), copy.chunks.end());
-      tensor = copy.host;
-    });
-  }
-  return landing;
-}
+constexpr Duration kMemoryLookPeriod = std::chrono::milliseconds(20);
+constexpr std::uint32_t kMostDoublings = 16;
 
 // A table's pages are copies, and do not count against the limit. So they are small where that is.
 std::size_t row_page_bytes(const Host& host) {
@@ -37,223 +25,228 @@ bool is_short_of(std::uint64_t bytes) {
   return bytes > 0 && budget && !budget->has_room_for_request(bytes);
 }
 
+// kOwnerLost would have the caller make another cut.
+void require_sound(const HostedShard& shard) try { shard.require_in_step(); } catch (const Error& error) {
+  throw conflict("{}", error.what());
+}
+
+std::deque<Run> runs_of(const Dict& tensors) {
+  std::deque<Run> runs;
+  for (const auto& [key, value] : tensors) {
+    const auto& tensor = value.as<Tensor>();
+    if (tensor.size() > 0) runs.push_back({key, 0, elements_of(tensor, 0, tensor.size())});
+  }
+  return runs;
+}
+
+// A client can change what it has lent, while the page is summed and written.
+std::deque<Page> take_staged_pages(OrderState& order) {
+  const BudgetScope beside_the_limit(nullptr);
+  std::deque<Page> pages;
+  for (std::size_t place = 0; place < order.staged.size(); ++place) {
+    StagedPage staged{place, std::exchange(order.staged[place].slices, {})};
+    for (auto& [index, values] : staged.slices) {
+      if (values.storage() && values.storage()->borrowed()) values = values.clone();
+    }
+    if (!staged.slices.empty()) pages.push_back(staged.page());
+  }
+  return pages;
+}
+
 }  // namespace
 
-Capture::Capture(Partition& partition, const std::vector<std::string>& names, bool with_rounds,
-                 Duration patience)
+// --- The cut ---
+
+Capture::Capture(Partition& partition, const Scheduler::Turns& turns, const Config& config)
     : host_(partition.host()),
       partition_(partition),
-      directory_(partition.directory()),
-      with_rounds_(with_rounds),
-      first_patience_(patience) {
-  const auto wanted = [&names](const std::string& name) {
-    return names.empty() || std::ranges::binary_search(names, name);
+      patience_(config.patience * (1 << std::min(config.attempt, kMostDoublings))),
+      next_look_(host_->now() + kMemoryLookPeriod) {
+  const auto wanted = [&config](const std::string& name) {
+    return config.names.empty() || std::ranges::binary_search(config.names, name);
   };
   for (const auto& [id, shard] : partition.shards().entries()) {
-    if (wanted(id.name)) shards_to_come_.push_back(id);
+    if (shard->ready() && wanted(id.name)) add_shard(shard, turns.at(shard.get()), config);
   }
-  for (const auto& [name, entry] : directory_.entries()) {
+  for (const auto& [name, entry] : partition.directory().entries()) {
     if (std::holds_alternative<Directory::Published>(entry.state) && wanted(name))
-      publications_to_come_.push_back(name);
+      add_publication(name, entry);
   }
+  // First what keeps requests waiting, and then what costs most to keep.
+  std::ranges::stable_sort(sources_, {},
+                           [](const SourcePtr& source) { return std::pair(!source->turn, !!source->table); });
 }
+
+void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const Config& config) {
+  const bool is_backup = config.cut == 0;
+  if (config.insists) require_sound(*shard);
+  Object object{shard->record()};
+  Record& record = object.record;
+  if (host_->map.partitions().home_of(record.id.name) == partition_.id()) {
+    const auto& names = partition_.directory().entries();
+    const auto named = names.find(record.id.name);
+    const bool is_named = named != names.end() && named->second.generation == record.id.generation;
+    const auto* committed = is_named ? std::get_if<Directory::Committed>(&named->second.state) : nullptr;
+    if (committed == nullptr && is_backup) return;
+    if (committed != nullptr) record.committed = committed->incarnations;
+  }
+  if (is_backup) record.round.reset();
+  if (is_backup && record.order) record.order = OrderState{record.position()};
+
+  Source& source = *sources_.emplace_back(std::make_shared<Source>(Source{.shard = shard}));
+  if (record.order) source.pages = take_staged_pages(*record.order);
+  if (shard->table) {
+    source.table = shard->table;
+    source.rows = shard->table->snapshot(host_->now(), row_page_bytes(*host_),
+                                         config.names.empty() ? config.cut : 0, config.is_kept);
+    object.base = source.rows->base;
+    object.base_age = source.rows->base_age;
+  } else {
+    std::uint32_t first_slice = 0;
+    std::ranges::move(shard->set->pin(first_slice, ~std::size_t{0}, !is_backup),
+                      std::back_inserter(source.runs));
+    std::uint64_t bytes = 0;
+    for (const Run& run : source.runs) bytes += run.bytes();
+    largest_set_ = std::max(largest_set_, bytes);
+    // The push that makes a copy has a payload too.
+    const bool has_room = !is_short_of(pinned_bytes_ + bytes + largest_set_);
+    const bool is_on_host = record.spec.device.is_host();
+    if (has_room) pinned_bytes_ += source.pinned_bytes = bytes;
+    if (!has_room || !is_on_host) source.turn = std::move(turn);  // a GPU's slices are written in place
+    if (has_room && !is_on_host) source.landed = bring_to_host(sources_.back(), source.runs.size(), true);
+  }
+  source.object = std::move(object);
+}
+
+void Capture::add_publication(const std::string& name, const Directory::Entry& named) {
+  const auto& published = std::get<Directory::Published>(named.state);
+  Source& source = *sources_.emplace_back(std::make_shared<Source>(Source{.pinned_bytes = published.bytes}));
+  pinned_bytes_ += published.bytes;
+  source.object = Object{{.id = {name},
+                          .spec = whole_at(partition_.id(), published.keys),
+                          .is_publication = true,
+                          .creator = named.creator,
+                          .version = static_cast<std::uint64_t>(published.version),
+                          .memory_bytes = published.bytes,
+                          .rolled_back = named.rolled_back,
+                          .committed = std::vector<Incarnation>()}};
+  source.published = published.tensors;
+}
+
+// --- Reading ---
 
 Future<Capture::Item> Capture::next() {
   const std::shared_ptr<Capture> alive = shared_from_this();
   stalled_at_ = kNever;
-  while (ready_.empty()) {
-    Future<> step = ready_future();
-    if (reading_) {
-      Turn turn = partition_.scheduler().take(*reading_->shard);
-      const bool is_set = reading_->set != nullptr;
-      co_await turn;
-      step = is_set ? take_slices(std::move(turn)) : take_rows(std::move(turn));
-    } else if (version_) {
-      take_keys(*version_);
-    } else if (!shards_to_come_.empty()) {
-      ObjectKey id = std::move(shards_to_come_.front());
-      shards_to_come_.pop_front();
-      step = begin_shard(std::move(id));
-    } else if (!publications_to_come_.empty()) {
-      begin_publication(publications_to_come_.front());
-      publications_to_come_.pop_front();
+  Item item;
+  while (!sources_.empty() && std::holds_alternative<std::monostate>(item)) {
+    const SourcePtr source = sources_.front();
+    if (source->object) {
+      item = *std::exchange(source->object, std::nullopt);
+    } else if (source->published) {
+      source->runs = runs_of(std::exchange(source->published, nullptr)->as<Dict>());
+    } else if (!source->pages.empty()) {
+      item = std::move(source->pages.front());
+      source->pages.pop_front();
+    } else if (source->rows || !source->runs.empty()) {
+      const Future<> taken = source->rows ? take_rows(source) : take_runs(source);
+      co_await on(host_->loop, taken);
     } else {
-      co_return Item();
+      pinned_bytes_ -= source->pinned_bytes;
+      sources_.pop_front();
     }
-    co_await on(host_->loop, step);
+    if (auto* page = std::get_if<Page>(&item); page != nullptr && source->turn && !source->table) {
+      const BudgetScope beside_the_limit(nullptr);
+      for (auto& [name, tensor] : *page) tensor = tensor.clone();  // so that the pins end with the turn
+      if (source->pages.empty() && source->runs.empty()) source->turn.reset();
+    }
   }
-
-  Item item = std::move(ready_.front());
-  ready_.pop_front();
-  if (auto* page = std::get_if<Page>(&item); page != nullptr && long_turn_) {
-    const BudgetScope beside_the_limit(nullptr);
-    for (auto& [name, tensor] : *page) tensor = tensor.clone();  // so that the pins end with the turn
-    if (ready_.empty()) long_turn_.reset();
-  }
-  constexpr int kMostDoublings = 16;
-  if (!with_rounds_)
-    stalled_at_ = after(host_->now(), first_patience_ * (1 << std::min(retakes_, kMostDoublings)));
+  if (is_abandoned_) throw stale("its pages were taken so slowly that they held up training");
+  stalled_at_ = after(host_->now(), patience_);
   co_return item;
 }
 
-void Capture::on_tick(Time now) {
-  if (now < stalled_at_) return;
-  stalled_at_ = after(now, first_patience_);
-  if (reading_ && !ready_.empty() && (long_turn_ || is_short_of(reading_->pinned_bytes))) {
-    reading_->pages_let_go = std::exchange(ready_, {}).size();
-    reading_->next_slice = reading_->first_pinned;
-    long_turn_.reset();
-  } else if (version_ && is_short_of(version_->bytes)) {
-    const Directory::Published* const current = published_as(version_->name);
-    if (current != nullptr && current->version == version_->number) return;
-    publications_to_come_.push_front(version_->name);
-    retract();
-  }
-}
-
-void Capture::retract() {
-  reading_.reset();
-  version_.reset();
-  ready_.clear();
-  ready_.emplace_back(Retraction());
-  ++retakes_;
-}
-
-void Capture::end_object() {
-  reading_.reset();
-  version_.reset();
-  retakes_ = 0;
-}
-
-// --- Sets and tables ---
-
-Future<> Capture::begin_shard(ObjectKey id) {
-  const auto found = partition_.shards().entries().find(id);
-  if (found == partition_.shards().entries().end()) co_return;
-  const ShardPtr shard = found->second;
-  Turn turn = partition_.scheduler().take(*shard);
-  co_await turn;
-  if (!shard->ready()) co_return;
-
-  Record record{.id = shard->key,
-                .spec = shard->spec(),
-                .creator = shard->provenance.creator,
-                .version = shard->usage().version,
-                .memory_bytes = shard->usage().total_bytes(),
-                .rolled_back = shard->provenance.rolled_back,
-                .home_history = shard->provenance.home_history,
-                .in_use = shard->provenance.in_use};
-  if (with_rounds_ && shard->rounds) record.round = shard->rounds->save();
-  if (shard->table) record.row_quota = shard->table->status().uneven_quota;
-  if (host_->map.partitions().home_of(id.name) == partition_.id()) {
-    const auto named = directory_.entries().find(id.name);
-    if (named == directory_.entries().end() || named->second.generation != id.generation) co_return;
-    const auto* committed = std::get_if<Directory::Committed>(&named->second.state);
-    if (committed == nullptr) co_return;
-    record.committed = committed->incarnations;
-  }
-  // Rows do not age while an owner that has halted writes them.
-  reading_ = Reading{shard, shard->set, shard->table, record.version, with_rounds_ ? began_ : host_->now()};
-  ready_.emplace_back(std::move(record));
-
-  // In the same turn, so that a small object is of one moment altogether.
-  const Future<> taken = shard->set ? take_slices(std::move(turn)) : take_rows(std::move(turn));
-  co_await on(host_->loop, taken);
-}
-
-bool Capture::must_retake(const Reading& reading) const {
-  const SetShard& set = *reading.set;
-  if (reading.pages_let_go > 0 && set.changes() != reading.changes_when_pinned) return true;
-  // A grace or a lease may run out, and so close a round, even while all pushes are paused. Then it happens
-  // only once.
-  const std::optional<Rounds>& rounds = reading.shard->rounds;
-  return retakes_ == 0 && rounds && rounds->synchronous() && rounds->gradients() == 0 &&
-         set.version() == reading.version + 1 && reading.next_slice < set.spec().slices.size();
-}
-
-Future<> Capture::take_slices(Turn turn) {
-  std::optional<Turn> held(std::move(turn));
-  Reading& reading = reading_.value();
-  if (must_retake(reading)) {
-    shards_to_come_.push_front(reading.shard->key);
-    retract();
-    co_return;
-  }
-  reading.first_pinned = reading.next_slice;
-  reading.changes_when_pinned = reading.set->changes();
-  reading.pinned_bytes = 0;
-  std::vector<Run> runs = reading.set->pin(reading.next_slice, host_->page_bytes, with_rounds_);
-  std::vector<Future<>> landing;
-  if (reading.set->spec().device.is_host()) {
-    for (const Run& run : runs) reading.pinned_bytes += run.bytes();
-  } else {
-    const auto moved = std::make_shared<std::vector<Run>>(std::move(runs));
-    const auto enqueued = run_on(*host_->workers, [moved] { return bring_to_host(*moved); });
-    landing = co_await on(host_->loop, enqueued);
-    runs = std::move(*moved);
-  }
-  // Twice, since the push that makes the copy has a payload too.
-  if (!with_rounds_ && is_short_of(2 * reading.pinned_bytes)) long_turn_.emplace(std::move(*held));
-  held.reset();
-
-  for (const Future<>& chunk : landing) co_await on(host_->loop, chunk);
-  std::vector<Page> pages = pages_of(runs, host_->page_bytes);
-  const std::size_t due = reading.pages_let_go > 0 ? std::exchange(reading.pages_let_go, 0) : pages.size();
-  for (Page& page : std::span(pages).last(due)) ready_.emplace_back(std::move(page));
-  if (runs.empty()) end_object();
-}
-
-Future<> Capture::take_rows(Turn turn) {
-  const Turn held = std::move(turn);
-  Reading& reading = reading_.value();
-  const auto take = [table = reading.table, pool = pool_, place = reading.next_place,
-                     share = reading.next_counts, began = reading.began, bytes = row_page_bytes(*host_)] {
-    const BudgetScope beside_the_limit(nullptr);  // or a full owner could not be saved
-    if (!place) return TableShard::Scanned{table->admission_counts(share)};
-    return table->scan(*place, bytes, began, *pool, began);
+// Replaces the tensors of the first runs by host copies.
+Future<> Capture::bring_to_host(SourcePtr source, std::size_t runs, bool ends_turn) {
+  const HostPtr host = host_;
+  const auto enqueue = [source, runs] {
+    const PoolStreams streams;
+    std::vector<Future<>> landing;
+    for (std::size_t i = 0; i < runs; ++i) {
+      Run::for_each_tensor(source->runs[i], [&landing](Tensor& tensor) {
+        if (tensor.device().is_host()) return;
+        const Download copy = download(tensor, 0, tensor.size(), tensor.dtype(), kPageBytes);
+        landing.insert(landing.end(), copy.chunks.begin(), copy.chunks.end());
+        tensor = copy.host;
+      });
+    }
+    return landing;
   };
-  const Future<TableShard::Scanned> taken = run_on(*host_->workers, take);
-  const TableShard::Scanned scanned = co_await on(host_->loop, taken);
-  if (scanned.rows.ids.size() > 0) ready_.emplace_back(scanned.rows.page());
-  const bool were_counts = !std::exchange(reading.next_place, scanned.next);
-  if (were_counts && ++reading.next_counts == TableShard::kCountPages) end_object();
+  const Future<std::vector<Future<>>> enqueued = run_on(*host->workers, enqueue);
+  const std::vector<Future<>> landing = co_await on(host->loop, enqueued);
+  if (ends_turn) source->turn.reset();
+  for (const Future<>& chunk : landing) co_await on(host->loop, chunk);
 }
 
-// --- Publications ---
-
-const Directory::Published* Capture::published_as(const std::string& name) const {
-  const auto named = directory_.entries().find(name);
-  return named != directory_.entries().end() ? std::get_if<Directory::Published>(&named->second.state)
-                                             : nullptr;
-}
-
-void Capture::begin_publication(const std::string& name) {
-  const Directory::Published* const published = published_as(name);
-  if (published == nullptr) return;
-  const Directory::Entry& named = directory_.entries().at(name);
-  ready_.emplace_back(Record{.id = {name},
-                             .spec = whole_at(partition_.id(), published->keys),
-                             .is_publication = true,
-                             .creator = named.creator,
-                             .version = static_cast<std::uint64_t>(published->version),
-                             .memory_bytes = published->bytes,
-                             .rolled_back = named.rolled_back,
-                             .committed = std::vector<Incarnation>()});
-  version_ = Version{name, published->version, published->bytes, published->tensors};
-}
-
-void Capture::take_keys(Version& version) {
-  const Dict& tensors = version.tensors->as<Dict>();
-  std::vector<Run> runs;
-  for (std::size_t taken = 0; version.next_key < tensors.size(); ++version.next_key) {
-    const auto& [key, value] = tensors[version.next_key];
-    const auto& tensor = value.as<Tensor>();
-    taken += tensor.bytes() + kBytesPerRun;
-    if (taken > host_->page_bytes && !runs.empty()) break;
-    if (tensor.size() > 0) runs.push_back({key, 0, elements_of(tensor, 0, tensor.size())});
+Future<> Capture::take_runs(SourcePtr source) {
+  co_await on(host_->loop, source->landed);
+  std::size_t count = 0;
+  for (std::size_t bytes = 0; count < source->runs.size(); ++count) {
+    bytes += source->runs[count].bytes() + kBytesPerRun;
+    if (bytes > host_->page_bytes && count > 0) break;
   }
-  for (Page& page : pages_of(runs, host_->page_bytes)) ready_.emplace_back(std::move(page));
-  if (runs.empty()) end_object();
+  if (!source->runs.front().weights.device().is_host()) {
+    const Future<> landed = bring_to_host(source, count, false);
+    co_await on(host_->loop, landed);
+  }
+  const auto end = source->runs.begin() + static_cast<std::ptrdiff_t>(count);
+  std::ranges::move(pages_of({source->runs.begin(), end}, host_->page_bytes),
+                    std::back_inserter(source->pages));
+  source->runs.erase(source->runs.begin(), end);
+}
+
+Future<> Capture::take_rows(SourcePtr source) {
+  const std::shared_ptr<Turn> turn =
+      source->turn ? source->turn : std::make_shared<Turn>(partition_.scheduler().take(*source->shard));
+  const Turn& granted = *turn;
+  co_await granted;
+  const Future<> advanced =
+      run_on(*host_->workers, [table = source->table, rows = source->rows] { table->advance(*rows); });
+  co_await on(host_->loop, advanced);
+  if (std::optional<Page> page = source->rows->take_page()) {
+    source->pages.push_back(std::move(*page));
+  } else if (source->rows->unsaved.count() == 0) {
+    source->rows.reset();
+    host_->free_elsewhere(std::exchange(source->table, nullptr));
+  }
+  if (!source->rows || !source->rows->has_page()) source->turn.reset();
+}
+
+// --- Making room ---
+
+void Capture::on_tick(Time now) {
+  if (now < next_look_) return;
+  next_look_ = now + kMemoryLookPeriod;
+  hold_growing_tables();
+  if (now < stalled_at_ || !is_in_the_way()) return;
+  is_abandoned_ = true;
+  next_look_ = kNever;
+  sources_.clear();
+}
+
+void Capture::hold_growing_tables() {
+  std::uint64_t aside = 0;
+  for (const SourcePtr& source : sources_) aside += source->rows ? source->rows->aside_bytes() : 0;
+  if (aside <= 2 * row_page_bytes(*host_) || !is_short_of(aside)) return;
+  for (const SourcePtr& source : sources_) {
+    if (source->rows && !source->turn && source->rows->aside_bytes() > 0)
+      source->turn = std::make_shared<Turn>(partition_.scheduler().take(*source->shard));
+  }
+}
+
+bool Capture::is_in_the_way() const {
+  return is_short_of(pinned_bytes_) ||
+         std::ranges::any_of(sources_, [](const SourcePtr& source) { return !!source->turn; });
 }
 
 }  // namespace tensorhold

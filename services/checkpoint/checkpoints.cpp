@@ -13,11 +13,6 @@
 namespace tensorhold {
 namespace {
 
-using Action = op::Checkpoint::Action;
-
-constexpr const char* kPeriodic = "periodic";
-constexpr const char* kStop = "stop";
-
 constexpr Duration kLookPeriod = std::chrono::seconds(5);
 constexpr Duration kLongestLook = std::chrono::seconds(1);
 
@@ -26,18 +21,20 @@ constexpr Duration kPatienceWithDisks = std::chrono::seconds(8);
 
 }  // namespace
 
-Checkpoints::Checkpoints(Partition& partition, Config config, Installer& installer, LogSink log,
-                         double rolled_back)
+Checkpoints::Checkpoints(Partition& partition, Config config, Peers peers, LogSink log)
     : host_(partition.host()),
       partition_(partition),
       config_(std::move(config)),
-      installer_(installer),
+      peers_(std::move(peers)),
       log_(std::move(log)) {
   stats_.enabled = enabled();
   if (enabled() && config_.period != kForever) stats_.period_seconds = to_seconds(config_.period);
-  stats_.rolled_back = rolled_back;
+  stats_.rolled_back = partition.lineage().rolled_back;
   if (!enabled()) return;
-  next_periodic_ = after(host_->now(), config_.period);
+  if (partition.id() == 0 && host_->map.partitions().size() > 1)
+    next_joint_ = after(host_->now(), config_.period);
+  next_alone_ = after(host_->now(), period_alone());
+  if (partition.is_journaled()) next_journal_look_ = host_->now();
   next_look_ = host_->now() + kLookPeriod;
   review();
   for (const Entry& entry : entries_) {
@@ -55,7 +52,7 @@ void Checkpoints::review() {
   if (!trouble_.empty() && trouble_ != before) log_(LogLevel::kError, trouble_);
   stats_.error = failure_.empty() ? trouble_ : failure_;
   const auto newest = std::ranges::find_if(entries_, &Entry::is_sound_and_whole);
-  stats_.last_success = newest != entries_.end() ? newest->heading.time : 0;
+  stats_.last_success = newest != entries_.end() ? std::max(newest->heading.time, unchanged_at_) : 0;
   stats_.last_bytes = newest != entries_.end() ? newest->bytes : 0;
   stats_.damaged = static_cast<std::uint64_t>(
       std::ranges::count_if(entries_, [](const Entry& entry) { return !entry.damage.empty(); }));
@@ -63,39 +60,14 @@ void Checkpoints::review() {
 
 bool Checkpoints::has_whole() const { return std::ranges::any_of(entries_, &Entry::is_sound_and_whole); }
 
-Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& request) {
-  if (!enabled()) throw conflict("this owner keeps everything in memory; start its psd with --data-dir");
-  if (request.action != Action::kCreate || !request.tag.empty()) check_name("a tag", request.tag);
-  const Future<> caught_up = partition_.scheduler().caught_up(incoming->client->lease);
-  co_await on(host_->loop, caught_up);
-  const Permit permit = queue_.join();
-  co_await on(host_->loop, permit.ready());
-  const Future<> looked = look_now();
-  co_await on(host_->loop, looked);
-  incoming->require_wanted(host_->now());
-
-  const auto number = [](const Future<std::uint64_t>& done) { return Answer{done.get()}; };
-  const Future<Answer> answer = request.action == Action::kCreate  ? create(request).then(number)
-                                : request.action == Action::kCheck ? check(request)
-                                : request.action == Action::kRestore
-                                    ? restore(request).then([](const Future<>& done) {
-                                        done.get();
-                                        return Answer{result::Number()};
-                                      })
-                                    : remove_tagged(request).then(number);
-  const Future<> over = completion_of(answer);
-  co_await on(host_->loop, over);
-  review();
-  co_return answer.get();
+Error Checkpoints::in_memory() {
+  return conflict("this owner keeps everything in memory; start its psd with --data-dir");
 }
 
 void Checkpoints::on_tick(Time now) {
   if (const std::shared_ptr<Capture> capture = capture_.lock()) capture->on_tick(now);
   if (looked_ && now >= look_due_) std::exchange(looked_, std::nullopt)->set_value();
-  if (now >= next_periodic_) {
-    next_periodic_ = kNever;
-    take_periodic();
-  }
+  if (now >= next_on_schedule()) on_schedule(now);
   if (now >= next_look_) {
     next_look_ = now + kLookPeriod;
     look();
@@ -104,8 +76,8 @@ void Checkpoints::on_tick(Time now) {
 
 Time Checkpoints::next_tick() const {
   const std::shared_ptr<Capture> capture = capture_.lock();
-  return std::min(
-      {next_periodic_, next_look_, looked_ ? look_due_ : kNever, capture ? capture->next_tick() : kNever});
+  return std::min({next_on_schedule(), next_look_, looked_ ? look_due_ : kNever,
+                   capture ? capture->next_tick() : kNever});
 }
 
 // --- Watching the directory ---
@@ -134,37 +106,38 @@ Future<> Checkpoints::look_now() {
 
 // --- Writing ---
 
-Future<> Checkpoints::take_periodic() {
-  const Permit permit = queue_.join();
-  co_await on(host_->loop, permit.ready());
-  const Future<> over = completion_of(take({.id = host_->random_id(), .cause = kPeriodic}));
-  co_await on(host_->loop, over);
-  if (!stopping_) next_periodic_ = after(host_->now(), config_.period);
-}
-
-Future<> Checkpoints::stop(CleanStop mark) {
+// With a journal, a start needs no last checkpoint, so that is closed whatever happens.
+Future<> Checkpoints::stop() {
   stopping_ = true;
-  next_periodic_ = kNever;
   const Permit permit = queue_.join();
   co_await on(host_->loop, permit.ready());
-  mark.checkpoint = host_->random_id();
-  mark.rolled_back = stats_.rolled_back;
-  const Future<std::uint64_t> taken = take({.id = mark.checkpoint, .cause = kStop});
-  co_await on(host_->loop, taken);
-  const Future<> marked = on_disk([mark](DataDirectory& directory) { directory.write_clean_stop(mark); });
-  co_await on(host_->loop, marked);
+  const Future<std::uint64_t> taken = take_alone("stop");
+  const Future<> over = completion_of(taken);
+  co_await on(host_->loop, over);
+  const Future<> closed = peers_.syncer.close(partition_.last_entry());
+  const Future<> all_over = completion_of(closed);
+  co_await on(host_->loop, all_over);
+  taken.get();
+  closed.get();
 }
 
-Future<std::uint64_t> Checkpoints::take(Heading heading) {
+// From here on, all is for whoever has the permit.
+Future<std::uint64_t> Checkpoints::take_alone(const char* cause) {
+  return take({.id = host_->random_id(), .cause = cause}, {});
+}
+
+Future<std::uint64_t> Checkpoints::take(Heading heading, op::Cut cut) {
   const Time start = host_->now();
-  heading.time = unix_seconds();
   heading.memory_limit = MemoryBudget::current() ? MemoryBudget::current()->limit() : 0;
-  const Future<Written> written = write_with_retries(heading);
+  is_writing_ = true;
+  const Future<Written> written = write_with_retries(heading, cut);
   const Future<> over = completion_of(written);
   co_await on(host_->loop, over);
 
   const Error* const failure = written.error();
   const bool is_kept = failure == nullptr && !written.get().refusal;
+  const Future<> trimmed = is_kept ? trim_journal(written.get().entry.heading) : ready_future();
+  co_await on(host_->loop, trimmed);
   const Future<> tidied = on_disk([is_kept, keep = config_.keep](DataDirectory& directory) {
     directory.look();
     is_kept ? directory.prune(keep) : directory.tidy();
@@ -173,6 +146,11 @@ Future<std::uint64_t> Checkpoints::take(Heading heading) {
   co_await on(host_->loop, tidying_over);
   if (const Error* error = tidied.error())
     log_(LogLevel::kError, fmt::format("cannot tidy up: {}", error->what()));
+  is_writing_ = false;
+  if (failure != nullptr && failure->code() == Code::kStale) {
+    review();
+    throw *failure;
+  }
   if (failure != nullptr) failure_ = failure->what();
   if (is_kept && heading.names.empty()) failure_.clear();
   review();
@@ -195,21 +173,38 @@ Future<std::uint64_t> Checkpoints::take(Heading heading) {
     log_(LogLevel::kWarning, fmt::format("checkpoint {} has NaN or Inf in {}; the last one without is kept",
                                          entry.number, quoted_list(entry.heading.not_finite)));
   }
+  if (!entry.heading.uneven.empty()) {
+    log_(LogLevel::kWarning, fmt::format("checkpoint {} lacks a push of {} that other owners have",
+                                         entry.number, quoted_list(entry.heading.uneven)));
+  }
   co_return entry.bytes;
 }
 
-// The state matters more than older checkpoints, and more than a folder that someone removes meanwhile.
-Future<Checkpoints::Written> Checkpoints::write_with_retries(Heading heading) {
-  for (bool lost_its_folder = false;;) {
+// A tagged checkpoint may be removed at any time, so the journal keeps what came before it.
+Future<> Checkpoints::trim_journal(const Heading& heading) {
+  if (!heading.names.empty() || !heading.tag.empty()) co_return;
+  saved_entry_ = heading.entry;
+  const Future<> trimmed = peers_.syncer.trim(heading.entry);
+  const Future<> over = completion_of(trimmed);
+  co_await on(host_->loop, over);
+  if (const Error* error = trimmed.error())
+    log_(LogLevel::kError, fmt::format("cannot trim the journal: {}", error->what()));
+}
+
+// The state matters more than older checkpoints, and more than a folder that someone removes meanwhile. Each
+// try is a new cut, which under a hold only the caller can make.
+Future<Checkpoints::Written> Checkpoints::write_with_retries(Heading heading, op::Cut cut) {
+  for (bool lost_its_folder = false;; ++cut.attempt) {
     *found_disk_full_ = false;
-    const Future<Written> written = write(heading);
+    const Future<Written> written = write(heading, cut);
     const Future<> over = completion_of(written);
     co_await on(host_->loop, over);
     const Error* const failure = written.error();
     const bool is_full = failure != nullptr && *found_disk_full_;
     const bool is_gone =
         failure != nullptr && failure->code() == Code::kNotFound && !std::exchange(lost_its_folder, true);
-    if (!is_full && !is_gone) co_return written.get();
+    const bool is_stale = failure != nullptr && failure->code() == Code::kStale;
+    if (!is_full && !is_gone && !is_stale) co_return written.get();
 
     const auto cleared = on_disk([is_full](DataDirectory& directory) {
       directory.look();
@@ -217,34 +212,60 @@ Future<Checkpoints::Written> Checkpoints::write_with_retries(Heading heading) {
       return is_full ? directory.give_way() : std::vector<std::uint64_t>();
     });
     const std::vector<std::uint64_t> removed = co_await on(host_->loop, cleared);
-    if (!is_full) continue;
-    if (removed.empty()) throw *failure;
-    log_(LogLevel::kWarning, fmt::format("the disk is full, so checkpoint {} has given way to a new one",
-                                         fmt::join(removed, " and ")));
+    review();
+    if (is_full && removed.empty()) throw *failure;
+    if (is_full) {
+      log_(LogLevel::kWarning, fmt::format("the disk is full, so checkpoint {} has given way to a new one",
+                                           fmt::join(removed, " and ")));
+    }
+    if (cut.hold != 0) throw stale("{}", failure->what());
   }
 }
 
 // The next page is made while the one before is written. Nothing is left running when this completes.
-Future<Checkpoints::Written> Checkpoints::write(Heading heading) {
-  const Future<FolderWriter*> begun =
-      on_disk([heading](DataDirectory& directory) { return &directory.begin(heading); });
-  FolderWriter* const writer = co_await on(host_->loop, begun);
-  const auto capture =
-      std::make_shared<Capture>(partition_, heading.names, heading.cause == kStop, kPatienceWithDisks);
+Future<Checkpoints::Written> Checkpoints::write(Heading heading, op::Cut cut) {
+  const auto is_kept = [this](std::uint64_t base) {
+    return std::ranges::any_of(
+        entries_, [base](const Entry& entry) { return entry.heading.cut == base && entry.damage.empty(); });
+  };
+  heading.cut = host_->random_id();
+  std::shared_ptr<Capture> capture;
+  Moment moment;
+  const auto made = peers_.cuts.make(cut.hold, [&](const Scheduler::Turns& turns) {
+    heading.time = unix_seconds();
+    heading.entry = partition_.last_entry();
+    heading.is_joint = cut.hold != 0 && std::ranges::any_of(turns, [](const auto& turn) {
+                         return turn.first->set && turn.first->order;
+                       });
+    moment = partition_.moment();
+    capture =
+        std::make_shared<Capture>(partition_, turns,
+                                  Capture::Config{heading.names, heading.cut, is_kept, !heading.tag.empty(),
+                                                  kPatienceWithDisks, cut.attempt});
+  });
+  heading.uneven = co_await on(host_->loop, made);
   capture_ = capture;
+  quiet_until_ = {};
+  if (heading.names.empty() && heading.tag.empty()) journal_mark_ = partition_.journal()->bytes_appended();
+
+  const Future<FolderWriter*> begun =
+      on_disk([heading, moment](DataDirectory& directory) { return &directory.begin(heading, moment); });
+  FolderWriter* const writer = co_await on(host_->loop, begun);
   for (Future<> writing = ready_future();;) {
     const Future<Capture::Item> next = capture->next();
     const Future<> both = when_all<void>({completion_of(next), writing});
     co_await on(host_->loop, both);
     writing.get();
     if (std::holds_alternative<std::monostate>(next.get())) break;
-    if (stopping_ && heading.cause == kPeriodic) {
+    if (stopping_ && (heading.cause == "periodic" || heading.cause == "journal")) {
       co_return Written{.refusal = already_closed("the last checkpoint takes its place")};
     }
-    writing = on_disk([writer, item = std::move(*state_of(next)->value)](DataDirectory&) mutable {
+    writing = on_disk([writer, item = std::move(*state_of(next)->value)](DataDirectory& directory) mutable {
       Capture::Item taken = std::move(item);  // lets go of the pins before anyone hears
-      if (auto* record = std::get_if<Record>(&taken)) return writer->add(std::move(*record));
-      std::holds_alternative<Page>(taken) ? writer->add(std::get<Page>(taken)) : writer->retract();
+      auto* const object = std::get_if<Capture::Object>(&taken);
+      if (object == nullptr) return static_cast<void>(writer->add(std::get<Page>(taken)));
+      writer->add(std::move(object->record));
+      if (object->base != 0) directory.build_on(object->base, object->base_age);
     });
   }
   const Future<> sealed = on_disk([writer](DataDirectory&) { writer->seal(); });

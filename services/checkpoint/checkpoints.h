@@ -5,6 +5,7 @@
 
 #include "services/catalog/installer.h"
 #include "services/checkpoint/capture.h"
+#include "services/checkpoint/cuts.h"
 #include "services/checkpoint/data_directory.h"
 #include "tensorhold/owner.h"
 
@@ -23,7 +24,15 @@ class Checkpoints {
     int keep = 1;
   };
 
-  Checkpoints(Partition& partition, Config config, Installer& installer, LogSink log, double rolled_back);
+  // What it works with. `holder` is the owner's own client.
+  struct Peers {
+    Installer& installer;
+    Cuts& cuts;
+    JournalSyncer& syncer;
+    std::shared_ptr<Holder> holder;
+  };
+
+  Checkpoints(Partition& partition, Config config, Peers peers, LogSink log);
 
   bool enabled() const { return config_.directory != nullptr; }
 
@@ -33,8 +42,16 @@ class Checkpoints {
 
   Future<Answer> serve(IncomingPtr incoming, const op::Checkpoint& request);
 
-  // The last checkpoint, and the mark of a clean stop. No request may come after it.
-  Future<> stop(CleanStop mark);
+  Future<Answer> serve(IncomingPtr incoming, const op::Hold& request);
+
+  // No cut across the cluster is made before this completes.
+  void hold_off_until(Future<> ready) { ready_ = std::move(ready); }
+
+  // From now on it takes none by itself.
+  void halt() { stopping_ = true; }
+
+  // Takes the last checkpoint, and closes the journal. No request may come after it.
+  Future<> stop();
 
   // Brings stats() and entries() up to date with the disk, unless that is busy or takes long to answer.
   Future<> look();
@@ -58,20 +75,37 @@ class Checkpoints {
   Future<> look_now();
   void review();
   bool has_whole() const;
+  static Error in_memory();
 
-  Future<> take_periodic();
-  Future<std::uint64_t> take_whole() { return take({.id = host_->random_id(), .cause = "request"}); }
-  Future<std::uint64_t> take(Heading heading);
-  Future<Written> write_with_retries(Heading heading);
-  Future<Written> write(Heading heading);
+  Future<std::uint64_t> take_alone(const char* cause);
+  Future<std::uint64_t> take(Heading heading, op::Cut cut);
+  Future<Written> write_with_retries(Heading heading, op::Cut cut);
+  Future<Written> write(Heading heading, op::Cut cut);
+  Future<> trim_journal(const Heading& heading);
+
+  // In schedule.cpp.
+  void on_schedule(Time now);
+  Time next_on_schedule() const;
+  bool has_changed() const { return !has_whole() || partition_.last_entry() != saved_entry_; }
+  bool has_outgrown_journal();
+  Duration period_alone() const;
+  void note_unchanged();
+  void take_jointly();
+  Future<> take_unasked(const char* cause);
+  Future<Answer> survey(IncomingPtr incoming, bool for_checkpoint);
 
   // In tags.cpp.
+  Future<Answer> serve_in_turn(IncomingPtr incoming, const op::Checkpoint& request);
   Future<std::uint64_t> create(const op::Checkpoint& request);
   std::optional<Error> objection_to(const Heading& written) const;
   Future<std::uint64_t> remove_tagged(const op::Checkpoint& request);
-  Future<Answer> check(const op::Checkpoint& request);
-  Future<> restore(const op::Checkpoint& request);
   std::uint64_t number_of(const op::Checkpoint& request) const;
+
+  // In restoring.cpp.
+  Future<Answer> check(const op::Checkpoint& request);
+  Future<Answer> find(const op::Checkpoint& request);
+  Future<Answer> restore(IncomingPtr incoming, const op::Checkpoint& request);
+  Future<Loaded> load(std::uint64_t number, std::shared_ptr<const Folder> folder, const StoredObject& stored);
 
   // Runs `work(directory)` on the disk's thread.
   template <class F>
@@ -90,10 +124,18 @@ class Checkpoints {
   HostPtr host_;
   Partition& partition_;
   Config config_;
-  Installer& installer_;
+  const Peers peers_;
   LogSink log_;
   SerialQueue queue_;
-  Time next_periodic_ = kNever;
+  Future<> ready_ = ready_future();
+  Time next_joint_ = kNever;  // only partition 0 asks for those
+  Time next_alone_ = kNever;
+  Time next_journal_look_ = kNever;
+  Time quiet_until_;                // a cut across the cluster is on its way
+  std::uint64_t saved_entry_ = 0;   // of the last whole checkpoint without a tag
+  std::uint64_t journal_mark_ = 0;  // the journal's bytes_appended() at the last cut
+  double unchanged_at_ = 0;         // when that checkpoint was last found to be current, in Unix seconds
+  bool is_writing_ = false;
   Time next_look_ = kNever;
   std::optional<Promise<>> looked_;  // of the look that is under way, until it is over or overdue
   Time look_due_ = kNever;

@@ -155,10 +155,29 @@ void DataDirectory::note(std::uint64_t number, const Error& error) {
   if (entry != entries_.end() && is_damage(error)) entry->damage = error.what();
 }
 
-FolderWriter& DataDirectory::begin(Heading heading) {
+FolderWriter& DataDirectory::begin(Heading heading, const Moment& moment) {
   look();
   if (vanished_) claim_again();
-  return writer_.emplace(*disk_, checkpoints_, name_of_checkpoint(++last_number_), seat_, std::move(heading));
+  writer_.emplace(*disk_, checkpoints_, name_of_checkpoint(++last_number_), seat_, std::move(heading),
+                  moment);
+  if (const auto newest = std::ranges::find_if(entries_, &Entry::is_sound_and_whole);
+      newest != entries_.end()) {
+    try {
+      with(newest->number, [this](const Folder& older) { writer_->share_pages_of(older); });
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then every page is written
+    }
+  }
+  return *writer_;
+}
+
+void DataDirectory::build_on(std::uint64_t cut, Duration age) try {
+  const auto base = std::ranges::find(entries_, cut, [](const Entry& entry) { return entry.heading.cut; });
+  if (base == entries_.end()) throw not_found("it has been removed");
+  with(base->number, [&](const Folder& older) { writer_.value().build_on(older, age); });
+} catch (const DiskFull&) {
+  throw;
+} catch (const Error& error) {
+  throw stale("it cannot build on the checkpoint before: {}", error.what());
 }
 
 DataDirectory::Entry DataDirectory::commit() {
@@ -217,16 +236,6 @@ std::optional<CleanStop> DataDirectory::read_clean_stop() const {
   } catch (const Error& error) {
     if (!is_damage(error)) throw;
     return std::nullopt;
-  }
-}
-
-void DataDirectory::write_clean_stop(const CleanStop& stop) {
-  for (;;) {
-    try {
-      return replace_file(*disk_, path_, kCleanStopFile, to_json(stop));
-    } catch (const DiskFull&) {
-      if (give_way().empty()) throw;
-    }
   }
 }
 

@@ -1,4 +1,4 @@
-// An owner's data directory: whose it is, its checkpoints, and the mark of a clean stop.
+// An owner's data directory: whose it is, and its checkpoints.
 #pragma once
 
 #include <memory>
@@ -41,9 +41,12 @@ class DataDirectory {
     }
   }
 
+  void note(std::uint64_t number, const Error& error);
+
   // One at a time. After a failure of any step, tidy() removes what was written. A directory that has
   // vanished is made anew, since the state is better saved there than nowhere.
-  FolderWriter& begin(Heading heading);
+  FolderWriter& begin(Heading heading, const Moment& moment);
+  void build_on(std::uint64_t cut, Duration age);  // see FolderWriter; throws kStale if it cannot
   Entry commit();
   void tidy();
 
@@ -53,9 +56,8 @@ class DataDirectory {
   void prune(int keep);
   std::vector<std::uint64_t> give_way();
 
-  // A mark that is damaged counts as none.
+  // Format 1's. A mark that is damaged counts as none.
   std::optional<CleanStop> read_clean_stop() const;
-  void write_clean_stop(const CleanStop& stop);
   void remove_clean_stop();
 
   // Whether an owner has served from it before.
@@ -73,7 +75,6 @@ class DataDirectory {
   void require_no_owner_inside() const;
   void remove_file(const char* name);
   Folder open(std::uint64_t number) const;
-  void note(std::uint64_t number, const Error& error);
 
   std::shared_ptr<Disk> disk_;
   std::string path_;

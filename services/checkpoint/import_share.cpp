@@ -1,9 +1,7 @@
 #include "services/checkpoint/import_share.h"
 
 #include "core/fail.h"
-#include "services/sets/sets.h"
 #include "services/tables/row_request.h"
-#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {
@@ -83,10 +81,8 @@ void ImportShare::check(HostedShard& shard) const {
   table.release(trial);
 }
 
-void ImportShare::apply(HostedShard& shard) const { shard.table ? write_rows(shard) : write_slices(shard); }
-
 // All the batches are reserved before the first is applied.
-void ImportShare::write_rows(HostedShard& shard) const {
+void ImportShare::apply(HostedShard& shard) const {
   const Time now = host_->now();
   std::vector<Partition::RowWork> batches;
   batches.reserve(batches_.size());
@@ -100,18 +96,16 @@ void ImportShare::write_rows(HostedShard& shard) const {
     for (const Partition::RowWork& work : batches) shard.table->release(work.use);
     throw;
   }
-  for (const Partition::RowWork& work : batches) partition_.commit({&work, 1});
+  partition_.commit(Cause(), batches, false);
 }
 
-void ImportShare::write_slices(HostedShard& shard) const {
-  const PoolStreams streams;
-  op::SetRequest assignment{object_.set, op::SetRequest::Action::kAssign};
-  std::vector<Tensor> values;
+op::SetRequest ImportShare::assignment(std::vector<Tensor>& values) const {
+  op::SetRequest request{object_.set, op::SetRequest::Action::kAssign};
   for (const auto& [index, slice] : slices_) {
-    assignment.writes.push_back({index, slice.dtype()});
+    request.writes.push_back({index, slice.dtype()});
     values.push_back(slice);
   }
-  write_set(partition_, shard, assignment, PayloadReader(nullptr, std::move(values)));
+  return request;
 }
 
 }  // namespace tensorhold

@@ -24,9 +24,12 @@ class ImportShare {
 
   void add(const op::Import& batch, PayloadReader payload);
 
-  // These are for whoever has the object's turn. Each applies all or, throwing, nothing.
+  // These are for whoever has a table's turn. The second applies all or, throwing, nothing.
   void check(HostedShard& shard) const;
   void apply(HostedShard& shard) const;
+
+  // For a set: the request that writes the share, and its payload.
+  op::SetRequest assignment(std::vector<Tensor>& values) const;
 
   const op::CreateShard& object() const { return object_; }
   const std::shared_ptr<TableShard>& new_table() const { return new_table_; }
@@ -35,8 +38,6 @@ class ImportShare {
   void add_slices(const std::vector<std::uint32_t>& slices, PayloadReader& payload);
   void add_rows(std::int64_t count, PayloadReader& payload);
   std::vector<std::int64_t> new_ids(const TableShard& table) const;
-  void write_rows(HostedShard& shard) const;
-  void write_slices(HostedShard& shard) const;
 
   HostPtr host_;
   Partition& partition_;

@@ -34,6 +34,8 @@ Future<Answer> Imports::serve(IncomingPtr incoming, const op::Import& import) {
     done = installer_.create(incoming, share->object(), share->new_table()).then([](const auto& made) {
       made.get();
     });
+  } else if (import.action == kApply && !share->object().spec.table) {
+    done = assign(incoming, share);
   } else if (import.action == kCheck || import.action == kApply) {
     done = check_or_apply(share, import.action == kApply);
   }
@@ -66,14 +68,26 @@ Future<> Imports::check_or_apply(SharePtr share, bool applies) {
   const Turn turn = partition_.scheduler().take(*shard);
   co_await turn;
   if (!shard->ready()) throw was_dropped(key.name, spec.noun());
+  shard->require_in_step();
   const Future<> done = run_on(
       *host_->workers, [share, shard, applies] { applies ? share->apply(*shard) : share->check(*shard); });
   co_await on(host_->loop, done);
   if (!applies) co_return;
 
   partition_.note_use(*shard);
-  if (shard->table) tables_.plan_sweep(*shard->table);
+  tables_.plan_sweep(*shard->table);
   if (!spec.metadata.empty()) partition_.commit(*shard, change::SetMetadata{spec.metadata});
+}
+
+Future<> Imports::assign(IncomingPtr incoming, SharePtr share) {
+  const op::SetRequest assignment = share->assignment(incoming->lent);
+  const Future<Answer> assigned = sets_.serve(incoming, assignment);
+  const Answer answer = co_await on(host_->loop, assigned);
+  const auto* numbers = std::get_if<result::Numbers>(&answer.result);
+  if (numbers != nullptr && numbers->empty()) throw already_closed("the home has not taken the values");
+  const ShardPtr shard = partition_.shards().find(assignment.set);
+  const auto& metadata = share->object().spec.metadata;
+  if (shard && !metadata.empty()) partition_.commit(*shard, change::SetMetadata{metadata});
 }
 
 void Imports::on_lease_end(LeaseId lease) {

@@ -13,8 +13,8 @@ class ImportShare;
 // Confined to the loop. A lease has one import under way, and sends one request of it at a time.
 class Imports {
  public:
-  Imports(Partition& partition, Installer& installer, Tables& tables)
-      : host_(partition.host()), partition_(partition), installer_(installer), tables_(tables) {}
+  Imports(Partition& partition, Installer& installer, Sets& sets, Tables& tables)
+      : host_(partition.host()), partition_(partition), installer_(installer), sets_(sets), tables_(tables) {}
 
   // A request that fails ends its import.
   Future<Answer> serve(IncomingPtr incoming, const op::Import& import);
@@ -27,10 +27,12 @@ class Imports {
 
   SharePtr begin(const op::Import& import) const;
   Future<> check_or_apply(SharePtr share, bool applies);
+  Future<> assign(IncomingPtr incoming, SharePtr share);
 
   HostPtr host_;
   Partition& partition_;
   Installer& installer_;
+  Sets& sets_;
   Tables& tables_;
   std::map<LeaseId, SharePtr> under_way_;
 };

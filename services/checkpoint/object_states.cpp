@@ -69,12 +69,11 @@ StatePage read_rows(const Host& host, const TableShard& shard, const op::ReadSta
 Future<Value> ObjectStates::serve(IncomingPtr incoming, const op::ReadState& request) {
   const ShardStore& shards = partition_.shards();
   const ShardPtr shard = request.digest ? shards.table_at(request.set) : shards.at(request.set);
-  // A worker's pushes queue apart from the turns, and this must not overtake them.
-  const Future<> earlier =
-      shard->rounds ? partition_.scheduler().caught_up(incoming->client->lease) : ready_future();
+  const Future<> earlier = sets_.caught_up(incoming->client->lease, shard);
   co_await on(host_->loop, earlier);
   const Turn turn = partition_.scheduler().take(*incoming, shard);
   co_await turn;
+  shard->require_in_step();
   partition_.note_use(*shard);
   incoming->backlog->require_room();
 
@@ -160,7 +159,7 @@ Future<> ObjectStates::install(IncomingPtr incoming, ObjectKey set, std::shared_
   loaded.record.home_history = shard.provenance.home_history;
   loaded.record.rolled_back = shard.provenance.rolled_back;
   loaded.record.in_use = true;
-  const Future<> installed = installer_.install(std::move(loaded), Installer::Source::kSavedState);
+  const Future<> installed = installer_.install(std::move(loaded), Installer::Source::kSavedState, incoming);
   co_await on(host_->loop, installed);
 }
 

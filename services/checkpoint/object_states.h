@@ -12,8 +12,12 @@ namespace tensorhold {
 // Confined to the loop. Reading keeps nothing between pages. A load hangs on the lease that began it.
 class ObjectStates {
  public:
-  ObjectStates(Partition& partition, Installer& installer)
-      : host_(partition.host()), partition_(partition), installer_(installer), queues_(host_->loop) {}
+  ObjectStates(Partition& partition, Installer& installer, Sets& sets)
+      : host_(partition.host()),
+        partition_(partition),
+        installer_(installer),
+        sets_(sets),
+        queues_(host_->loop) {}
 
   Future<Value> serve(IncomingPtr incoming, const op::ReadState& request);
   Future<Answer> serve(IncomingPtr incoming, const op::WriteState& request);
@@ -33,6 +37,7 @@ class ObjectStates {
   HostPtr host_;
   Partition& partition_;
   Installer& installer_;
+  Sets& sets_;
   SerialQueues<Key> queues_;
   std::map<Key, std::shared_ptr<Load>> loads_;
 };

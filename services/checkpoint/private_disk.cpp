@@ -53,6 +53,12 @@ class PrivateFile final : public Disk::File {
   void append(std::span<const std::byte> bytes) override {
     thread_->call([&] { file_->append(bytes); });
   }
+  void truncate(std::uint64_t bytes) override {
+    thread_->call([&] { file_->truncate(bytes); });
+  }
+  void sync_so_far() override {
+    thread_->call([&] { file_->sync_so_far(); });
+  }
   void sync() override {
     thread_->call([&] { file_->sync(); });
   }
@@ -74,8 +80,17 @@ class PrivateDisk final : public Disk {
   }
   std::uint64_t size_of(const std::string& path) override { return disk_->size_of(path); }
   std::uint64_t identity_of(const std::string& path) override { return disk_->identity_of(path); }
-  void read(const std::string& path, std::span<std::byte> into) override {
-    thread_->call([&] { disk_->read(path, into); });
+  std::uint64_t birth_of(const std::string& path) override { return disk_->birth_of(path); }
+  std::uint64_t boot() override { return disk_->boot(); }
+  std::unique_ptr<File> open(const std::string& path) override {
+    return std::make_unique<PrivateFile>(thread_, thread_->call([&] { return disk_->open(path); }));
+  }
+  std::unique_ptr<Mapping> map(const std::string& path, std::size_t words) override {
+    return thread_->call([&] { return disk_->map(path, words); });
+  }
+  void link(const std::string& from, const std::string& to) override { disk_->link(from, to); }
+  void read(const std::string& path, std::uint64_t offset, std::span<std::byte> into) override {
+    thread_->call([&] { disk_->read(path, offset, into); });
   }
   std::vector<std::string> list(const std::string& folder) override {
     return thread_->call([&] { return disk_->list(folder); });

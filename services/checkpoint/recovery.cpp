@@ -1,11 +1,12 @@
 #include "services/checkpoint/recovery.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "core/fail.h"
 #include "core/text.h"
-#include "services/partition/shard_store.h"
+#include "services/journal/entry_codec.h"
 
 namespace tensorhold {
 namespace {
@@ -22,17 +23,6 @@ std::shared_ptr<MemoryBudget> budget_for(const Manifest& manifest) {
   return enough <= limit ? MemoryBudget::stretched() : MemoryBudget::stretched(limit);
 }
 
-// The objects of one checkpoint whose names no newer one has settled.
-std::vector<Loaded> load_all(const HostPtr& host, const Folder& folder, const std::set<std::string>& settled,
-                             bool clean) {
-  const BudgetScope room(budget_for(folder.manifest()));
-  std::vector<Loaded> objects;
-  for (const StoredObject& stored : folder.manifest().objects) {
-    if (!settled.contains(stored.record.id.name)) objects.push_back(load_stored(host, folder, stored, clean));
-  }
-  return objects;
-}
-
 Error unloadable(const DataDirectory& directory, std::uint64_t number, const Error& error) {
   const char* const advice =
       error.code() != Code::kUnavailable
@@ -42,77 +32,220 @@ Error unloadable(const DataDirectory& directory, std::uint64_t number, const Err
                                     printable(directory.path()), error.what(), advice)};
 }
 
+class Recovery {
+ public:
+  Recovery(const HostPtr& host, DataDirectory& directory, Journal::Config journal, const LogSink& log,
+           Partition::Listener listener)
+      : host_(host),
+        directory_(directory),
+        config_(std::move(journal)),
+        log_(log),
+        partition_(std::make_unique<Partition>(host, host->self, std::move(listener))) {}
+
+  Recovered run() && {
+    load_newest_whole();
+    const Time start = host_->now();
+    replay();
+    const Duration replay_time = host_->now() - start;
+    const std::string doubt = find_doubt();
+    partition_->set_journal(std::make_unique<Journal>(config_, partition_->last_entry(), end_));
+    doubt.empty() ? go_on() : start_new_history(doubt);
+    partition_->journal()->begin_run(partition_->last_entry(), !doubt.empty());
+    if (stop_) directory_.remove_clean_stop();
+    return {std::move(partition_), replay_time};
+  }
+
+ private:
+  // Calls `use(folder)`, and gives false if that finds damage.
+  template <class F>
+  bool try_checkpoint(std::uint64_t number, F use) {
+    try {
+      directory_.with(number, use);
+      return true;
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw unloadable(directory_, number, error);
+      if (damage_.empty()) damage_ = error.what();
+      log_(LogLevel::kError, fmt::format("passing over checkpoint {}: {}", number, error.what()));
+      return false;
+    }
+  }
+
+  void load_newest_whole() {
+    for (const KeptCheckpoint& entry : std::vector(directory_.entries())) {
+      try_checkpoint(entry.number, [&](const Folder& folder) {
+        folder.manifest().heading.names.empty() ? load_whole(folder) : partial_.push_front(entry.number);
+      });
+      if (whole_) return;
+    }
+    if (stop_ && damage_.empty()) damage_ = "the checkpoint of the last stop is missing";
+    if (damage_.empty() && !partial_.empty()) damage_ = "those that are left have only some of its objects";
+    if (damage_.empty() && directory_.had_checkpoints()) damage_ = "its checkpoints are missing";
+    if (damage_.empty()) return;
+    throw conflict(
+        "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, or give an "
+        "empty --data-dir to start with nothing",
+        printable(directory_.path()), damage_);
+  }
+
+  void load_whole(const Folder& folder) {
+    const Manifest& manifest = folder.manifest();
+    const Heading& heading = manifest.heading;
+    const bool is_legacy_stop = stop_ && stop_->checkpoint == heading.id;
+    Moment moment = manifest.moment;
+    if (is_legacy_stop) moment.lineage = stop_->lineage;
+    const BudgetScope room(budget_for(manifest));
+    std::vector<Loaded> objects;
+    for (const StoredObject& stored : manifest.objects)
+      objects.push_back(load_stored(host_, folder, stored, moment.time, heading.cut != 0 || is_legacy_stop));
+    partition_->restore(moment, heading.entry);
+    for (Loaded& object : objects) {
+      if (object.table && heading.cut != 0) object.table->track_changes_since(heading.cut, moment.time);
+      partition_->restore(std::move(object));
+    }
+    whole_ = heading;
+  }
+
+  // What the owner has held within its limit, it must hold again, though that may have been a little beyond.
+  void replay() {
+    const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
+    const BudgetScope room(budget ? MemoryBudget::stretched(budget->limit() + budget->limit() / 2) : nullptr);
+    SegmentReader reader(*config_.disk, config_.directory + "/" + kJournalFolder, partition_->last_entry());
+    while (const std::optional<SegmentReader::Entry> stored = reader.next()) {
+      if (stored->history != partition_->lineage().history) return;
+      histories_.insert(stored->history);
+      std::optional<Entry> entry;
+      try {
+        partition_->follow(entry.emplace(read_entry(reader, *stored)));
+      } catch (const Error& error) {
+        if (entry || !is_damage(error)) {
+          throw Error(is_damage(error) ? Code::kConflict : error.code(),
+                      fmt::format("cannot replay entry {} in '{}': {}", stored->number,
+                                  printable(directory_.path()), error.what()));
+        }
+        return log_(LogLevel::kError,
+                    fmt::format("the journal's entry {} is damaged: {}", stored->number, error.what()));
+      }
+      end_ = reader.end();
+      ++replayed_;
+    }
+  }
+
+  // Why a client may have been told of more than there is, or "".
+  std::string find_doubt() const {
+    try {
+      if (const auto progress = JournalProgress::read(*config_.disk, config_.directory))
+        return progress->doubt(partition_->last_entry());
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+      return error.what();
+    }
+    if (stop_ && stop_->checkpoint == whole_.value().id) return "";
+    if (stop_) log_(LogLevel::kError, "the checkpoint of the last stop is missing");
+    return directory_.was_used() || whole_ ? "the last run did not stop cleanly" : "";
+  }
+
+  Duration downtime() const { return host_->now() - partition_->last_time(); }
+
+  void go_on() {
+    Lineage lineage = partition_->lineage();
+    if (lineage.history == 0)
+      lineage = {host_->incarnation, "an empty state, since its data directory was new"};
+    partition_->commit(change::Begin{lineage, false, downtime()});
+    if (!directory_.was_used()) return;
+    log_(LogLevel::kInfo,
+         fmt::format("restored {} objects, with {} entries of the journal, and nothing is lost",
+                     object_count(), replayed_));
+  }
+
+  void start_new_history(const std::string& doubt) {
+    const std::string base =
+        whole_ ? "its checkpoint of " + utc_time(whole_->time) : "an empty state, since it had no checkpoint";
+    const std::string start =
+        replayed_ > 0 ? fmt::format("entry {} of its journal", partition_->last_entry()) : base;
+    const HistoryId before = partition_->lineage().history;
+    const std::uint64_t last = partition_->last_entry();
+    partition_->commit(change::Begin{{host_->incarnation, start, unix_seconds(), true}, true, downtime()});
+    for (const std::uint64_t number : partial_) {
+      try_checkpoint(number, [&](const Folder& folder) {
+        const HistoryId its = folder.manifest().moment.lineage.history;
+        const bool is_newer =
+            its == before ? folder.manifest().heading.entry > last : !histories_.contains(its);
+        if (replayed_ == 0 || is_newer) take_objects_of(folder);
+      });
+    }
+    log_(LogLevel::kWarning, fmt::format("rolled back to {}, with {} objects: {}", start, object_count(),
+                                         damage_.empty() ? doubt : "a newer checkpoint is damaged"));
+  }
+
+  void take_objects_of(const Folder& folder) {
+    const BudgetScope room(MemoryBudget::stretched());
+    folder.verify();
+    for (const StoredObject& stored : folder.manifest().objects) {
+      Loaded loaded = load_stored(host_, folder, stored, host_->now(), stored.record.order.has_value());
+      Record& record = loaded.record;
+      const ObjectKey key = record.id;
+      record.rolled_back = partition_->lineage().rolled_back;
+      if (record.order) record.order->staged.clear();
+      for (std::size_t owner = 0; record.committed && owner < record.committed->size(); ++owner) {
+        if (owner != host_->self) (*record.committed)[owner] = ShardStore::kUnvouched;
+      }
+      for (const std::uint64_t generation : partition_->shards().generations_of(key.name)) {
+        if (const ShardPtr old = partition_->shards().find({key.name, generation});
+            old && generation != key.generation)
+          partition_->commit(*old, change::RemoveShard());
+      }
+      record.is_publication ? publish(key, std::move(loaded)) : install(key, std::move(loaded));
+    }
+  }
+
+  void publish(const ObjectKey& name, Loaded loaded) {
+    change::Publish version = publication_of(std::move(loaded));
+    const Journal::Attachment attached = partition_->attach(version.tensors->as<Dict>());
+    version.journaled = attached.pieces;
+    partition_->commit(Cause{.attached = &attached, .is_asked = false}, name, version);
+  }
+
+  void install(const ObjectKey& key, Loaded loaded) {
+    HostedShard& shard = *partition_->shards().find_or_add(key);
+    partition_->commit_install({.is_asked = false}, shard, partition_->attach(std::move(loaded)), true,
+                               false);
+    if (shard.order) shard.order->is_checked = false;
+  }
+
+  std::size_t object_count() const {
+    const auto is_published = [](const auto& named) {
+      return std::holds_alternative<Directory::Published>(named.second.state);
+    };
+    return partition_->shards().entries().size() +
+           static_cast<std::size_t>(std::ranges::count_if(partition_->directory().entries(), is_published));
+  }
+
+  const HostPtr& host_;
+  DataDirectory& directory_;
+  const Journal::Config config_;
+  const LogSink& log_;
+  std::unique_ptr<Partition> partition_;
+  const std::optional<CleanStop> stop_ = directory_.read_clean_stop();
+  std::optional<Heading> whole_;
+  std::deque<std::uint64_t> partial_;  // checkpoints that are newer than that, the oldest first
+  std::string damage_;                 // the first that was found
+  std::set<HistoryId> histories_;      // that the journal has gone through
+  std::optional<SegmentReader::End> end_;
+  std::uint64_t replayed_ = 0;
+};
+
 }  // namespace
 
-Recovered start_afresh(const Host& host) {
-  return {.history = {host.incarnation, "an empty state, since it has no --data-dir"}};
+Recovered start_afresh(const HostPtr& host, Partition::Listener listener) {
+  auto partition = std::make_unique<Partition>(host, host->self, std::move(listener));
+  partition->commit(change::Begin{
+      {host->incarnation, "an empty state, since it has no --data-dir"}, false, host->now() - Time()});
+  return {std::move(partition)};
 }
 
-Recovered recover(const HostPtr& host, DataDirectory& directory, const LogSink& log) {
-  std::optional<CleanStop> stop = directory.read_clean_stop();
-  Recovered recovered;
-  std::set<std::string> settled;
-  std::optional<Heading> whole;
-  bool has_some = false;
-  std::string damage;
-  for (const KeptCheckpoint& entry : std::vector(directory.entries())) {
-    Heading heading;  // the entry lacks it if an earlier read failed
-    try {
-      std::vector<Loaded> objects = directory.with(entry.number, [&](const Folder& folder) {
-        heading = folder.manifest().heading;
-        return load_all(host, folder, settled, stop && stop->checkpoint == heading.id);
-      });
-      std::ranges::move(objects, std::back_inserter(recovered.objects));
-    } catch (const Error& error) {
-      if (!is_damage(error)) throw unloadable(directory, entry.number, error);
-      if (damage.empty()) damage = error.what();
-      log(LogLevel::kError, fmt::format("passing over checkpoint {}: {}", entry.number, error.what()));
-      continue;
-    }
-    has_some = true;
-    settled.insert(heading.names.begin(), heading.names.end());
-    if (!heading.names.empty()) continue;
-    whole = std::move(heading);
-    break;
-  }
-
-  const bool clean = whole && stop && stop->checkpoint == whole->id;
-  if (stop && !clean && damage.empty()) {
-    damage = "the checkpoint of the last stop is missing";
-    log(LogLevel::kError, damage);
-  }
-  if (!whole && damage.empty() && has_some) damage = "those that are left have only some of its objects";
-  if (!whole && damage.empty() && directory.had_checkpoints()) damage = "its checkpoints are missing";
-  if (!whole && !damage.empty()) {
-    throw conflict(
-        "'{}' has no sound checkpoint left, so this owner will not start: {}. Put a copy back, without its "
-        "clean-stop.json so that clients are told, or give an empty --data-dir to start with nothing",
-        printable(directory.path()), damage);
-  }
-
-  const std::string start =
-      whole ? "its checkpoint of " + utc_time(whole->time) : "an empty state, since it had no checkpoint";
-  recovered.history = clean ? stop->history : History{host->incarnation, start};
-  if (stop) recovered.farewells = std::move(stop->farewells);
-  if (clean) {
-    recovered.rolled_back = stop->rolled_back;
-    log(LogLevel::kInfo, fmt::format("restored {} objects from the last stop", recovered.objects.size()));
-  } else if (directory.was_used() || has_some) {
-    recovered.rolled_back = unix_seconds();
-    for (Loaded& object : recovered.objects) {
-      Record& record = object.record;
-      record.rolled_back = recovered.rolled_back;
-      for (std::size_t owner = 0; record.committed && owner < record.committed->size(); ++owner) {
-        if (owner != host->self) (*record.committed)[owner] = ShardStore::kUnvouched;
-      }
-    }
-    log(LogLevel::kWarning,
-        fmt::format("rolled back to {}, with {} objects: {}", start, recovered.objects.size(),
-                    damage.empty() ? "the last run did not stop cleanly" : "a newer one is damaged"));
-  }
-  // Before anything is served: from then on, a crash must not pass for the clean stop.
-  directory.remove_clean_stop();
-  return recovered;
+Recovered recover(const HostPtr& host, DataDirectory& directory, Journal::Config journal, const LogSink& log,
+                  Partition::Listener listener) {
+  return Recovery(host, directory, std::move(journal), log, std::move(listener)).run();
 }
 
 }  // namespace tensorhold

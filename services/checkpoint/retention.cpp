@@ -25,6 +25,15 @@ bool is_last_finite(const KeptCheckpoint& old, std::span<const KeptCheckpoint> n
   });
 }
 
+// A set that spans partitions can go back only to what all of them have. The newest may have failed
+// elsewhere.
+bool may_be_last_in_common(const KeptCheckpoint& old, std::span<const KeptCheckpoint> all) {
+  const auto newest = std::ranges::find_if(
+      all, [](const KeptCheckpoint& kept) { return kept.heading.is_joint && kept.is_sound_and_whole(); });
+  return newest != all.end() && old.damage.empty() &&
+         (&*newest == &old || newest->heading.common == old.heading.id);
+}
+
 // Those that `enough` newer ones cover, the oldest first.
 std::vector<KeptCheckpoint> replaceable_among(std::span<const KeptCheckpoint> all, int enough,
                                               bool tagged_count) {
@@ -34,7 +43,7 @@ std::vector<KeptCheckpoint> replaceable_among(std::span<const KeptCheckpoint> al
     const auto replaces = [&](const KeptCheckpoint& newer) {
       return (tagged_count || newer.heading.tag.empty()) && newer.covers(old);
     };
-    if (old.is_unreadable() || !old.heading.tag.empty()) continue;
+    if (old.is_unreadable() || !old.heading.tag.empty() || may_be_last_in_common(old, all)) continue;
     if (std::ranges::count_if(all.first(i), replaces) >= enough && !is_last_finite(old, all.first(i)))
       found.push_back(old);
   }

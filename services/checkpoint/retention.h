@@ -22,7 +22,8 @@ struct KeptCheckpoint {
   std::string damage;  // as far as it has been read
 };
 
-// Neither of these gives one that may have a tag, or the last in which some object's weights are finite.
+// Neither of these gives one that may have a tag, the last in which some object's weights are finite, or the
+// last that all owners have.
 
 // Those that `keep` newer ones cover.
 std::vector<KeptCheckpoint> surplus_among(std::span<const KeptCheckpoint> all, int keep);

@@ -1,40 +1,51 @@
-// The checkpoints that clients ask for: taking them, moving and removing their tags, and returning to one.
+// The checkpoints that clients ask for: taking them, and moving and removing their tags.
 #include <algorithm>
 
 #include "core/async/coroutine.h"
 #include "core/fail.h"
-#include "core/internals.h"
 #include "core/text.h"
-#include "protocol/specs/set_spec.h"
 #include "services/checkpoint/checkpoints.h"
-#include "storage/footprint.h"
 
 namespace tensorhold {
-namespace {
 
-// Objects are replaced one at a time, each after its replacement has been loaded beside it.
-void require_room_to_restore(const Manifest& manifest, const ShardStore& shards) {
-  std::uint64_t growth = 0;
-  std::uint64_t most_replaced = 0;
-  for (const StoredObject& stored : manifest.objects) {
-    if (!stored.record.spec.device.is_host()) continue;
-    const ShardPtr present = shards.find(stored.record.id);
-    const std::uint64_t needed = stored.record.spec.table ? stored.record.memory_bytes
-                                                          : footprint_of(stored.record, manifest.seat.member);
-    std::uint64_t replaced = 0;
-    if (present)
-      replaced = stored.record.spec.table ? std::min(present->usage().total_bytes(), needed) : needed;
-    growth += needed - replaced;
-    most_replaced = std::max(most_replaced, replaced);
-  }
-  try {
-    require_room_for_object(growth + most_replaced);
-  } catch (const Error& lack) {
-    throw resource_exhausted("{}. An object that is dropped first needs no room beside itself", lack.what());
-  }
+Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& request) {
+  using enum op::Checkpoint::Action;
+  const Future<Answer> answer = request.action == kRestore || request.action == kGoBack
+                                    ? restore(incoming, request)
+                                    : serve_in_turn(incoming, request);
+  const Future<> over = completion_of(answer);
+  co_await on(host_->loop, over);
+  peers_.cuts.release(request.cut.hold);
+  co_return answer.get();
 }
 
-}  // namespace
+Future<Answer> Checkpoints::serve_in_turn(IncomingPtr incoming, const op::Checkpoint& request) {
+  using enum op::Checkpoint::Action;
+  if (!enabled()) throw in_memory();
+  if ((request.action != kCreate && request.action != kFind) || !request.tag.empty())
+    check_name("a tag", request.tag);
+  // Under a hold, the lease's earlier requests were waited for before it began.
+  const bool is_own = request.cut.hold != 0 || request.action == kFind;
+  const Future<> caught_up =
+      is_own ? ready_future() : partition_.scheduler().caught_up(incoming->client->lease);
+  co_await on(host_->loop, caught_up);
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
+  const Future<> looked = look_now();
+  co_await on(host_->loop, looked);
+  incoming->require_wanted(host_->now());
+
+  const auto number = [](const Future<std::uint64_t>& done) { return Answer{done.get()}; };
+  const Future<Answer> answer = request.action == kCreate  ? create(request).then(number)
+                                : request.action == kCheck ? check(request)
+                                : request.action == kFind  ? find(request)
+                                                           : remove_tagged(request).then(number);
+  const Future<> over = completion_of(answer);
+  co_await on(host_->loop, over);
+  review();
+  if (request.periodic && next_alone_ != kNever) next_alone_ = after(host_->now(), period_alone());
+  co_return answer.get();
+}
 
 Future<std::uint64_t> Checkpoints::create(const op::Checkpoint& request) {
   const auto has_tag = [](const Entry& entry) { return !entry.heading.tag.empty(); };
@@ -43,7 +54,11 @@ Future<std::uint64_t> Checkpoints::create(const op::Checkpoint& request) {
   if (!request.tag.empty() && std::cmp_greater_equal(std::ranges::count_if(entries_, has_tag), limit)) {
     throw resource_exhausted("{} tagged checkpoints are the limit; remove some", kMaxTagged);
   }
-  Heading heading{.id = request.id, .tag = request.tag, .cause = "request", .names = request.names};
+  Heading heading{.id = request.id,
+                  .tag = request.tag,
+                  .cause = request.periodic ? "periodic" : "request",
+                  .names = request.names,
+                  .common = request.common};
   for (const std::string& name : heading.names) check_name("a name", name);
   std::ranges::sort(heading.names);
   const auto has_more = [&](const Entry& old) {
@@ -55,12 +70,20 @@ Future<std::uint64_t> Checkpoints::create(const op::Checkpoint& request) {
         "first",
         printable(request.tag));
   }
+  if (!request.tag.empty() && std::ranges::any_of(entries_, has_this_tag) &&
+      partition_.has_marked(heading.names)) {
+    throw conflict(
+        "this owner has lost some of what it applied, so the checkpoint '{}' keeps its tag; restore it, "
+        "train on, or give another tag",
+        printable(request.tag));
+  }
   // An owner does not start from some of its objects alone.
   if (!heading.names.empty() && !has_whole()) {
-    const Future<std::uint64_t> whole = take_whole();
+    peers_.cuts.release(request.cut.hold);  // so the caller makes another cut
+    const Future<std::uint64_t> whole = take_alone("request");
     co_await on(host_->loop, whole);
   }
-  const Future<std::uint64_t> taken = take(std::move(heading));
+  const Future<std::uint64_t> taken = take(std::move(heading), request.cut);
   co_return co_await on(host_->loop, taken);
 }
 
@@ -80,7 +103,8 @@ std::optional<Error> Checkpoints::objection_to(const Heading& written) const {
 
 std::uint64_t Checkpoints::number_of(const op::Checkpoint& request) const {
   for (const Entry& entry : entries_) {
-    if (entry.heading.tag == request.tag && entry.heading.id == request.id) return entry.number;
+    const bool fits = entry.heading.tag == request.tag || request.action == op::Checkpoint::Action::kGoBack;
+    if (fits && entry.heading.id == request.id) return entry.number;
   }
   throw not_found("this checkpoint has been removed or replaced meanwhile");
 }
@@ -92,18 +116,20 @@ Future<std::uint64_t> Checkpoints::remove_tagged(const op::Checkpoint& request) 
   std::vector<std::uint64_t> doomed;
   bool leaves_some = false;
   bool leaves_whole = false;
+  bool leaves_base = saved_entry_ == 0;  // from which the journal goes on
   for (const Entry& entry : entries_) {
     if (entry.heading.tag == request.tag && entry.number < first_kept) {
       doomed.push_back(entry.number);
     } else {
       leaves_some = true;
       leaves_whole |= entry.is_sound_and_whole();
+      leaves_base |= entry.is_sound_and_whole() && entry.heading.entry >= saved_entry_;
     }
   }
   // The owner would not start from what is left. The tag goes even if this fails, as it may have filled the
   // disk.
-  if (!doomed.empty() && leaves_some && !leaves_whole) {
-    const Future<> saved = completion_of(take_whole());
+  if (!doomed.empty() && ((leaves_some && !leaves_whole) || !leaves_base)) {
+    const Future<> saved = completion_of(take_alone("request"));
     co_await on(host_->loop, saved);
   }
   const Future<> removed = on_disk([doomed](DataDirectory& directory) {
@@ -111,84 +137,6 @@ Future<std::uint64_t> Checkpoints::remove_tagged(const op::Checkpoint& request) 
   });
   co_await on(host_->loop, removed);
   co_return doomed.size();
-}
-
-Future<Answer> Checkpoints::check(const op::Checkpoint& request) {
-  const Future<Manifest> verified = on_disk([number = number_of(request)](DataDirectory& directory) {
-    try {
-      return directory.with(number, [](const Folder& folder) {
-        folder.verify();
-        return folder.manifest();
-      });
-    } catch (const Error& error) {
-      throw Error(is_damage(error) ? Code::kConflict : error.code(),
-                  fmt::format("{}. Nothing was restored", error.what()));
-    }
-  });
-  const Manifest manifest = co_await on(host_->loop, verified);
-  require_room_to_restore(manifest, partition_.shards());
-
-  WireValue parts = {node::Container{node::Container::Kind::kList, manifest.objects.size()}};
-  for (const auto& [record, pages] : manifest.objects) {
-    require_served(record.spec.device, host_->gpus);
-    const std::int64_t needed =
-        record.committed ? std::ssize(partitions_of(record.id.name, record.spec, host_->map)) : 0;
-    parts.insert(parts.end(), {node::Container{node::Container::Kind::kTuple, 3}, record.id.name,
-                               static_cast<std::int64_t>(record.id.generation), needed});
-  }
-  co_return Answer{std::move(parts)};
-}
-
-Future<> Checkpoints::restore(const op::Checkpoint& request) {
-  if (request.names.size() != request.generations.size())
-    throw invalid_argument("each name needs a generation");
-  std::set<ObjectKey> wanted;
-  for (std::size_t i = 0; i < request.names.size(); ++i)
-    wanted.insert({request.names[i], request.generations[i]});
-  const auto opened = on_disk([number = number_of(request)](DataDirectory& directory) {
-    return directory.with(number,
-                          [](const Folder& folder) { return std::make_shared<const Folder>(folder); });
-  });
-  const std::shared_ptr<const Folder> folder = co_await on(host_->loop, opened);
-  require_room_to_restore(folder->manifest(), partition_.shards());
-
-  try {
-    for (const StoredObject& stored : folder->manifest().objects) {
-      if (!wanted.contains(stored.record.id)) continue;
-      const Future<Loaded> loading = on_disk([host = host_, folder, &stored](DataDirectory&) {
-        const BudgetScope granted(
-            MemoryBudget::stretched());  // or it could fail with half the objects replaced
-        return load_stored(host, *folder, stored, false);
-      });
-      const Future<> over = completion_of(loading);
-      co_await on(host_->loop, over);
-      loading.get();
-      Loaded loaded = std::move(*state_of(loading)->value);
-      loaded.record.rolled_back = unix_seconds();
-      const Future<> installed = installer_.install(std::move(loaded));
-      co_await on(host_->loop, installed);
-      const Future<> alone = installer_.keep_only(stored.record.id);
-      co_await on(host_->loop, alone);
-    }
-  } catch (const Error& error) {
-    throw Error(error.code(), fmt::format("{}; some objects may be restored, so try again", error.what()))
-        .at("", Outcome::kUnknown);
-  }
-  // A later generation may have a shard here, where the restored one has none.
-  for (const ObjectKey& id : wanted) {
-    if (host_->map.partitions().home_of(id.name) == partition_.id()) continue;
-    const Future<> alone = installer_.keep_only(id);
-    co_await on(host_->loop, alone);
-  }
-  // Without a checkpoint now, a crash would bring back the state from before the restore.
-  try {
-    const Future<std::uint64_t> saved = take_whole();
-    co_await on(host_->loop, saved);
-  } catch (const Error& error) {
-    throw Error(error.code(),
-                fmt::format("the objects are restored, but a crash would undo that: {}", error.what()))
-        .at("", Outcome::kRan);
-  }
 }
 
 }  // namespace tensorhold

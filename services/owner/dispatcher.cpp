@@ -9,23 +9,28 @@
 #include "core/recycling.h"
 
 namespace tensorhold {
+namespace {
+
+bool may_have_written(const IncomingRequest& incoming) {
+  return incoming.request().resent && incoming.handling.retry == Retry::kRetryInSession;
+}
+
+}  // namespace
 
 Dispatcher::Dispatcher(Config config, Recovered recovered)
     : config_(std::move(config)),
       host_(*config_.host),
-      history_(std::move(recovered.history)),
-      responder_(responder_config(std::move(recovered.farewells)), *host_.pool),
+      responder_(responder_config(), *host_.pool),
       references_(config_.host, config_.requester),
       client_(std::make_shared<Client::State>(references_.holder())),
       calls_(config_.host, references_, client_, config_.registry),
       head_(config_.host,
-            {.id = host_.self,
-             .checkpoints = config_.checkpoints,
+            {.checkpoints = config_.checkpoints,
              .log = config_.log,
              .may_create =
                  [this](const ClientInfo& client) { return permissions_.has_role(client, Role::kWorker); },
-             .listener = config_.listener},
-            references_, recovered),
+             .journal_thread = config_.journal_thread},
+            references_, std::move(recovered)),
       permissions_(head_.partition(), config_.log),
       recorder_(config_.host),
       admin_({config_.host, responder_, effects_, references_, calls_, head_, counts_, config_.keyring,
@@ -34,7 +39,7 @@ Dispatcher::Dispatcher(Config config, Recovered recovered)
   if (config_.keyring) permissions_.set_keys(config_.keyring->authorized());
 }
 
-Responder::Config Dispatcher::responder_config(Farewells farewells) {
+Responder::Config Dispatcher::responder_config() {
   return {
       .identity = {.incarnation = host_.incarnation,
                    .cluster = host_.map.id(),
@@ -42,7 +47,6 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
                    .members = host_.map.members(),
                    .member = host_.self,
                    .max_payload_bytes = config_.max_payload_bytes,
-                   .history = history_,
                    .share_bytes = config_.share_bytes,
                    .rendezvous = config_.regions ? config_.regions->name() : 0},
       .limits = config_.limits,
@@ -56,7 +60,7 @@ Responder::Config Dispatcher::responder_config(Farewells farewells) {
       .knows = [this](const KeyId& key) { return permissions_.knows(key); },
       .claim = [this](RegionId region) { return config_.regions ? config_.regions->claim(region) : nullptr; },
       .started = host_.now(),
-      .farewells = std::move(farewells)};
+      .history = [this] { return partition().history(); }};
 }
 
 // Decides before anything is allocated. What is meant for a GPU goes there a chunk at a time, while the next
@@ -78,7 +82,7 @@ Device Dispatcher::landing_for(const IncomingRequest& incoming) const {
   const auto* access = std::get_if<op::SetRequest>(&operation);
   if (access == nullptr || host_.gpus.empty()) return {};
   const ShardPtr shard = partition().shards().find(access->set);
-  return shard ? shard->spec().device : Device();
+  return shard && !shard->follows_home() ? shard->spec().device : Device();  // a call is staged on the host
 }
 
 // --- Events ---
@@ -116,9 +120,8 @@ Time Dispatcher::next_tick() const {
 
 Future<> Dispatcher::stop() {
   return shutdown_.stop([this] {
-    CleanStop mark{.history = history_, .farewells = responder_.say_goodbye(host_.now(), effects_)};
+    responder_.say_goodbye(effects_);
     apply_effects();
-    return mark;
   });
 }
 
@@ -172,7 +175,7 @@ void Dispatcher::on_granted(const std::shared_ptr<const ClientInfo>& client) {
 
 void Dispatcher::on_ended(const ClientInfo& client, LeaseEnd reason) {
   const std::string who = fmt::format("'{}' (pid {} on {})", client.holder, client.pid, client.host);
-  head_.on_lease_end(client.lease, reason);
+  head_.on_lease_end(client, reason);
   switch (reason) {
     case LeaseEnd::kExpired:
       if (client.holder != "psctl") counts_.on_lease_expired();  // an operator's Ctrl-C is no crashing job
@@ -206,11 +209,13 @@ void Dispatcher::on_admitted(const IncomingPtr& incoming) {
     }
   }();
   references_.raise_watermark(incoming->client->origin, incoming->request().id);
-  when_done_on(host_.loop, outcome,
-               [this, incoming](const Future<Answer>& done) { answer(*incoming, done); });
+  when_done_on(host_.loop, outcome, [this, incoming](const Future<Answer>& done) { answer(incoming, done); });
 }
 
 Future<Answer> Dispatcher::serve(const IncomingPtr& incoming) {
+  if (may_have_written(*incoming)) {
+    if (std::optional<Answer> recalled = head_.recall(*incoming)) return ready_future(std::move(*recalled));
+  }
   if (incoming->refusal) throw *incoming->refusal;
   if (shutdown_.refuses(*incoming)) throw unavailable("the owner is stopping");
   if (incoming->traits.scope == Scope::kToPartition && incoming->partition != partition().id()) {
@@ -228,13 +233,29 @@ Future<Answer> Dispatcher::serve(const IncomingPtr& incoming) {
                     incoming->operation);
 }
 
-void Dispatcher::answer(const IncomingRequest& incoming, const Future<Answer>& outcome) {
+// With `--journal sync`, nothing leaves the partition before all that it may reflect is synced.
+void Dispatcher::answer(const IncomingPtr& incoming, const Future<Answer>& outcome) {
+  if (incoming->traits.scope != Scope::kToPartition) return send_answer(*incoming, outcome, 0);
+  const std::uint64_t entry = partition().kept_entry();
+  if (!head_.syncer().must_wait()) return send_answer(*incoming, outcome, entry);
+  when_done_on(host_.loop, head_.syncer().synced(), [this, incoming, outcome, entry](const Future<>& synced) {
+    const Error* const failure = synced.error();
+    failure != nullptr ? send_answer(*incoming, failed_future<Answer>(*failure), 0)
+                       : send_answer(*incoming, outcome, entry);
+  });
+}
+
+void Dispatcher::send_answer(const IncomingRequest& incoming, const Future<Answer>& outcome,
+                             std::uint64_t entry) {
   const Time now = host_.now();
   const Error* const failure = outcome.error();
   Answer given = failure != nullptr ? Answer{attribute(*failure, incoming, host_.name())}
                                     : std::move(*state_of(outcome)->value);
+  if (failure != nullptr && failure->outcome() == Outcome::kNotRun && may_have_written(incoming))
+    given.result = std::get<Error>(given.result).at(host_.name(), head_.outcome_of(incoming));
   counts_.on_answered(incoming, given, failure, now);
   Reply reply = encode_result(incoming.request().id, given.result);
+  reply.entry = entry;
   recorder_.on_answered(incoming, now, reply);
   responder_.answer(incoming.client->lease, std::move(reply), std::move(given.payload), std::move(given.kept),
                     effects_);

@@ -30,7 +30,7 @@ class Dispatcher {
     Checkpoints::Config checkpoints;
     std::shared_ptr<const Keyring> keyring;
     std::shared_ptr<RegionSource> regions;  // null if no memory is shared
-    Partition::Listener listener;           // of the partition's entries
+    std::shared_ptr<Executor> journal_thread;
     std::function<bool(const Route&)> is_in_shared_memory = [](const Route&) { return false; };
   };
 
@@ -56,18 +56,18 @@ class Dispatcher {
   bool empty() const;
 
  private:
-  Responder::Config responder_config(Farewells farewells);
+  Responder::Config responder_config();
   Device landing_for(const IncomingRequest& incoming) const;
   void apply_effects();
   void on_granted(const std::shared_ptr<const ClientInfo>& client);
   void on_ended(const ClientInfo& client, LeaseEnd reason);
   void on_admitted(const IncomingPtr& incoming);
   Future<Answer> serve(const IncomingPtr& incoming);
-  void answer(const IncomingRequest& incoming, const Future<Answer>& outcome);
+  void answer(const IncomingPtr& incoming, const Future<Answer>& outcome);
+  void send_answer(const IncomingRequest& incoming, const Future<Answer>& outcome, std::uint64_t entry);
 
   const Config config_;
   const Host& host_;
-  const History history_;
   Responder responder_;
   Responder::Effects effects_;
   bool applying_ = false;

@@ -1,27 +1,94 @@
 #include "services/owner/head.h"
+#include "services/checkpoint/going_back.h"
 
 #include <algorithm>
 
 namespace tensorhold {
 
-Head::Head(const HostPtr& host, Config config, References& references, Recovered& recovered)
+Head::Head(const HostPtr& host, Config config, References& references, Recovered recovered)
     : references_(references),
-      partition_(host, config.id, std::move(config.listener)),
-      sets_(partition_),
+      recovered_(std::move(recovered)),
+      sessions_(partition_),
+      syncer_(partition_, std::move(config.journal_thread)),
       tables_(partition_),
+      ballots_(partition_, [holder = references.holder(),
+                            log = config.log](const ShardPtr& set) { return go_back(holder, *set, log); }),
+      follower_(partition_, tables_, syncer_, references.holder()),
+      sets_(partition_, ballots_, follower_),
       catalog_(partition_, std::move(config.may_create)),
       publications_(partition_, references),
-      installer_(partition_, sets_, tables_, std::bind_front(&Publications::restore, &publications_)),
-      checkpoints_(partition_, std::move(config.checkpoints), installer_, std::move(config.log),
-                   recovered.rolled_back),
-      backups_(partition_, installer_),
-      states_(partition_, installer_),
-      imports_(partition_, installer_, tables_) {
-  // Nobody has a turn yet, so each object is installed at once.
-  for (Loaded& object : std::exchange(recovered.objects, {})) installer_.install(std::move(object)).get();
+      installer_(partition_, sets_, tables_, ballots_, follower_,
+                 std::bind_front(&Publications::restore, &publications_)),
+      cuts_(partition_, follower_, sessions_),
+      checkpoints_(partition_, std::move(config.checkpoints),
+                   {installer_, cuts_, syncer_, references.holder()}, std::move(config.log)),
+      backups_(partition_, installer_, cuts_),
+      states_(partition_, installer_, sets_),
+      imports_(partition_, installer_, sets_, tables_) {
+  publications_.on_recovered();
+  for (const auto& [key, shard] : partition_.shards().entries()) {
+    if (shard->table) tables_.plan_sweep(*shard->table);
+    if (shard->has_workers()) sets_.on_recovered(*shard);
+  }
+  host->loop->post([this] { take_over(); });
 }
 
-void Head::on_lease_end(LeaseId lease, LeaseEnd reason) {
+// Settles with the other owners what the last run had under way.
+void Head::take_over() {
+  std::vector<Future<>> checks;
+  for (const auto& [key, shard] : partition_.shards().entries()) {
+    if (!shard->ready()) continue;
+    if (shard->follows_home() && !shard->order->staged.empty()) checks.push_back(follower_.check(shard));
+    if (shard->set && shard->order && partition_.has_marked({key.name}))
+      checks.push_back(call_the_roll(references_.holder(), *shard));
+  }
+  checkpoints_.hold_off_until(when_all(checks));
+}
+
+std::optional<Answer> Head::recall(IncomingRequest& resent) const {
+  const std::optional<std::uint64_t> answer = partition_.recall(resent);
+  if (!answer) return std::nullopt;
+  resent.has_written = true;
+  if (std::holds_alternative<op::SetRequest>(resent.operation)) return std::nullopt;
+  if (std::holds_alternative<op::Publish>(resent.operation)) return Answer{*answer};
+  const auto* rows = std::get_if<op::Rows>(&resent.operation);
+  if (rows == nullptr) return Answer();
+  result::Numbers removed(rows->batches.size());
+  if (!removed.empty()) removed.front() = *answer;
+  return Answer{std::move(removed)};
+}
+
+// What the last run has staged may still be decided.
+Outcome Head::outcome_of(const IncomingRequest& resent) const {
+  const auto* access = std::get_if<op::SetRequest>(&resent.operation);
+  const auto* configure = std::get_if<op::Configure>(&resent.operation);
+  const ShardPtr shard = access != nullptr      ? partition_.shards().find(access->set)
+                         : configure != nullptr ? partition_.shards().find(configure->set)
+                                                : nullptr;
+  if (shard && shard->follows_home()) return Outcome::kUnknown;
+  return resent.has_written ? Outcome::kRan : Outcome::kNotRun;
+}
+
+JournalStats Head::journal_stats() const {
+  constexpr std::array<std::string_view, 3> kModes = {"write", "sync", "off"};
+  const Journal* const journal = partition_.journal();
+  if (journal == nullptr) return {};
+  return {kModes.at(static_cast<std::size_t>(journal->mode())),
+          journal->bytes(),
+          journal->bytes_appended(),
+          syncer_.lag(partition_.host()->now()),
+          recovered_.replay,
+          journal->trouble()};
+}
+
+void Head::on_lease_start(const std::shared_ptr<const ClientInfo>& client) {
+  sessions_.on_lease_start(*client);
+  sets_.on_lease_start(client);
+}
+
+void Head::on_lease_end(const ClientInfo& client, LeaseEnd reason) {
+  const LeaseId lease = client.lease;
+  sessions_.on_lease_end(client, reason == LeaseEnd::kClosed);
   backups_.on_lease_end(lease);
   states_.on_lease_end(lease);
   imports_.on_lease_end(lease);
@@ -41,21 +108,30 @@ void Head::on_tick(Time now) {
   sets_.on_tick(now);
   tables_.on_tick(now);
   backups_.on_tick(now);
+  cuts_.on_tick(now);
   checkpoints_.on_tick(now);
+  sessions_.on_tick(now);
+  syncer_.on_tick(now);
 }
 
 Time Head::next_tick() const {
-  return std::min({sets_.next_tick(), tables_.next_tick(), backups_.next_tick(), checkpoints_.next_tick()});
+  return std::min({sets_.next_tick(), tables_.next_tick(), backups_.next_tick(), cuts_.next_tick(),
+                   checkpoints_.next_tick(), sessions_.next_tick(), syncer_.next_tick()});
 }
 
 void Head::halt() {
   sets_.halt();
   tables_.halt();
+  ballots_.halt();
+  follower_.halt();
+  sessions_.halt();
+  cuts_.halt();
+  checkpoints_.halt();
 }
 
 bool Head::empty() const {
-  return partition_.empty() && sets_.idle() && publications_.idle() && backups_.idle() && states_.idle() &&
-         imports_.idle();
+  return partition_.empty() && sets_.idle() && ballots_.idle() && follower_.idle() && publications_.idle() &&
+         backups_.idle() && states_.idle() && imports_.idle();
 }
 
 }  // namespace tensorhold

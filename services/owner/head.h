@@ -18,26 +18,36 @@ namespace tensorhold {
 class Head {
  public:
   struct Config {
-    PartitionId id = 0;
     Checkpoints::Config checkpoints;
     LogSink log;
     Catalog::MayCreate may_create;
-    Partition::Listener listener;
+    std::shared_ptr<Executor> journal_thread;
   };
 
-  // It starts with the objects of `recovered`, which it takes.
-  Head(const HostPtr& host, Config config, References& references, Recovered& recovered);
+  Head(const HostPtr& host, Config config, References& references, Recovered recovered);
 
-  template <ServedByOneOf<Sets, Tables, Catalog, Installer, Publications, Checkpoints, Backups, ObjectStates,
-                          Imports>
+  template <ServedByOneOf<Sets, Tables, Ballots, Catalog, Installer, Publications, Checkpoints, Backups,
+                          ObjectStates, Imports>
                 Op>
   Future<Answer> serve(const IncomingPtr& incoming, const Op& operation) {
-    return route(references_, incoming, operation, sets_, tables_, catalog_, installer_, publications_,
-                 checkpoints_, backups_, states_, imports_);
+    const auto pass = [this, &operation](const IncomingPtr& request) {
+      sessions_.on_call(request->call());
+      return route(references_, request, operation, sets_, tables_, ballots_, catalog_, installer_,
+                   publications_, checkpoints_, backups_, states_, imports_);
+    };
+    if (!partition_.gate().stops(*incoming)) return pass(incoming);
+    return partition_.gate().keep_back(incoming, std::bind_front(pass, incoming));
   }
 
-  void on_lease_start(const std::shared_ptr<const ClientInfo>& client) { sets_.on_lease_start(client); }
-  void on_lease_end(LeaseId lease, LeaseEnd reason);
+  // For a write that may have run before a restart: its answer if it has. A request on a set is served all
+  // the same, as one that `has_written`. See Note [Sessions].
+  std::optional<Answer> recall(IncomingRequest& resent) const;
+
+  // What became of such a write, if it has failed here before it could start.
+  Outcome outcome_of(const IncomingRequest& resent) const;
+
+  void on_lease_start(const std::shared_ptr<const ClientInfo>& client);
+  void on_lease_end(const ClientInfo& client, LeaseEnd reason);
   void on_tick(Time now);
   Time next_tick() const;
 
@@ -46,6 +56,8 @@ class Head {
 
   const Partition& partition() const { return partition_; }
   const TrainingStats& training() const { return sets_.stats(); }
+  JournalStats journal_stats() const;
+  JournalSyncer& syncer() { return syncer_; }
   Checkpoints& checkpoints() { return checkpoints_; }
   const Checkpoints& checkpoints() const { return checkpoints_; }
 
@@ -53,13 +65,21 @@ class Head {
   bool empty() const;
 
  private:
+  void take_over();
+
   References& references_;
-  Partition partition_;
-  Sets sets_;
+  const Recovered recovered_;
+  Partition& partition_ = *recovered_.partition;
+  SessionKeeper sessions_;
+  JournalSyncer syncer_;
   Tables tables_;
+  Ballots ballots_;
+  Follower follower_;
+  Sets sets_;
   Catalog catalog_;
   Publications publications_;
   Installer installer_;
+  Cuts cuts_;
   Checkpoints checkpoints_;
   Backups backups_;
   ObjectStates states_;

@@ -30,6 +30,15 @@ constexpr std::uint64_t kLeastMemory = std::uint64_t{16} << 20;
 constexpr Duration kScrapeTime = std::chrono::seconds(5);
 constexpr Duration kPeerCheckTime = std::chrono::milliseconds(300);
 
+// A directory remembers its path, to tell a copy that has taken its place from a move.
+std::string one_spelling_of(const std::string& folder) {
+  std::error_code failure;
+  const auto path =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(expand_home(folder)), failure);
+  if (failure) throw unavailable("cannot use '{}': {}", printable(folder), failure.message());
+  return path.has_filename() ? path : path.parent_path();
+}
+
 // An owner's GPUs, with its limit on them for as long as it lives.
 class ClaimedGpus {
  public:
@@ -181,15 +190,19 @@ class Owner::Running {
         std::make_shared<Host>(Host{std::move(map), self, random_id(), std::make_shared<SteadyClock>(), loop_,
                                     workers_, pool, random_id, std::move(gpus)});
     Checkpoints::Config checkpoints{.period = options.checkpoint_every, .keep = options.keep_checkpoints};
-    if (!options.data_dir.empty()) {
-      checkpoints.directory = std::make_shared<DataDirectory>(
-          with_own_descriptors(system_disk()), std::filesystem::absolute(expand_home(options.data_dir)),
-          Seat::of(host->map, self));
+    Recovered recovered;
+    if (options.data_dir.empty()) {
+      recovered = start_afresh(host);
+    } else {
+      const std::string path = one_spelling_of(options.data_dir);
+      checkpoints.directory = std::make_shared<DataDirectory>(with_own_descriptors(system_disk()), path,
+                                                              Seat::of(host->map, self));
       checkpoints.disk_thread = disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
+      journal_thread_ = std::make_shared<ThreadPool>(1, "th-journal");
+      recovered =
+          recover(host, *checkpoints.directory, {system_disk(), path, options.journal, random_id()}, log_);
     }
-    Recovered recovered =
-        checkpoints.directory ? recover(host, *checkpoints.directory, log_) : start_afresh(*host);
-    host->history = recovered.history.id;
+    host->history = recovered.partition->lineage().history;
     host_ = host;
     dispatcher_.emplace(
         Dispatcher::Config{
@@ -205,6 +218,7 @@ class Owner::Running {
             .checkpoints = std::move(checkpoints),
             .keyring = keyring_,
             .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr,
+            .journal_thread = journal_thread_,
             .is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); }},
         std::move(recovered));
     client_ = dispatcher_->client();
@@ -245,6 +259,7 @@ class Owner::Running {
     loop_thread_->stop();
     workers_->stop();
     if (disk_thread_) disk_thread_->stop();
+    if (journal_thread_) journal_thread_->stop();
     dispatcher_.reset();
     claimed_.reset();
     link_.reset();
@@ -290,6 +305,7 @@ class Owner::Running {
   std::shared_ptr<Loop> loop_;
   std::shared_ptr<ThreadPool> workers_;
   std::shared_ptr<ThreadPool> disk_thread_;
+  std::shared_ptr<ThreadPool> journal_thread_;
   HostPtr host_;
   std::optional<Dispatcher> dispatcher_;
   std::optional<Client> client_;

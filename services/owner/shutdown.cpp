@@ -15,12 +15,13 @@ Future<> Shutdown::drain() {
   return drained_->future();
 }
 
-Future<> Shutdown::stop(SayGoodbye say_goodbye) {
+Future<> Shutdown::stop(Task say_goodbye) {
   if (!has_successor()) co_return;
   quiet_by_ = host_->now() + kLongestWaitForQuiet;
   const Future<> quiet = quiet_.emplace().future();
   co_await quiet;  // goes on within the tick that finds the owner quiet
-  const Future<> saved = head_.checkpoints().stop(say_goodbye());
+  say_goodbye();
+  const Future<> saved = head_.checkpoints().stop();
   co_await on(host_->loop, saved);
 }
 

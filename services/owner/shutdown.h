@@ -1,7 +1,6 @@
 // The steps by which an owner stops.
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "services/owner/head.h"
@@ -9,17 +8,14 @@
 namespace tensorhold {
 
 // Note [A still owner]
-// The last checkpoint has what no other has: open rounds, whose sums a step unscales in place, and whose
-// workers must match those sums. So nothing may change while it is written. The goodbye ends the requests,
-// and halting ends what time does: graces, workers that stay away, and sweeps. Halting begins with the drain,
-// since a worker whose push is put off cannot meet a grace. The next incarnation starts each grace again.
+// Without a journal, the next run has only the last checkpoint, so no entry may follow its cut. The goodbye
+// ends the requests, and halting ends what time and other owners do: graces, workers that stay away, sweeps
+// and decisions. Halting begins with the drain, since a worker whose push is put off cannot meet a grace. The
+// next run starts each grace again.
 //
 // Confined to the loop.
 class Shutdown {
  public:
-  // Ends all the leases, and gives the record that the next incarnation needs of them.
-  using SayGoodbye = std::function<CleanStop()>;
-
   // `own_origin` is that of the owner's own client.
   Shutdown(HostPtr host, const Responder& responder, Head& head, Incarnation own_origin)
       : host_(std::move(host)), responder_(responder), head_(head), own_origin_(own_origin) {}
@@ -29,7 +25,7 @@ class Shutdown {
 
   // After drain(), whether or not that is complete. With a data directory: lets the work on named objects
   // end, says goodbye, and takes the last checkpoint.
-  Future<> stop(SayGoodbye say_goodbye);
+  Future<> stop(Task say_goodbye);
 
   // Whether the request is left unanswered, so that its client sends it again to the next incarnation.
   bool defers(const IncomingRequest& incoming) const;

@@ -1,6 +1,7 @@
 // Where a request's kernels run.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "protocol/incoming_request.h"
@@ -16,6 +17,12 @@ inline constexpr std::uint64_t kLargestInlineWrite = std::uint64_t{256} << 10;
 // Whether kernels over so many bytes run on the loop. A GPU's never do: see Note [Driver calls].
 inline bool runs_inline(Device device, std::uint64_t bytes) {
   return device.is_host() && bytes <= kLargestInlineWrite;
+}
+
+inline std::uint64_t payload_bytes_of(const IncomingRequest& incoming) {
+  std::uint64_t lent = 0;
+  for (const Tensor& piece : incoming.lent) lent += piece.bytes();
+  return std::max(lent, incoming.request().payload_bytes);
 }
 
 // Gives `work(payload)`, and adds its times to the request's trace.
@@ -41,7 +48,7 @@ auto by_size(const HostPtr& host, const IncomingPtr& incoming, bool small, F wor
 // one copy. While too much waits for that GPU, the future waits too, and with it the client that sends more.
 template <class F>
 auto by_size(const HostPtr& host, const IncomingPtr& incoming, Device device, F work) {
-  const std::uint64_t bytes = incoming->request().payload_bytes;
+  const std::uint64_t bytes = payload_bytes_of(*incoming);
   if (device.is_host()) return by_size(host, incoming, runs_inline(device, bytes), std::move(work));
   return run_on(*host->workers, [host, incoming, device, bytes, work = std::move(work)] {
     const PoolStreams streams;

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "protocol/incoming_request.h"
+#include "storage/journal_segments.h"
+#include "storage/moment.h"
 #include "storage/page.h"
 #include "storage/record.h"
 #include "tensor/optim/row_step.h"
@@ -25,18 +27,34 @@ namespace tensorhold {
 //   apply     alters the state. It decides nothing and cannot fail, unless a GPU does.
 //
 // A follower runs only the last two. It never admits, expires or evicts a row, never closes a round, and
-// never computes a step's coefficients, so it ends with the same bits as its head.
+// never computes a step's coefficients, so it ends with the same bits as its head. Replaying the journal is
+// following too, except that it computes the coefficients again: a rule's layout is no stored format.
 namespace change {
+
+// --- The whole partition ---
+
+// A run of an owner begins. With a loss, the open rounds and their workers are forgotten.
+struct Begin {
+  Lineage lineage;
+  bool is_loss = false;
+  Duration downtime{};  // how far the new run's clock is ahead of the last entry's
+};
+
+struct EndSession {
+  Incarnation origin = 0;
+  bool is_closed = false;  // by its client, which will therefore send nothing again
+};
 
 // --- Shards and names ---
 
 // A new shard, or a new state for a shard that exists. A publication is installed by Publish.
 struct Install {
   Record record;
-  std::vector<Page> pages;  // filled in only for followers: the head has built the shard already
-  Time time;                // that the ages of rows are counted from
+  PageSource pages;  // only followers call it: the head has built the shard already
+  Time time;         // that the ages of rows are counted from
   bool from_storage = false;
   bool keeps_round = false;  // the open round and its sums stay
+  Pieces journaled;          // the pages
 };
 struct RemoveShard {};
 struct MarkInUse {};
@@ -62,6 +80,7 @@ struct Publish {
   std::uint64_t bytes = 0;
   std::string publisher;
   std::optional<double> rolled_back;  // if it comes from storage
+  Pieces journaled;                   // the tensors, as one page
 };
 
 // --- Parameter sets ---
@@ -76,7 +95,9 @@ struct WriteSlices {
 
   Action action = Action::kAssign;
   std::vector<Slice> slices;
-  std::int64_t pushes = 0;  // that the mean is of
+  std::int64_t pushes = 0;       // that the mean is of
+  std::vector<KeyGroup> groups;  // the tunables that the rules were made with
+  std::optional<CallId> staged;  // whose slices these are. The entry then leaves them out
 };
 
 struct JoinRounds {
@@ -90,7 +111,7 @@ struct CountPush {
 struct CloseRound {};
 struct LeaveRounds {
   LeaseId worker = 0;
-  std::string_view how;  // a literal
+  std::string how;
 };
 struct ReturnToRounds {
   std::shared_ptr<const ClientInfo> worker;  // under its first lease since a restart
@@ -109,6 +130,7 @@ struct UseRows {
   Tensor values;                    // a row for each id: float32 gradients, or weights
   std::optional<RowStepRule> rule;  // of a step
   std::vector<std::size_t> made;    // the places in `ids` of the new rows, rising
+  Optimizer::Settings settings;     // the tunables that the rule was made with
 };
 
 struct EraseRows {
@@ -119,17 +141,56 @@ struct EraseRows {
   std::vector<std::int64_t> removed;  // by a request, which also forgets their counts of pulls
 };
 
+// --- Objects that span partitions; see Note [One order] ---
+
+struct Stage {
+  StagedCall call;
+};
+struct Discard {
+  CallId call;
+};
+
+// The shard reaches a decision, which the entry's other changes carry out. One without a call closes a round.
+struct Advance {
+  std::uint64_t position = 0;
+  CallId call;
+  bool was_staged = false;
+};
+
 }  // namespace change
 
-using Change = std::variant<change::Install, change::RemoveShard, change::MarkInUse, change::Configure,
-                            change::SetMetadata, change::Name, change::Unname, change::Publish,
-                            change::WriteSlices, change::JoinRounds, change::CountPush, change::CloseRound,
-                            change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows>;
+// The journal knows a change by its place here, so a new one goes last.
+using Change =
+    std::variant<change::Begin, change::EndSession, change::Install, change::RemoveShard, change::MarkInUse,
+                 change::Configure, change::SetMetadata, change::Name, change::Unname, change::Publish,
+                 change::WriteSlices, change::JoinRounds, change::CountPush, change::CloseRound,
+                 change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows,
+                 change::Stage, change::Discard, change::Advance>;
+using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
+
+// Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its
+// order.
+using Sequel = std::vector<Change>;
+
+// The call that an entry carries out, for its client's session. See Note [Sessions].
+struct SessionWrite {
+  Incarnation origin = 0;
+  KeyId key;
+  Duration ttl{};
+  RequestId call = 0;
+  RequestId floor = 0;
+  std::uint64_t answer = 0;  // the number in its reply, if that has one
+  bool is_push = false;      // to tables, and so to every partition
+  bool is_abandoned = false;
+};
 
 // Changes that happen together, each to one object. A partition numbers its entries from 1.
 struct Entry {
   std::uint64_t number = 0;
-  std::vector<std::pair<ObjectKey, Change>> changes;
+  Time time;
+  Changes changes;
+  std::optional<SessionWrite> write;
+  bool is_asked = false;  // for by a client
 };
 
 }  // namespace tensorhold

@@ -30,7 +30,7 @@ Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now)
     : host_(std::move(host)), partition_(partition), start_(now) {
   const SetSpec& spec = record.spec;
   const std::string& name = record.id.name;
-  host_->require_own_shard(partition, name, spec, record.is_publication || spec.has_workers());
+  host_->require_own_shard(partition, name, spec, record.is_publication);
   const auto is_whole_key = [&spec](const SetSpec::Slice& slice) {
     return slice.count == element_count(spec.keys[slice.key].shape);
   };
@@ -51,11 +51,21 @@ Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now)
   loaded_.record = std::move(record);
 }
 
-void Loader::add(const Page& page) {
+void Loader::add(const Page& page, const PageFile& stored) {
+  if (StagedPage::is_one(page)) {
+    StagedPage staged = StagedPage::from(page);
+    std::optional<OrderState>& order = loaded_.record.order;
+    if (order && staged.place < order->staged.size())
+      order->staged[staged.place].slices = std::move(staged.slices);
+    return;
+  }
+  if (loaded_.table && stored.is_later && is_of_removed_rows(page)) {
+    return loaded_.table->load_removals(page[0].second.clone().values<std::int64_t>());
+  }
   if (loaded_.table) {
     const RowPage rows = RowPage::from(page);
     host_->require_own_ids(partition_, rows.ids.values<std::int64_t>());
-    return loaded_.table->load(rows, start_);
+    return loaded_.table->load(rows, start_ - stored.older_by, stored.is_later);
   }
   const PoolStreams streams;
   for (Run& run : runs_of(page)) {
@@ -72,33 +82,36 @@ Loaded Loader::finish() {
   return std::move(loaded_);
 }
 
-Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, bool with_round) {
+Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, Time now,
+                   bool with_round) {
   Record record = stored.record;
   if (!with_round) record.round.reset();
-  Loader loader(host, folder.manifest().seat.member, std::move(record), host->now());
-  for (const PageFile& file : stored.pages) loader.add(folder.read(file));
+  if (!with_round) record.order.reset();
+  Loader loader(host, folder.manifest().seat.member, std::move(record), now);
+  for (const PageFile& file : stored.pages) loader.add(folder.read(file), file);
   return loader.finish();
 }
 
-std::vector<Page> pages_of(const Loaded& loaded, Time now, const Host& host) {
+void for_each_page(const Loaded& loaded, Time now, const Host& host,
+                   const std::function<void(const Page&)>& visit) {
   if (loaded.set) {
     std::uint32_t first_slice = 0;
-    return pages_of(loaded.set->pin(first_slice, ~std::size_t{0}, true), host.page_bytes);
+    for (const Page& page : pages_of(loaded.set->pin(first_slice, ~std::size_t{0}, true), host.page_bytes))
+      visit(page);
+    return;
   }
-  std::vector<Page> pages;
-  const auto add = [&pages](const RowPage& rows) {
-    if (rows.ids.size() > 0) pages.push_back(rows.page());
+  const auto add = [&visit](const RowPage& rows) {
+    if (rows.ids.size() > 0) visit(rows.page());
   };
+  BufferPool pool;
   for (std::optional<std::uint64_t> cursor = 0; cursor;) {
     // Rows whose time is up go along, since only an entry may remove them.
-    const TableShard::Scanned scanned =
-        loaded.table->scan(*cursor, host.page_bytes, Time::min(), *host.pool, now);
+    const TableShard::Scanned scanned = loaded.table->scan(*cursor, host.page_bytes, Time::min(), pool, now);
     add(scanned.rows);
     cursor = scanned.next;
   }
   for (std::size_t share = 0; share < TableShard::kCountPages; ++share)
     add(loaded.table->admission_counts(share));
-  return pages;
 }
 
 }  // namespace tensorhold

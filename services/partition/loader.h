@@ -24,7 +24,7 @@ class Loader {
   // The ages of rows are counted back from `now`.
   Loader(HostPtr host, PartitionId partition, Record record, Time now);
 
-  void add(const Page& page);
+  void add(const Page& page, const PageFile& stored = {});
   Loaded finish();
 
  private:
@@ -34,10 +34,13 @@ class Loader {
   Loaded loaded_;
 };
 
-// Without `with_round`, the gradients of an open round are left out, and so are its workers.
-Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, bool with_round);
+// The ages of rows are counted back from `now`. Without `with_round`, the gradients of an open round are left
+// out, and so are its workers and the shard's place in its order.
+Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, Time now,
+                   bool with_round);
 
 // The pages from which a Loader that starts at `now` builds the same set or table. A set's are views of it.
-std::vector<Page> pages_of(const Loaded& loaded, Time now, const Host& host);
+void for_each_page(const Loaded& loaded, Time now, const Host& host,
+                   const std::function<void(const Page&)>& visit);
 
 }  // namespace tensorhold

@@ -1,11 +1,47 @@
+// A head's commits, and what a partition knows beside its objects.
 #include "services/partition/partition.h"
+
+#include <algorithm>
 
 #include "core/async/thread_pool.h"
 #include "core/fail.h"
 #include "core/overloaded.h"
-#include "protocol/specs/tunables.h"
+#include "core/text.h"
+#include "services/journal/entry_codec.h"
+#include "tensor/streams/ordering.h"
 
 namespace tensorhold {
+namespace {
+
+SessionWrite write_of(const IncomingRequest& request, std::uint64_t answer) {
+  const ClientInfo& client = *request.client;
+  return {.origin = client.origin,
+          .key = client.key,
+          .ttl = client.ttl,
+          .call = request.request().call,
+          .floor = request.request().floor,
+          .answer = answer,
+          .is_push = request.handling.effect == Effect::kPushes &&
+                     std::holds_alternative<op::Rows>(request.operation),
+          .is_abandoned = request.abandoned()};
+}
+
+// Whether a client that asks for the change has accepted the object as it is.
+bool is_deliberate(const Change& change) {
+  const auto* rows = std::get_if<change::UseRows>(&change);
+  return rows != nullptr
+             ? rows->action != change::UseRows::Action::kPull
+             : is_one_of<change::WriteSlices, change::Install, change::Publish, change::RemoveShard>(change);
+}
+
+Changes with_sequel(const ObjectKey& object, std::optional<Change> first, const Sequel& sequel) {
+  Changes changes;
+  if (first) changes.emplace_back(object, std::move(*first));
+  for (const Change& change : sequel) changes.emplace_back(object, change);
+  return changes;
+}
+
+}  // namespace
 
 Partition::Partition(HostPtr host, PartitionId id, Listener listener)
     : host_(std::move(host)),
@@ -15,27 +51,144 @@ Partition::Partition(HostPtr host, PartitionId id, Listener listener)
       shards_(host_),
       directory_(host_) {}
 
-// --- A head ---
+// --- Entries ---
 
-void Partition::commit(std::span<const RowWork> tables) {
-  append([tables] {
-    Changes changes;
-    for (const RowWork& work : tables) changes.emplace_back(work.shard->key, work.use);
-    return changes;
-  });
-  in_parallel(tables.size(), [tables](std::size_t index) {
-    tables[index].shard->table->apply(tables[index].use, tables[index].rows);
-  });
+void Partition::record(const std::optional<Cause>& cause, const ObjectKey& key, Change change) {
+  Changes changes;
+  changes.emplace_back(key, std::move(change));
+  record(cause, std::move(changes));
 }
 
-void Partition::commit_install(HostedShard& shard, Loaded loaded, bool from_storage, bool keeps_round) {
-  const change::Install install{std::move(loaded.record), {}, host_->now(), from_storage, keeps_round};
-  append([&] {
-    change::Install with_pages = install;
-    with_pages.pages = pages_of(loaded, install.time, *host_);
-    return Changes{{shard.key, std::move(with_pages)}};
-  });
-  apply(shard, install, std::move(loaded));
+void Partition::record(const std::optional<Cause>& cause, Changes changes) {
+  Entry entry{.time = host_->now(), .changes = std::move(changes), .is_asked = cause && cause->is_asked};
+  const bool may_refuse = cause && !cause->is_decided;
+  if (cause && cause->request != nullptr && cause->request->handling.retry == Retry::kRetryInSession) {
+    entry.write = write_of(*cause->request, cause->answer);
+  }
+  std::optional<Journal::Draft> draft;
+  if (is_journaled()) {
+    write_entry(entry, draft.emplace(*journal_, may_refuse));
+    draft->seal();
+  }
+
+  const std::lock_guard lock(mutex_);
+  entry.number = last_entry_ + 1;
+  if (draft && may_refuse) journal_->append(entry.number, lineage_.history, *draft, cause->attached);
+  if (draft && !may_refuse)
+    journal_->append_or_owe(entry.number, lineage_.history, *draft, cause ? cause->attached : nullptr);
+  note(entry);
+}
+
+// Under the lock: all that the entry does to the members that it guards.
+void Partition::note(const Entry& entry) {
+  if (listener_) listener_(entry);
+  last_entry_ = entry.number;
+  last_time_ = std::max(last_time_, entry.time);
+  if (entry.write) sessions_.apply(*entry.write, entry.changes);
+  for (const auto& [object, change] : entry.changes) {
+    if (const auto* end = std::get_if<change::EndSession>(&change)) sessions_.apply(*end);
+    if (std::holds_alternative<change::RemoveShard>(change)) sessions_.forget_object(object.generation);
+    if (const auto* advance = std::get_if<change::Advance>(&change);
+        advance != nullptr && advance->was_staged)
+      sessions_.note_run(advance->call, object.generation);
+    if ((!lineage_.marks_all && marked_.empty()) || !is_deliberate(change)) continue;
+    if (entry.is_asked) {
+      lineage_.marks_all = false;
+      marked_.erase(object.name);
+    } else if (lineage_.marks_all) {
+      marked_.insert(object.name);
+    }
+  }
+}
+
+// --- Commits ---
+
+void Partition::commit(const std::optional<Cause>& cause, HostedShard& shard,
+                       const change::WriteSlices& write, SetShard::Room room, const Sequel& sequel) {
+  change::WriteSlices told = write;
+  if (told.staged) told.slices.clear();
+  record(cause, with_sequel(shard.key, std::move(told), sequel));
+  apply(shard, write, std::move(room));
+}
+
+void Partition::commit_sequel(const std::optional<Cause>& cause, HostedShard& shard, const Sequel& sequel) {
+  record(cause, with_sequel(shard.key, std::nullopt, sequel));
+}
+
+void Partition::finish(HostedShard& shard, const Sequel& sequel) {
+  const auto apply_one = [&]<class Change>(const Change& change) {
+    if constexpr (requires { apply(shard, change); }) apply(shard, change);
+  };
+  for (const Change& change : sequel) std::visit(apply_one, change);
+}
+
+void Partition::commit(const Cause& cause, std::span<const RowWork> tables, bool are_distinct) {
+  Changes changes;
+  changes.reserve(tables.size());
+  for (const RowWork& work : tables) changes.emplace_back(work.shard->key, work.use);
+  try {
+    record(cause, std::move(changes));
+  } catch (...) {
+    for (const RowWork& work : tables) work.shard->table->release(work.use);
+    throw;
+  }
+  const auto apply_one = [tables](std::size_t index) {
+    tables[index].shard->table->apply(tables[index].use, tables[index].rows);
+  };
+  if (are_distinct) return in_parallel(tables.size(), apply_one);
+  for (std::size_t index = 0; index < tables.size(); ++index) apply_one(index);
+}
+
+void Partition::commit(const Cause& cause,
+                       std::span<const std::pair<HostedShard*, change::EraseRows>> removals) {
+  Changes changes;
+  for (const auto& [shard, erase] : removals) changes.emplace_back(shard->key, erase);
+  record(cause, std::move(changes));
+  for (const auto& [shard, erase] : removals) apply(*shard, erase);
+}
+
+void Partition::commit(const change::Begin& begin) {
+  first_entry_ = last_entry_;
+  const Time before = last_time_;
+  record(std::nullopt, {}, begin);
+  apply(begin, before + begin.downtime);
+}
+
+void Partition::commit(const change::EndSession& end) { record(std::nullopt, {}, end); }
+
+Partition::Arrived Partition::attach(Loaded loaded) const {
+  Arrived arrived{std::move(loaded), host_->now()};
+  if (!is_journaled()) return arrived;
+  const PoolStreams streams;
+  const BudgetScope beside_the_limit(nullptr);
+  Journal::Draft draft(*journal_, true);
+  for_each_page(arrived.loaded, arrived.time, *host_,
+                [&draft](const Page& page) { write_page(page, draft); });
+  arrived.attached = draft.attach();
+  return arrived;
+}
+
+Journal::Attachment Partition::attach(const Dict& tensors) const {
+  if (!is_journaled()) return {};
+  Page page;
+  for (const auto& [key, tensor] : tensors) page.emplace_back(key, tensor.as<Tensor>());
+  Journal::Draft draft(*journal_, true);
+  write_page(page, draft);
+  return draft.attach();
+}
+
+void Partition::commit_install(Cause cause, HostedShard& shard, Arrived arrived, bool from_storage,
+                               bool keeps_round, const Sequel& sequel) {
+  const auto pages = [&](const auto& take_page) {
+    for_each_page(arrived.loaded, arrived.time, *host_, take_page);
+  };
+  const change::Install install{
+      std::move(arrived.loaded.record), pages, arrived.time, from_storage, keeps_round,
+      arrived.attached.pieces};
+  cause.attached = &arrived.attached;
+  record(cause, with_sequel(shard.key, install, sequel));
+  apply(shard, install, std::move(arrived.loaded));
+  finish(shard, sequel);
 }
 
 void Partition::note_use(HostedShard& shard) {
@@ -43,75 +196,59 @@ void Partition::note_use(HostedShard& shard) {
   if (!shard.provenance.in_use) commit(shard, change::MarkInUse());
 }
 
-// --- A follower ---
+// --- What it knows ---
 
-void Partition::follow(const Entry& entry) {
-  if (entry.number != last_entry_ + 1) {
-    throw conflict("entry {} does not follow entry {}", entry.number, last_entry_);
-  }
-  for (const auto& keyed : entry.changes) {
-    const ObjectKey& key = keyed.first;
-    const auto reserve_and_apply = Overloaded{
-        [&](const change::Install& install) {
-          Loader loader(host_, id_, install.record, install.time);
-          for (const Page& page : install.pages) loader.add(page);
-          Loaded loaded = loader.finish();
-          apply(*shards_.find_or_add(key), install, std::move(loaded));
-        },
-        [&](const change::Configure& configure) {
-          HostedShard& shard = *shards_.at(key);
-          if (shard.table)
-            shard.table->reserve(tuned(shard.spec(), configure.changes, host_->map), configure.time);
-          apply(shard, configure);
-        },
-        [&](const change::WriteSlices& write) {
-          HostedShard& shard = *shards_.set_at(key);
-          apply(shard, write, shard.set->reserve(write, *host_->pool));
-        },
-        [&](const change::UseRows& use) {
-          TableShard& table = *shards_.table_at(key)->table;
-          table.apply(use, table.reserve(use));
-        },
-        [&](const auto& change) {
-          if constexpr (requires { directory_.apply(key, change); }) {
-            directory_.apply(key, change);
-          } else {
-            apply(*ShardPtr(shards_.at(key)), change);
-          }
-        },
-    };
-    std::visit(reserve_and_apply, keyed.second);
-  }
-  last_entry_ = entry.number;
+Time Partition::last_time() const {
+  const std::lock_guard lock(mutex_);
+  return last_time_;
 }
 
-// --- Applying ---
-
-void Partition::apply(HostedShard& shard, const change::Install& install, Loaded loaded) {
-  const Record& record = install.record;
-  if (install.keeps_round) loaded.set->take_sums(*shard.set);
-  host_->free_elsewhere(std::exchange(shard.set, std::move(loaded.set)));
-  host_->free_elsewhere(std::exchange(shard.table, std::move(loaded.table)));
-  shard.provenance = {.creator = record.creator,
-                      .home_history = record.home_history,
-                      .rolled_back = record.rolled_back,
-                      .in_use = shard.provenance.in_use || record.in_use,
-                      .from_storage = install.from_storage};
-  shard.used = install.time;
-  if (!record.spec.has_workers() || install.keeps_round) return;
-  if (!shard.rounds) shard.rounds.emplace(record.spec.consistency);
-  shard.rounds->rewind(record.spec.consistency, record.version);
-  if (record.round) shard.rounds->resume(*record.round, install.time);
+History Partition::history() const {
+  constexpr std::size_t kMostMarksTold = 4096;
+  const std::lock_guard lock(mutex_);
+  History told{lineage_.history, lineage_.start, first_entry_,
+               lineage_.marks_all || marked_.size() > kMostMarksTold};
+  if (told.marks_all) return told;
+  for (const std::string& name : marked_) told.marked.push_back(stable_hash(name));
+  std::ranges::sort(told.marked);
+  return told;
 }
 
-void Partition::apply(HostedShard& shard, const change::Configure& configure) const {
-  if (shard.table) return shard.table->configure(tuned(shard.spec(), configure.changes, host_->map));
-  shard.set->configure(configure.changes, host_->map);
-  if (shard.rounds) shard.rounds->configure(shard.spec().consistency, configure.time);
+bool Partition::has_marked(const std::vector<std::string>& names) const {
+  const std::lock_guard lock(mutex_);
+  if (names.empty()) return lineage_.marks_all || !marked_.empty();
+  return std::ranges::any_of(names, [this](const std::string& name) { return marked_.contains(name); });
 }
 
-void Partition::apply(HostedShard& shard, const change::SetMetadata& change) {
-  shard.set ? shard.set->set_metadata(change.metadata) : shard.table->set_metadata(change.metadata);
+Moment Partition::moment() const {
+  const std::lock_guard lock(mutex_);
+  return {host_->now(), lineage_, {marked_.begin(), marked_.end()}, sessions_.states()};
+}
+
+SessionStates Partition::sessions() const {
+  const std::lock_guard lock(mutex_);
+  return sessions_.states();
+}
+
+bool Partition::has_session(Incarnation origin) const {
+  const std::lock_guard lock(mutex_);
+  return sessions_.is_open(origin);
+}
+
+std::optional<std::uint64_t> Partition::recall(const IncomingRequest& resent) const {
+  std::vector<std::uint64_t> generations;
+  std::visit(Overloaded{
+                 [&](const op::Rows& rows) {
+                   for (const op::Rows::Batch& batch : rows.batches)
+                     generations.push_back(batch.table.generation);
+                 },
+                 [&](const op::SetRequest& request) { generations.push_back(request.set.generation); },
+                 [&](const op::Configure& request) { generations.push_back(request.set.generation); },
+                 [](const auto&) {},
+             },
+             resent.operation);
+  const std::lock_guard lock(mutex_);
+  return sessions_.recall(*resent.client, resent.request().call, generations);
 }
 
 }  // namespace tensorhold

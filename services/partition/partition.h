@@ -1,22 +1,39 @@
 // A partition's state, and the one way in which it changes. See Note [Entries].
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 
+#include "core/fail.h"
 #include "services/catalog/directory.h"
+#include "services/journal/journal.h"
 #include "services/partition/entry.h"
+#include "services/partition/gate.h"
 #include "services/partition/loader.h"
 #include "services/partition/scheduler.h"
+#include "services/partition/sessions.h"
 #include "services/partition/shard_store.h"
 
 namespace tensorhold {
 
-// On a head, the services prepare changes and commit them here. A follower is given the head's entries.
+// Why a change is made, unless it is a timer's or a by-product.
+struct Cause {
+  const IncomingRequest* request = nullptr;  // if its session is to remember it
+  std::uint64_t answer = 0;
+  const Journal::Attachment* attached = nullptr;
+  bool is_asked = true;     // for by a client, which thereby accepts what the object may have lost
+  bool is_decided = false;  // already, so that it cannot be refused after all
+};
+
+// On a head, the services prepare changes and commit them here. A follower is given the head's entries, and
+// so is a head that replays its journal.
 //
-// Confined to the loop, but for the commits of numbers, which whoever has the shard's turn may make on a
-// worker: WriteSlices, UseRows and EraseRows.
+// Confined to the loop, but for attach() and the commits of numbers, which whoever has the shard's turn may
+// make on a worker: WriteSlices, UseRows, EraseRows and sequels.
 class Partition {
  public:
   // Is told of each entry just before it is applied, one at a time, on the thread that commits it. The
@@ -30,61 +47,114 @@ class Partition {
     std::vector<RowNumber> rows;
   };
 
+  // A shard whose pages are in the journal already.
+  struct Arrived {
+    Loaded loaded;
+    Time time;
+    Journal::Attachment attached;
+  };
+
   Partition(HostPtr host, PartitionId id, Listener listener = nullptr);
 
   PartitionId id() const { return id_; }
   const HostPtr& host() const { return host_; }
+  Gate& gate() { return gate_; }
   Scheduler& scheduler() { return scheduler_; }
   ShardStore& shards() { return shards_; }
   const ShardStore& shards() const { return shards_; }
   Directory& directory() { return directory_; }
   const Directory& directory() const { return directory_; }
+  Journal* journal() const { return journal_.get(); }  // null without a data directory
+  bool is_journaled() const { return journal_ && journal_->is_on(); }
 
-  // --- For a head. Each commit numbers an entry, tells the listener, and applies it. ---
+  // --- For a head. Each commit numbers an entry, journals it, tells the listener, and applies it. ---
+  //
+  // With a Cause it throws, changing nothing, if the journal cannot take the entry. Without one it cannot
+  // fail.
 
   // `reserved` is what the shard's reserve() gave for the change, if it has one.
   template <class Change, class... Reserved>
-  void commit(HostedShard& shard, const Change& change, Reserved... reserved) {
-    append([&] { return Changes{{shard.key, change}}; });
+    requires(sizeof...(Reserved) < 2)
+  void commit(const std::optional<Cause>& cause, HostedShard& shard, const Change& change,
+              Reserved... reserved) {
+    record(cause, shard.key, change);
     apply(shard, change, std::move(reserved)...);
+  }
+  template <class Change>
+  void commit(HostedShard& shard, const Change& change) {
+    commit(std::nullopt, shard, change);
   }
 
   // A change of the directory.
   template <class Change>
-  void commit(const ObjectKey& name, const Change& change) {
-    append([&] { return Changes{{name, change}}; });
+  void commit(const Cause& cause, const ObjectKey& name, const Change& change) {
+    record(cause, name, change);
     directory_.apply(name, change);
   }
 
-  // One entry for the tables of one request. Idle workers take some of them.
-  void commit(std::span<const RowWork> tables);
+  // One entry with a sequel, which the caller then gives to finish().
+  void commit(const std::optional<Cause>& cause, HostedShard& shard, const change::WriteSlices& write,
+              SetShard::Room room, const Sequel& sequel);
+  void commit_sequel(const std::optional<Cause>& cause, HostedShard& shard, const Sequel& sequel);
+  void finish(HostedShard& shard, const Sequel& sequel);
 
-  void commit_install(HostedShard& shard, Loaded loaded, bool from_storage, bool keeps_round);
+  // One entry for the tables of one request. If no table comes twice, idle workers take some of them.
+  void commit(const Cause& cause, std::span<const RowWork> tables, bool are_distinct);
+  void commit(const Cause& cause, std::span<const std::pair<HostedShard*, change::EraseRows>> removals);
+
+  void commit(const change::Begin& begin);
+  void commit(const change::EndSession& end);
+
+  // With the record's `committed`, the name then points to the shard.
+  Arrived attach(Loaded loaded) const;
+  void commit_install(Cause cause, HostedShard& shard, Arrived arrived, bool from_storage, bool keeps_round,
+                      const Sequel& sequel = {});
+
+  Journal::Attachment attach(const Dict& tensors) const;
 
   // A request has used the shard.
   void note_use(HostedShard& shard);
 
   // --- For a follower ---
 
-  // Applies the head's next entry. Throws kConflict if it is not the next one, and kResourceExhausted. A
-  // follower that has thrown is of no more use.
+  // Takes the state of a checkpoint: first its moment, and then each of its objects.
+  void restore(const Moment& moment, std::uint64_t entry);
+  void restore(Loaded loaded);
+
+  // Applies the head's next entry. Throws kResourceExhausted, and other errors for an entry that does not fit
+  // the state. A follower that has thrown is of no more use.
   void follow(const Entry& entry);
 
+  // --- What it knows beside its objects ---
+
+  std::uint64_t last_entry() const { return last_entry_; }
+  Time last_time() const;
+  const Lineage& lineage() const { return lineage_; }
+
+  // The last entry that a restart of this process would bring back.
+  std::uint64_t kept_entry() const { return is_journaled() ? journal_->written() : last_entry(); }
+
+  // For clients. The marks are those of Note [News].
+  History history() const;
+  bool has_marked(const std::vector<std::string>& names) const;  // of those, or of any if there are none
+
+  Moment moment() const;
+  SessionStates sessions() const;
+  bool has_session(Incarnation origin) const;
+  std::optional<std::uint64_t> recall(const IncomingRequest& resent) const;  // see Sessions
+
+  void set_journal(std::unique_ptr<Journal> journal) { journal_ = std::move(journal); }
+
   bool empty() const {
-    return shards_.entries().empty() && directory_.entries().empty() && scheduler_.idle();
+    return shards_.entries().empty() && directory_.entries().empty() && scheduler_.idle() && gate_.idle();
   }
 
  private:
-  using Changes = decltype(Entry::changes);
+  void record(const std::optional<Cause>& cause, Changes changes);
+  void record(const std::optional<Cause>& cause, const ObjectKey& key, Change change);
+  void note(const Entry& entry);
 
-  // Without a listener, nobody needs the copy that `make_changes()` gives.
-  template <class F>
-  void append(F make_changes) {
-    const std::lock_guard lock(mutex_);
-    ++last_entry_;
-    if (listener_) listener_({last_entry_, make_changes()});
-  }
-
+  void apply(const change::Begin& begin, Time time);
   void apply(HostedShard& shard, const change::Install& install, Loaded loaded);
   void apply(HostedShard& shard, change::RemoveShard) { shards_.remove(shard); }
   static void apply(HostedShard& shard, change::MarkInUse) { shard.provenance.in_use = true; }
@@ -93,23 +163,41 @@ class Partition {
   static void apply(HostedShard& shard, const change::WriteSlices& write, SetShard::Room room) {
     shard.set->apply(write, std::move(room));
   }
-  static void apply(HostedShard& shard, const change::EraseRows& erase) { shard.table->apply(erase); }
+  static void apply(HostedShard& shard, const change::EraseRows& erase);
+
+  template <class Change>
+    requires requires(Order& order, const Change& change) { order.apply(change); }
+  static void apply(HostedShard& shard, const Change& change) {
+    if (!shard.order) throw invalid_argument("the object does not span partitions");
+    shard.order->apply(change);
+  }
 
   template <class Change>
     requires requires(Rounds& rounds, const Change& change) { rounds.apply(change); }
   static void apply(HostedShard& shard, const Change& change) {
-    shard.rounds.value().apply(change);
+    if (!shard.rounds) throw invalid_argument("the object has no rounds");
+    shard.rounds->apply(change);
   }
 
   const HostPtr host_;
   const PartitionId id_;
   const Listener listener_;
+  std::unique_ptr<Journal> journal_;
+  Gate gate_;
   Scheduler scheduler_;
   ShardStore shards_;
   Directory directory_;
+  std::uint64_t first_entry_ = 0;  // the one before this run's
 
-  std::mutex mutex_;  // guards last_entry_, and the calls of the listener
-  std::uint64_t last_entry_ = 0;
+  mutable std::mutex mutex_;  // guards the rest, and the order of the journal and of the listener's calls
+  std::atomic<std::uint64_t> last_entry_ = 0;
+  Time last_time_;
+  Lineage lineage_;  // only marks_all changes while the owner serves
+  std::set<std::string> marked_;
+  Sessions sessions_;
 };
+
+// The change that makes a stored publication the current version of its name.
+change::Publish publication_of(Loaded loaded);
 
 }  // namespace tensorhold

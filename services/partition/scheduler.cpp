@@ -60,6 +60,37 @@ Future<> Scheduler::stall(const IncomingRequest& request, const ShardPtr& shard,
   stalled_.erase(key);
 }
 
+Future<> Scheduler::settled(const ShardStore& shards) {
+  std::vector<Future<>> ends;
+  for (const auto& line : fair_queues_.ends({}, {~LeaseId{0}, ~std::uintptr_t{0}}))
+    ends.push_back(line.second);
+  for (const auto& [key, shard] : shards.entries()) ends.push_back(shard->queue_.last());
+  return when_all(ends);
+}
+
+// If another shard has become ready meanwhile, it starts again. To queue for that one while it has the others
+// could deadlock with a request on both.
+Future<> Scheduler::at_rest(const ShardStore& shards, std::function<void(const Turns&)> act) {
+  for (;;) {
+    Turns turns;
+    std::vector<ShardPtr> alive;
+    std::vector<Future<>> granted;
+    for (const auto& [key, shard] : shards.entries()) {
+      if (!shard->ready()) continue;
+      alive.push_back(shard);
+      granted.push_back((turns[shard.get()] = std::make_shared<Turn>(take(*shard)))->granted_);
+    }
+    const Future<> all = when_all(granted);
+    co_await on(host_->loop, all);
+    const auto is_covered = [&turns](const auto& entry) {
+      return !entry.second->ready() || turns.contains(entry.second.get());
+    };
+    if (!std::ranges::all_of(shards.entries(), is_covered)) continue;
+    act(turns);
+    co_return;
+  }
+}
+
 Future<> Scheduler::caught_up(LeaseId lease) {
   const Key first(lease, 0);
   const Key last(lease, ~std::uintptr_t{0});

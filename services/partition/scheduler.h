@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coroutine>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -90,6 +91,13 @@ class Scheduler {
   // Completes when the lease's requests that are now waiting for a turn have had it. It does not wait for a
   // request that stalls, nor for those behind that request, since the other workers may never come.
   Future<> caught_up(LeaseId lease);
+
+  // Completes when the requests on `shards` that have asked for a turn so far have had it.
+  Future<> settled(const ShardStore& shards);
+
+  // Calls `act` at a moment when it has the turn on every shard that is ready. It may keep some of them.
+  using Turns = std::map<const HostedShard*, std::shared_ptr<Turn>>;
+  Future<> at_rest(const ShardStore& shards, std::function<void(const Turns&)> act);
 
   bool idle() const { return fair_queues_.empty() && worker_queues_.empty() && watchers_.empty(); }
 

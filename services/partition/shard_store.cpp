@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "protocol/specs/set_spec.h"
 
 namespace tensorhold {
 
@@ -11,6 +12,41 @@ HostedShard::Usage HostedShard::usage() const {
   if (set) return {set->version(), set->weight_bytes(), set->state_bytes()};
   const TableShard::Status status = table->status();
   return {status.steps, status.weight_bytes, status.state_bytes, status.index_bytes};
+}
+
+Record HostedShard::record() const {
+  const Usage now = usage();
+  return {.id = key,
+          .spec = spec(),
+          .creator = provenance.creator,
+          .version = now.version,
+          .memory_bytes = now.total_bytes(),
+          .rolled_back = provenance.rolled_back,
+          .home_history = provenance.home_history,
+          .in_use = provenance.in_use,
+          .round = rounds ? std::optional(rounds->save()) : std::nullopt,
+          .order = order ? std::optional(order->save()) : std::nullopt,
+          .row_quota = table ? table->status().uneven_quota : std::nullopt};
+}
+
+void HostedShard::join_order(const SetSpec& spec, PartitionId self, const ClusterMap& map) {
+  if (order) return;
+  const std::size_t shards = partitions_of(key.name, spec, map).size();
+  if (shards > 1) order = Order{.is_home = map.partitions().home_of(key.name) == self, .voters = shards - 1};
+}
+
+void HostedShard::require_in_step() const {
+  if (!order) return;
+  if (order->is_stuck) {
+    throw owner_lost("this part of '{}' has missed a step, a load or a restore; load or restore it again",
+                     printable(key.name));
+  }
+  const auto is_state = [this](const auto& staged) { return order->awaits_state(staged.first); };
+  if (!order->is_checked && std::ranges::any_of(order->staged, is_state)) {
+    throw unavailable(
+        "a restart broke off a load or a restore of '{}', and its home has not said how it ended",
+        printable(key.name));
+  }
 }
 
 Error was_dropped(const std::string& name, const char* noun) {

@@ -8,6 +8,7 @@
 
 #include "core/async/serial_queue.h"
 #include "protocol/incoming_request.h"
+#include "services/order/order.h"
 #include "services/partition/host.h"
 #include "services/sets/rounds.h"
 #include "services/sets/set_shard.h"
@@ -42,9 +43,20 @@ class HostedShard {
   // False while the shard is being built, and once it has been removed. The methods below need it true.
   bool ready() const { return !removed && (set || table); }
 
+  // Throws if the other shards have, or may have, a step or a new state that this one has missed.
+  void require_in_step() const;
+
   const SetSpec& spec() const { return set ? set->spec() : table->spec(); }
   Usage usage() const;
+  Record record() const;  // without what only the home knows
   bool overflowed() const { return set ? set->overflowed() : table->status().overflowed_rows > 0; }
+
+  bool is_in_a_turn() const { return !queue_.last().done(); }
+  bool has_workers() const { return rounds && !follows_home(); }
+  bool follows_home() const { return order && !order->is_home; }
+
+  // Gives it an order, if an object of that spec spans partitions and it has none yet.
+  void join_order(const SetSpec& spec, PartitionId self, const ClusterMap& map);
 
   const ObjectKey key;
   Provenance provenance;
@@ -52,7 +64,8 @@ class HostedShard {
   bool removed = false;
 
   std::shared_ptr<SetShard> set;
-  std::optional<Rounds> rounds;  // of a set with workers
+  std::optional<Rounds> rounds;  // of a set with workers; away from the home it only counts gradients
+  std::optional<Order> order;
   std::shared_ptr<TableShard> table;
 
  private:

@@ -77,6 +77,15 @@ struct CheckpointStats {
   double rolled_back = 0;
 };
 
+struct JournalStats {
+  std::string_view mode;  // empty without a data directory
+  std::uint64_t bytes = 0;
+  std::uint64_t appended_bytes = 0;
+  Duration lag{};
+  Duration replay{};  // of the last start
+  std::string error;  // why writes are being refused
+};
+
 struct Reclaimed {
   std::uint64_t forks = 0;
   std::uint64_t bytes = 0;
@@ -114,6 +123,7 @@ struct MetricsSnapshot {
   std::map<std::string, ObjectStats> objects;  // by name, which is any text
   TrainingStats training;
   CheckpointStats checkpoints;
+  JournalStats journal;
   std::uint64_t memory_limit = 0;
   std::uint64_t memory_charged = 0;
   std::uint64_t keys_refused = 0;

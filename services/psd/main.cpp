@@ -108,7 +108,7 @@ int run(int argc, const char* const* argv) {
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes fails a checkpoint, as a full disk does
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes fails a write, as a full disk does
   tensorhold::psd::allow_many_clients();
   tensorhold::psd::keep_freed_memory();
   return tensorhold::psd::run(argc, argv);

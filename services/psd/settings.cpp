@@ -82,8 +82,14 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"metrics-listen", Kind::kText, "HOST:PORT|off", "127.0.0.1:9420",
      "Where to serve /metrics, /healthz and /readyz",
      [](Settings& s, Text text) { s.owner.metrics_listen = lowercase(text) == "off" ? "" : address(text); }},
-    {"data-dir", Kind::kPath, "DIR", "", "Where checkpoints go; default: everything is in memory",
+    {"data-dir", Kind::kPath, "DIR", "", "Where the journal and the checkpoints go; default: NAME.psd",
      [](Settings& s, Text text) { s.owner.data_dir = path(text); }},
+    {"in-memory", Kind::kSwitch, "", "", "Keep nothing on a disk, so that a restart loses every object",
+     [](Settings& s, Text text) { s.in_memory = truth(text); }},
+    {"journal", Kind::kText, "write|sync|off", "write", "write outlasts a kill, and sync a power cut too",
+     [](Settings& s, Text text) {
+       s.owner.journal = static_cast<JournalMode>(choice(text, {"write", "sync", "off"}));
+     }},
     {"checkpoint-every", Kind::kDuration, "TIME|off", "5m", "From the end of one checkpoint to the next",
      [](Settings& s, Text text) { s.owner.checkpoint_every = period(text); }},
     {"keep-checkpoints", Kind::kNumber, "N", "3", "How many to keep, beside the tagged ones",
@@ -121,13 +127,13 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Settings& s, Text text) { s.parent_pid = whole_number(text, 1, std::numeric_limits<int>::max()); }},
 });
 
-// Whoever sets one of these counts on checkpoints, and the directory may be missing by mistake.
-void require_directory_for(const Source& chosen, std::string_view name) {
-  const Given& given = chosen.at(name);
-  if (given.origin == kDefaultOrigin) return;
+// Whoever sets one of these counts on the disk, and --in-memory may be there by mistake.
+void refuse_beside_in_memory(const Source& chosen, std::string_view name) {
+  const auto given = chosen.find(name);
+  if (given == chosen.end() || given->second.origin == kDefaultOrigin) return;
   throw invalid_argument(
-      "{}: there is no --data-dir, so no checkpoint would be taken; give one, or leave this out",
-      given.origin);
+      "{}: with {} there is no --data-dir, so nothing would be saved; give one or the other",
+      given->second.origin, chosen.at("in-memory").origin);
 }
 
 }  // namespace
@@ -148,9 +154,16 @@ Settings settings_from(Source chosen) {
       throw invalid_argument("{}: {}", given->second.origin, error.what());
     }
   }
-  if (settings.owner.data_dir.empty()) {
-    if (settings.owner.checkpoint_every != kForever) require_directory_for(chosen, "checkpoint-every");
-    require_directory_for(chosen, "keep-checkpoints");
+  OwnerOptions& owner = settings.owner;
+  if (settings.in_memory) {
+    refuse_beside_in_memory(chosen, "data-dir");
+    refuse_beside_in_memory(chosen, "keep-checkpoints");
+    if (owner.checkpoint_every != kForever) refuse_beside_in_memory(chosen, "checkpoint-every");
+    if (owner.journal != JournalMode::kOff) refuse_beside_in_memory(chosen, "journal");
+  } else if (owner.data_dir.empty()) {
+    if (owner.name.find('/') != std::string::npos)
+      throw invalid_argument("the name '{}' has a slash, so give a --data-dir", printable(owner.name));
+    owner.data_dir = "./" + owner.name + ".psd";
   }
   return settings;
 }

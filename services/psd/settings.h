@@ -18,6 +18,7 @@ struct Settings {
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
   int parent_pid = 0;
+  bool in_memory = false;
 };
 
 struct Setting {

@@ -1,5 +1,6 @@
 #include "services/publications/publications.h"
 
+#include <absl/cleanup/cleanup.h>
 #include "client/publications/publishing.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -42,7 +43,25 @@ Future<Answer> Publications::serve(IncomingPtr incoming, const op::Publish& publ
   co_await on(host_->loop, value);
   if (gpu_bytes_of(value.get()) > 0) throw invalid_argument("a version must be stored in host memory");
   incoming->require_wanted(host_->now());
+  next_version(publish);
+  change::Publish version{.tensors = std::make_shared<const Value>(value.get()),
+                          .keys = keys_of_version(value.get()),
+                          .bytes = bytes_of(value.get()),
+                          .publisher = incoming->client->holder};
 
+  const LeaseId lease = incoming->client->lease;
+  partition_.gate().occupy(lease);
+  const Future<Journal::Attachment> attached = attach(version.tensors);
+  const Future<> over = completion_of(attached);
+  co_await on(host_->loop, over);
+  const absl::Cleanup vacate = [&] { partition_.gate().vacate(lease); };
+  version.version = next_version(publish);
+  const auto number = static_cast<result::Number>(version.version);
+  this->publish({incoming.get(), number, &attached.get()}, publish.name, std::move(version), ref);
+  co_return Answer{number};
+}
+
+std::int64_t Publications::next_version(const op::Publish& publish) {
   const Directory::Published* const current = directory_.publication(publish.name);
   const std::int64_t least = current != nullptr ? current->version + 1 : 0;
   if (publish.exact && publish.version < least) {
@@ -52,29 +71,36 @@ Future<Answer> Publications::serve(IncomingPtr incoming, const op::Publish& publ
   const std::int64_t version = std::max(publish.version, least);
   if (version > kMaxVersion)
     throw invalid_argument("a version is at most 2^62; drop the name to start again");
-  this->publish(publish.name,
-                {.version = version,
-                 .tensors = std::make_shared<const Value>(value.get()),
-                 .publisher = incoming->client->holder},
-                ref);
-  co_return Answer{static_cast<result::Number>(version)};
+  return version;
 }
 
-void Publications::restore(const Record& record, Dict tensors) {
-  const auto value = std::make_shared<const Value>(std::move(tensors));
-  publish(record.id.name,
-          {.version = static_cast<std::int64_t>(record.version),
-           .tensors = value,
-           .publisher = record.creator,
-           .rolled_back = record.rolled_back},
-          references_.keep(*value, record.id.name));
+Future<Journal::Attachment> Publications::attach(std::shared_ptr<const Value> tensors) {
+  if (!partition_.is_journaled()) return ready_future(Journal::Attachment());
+  return run_on(*host_->workers,
+                [this, tensors = std::move(tensors)] { return partition_.attach(tensors->as<Dict>()); });
 }
 
-void Publications::publish(const std::string& name, change::Publish version, RRef ref) {
-  version.keys = keys_of_version(*version.tensors);
-  version.bytes = bytes_of(*version.tensors);
+Future<> Publications::restore(Loaded loaded) {
+  const std::string name = loaded.record.id.name;
+  change::Publish version = publication_of(std::move(loaded));
+  const Future<Journal::Attachment> attached = attach(version.tensors);
+  co_await on(host_->loop, attached);
+  const RRef ref = references_.keep(*version.tensors, name);
+  publish({.attached = &attached.get()}, name, std::move(version), ref);
+}
+
+void Publications::on_recovered() {
+  for (const auto& [name, entry] : directory_.entries()) {
+    if (!std::holds_alternative<Directory::Published>(entry.state)) continue;
+    Directory::Published& published = *directory_.publication(name);
+    published.ref = references_.keep(*published.tensors, name);
+  }
+}
+
+void Publications::publish(Cause cause, const std::string& name, change::Publish version, RRef ref) {
+  version.journaled = cause.attached->pieces;
   directory_.require_room_for(name);
-  partition_.commit(ObjectKey{name}, version);
+  partition_.commit(cause, ObjectKey{name}, version);
   directory_.publication(name)->ref = std::move(ref);
   waiters_.wake(name);
 }

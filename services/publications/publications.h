@@ -23,13 +23,18 @@ class Publications {
   Future<Answer> serve(IncomingPtr incoming, const op::Publish& publish);
   Future<Answer> serve(IncomingPtr incoming, const op::Latest& latest);
 
-  // Makes `tensors` the current version, whatever has the name.
-  void restore(const Record& record, Dict tensors);
+  // Makes a stored publication the current version, whatever has its name.
+  Future<> restore(Loaded loaded);
+
+  // Gives readers the versions that the partition has started with.
+  void on_recovered();
 
   bool idle() const { return waiters_.empty(); }
 
  private:
-  void publish(const std::string& name, change::Publish version, RRef ref);
+  Future<Journal::Attachment> attach(std::shared_ptr<const Value> tensors);
+  std::int64_t next_version(const op::Publish& publish);
+  void publish(Cause cause, const std::string& name, change::Publish version, RRef ref);
 
   HostPtr host_;
   Partition& partition_;

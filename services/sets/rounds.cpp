@@ -135,10 +135,13 @@ OpenRound Rounds::save() const {
 void Rounds::resume(const OpenRound& round, Time now) {
   if (synchronous()) counted_.insert(round.counted.begin(), round.counted.end());
   groups_ = round.groups;
-  for (const Worker& worker : round.workers) {
-    add(worker);
-    resumed_[worker.origin] = {worker.lease, 0};
-  }
+  for (const Worker& worker : round.workers) add(worker);
+  restart(now);
+}
+
+void Rounds::restart(Time now) {
+  for (const auto& [lease, worker] : workers_) resumed_[worker.origin] = {lease, 0};
+  quorum_since_.reset();
   configure(consistency_, now);
 }
 
@@ -151,8 +154,7 @@ bool Rounds::expects_back(const ClientInfo& client) const {
 
 void Rounds::apply(const change::ReturnToRounds& comeback) {
   const ClientInfo& client = *comeback.worker;
-  auto worker =
-      workers_.extract(std::exchange(resumed_.at(client.origin), {client.lease, client.term}).lease);
+  auto worker = workers_.extract(std::exchange(resumed_[client.origin], {client.lease, client.term}).lease);
   if (!worker) return;
   if (awaited_.erase(worker.key()) > 0) awaited_.insert(client.lease);
   worker.key() = worker.mapped().lease = client.lease;

@@ -54,7 +54,8 @@ class Rounds {
   // The set has gone back to `version`. The workers stay, and the open round starts again.
   void rewind(const Consistency& consistency, std::uint64_t version);
 
-  // Across a clean stop. The workers go by their old leases until their clients have taken new ones.
+  // Across a restart. The workers go by their old leases until their clients have taken new ones.
+  void restart(Time now);
   OpenRound save() const;
   void resume(const OpenRound& round, Time now);
 
@@ -65,7 +66,7 @@ class Rounds {
   using Worker = OpenRound::Worker;
   struct Departure {
     Worker worker;
-    std::string_view how;
+    std::string how;
   };
 
   struct Standing {

@@ -94,41 +94,78 @@ Payload SetShard::read(const op::SetRequest::Pieces& pieces) const {
 
 // --- Preparing ---
 
-change::WriteSlices SetShard::prepare(const op::SetRequest& request, PayloadReader payload) const {
+change::WriteSlices SetShard::take_values(const op::SetRequest& request, PayloadReader payload) const {
   slices_for(request.reads);
-  change::WriteSlices write;
-  std::optional<StepSettings> settings;
   if (request.action == op::SetRequest::Action::kPull) throw invalid_argument("a pull cannot write");
-  if (request.action == op::SetRequest::Action::kPush) {
-    if (!spec_.optimizer) throw invalid_argument("the set has no optimizer");
-    settings.emplace(spec_, request.groups);
-    write.action =
-        std::holds_alternative<Sync>(spec_.consistency) ? WriteAction::kAddToSums : WriteAction::kStep;
-  }
-
+  const bool is_push = request.action == op::SetRequest::Action::kPush;
+  if (is_push && !spec_.optimizer) throw invalid_argument("the set has no optimizer");
+  change::WriteSlices write{.action = is_push ? action_of_pushes() : WriteAction::kAssign,
+                            .groups = request.groups};
   write.slices.reserve(request.writes.size());
   for (const Slice* slice : slices_for(request.writes)) {
-    if (settings && !slice->trainable) throw invalid_argument("a frozen key takes no gradient");
+    if (is_push && !slice->trainable) throw invalid_argument("a frozen key takes no gradient");
     const auto [index, dtype] = request.writes[write.slices.size()];
-    const Tensor given = payload.next(dtype, slice->weights.shape());
-    // An assign copies straight into the weights, so an import needs no room on the GPU.
-    auto& written = write.slices.emplace_back(
-        change::WriteSlices::Slice{index, settings ? given.to(spec_.device) : given});
-    if (settings && write.action == WriteAction::kStep) {
-      written.rule = plan_step(settings->of(slice->key), slice->state, slice->weights.dtype(), slice->decay);
-    }
+    write.slices.push_back({index, payload.next(dtype, slice->weights.shape())});
   }
   payload.finish();
   return write;
 }
 
+change::WriteSlices::Action SetShard::action_of_pushes() const {
+  return std::holds_alternative<Sync>(spec_.consistency) ? WriteAction::kAddToSums : WriteAction::kStep;
+}
+
+StagedCall SetShard::stage(const CallId& call, const op::SetRequest& request, PayloadReader payload) const {
+  change::WriteSlices write = take_values(request, std::move(payload));
+  const bool is_push = write.action != WriteAction::kAssign;
+  if (is_push) [[maybe_unused]]
+    const StepSettings checked(spec_, write.groups);
+  StagedCall staged{call, is_push ? StagedCall::Action::kPush : StagedCall::Action::kAssign,
+                    std::move(write.groups)};
+  for (auto& [index, values, rule] : write.slices) staged.slices.emplace(index, std::move(values));
+  return staged;
+}
+
+change::WriteSlices SetShard::unstage(const StagedCall& staged) const {
+  change::WriteSlices write{
+      .action = staged.action == StagedCall::Action::kPush ? action_of_pushes() : WriteAction::kAssign,
+      .groups = staged.groups,
+      .staged = staged.id};
+  for (const auto& [index, values] : staged.slices) write.slices.push_back({index, values});
+  return write;
+}
+
 change::WriteSlices SetShard::prepare_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups) const {
   const StepSettings settings(spec_, groups);
-  change::WriteSlices write{.action = WriteAction::kStepWithMean, .pushes = pushes};
+  change::WriteSlices write{.action = WriteAction::kStepWithMean, .pushes = pushes, .groups = groups};
   for (const auto& [index, slice] : slices_) {
     if (!slice.summed) continue;
     write.slices.push_back(
         {index, {}, plan_step(settings.of(slice.key), slice.state, slice.weights.dtype(), slice.decay)});
+  }
+  return write;
+}
+
+change::WriteSlices SetShard::complete(change::WriteSlices write) const {
+  const bool is_assign = write.action == WriteAction::kAssign;
+  const bool is_mean = write.action == WriteAction::kStepWithMean;
+  if (write.action > WriteAction::kStepWithMean || (!is_assign && !spec_.optimizer))
+    throw invalid_argument("the set cannot be written in this way");
+  std::optional<StepSettings> settings;
+  if (!is_assign) settings.emplace(spec_, write.groups);
+  for (auto& [index, values, rule] : write.slices) {
+    const auto found = slices_.find(index);
+    if (found == slices_.end()) throw invalid_argument("slice {} is not here", index);
+    const Slice& slice = found->second;
+    const bool fits = is_mean ? slice.summed
+                              : values.shape() == slice.weights.shape() &&
+                                    interchangeable(values.dtype(), slice.weights.dtype());
+    if (!fits || (!is_assign && !slice.trainable))
+      throw invalid_argument("slice {} does not take this write", index);
+    // An assign copies straight into the weights, so an import needs no room on the GPU.
+    if (!is_assign && !is_mean) values = values.to(spec_.device);
+    if (settings && !rule && write.action != WriteAction::kAddToSums)
+      rule = plan_step(settings->of(slice.key), slice.state, slice.weights.dtype(), slice.decay);
   }
   return write;
 }
@@ -141,9 +178,9 @@ SetShard::Room SetShard::reserve(const change::WriteSlices& write, BufferPool& p
   for (const auto& [index, values, rule] : write.slices) {
     Slice& slice = slices_.at(index);
     Target& target = room.emplace_back(Target{&slice});
-    if (write.action == WriteAction::kAddToSums) {
-      reserve_sum(slice);
-    } else if (!is_sole_holder(slice.weights.storage())) {
+    const bool is_added = write.action == WriteAction::kAddToSums;
+    if (is_added || write.action == WriteAction::kStepWithMean) reserve_sum(slice);
+    if (!is_added && !is_sole_holder(slice.weights.storage())) {
       target.fresh = allocate(slice.weights.shape(), slice.weights.dtype(), pool);
     }
     if (rule) reserve_state(slice, *rule);
@@ -152,6 +189,9 @@ SetShard::Room SetShard::reserve(const change::WriteSlices& write, BufferPool& p
 }
 
 void SetShard::reserve_sum(Slice& slice) {
+  // A checkpoint may have pinned it.
+  if (slice.sum && spec_.device.is_host() && !is_sole_holder(slice.sum->storage()))
+    slice.sum = slice.sum->clone();
   if (slice.sum) return;
   reserved_.give_back(slice.weights.bytes());
   state_bytes_ +=

@@ -51,24 +51,30 @@ class SetShard {
 
   // Takes the sums of the open round from the part that this one replaces, which has the same slices.
   void take_sums(SetShard& replaced);
+  void drop_sums();
 
   // The slices from number `next` on, which it advances: up to `bytes` of them, but at least one. Host
   // tensors stay as they are while they are held, like the weights of a pull.
-  // Sums do not, so they are only for an owner whose rounds have halted.
   std::vector<Run> pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const;
-
-  // Rises whenever a slice is written.
-  std::uint64_t changes() const { return changes_; }
 
   // --- Changes; see Note [Entries] ---
 
   // The push or assign of a request. Under Sync a push is only added to the round's sums. Throws
   // kInvalidArgument, also if the request's reads are wrong.
-  change::WriteSlices prepare(const op::SetRequest& request, PayloadReader payload) const;
+  change::WriteSlices prepare(const op::SetRequest& request, PayloadReader payload) const {
+    return complete(take_values(request, std::move(payload)));
+  }
+
+  // The same in two steps, between which other writes may come. complete() is the third.
+  StagedCall stage(const CallId& call, const op::SetRequest& request, PayloadReader payload) const;
+  change::WriteSlices unstage(const StagedCall& staged) const;
 
   // A step of the keys that any of the round's `pushes` had. A key that a push left out counts as zeros in
   // it.
   change::WriteSlices prepare_mean(std::int64_t pushes, const std::vector<KeyGroup>& groups) const;
+
+  // Checks the write, and adds the rules that it lacks. Throws kInvalidArgument.
+  change::WriteSlices complete(change::WriteSlices write) const;
 
   Room reserve(const change::WriteSlices& write, BufferPool& pool);  // throws kResourceExhausted
   void apply(const change::WriteSlices& write, Room room);
@@ -100,6 +106,8 @@ class SetShard {
     std::map<std::int64_t, std::int64_t> loaded;  // the runs so far: where each begins and ends
   };
 
+  change::WriteSlices take_values(const op::SetRequest& request, PayloadReader payload) const;
+  change::WriteSlices::Action action_of_pushes() const;
   Tensor allocate(const Shape& shape, DType dtype, BufferPool& pool) const;
   void load(const Run& run, const SetSpec::Slice& place, Slice& slice);
   void charge_for_bookkeeping();

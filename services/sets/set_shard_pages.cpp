@@ -104,6 +104,10 @@ void SetShard::take_sums(SetShard& replaced) {
   }
 }
 
+void SetShard::drop_sums() {
+  for (auto& [index, slice] : slices_) slice.summed = false;
+}
+
 std::vector<Run> SetShard::pin(std::uint32_t& next, std::size_t bytes, bool with_sums) const {
   std::vector<Run> runs;
   std::size_t taken = 0;

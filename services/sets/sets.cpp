@@ -1,45 +1,37 @@
 #include "services/sets/sets.h"
 
 #include "core/fail.h"
-#include "protocol/specs/tunables.h"
 #include "services/partition/by_size.h"
+#include "services/partition/session_keeper.h"
 
 namespace tensorhold {
 namespace {
 
 constexpr Duration kRetryTime = std::chrono::seconds(1);
+constexpr Duration kPause = std::chrono::milliseconds(20);  // while a home may decide nothing
 
-// Well above the pauses between a client's attempts to connect.
-constexpr Duration kLeastTimeToReturn = std::chrono::seconds(2);
-
-bool has_writes(const op::SetRequest& request) {
-  return request.action != op::SetRequest::Action::kPull || !request.writes.empty();
-}
-
-void commit_write(Partition& partition, HostedShard& shard, const change::WriteSlices& write) {
-  partition.commit(shard, write, shard.set->reserve(write, *partition.host()->pool));
+// Whether it has writes, and they have not run before a restart.
+bool has_writes(const IncomingRequest& incoming, const op::SetRequest& request) {
+  return !incoming.has_written &&
+         (request.action != op::SetRequest::Action::kPull || !request.writes.empty());
 }
 
 }  // namespace
-
-void write_set(Partition& partition, HostedShard& shard, const op::SetRequest& request,
-               PayloadReader payload) {
-  commit_write(partition, shard, shard.set->prepare(request, std::move(payload)));
-}
 
 // --- Requests ---
 
 Future<Answer> Sets::serve(const IncomingPtr& incoming, const op::SetRequest& request) {
   const ShardPtr& shard = partition_.shards().set_at(request.set);
-  if (shard->rounds) return serve_worker(incoming, request, shard);
+  if (shard->follows_home()) return follower_.access(incoming, request, shard);
+  if (shard->rounds || shard->order) return serve_in_order(incoming, request, shard);
   if (!scheduler_.is_free(*incoming, shard) ||
-      !runs_inline(shard->spec().device, incoming->request().payload_bytes)) {
+      !runs_inline(shard->spec().device, payload_bytes_of(*incoming))) {
     return serve_in_turn(incoming, request, shard);
   }
   incoming->require_wanted(incoming->admitted);
   begin(*incoming, request, *shard);
   return ready_future(run_timed(*host_, *incoming, [&](PayloadReader payload) {
-    return write_and_read(*shard, request, std::move(payload));
+    return write_and_read(*incoming, *shard, request, std::move(payload));
   }));
 }
 
@@ -47,10 +39,10 @@ Future<Answer> Sets::serve_in_turn(IncomingPtr incoming, const op::SetRequest& r
   const Turn turn = scheduler_.take(*incoming, shard);
   co_await turn;
   begin(*incoming, request, *shard);
-  const auto done =
-      by_size(host_, incoming, shard->spec().device, [this, shard, &request](PayloadReader payload) {
-        return write_and_read(*shard, request, std::move(payload));
-      });
+  const auto done = by_size(host_, incoming, shard->spec().device,
+                            [this, incoming, shard, &request](PayloadReader payload) {
+                              return write_and_read(*incoming, *shard, request, std::move(payload));
+                            });
   co_return co_await on(host_->loop, done);
 }
 
@@ -62,70 +54,103 @@ void Sets::begin(const IncomingRequest& incoming, const op::SetRequest& request,
 }
 
 // After begin(), on any thread.
-Answer Sets::write_and_read(HostedShard& shard, const op::SetRequest& request, PayloadReader payload) {
-  has_writes(request) ? write_set(partition_, shard, request, std::move(payload)) : payload.finish();
+Answer Sets::write_and_read(const IncomingRequest& incoming, HostedShard& shard,
+                            const op::SetRequest& request, PayloadReader payload) {
+  if (has_writes(incoming, request)) {
+    const change::WriteSlices write = shard.set->prepare(request, std::move(payload));
+    partition_.commit(Cause{&incoming}, shard, write, shard.set->reserve(write, *host_->pool));
+  } else if (!incoming.has_written) {
+    payload.finish();
+  }
   return {shard.set->version(), shard.set->read(request.reads), nullptr};
 }
 
-// The writes and the reads each take a turn, and between them the worker may have to wait for the others.
-Future<Answer> Sets::serve_worker(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
+// With workers, the writes and the reads each take a turn, and between them the worker may have to wait for
+// the others. Either may also wait for the votes of other shards.
+Future<Answer> Sets::serve_in_order(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
   const Turn in_order = scheduler_.keep_order(incoming, shard);
   co_await in_order;
-  if (has_writes(request)) {
-    const Future<std::uint64_t> written = write_as_worker(incoming, request, shard);
-    const std::uint64_t version = co_await on(host_->loop, written);
-    if (request.reads.empty()) co_return Answer{version};
+  Ballots::Sitting sitting(ballots_, incoming, shard);
+  const bool writes = has_writes(*incoming, request);
+  if (!writes && !request.pulls()) co_return Answer{sitting.done()};
+  if (!writes && shard->order && incoming->request().resent) co_return start_again();
+  const Future<> ready = writes ? sitting.take_turn() : sitting.gather();
+  co_await on(host_->loop, ready);
+  if (writes) {
+    // The round may have become due while its closing waits for a turn behind this request.
+    const Future<> closed = close_if_due(shard);
+    co_await on(host_->loop, closed);
+    if (!request.reads.empty() && !shard->rounds) incoming->backlog->require_room();
+    const Future<> written = write_in_order(incoming, request, shard, sitting.decision());
+    co_await on(host_->loop, written);
+    if (!request.pulls()) co_return Answer{sitting.done()};
+    if (!shard->rounds) co_return Answer{sitting.read_now(), shard->set->read(request.reads)};
     incoming->has_written = true;
+    sitting.end_turn();
   }
 
   try {
-    const Future<> free = await_others(incoming, shard);
+    const Future<> free =
+        shard->rounds && !request.is_roll_call ? await_others(incoming, shard) : ready_future();
     co_await on(host_->loop, free);
     const Turn turn = scheduler_.take(*incoming, shard);
     co_await turn;
-    partition_.note_use(*shard);
+    if (!request.is_roll_call) partition_.note_use(*shard);
     incoming->backlog->require_room();
-    co_return Answer{shard->set->version(), shard->set->read(request.reads), nullptr};
+    Payload read = shard->set->read(request.reads);
+    co_return Answer{sitting.read_now(), std::move(read)};
   } catch (const Error& error) {
-    if (!has_writes(request)) throw;
+    if (!incoming->has_written) throw;
     throw Error(error.code(), fmt::format("the push is counted, but {}", error.what())).at("", Outcome::kRan);
   }
 }
 
-Future<std::uint64_t> Sets::write_as_worker(IncomingPtr incoming, const op::SetRequest& request,
-                                            ShardPtr shard) {
-  const Turn turn = scheduler_.take(*incoming, shard);
-  co_await turn;
-  // The round may have become due while its closing waits for a turn behind this request.
-  const Future<> caught_up = close_if_due(shard);
-  co_await on(host_->loop, caught_up);
+// In the shard's turn.
+Future<> Sets::write_in_order(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard,
+                              Sequel sequel) {
   incoming->require_wanted(host_->now());
   partition_.note_use(*shard);
   note_staleness(request, *shard->set);
 
-  const bool is_push = request.action == op::SetRequest::Action::kPush;
-  if (is_push) {
+  const bool is_counted = shard->rounds && request.action == op::SetRequest::Action::kPush;
+  if (is_counted) {
     // Even a stale push makes a worker, so the next round waits for a newcomer that was too slow for this
     // one.
-    const Rounds& rounds = shard->rounds.value();
-    if (!rounds.has_worker(incoming->client->lease))
+    if (!shard->rounds->has_worker(incoming->client->lease))
       partition_.commit(*shard, change::JoinRounds{incoming->client});
-    rounds.require_current(*incoming->client, request.basis);
+    shard->rounds->require_current(*incoming->client, request.basis);
+    sequel.insert(sequel.begin(), change::CountPush{incoming->client, request.groups, host_->now()});
   }
-  const auto written =
-      by_size(host_, incoming, shard->spec().device, [this, shard, &request](PayloadReader payload) {
-        write_set(partition_, *shard, request, std::move(payload));
-        return std::monostate();
-      });
-  co_await on(host_->loop, written);
-  if (is_push) {
-    partition_.commit(*shard, change::CountPush{incoming->client, request.groups, host_->now()});
-    // In this turn, so that whoever hears of the round's last push finds the step taken.
-    const Future<> closed = close_if_due(shard);
-    co_await on(host_->loop, closed);
-    review(*shard);
+  const auto commit = [this, incoming, shard, &request, sequel](PayloadReader payload) {
+    const change::WriteSlices write = shard->set->prepare(request, std::move(payload));
+    partition_.commit(Cause{incoming.get()}, *shard, write, shard->set->reserve(write, *host_->pool), sequel);
+    return std::monostate();
+  };
+  try {
+    const auto written = by_size(host_, incoming, shard->spec().device, commit);
+    co_await on(host_->loop, written);
+  } catch (const Error& error) {
+    if (error.outcome() == Outcome::kUnknown)
+      partition_.finish(*shard, sequel);  // a GPU failed after the entry
+    throw;
   }
-  co_return shard->set->version();
+  partition_.finish(*shard, sequel);
+  if (!is_counted) co_return;
+  // In this turn, so that whoever hears of the round's last push finds the step taken.
+  const Future<> closed = close_if_due(shard);
+  co_await on(host_->loop, closed);
+  review(*shard);
+}
+
+// A worker's pushes queue apart from the turns, and so do all calls on a set that spans partitions.
+Future<> Sets::caught_up(LeaseId lease, ShardPtr shard) {
+  const Future<> earlier = shard->rounds || shard->order ? scheduler_.caught_up(lease) : ready_future();
+  co_await on(host_->loop, earlier);
+  if (!shard->follows_home() || !shard->set) co_return;
+  const Future<> checked = follower_.check(shard);
+  co_await on(host_->loop, checked);
+  const Future<> level = shard->rounds ? follower_.catch_up(shard) : ready_future();
+  co_await on(host_->loop, level);
 }
 
 Future<> Sets::await_others(IncomingPtr incoming, ShardPtr shard) {
@@ -142,20 +167,6 @@ Future<> Sets::await_others(IncomingPtr incoming, ShardPtr shard) {
   if (!waited) co_return;
   stats_.round_waits.add(to_seconds(host_->now() - start));
   incoming->note(host_->name(), "waiting for workers", start, host_->now());
-}
-
-Future<Answer> Sets::configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes) {
-  std::optional<Turn> in_order;
-  if (shard->rounds) {
-    const Turn& order = in_order.emplace(scheduler_.keep_order(incoming, shard));
-    co_await order;
-  }
-  const Turn turn = scheduler_.take(*incoming, shard);
-  co_await turn;
-  tuned(tunables_of(shard->spec()), changes, host_->map);  // throws here, so that applying cannot
-  partition_.commit(*shard, change::Configure{changes, host_->now()});
-  if (shard->rounds) review(*shard);
-  co_return Answer();
 }
 
 void Sets::note_staleness(const op::SetRequest& request, const SetShard& set) {
@@ -179,7 +190,7 @@ void Sets::on_lease_end(LeaseId lease, std::string_view how) {
 
 void Sets::depart(HostedShard& shard, LeaseId lease, std::string_view how) {
   if (!shard.rounds || !shard.rounds->has_worker(lease)) return;
-  partition_.commit(shard, change::LeaveRounds{lease, how});
+  partition_.commit(shard, change::LeaveRounds{lease, std::string(how)});
   review(shard);
 }
 
@@ -191,13 +202,15 @@ void Sets::on_lease_start(const std::shared_ptr<const ClientInfo>& client) {
   }
 }
 
-void Sets::on_installed(const HostedShard& shard, const std::optional<OpenRound>& round) {
-  stuck_.erase(shard.key);
-  if (round) {
-    for (const OpenRound::Worker& worker : round->workers) {
-      absent_.emplace(after(host_->now(), std::max(worker.ttl, kLeastTimeToReturn)), worker.lease);
-    }
+void Sets::on_recovered(const HostedShard& shard) {
+  for (const OpenRound::Worker& worker : shard.rounds.value().save().workers) {
+    absent_.emplace(SessionKeeper::time_to_return(host_->now(), worker.ttl), worker.lease);
   }
+  review(shard);
+}
+
+void Sets::on_installed(const HostedShard& shard) {
+  stuck_.erase(shard.key);
   review(shard);
 }
 
@@ -223,7 +236,9 @@ void Sets::on_tick(Time now) {
     close_in_turn(partition_.shards().at(closings_.extract(closings_.begin()).value().second));
 }
 
-void Sets::review(const HostedShard& shard) { plan_closing(shard, shard.rounds.value().closes_at()); }
+void Sets::review(const HostedShard& shard) {
+  if (shard.has_workers()) plan_closing(shard, shard.rounds->closes_at());
+}
 
 void Sets::plan_closing(const HostedShard& shard, Time time) {
   std::erase_if(closings_,
@@ -244,12 +259,19 @@ Future<> Sets::close_in_turn(ShardPtr shard) {
 
 // In the shard's turn. It never fails.
 Future<> Sets::close_if_due(ShardPtr shard) {
-  const Rounds& rounds = shard->rounds.value();
-  if (halted_ || rounds.closes_at() > host_->now()) co_return;
+  if (!shard->rounds || halted_ || shard->rounds->closes_at() > host_->now()) co_return;
+  const Rounds& rounds = *shard->rounds;
+  Sequel sequel = {change::CloseRound()};
+  if (shard->order) {
+    if (partition_.gate().is_barred() || !shard->order->is_checked)
+      co_return plan_closing(*shard, host_->now() + kPause);
+    sequel.emplace_back(change::Advance{shard->order->position + 1});
+  }
   const std::int64_t gradients = rounds.gradients();
-  const auto step = [this, shard, gradients, groups = rounds.groups()] {
+  const auto step = [this, shard, gradients, sequel, groups = rounds.groups()] {
     const PoolStreams streams;
-    commit_write(partition_, *shard, shard->set->prepare_mean(gradients, groups));
+    const change::WriteSlices write = shard->set->prepare_mean(gradients, groups);
+    partition_.commit(std::nullopt, *shard, write, shard->set->reserve(write, *host_->pool), sequel);
   };
   try {
     if (runs_inline(shard->spec().device, shard->set->weight_bytes())) {
@@ -268,7 +290,7 @@ Future<> Sets::close_if_due(ShardPtr shard) {
   stuck_.erase(shard->key);
   ++(gradients < std::get<Sync>(shard->spec().consistency).workers ? stats_.short_rounds
                                                                    : stats_.full_rounds);
-  partition_.commit(*shard, change::CloseRound());
+  partition_.finish(*shard, sequel);
   review(*shard);
 }
 

@@ -5,7 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "services/partition/partition.h"
+#include "services/order/ballots.h"
+#include "services/order/follower.h"
 #include "services/partition/stats.h"
 #include "services/partition/waiters.h"
 
@@ -14,21 +15,29 @@ namespace tensorhold {
 // Confined to the loop. Large requests do the work of their turn on a worker.
 class Sets {
  public:
-  explicit Sets(Partition& partition)
+  Sets(Partition& partition, Ballots& ballots, Follower& follower)
       : host_(partition.host()),
         partition_(partition),
         scheduler_(partition.scheduler()),
+        ballots_(ballots),
+        follower_(follower),
         waiters_(host_->loop) {}
 
   Future<Answer> serve(const IncomingPtr& incoming, const op::SetRequest& request);
   Future<Answer> serve(IncomingPtr incoming, const op::Leave& leave);
-  Future<Answer> configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes);
 
-  // The first two are for sets with workers.
-  void on_installed(const HostedShard& shard, const std::optional<OpenRound>& round);
+  // Completes when a request of the lease may read the shard in a turn of its own.
+  Future<> caught_up(LeaseId lease, ShardPtr shard);
+
+  // After any change of a set's rounds: has its waiting pulls look again, and plans the round's closing anew.
+  void review(const HostedShard& shard);
+
+  // The first three are for sets with workers.
+  void on_recovered(const HostedShard& shard);
+  void on_installed(const HostedShard& shard);
   void on_removed(const HostedShard& shard);
   void on_lease_start(const std::shared_ptr<const ClientInfo>& client);
-  void on_lease_end(LeaseId lease, std::string_view how);  // `how` is a literal, as in "closed its client"
+  void on_lease_end(LeaseId lease, std::string_view how);  // `how` is as in "closed its client"
   void on_tick(Time now);
   Time next_tick() const;
 
@@ -41,14 +50,13 @@ class Sets {
  private:
   Future<Answer> serve_in_turn(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
   void begin(const IncomingRequest& incoming, const op::SetRequest& request, HostedShard& shard);
-  Answer write_and_read(HostedShard& shard, const op::SetRequest& request, PayloadReader payload);
-  Future<Answer> serve_worker(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
-  Future<std::uint64_t> write_as_worker(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
+  Answer write_and_read(const IncomingRequest& incoming, HostedShard& shard, const op::SetRequest& request,
+                        PayloadReader payload);
+  Future<Answer> serve_in_order(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
+  Future<> write_in_order(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard, Sequel sequel);
   Future<> await_others(IncomingPtr incoming, ShardPtr shard);
   void depart(HostedShard& shard, LeaseId lease, std::string_view how);
 
-  // After any change of a set's rounds: has its waiting pulls look again, and plans the round's closing anew.
-  void review(const HostedShard& shard);
   void plan_closing(const HostedShard& shard, Time time);
   Future<> close_in_turn(ShardPtr shard);
   Future<> close_if_due(ShardPtr shard);
@@ -57,17 +65,14 @@ class Sets {
   HostPtr host_;
   Partition& partition_;
   Scheduler& scheduler_;
+  Ballots& ballots_;
+  Follower& follower_;
   Waiters waiters_;
   std::set<std::pair<Time, ObjectKey>> closings_;
-  std::map<ObjectKey, Error> stuck_;  // why a round that is due could not take its step
-  std::set<std::pair<Time, LeaseId>>
-      absent_;  // workers from before a clean stop, and when they count as gone
+  std::map<ObjectKey, Error> stuck_;           // why a round that is due could not take its step
+  std::set<std::pair<Time, LeaseId>> absent_;  // workers from before a restart, and when they count as gone
   TrainingStats stats_;
   bool halted_ = false;
 };
-
-// In the shard's turn: prepares, reserves and commits the request's push or assign.
-void write_set(Partition& partition, HostedShard& shard, const op::SetRequest& request,
-               PayloadReader payload);
 
 }  // namespace tensorhold

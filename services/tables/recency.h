@@ -18,7 +18,7 @@ class Recency {
   void reach(RowNumber row) { links_.reach(row); }
 
   void add(RowNumber row, std::int64_t id, Time now) {
-    link(row) = {id, now, newest_, kNoRow};
+    link(row) = {id, now - shift_, newest_, kNoRow};
     (newest_ != kNoRow ? link(newest_).newer : oldest_) = row;
     newest_ = row;
   }
@@ -26,7 +26,7 @@ class Recency {
   // For an empty list that is to get all the rows below `rows`, in the order of their numbers. Call it once
   // for each of them, in any order.
   void add_by_number(RowNumber row, RowNumber rows, std::int64_t id, Time now) {
-    link(row) = {id, now, row > 0 ? row - 1 : kNoRow, row + 1 < rows ? row + 1 : kNoRow};
+    link(row) = {id, now - shift_, row > 0 ? row - 1 : kNoRow, row + 1 < rows ? row + 1 : kNoRow};
     oldest_ = 0;
     newest_ = rows - 1;
   }
@@ -37,9 +37,13 @@ class Recency {
     (gone.newer != kNoRow ? link(gone.newer).older : newest_) = gone.older;
   }
 
+  void add_as_newest(RowNumber row, std::int64_t id, Time now) {
+    add(row, id, newest_ != kNoRow ? std::max(now, used(newest_)) : now);
+  }
+
   void touch(RowNumber row, Time now) {
     remove(row);
-    add(row, link(row).id, now);
+    add_as_newest(row, link(row).id, now);
   }
 
   // The row has got the number `to`, which was free.
@@ -61,7 +65,10 @@ class Recency {
     for (const auto& [time, row] : order) add(row, link(row).id, std::min(time, now));
   }
 
-  Time used(RowNumber row) const { return link(row).used; }
+  // Every row counts as used so much later.
+  void shift(Duration by) { shift_ += by; }
+
+  Time used(RowNumber row) const { return link(row).used + shift_; }
   std::int64_t id(RowNumber row) const { return link(row).id; }
   RowNumber oldest() const { return oldest_; }                      // or kNoRow
   RowNumber newer(RowNumber row) const { return link(row).newer; }  // likewise
@@ -79,6 +86,7 @@ class Recency {
   Link& link(RowNumber row) const { return *reinterpret_cast<Link*>(links_.at(row)); }
 
   Slabs links_{sizeof(Link)};
+  Duration shift_{};
   RowNumber oldest_ = kNoRow;
   RowNumber newest_ = kNoRow;
 };

@@ -32,24 +32,24 @@ void for_each_table(std::size_t tables, F work) {
 class RowRequest {
  public:
   // Throws kInvalidArgument or kResourceExhausted.
-  RowRequest(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
+  RowRequest(Partition& partition, const IncomingRequest& incoming, std::span<const ShardPtr> shards,
              PayloadReader payload, const Payload& sink)
-      : partition_(partition), host_(*partition.host()), request_(request), numbers_(shards.size()) {
+      : partition_(partition), host_(*partition.host()), incoming_(incoming), numbers_(shards.size()) {
     tables_.reserve(shards.size());
-    for (std::size_t i = 0; i < shards.size(); ++i) add(*shards[i], request.batches[i], payload);
+    for (std::size_t i = 0; i < shards.size(); ++i) add(*shards[i], request_.batches[i], payload);
     payload.finish();
-    if (request.reads()) make_outputs(sink);
+    if (request_.reads()) make_outputs(sink);
   }
 
   Answer run() && {
     if (request_.action == RowAction::kCount) {
       for_each_table(tables_.size(), [this](std::size_t index) { count(index); });
     } else if (request_.action == RowAction::kRemove) {
-      for_each_table(tables_.size(), [this](std::size_t index) { remove(index); });
+      remove();
     } else {
       prepare();
       if (std::ranges::any_of(tables_, [this](const auto& work) { return changes(work); }))
-        partition_.commit(tables_);
+        partition_.commit({&incoming_}, tables_, true);
     }
     Payload payload = read();
     // The rows that a request makes push as many others out, but only once the request has read them.
@@ -76,6 +76,7 @@ class RowRequest {
       const std::optional<Optimizer>& stored = table.spec().optimizer;
       if (!stored) throw invalid_argument("the table has no optimizer");
       use.action = change::UseRows::Action::kStep;
+      use.settings = batch.settings;
       use.rule = batch.settings.empty() ? table.plan_step(*stored)
                                         : table.plan_step(tuned_for_rows(*stored, batch.settings));
       if (batch.dtype != DType::kFloat32) use.values = use.values.cast(DType::kFloat32);
@@ -136,18 +137,23 @@ class RowRequest {
     numbers_[index] = shard.table->size();
   }
 
-  void remove(std::size_t index) {
-    const Partition::RowWork& work = tables_[index];
-    expire(work);  // so that an expired row is not counted
-    const std::size_t before = work.shard->table->size();
-    const TableShard::Ids ids = ids_of(work);
-    erase_rows(partition_, *work.shard, {.removed = {ids.begin(), ids.end()}});
-    numbers_[index] = before - work.shard->table->size();
+  void remove() {
+    std::vector<std::pair<HostedShard*, change::EraseRows>> removals;
+    std::uint64_t total = 0;
+    for (const Partition::RowWork& work : tables_) {
+      expire(work);  // so that an expired row is not counted
+      const TableShard::Ids ids = ids_of(work);
+      const auto missing = std::ranges::count(work.shard->table->find(ids), kNoRow);
+      total += numbers_[removals.size()] = ids.size() - static_cast<std::size_t>(missing);
+      removals.emplace_back(work.shard, change::EraseRows{.removed = {ids.begin(), ids.end()}});
+    }
+    partition_.commit(Cause{&incoming_, total}, removals);
   }
 
   Partition& partition_;
   const Host& host_;
-  const op::Rows& request_;
+  const IncomingRequest& incoming_;
+  const op::Rows& request_ = std::get<op::Rows>(incoming_.operation);
   const Time now_ = host_.now();
   std::vector<Partition::RowWork> tables_;
   std::vector<Tensor> outputs_;  // for each table, if the request reads
@@ -157,9 +163,9 @@ class RowRequest {
 
 }  // namespace
 
-Answer run_row_request(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
-                       PayloadReader payload, const Payload& sink) {
-  return RowRequest(partition, request, shards, std::move(payload), sink).run();
+Answer run_row_request(Partition& partition, const IncomingRequest& incoming,
+                       std::span<const ShardPtr> shards, PayloadReader payload, const Payload& sink) {
+  return RowRequest(partition, incoming, shards, std::move(payload), sink).run();
 }
 
 void erase_rows(Partition& partition, HostedShard& shard, const change::EraseRows& erase) {

@@ -11,8 +11,8 @@ namespace tensorhold {
 
 // Runs the request on all its tables or, throwing, on none. `shards` has one for each of its batches. Rows
 // that are read go straight into `sink`, unless that is empty.
-Answer run_row_request(Partition& partition, const op::Rows& request, std::span<const ShardPtr> shards,
-                       PayloadReader payload, const Payload& sink);
+Answer run_row_request(Partition& partition, const IncomingRequest& incoming,
+                       std::span<const ShardPtr> shards, PayloadReader payload, const Payload& sink);
 
 // Commits `erase`, unless it is empty.
 void erase_rows(Partition& partition, HostedShard& shard, const change::EraseRows& erase);

@@ -55,7 +55,7 @@ void TableShard::start_row(std::int64_t id, RowNumber row, Time now) {
   const std::span<float> floats(store_.at(row), layout_.floats);
   initializer_.fill(id, floats.first(layout_.dim));
   std::ranges::fill(floats.subspan(layout_.dim), layout_.initial_state);
-  if (recency_) recency_->add(row, id, now);
+  if (recency_) recency_->add_as_newest(row, id, now);
   if (table().admit_after > 1) admissions_->forget(id);
 }
 
@@ -157,15 +157,35 @@ std::vector<RowNumber> TableShard::prepare(change::UseRows& use) {
   return rows;
 }
 
+change::UseRows TableShard::complete(change::UseRows use) const {
+  const std::size_t count = use.ids.values<std::int64_t>().size();
+  const bool is_step = use.action == UseAction::kStep;
+  const bool has_values = use.values.shape() == Shape{use.ids.size(), table().dim} &&
+                          (is_step ? use.values.dtype() == DType::kFloat32 : is_floating(use.values.dtype()));
+  const bool is_rising = std::ranges::adjacent_find(use.made, std::greater_equal()) == use.made.end();
+  if (use.action > UseAction::kAssign || (use.action != UseAction::kPull && !has_values) ||
+      (is_step && !spec_.optimizer) || !is_rising || (!use.made.empty() && use.made.back() >= count)) {
+    throw invalid_argument("the table does not take this change");
+  }
+  if (is_step && !use.rule) use.rule = plan_step(tuned_for_rows(*spec_.optimizer, use.settings));
+  return use;
+}
+
 std::vector<RowNumber> TableShard::reserve(const change::UseRows& use) {
   const Ids ids = use.ids.values<std::int64_t>();
   try {
-    for (const std::size_t place : use.made) make_row(ids[place]);
+    for (const std::size_t place : use.made) {
+      if (!make_row(ids[place]).second) throw invalid_argument("a row that is made is there already");
+    }
   } catch (...) {
     release(use);
     throw;
   }
-  return find(ids);
+  std::vector<RowNumber> rows = find(ids);
+  if (use.action == UseAction::kAssign && std::ranges::count(rows, kNoRow) > 0) {
+    throw invalid_argument("a row that is assigned to is missing");
+  }
+  return rows;
 }
 
 void TableShard::release(const change::UseRows& use) {
@@ -183,15 +203,22 @@ bool TableShard::is_changed_by(const change::UseRows& use, std::span<const RowNu
 
 void TableShard::apply(const change::UseRows& use, std::span<const RowNumber> rows) {
   const Ids ids = use.ids.values<std::int64_t>();
+  const Snapshots snapshots = live_snapshots();
+  const bool is_watched = (tracked_ || !snapshots.empty()) && (use.action != UseAction::kPull || recency_);
   auto made = use.made.begin();
   for (std::size_t i = 0; i < ids.size(); ++i) {
+    // A nanosecond apart, since a checkpoint keeps the order of use by nothing but these times.
+    const Time time = use.time - Duration(ids.size() - 1 - i);
     if (made != use.made.end() && *made == i) {
-      start_row(ids[i], rows[i], use.time);
+      for (const auto& snapshot : snapshots) snapshot->unsaved.erase_unused(rows[i]);
+      if (tracked_) tracked_->changed.insert(rows[i]);
+      start_row(ids[i], rows[i], time);
       ++made;
     } else if (rows[i] == kNoRow) {
       if (use.action == UseAction::kPull) ++admissions_->count_of(ids[i]);
-    } else if (recency_) {
-      recency_->touch(rows[i], use.time);
+    } else {
+      if (is_watched) before_change(snapshots, ids[i], rows[i]);
+      if (recency_) recency_->touch(rows[i], time);
     }
   }
   stats_.admissions += use.made.size();
@@ -220,12 +247,14 @@ void TableShard::assign(std::span<const RowNumber> rows, const Tensor& values) {
 }
 
 void TableShard::apply(const change::EraseRows& erase) {
-  for (const std::int64_t id : erase.expired) erase_row(id);
-  for (const std::int64_t id : erase.evicted) erase_row(id);
-  for (const std::int64_t id : erase.removed) {
-    erase_row(id);
-    admissions_->forget(id);
+  const Snapshots snapshots = live_snapshots();
+  for (const auto* ids : {&erase.expired, &erase.evicted, &erase.removed}) {
+    for (const std::int64_t id : *ids) {
+      if (tracked_ || !snapshots.empty()) before_erasing(snapshots, id);
+      erase_row(id);
+    }
   }
+  for (const std::int64_t id : erase.removed) admissions_->forget(id);
   stats_.expirations += erase.expired.size();
   stats_.evictions += erase.evicted.size();
   update_status();

@@ -13,6 +13,7 @@
 #include "services/partition/entry.h"
 #include "services/partition/stats.h"
 #include "services/tables/recency.h"
+#include "services/tables/row_snapshot.h"
 #include "services/tables/row_store.h"
 #include "storage/page.h"
 #include "tensor/buffer_pool.h"
@@ -66,6 +67,9 @@ class TableShard {
   // Decides which ids get a new row, and then reserves.
   std::vector<RowNumber> prepare(change::UseRows& use);
 
+  // For a follower: checks the change, and adds the rule if it lacks that. Throws kInvalidArgument.
+  change::UseRows complete(change::UseRows use) const;
+
   // Gives the row of each id, or kNoRow. The new rows count as stored from now on, so apply() or release()
   // must follow in the same turn. Throws kResourceExhausted, changing nothing.
   std::vector<RowNumber> reserve(const change::UseRows& use);
@@ -77,6 +81,9 @@ class TableShard {
   void apply(const change::UseRows& use, std::span<const RowNumber> rows);
   void apply(const change::EraseRows& erase);
 
+  // Gives how many rows stay under the new limits. Throws kResourceExhausted.
+  std::size_t require_room_for(const SetSpec& tuned) const;
+
   // Has `erase` commit the evictions that a new max_rows needs, a batch at a time, and then reserves. Throws
   // kResourceExhausted before the first.
   void prepare(const SetSpec& tuned, Time now, const std::function<void(const change::EraseRows&)>& erase);
@@ -84,6 +91,23 @@ class TableShard {
   // Frees the memory of rows that have gone. Rows count as used `now` when a first ttl or max_rows comes.
   void reserve(const SetSpec& tuned, Time now);
   void configure(const SetSpec& tuned);
+
+  // Every row counts as used so much later.
+  void shift_time(Duration by);
+
+  // --- Snapshots; see Note [Copying aside] ---
+
+  // For a checkpoint, `cut` is its id, and the changes from now on are kept track of. It may then give only
+  // the changes since an earlier cut, if `is_kept` says that the checkpoint of that is still there. For a
+  // backup `cut` is 0.
+  std::shared_ptr<RowSnapshot> snapshot(Time now, std::size_t page_bytes, std::uint64_t cut,
+                                        const std::function<bool(std::uint64_t)>& is_kept);
+
+  // Saves more of the snapshot's rows, for a few milliseconds at most, or until it has a page.
+  void advance(RowSnapshot& snapshot) const;
+
+  // For a shard that has just been loaded from the checkpoint of that cut.
+  void track_changes_since(std::uint64_t cut, Time moment);
 
   // --- Reading ---
 
@@ -107,8 +131,10 @@ class TableShard {
   static constexpr std::size_t kCountPages = 4;
   RowPage admission_counts(std::size_t share) const;
 
-  // Into a new shard. `now` is the same for all its pages. Throws kInvalidArgument or kResourceExhausted.
-  void load(const RowPage& page, Time now);
+  // Into a new shard. The page's ages are counted back from `then`. The rows of a later page take the place
+  // of those that are there. Throws kInvalidArgument or kResourceExhausted.
+  void load(const RowPage& page, Time then, bool is_later = false);
+  void load_removals(Ids ids);
   void finish_loading(std::uint64_t steps, Time now);
 
   // In place of an even share of max_rows, until that changes. A restore gives them, so as to keep every row.
@@ -125,6 +151,23 @@ class TableShard {
   Status status() const;
 
  private:
+  // A checkpoint has at most so many layers of changes before the table is written whole again.
+  static constexpr std::size_t kMostLayers = 64;
+
+  using Snapshots = std::vector<std::shared_ptr<RowSnapshot>>;
+
+  // Since the last checkpoint's cut.
+  struct Tracked {
+    std::uint64_t cut = 0;
+    Time moment;
+    RowSet changed;
+    std::vector<std::int64_t> removed;
+  };
+
+  Snapshots live_snapshots();
+  void save(RowSnapshot& snapshot, std::int64_t id, RowNumber row) const;
+  void before_change(const Snapshots& snapshots, std::int64_t id, RowNumber row);
+  void before_erasing(const Snapshots& snapshots, std::int64_t id);
   std::pair<RowNumber, bool> make_row(std::int64_t id);
   bool earns_row(std::int64_t id, change::UseRows::Action action) const;
   void start_row(std::int64_t id, RowNumber row, Time now);
@@ -154,6 +197,10 @@ class TableShard {
   TableStats stats_;
   std::int64_t steps_ = 0;
   std::int64_t overflowed_rows_ = 0;
+
+  std::vector<std::weak_ptr<RowSnapshot>> snapshots_;
+  std::optional<Tracked> tracked_;
+  std::size_t later_rows_ = 0;  // what the pages of changes in the last checkpoint count for
 
   mutable std::mutex mutex_;  // guards status_
   Status status_;

@@ -22,16 +22,20 @@ std::size_t TableShard::max_rows() const {
 
 bool TableShard::over_quota() const { return size() > max_rows(); }
 
-void TableShard::prepare(const SetSpec& tuned, Time now,
-                         const std::function<void(const change::EraseRows&)>& erase) {
-  constexpr std::size_t kRowsPerEntry = 16'384;
+std::size_t TableShard::require_room_for(const SetSpec& tuned) const {
   const TableSpec& limits = tuned.table.value();
   std::size_t kept = size();
   if (limits.max_rows && limits.max_rows != table().max_rows) {
     kept = std::min<std::size_t>(kept, quota_of(*limits.max_rows, self_, partitions_));
   }
   if (!recency_ && keeps_order_of_use(limits)) require_room_for_recency(kept);
+  return kept;
+}
 
+void TableShard::prepare(const SetSpec& tuned, Time now,
+                         const std::function<void(const change::EraseRows&)>& erase) {
+  constexpr std::size_t kRowsPerEntry = 16'384;
+  const std::size_t kept = require_room_for(tuned);
   if (recency_) {
     while (size() > kept) erase(oldest_rows(now, kRowsPerEntry, kept));
   } else if (const std::size_t excess = size() - kept; excess > 0) {
@@ -51,6 +55,7 @@ void TableShard::prepare(const SetSpec& tuned, Time now,
 
 void TableShard::reserve(const SetSpec& tuned, Time now) {
   const TableSpec& limits = tuned.table.value();
+  reserved_recency_.reset();
   if (!keeps_order_of_use(limits)) return;
   if (!recency_ || limits.max_rows != table().max_rows) compact();
   if (recency_) return;
@@ -71,7 +76,15 @@ void TableShard::configure(const SetSpec& tuned) {
   if (tuned.table.value().max_rows != table().max_rows) uneven_quota_.reset();
   spec_ = tuned;
   if (table().admit_after == 1) *admissions_ = Admissions();
+  if (recency_.has_value() != keeps_order_of_use(table()))
+    tracked_.reset();  // every row gains or loses its age
   if (!recency_ || !keeps_order_of_use(table())) recency_ = std::exchange(reserved_recency_, std::nullopt);
+  update_status();
+}
+
+void TableShard::shift_time(Duration by) {
+  if (recency_) recency_->shift(by);
+  if (tracked_) tracked_->moment += by;
   update_status();
 }
 
@@ -96,7 +109,13 @@ void TableShard::require_room_for_recency(std::size_t kept) const {
 }
 
 void TableShard::compact() {
-  store_.compact([this](RowNumber from, RowNumber to) {
+  tracked_.reset();
+  const Snapshots snapshots = live_snapshots();
+  store_.compact([&](RowNumber from, RowNumber to) {
+    for (const auto& snapshot : snapshots) {
+      snapshot->unsaved.erase_unused(to);
+      if (snapshot->unsaved.erase(from)) snapshot->unsaved.insert(to);
+    }
     if (recency_) recency_->move(from, to);
   });
   if (recency_) recency_->shrink(size());

@@ -4,43 +4,11 @@
 #include "core/fail.h"
 #include "core/integers.h"
 #include "services/tables/admissions.h"
+#include "services/tables/placed_rows.h"
 #include "services/tables/table_shard.h"
 #include "tensor/cpu/prefetch.h"
 
 namespace tensorhold {
-namespace {
-
-struct PlacedRow {
-  std::uint64_t place;
-  RowNumber row;
-};
-
-// The first `count` rows from the place `cursor` on that are `wanted`, by place. See Note [Index order].
-template <class F>
-std::vector<PlacedRow> first_rows(const RowStore& store, std::uint64_t cursor, std::size_t count, F wanted) {
-  std::vector<PlacedRow> found;
-  std::uint64_t reach = ~cursor;  // how far beyond the cursor a row may lie, and still be among them
-  const auto drop_surplus = [&] {
-    const auto last = found.begin() + static_cast<std::ptrdiff_t>(count - 1);
-    std::ranges::nth_element(found, last, {}, &PlacedRow::place);
-    reach = last->place - cursor;
-    found.resize(count);
-  };
-  for (const IndexSegment& segment : store.segments_from(cursor)) {
-    if (found.size() >= count) break;
-    segment.for_each([&](std::uint64_t place, RowNumber row) {
-      if (place - cursor > reach || !wanted(row)) return;  // a place before the cursor wraps around
-      found.push_back({place, row});
-      if (found.size() == 2 * count) drop_surplus();
-    });
-  }
-  if (found.size() > count) drop_surplus();
-  std::ranges::sort(found, {}, &PlacedRow::place);
-  return found;
-}
-
-}  // namespace
-
 // A row's place never changes, so a cursor over places sees each row once, whatever happens between pages.
 TableShard::Scanned TableShard::scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
                                      std::optional<Time> checkpoint) const {
@@ -48,8 +16,8 @@ TableShard::Scanned TableShard::scan(std::uint64_t cursor, std::size_t bytes, Ti
   const std::size_t dim = layout_.dim;
   const std::size_t floats = checkpoint ? layout_.floats : dim;
   const std::size_t most = std::max<std::size_t>(bytes / (floats * sizeof(float) + kBytesPerLookUp), 1);
-  std::vector<PlacedRow> found =
-      first_rows(store_, cursor, most + 1, [&](RowNumber row) { return expiry_of(row) > now; });
+  std::vector<PlacedRow> found = first_rows(store_.segments_from(cursor), cursor, most + 1,
+                                            [&](RowNumber row) { return expiry_of(row) > now; });
   Scanned scanned;
   if (found.size() > most) {
     scanned.next = found.back().place;
@@ -113,7 +81,12 @@ RowPage TableShard::admission_counts(std::size_t share) const {
   return {.ids = Tensor::of(ids), .pulls = Tensor::of(pulls)};
 }
 
-void TableShard::load(const RowPage& page, Time now) {
+void TableShard::load_removals(Ids ids) {
+  for (const std::int64_t id : ids) erase_row(id);
+  later_rows_ += ids.size();
+}
+
+void TableShard::load(const RowPage& page, Time then, bool is_later) {
   const Ids ids = page.ids.values<std::int64_t>();
   if (page.pulls) {
     const auto pulls = page.pulls->values<std::int64_t>();
@@ -131,7 +104,9 @@ void TableShard::load(const RowPage& page, Time now) {
   if (width_of(page.weights) != dim || width_of(page.state) != more) {
     throw invalid_argument("a page's rows do not match the table");
   }
-  constexpr std::int64_t kOldest = std::int64_t{1} << 62;
+  if (is_later) load_removals(ids);
+  if (is_later) later_rows_ += size() / kMostLayers;
+  constexpr std::int64_t kOldest = std::int64_t{1} << 61;
   const float* const weights = page.weights.value().values<float>().data();
   const float* const state = page.state ? page.state->values<float>().data() : nullptr;
   const Ids ages = page.ages ? page.ages->values<std::int64_t>() : Ids();
@@ -139,7 +114,7 @@ void TableShard::load(const RowPage& page, Time now) {
     const Duration age(ages.empty() ? 0 : std::clamp<std::int64_t>(ages[i], -kOldest, kOldest));
     const auto [row, is_new] = make_row(ids[i]);
     if (!is_new) throw invalid_argument("the row {} comes twice", ids[i]);
-    if (recency_) recency_->add(row, ids[i], now - age);
+    if (recency_) recency_->add(row, ids[i], then - age);
     std::copy_n(state + i * more, more, std::copy_n(weights + i * dim, dim, store_.at(row)));
     overflowed_rows_ += count_overflowed({&row, 1});
   }

@@ -34,6 +34,7 @@ std::vector<ShardPtr> Tables::shards_for(const op::Rows& request) const {
   std::set<const HostedShard*> seen;
   for (const op::Rows::Batch& batch : request.batches) {
     shards.push_back(partition_.shards().table_at(batch.table));
+    shards.back()->require_in_step();
     // The request would wait for its own turn to end.
     if (!seen.insert(shards.back().get()).second) throw invalid_argument("a table is given twice");
   }
@@ -49,8 +50,8 @@ Future<Answer> Tables::serve(IncomingPtr incoming, const op::Rows& request) {
     for (const ShardPtr& shard : shards) partition_.note_use(*shard);
   }
 
-  const auto run = [this, shards, &request, sink = incoming->sink](PayloadReader payload) {
-    return run_row_request(partition_, request, shards, std::move(payload), sink);
+  const auto run = [this, shards, incoming, sink = incoming->sink](PayloadReader payload) {
+    return run_row_request(partition_, *incoming, shards, std::move(payload), sink);
   };
   const auto done = by_size(host_, incoming, is_small(request, shards), run);
   Answer answer = co_await on(host_->loop, done);
@@ -60,6 +61,7 @@ Future<Answer> Tables::serve(IncomingPtr incoming, const op::Rows& request) {
 
 Future<Answer> Tables::serve(IncomingPtr incoming, const op::Scan& scan) {
   const ShardPtr shard = partition_.shards().table_at(scan.set);
+  shard->require_in_step();
   const Turn turn = scheduler_.take(*incoming, shard);
   co_await turn;
   partition_.note_use(*shard);
@@ -81,23 +83,31 @@ Future<Answer> Tables::serve(IncomingPtr incoming, const op::Scan& scan) {
 
 // New limits can mean passes over all the rows, which a worker makes. The loop reads specs without a turn, so
 // it applies the change itself.
-Future<Answer> Tables::configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes) {
-  const Turn turn = scheduler_.take(*incoming, shard);
-  co_await turn;
-  const Time now = host_->now();
-  const auto prepare = [this, shard, now, spec = tuned(shard->spec(), changes, host_->map)] {
-    sweep_rows(partition_, *shard, now);  // a longer ttl revives nothing
+Future<> configure_shard(Partition& partition, Tables& tables, Cause cause, ShardPtr shard,
+                         Optimizer::Settings changes, Sequel sequel) {
+  const HostPtr host = partition.host();
+  const Time now = host->now();
+  sequel.insert(sequel.begin(), change::Configure{changes, now});
+  if (shard->set) {
+    tuned(tunables_of(shard->spec()), changes, host->map);  // throws here, so that applying cannot
+    partition.commit_sequel(cause, *shard, sequel);
+    co_return partition.finish(*shard, sequel);
+  }
+  const auto prepare = [&partition, cause, shard, now, spec = tuned(shard->spec(), changes, host->map)] {
+    sweep_rows(partition, *shard, now);  // a longer ttl revives nothing
+    const Cause eviction{.is_decided = cause.is_decided};
     shard->table->prepare(spec, now,
-                          [&](const change::EraseRows& erase) { partition_.commit(*shard, erase); });
+                          [&](const change::EraseRows& erase) { partition.commit(eviction, *shard, erase); });
   };
-  const Future<> prepared = run_on(*host_->workers, prepare);
-  co_await on(host_->loop, prepared);
-  partition_.commit(*shard, change::Configure{changes, now});
+  const Future<> prepared = run_on(*host->workers, prepare);
+  co_await on(host->loop, prepared);
+  partition.commit_sequel(cause, *shard, sequel);
+  partition.finish(*shard, sequel);
 
-  const Future<> swept = run_on(*host_->workers, [this, shard, now] { sweep_rows(partition_, *shard, now); });
-  co_await on(host_->loop, swept);
-  plan_sweep(*shard->table);
-  co_return Answer();
+  const Future<> swept =
+      run_on(*host->workers, [&partition, shard, now] { sweep_rows(partition, *shard, now); });
+  co_await on(host->loop, swept);
+  tables.plan_sweep(*shard->table);
 }
 
 // --- Sweeping ---

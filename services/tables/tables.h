@@ -15,7 +15,6 @@ class Tables {
 
   Future<Answer> serve(IncomingPtr incoming, const op::Rows& request);
   Future<Answer> serve(IncomingPtr incoming, const op::Scan& scan);
-  Future<Answer> configure(IncomingPtr incoming, ShardPtr shard, const Optimizer::Settings& changes);
 
   // Call it after any change of a table's rows or limits.
   void plan_sweep(const TableShard& table);
@@ -37,5 +36,9 @@ class Tables {
   Time next_sweep_ = kNever;
   bool halted_ = false;
 };
+
+// In the turn of a table or a set: commits its new settings, with that sequel.
+Future<> configure_shard(Partition& partition, Tables& tables, Cause cause, ShardPtr shard,
+                         Optimizer::Settings changes, Sequel sequel);
 
 }  // namespace tensorhold

@@ -68,7 +68,7 @@ def checkpoint(effort):
     with (
         # Not in /tmp, which may be memory.
         tempfile.TemporaryDirectory(dir=os.environ["TENSORHOLD_BUILD_DIR"]) as folder,
-        ps.local_cluster(data_dir=folder, args=("--checkpoint-every", "off")) as cluster,
+        ps.local_cluster(data_dir=folder, args=("--checkpoint-every", "off", "--journal", "off")) as cluster,
         ps.connect(cluster.address, name="bench") as client,
         ps.connect(cluster.address, name="saver") as saver,
         ThreadPoolExecutor(1) as pool,

@@ -13,13 +13,15 @@ import tensorhold as ps
 TCP, ONE_HOST = "TCP", "one host"
 
 
+def metric_of(owner, name):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        owner.metrics_url, timeout=30
+    ) as page:
+        return float(re.search(rf"^tensorhold_{name}\S* (\S+)$", page.read().decode(), re.M)[1])
+
+
 def shared_bytes(cluster):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    total = 0
-    for owner in cluster.owners:
-        with opener.open(owner.metrics_url, timeout=30) as page:
-            total += float(re.search(rb"^tensorhold_shared_bytes_total\S* (\S+)$", page.read(), re.M)[1])
-    return total
+    return sum(metric_of(owner, "shared_bytes_total") for owner in cluster.owners)
 
 
 def checked(cluster, path, sampler, payload=1):

@@ -21,6 +21,7 @@ from checkpoint_rows import checkpoint
 from dense_rows import bulk, host_adam, host_pull, many_tensors, owner_threads
 from gpu_rows import gpu_adam, gpu_name, gpu_pull
 from inspection_rows import inspection
+from journal_rows import atomic_push, increment, journal, replay
 from key_rows import curve
 from measure import FULL, QUICK, SPEED, Skipped
 from reference_rows import churn, object_memory, references
@@ -37,6 +38,7 @@ SPEED_ROWS = (
 )
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
+    *(journal, replay, atomic_push, increment),
     *(allocations, dlrm, inspection, gpu_adam, gpu_pull),
 )
 ROWS = {row.__name__: row for row in SPEED_ROWS + OTHER_ROWS}

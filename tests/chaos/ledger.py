@@ -54,16 +54,15 @@ class Journal:
 
 @dataclass
 class Ledger:
-    """One client's rows of the table that all share, and its set, which has a key on each owner."""
+    """One client's rows of the table that all share, and its set, which has as many keys as owners."""
 
     set_name: str
     set_cells: int
     ids: dict[str, list[int]] = field(default_factory=dict)  # by owner
-    keys: dict[str, str] = field(default_factory=dict)
 
     def create(self, client):
         client.table("counts", DIM, init=ps.Zeros(), optimizer=ps.Sum())
-        zeros = {key: np.zeros(self.set_cells, np.float32) for key in "abc"}
+        zeros = {key: np.zeros(self.set_cells, np.float32) for key in OWNERS}
         client.parameters(self.set_name, zeros, optimizer=ps.Sum())
 
     def open(self, client, kind):
@@ -73,7 +72,7 @@ class Ledger:
         if kind == "set":
             gradient = np.zeros(self.set_cells, np.float32)
             gradient[cell] = 1
-            return handle.push_async(dict.fromkeys(self.keys.values(), gradient))
+            return handle.push_async(dict.fromkeys(OWNERS, gradient))
         row, column = divmod(cell, DIM)
         gradients = np.zeros((len(OWNERS), DIM), np.float32)
         gradients[:, column] = 1
@@ -83,4 +82,4 @@ class Ledger:
         """{(kind, owner): its cells}, with a line for each row or slice."""
         table, values = self.open(client, "table"), self.open(client, "set").pull()
         rows = {("table", owner): table.pull(self.ids[owner]) for owner in OWNERS}
-        return rows | {("set", owner): values[self.keys[owner]][None] for owner in OWNERS}
+        return rows | {("set", owner): values[owner][None] for owner in OWNERS}

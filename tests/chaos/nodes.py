@@ -6,21 +6,18 @@ import os
 import re
 import subprocess
 import sys
-import time
 
 from support.counts import LEASE, PATIENCE
 from support.peer import paused
-from support.programs import Daemon, environment, metric
+from support.programs import Daemon, environment
 from support.waiting import wait_until
 
 from chaos.ledger import OWNERS, Journal
-from chaos.verdict import Crash
 
 
 class Owner:
     def __init__(self, name, psd, network, folder):
         self.name = name
-        self.crashes = []
         self._log = folder / f"{name}.log"
         self._command = [
             *(*network.prefix(name), psd, "--name", name, *network.flags(name)),
@@ -47,11 +44,7 @@ class Owner:
 
     @contextlib.contextmanager
     def kill(self):
-        began = metric(self._daemon.metrics_url, "tensorhold_checkpoint_last_success_timestamp_seconds")
-        alive = time.monotonic()
-        saved = alive - (time.time() - began)
         self.end()
-        self.crashes.append(Crash(self.name, saved, alive, time.monotonic()))
         yield
         self.start()
 

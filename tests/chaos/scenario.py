@@ -34,13 +34,13 @@ class Report:
 
 
 def lay_out(client, owners, seconds):
-    """Creates the ledgers. A request that times out names its owner, which tells where a row or key lives."""
+    """Creates the ledgers. A request that times out names its owner, which tells where a row lives."""
     pushes = MOST_PUSHES_PER_SECOND * (seconds + 2 * PATIENCE)
     rows = math.ceil(pushes / DIM)
     ledgers = [Ledger(f"set-of-{name}", max(LEAST_PART, int(2 * SET_SHARE * pushes))) for name in WORKERS]
     for ledger in ledgers:
         ledger.create(client)
-    table, sets = ledgers[0].open(client, "table"), [ledger.open(client, "set") for ledger in ledgers]
+    table = ledgers[0].open(client, "table")
 
     def owner_of(future):
         try:
@@ -55,12 +55,10 @@ def lay_out(client, owners, seconds):
             pauses.enter_context(owner.pause())
         candidates = range(2 * rows * len(OWNERS) * len(WORKERS))
         row_pulls = [table.pull_async(id, create=False, timeout=0.1) for id in candidates]
-        key_pulls = [{key: each.pull_async(keys=[key], timeout=0.1) for key in "abc"} for each in sets]
         for id, pull in enumerate(row_pulls):
             ids[owner_of(pull)].append(id)
-        for number, (ledger, pulls) in enumerate(zip(ledgers, key_pulls, strict=True)):
+        for number, ledger in enumerate(ledgers):
             ledger.ids = {owner: ids[owner][number * rows : (number + 1) * rows] for owner in OWNERS}
-            ledger.keys = {owner_of(pull): key for key, pull in pulls.items()}
     return ledgers
 
 
@@ -164,15 +162,12 @@ def play(programs, network, folder, seconds, seed):
             worker.tell_healed()
         for worker in workers:
             worker.await_word("done")
-        crashes = [crash for owner in owners for crash in owner.crashes]
         with connect() as client:
             await_empty(client)
             for worker in workers:
                 calls, cells = worker.journal.read(), worker.ledger.cells(client)
                 report.figures += tally(calls, cells)
-                report.complaints += [
-                    f"{worker.name}: {c}" for c in verdict.complaints(calls, cells, crashes)
-                ]
+                report.complaints += [f"{worker.name}: {c}" for c in verdict.complaints(calls, cells)]
         for worker in workers:
             worker.end()
         for owner in owners:

@@ -63,7 +63,7 @@ def test_replacing_restoring_and_removing_want_a_yes(ctl, users):
     assert "LAST-ROLLBACK" in ctl("describe", "users").stdout
     ctl("checkpoint", "create", "tag", "--yes")
     assert columns(ctl.json("checkpoint", "rm", "tag", "--yes"), "tag", "result") == [("tag", "removed")]
-    assert {row["tag"] for row in ctl.json("checkpoint", "list")} == {None}  # those of the restore
+    assert "tag" not in [row["tag"] for row in ctl.json("checkpoint", "list")]
 
 
 @pytest.mark.parametrize(("reply", "status", "value"), [(b"y\n", 0, 0), (b"\n", 1, 1)])
@@ -111,6 +111,7 @@ def test_an_owner_without_a_data_directory_says_so(ctl_for):
 def test_verify_needs_no_cluster_and_names_the_damage(ctl, cluster, alice, users, tmp_path):
     users.push(IDS, ONES)
     alice.checkpoint("tag")
+    users.push(IDS, ONES)  # or the two checkpoints would share their page
     alice.close()
     cluster.stop()
     data = tmp_path / "ps-1"

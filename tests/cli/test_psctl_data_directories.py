@@ -32,7 +32,7 @@ def users(alice):
 
 
 def only_partial_left(folder):
-    (folder / "clean-stop.json").unlink()
+    (folder / "progress").unlink()
     whole, _, last = checkpoints_in(folder)
     for checkpoint in (whole, last):
         shutil.rmtree(checkpoint)
@@ -53,8 +53,8 @@ HARMS = {
     "another's checkpoint": lambda folder: shutil.copytree(
         checkpoints_in(folder.with_name("ps-0"))[0], folder / "checkpoints" / "00000009"
     ),
-    "a broken mark": lambda folder: (folder / "clean-stop.json").write_text("{"),
-    "a mark from the future": lambda folder: (folder / "clean-stop.json").write_text('{"format": 99}'),
+    "a broken mark": lambda folder: (folder / "progress").write_text("{"),
+    "a label from the future": lambda folder: (folder / "owner.json").write_text('{"format": 99}'),
     "swapped": swap_with_its_peer,
 }
 
@@ -63,6 +63,7 @@ HARMS = {
 def test_verify_fails_whatever_psd_refuses_or_rolls_back(ctl, cluster, alice, users, data, harm):
     alice.checkpoint()
     alice.checkpoint(names=["users"])
+    users.assign(range(40), np.zeros((40, 1)))
     assert cluster.owners[1].stop() == 0
     if harm == "swapped":
         cluster.owners[0].stop()

@@ -65,7 +65,7 @@ def test_a_stalled_backup_holds_up_nobody_and_is_of_one_moment(psctl, ctl_for, t
 
 @pytest.mark.parametrize(("how", "status"), [("stop", 0), ("kill", 1)])
 def test_a_backup_goes_on_through_a_restart_only_if_nothing_was_lost(psctl, ctl_for, tmp_path, how, status):
-    with ps.local_cluster(data_dir=tmp_path / "data") as cluster:
+    with ps.local_cluster(data_dir=tmp_path / "data", args=["--journal=off"]) as cluster:
         with ps.connect(cluster.address) as client:
             client.parameters("w", np.full(3 * ELEMENTS, 7, np.float32))
         with stalled_backup(psctl, cluster.owners[0], tmp_path / "backup", status):

@@ -13,6 +13,7 @@ from support.stored import (
     assert_alike,
     bits,
     checkpoints_in,
+    counter,
     flip_a_bit,
     manifest_of,
     pages_of,
@@ -26,9 +27,15 @@ import tensorhold as ps
 IDS = range(40)  # some on each owner
 
 
+# After a crash only the checkpoints are left.
+unjournaled = pytest.mark.parametrize("cluster", ["off"], indirect=True)
+pytestmark = pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")
+
+
 @pytest.fixture
-def cluster(tmp_path):
-    with ps.local_cluster(owners=2, data_dir=tmp_path) as started:
+def cluster(request, tmp_path):
+    journal = getattr(request, "param", "write")
+    with ps.local_cluster(owners=2, data_dir=tmp_path, args=[f"--journal={journal}"]) as started:
         yield started
 
 
@@ -56,10 +63,6 @@ def comes_back(request, cluster, client, connect):
         return connect(cluster.address)
 
     return save_and_load
-
-
-def counter(client, name="n"):
-    return client.table(name, 1, init=ps.Zeros(), optimizer=ps.Sum())
 
 
 def add(table, amount):
@@ -105,8 +108,8 @@ def test_settings_are_as_last_configured(client, comes_back):
 def test_rows_are_evicted_in_the_order_of_their_last_use(client, twin, comes_back):
     for each in (client, twin):
         table = each.table("t", 1, init=ps.Zeros(), max_rows=200)
-        for id_ in np.random.default_rng(0).permutation(60):
-            table.pull([id_])
+        for ids in np.array_split(np.random.default_rng(0).permutation(60), 5):
+            table.pull(ids)
     ours, theirs = comes_back().table("t"), twin.table("t")
     for rows in (40, 20, 6):
         for table in (ours, theirs):
@@ -240,21 +243,24 @@ def test_the_safetensors_package_reads_the_pages(client, tmp_path):
 
 
 def test_periodic_ones_need_no_request(tmp_path, stack, connect):
-    flags = ["--checkpoint-every", "20ms", "--keep-checkpoints", "1"]
+    flags = ["--checkpoint-every", "20ms", "--keep-checkpoints", "1", "--journal=off"]
     cluster = stack.enter_context(ps.local_cluster(data_dir=tmp_path, args=flags))
-    add(counter(connect(cluster.address)), 7)
+    table = counter(connect(cluster.address))
+    add(table, 7)
 
     def newest():
         return max((int(path.name) for path in checkpoints_in(tmp_path / "ps-0")), default=0)
 
     before = newest()
-    wait_until(lambda: newest() > before + 1, PATIENCE)  # the next may have begun before the push
+    # None is taken unless something has changed, and the next may have begun before the push.
+    wait_until(lambda: add(table, 0) or newest() > before + 1, PATIENCE)
     cluster.owners[0].kill()
     assert manifest_of(checkpoints_in(tmp_path / "ps-0")[-1])["cause"] == "periodic"
     cluster.owners[0].start()
-    assert count_of(connect(cluster.address).table("n")) == 7
+    assert count_of(connect(cluster.address, on_rollback="warn").table("n")) == 7
 
 
+@unjournaled
 def test_one_on_request_has_the_pushes_that_were_started_before_it(cluster, client, connect):
     table = counter(client)
     ones = np.ones((len(IDS), 1))
@@ -263,7 +269,7 @@ def test_one_on_request_has_the_pushes_that_were_started_before_it(cluster, clie
     client.checkpoint()
     add(table, 1000)
     restart(cluster, "kill")
-    assert count_of(connect(cluster.address).table("n")) == 200
+    assert count_of(connect(cluster.address, on_rollback="warn").table("n")) == 200
 
 
 def test_the_last_three_are_kept_beside_the_tagged_and_the_partial(cluster, client, tmp_path):
@@ -285,6 +291,7 @@ def test_the_last_three_are_kept_beside_the_tagged_and_the_partial(cluster, clie
     ]
 
 
+@unjournaled
 def test_after_a_crash_each_object_is_as_in_the_newest_that_has_it(cluster, client, connect):
     tables = [counter(client, name) for name in "abc"]
     for names in (None, ["a", "b"], ["a"]):
@@ -292,7 +299,8 @@ def test_after_a_crash_each_object_is_as_in_the_newest_that_has_it(cluster, clie
             add(table, 1)
         client.checkpoint(names=names)
     restart(cluster, "kill")
-    assert [count_of(connect(cluster.address).table(name)) for name in "abc"] == [3, 2, 1]
+    client = connect(cluster.address, on_rollback="warn")
+    assert [count_of(client.table(name)) for name in "abc"] == [3, 2, 1]
 
 
 def test_requests_that_make_no_sense(client, twin):
@@ -400,10 +408,7 @@ def test_a_tag_given_again_moves_and_lasts_until_it_is_removed(cluster, client, 
     client.remove_checkpoint(tag)
     with pytest.raises(ps.NotFound):
         client.restore(tag)
-    assert [manifest_of(folder)["cause"] for folder in checkpoints_in(tmp_path / "ps-1")] == [
-        "stop",
-        "request",
-    ]
+    assert [manifest_of(folder)["cause"] for folder in checkpoints_in(tmp_path / "ps-1")] == ["stop"]
 
 
 def test_a_tag_does_not_move_to_a_checkpoint_of_fewer_objects(client):
@@ -416,6 +421,7 @@ def test_a_tag_does_not_move_to_a_checkpoint_of_fewer_objects(client):
     assert client.restore("tag") == ["a", "z"]
 
 
+@unjournaled
 def test_no_tag_is_given_after_a_rollback_that_only_an_unwatched_future_heard_of(cluster, client):
     model = client.parameters("model", np.zeros(1), optimizer=ps.Sum())
     client.checkpoint()
@@ -445,6 +451,7 @@ def test_a_tag_that_one_owner_cannot_read_changes_nothing(cluster, client, tmp_p
     assert [count_of(table) for table in tables] == [2, 2]
 
 
+@unjournaled
 def test_a_tag_is_not_moved_to_a_state_with_a_part_lost(cluster, client, connect):
     add(counter(client), 1)
     client.checkpoint("best")
@@ -452,7 +459,7 @@ def test_a_tag_is_not_moved_to_a_state_with_a_part_lost(cluster, client, connect
     add(counter(client), 2)
     cluster.owners[0].kill()
     cluster.owners[0].start()
-    client = connect(cluster.address)
+    client = connect(cluster.address, on_rollback="warn")
     with pytest.raises(ps.OwnerLost, match="'n'"):
         client.checkpoint("best")
     assert client.restore("best") == ["n"]

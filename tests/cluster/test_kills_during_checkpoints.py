@@ -113,6 +113,7 @@ class Load:
 
     Attributes:
         saved: The counts that had been acknowledged when the last successful checkpoint was asked for.
+        acknowledged: The counts that have been acknowledged.
         sent: The counts if every update that was begun has been applied.
     """
 
@@ -120,7 +121,7 @@ class Load:
         self._client = client
         self._rng = np.random.default_rng(seed)
         self.saved = restored
-        self.sent = self._acknowledged = {name: counts + 1 for name, counts in restored.items()}
+        self.sent = self.acknowledged = {name: counts + 1 for name, counts in restored.items()}
         self.updating = threading.Event()
 
     def update(self, sets):
@@ -137,12 +138,12 @@ class Load:
                 self._client.publish(name, filled(PUBLISHED, version), version=version)
             else:
                 handles[name].push(gradients[name])
-            self._acknowledged = self.sent
+            self.acknowledged = self.sent
             self.updating.set()
 
     def checkpoint(self):
         while True:
-            before = self._acknowledged
+            before = self.acknowledged
             self._client.checkpoint()
             self.saved = before
 
@@ -159,7 +160,9 @@ def phase_of(checkpoints):
 @pytest.mark.parametrize(
     ("kills", "elements", "dim"), [(200, 40_000, 64), (6, 1_100_000, 8192)], ids=["one page", "several pages"]
 )
-def test_every_restart_finds_a_whole_and_recent_state(psd, tmp_path, kills, elements, dim):
+@pytest.mark.parametrize("journal", ["off", "write"])
+@pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")
+def test_every_restart_finds_a_whole_and_recent_state(psd, tmp_path, kills, elements, dim, journal):
     """Only the kills that leave a checkpoint half written or half removed count towards `kills`."""
     sets = {"large": {"a": elements, "b": elements, "c": 7}, "small": SMALL_SET}
     seed = int(os.environ.get("TENSORHOLD_TEST_SEED", random.randrange(2**32)))
@@ -167,7 +170,7 @@ def test_every_restart_finds_a_whole_and_recent_state(psd, tmp_path, kills, elem
     rng = random.Random(seed)
     # With one kept, a checkpoint that goes too early leaves none.
     command = [psd, "--listen", "127.0.0.1:0", "--metrics-listen", "off", "--data-dir", tmp_path]
-    command += ["--checkpoint-every", "off", "--keep-checkpoints", "1"]
+    command += ["--checkpoint-every", "off", "--keep-checkpoints", "1", f"--journal={journal}"]
 
     with Daemon(*command) as owner, ps.connect(owner.address, timeout=PATIENCE) as client:
         create(client, sets, dim)
@@ -180,8 +183,8 @@ def test_every_restart_finds_a_whole_and_recent_state(psd, tmp_path, kills, elem
     with ThreadPoolExecutor(32) as pool:
         for kill in itertools.count():
             with Daemon(*command) as owner:
-                client = ps.connect(owner.address, timeout=PATIENCE)
-                assert "rolled back to its checkpoint" in owner.log
+                client = ps.connect(owner.address, timeout=PATIENCE, on_rollback="warn")
+                assert ("rolled back to its checkpoint" in owner.log) == (journal == "off")
                 assert not re.search(TROUBLE, owner.log), owner.log
                 assert not list((tmp_path / "checkpoints").glob("*.partial"))
                 restored = examine(client, sets)
@@ -206,9 +209,9 @@ def test_every_restart_finds_a_whole_and_recent_state(psd, tmp_path, kills, elem
                     assert isinstance(thread.exception(PATIENCE), ps.Closed), thread.result()
                 assert not re.search(TROUBLE, owner.log), owner.log
 
-            saved, sent = load.saved, load.sent
+            saved, sent = load.saved if journal == "off" else load.acknowledged, load.sent
             phases[phase_of(tmp_path / "checkpoints")] += 1
-            advances += saved is not restored
-            span *= 1.2 if saved is restored else 1 / 1.2  # so that about half the runs finish a checkpoint
+            advances += load.saved is not restored
+            span *= 1.2 if load.saved is restored else 1 / 1.2  # so that half the runs finish a checkpoint
 
     print(f"the kills fell {dict(phases)}, and {advances} runs finished a checkpoint")

@@ -182,12 +182,12 @@ def test_a_set_that_lost_a_part_says_so_until_it_is_made_again(cluster, client, 
     assert [info.state for info in client.objects()] == ["ready"]
 
 
-def test_a_push_with_one_owner_down_says_where_it_ran(cluster, client, model):
+def test_a_push_with_one_owner_down_names_it_and_is_never_partial(cluster, client, model):
     cluster.owners[1].kill()
     with pytest.raises(ps.Unavailable, match="ps-1") as raised:
         model.push(values(1), timeout=2)
-    assert raised.value.outcome == "partial"
-    assert raised.value.outcomes == {"ps-0": "ran", "ps-1": "unknown"}
+    assert raised.value.outcome in ("unknown", "not_run")
+    assert "ran" not in raised.value.outcomes.values()
 
 
 def spoiled(key, index, bad, dtype=np.float32):

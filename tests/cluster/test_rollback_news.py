@@ -17,7 +17,7 @@ WIDE = 1 << 17  # enough for a set to span the owners
 
 @pytest.fixture
 def cluster(tmp_path):
-    with ps.local_cluster(owners=2, data_dir=tmp_path) as started:
+    with ps.local_cluster(owners=2, data_dir=tmp_path, args=["--journal=off"]) as started:
         yield started
 
 

@@ -76,7 +76,7 @@ def test_a_bad_number_stops_an_owner_that_gets_no_share(client):
     assert model.version == 1
 
 
-def test_a_stalled_owner_holds_up_no_other_and_its_share_is_still_checked(cluster, model):
+def test_a_push_that_one_owner_stalls_runs_nowhere_and_is_still_checked(cluster, model):
     model.push(ones())
     spoiled = ones()
     spoiled["w"][FLOATS // 2 - 100] = np.nan  # in the first owner's share, beyond its window
@@ -85,8 +85,8 @@ def test_a_stalled_owner_holds_up_no_other_and_its_share_is_still_checked(cluste
             model.push(spoiled, timeout=1)
         with pytest.raises(ps.Error) as raised:
             model.push(ones(), timeout=2)
-    assert raised.value.outcomes == {"ps-0": "not_run", "ps-1": "ran"}
-    assert set(np.unique(model.pull()["w"])) == {2, 3}
+    assert raised.value.outcomes == {"ps-0": "not_run", "ps-1": "not_run"}
+    assert set(np.unique(model.pull()["w"])) == {2}
 
 
 def test_threads_that_share_a_client_push_and_pull_at_once(model):

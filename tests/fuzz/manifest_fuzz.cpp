@@ -43,8 +43,12 @@ void fuzz(std::string_view input) {
   const std::string_view text = input.substr(0, input.find('\0'));
   expect_round_trip(parse_manifest, text);
   expect_round_trip(parse_seat, text);
-  expect_round_trip(parse_clean_stop, text);
   expect_round_trip(parse_record, text);
+  try {
+    parse_clean_stop(text);
+  } catch (const Error& error) {
+    invariant(is_utf8(error.what()), "a message is UTF-8");
+  }
   if (text.size() == input.size()) return;
   if (auto record = unless_refused([&] { return parse_record(text); }))
     load(std::move(*record), input.substr(text.size() + 1));

@@ -40,7 +40,7 @@ const std::vector<std::string>& sample_frames() {
              op::SetRequest{{"sync", 35}, op::SetRequest::Action::kPush, {{0}}, {{0}}},
              op::Rows{op::Rows::Action::kPull, {{{"users", 33}, 6}}},
              op::Rows{op::Rows::Action::kPush, {{{"users", 33}, 2, DType::kFloat64}}},
-             op::Checkpoint{op::Checkpoint::Action::kCheck, "tag", 42}, op::Dump{false},
+             op::Checkpoint{op::Checkpoint::Action::kCheck, "tag", 42}, op::Dump(),
              op::ReadState{{"mlp", 31}, false, 0, 1}, op::ReadState{{"users", 33}, true},
              op::WriteState{{"mlp", 31}, op::WriteState::Action::kBegin, 1, 2},
              op::WriteState{{"mlp", 31},

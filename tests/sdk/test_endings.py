@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from support.programs import run
+from support.stored import checkpoints_in, manifest_of
 from support.waiting import wait_until
 
 import tensorhold as ps
@@ -246,4 +247,4 @@ def test_exit_stops_every_server_though_one_fails_its_last_checkpoint(python, tm
         tmp_path,
     )
     assert process.communicate(timeout=60)[1].count("did not stop cleanly") == 2
-    assert (tmp_path / "b" / "clean-stop.json").exists()
+    assert [manifest_of(folder)["cause"] for folder in checkpoints_in(tmp_path / "b")] == ["stop"]

@@ -26,7 +26,9 @@ class RoundsTest : public testing::Test {
     if (rounds.expects_back(worker))
       rounds.apply(change::ReturnToRounds{std::make_shared<ClientInfo>(worker)});
   }
-  void depart(LeaseId worker, std::string_view how) { rounds.apply(change::LeaveRounds{worker, how}); }
+  void depart(LeaseId worker, std::string_view how) {
+    rounds.apply(change::LeaveRounds{worker, std::string(how)});
+  }
   void close() {
     ASSERT_NE(rounds.closes_at(), kNever);
     rounds.apply(change::CloseRound());

@@ -1,13 +1,13 @@
 add_library(sim STATIC
-  fake_disk.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
+  fake_disk.cpp journal_stories.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
   training_program.cpp twin.cpp twin_program.cpp world.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
 
 tensorhold_test(sim
-  SOURCES crash_stories_test.cpp damage_test.cpp race_stories_test.cpp restart_stories_test.cpp seeds_test.cpp
-          training_stories_test.cpp
+  SOURCES crash_stories_test.cpp damage_test.cpp journal_stories_test.cpp race_stories_test.cpp
+          restart_stories_test.cpp seeds_test.cpp training_stories_test.cpp
   LIBRARIES sim)
 if(TENSORHOLD_SANITIZE)
   target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=200)
@@ -19,7 +19,7 @@ add_library(mutant_main OBJECT mutant.cpp)
 target_link_libraries(mutant_main PRIVATE sim)
 
 # Proves that the simulator can fail: without `safeguard`, the test wants the violation `expected`. A further
-# argument chooses another program than that with references.
+# argument chooses a story of journal_stories.cpp, or another program than that with references.
 function(mutant name file safeguard without expected)
   tensorhold_mutant(sim_without_${name} ${file} "${safeguard}" "${without}")
   target_compile_options(sim_without_${name} PRIVATE -O1)
@@ -34,4 +34,22 @@ mutant(duplicate_check transport/session/reliable_stream.cpp "return Verdict::kR
 mutant(file_sync storage/folder_writer.cpp "unsynced_.front()->sync()" "" "damaged" power)
 mutant(folder_sync storage/folder_writer.cpp "disk_.sync_folder(above_)" "" "older than" power)
 mutant(halt services/sets/sets.cpp "halted_" "false" "after a clean stop" timers)
-mutant(entry services/sets/sets.cpp "partition.commit(shard, write," "shard.set->apply(write," "twin differs" twins)
+mutant(entry services/sets/sets.cpp "partition_.commit(Cause{&incoming}, shard, write," "shard.set->apply(write," "twin differs" twins)
+mutant(answers services/partition/sessions.cpp "answers.insert_or_assign(answers.end(), write.call, write.answer)" "(void)0"
+  "ran twice" a_reply_is_lost)
+mutant(ended_sessions services/partition/sessions.cpp "call < found->second.floor" "false"
+  "ran twice" a_client_sleeps_past_its_session)
+mutant(boot_check storage/progress.cpp "state == State::kWriting && !same_boot" "false"
+  "was trusted" the_last_copy_loses_power)
+mutant(unknown_outcome transport/session/session.cpp "pending.may_have_written()" "false"
+  "is said not to have" a_deadline_passes_during_a_resend)
+mutant(touches services/tables/row_request.cpp "request_.action != RowAction::kPeek &&" "request_.writes() &&"
+  "the owners differ" a_row_is_kept_alive_by_pulls)
+mutant(withdrawal services/order/follower.cpp "is_unwanted && !writes" "is_unwanted"
+  "the home had decided" a_commit_meets_its_deadline)
+mutant(sync_before_replies services/journal/syncer.cpp "waiting_[journal_->written()].future()" "ready_future()"
+  "that the home lost" the_home_dies_after_deciding)
+mutant(levelling services/checkpoint/cuts.cpp "now >= held_->given_up_at || lagging().empty()" "true"
+  "on one owner only" a_push_crosses_the_cut)
+mutant(copy_aside services/tables/table_shard_snapshots.cpp "save(*snapshot, id, row)" "(void)snapshot"
+  "saved after the cut" pushes_go_on_behind_the_cut)

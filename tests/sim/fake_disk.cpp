@@ -1,5 +1,6 @@
 #include "sim/fake_disk.h"
 
+#include <algorithm>
 #include <cstring>
 #include <sstream>
 #include <utility>
@@ -20,9 +21,18 @@ class FakeDisk::OpenFile final : public File {
 
   void append(std::span<const std::byte> bytes) override {
     disk_.spend_change();
+    node_->bytes.append(reinterpret_cast<const char*>(bytes.data()),
+                        disk_.full ? bytes.size() / 2 : bytes.size());
     if (disk_.full) throw DiskFull("No space left on device");
-    node_->bytes.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
+
+  void truncate(std::uint64_t bytes) override {
+    disk_.spend_change();
+    node_->bytes.resize(bytes);
+    node_->synced_bytes = std::min<std::size_t>(node_->synced_bytes, bytes);
+  }
+
+  void sync_so_far() override { sync(); }
 
   void sync() override {
     disk_.spend_change();
@@ -32,6 +42,26 @@ class FakeDisk::OpenFile final : public File {
   void sync_all() override {
     disk_.spend_change();
     sync_files_in(*disk_.root_);
+  }
+
+ private:
+  FakeDisk& disk_;
+  NodePtr node_;
+};
+
+class FakeDisk::MappedFile final : public Mapping {
+ public:
+  MappedFile(FakeDisk& disk, NodePtr node) : disk_(disk), node_(std::move(node)) {
+    if (!node_->synced_words) node_->synced_words = node_->bytes;
+  }
+
+  void store(std::size_t index, std::uint64_t word) override {
+    if (disk_.changes_left != 0U) std::memcpy(&node_->bytes.at(index * sizeof word), &word, sizeof word);
+  }
+
+  void sync() override {
+    disk_.spend_change();
+    node_->synced_words = node_->bytes;
   }
 
  private:
@@ -72,6 +102,18 @@ std::unique_ptr<Disk::File> FakeDisk::create(const std::string& path) {
   return std::make_unique<OpenFile>(*this, node);
 }
 
+std::unique_ptr<Disk::File> FakeDisk::open(const std::string& path) {
+  return std::make_unique<OpenFile>(*this, file_at(path));
+}
+
+std::unique_ptr<Disk::Mapping> FakeDisk::map(const std::string& path, std::size_t /*words*/) {
+  return std::make_unique<MappedFile>(*this, file_at(path));
+}
+
+void FakeDisk::link(const std::string& from, const std::string& to) {
+  change_names(to, [node = file_at(from), name = name_in(to)](Names& names) { names[name] = node; });
+}
+
 std::uint64_t FakeDisk::identity_of(const std::string& path) {
   return reinterpret_cast<std::uintptr_t>(locks_.contains(path) ? locks_.at(path).lock().get()
                                                                 : find(path).get());
@@ -82,10 +124,10 @@ void FakeDisk::sync_files_in(Node& node) {
   for (const auto& [name, inner] : node.names) sync_files_in(*inner);
 }
 
-void FakeDisk::read(const std::string& path, std::span<std::byte> into) {
+void FakeDisk::read(const std::string& path, std::uint64_t offset, std::span<std::byte> into) {
   const std::string& bytes = file_at(path)->bytes;
-  if (bytes.size() < into.size()) throw unavailable("'{}' is too short", path);
-  if (!into.empty()) std::memcpy(into.data(), bytes.data(), into.size());
+  if (bytes.size() < offset + into.size()) throw unavailable("'{}' is too short", path);
+  if (!into.empty()) std::memcpy(into.data(), bytes.data() + offset, into.size());
 }
 
 std::vector<std::string> FakeDisk::list(const std::string& folder) {
@@ -134,10 +176,13 @@ std::shared_ptr<void> FakeDisk::lock(const std::string& path) {
 void FakeDisk::crash() {
   changes_left.reset();
   locks_.clear();
+  ++boots_;
   forget(*root_);
 }
 
 void FakeDisk::forget(Node& node) {
+  if (node.synced_words && random_() % 2 == 0) node.bytes = *node.synced_words;
+  node.synced_words.reset();
   const std::size_t unsynced = node.bytes.size() - node.synced_bytes;
   const std::size_t length = node.bytes.size();
   node.bytes.resize(node.synced_bytes + random_() % (unsynced + 1));

@@ -1,13 +1,24 @@
-// Linked with one safeguard taken out of the product. Succeeds only if some seed shows the violation that
-// the argument names, which is the one that this safeguard is there to prevent.
+// Linked with one safeguard taken out of the product. Succeeds only if a story or some seed shows the
+// violation that the argument names, which is the one that this safeguard is there to prevent.
 #include <cstdio>
 #include <map>
 #include <string_view>
 
+#include "sim/journal_stories.h"
 #include "sim/programs.h"
 
 int main(int argc, char** argv) {
   using namespace tensorhold::sim;
+  if (argc > 2 && journal_stories().contains(argv[2])) {
+    try {
+      journal_stories().at(argv[2])();
+      std::puts("the story did not notice that the safeguard is gone");
+      return 1;
+    } catch (const std::exception& violation) {
+      std::puts(violation.what());
+      return std::string_view(violation.what()).find(argv[1]) == std::string_view::npos ? 1 : 0;
+    }
+  }
   const std::map<std::string_view, Coverage (*)(std::uint64_t)> programs = {{"references", run_references},
                                                                             {"power", run_power_cuts},
                                                                             {"timers", run_timers},

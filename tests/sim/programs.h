@@ -26,6 +26,14 @@ Coverage run_training(std::uint64_t seed);
 // Trains while owners stop and start again, which must fail nothing and lose nothing.
 Coverage run_clean_restarts(std::uint64_t seed);
 
+// The same while owners are killed, or with a synced journal lose their power. Every cut must be of one
+// moment.
+Coverage run_kills(std::uint64_t seed);
+Coverage run_synced_power_cuts(std::uint64_t seed);
+
+// Cuts the power of owners whose journals are not synced. What is lost must be told, and a set go back whole.
+Coverage run_losses(std::uint64_t seed);
+
 // Trains while an owner's power is cut, at any step of its checkpoints.
 Coverage run_power_cuts(std::uint64_t seed);
 

@@ -40,12 +40,9 @@ Reading read_marks(std::span<const float> weights) {
 
 class PushProgram {
  public:
-  // Only a large set is cut over both owners, and it is slow to simulate.
   explicit PushProgram(std::uint64_t seed)
-      : parts_(seed % 16 == 0 ? 2 : 1),
-        size_(parts_ == 2 ? 2 * static_cast<std::int64_t>(kMinShardBytes / sizeof(float)) : 2 * kPushMarks),
-        world_(parts_ == 2 ? World::Config{.seed = seed, .limits = {64 << 10, 128 << 10, 8}}
-                           : World::Config{.seed = seed}) {
+      : parts_(seed % 2 == 0 ? 2 : 1),
+        world_({.seed = seed, .min_shard_bytes = parts_ == 2 ? kPushMarks : kMinShardBytes}) {
     world_.after_each_step = [this] { watch_owners(); };
   }
 
@@ -74,6 +71,7 @@ class PushProgram {
   struct Seen {
     std::uint64_t version = 0;
     Reading reading;
+    const Process* owner = nullptr;
   };
 
   Future<> open(Process& client) {
@@ -141,7 +139,7 @@ class PushProgram {
         }
       }
     }
-    seen = {part.version(), reading};
+    seen = {part.version(), reading, &world_.owner(owner)};
   }
 
   void check_outcomes() const {
@@ -149,6 +147,14 @@ class PushProgram {
       const Push& push = pushes_[number];
       const Error* error = push.result.error();
       int parts = 0;
+      std::set<bool> found;
+      // The owners keep everything in memory, so one that has died may have taken a decision with it. And a
+      // drop may reach a shard before the decision does.
+      const bool is_whole = std::ranges::all_of(seen_, [&push](const auto& part) {
+        return part.first.first != push.generation ||
+               (part.second.owner->alive() &&
+                part.second.owner->shards().entries().contains({kName, push.generation}));
+      });
       for (const auto& [key, seen] : seen_) {
         const bool applied = seen.reading.marks[number];
         if (key.first != push.generation) {
@@ -156,12 +162,15 @@ class PushProgram {
           continue;
         }
         ++parts;
+        found.insert(applied);
         const Outcome told = error != nullptr ? error->details().outcomes.at(key.second) : Outcome::kRan;
-        if (told != Outcome::kUnknown && applied != (told == Outcome::kRan)) {
+        if (told != Outcome::kUnknown && (applied || is_whole || parts_ == 1) &&
+            applied != (told == Outcome::kRan)) {
           throw Violation(fmt::format("push {} is said to be {} on {}, and that is false", number,
                                       name_of(told), key.second));
         }
       }
+      if (is_whole && found.size() > 1) throw Violation("a push was applied on one owner only");
       if (parts != parts_) throw Violation("a client opened a set that was not whole");
       if (error == nullptr) check_pulled(number, push.result.get().at(0).second.values<float>());
     }
@@ -172,9 +181,8 @@ class PushProgram {
     const std::size_t share = weights.size() / parts_;
     for (int part = 0; part < parts_; ++part) {
       const Reading reading = read_marks(weights.subspan(part * share, share));
-      if (reading.base != static_cast<int>(weights[0] / kBaseStep)) {
-        throw Violation("two creators' values are mixed");
-      }
+      if (!std::ranges::equal(weights.first(share), weights.subspan(part * share, share)))
+        throw Violation("a pull is of two versions");
       for (std::size_t other = 0; other < pushes_.size(); ++other) {
         const Push& push = pushes_[other];
         if (push.client != pushes_[number].client || push.generation != pushes_[number].generation) continue;
@@ -186,7 +194,7 @@ class PushProgram {
   }
 
   const int parts_;
-  const std::int64_t size_;
+  const std::int64_t size_ = 2 * kPushMarks;
   BufferPool pool_;
   int creators_ = 0;
   std::map<const Process*, ParameterSet> handles_;

@@ -1,4 +1,4 @@
-// Owners that come back from their disks, and what their clients are told.
+// Owners without a journal that come back from their disks, and what their clients are told.
 #include <gmock/gmock.h>
 
 #include "core/fail.h"
@@ -39,7 +39,7 @@ class Restart : public testing::Test {
   }
 
   std::uint64_t checkpoints = 0;
-  World net{{.owners = 1, .lease_ttl = kTtl, .durable = true}};
+  World net{{.owners = 1, .lease_ttl = kTtl, .durable = true, .journal = JournalMode::kOff}};
   Process& alice = net.start_client("alice");
   Process& bob = net.start_client("bob");
 };
@@ -85,7 +85,7 @@ TEST_F(Restart, ACrashAfterACleanRestartIsACrash) {
   EXPECT_EQ(level(set.pull_async()), 0);
 }
 
-TEST_F(Restart, TheNextIncarnationGivesAGoodbyeThatWasMissed) {
+TEST_F(Restart, AWriteThatMissedTheGoodbyeGoesToTheNextIncarnation) {
   const ParameterSet set = open(alice);
   net.run_for(100ms);
   net.tap = [](const Process&, const Process&, const Message&) { return false; };
@@ -96,7 +96,7 @@ TEST_F(Restart, TheNextIncarnationGivesAGoodbyeThatWasMissed) {
   EXPECT_EQ(level(set.pull_async()), 1);
 }
 
-TEST_F(Restart, WritesWhoseRepliesWereLostSucceedThroughTheGoodbye) {
+TEST_F(Restart, WritesWhoseRepliesWereLostSucceedThroughTheirSession) {
   const ParameterSet set = open(alice);
   net.tap = [&](const Process&, const Process& to, const Message&) { return &to != &alice; };
   const Future<> push = set.push_async(all(1));

@@ -33,6 +33,12 @@ TEST(Seeds, RoundsTablesAndVersionsAddUp) { expect_no_violation(run_training); }
 
 TEST(Seeds, CleanRestartsAreInvisible) { expect_no_violation(run_clean_restarts, 5, false); }
 
+TEST(Seeds, KillsAreInvisible) { expect_no_violation(run_kills, 5, false); }
+
+TEST(Seeds, PowerCutsAreInvisibleWithASyncedJournal) { expect_no_violation(run_synced_power_cuts, 5, false); }
+
+TEST(Seeds, EveryLossIsToldAndLeavesOneVersion) { expect_no_violation(run_losses, 5); }
+
 TEST(Seeds, EachPowerCutLeavesAWholeCheckpoint) { expect_no_violation(run_power_cuts, 5); }
 
 TEST(Seeds, NoTimerChangesWhatIsBeingSaved) { expect_no_violation(run_timers, 5, false); }
@@ -40,7 +46,7 @@ TEST(Seeds, NoTimerChangesWhatIsBeingSaved) { expect_no_violation(run_timers, 5,
 TEST(Seeds, ATwinThatIsFedTheEntriesHasTheSameBits) { expect_no_violation(run_twins, 5); }
 
 TEST(Seeds, ASeedReplaysExactly) {
-  for (const auto program : {run_references, run_pushes, run_training, run_clean_restarts}) {
+  for (const auto program : {run_references, run_pushes, run_training, run_clean_restarts, run_kills}) {
     for (std::uint64_t seed = 1; seed <= 20; ++seed) {
       EXPECT_EQ(program(seed).fingerprint, program(seed).fingerprint) << "seed " << seed;
     }

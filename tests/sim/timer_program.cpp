@@ -19,6 +19,7 @@ class TimerProgram {
                 .owners = 1,
                 .lease_ttl = kDelay,
                 .durable = true,
+                .journal = JournalMode::kOff,
                 .page_bytes = 48,
                 .disk_slowness = 40ms}) {}
 
@@ -87,6 +88,8 @@ class TimerProgram {
 
   void check_stop(const ParameterSet& hers) {
     restart();
+    if (world_.owner(0).partition().lineage().rolled_back != 0)
+      throw Violation("something is lost after a clean stop");
     const std::size_t rows = world_.owner(0).shards().entries().begin()->second->table->size();
     if (rows != 0 && rows != kExpiringRows) throw Violation("rows aged while they were saved");
     expect_steps(hers, kFullRounds + 1, "after a clean stop");
@@ -97,7 +100,8 @@ class TimerProgram {
     world_.owner(0).crash();
     world_.restart_owner(0);
     const std::uint64_t version = world_.owner(0).shards().entries().rbegin()->second->usage().version;
-    expect_steps(open(world_.start_client("carol")), version, "in a checkpoint with pushes paused");
+    expect_steps(open(world_.start_client("carol", [](const Error&) {})), version,
+                 "in a checkpoint with pushes paused");
   }
 
   World world_;

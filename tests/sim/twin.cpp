@@ -42,29 +42,23 @@ void add_rows(Facts& facts, const std::string& name, const Page& page) {
   }
 }
 
-void add_shard(Facts& facts, const HostedShard& shard, const Host& host) {
+// Within a turn, the head's rounds and order are still to follow the entry.
+void add_shard(Facts& facts, const HostedShard& shard, const Host& host, bool is_at_rest) {
   const std::string name = fmt::format("'{}' {:x}", shard.key.name, shard.key.generation);
-  Record record{.id = shard.key,
-                .spec = shard.spec(),
-                .creator = shard.provenance.creator,
-                .version = shard.usage().version,
-                .rolled_back = shard.provenance.rolled_back,
-                .home_history = shard.provenance.home_history,
-                .in_use = shard.provenance.in_use};
-  if (shard.table) record.row_quota = shard.table->status().uneven_quota;
-  if (shard.rounds) {
-    record.round = shard.rounds->save();
+  Record record = shard.record();
+  record.memory_bytes = 0;
+  if (record.order) record.order->decisions.clear();
+  if (!is_at_rest) record.order.reset();
+  if (!is_at_rest) record.round.reset();
+  if (shard.has_workers() && is_at_rest) {
     facts[name + ": departures"] = fmt::format("{}", shard.rounds->departed());
     facts[name + ": closing time"] = std::to_string(shard.rounds->closes_at().time_since_epoch().count());
   }
   facts[name + ": record"] = to_json(record);
-  for (const Page& page : pages_of({.set = shard.set, .table = shard.table}, Time(), host)) {
-    if (shard.table) {
-      add_rows(facts, name, page);
-    } else {
-      for (const auto& [run, tensor] : page) facts[fmt::format("{}: {}", name, run)] = bits_of(tensor);
-    }
-  }
+  for_each_page({.set = shard.set, .table = shard.table}, Time(), host, [&](const Page& page) {
+    if (shard.table) return add_rows(facts, name, page);
+    for (const auto& [run, tensor] : page) facts[fmt::format("{}: {}", name, run)] = bits_of(tensor);
+  });
 }
 
 // Claims and bound references are the head's alone.
@@ -80,15 +74,17 @@ void add_name(Facts& facts, const std::string& name, const Directory::Entry& ent
   }
 }
 
-Facts facts_of(const Partition& partition, const ObjectKey& object) {
+Facts facts_of(const Partition& partition, const Partition& head, const ObjectKey& object) {
   Facts facts;
-  if (const ShardPtr shard = partition.shards().find(object)) add_shard(facts, *shard, *partition.host());
+  const ShardPtr heads = head.shards().find(object);
+  if (const ShardPtr shard = partition.shards().find(object))
+    add_shard(facts, *shard, *partition.host(), heads && !heads->is_in_a_turn());
   return facts;
 }
 
-Facts facts_of(const Partition& partition) {
+Facts facts_of(const Partition& partition, const Partition& head) {
   Facts facts;
-  for (const auto& [key, shard] : partition.shards().entries()) facts.merge(facts_of(partition, key));
+  for (const auto& [key, shard] : partition.shards().entries()) facts.merge(facts_of(partition, head, key));
   for (const auto& [name, entry] : partition.directory().entries()) add_name(facts, name, entry);
   return facts;
 }
@@ -105,11 +101,11 @@ std::optional<std::string> first_difference(const Facts& head, const Facts& twin
 Twin::Twin(const Host& head, PartitionId id) : partition_(inert(head), id) {}
 
 std::optional<std::string> Twin::difference(const Partition& head, const ObjectKey& object) const {
-  return first_difference(facts_of(head, object), facts_of(partition_, object));
+  return first_difference(facts_of(head, head, object), facts_of(partition_, head, object));
 }
 
 std::optional<std::string> Twin::difference(const Partition& head) const {
-  return first_difference(facts_of(head), facts_of(partition_));
+  return first_difference(facts_of(head, head), facts_of(partition_, head));
 }
 
 }  // namespace tensorhold::sim

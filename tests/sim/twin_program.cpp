@@ -147,8 +147,9 @@ class TwinProgram {
         table_ = open_rows();
         return ready_future();
       default:
-        if (!world_.stop_owner(0)) throw Violation("a stop failed");
-        world_.restart_owner(0);
+        if (world_.chance(0.5) && !world_.stop_owner(0)) throw Violation("a stop failed");
+        if (world_.owner(0).alive()) world_.owner(0).crash();
+        world_.restart_owner(0, World::Power::kKept);
         return ready_future();
     }
   }

@@ -12,13 +12,13 @@ namespace {
 
 constexpr Duration kLatency = 100us;
 
-ClusterMap map_of(MemberIndex owners) {
+ClusterMap map_of(MemberIndex owners, std::uint64_t min_shard_bytes) {
   std::vector<Member> members;
   members.reserve(owners);
   for (MemberIndex i = 0; i < owners; ++i) {
     members.push_back({fmt::format("ps-{}", i), fmt::format("sim:{}", i + 1)});
   }
-  return ClusterMap(members);
+  return ClusterMap(members, 1, min_shard_bytes);
 }
 
 }  // namespace
@@ -104,7 +104,9 @@ void Process::crash() {
 }
 
 World::World(Config config)
-    : config_(std::move(config)), random_(config_.seed), map_(map_of(config_.owners)) {
+    : config_(std::move(config)),
+      random_(config_.seed),
+      map_(map_of(config_.owners, config_.min_shard_bytes)) {
   owners_.resize(config_.owners);
   if (config_.shares_memory) regions_ = std::make_shared<Regions>(*this);
   while (config_.durable && disks_.size() < config_.owners)
@@ -146,7 +148,7 @@ Process& World::start_client(const std::string& name, std::function<void(const E
   return process;
 }
 
-void World::restart_owner(MemberIndex index) {
+void World::restart_owner(MemberIndex index, Power power) {
   Process& process = start_process(map_.name_of(index));
   const Task wake = [this, &process] { wake_loop(process); };
   process.listener_ = network_.listen(process.name_, wake);
@@ -172,17 +174,22 @@ void World::restart_owner(MemberIndex index) {
             if (level == LogLevel::kError) errors_logged.emplace_back(line);
           }};
   config.regions = regions_;
-  Recovered recovered = start_afresh(*host);
+  process.twin_ = std::make_unique<Twin>(*host, index);
+  const auto listener = [this, &process](const Entry& entry) { feed_twin(process, entry); };
+  Recovered recovered;
   if (config_.durable) {
-    disk(index).crash();
+    power == Power::kCut ? disk(index).crash() : disk(index).on_process_end();
     config.checkpoints = {std::make_shared<DataDirectory>(disks_[index], "/data", Seat::of(map_, index)),
                           std::make_shared<Thread>(process, config_.disk_slowness), config_.checkpoint_every,
                           2};
-    recovered = recover(host, *config.checkpoints.directory, config.log);
+    config.journal_thread = std::make_shared<Thread>(process, config_.disk_slowness);
+    recovered =
+        recover(host, *config.checkpoints.directory,
+                {disks_[index], "/data", config_.journal, random_(), 256, 4096}, config.log, listener);
+  } else {
+    recovered = start_afresh(host, listener);
   }
-  host->history = recovered.history.id;
-  process.twin_ = std::make_unique<Twin>(*host, index);
-  config.listener = [this, &process](const Entry& entry) { feed_twin(process, entry); };
+  host->history = recovered.partition->lineage().history;
   process.dispatcher_ = std::make_unique<Dispatcher>(std::move(config), std::move(recovered));
   process.client_ = process.dispatcher_->client();
   owners_.at(index) = &process;

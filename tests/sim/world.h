@@ -47,6 +47,7 @@ class Process {
   // For an owner that is alive.
   const ForkTable& forks() const { return dispatcher_->forks(); }
   const ShardStore& shards() const { return dispatcher_->partition().shards(); }
+  const Partition& partition() const { return dispatcher_->partition(); }
   Future<> drain();
 
   // Whether this owner has granted the lease, and not ended it.
@@ -93,6 +94,8 @@ class World {
                       .unapplied_bytes = 1024};
     std::function<void(Registry&, MemberIndex)> add_functions;
     bool durable = false;  // whether the owners have data directories
+    JournalMode journal = JournalMode::kWrite;
+    std::uint64_t min_shard_bytes = kMinShardBytes;
     Duration checkpoint_every = kForever;
     bool shares_memory = seed % 3 == 0;
     std::size_t page_bytes = kPageBytes;
@@ -115,9 +118,9 @@ class World {
   // As at SIGTERM. False if the last checkpoint failed.
   bool stop_owner(MemberIndex index);
 
-  // A new incarnation at the same address. The old one has crashed or stopped, and its machine has lost
-  // power.
-  void restart_owner(MemberIndex index);
+  // A new incarnation at the same address. The old one has crashed or stopped.
+  enum class Power : std::uint8_t { kKept, kCut };
+  void restart_owner(MemberIndex index, Power power = Power::kCut);
 
   // As if a client had offered it to the owners.
   void offer(RegionId region, const cpu::SharedRegion& memory);

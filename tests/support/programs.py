@@ -60,7 +60,7 @@ def has_ended(pid):
 
 
 class Daemon:
-    """A psd that logs at level info. It serves from `with` to the end of the block."""
+    """A psd that logs at level info. It serves within a `with` block, in a folder of its own."""
 
     def __init__(self, *command, variables=None, cwd=None):
         self._command = command
@@ -69,6 +69,7 @@ class Daemon:
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile("ab+"))
+            self._options["cwd"] = self._options["cwd"] or stack.enter_context(tempfile.TemporaryDirectory())
             self.process = stack.enter_context(
                 subprocess.Popen(self._command, stderr=self._log, **self._options)
             )

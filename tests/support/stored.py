@@ -139,3 +139,18 @@ def held(path):
         except OSError as error:
             pytest.skip(f"this file system gives no leases: {error}")
         yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
+
+
+def counter(client, name="n"):
+    return client.table(name, 1, init=ps.Zeros(), optimizer=ps.Sum())
+
+
+def workers(cluster, connect, consistency, **options):
+    clients = [connect(cluster.address, **options) for _ in range(2)]
+    return [each.parameters("p", 0.0, optimizer=ps.Sum(), consistency=consistency) for each in clients]
+
+
+def one_round(a, b):
+    a.push(1.0)
+    b.push(3.0)
+    return [each.pull().item() for each in (a, b)]

@@ -21,9 +21,7 @@ Payload held(const Promise<>& permit, std::uint64_t from) {
   return payload;
 }
 
-struct PlainRequest : Pending {
-  void drop_writes() override { ADD_FAILURE() << "no owner restarts here"; }
-};
+struct PlainRequest : Pending {};
 
 class Holds : public testing::Test {
  protected:

@@ -31,17 +31,6 @@ class ReplyQueue {
   // Brings replies from GPUs to pinned memory, as far as there is room; next() does that too.
   void stage(std::vector<Future<>>& awaited);
 
-  // Visits the replies of which nothing is sent yet.
-  template <class F>
-  void for_each_unsent(F visit) const {
-    for (const Lane* lane : {&small_, &large_}) {
-      for (const Outgoing& outgoing : lane->aside) visit(outgoing.reply);
-      for (const Outgoing& outgoing : lane->queue) {
-        if (outgoing.sent_bytes == 0) visit(outgoing.reply);
-      }
-    }
-  }
-
   std::size_t size() const { return small_.size() + large_.size(); }
   const std::shared_ptr<ReplyBacklog>& backlog() const { return backlog_; }
 

@@ -46,6 +46,7 @@ void Responder::on_hello(Sender from, const Hello& hello, Time now, Effects& out
   if (said_goodbye_) return;  // the next incarnation will answer
   Welcome welcome = config_.identity;
   welcome.term = hello.term;
+  welcome.history = config_.history();
   welcome.window_bytes = config_.limits.window_bytes;
   welcome.window_packets = static_cast<std::uint32_t>(config_.limits.window_packets);
 
@@ -117,25 +118,21 @@ ServedLease* Responder::renew(Sender from, LeaseId id, Time now, Effects& out) {
 // --- Ending ---
 
 void Responder::refuse(const Route& route, LeaseId lease, Duration uptime, Effects& out) const {
-  Refused refused{lease, config_.identity.incarnation, config_.identity.history, uptime};
-  if (const auto said = config_.farewells.find(lease); said != config_.farewells.end()) {
+  Refused refused{lease, config_.identity.incarnation, config_.history(), uptime};
+  if (const auto said = farewells_.find(lease); said != farewells_.end()) {
     refused.farewell = said->second;
   }
   // A client that knows no farewell would take its lease for expired.
   if (refused.farewell || !said_goodbye_) out.sends.emplace_back(route, std::move(refused));
 }
 
-const Farewells& Responder::say_goodbye(Time now, Effects& out) {
+void Responder::say_goodbye(Effects& out) {
   said_goodbye_ = true;
-  // After a short run, some clients may not have heard the goodbye before it yet.
-  if (now - config_.started > kMaxLeaseTtl || config_.farewells.size() >= config_.max_leases)
-    config_.farewells.clear();
   while (!leases_.empty()) {
     const LeaseId id = leases_.begin()->first;
-    config_.farewells.emplace(id, find(id)->take_farewell(out));
+    farewells_.emplace(id, find(id)->take_farewell(out));
     end(id, LeaseEnd::kGoodbye, out);
   }
-  return config_.farewells;
 }
 
 void Responder::on_tick(Time now, Effects& out) {

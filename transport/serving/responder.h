@@ -43,7 +43,7 @@ class Responder {
     std::function<bool(const KeyId&)> knows;  // whether a key may take a lease; default: any
     RegionImporter::Claim claim;
     Time started;
-    Farewells farewells;  // of the incarnation before, if it stopped cleanly
+    std::function<History()> history = [] { return History(); };
   };
 
   struct Granted {
@@ -116,7 +116,7 @@ class Responder {
   bool has_deferred(LeaseId lease) const;
 
   // Defers the parked requests, ends every lease, and grants none from now on.
-  const Farewells& say_goodbye(Time now, Effects& out);
+  void say_goodbye(Effects& out);
 
   // Whether any request that uses what a checkpoint holds is neither answered nor parked.
   bool is_state_in_use() const;
@@ -155,6 +155,7 @@ class Responder {
   Time next_tick_ = kNever;
   Duration tick_period_ = kForever;
   bool said_goodbye_ = false;
+  absl::btree_map<LeaseId, Farewell> farewells_;
 };
 
 }  // namespace tensorhold

@@ -10,16 +10,6 @@
 #include "core/text.h"
 
 namespace tensorhold {
-namespace {
-
-// Tells the farewell of a reply that the client may not have received.
-void mention(const Reply& reply, Farewell& farewell) {
-  if (reply.held || !reply.outlasts_owner) return;
-  if (reply.payload_bytes > 0) return farewell.pushed.push_back(reply.id);
-  farewell.answered.emplace(reply.id, reply.body);
-}
-
-}  // namespace
 
 ServedLease::ServedLease(std::shared_ptr<const ClientInfo> client, const Responder::Config& config,
                          Responder::Totals& totals, BufferPool& pool)
@@ -62,7 +52,9 @@ void ServedLease::on_data(const Data& data, Time now, Effects& out) {
                    [&](const Chunk& chunk) {
                      if (upload_ && last_request_ == chunk.id) on_chunk(packet, out);
                    },
-                   [&](const Forget& forget) { on_forget(forget.id, out); },
+                   [&](const Forget& forget) {
+                     forget.awaits_reply ? on_call_off(forget.id, out) : on_forget(forget.id, out);
+                   },
                    [&](const Sharing& notice) { on_notice(notice); },
                    [](const Reply&) {},
                },
@@ -185,6 +177,11 @@ void ServedLease::on_forget(RequestId id, Effects& out) {
   replies_.forget(id);
 }
 
+void ServedLease::on_call_off(RequestId id, Effects& out) {
+  if (const auto active = active_.find(id); active != active_.end())
+    out.events.emplace_back(Responder::Abandoned{active->second});
+}
+
 bool ServedLease::is_state_in_use() const {
   return std::ranges::any_of(active_, [](const auto& active) {
     return !active.second->parked && active.second->handling.uses_state();
@@ -234,7 +231,7 @@ bool ServedLease::all_delivered() const {
 void ServedLease::defer(const ReceivedRequest& incoming, Effects& out) {
   ReceivedPtr retired = retire(incoming.request().id);
   if (!retired) return;
-  (incoming.has_written ? farewell_.pushed : farewell_.deferred).push_back(incoming.request().id);
+  if (!incoming.has_written) farewell_.deferred.push_back(incoming.request().id);
   out.events.emplace_back(Responder::Abandoned{std::move(retired)});
 }
 
@@ -244,12 +241,7 @@ Farewell ServedLease::take_farewell(Effects& out) {
     if (incoming->parked) parked.push_back(incoming);
   }
   for (const ReceivedPtr& incoming : parked) defer(*incoming, out);
-  replies_.for_each_unsent([this](const Reply& reply) { mention(reply, farewell_); });
-  stream_.for_each_unacknowledged([this](const Packet& packet) {
-    if (const auto* reply = std::get_if<Reply>(&packet.body)) mention(*reply, farewell_);
-  });
   std::ranges::sort(farewell_.deferred);
-  std::ranges::sort(farewell_.pushed);
   return std::move(farewell_);
 }
 

@@ -48,7 +48,7 @@ class ServedLease {
   bool is_state_in_use() const;
   bool all_delivered() const;
 
-  // Defers the parked requests, and says what became of every request. Only end() may follow.
+  // Defers the parked requests, and says which requests did not run. Only end() may follow.
   Farewell take_farewell(Effects& out);
 
   // Abandons the active requests, and releases all that was kept.
@@ -63,6 +63,7 @@ class ServedLease {
   bool is_full_for(const Packet& packet) const;
   void on_request(const Data& data, Time now, Effects& out);
   void on_chunk(const Packet& packet, Effects& out);
+  void on_call_off(RequestId id, Effects& out);
   void on_forget(RequestId id, Effects& out);
   void on_notice(const Sharing& notice);
   void require_room(std::uint64_t payload_bytes) const;

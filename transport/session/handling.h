@@ -21,7 +21,7 @@ enum class Effect : std::uint8_t {
 // When a request goes again after its lease has ended. Each kind also covers the cases of kRetryIfNotRun.
 enum class Retry : std::uint8_t {
   kRetryIfNotRun,      // the owner restarted, and the request provably did not run
-  kRetryReads,         // if the farewell says that its writes ran, it goes again without them
+  kRetryInSession,     // the owner restarted and lost nothing, so its session tells whether the write ran
   kRetryAfterRestart,  // running it twice does no harm
   kRetryAlways,        // it leaves nothing beyond its lease, so it also survives an expired lease
 };

@@ -11,22 +11,19 @@ namespace tensorhold {
 LeaseLoss::RetryPolicy LeaseLoss::policy_for(const Pending& pending, Time now) const {
   const Retry retry = pending.handling.retry;
   const bool answered = pending.reply.id != 0;
-  if (retry == Retry::kRetryAlways && !answered && pending.payload.bytes() == 0) return RetryPolicy::kWhole;
+  if (retry == Retry::kRetryAlways && !answered && pending.payload.bytes() == 0) return RetryPolicy::kAsNew;
   if (!restarted_) return RetryPolicy::kNone;
   const Request& request = pending.request();
-  if (pending.sent_bytes < pending.payload.bytes() || retry == Retry::kRetryAfterRestart)
-    return RetryPolicy::kWhole;
+  if (pending.sent_bytes < pending.payload.bytes()) return RetryPolicy::kAsNew;
 
-  if (const std::optional<Farewell>& farewell = refused_.farewell) {
-    if (request.id > farewell->admitted || std::ranges::binary_search(farewell->deferred, request.id)) {
-      return RetryPolicy::kWhole;
-    }
-    const bool pushed = answered || std::ranges::binary_search(farewell->pushed, request.id);
-    return pushed && retry == Retry::kRetryReads ? RetryPolicy::kAsPull : RetryPolicy::kNone;
-  }
+  const std::optional<Farewell>& farewell = refused_.farewell;
   // The two clocks may run at slightly different rates.
-  const bool came_too_late = now - pending.started < refused_.uptime - refused_.uptime / 64;
-  return came_too_late && !answered ? RetryPolicy::kWhole : RetryPolicy::kNone;
+  const bool did_not_run =
+      farewell ? request.id > farewell->admitted || std::ranges::binary_search(farewell->deferred, request.id)
+               : !answered && now - pending.started < refused_.uptime - refused_.uptime / 64;
+  if (did_not_run) return RetryPolicy::kAsNew;
+  return retry == Retry::kRetryInSession || retry == Retry::kRetryAfterRestart ? RetryPolicy::kAsResent
+                                                                               : RetryPolicy::kNone;
 }
 
 bool LeaseLoss::rewind(Pending& pending, Time now) const {
@@ -34,16 +31,15 @@ bool LeaseLoss::rewind(Pending& pending, Time now) const {
   if (policy == RetryPolicy::kNone) return false;
   pending.head = std::make_shared<Packet>(Packet{pending.request(), {}});  // the old one may be on its way
   pending.exposed.clear();
+  if (policy == RetryPolicy::kAsResent) {
+    pending.request().resent = true;
+    pending.has_written |= pending.may_have_written() && pending.reply.id != 0;
+  }
   pending.number = 0;
   pending.sent_bytes = 0;
   pending.received_bytes = 0;
   pending.reply = {};
   if (std::exchange(pending.data, nullptr)) pending.sink.reset();  // it was not the caller's
-  if (policy == RetryPolicy::kWhole) return true;
-  pending.drop_writes();
-  pending.request().payload_bytes = 0;
-  pending.payload = {};
-  pending.has_written = true;
   return true;
 }
 

@@ -8,7 +8,7 @@
 namespace tensorhold {
 
 // A request goes again under the next lease only if that cannot make it run twice, or if running twice does
-// no harm. Every other request fails with cause().
+// no harm. For writes see Note [Sessions]. Every other request fails with cause().
 class LeaseLoss {
  public:
   // `granted_by` is the incarnation that granted the lease. `refused` must outlive this.
@@ -22,9 +22,9 @@ class LeaseLoss {
 
  private:
   enum class RetryPolicy : std::uint8_t {
-    kNone,    // it may have run, so it fails
-    kWhole,   // it did not run, or running it again does no harm
-    kAsPull,  // its writes ran, and its reads are still owed
+    kNone,      // it may have run, so it fails
+    kAsNew,     // it did not run
+    kAsResent,  // the next incarnation knows whether it ran, or that does not matter
   };
 
   RetryPolicy policy_for(const Pending& pending, Time now) const;

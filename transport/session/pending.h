@@ -31,8 +31,7 @@ struct Pending : Recycled {
   virtual ~Pending() = default;
   Request& request() const { return std::get<Request>(head->body); }
 
-  // For Retry::kRetryReads: replaces the body and the handling by those of the request's reads alone.
-  virtual void drop_writes() = 0;
+  bool may_have_written() const { return request().resent && handling.retry == Retry::kRetryInSession; }
 
   std::shared_ptr<Packet> head;
   Handling handling;
@@ -53,7 +52,9 @@ struct Pending : Recycled {
   std::uint64_t sent_bytes = 0;
   std::uint64_t received_bytes = 0;  // of the reply; they go to `sink`, which may be laid over `data`
   int copies = 0;                    // that are under way; see Note [Copies]
-  bool has_written = false;          // under an earlier lease; only its reads are left
+  bool has_written = false;          // under an earlier lease, as the start of a reply has shown
+  bool is_called_off = false;        // it is not sent, or not sent again
+  std::uint64_t losses = 0;          // that the owner was known to have had when it was last sent
   RegionExporter::Arrays exposed;    // the caller's arrays that the owner uses in place
   Time started;
   Time answered;

@@ -29,11 +29,6 @@ class ReliableStream {
 
   std::vector<Data> resend(Time now = {});
 
-  template <class F>
-  void for_each_unacknowledged(F visit) const {
-    for (const Sent& kept : unacknowledged_) visit(*kept.packet);
-  }
-
   // Should request `number` have to be sent again, it goes as a cancellation.
   void cancel(std::uint64_t number);
 

@@ -25,12 +25,14 @@ class RequestQueue {
     copied_bytes_ += pending->copied_bytes;
     staged_bytes_ += pending->staged_bytes;
     if (pending->deadline != kNever) deadlines_.emplace_hint(deadlines_.end(), pending->deadline, id);
+    if (is_in_session(*pending)) writes_.insert(writes_.end(), pending->request().call);
     by_id_.emplace_hint(by_id_.end(), id, std::move(pending));
   }
 
   std::unique_ptr<Pending> remove(RequestId id) {
     std::unique_ptr<Pending> pending = std::move(by_id_.extract(id).mapped());
     deadlines_.erase(Deadline(pending->deadline, id));
+    if (is_in_session(*pending)) writes_.erase(writes_.find(pending->request().call));
     copied_bytes_ -= pending->copied_bytes;
     staged_bytes_ -= pending->staged_bytes;
     return pending;
@@ -59,6 +61,7 @@ class RequestQueue {
   }
 
   Time next_deadline() const { return deadlines_.empty() ? kNever : deadlines_.begin()->first; }
+  RequestId floor() const { return writes_.empty() ? 0 : *writes_.begin(); }  // as in wire.capnp
   RequestId last_added() const { return last_added_; }
   std::size_t size() const { return by_id_.size(); }
   bool empty() const { return by_id_.empty(); }
@@ -72,6 +75,11 @@ class RequestQueue {
  private:
   using Deadline = std::pair<Time, RequestId>;
 
+  static bool is_in_session(const Pending& pending) {
+    return pending.handling.retry == Retry::kRetryInSession;
+  }
+
+  absl::btree_multiset<RequestId, std::less<>, Recycling<RequestId>> writes_;  // the calls of those
   RecycledMap<RequestId, std::unique_ptr<Pending>, absl::btree_map> by_id_;
   absl::btree_set<Deadline, std::less<>, Recycling<Deadline>> deadlines_;
   RequestId last_added_ = 0;

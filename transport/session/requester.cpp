@@ -254,6 +254,12 @@ void Requester::abandon_call(RequestId call) {
       [&](Session& session, Time now, auto& out) { session.abandon(is_of_call, now, out); });
 }
 
+void Requester::call_off(RequestId call) {
+  const auto is_of_call = [call](const Pending& pending) { return pending.request().call == call; };
+  Step(*this).with_each(
+      [&](Session& session, Time now, auto& out) { session.call_off(is_of_call, now, out); });
+}
+
 void Requester::forget(MemberIndex owner, LeaseId lease, RequestId id) {
   if (closed()) return;
   Step(*this).with(owner,

@@ -12,6 +12,7 @@
 #include "core/async/executor.h"
 #include "core/async/thread_state.h"
 #include "core/clock.h"
+#include "core/integers.h"
 #include "core/internals.h"
 #include "core/process.h"
 #include "tensorhold/future.h"
@@ -66,6 +67,9 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   Time now() const { return clock_->now(); }
   BufferPool& pool() { return pool_; }
 
+  // As good as a random one, but the same in each run of a simulation.
+  std::uint64_t fresh_id() { return mixed(config_.hello.origin + ++fresh_ids_); }
+
   // At least `bytes`, for a payload or a sink that the client itself puts together or takes apart. If it can,
   // it gives memory that the owners on this host use in place.
   std::shared_ptr<Storage> allocate_staging(std::size_t bytes);
@@ -82,6 +86,9 @@ class Requester final : public detail::Completer, public std::enable_shared_from
 
   // Gives up the requests of that call that are unfinished.
   void abandon_call(RequestId call);
+
+  // Asks the owners to do so. Their replies still come, and say what has run.
+  void call_off(RequestId call);
 
   // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
   void await_room(MemberIndex owner, Time deadline);
@@ -173,6 +180,7 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   BufferPool shared_pool_{staging_arrays()};
   std::atomic<bool> shares_memory_ = false;  // some owner has attached a region
   std::atomic<bool> closed_ = false;
+  std::atomic<std::uint64_t> fresh_ids_ = 0;
   const std::shared_ptr<UnseenErrors> unseen_errors_ = std::make_shared<UnseenErrors>();
   std::unique_ptr<Locked> locked_;
   std::unique_ptr<Dialer> dialer_;

@@ -1,5 +1,6 @@
 #include "transport/session/rollback_news.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/fail.h"
@@ -34,9 +35,26 @@ std::optional<Error> RollbackNews::take_unseen() {
   return failure_;
 }
 
-void RollbackWatch::on_history(const History& history, SessionEffects& out) {
-  const HistoryId before = std::exchange(history_, history.id);
-  if (before == history.id || before == 0 || !used_state_) return;
+void RollbackWatch::on_history(const History& history, Incarnation incarnation, SessionEffects& out) {
+  const bool is_first = history_ == 0;
+  const bool restarted = std::exchange(incarnation_, incarnation) != incarnation;
+  const bool is_other = std::exchange(history_, history.id) != history.id;
+  const bool has_lost = !is_first && (is_other || (restarted && history.entry < entry_));
+  if (is_first || has_lost || untold_) untold_ = history;
+  if (!has_lost) return;
+  ++losses_;
+  entry_ = 0;
+  if (used_state_) announce(history, out);
+}
+
+bool RollbackWatch::is_marked(const Handling& handling) const {
+  if (!untold_ || handling.rollback != Rollback::kBringsNews) return false;
+  const std::vector<std::uint64_t>& marked = untold_->marked;
+  if (untold_->marks_all || marked.empty()) return untold_->marks_all;
+  return handling.subject.empty() || std::ranges::binary_search(marked, stable_hash(handling.subject));
+}
+
+void RollbackWatch::announce(const History& history, SessionEffects& out) {
   const std::string news = fmt::format("restarted, and went back to {}; what it applied since is lost",
                                        history.start.empty() ? "an earlier state" : printable(history.start));
   if (raises_) {
@@ -44,6 +62,7 @@ void RollbackWatch::on_history(const History& history, SessionEffects& out) {
   } else {
     out.rollback = rolled_back("{} {}", owner_, news).at(owner_, Outcome::kNotRun);
   }
+  untold_.reset();
 }
 
 std::optional<Error> RollbackWatch::news_for(const Pending& pending) {
@@ -58,8 +77,15 @@ bool RollbackWatch::runs_despite_news(const Pending& pending) const {
   return news_ && news_->told() && !pending.awaited && pending.handling.is_write();
 }
 
-void RollbackWatch::before_sending(const Pending& pending) {
-  if (pending.handling.rollback == Rollback::kClearsNews) news_.reset();
+void RollbackWatch::before_sending(Pending& pending, SessionEffects& out) {
+  if (std::exchange(pending.losses, losses_) != losses_ && pending.may_have_written()) {
+    throw news_for(pending).value_or(owner_lost("the owner restarted"));
+  }
+  if (is_marked(pending.handling)) announce(History(*untold_), out);
+  if (pending.handling.rollback == Rollback::kClearsNews) {
+    news_.reset();
+    untold_.reset();
+  }
   if (const std::optional<Error> news = runs_despite_news(pending) ? std::nullopt : news_for(pending))
     throw *news;
   used_state_ |= pending.handling.uses_state();

@@ -6,6 +6,7 @@
 // to another future lowers it again. When no copy of the error is left, the flag can never be raised.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -44,17 +45,19 @@ class RollbackNews {
   bool awaited_ = false;
 };
 
-// Notices that one owner's history has changed, and picks the requests that tell the program.
+// Notices that one owner has lost something, and picks the requests that tell the program. A client that has
+// used the owner's objects is told of every loss. Any other is told before it uses one that is still marked.
 class RollbackWatch {
  public:
   // If `raises`, a rollback fails requests until a caller has seen it. Otherwise it is an effect to warn of.
   RollbackWatch(std::string owner, bool raises) : owner_(std::move(owner)), raises_(raises) {}
 
   HistoryId history() const { return history_; }
-  void on_history(const History& history, SessionEffects& out);
+  void on_history(const History& history, Incarnation incarnation, SessionEffects& out);
+  void on_entry(std::uint64_t entry) { entry_ = std::max(entry_, entry); }
 
-  // Throws the news, if the request is to fail with it and not be sent.
-  void before_sending(const Pending& pending);
+  // Throws if the request is not to be sent: for the news, or because its session may be among what was lost.
+  void before_sending(Pending& pending, SessionEffects& out);
 
   // The news, if a request that has run, or one that is lost with its lease, is to fail with it.
   std::optional<Error> after_success(const Pending& pending);
@@ -67,12 +70,18 @@ class RollbackWatch {
   std::optional<Error> take_unseen() { return news_ ? news_->take_unseen() : std::nullopt; }
 
  private:
+  void announce(const History& history, SessionEffects& out);
+  bool is_marked(const Handling& handling) const;
   bool runs_despite_news(const Pending& pending) const;
 
   const std::string owner_;
   const bool raises_;
   HistoryId history_ = 0;
-  bool used_state_ = false;  // a client that has touched nothing of a checkpoint's has lost nothing
+  Incarnation incarnation_ = 0;
+  std::uint64_t entry_ = 0;  // the highest that a reply of this history has had
+  std::uint64_t losses_ = 0;
+  std::optional<History> untold_;  // the owner's, until this client has had the news of it
+  bool used_state_ = false;        // a client that has touched nothing of a checkpoint's has lost nothing
   std::optional<RollbackNews> news_;
 };
 

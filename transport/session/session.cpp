@@ -9,6 +9,11 @@
 #include "transport/session/lease_loss.h"
 
 namespace tensorhold {
+namespace {
+
+Error called_off() { return already_closed("another part of its call has failed"); }
+
+}  // namespace
 
 Session::Session(Hello hello, std::string address, const FlowLimits& limits, BufferPool& pool,
                  bool raises_rollbacks, RegionExporter::Reach reach)
@@ -35,6 +40,19 @@ void Session::forget(LeaseId lease, RequestId id, Time now, Effects& out) {
 void Session::abandon(const RequestQueue::Filter& unwanted, Time now, Effects& out) {
   const Error cause = already_closed("the caller was interrupted");
   for (Pending* pending : requests_.select(unwanted)) give_up(*pending, cause, out);
+  advance(now, out);
+}
+
+// One that is not sent yet keeps its place, since it may have news of a rollback to bring.
+void Session::call_off(const RequestQueue::Filter& doomed, Time now, Effects& out) {
+  for (Pending* pending : requests_.select(doomed)) {
+    if (std::exchange(pending->is_called_off, true) || pending->number == 0) continue;
+    if (pending->sent_bytes < pending->payload.bytes()) {
+      give_up(*pending, called_off(), out);
+    } else {
+      uploader_->forget(pending->request().id, true);
+    }
+  }
   advance(now, out);
 }
 
@@ -74,7 +92,11 @@ bool Session::send_next(Time now, Effects& out) {
   try {
     if (pending->deadline <= now) throw lateness_of(*pending, now);
     if (!uploader_->has_contents(*pending, out)) return false;
-    if (pending->number == 0) rollbacks_.before_sending(*pending);
+    if (pending->number == 0) {
+      rollbacks_.before_sending(*pending, out);
+      if (pending->is_called_off) throw called_off();
+      pending->request().floor = requests_.floor();
+    }
     return uploader_->send_packet(*pending, now, out);
   } catch (const Error& cause) {
     give_up(*pending, cause, out);
@@ -143,7 +165,7 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
       reach_ && welcome.rendezvous != 0 ? &exporter_.emplace(reach_, welcome.rendezvous, limits) : nullptr;
   uploader_.emplace(welcome, limits, keeper_.stream(), exporter, pool_);
   downloader_.emplace(limits, keeper_.stream(), exporter, pool_);
-  rollbacks_.on_history(welcome.history, out);
+  rollbacks_.on_history(welcome.history, welcome.incarnation, out);
 }
 
 void Session::on_packet(const Packet& packet, Time now, Effects& out) {
@@ -165,6 +187,7 @@ void Session::on_reply(const Reply& reply, const Packet& packet, Time now, Effec
     return;
   }
   keeper_.on_reply(now - pending->started);
+  rollbacks_.on_entry(reply.entry);
   try {
     if (!downloader_->on_reply(*pending, reply, packet, now, out)) return;
   } catch (const Error& cause) {
@@ -186,10 +209,7 @@ void Session::on_chunk(const Chunk& chunk, const Packet& packet, Effects& out) {
 
 // Requests that were never sent stay in the queue, and go under the next lease with those that are rewound.
 void Session::on_refused(const Refused& refused, Time now, Effects& out) {
-  if (refused.farewell) {
-    for (const auto& [id, body] : refused.farewell->answered) on_reply({id, body}, {}, now, out);
-  }
-  rollbacks_.on_history(refused.history, out);
+  rollbacks_.on_history(refused.history, refused.incarnation, out);
   const LeaseLoss loss(refused, keeper_.incarnation(), keeper_.hello().ttl);
   const Error cause = loss.cause();
   for (Pending* sent : requests_.select([](const Pending& pending) { return pending.number != 0; })) {
@@ -242,6 +262,7 @@ void Session::give_up(Pending& pending, const Error& cause, Effects& out) {
   if (outcome != Outcome::kNotRun) {
     for (const auto& array : pending.exposed) array->retire();
   }
+  if (outcome == Outcome::kNotRun && pending.may_have_written()) outcome = Outcome::kUnknown;
   set_error(pending, cause, pending.has_written ? Outcome::kRan : outcome);
   finish(pending, out);
 }

@@ -48,6 +48,7 @@ class Session {
   void abandon(const RequestQueue::Filter& unwanted, Time now, Effects& out);
 
   // Gives up every request, and ends the lease.
+  void call_off(const RequestQueue::Filter& doomed, Time now, Effects& out);
   void close(Time now, Effects& out);
 
   void resume(Time now, Effects& out) { advance(now, out); }

@@ -54,7 +54,7 @@ bool Uploader::send_notice(SessionEffects& out) {
     return true;
   }
   if (forgets_.empty()) return false;
-  send({Forget{forgets_.front()}, {}}, out);
+  send({forgets_.front(), {}}, out);
   forgets_.pop_front();
   return true;
 }

@@ -21,7 +21,7 @@ class Uploader {
            BufferPool& pool);
 
   // Tells the owner to drop what it keeps for the request.
-  void forget(RequestId id) { forgets_.push_back(id); }
+  void forget(RequestId id, bool awaits_reply = false) { forgets_.push_back({id, awaits_reply}); }
   bool has_forgets() const { return !forgets_.empty(); }
 
   // Sends a notice about shared memory or a forget, which overtake requests. False if there is none.
@@ -65,7 +65,7 @@ class Uploader {
   const std::uint64_t max_payload_bytes_;
   const std::uint64_t max_unapplied_bytes_;
 
-  std::deque<RequestId> forgets_;
+  std::deque<Forget> forgets_;
   std::optional<Staged> staged_;
   RequestId last_started_ = 0;
   std::uint64_t unapplied_bytes_ = 0;  // of paced requests that are sent and not answered

@@ -1,4 +1,4 @@
-"""Trains an MLP on Fashion-MNIST with two owners and three trainers, and kills a trainer midway.
+"""Trains an MLP on Fashion-MNIST with two owners and three trainers, and kills a trainer and an owner.
 
 trainer.py is what a user of Tensorhold would write. This file plays the operator.
 """
@@ -8,9 +8,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import dataset
 import mlp
@@ -28,8 +30,9 @@ class Demo:
     def __init__(self, cleanup: ExitStack) -> None:
         """Whatever is started here or later is ended by `cleanup`, last first."""
         self.cleanup = cleanup
-        cluster = cleanup.enter_context(ps.local_cluster(owners=2))
-        self.address = cluster.address
+        self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self.cluster = cleanup.enter_context(ps.local_cluster(owners=2, data_dir=self.folder / "data"))
+        self.address = self.cluster.address
         print(f"Two owners serve at {self.address}.", flush=True)
 
         client = cleanup.enter_context(ps.connect(self.address, name="demo"))
@@ -42,6 +45,8 @@ class Demo:
             self.start_trainer(f"trainer-{shard}", shard)
         self.wait_for("the halfway mark", lambda: self.model.version >= trainer.STEPS // 2)
         self.replace_trainer("trainer-1", "trainer-3", shard=1)
+        self.wait_for("three quarters", lambda: self.model.version >= trainer.STEPS * 3 // 4)
+        self.crash_owner(self.cluster.owners[1])
         self.wait_for("the last step", lambda: all(each.poll() == 0 for each in self.trainers.values()))
         weights: mlp.Weights = self.model.pull()
         self.progress.advance_to(self.model.version)
@@ -72,12 +77,31 @@ class Demo:
         self.show("refs", "--by", "holder")
         self.show("leaks")
 
+    def crash_owner(self, owner: ps.LocalOwner) -> None:
+        killed_at = time.monotonic()
+        owner.kill()
+        owner.start()
+        self.progress.say(
+            f"\nKilled the owner {owner.name} with SIGKILL. After {time.monotonic() - killed_at:.1f} s it "
+            "has replayed its journal, and the pushes that were under way go on."
+        )
+        self.show("status")
+
+    def count_pushes(self) -> bool:
+        """The killed trainer may have sent one more than it logged."""
+        sent = sum(len(log.read_text().splitlines()) for log in self.folder.glob("*.log"))
+        applied = self.model.version
+        print(f"Pushes sent: {sent:,}, not counting one that the killed trainer may have had under way.")
+        print(f"Pushes applied: {applied:,}.")
+        return sent <= applied <= sent + 1
+
     def start_trainer(self, name: str, shard: int) -> None:
         # One BLAS thread each, so that all five processes fit two cores. In a session of its own a
         # trainer does not see Ctrl-C, and is ended from here.
         process = subprocess.Popen(
             [sys.executable, trainer.__file__, self.address, name, str(shard)],
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+            stdout=self.cleanup.enter_context((self.folder / f"{name}.log").open("w")),
             start_new_session=True,
         )
         self.cleanup.callback(process.wait)
@@ -122,11 +146,13 @@ def main() -> int:
 
     images, labels = dataset.load("t10k")
     with ExitStack() as cleanup:
-        weights = Demo(cleanup).run()
-
-    accuracy = mlp.accuracy(weights, images, labels)
-    print(f"Test accuracy: {accuracy:.4f} on {len(labels):,} images (required: {REQUIRED_ACCURACY}).")
-    return 0 if accuracy >= REQUIRED_ACCURACY else 1
+        demo = Demo(cleanup)
+        weights = demo.run()
+        accuracy = mlp.accuracy(weights, images, labels)
+        demo.progress.close()
+        print(f"Test accuracy: {accuracy:.4f} on {len(labels):,} images (required: {REQUIRED_ACCURACY}).")
+        is_exact = demo.count_pushes()
+    return 0 if accuracy >= REQUIRED_ACCURACY and is_exact else 1
 
 
 if __name__ == "__main__":

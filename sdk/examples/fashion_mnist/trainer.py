@@ -1,7 +1,8 @@
 """One trainer: python trainer.py ADDRESS NAME SHARD. It may join or die at any time."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 
 import dataset
 import mlp
@@ -28,30 +29,37 @@ def upload_shard(client: ps.Client, shard: int) -> list[ps.RRef]:
     return [client.put((images[rows], labels[rows])) for rows in blocks]
 
 
-def batches(blocks: list[ps.RRef], seed: int) -> Iterator[tuple[dataset.Bytes, dataset.Bytes]]:
-    rng = np.random.default_rng(seed)
+def batches(client: ps.Client, shard: int) -> Generator[tuple[dataset.Bytes, dataset.Bytes], None, None]:
+    rng = np.random.default_rng(shard)
     while True:
-        for index in rng.permutation(len(blocks)):
-            images, labels = blocks[index].to_here()
-            for rows in rng.permutation(len(labels)).reshape(-1, BATCH):
-                yield images[rows], labels[rows]
+        blocks = upload_shard(client, shard)
+        try:
+            while True:
+                for index in rng.permutation(len(blocks)):
+                    images, labels = blocks[index].to_here()
+                    for rows in rng.permutation(len(labels)).reshape(-1, BATCH):
+                        yield images[rows], labels[rows]
+        except ps.OwnerLost:
+            continue  # references, unlike the model, do not outlast their owner
+        finally:
+            for block in blocks:
+                block.release()
 
 
 def train(client: ps.Client, shard: int) -> None:
-    blocks = upload_shard(client, shard)
     model = client.parameters(MODEL)  # the name alone opens the set as it is now
     weights = model.pull()
     lr = None
-    for images, labels in batches(blocks, seed=shard):
-        if model.version >= STEPS:
-            break
-        if lr != learning_rate(model.version):
-            lr = learning_rate(model.version)
-            model.configure(lr=lr)
-        # One round trip: the owners take an Adam step and send back the new weights.
-        model.push_pull(mlp.gradients(weights, images, labels), out=weights)
-    for block in blocks:
-        block.release()
+    with closing(batches(client, shard)) as data:
+        for images, labels in data:
+            if model.version >= STEPS:
+                break
+            if lr != learning_rate(model.version):
+                lr = learning_rate(model.version)
+                model.configure(lr=lr)
+            # One round trip: the owners take an Adam step and send back the new weights.
+            model.push_pull(mlp.gradients(weights, images, labels), out=weights)
+            print(f"step {model.version}", flush=True)
 
 
 def main(address: str, name: str, shard: str) -> None:

@@ -149,7 +149,7 @@ def on_a_small_disk(psd, tmp_path):
     prefix = ("unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=3584k tmpfs "$0" && exec "$@"', tmp_path)
     if not shutil.which("unshare") or run(*prefix, "true").returncode != 0:
         pytest.skip("mount namespaces are not allowed here")
-    with Daemon(*prefix, psd, *FREE_PORTS, "--data-dir", tmp_path) as daemon:
+    with Daemon(*prefix, psd, *FREE_PORTS, "--data-dir", tmp_path, "--journal=off") as daemon:
         yield daemon, Path(f"/proc/{daemon.process.pid}/root{tmp_path}")
 
 
@@ -160,8 +160,10 @@ def kept_in(data):
 def test_the_oldest_checkpoint_gives_way_unless_it_has_a_tag(on_a_small_disk):
     daemon, data = on_a_small_disk
     with ps.connect(daemon.address) as client:
-        client.parameters("w", np.zeros(MIB // 4, np.float32))
+        ones = np.ones(MIB // 4, np.float32)
+        weights = client.parameters("w", ones, optimizer=ps.Sum())
         for tag in ("first", None, None, None):
+            weights.push(ones)  # or the checkpoints would share their page
             client.checkpoint(tag)
     assert kept_in(data) == [1, 3, 5]  # the attempt that found the disk full had the number 4
     assert daemon.stop() == 0
@@ -174,11 +176,12 @@ def test_the_last_finite_checkpoint_and_the_newest_do_not_give_way(on_a_small_di
     with ps.connect(daemon.address) as client:
         weights = client.parameters("w", huge, optimizer=ps.Sum())
         client.checkpoint()
-        weights.push(huge)
         for _ in range(3):
+            weights.push(huge)
             client.checkpoint()
         assert kept_in(data) == [1, 3, 5]
-        client.parameters("more", huge)
+        weights.push(huge)
+        client.parameters("more", huge / 2)
         with pytest.raises(ps.ResourceExhausted, match="No space left"):
             client.checkpoint()
         assert kept_in(data) == [1, 5]

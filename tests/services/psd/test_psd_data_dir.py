@@ -18,6 +18,8 @@ from support.waiting import wait_until
 
 import tensorhold as ps
 
+pytestmark = pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")
+
 
 @pytest.fixture
 def data(tmp_path):
@@ -26,7 +28,8 @@ def data(tmp_path):
 
 @pytest.fixture
 def command(psd, data):
-    return psd, *FREE_PORTS, "--data-dir", data
+    """Without a journal, so that the checkpoints are all there is."""
+    return psd, *FREE_PORTS, "--data-dir", data, "--journal=off"
 
 
 @pytest.fixture
@@ -45,7 +48,7 @@ def saved(command, data):
 
 
 def values_in(daemon):
-    with ps.connect(daemon.address) as client:
+    with ps.connect(daemon.address, on_rollback="warn") as client:
         return [np.unique(client.parameters(name).pull()).item() for name in "az"]
 
 
@@ -100,7 +103,7 @@ def test_damage_is_named_and_the_checkpoint_before_is_used(command, psctl, saved
 def test_a_clean_stop_whose_checkpoint_is_gone_is_a_rollback(command, saved):
     shutil.rmtree(saved[-1])
     with Daemon(*command) as daemon:
-        assert "the checkpoint of the last stop is missing" in daemon.log
+        assert "rolled back to its checkpoint" in daemon.log
         assert values_in(daemon) == [2, 2]
 
 
@@ -120,7 +123,7 @@ def test_clients_hear_of_it_when_a_clean_stop_cannot_be_read(tmp_path):
 def test_damaged_ones_do_not_count_among_those_kept(command, data, saved):
     for folder in saved[1:]:
         flip_a_bit(*pages_of(folder, "z"))
-    with Daemon(*command) as daemon, ps.connect(daemon.address) as client:
+    with Daemon(*command) as daemon, ps.connect(daemon.address, on_rollback="warn") as client:
         assert values_in(daemon) == [1, 1]
         for _ in range(2):
             client.checkpoint()
@@ -139,7 +142,7 @@ def test_with_no_sound_one_left_it_does_not_start(command, data, saved, harm):
 
 
 def test_checkpoints_that_vanish_after_a_crash_are_missed(command, data, saved):
-    (data / "clean-stop.json").unlink()
+    (data / "progress").unlink()
     shutil.rmtree(data / "checkpoints")
     assert "checkpoints are missing" in refusal(data, *command)
 
@@ -315,6 +318,7 @@ def test_a_full_disk_fails_the_checkpoint_and_keeps_the_last(command, psctl, dat
         daemon.await_log(f"error .*{reason}")
         assert [path.name for path in (disk.seen_by(pid) / "checkpoints").iterdir()] == ["00000001"]
         assert p.pull()[0] == 2
+        client.parameters("unsaved", 3 * ones)
         with pytest.raises(ps.ResourceExhausted, match="restored, but a crash would undo that") as unsaved:
             client.restore("tag")
         assert (unsaved.value.outcome, p.pull()[0]) == ("ran", 1)
@@ -350,11 +354,12 @@ def test_a_stop_on_a_full_disk_is_not_clean(command, data, saved):
 
 
 def test_a_restore_and_a_local_clusters_stop_say_when_they_are_not_on_disk(tmp_path):
-    cluster = ps.local_cluster(data_dir=tmp_path)
+    cluster = ps.local_cluster(data_dir=tmp_path, args=["--journal=off"])
     with ps.connect(cluster.address) as client:
         large = client.parameters("large", np.ones(50_000))
         client.checkpoint("tag")
         large.assign(np.zeros(50_000))
+        client.parameters("unsaved", np.full(50_000, 3.0))
         SmallFiles(tmp_path).fill(cluster.owners[0].pid)
         with pytest.raises(ps.ResourceExhausted, match="a crash would undo") as failure:
             client.restore("tag")

@@ -29,8 +29,8 @@ def test_a_plugin_is_looked_for_in_the_home_folder(psd, tmp_path):
 
 @pytest.mark.parametrize("flag", ["--checkpoint-every=5m", "--keep-checkpoints=3"])
 def test_checkpoints_cannot_be_asked_for_without_a_directory(psd, flag):
-    result = run(psd, *FREE_PORTS, flag, variables={"TENSORHOLD_DATA_DIR": ""})
-    assert (result.returncode, "--data-dir" in result.stderr) == (2, True)
+    result = run(psd, *FREE_PORTS, flag, "--in-memory")
+    assert (result.returncode, "--in-memory" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_nor_can_they_of_an_owner_in_this_process(options):
 
 
 def test_checkpoints_can_be_declined_without_a_directory(psd):
-    with Daemon(psd, *FREE_PORTS, "--checkpoint-every=off") as daemon:
+    with Daemon(psd, *FREE_PORTS, "--in-memory", "--checkpoint-every=off") as daemon:
         assert daemon.stop() == 0
 
 
@@ -56,7 +56,7 @@ def test_a_read_that_fails_is_no_reason_to_go_back(tmp_path, file):
         (owner,) = cluster.owners
         owner.stop()
         last = checkpoints_in(tmp_path / "ps-0")[-1]
-        mark = tmp_path / "ps-0" / "clean-stop.json"
+        mark = tmp_path / "ps-0" / "progress"
         path = {"page": pages_of(last, "w")[0], "manifest": last / "manifest.json", "mark": mark}[file]
         aside = path.rename(tmp_path / "aside")
         path.symlink_to(path.name)  # a loop, which is an error that says nothing of the file's content

@@ -26,7 +26,7 @@ def test_without_arguments_it_is_a_cluster_of_one_on_loopback(psd, default_ports
             pytest.skip(f"the default port {port} is in use")
     with Daemon(psd) as daemon:
         assert "ps-0: " in daemon.log
-        assert "a cluster of one, in memory" in daemon.log
+        assert "a cluster of one, with its data in ./ps-0.psd" in daemon.log
         assert (daemon.address, daemon.metrics_url) == ("127.0.0.1:7420", "http://127.0.0.1:9420/metrics")
         with ps.connect(daemon.address) as client:
             assert client.put("here").to_here() == "here"

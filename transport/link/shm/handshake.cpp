@@ -1,13 +1,10 @@
 #include "transport/link/shm/handshake.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include <charconv>
 #include <cstring>
 
-#include "core/io/descriptor.h"
+#include "core/process.h"
 
 namespace tensorhold {
 
@@ -25,16 +22,9 @@ std::vector<Handshake> take_handshakes(std::vector<Frame>& frames) {
 }
 
 std::uint64_t own_place() {
-  std::array<char, 36> boot_id{};  // a random UUID
+  const std::uint64_t boot = boot_id();
   struct stat network{};
-  const Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  if (!file || read(file.get(), boot_id.data(), boot_id.size()) != std::ssize(boot_id) ||
-      stat("/proc/thread-self/ns/net", &network) != 0) {
-    return 0;
-  }
-  std::uint64_t last_group = 0;
-  std::from_chars(boot_id.end() - 12, boot_id.end(), last_group, 16);
-  return (last_group << 16) + network.st_ino;
+  return boot != 0 && stat("/proc/thread-self/ns/net", &network) == 0 ? boot + network.st_ino : 0;
 }
 
 }  // namespace tensorhold

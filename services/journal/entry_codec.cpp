@@ -1,0 +1,249 @@
+#include "services/journal/entry_codec.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <ranges>
+
+#include "core/async/thread_state.h"
+#include "core/fail.h"
+#include "core/memory_budget.h"
+
+namespace tensorhold {
+namespace {
+
+// --- The fields of each struct, in their stored order, for both directions ---
+
+template <class T, class Struct>
+concept Is = std::same_as<std::remove_const_t<T>, Struct>;
+
+// clang-format off
+void fields(auto& io, Is<ObjectKey> auto& it) { io(it.name, it.generation); }
+void fields(auto& io, Is<Pieces> auto& it) { io(it.id, it.count); }
+void fields(auto& io, Is<KeyGroup> auto& it) { io(it.keys, it.settings); }
+void fields(auto& io, Is<Lineage> auto& it) { io(it.history, it.start, it.rolled_back, it.marks_all); }
+void fields(auto& io, Is<ClientInfo> auto& it) { io(it.lease, it.origin, it.term, it.holder, it.ttl); }
+void fields(auto& io, Is<SessionWrite> auto& it) {
+  io(it.origin, it.key, it.ttl, it.call, it.floor, it.answer, it.is_push, it.is_abandoned);
+}
+void fields(auto& io, Is<Entry> auto& it) { io(it.time, it.is_asked, it.write, it.changes); }
+void fields(auto& io, Is<CallId> auto& it) { io(it.origin, it.number); }
+void fields(auto& io, Is<StagedCall> auto& it) { io(it.id, it.action, it.groups, it.slices); }
+
+void fields(auto& io, Is<change::Begin> auto& it) { io(it.lineage, it.is_loss, it.downtime); }
+void fields(auto& io, Is<change::EndSession> auto& it) { io(it.origin, it.is_closed); }
+void fields(auto& io, Is<change::Install> auto& it) {
+  io(it.record, it.time, it.from_storage, it.keeps_round, it.journaled);
+}
+void fields(auto& io, Is<change::Configure> auto& it) { io(it.changes, it.time); }
+void fields(auto& io, Is<change::SetMetadata> auto& it) { io(it.metadata); }
+void fields(auto& io, Is<change::Name> auto& it) { io(it.creator, it.is_table, it.incarnations); }
+void fields(auto& io, Is<change::Publish> auto& it) { io(it.version, it.publisher, it.rolled_back, it.journaled); }
+void fields(auto& io, Is<change::WriteSlices::Slice> auto& it) { io(it.index, it.values); }
+void fields(auto& io, Is<change::WriteSlices> auto& it) { io(it.action, it.pushes, it.groups, it.staged, it.slices); }
+void fields(auto& io, Is<change::JoinRounds> auto& it) { io(it.worker); }
+void fields(auto& io, Is<change::CountPush> auto& it) { io(it.worker, it.groups, it.time); }
+void fields(auto& io, Is<change::LeaveRounds> auto& it) { io(it.worker, it.how); }
+void fields(auto& io, Is<change::ReturnToRounds> auto& it) { io(it.worker); }
+void fields(auto& io, Is<change::UseRows> auto& it) { io(it.action, it.time, it.settings, it.made, it.ids, it.values); }
+void fields(auto& io, Is<change::EraseRows> auto& it) { io(it.expired, it.evicted, it.removed); }
+void fields(auto& io, Is<change::Stage> auto& it) { io(it.call); }
+void fields(auto& io, Is<change::Discard> auto& it) { io(it.call); }
+void fields(auto& io, Is<change::Advance> auto& it) { io(it.position, it.call, it.was_staged); }
+// clang-format on
+
+template <class T>
+  requires std::is_empty_v<T>
+void fields(auto& /*io*/, T& /*it*/) {}
+
+template <class T>
+concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+static_assert(std::endian::native == std::endian::little);
+
+// --- Writing ---
+
+// An owner's thread may wait for the GPU here as it does for the disk, since neither needs such a thread.
+Tensor on_host(const Tensor& tensor) {
+  bool& may_wait = ThreadState::current().may_wait;
+  const absl::Cleanup restore = [&may_wait, outer = std::exchange(may_wait, true)] { may_wait = outer; };
+  return tensor.to(Device());
+}
+
+class EntryWriter {
+ public:
+  explicit EntryWriter(Journal::Draft& draft) : draft_(draft) {}
+
+  void operator()(const auto&... items) { (put(items), ...); }
+
+ private:
+  template <class T>
+  void put(const T& item) {
+    if constexpr (Plain<T>) {
+      draft_.write(std::as_bytes(std::span(&item, 1)));
+    } else if constexpr (std::ranges::sized_range<T>) {
+      put(std::uint64_t{std::ranges::size(item)});
+      if constexpr (Plain<std::ranges::range_value_t<T>>) {
+        draft_.write(std::as_bytes(std::span(item)));
+      } else {
+        for (const auto& each : item) put(each);
+      }
+    } else {
+      fields(*this, item);
+    }
+  }
+
+  template <class T>
+  void put(const std::optional<T>& item) {
+    put(item.has_value());
+    if (item) put(*item);
+  }
+  template <class A, class B>
+  void put(const std::pair<A, B>& pair) {
+    (*this)(pair.first, pair.second);
+  }
+  void put(const Change& change) {
+    put(static_cast<std::uint8_t>(change.index()));
+    std::visit(*this, change);
+  }
+  void put(const std::shared_ptr<const ClientInfo>& client) { put(*client); }
+  void put(Duration duration) { put(duration.count()); }
+  void put(Time time) { put(time.time_since_epoch()); }
+  void put(const Record& record) { put(to_json(record)); }
+
+  void put(const Tensor& tensor) {
+    if (!tensor.device().is_host()) return put(on_host(tensor));
+    if (!tensor.contiguous()) return put(tensor.clone());
+    (*this)(std::string_view(name_of(tensor.dtype())), tensor.shape());
+    draft_.write({tensor.data(), tensor.bytes()});
+  }
+
+  Journal::Draft& draft_;
+};
+
+// --- Reading ---
+
+class EntryReader {
+ public:
+  explicit EntryReader(SegmentReader::Bytes bytes) : bytes_(std::move(bytes)) {}
+
+  void operator()(auto&... items) { (get(items), ...); }
+  bool at_end() const { return bytes_.left() == 0; }
+
+  template <class T>
+  T take() {
+    T item{};
+    get(item);
+    return item;
+  }
+
+ private:
+  // So that a count cannot make the reader allocate much more than there is.
+  std::uint64_t require_room_for(std::uint64_t count, std::size_t bytes_each) const {
+    if (count > bytes_.left() / bytes_each) throw invalid_argument("it is too short");
+    return count;
+  }
+
+  template <class T>
+  void get(T& item) {
+    if constexpr (Plain<T>) {
+      bytes_.read(std::as_writable_bytes(std::span(&item, 1)));
+    } else if constexpr (!std::ranges::range<T>) {
+      fields(*this, item);
+    } else if constexpr (Plain<std::ranges::range_value_t<T>>) {
+      item.resize(require_room_for(take<std::uint64_t>(), sizeof item[0]));
+      bytes_.read(std::as_writable_bytes(std::span(item)));
+    } else if constexpr (requires { typename T::mapped_type; }) {
+      for (auto left = take<std::uint64_t>(); left > 0; --left) get(item[take<typename T::key_type>()]);
+    } else {
+      for (auto left = take<std::uint64_t>(); left > 0; --left) get(item.emplace_back());
+    }
+  }
+
+  template <class T>
+  void get(std::optional<T>& item) {
+    if (take<bool>()) get(item.emplace());
+  }
+  template <class A, class B>
+  void get(std::pair<A, B>& pair) {
+    (*this)(pair.first, pair.second);
+  }
+  void get(bool& flag) { flag = take<std::uint8_t>() != 0; }
+  void get(std::shared_ptr<const ClientInfo>& client) {
+    client = std::make_shared<ClientInfo>(take<ClientInfo>());
+  }
+  void get(Time& time) { time = Time(take<Duration>()); }
+  void get(Record& record) { record = parse_record(take<std::string>()); }
+
+  void get(Duration& duration) {
+    constexpr std::int64_t kLargest = std::int64_t{1} << 60;  // so that no sum of a few overflows
+    duration = Duration(std::clamp(take<std::int64_t>(), -kLargest, kLargest));
+  }
+
+  void get(Change& change) {
+    const auto emplace = [&]<std::size_t... kIndex>(std::size_t index, std::index_sequence<kIndex...>) {
+      return ((index == kIndex && (get(change.emplace<kIndex>()), true)) || ...);
+    };
+    if (!emplace(take<std::uint8_t>(), std::make_index_sequence<std::variant_size_v<Change>>())) {
+      throw invalid_argument("it has an unknown kind of change");
+    }
+  }
+
+  void get(Tensor& tensor) {
+    const DType dtype = parse_dtype(take<std::string>());
+    auto shape = take<Shape>();
+    require_room_for(static_cast<std::uint64_t>(element_count(shape)), size_of(dtype));
+    tensor = Tensor::empty(std::move(shape), dtype);
+    bytes_.read({tensor.mutable_data(), tensor.bytes()});
+  }
+
+  SegmentReader::Bytes bytes_;
+};
+
+void attach_pages(SegmentReader& reader, change::Install& install) {
+  const SegmentReader::Bytes bytes = reader.bytes_of(install.journaled);
+  SegmentReader::Bytes(bytes).skip();  // damage must show before any of the entry is applied
+  install.pages = [bytes](const auto& take_page) {
+    for (EntryReader pages(bytes); !pages.at_end();) {
+      std::optional<BudgetScope> beside_the_limit(std::in_place, nullptr);
+      const auto page = pages.take<Page>();
+      beside_the_limit.reset();
+      take_page(page);
+    }
+  };
+}
+
+void attach_tensors(SegmentReader& reader, change::Publish& publish) {
+  Dict tensors;
+  for (auto& [key, tensor] : EntryReader(reader.bytes_of(publish.journaled)).take<Page>()) {
+    tensor.freeze();
+    publish.bytes += tensor.bytes();
+    publish.keys.push_back({key, tensor.shape(), tensor.dtype()});
+    tensors.emplace_back(key, std::move(tensor));
+  }
+  publish.tensors = std::make_shared<const Value>(std::move(tensors));
+}
+
+}  // namespace
+
+void write_entry(const Entry& entry, Journal::Draft& draft) { EntryWriter{draft}(entry); }
+
+void write_page(const Page& page, Journal::Draft& draft) { EntryWriter{draft}(page); }
+
+Entry read_entry(SegmentReader& reader, const SegmentReader::Entry& stored) {
+  EntryReader bytes(reader.bytes_of(stored));
+  std::optional<BudgetScope> beside_the_limit(std::in_place, nullptr);
+  auto entry = bytes.take<Entry>();
+  beside_the_limit.reset();
+  if (!bytes.at_end()) throw invalid_argument("it is too long");
+  entry.number = stored.number;
+  for (auto& [object, change] : entry.changes) {
+    if (auto* install = std::get_if<change::Install>(&change)) attach_pages(reader, *install);
+    if (auto* publish = std::get_if<change::Publish>(&change)) attach_tensors(reader, *publish);
+  }
+  return entry;
+}
+
+}  // namespace tensorhold

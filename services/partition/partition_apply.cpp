@@ -1,0 +1,161 @@
+// What each change does to a partition's objects, on a head and on a follower.
+#include "core/fail.h"
+#include "core/overloaded.h"
+#include "protocol/specs/set_spec.h"
+#include "protocol/specs/tunables.h"
+#include "services/partition/partition.h"
+#include "tensor/streams/ordering.h"
+
+namespace tensorhold {
+
+change::Publish publication_of(Loaded loaded) {
+  change::Publish publish{.version = static_cast<std::int64_t>(loaded.record.version),
+                          .keys = std::move(loaded.record.spec.keys),
+                          .publisher = std::move(loaded.record.creator),
+                          .rolled_back = loaded.record.rolled_back};
+  for (const auto& [key, tensor] : loaded.tensors) publish.bytes += tensor.as<Tensor>().bytes();
+  publish.tensors = std::make_shared<const Value>(std::move(loaded.tensors));
+  return publish;
+}
+
+// --- A follower ---
+
+void Partition::restore(const Moment& moment, std::uint64_t entry) {
+  const std::lock_guard lock(mutex_);
+  last_entry_ = entry;
+  last_time_ = moment.time;
+  lineage_ = moment.lineage;
+  marked_ = {moment.marked.begin(), moment.marked.end()};
+  sessions_ = Sessions(moment.sessions);
+}
+
+void Partition::restore(Loaded loaded) {
+  const ObjectKey key = loaded.record.id;
+  const auto tell = [&](Change change) {
+    if (listener_) listener_({last_entry_, last_time_, {{key, std::move(change)}}});
+  };
+  if (loaded.record.is_publication) {
+    const change::Publish publish = publication_of(std::move(loaded));
+    tell(publish);
+    return directory_.apply(key, publish);
+  }
+  const auto pages = [&](const auto& take_page) { for_each_page(loaded, last_time_, *host_, take_page); };
+  const change::Install install{std::move(loaded.record), pages, last_time_, true};
+  tell(install);
+  apply(*shards_.find_or_add(key), install, std::move(loaded));
+}
+
+void Partition::follow(const Entry& entry) {
+  const PoolStreams streams;
+  const Time before = last_time_;
+  {
+    const std::lock_guard lock(mutex_);
+    note(entry);
+  }
+  for (const auto& keyed : entry.changes) {
+    const ObjectKey& key = keyed.first;
+    const auto reserve_and_apply = Overloaded{
+        [&](const change::Begin& begin) { apply(begin, before + begin.downtime); },
+        [](const change::EndSession&) {},
+        [&](const change::Install& install) {
+          check_spec(install.record.spec, host_->map);
+          Loader loader(host_, id_, install.record, install.time);
+          install.pages([&loader](const Page& page) { loader.add(page); });
+          Loaded loaded = loader.finish();
+          apply(*shards_.find_or_add(key), install, std::move(loaded));
+        },
+        [&](const change::Configure& configure) {
+          HostedShard& shard = *shards_.at(key);
+          if (shard.table)
+            shard.table->reserve(tuned(shard.spec(), configure.changes, host_->map), configure.time);
+          apply(shard, configure);
+        },
+        [&](const change::WriteSlices& given) {
+          HostedShard& shard = *shards_.set_at(key);
+          if (given.staged && !(shard.order && shard.order->staged.contains(*given.staged)))
+            throw invalid_argument("the call is not staged");
+          const change::WriteSlices write = shard.set->complete(
+              given.staged ? shard.set->unstage(shard.order->staged.at(*given.staged)) : given);
+          apply(shard, write, shard.set->reserve(write, *host_->pool));
+        },
+        [&](const change::UseRows& given) {
+          TableShard& table = *shards_.table_at(key)->table;
+          const change::UseRows use = table.complete(given);
+          table.apply(use, table.reserve(use));
+        },
+        [&](const auto& change) {
+          if constexpr (requires { directory_.apply(key, change); }) {
+            directory_.apply(key, change);
+          } else {
+            apply(*ShardPtr(shards_.at(key)), change);
+          }
+        },
+    };
+    std::visit(reserve_and_apply, keyed.second);
+  }
+}
+
+// --- Applying ---
+
+// Rows do not age while their owner is down, and a round's grace starts again.
+void Partition::apply(const change::Begin& begin, Time time) {
+  const std::lock_guard lock(mutex_);
+  last_time_ = time;
+  lineage_ = begin.lineage;
+  directory_.apply(begin, id_);
+  for (const auto& [key, shard] : shards_.entries()) {
+    shard->used = time;
+    if (shard->table) shard->table->shift_time(begin.downtime);
+    if (shard->rounds) shard->rounds->restart(time);
+    if (shard->order)
+      shard->order->is_checked = shard->order->is_home && !begin.is_loss && !marked_.contains(key.name);
+    if (!begin.is_loss) continue;
+    marked_.insert(key.name);
+    shard->provenance.rolled_back = begin.lineage.rolled_back;
+    shard->provenance.from_storage = true;
+    if (!shard->rounds || shard->order) continue;  // the other shards still have the round
+    shard->set->drop_sums();
+    shard->rounds.emplace(shard->spec().consistency).rewind(shard->spec().consistency, shard->set->version());
+  }
+}
+
+void Partition::apply(HostedShard& shard, const change::Install& install, Loaded loaded) {
+  const Record& record = install.record;
+  if (install.keeps_round) {
+    if (!loaded.set || !shard.set) throw invalid_argument("there is no round to keep");
+    loaded.set->take_sums(*shard.set);
+  }
+  host_->free_elsewhere(std::exchange(shard.set, std::move(loaded.set)));
+  host_->free_elsewhere(std::exchange(shard.table, std::move(loaded.table)));
+  shard.provenance = {.creator = record.creator,
+                      .home_history = record.home_history,
+                      .rolled_back = record.rolled_back,
+                      .in_use = shard.provenance.in_use || record.in_use,
+                      .from_storage = install.from_storage};
+  shard.used = install.time;
+  if (record.committed)
+    directory_.apply(shard.key, change::Name{record.creator, shard.table != nullptr, *record.committed});
+  shard.join_order(record.spec, id_, host_->map);
+  if (shard.order && record.order) shard.order->resume(*record.order);
+  if (!record.spec.has_workers() || install.keeps_round) return;
+  if (!shard.rounds) shard.rounds.emplace(record.spec.consistency);
+  shard.rounds->rewind(record.spec.consistency, record.version);
+  if (record.round) shard.rounds->resume(*record.round, install.time);
+}
+
+void Partition::apply(HostedShard& shard, const change::Configure& configure) const {
+  if (shard.table) return shard.table->configure(tuned(shard.spec(), configure.changes, host_->map));
+  shard.set->configure(configure.changes, host_->map);
+  if (shard.rounds) shard.rounds->configure(shard.spec().consistency, configure.time);
+}
+
+void Partition::apply(HostedShard& shard, const change::SetMetadata& change) {
+  shard.set ? shard.set->set_metadata(change.metadata) : shard.table->set_metadata(change.metadata);
+}
+
+void Partition::apply(HostedShard& shard, const change::EraseRows& erase) {
+  if (!shard.table) throw invalid_argument("a set has no rows");
+  shard.table->apply(erase);
+}
+
+}  // namespace tensorhold

@@ -181,11 +181,15 @@ struct StateLoad::State {
     return sent;
   }
 
-  // `send` gives a Scatter.
-  void await(auto send) const {
+  // `send` gives a Scatter. Only the step that `installs` changes anything, and all owners take it together.
+  void await(auto send, bool installs = false) const try {
     Scatter sent;
     holder.requester().run([&] { return (sent = send()).finished(); });
     sent.check(holder.map());
+  } catch (const Error& error) {
+    if (error.outcome() != Outcome::kPartial) throw;
+    throw Error(error.code(), fmt::format("{} Load it again.", error.what()))
+        .at(error.owner(), installs ? Outcome::kUnknown : Outcome::kNotRun);
   }
 
   void begin(const Tensor& head) {
@@ -279,13 +283,7 @@ void StateLoad::commit() {
   State& load = *state_;
   if (std::exchange(load.stage, State::Stage::kOver) != State::Stage::kWhole) throw load.misuse();
   load.await([&load] { return load.send_to_all(LoadStep::kFinish); });
-  try {
-    load.await([&load] { return load.send_to_all(LoadStep::kInstall); });
-  } catch (const Error& error) {
-    if (error.outcome() != Outcome::kPartial) throw;
-    throw Error(error.code(), fmt::format("{} Load it again.", error.what()))
-        .at(error.owner(), Outcome::kUnknown);
-  }
+  load.await([&load] { return load.send_to_all(LoadStep::kInstall); }, true);
   load.holds_room = false;
 }
 

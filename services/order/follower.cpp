@@ -33,8 +33,11 @@ Future<bool> Follower::has_run(IncomingPtr incoming, ShardPtr shard) {
 
 Future<Answer> Follower::access(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
   Scheduler& scheduler = partition_.scheduler();
-  const Turn in_order = scheduler.keep_order(incoming, shard);
-  co_await in_order;
+  std::optional<Turn> in_order;
+  if (!request.is_roll_call) {
+    const Turn& turn = in_order.emplace(scheduler.keep_order(incoming, shard));
+    co_await turn;
+  }
   const Future<bool> recalled = has_run(incoming, shard);
   const bool is_written = co_await on(host_->loop, recalled);
   const bool writes = request.action != op::SetRequest::Action::kPull;
@@ -63,7 +66,7 @@ Future<Answer> Follower::access(IncomingPtr incoming, const op::SetRequest& requ
   if (request.pulls()) part->read = [shard, &request] { return shard->set->read(request.reads); };
   const Future<Answer> answer = take_part(shard, part, writes);
   // A worker's pull may wait for other workers.
-  const Future<> over = shard->rounds && request.pulls()
+  const Future<> over = shard->rounds && request.pulls() && !request.is_roll_call
                             ? scheduler.stall(*incoming, shard, completion_of(answer))
                             : completion_of(answer);
   co_await on(host_->loop, over);

@@ -68,8 +68,11 @@ Answer Sets::write_and_read(const IncomingRequest& incoming, HostedShard& shard,
 // With workers, the writes and the reads each take a turn, and between them the worker may have to wait for
 // the others. Either may also wait for the votes of other shards.
 Future<Answer> Sets::serve_in_order(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard) {
-  const Turn in_order = scheduler_.keep_order(incoming, shard);
-  co_await in_order;
+  std::optional<Turn> in_order;
+  if (!request.is_roll_call) {  // which must not wait behind a pull that waits for other workers
+    const Turn& turn = in_order.emplace(scheduler_.keep_order(incoming, shard));
+    co_await turn;
+  }
   Ballots::Sitting sitting(ballots_, incoming, shard);
   const bool writes = has_writes(*incoming, request);
   if (!writes && !request.pulls()) co_return Answer{sitting.done()};

@@ -177,7 +177,8 @@ def test_every_restart_finds_a_whole_and_recent_state(psd, tmp_path, kills, elem
         start = time.monotonic()
         client.checkpoint()
         span = 3 * (time.monotonic() - start)  # in which the kill falls
-        saved = sent = examine(client, sets)
+        found = examine(client, sets)
+        saved = sent = found if journal == "off" else {name: counts + 1 for name, counts in found.items()}
 
     phases, advances = collections.Counter(), 0
     with ThreadPoolExecutor(32) as pool:

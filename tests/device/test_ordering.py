@@ -1,14 +1,18 @@
 """Our work takes its place in the streams of Python code, and the host waits for none of them."""
 
 import asyncio
+import contextlib
 import gc
+import itertools
 import signal
 import threading
+import time
 import weakref
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.peer import paused
 from support.waiting import wait_until
 
 import tensorhold as ps
@@ -234,14 +238,23 @@ def test_what_a_failed_pull_did_write_comes_before_the_waiters_own_writes(rig):
         stored = client.parameters("w", np.ones(shape, np.float32))
         weights = stored.pull(rig.full(0, shape))
         rig.finish()
-        cluster.owners[1].kill()
-        with rig.new_stream(), rig.held():
-            pulled = stored.pull_async(weights, timeout=0.8)
-            with rig.new_stream():
-                assert pulled.exception().outcome == "partial"
-                rig.fill(weights, 5)
-    rig.finish()
-    assert_array_equal(rig.read(weights), 5)
+
+        def only_the_home_answers(home, other):
+            with rig.new_stream(), rig.held(), contextlib.ExitStack() as stack:
+                with paused(home.pid):
+                    pulled = stored.pull_async(weights, timeout=0.8)
+                    client.call(other.name, "identity", 0)  # it has its part, and is telling the home so
+                    time.sleep(0.05)
+                    stack.enter_context(paused(other.pid))
+                with rig.new_stream():
+                    outcome = pulled.exception().outcome
+                    rig.fill(weights, 5)
+            rig.finish()
+            assert_array_equal(rig.read(weights), 5)
+            return outcome == "ran"
+
+        guesses = itertools.cycle(itertools.permutations(cluster.owners))
+        wait_until(lambda: only_the_home_answers(*next(guesses)), 60)
 
 
 def test_another_librarys_array_is_read_after_the_handshake_and_free_on_return(rig, client):

@@ -37,7 +37,16 @@ RUN_BY = {
     "torch.md": {"python": [PYTHON], "py": [PYTHON]},
 } | {
     f"{name}.md": {"python": [PYTHON]}
-    for name in ("formats", "from-torch-rpc", "parameters", "publishing", "rounds", "shared-memory", "tables")
+    for name in (
+        "formats",
+        "from-torch-rpc",
+        "journal",
+        "parameters",
+        "publishing",
+        "rounds",
+        "shared-memory",
+        "tables",
+    )
 }
 
 

@@ -69,8 +69,9 @@ torch.distributed.destroy_process_group()
     )
 
 
-def test_the_guide_to_checkpoints_runs(tmp_path):
-    python("-c", snippets_of("checkpoints.md"), cwd=tmp_path, stderr=r"(.* warning .*rolled back.*\n)*")
+@pytest.mark.parametrize("page", ["checkpoints.md", "journal.md"])
+def test_the_guides_to_stored_data_run(tmp_path, page):
+    python("-c", snippets_of(page), cwd=tmp_path, stderr=r"(.* warning .*rolled back.*\n)*")
 
 
 def test_the_reader_in_the_page_on_formats_runs():

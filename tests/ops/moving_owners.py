@@ -22,7 +22,8 @@ def start(stack, name, host):
     ip("add", f"{host}/32")
     hosts[name] = host
     HOSTS.write_text("".join(f"{number} {known}\n" for known, number in hosts.items()))
-    flags = ["--name", name, "--listen", f"{host}:7420", "--metrics-listen=off", "--data-dir", name]
+    flags = ["--name", name, "--listen", f"{host}:7420", "--metrics-listen=off"]
+    flags += ["--data-dir", Path(name).resolve()]
     return stack.enter_context(Daemon("psd", *flags, "--insecure", "--members=ps-0=ps-0:7420,ps-1=ps-1:7420"))
 
 

@@ -157,7 +157,9 @@ def training(address):
             trainer.join()
 
 
-def test_every_panel_has_data_and_the_leak_panels_follow_a_holder_that_is_killed(cluster, client, prometheus):
+def test_every_panel_has_data_and_the_leak_panels_follow_a_holder_that_is_killed(
+    cluster, client, prometheus, tmp_path
+):
     def figure(title):
         return prometheus.panel("references", title)[0]["value"]
 
@@ -198,6 +200,7 @@ def test_every_panel_has_data_and_the_leak_panels_follow_a_holder_that_is_killed
     cluster.owners[1].kill()
     wait_until(lambda: ("TensorholdOwnerDown", "ps-1") in prometheus.alerts(), PATIENCE)
     assert prometheus.panel("cluster", "Owners down")[0]["value"] == 1
+    (tmp_path / "data" / "ps-1" / "progress").write_text("damaged")
     cluster.owners[1].start()
     wait_until(lambda: ("TensorholdRolledBack", "ps-1") in prometheus.alerts(), PATIENCE)
     assert prometheus.panel("cluster", "Rolled back")[0]["value"] == 1

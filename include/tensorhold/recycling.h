@@ -25,13 +25,13 @@ struct Recycling {
   template <class U>
   Recycling(const Recycling<U>& /*other*/) {}  // NOLINT(google-explicit-constructor)
 
-  // NOLINTBEGIN(bugprone-sizeof-expression): T may be a pointer
+  // NOLINTBEGIN(bugprone-sizeof-expression,bugprone-multi-level-*): T may be a pointer
   T* allocate(std::size_t count) {
     static_assert(alignof(T) <= alignof(std::max_align_t));
     return static_cast<T*>(take_block(count * sizeof(T)));
   }
   void deallocate(T* block, std::size_t count) { give_block(block, count * sizeof(T)); }
-  // NOLINTEND(bugprone-sizeof-expression)
+  // NOLINTEND(bugprone-sizeof-expression,bugprone-multi-level-*)
 
   friend bool operator==(const Recycling&, const Recycling&) { return true; }
 };

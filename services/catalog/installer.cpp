@@ -63,7 +63,7 @@ Future<> Installer::install(Loaded loaded, Source source, IncomingPtr call) {
 }
 
 Future<Installer::Arrival> Installer::attach(Loaded loaded) {
-  const auto arrived = std::make_shared<Partition::Arrived>(Partition::Arrived{std::move(loaded)});
+  auto arrived = std::make_shared<Partition::Arrived>(Partition::Arrived{std::move(loaded)});
   const auto attach = [this, arrived] {
     *arrived = partition_.attach(std::move(arrived->loaded));
     return arrived;

@@ -95,6 +95,7 @@ class Recovery {
     if (is_legacy_stop) moment.lineage = stop_->lineage;
     const BudgetScope room(budget_for(manifest));
     std::vector<Loaded> objects;
+    objects.reserve(manifest.objects.size());
     for (const StoredObject& stored : manifest.objects)
       objects.push_back(load_stored(host_, folder, stored, moment.time, heading.cut != 0 || is_legacy_stop));
     partition_->restore(moment, heading.entry);

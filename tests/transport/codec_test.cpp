@@ -54,7 +54,7 @@ TEST(Codec, APlainRequestOrReplyTakesTheShortFormAndLosesNothing) {
     const Data data = std::get<Data>(*decoded(header));
     EXPECT_EQ(std::tuple(data.lease, data.number, data.ack, data.remaining),
               std::tuple(1, 2, 3, Duration(4)));
-    const auto again = std::get<decltype(body)>(data.packet->body);
+    auto again = std::get<decltype(body)>(data.packet->body);
     EXPECT_EQ(std::tuple(again.id, again.body, again.payload_bytes), std::tuple(5, Body{6, 7}, 8));
     return again;
   };

@@ -117,6 +117,8 @@ class LinkContract : public testing::Test {
   }
 
   // Receives all that has come, and keeps it for next(). Knocks are answered, or dropped.
+  std::deque<Got>& unread_of(Link& link) { return unread.try_emplace(&link).first->second; }
+
   void collect(Link& link) {
     for (FrameBatch batch; link.receive(batch);) {
       for (const Frame& frame : batch.frames) {
@@ -126,14 +128,14 @@ class LinkContract : public testing::Test {
           queue_text(link, "knock", {}, batch.route);
           link.flush();
         }
-        if (header != "knock") unread[&link].push_back({batch.route, std::move(header), frame.payload});
+        if (header != "knock") unread_of(link).push_back({batch.route, std::move(header), frame.payload});
       }
     }
   }
 
   // A `sender` that has had to keep frames back goes on only when it is signalled.
   Got next(Link& link, Link* sender = nullptr) {
-    std::deque<Got>& waiting = unread[&link];
+    std::deque<Got>& waiting = unread_of(link);
     for (collect(link); waiting.empty(); collect(link)) {
       if (sender != nullptr) sleep_on(*sender, {});
       if (!sleep_on(link, kPatience)) throw std::runtime_error("no frame came, or no signal");

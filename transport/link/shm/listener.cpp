@@ -134,9 +134,11 @@ void ShmListener::look(Time now) {
       network_->on_signal();
       network_due_ = true;
     } else if (tag == kDropBoxTag) {
-      std::optional<DropBox::Delivery> delivery;
-      for (int i = 0; i < kDeliveriesPerLook && (delivery = drop_box_->take()); ++i)
+      for (int i = 0; i < kDeliveriesPerLook; ++i) {
+        std::optional<DropBox::Delivery> delivery = drop_box_->take();
+        if (!delivery) break;
         admit(*std::move(delivery));
+      }
     } else if (const auto found = guests_.find(tag); found != guests_.end()) {
       found->second->channel->on_signal();
       wake(*found->second, now);

@@ -212,12 +212,12 @@ def test_a_long_journal_brings_a_checkpoint_that_trims_it(tmp_path, connect):
     with ps.local_cluster(data_dir=tmp_path, args=["--checkpoint-every", "off"]) as cluster:
         ones, (owner,) = np.ones(1 << 22, np.float32), cluster.owners
         weights = counter(connect(cluster.address), len(ones))
-        for _ in range(32):
+        for _ in range(31):  # only the last takes it to 512 MiB, so none comes after the checkpoint
             weights.push(ones)
         wait_until(lambda: metric(owner.metrics_url, "tensorhold_journal_bytes") < 32 << 20, PATIENCE)
         assert len(checkpoints_in(tmp_path / "ps-0")) == 1
         restart(cluster, "kill")
-        assert levels(weights.pull()) == [32]
+        assert levels(weights.pull()) == [31]
 
 
 @pytest.mark.parametrize("spelling", ["live/", "./live", "link"])

@@ -222,12 +222,18 @@ TYPED_TEST(LinkContract, AFrameForAClientThatHasGoneHoldsUpNoOther) {
 }
 
 TYPED_TEST(LinkContract, ALargePayloadIsSharedAndThenReleased) {
-  Buffer payload = patterned(8192);
-  const std::weak_ptr<const void> memory = payload.keep;
-  queue_text(*this->client, "large", std::exchange(payload, {}));
-  EXPECT_FALSE(memory.expired()) << "the link has made a copy";
-  this->client->flush();
-  EXPECT_EQ(this->next(*this->owner).payload.bytes.size(), 8192);
+  // A link that copies never keeps it. One that shares may have sent it already, on a thread of its own.
+  std::weak_ptr<const void> memory;
+  bool was_kept = false;
+  for (int attempt = 0; attempt < 1000 && !was_kept; ++attempt) {
+    Buffer payload = patterned(8192);
+    memory = payload.keep;
+    queue_text(*this->client, "large", std::exchange(payload, {}));
+    was_kept = !memory.expired();
+    this->client->flush();
+    EXPECT_EQ(this->next(*this->owner).payload.bytes.size(), 8192);
+  }
+  EXPECT_TRUE(was_kept) << "the link makes copies";
 
   const Time deadline = Time::clock::now() + kPatience;
   for (FrameBatch batch;

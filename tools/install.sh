@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Installs what a ./dev command needs and does not find. Sourced by ./dev, in the checkout's root.
 
-# What outlives a checkout: the peers, Prometheus, Kubernetes, toolchains, other Pythons and clang-tidy's results.
+# What outlives a checkout: the peers, servers for tests, toolchains, other Pythons and clang-tidy's results.
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/tensorhold
 VENV=$PWD/.venv
 
@@ -28,6 +28,7 @@ build     libcli11-dev           has_header CLI/CLI.hpp
 build     libtomlplusplus-dev    has_header toml++/toml.h
 build     prometheus-cpp-dev     has_header prometheus/exposer.h
 build     libcivetweb-dev        has_header civetweb.h
+build     libcpp-httplib-dev     has_header httplib.h
 build     libzip-dev             has_header zip.h
 python    python3-venv           has_python_module ensurepip
 python    python3-dev            has_python_headers
@@ -209,6 +210,25 @@ need_prometheus() {
   ln -sf "$CACHE"/{promtool,prometheus} "$VENV/bin"
 }
 
+# Debian's etcd-server would start a server too. Its programs need only the C library.
+need_etcd() {
+  has_program etcd && has_program etcdctl && return
+  local prefix=$CACHE/etcd folder
+  if [[ ! -x $prefix/bin/etcdctl ]] && is_debian; then
+    say "unpacking Debian's etcd into $prefix (no service is installed)"
+    folder=$(mktemp -d)
+    unpack_from_debian "$folder" etcd-server etcd-client
+    install -D -t "$prefix/bin" "$folder"/usr/bin/{etcd,etcdctl}
+    rm -rf "$folder"
+  elif [[ ! -x $prefix/bin/etcdctl ]]; then
+    has_program micromamba || die "this needs etcd and etcdctl: put them on PATH, or install micromamba"
+    say "installing conda-forge's etcd into $prefix"
+    from_conda_forge "$prefix" etcd
+  fi
+  mkdir -p "$VENV/bin" # the C++ tests need no Python
+  ln -sf "$prefix"/bin/{etcd,etcdctl} "$VENV/bin"
+}
+
 # Debian's redis-server would start a server too. Its program is a link to one of redis-tools.
 need_redis() {
   need_aside redis hiredis
@@ -323,7 +343,7 @@ need_newest_toolchain() {
   say "installing conda-forge's current compiler and libraries into $1"
   # Without the bound, the solver takes an old spdlog that has a copy of fmt inside.
   from_conda_forge "$1" gxx cuda-nvcc-impl cmake ninja pkg-config python capnproto cppzmq libabseil fmt \
-    'spdlog>=1.16' xxhash nlohmann_json cli11 tomlplusplus prometheus-cpp libzip zlib gtest gmock
+    'spdlog>=1.16' xxhash nlohmann_json cli11 tomlplusplus prometheus-cpp cpp-httplib libzip zlib gtest gmock
   arrange_toolkit "$1"
   # conda-forge has no civetweb, so the system's serves. Links keep the system's other libraries off the search paths.
   ln -s /usr/include/civetweb.h "$1/include"

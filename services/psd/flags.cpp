@@ -17,7 +17,9 @@ Examples:
   psd
   psd --config ps-0.toml --log-format json
   psd --name ps-1 --listen 127.0.0.1:7421 --metrics-listen 127.0.0.1:9421 \
-      --members ps-0=127.0.0.1:7420,ps-1=127.0.0.1:7421)";
+      --members ps-0=127.0.0.1:7420,ps-1=127.0.0.1:7421
+  psd --name ps-2 --listen 127.0.0.1:7422 --metrics-listen 127.0.0.1:9422 \
+      --etcd http://127.0.0.1:2379 --cluster main)";
 
 std::string flag_of(const Setting& setting) { return fmt::format("--{}", setting.name); }
 

@@ -53,17 +53,24 @@ void reload_keys(Owner& owner, const LogSink& log) {
   }
 }
 
+std::string describe_cluster(const Settings& settings) {
+  if (settings.owner.joining) return fmt::format("an owner of the replicated cluster '{}'", settings.cluster);
+  const std::size_t members = settings.owner.members.size();
+  return "a cluster of " + (members <= 1 ? "one" : std::to_string(members));
+}
+
 void serve(const Settings& settings, const StopRequest& stop, StartReport& report) {
   const LogSink& log = settings.owner.log;
   Owner owner(settings.owner);
   const std::string& data_dir = settings.owner.data_dir;
-  const std::size_t members = settings.owner.members.size();
-  log(LogLevel::kInfo, fmt::format("psd {} serves on {}: a cluster of {}, {}{}", kVersion, owner.address(),
-                                   members <= 1 ? "one" : std::to_string(members),
-                                   data_dir.empty() ? "in memory" : "with its data in " + data_dir,
-                                   settings.owner.key_file.empty() ? "" : ", with keys"));
+  log(LogLevel::kInfo,
+      fmt::format("psd {} serves on {}: {}, {}{}", kVersion, owner.address(), describe_cluster(settings),
+                  data_dir.empty() ? "in memory" : "with its data in " + data_dir,
+                  settings.owner.key_file.empty() ? "" : ", with keys"));
   if (Address::parse(settings.owner.listen).is_wildcard())
     log(LogLevel::kInfo, "it listens on that port at every address of this host");
+  if (const std::optional<Joining>& joining = settings.owner.joining)
+    log(LogLevel::kInfo, "the cluster's map is " + joining->store->describe());
   if (!owner.metrics_url().empty()) log(LogLevel::kInfo, "metrics are at " + owner.metrics_url());
   report.ready();
 

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "core/io/paths.h"
 #include "core/text.h"
+#include "etcd.h"
 #include "transport/link/address.h"
 
 namespace tensorhold::psd {
@@ -18,6 +19,8 @@ using Kind = Setting::Kind;
 using Text = const std::string&;
 
 constexpr int kMaxThreads = 1024;
+constexpr int kMostPartitions = 512;
+constexpr int kMostCopies = 16;
 constexpr const char* kDefaultOrigin = "default";
 
 std::string lowercase(std::string text) {
@@ -70,6 +73,26 @@ std::vector<Device> devices(Text text) {
   return listed;
 }
 
+std::vector<EtcdUrl> etcd_urls(Text text) {
+  std::vector<EtcdUrl> urls;
+  for (Text url : split_commas(text)) urls.push_back(EtcdUrl::parse(url));
+  if (urls.empty()) throw invalid_argument("the list of URLs is empty");
+  return urls;
+}
+
+// It becomes a part of a key in etcd.
+std::string cluster_name(Text text) {
+  const auto legal = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
+  if (text.empty() || text.size() > 63 || !std::ranges::all_of(text, legal))
+    throw invalid_argument("'{}' is not 1 to 63 letters, digits, '-', '_' or '.'", printable(text));
+  return text;
+}
+
+std::string any_name(Text text) {
+  check_name("the name", text);
+  return text;
+}
+
 constexpr auto kSettings = std::to_array<Setting>({
     {"config", Kind::kText, "FILE", "", "A TOML file of these settings", nullptr},
     {"name", Kind::kText, "NAME", "ps-0", "This owner's name among the members",
@@ -79,6 +102,32 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"members", Kind::kMembers, "NAME=HOST:PORT,...", "",
      "All owners, the same list on each; default: only this one",
      [](Settings& s, Text text) { s.owner.members = parse_members(text); }},
+    {"etcd", Kind::kList, "URL,...", "", "Join a replicated cluster, whose map this etcd keeps",
+     [](Settings& s, Text text) { s.etcd.urls = etcd_urls(text); }},
+    {"cluster", Kind::kText, "NAME", "", "Which cluster in that etcd; its first owner makes it",
+     [](Settings& s, Text text) { s.cluster = cluster_name(text); }},
+    {"advertise", Kind::kText, "HOST:PORT", "", "Where others reach this owner; default: --listen",
+     [](Settings& s, Text text) { s.joining.advertise = address(text); }},
+    {"host", Kind::kText, "NAME", "", "A partition's copies go to different ones; default: the host name",
+     [](Settings& s, Text text) { s.joining.host = any_name(text); }},
+    {"partitions", Kind::kNumber, "N", "12", "Of a new cluster; about four for each owner that it may get",
+     [](Settings& s, Text text) { s.joining.partitions = whole_number(text, 1, kMostPartitions); }},
+    {"copies", Kind::kNumber, "N", "2", "Of each partition of a new cluster; psctl copies changes it",
+     [](Settings& s, Text text) { s.joining.copies = whole_number(text, 1, kMostCopies); }},
+    {"min-copies", Kind::kNumber, "N", "1", "A new cluster's partitions wait while they have fewer",
+     [](Settings& s, Text text) { s.joining.min_copies = whole_number(text, 1, kMostCopies); }},
+    {"replace-after", Kind::kDuration, "TIME", "30s", "Then a missing owner's copies are made elsewhere",
+     [](Settings& s, Text text) { s.joining.replace_after = parse_duration(text); }},
+    {"etcd-ca", Kind::kPath, "FILE", "", "Who signed etcd's certificate; default: the system's authorities",
+     [](Settings& s, Text text) { s.etcd.ca_file = path(text); }},
+    {"etcd-cert", Kind::kPath, "FILE", "", "The certificate that this owner shows to etcd",
+     [](Settings& s, Text text) { s.etcd.cert_file = path(text); }},
+    {"etcd-key", Kind::kPath, "FILE", "", "The private key of that certificate",
+     [](Settings& s, Text text) { s.etcd.key_file = path(text); }},
+    {"etcd-user", Kind::kText, "NAME", "", "The user that this owner logs in to etcd as",
+     [](Settings& s, Text text) { s.etcd.user = any_name(text); }},
+    {"etcd-password-file", Kind::kPath, "FILE", "", "A file with that user's password",
+     [](Settings& s, Text text) { s.etcd.password_file = path(text); }},
     {"metrics-listen", Kind::kText, "HOST:PORT|off", "127.0.0.1:9420",
      "Where to serve /metrics, /healthz and /readyz",
      [](Settings& s, Text text) { s.owner.metrics_listen = lowercase(text) == "off" ? "" : address(text); }},
@@ -127,13 +176,65 @@ constexpr auto kSettings = std::to_array<Setting>({
      [](Settings& s, Text text) { s.parent_pid = whole_number(text, 1, std::numeric_limits<int>::max()); }},
 });
 
+bool is_given(const Source& chosen, std::string_view name) {
+  const auto given = chosen.find(name);
+  return given != chosen.end() && given->second.origin != kDefaultOrigin;
+}
+
 // Whoever sets one of these counts on the disk, and --in-memory may be there by mistake.
 void refuse_beside_in_memory(const Source& chosen, std::string_view name) {
-  const auto given = chosen.find(name);
-  if (given == chosen.end() || given->second.origin == kDefaultOrigin) return;
+  if (!is_given(chosen, name)) return;
   throw invalid_argument(
       "{}: with {} there is no --data-dir, so nothing would be saved; give one or the other",
-      given->second.origin, chosen.at("in-memory").origin);
+      chosen.at(name).origin, chosen.at("in-memory").origin);
+}
+
+void refuse_without(const Source& chosen, std::string_view name, std::string_view needed) {
+  if (is_given(chosen, name) && !is_given(chosen, needed))
+    throw invalid_argument("{}: it needs --{} too", chosen.at(name).origin, needed);
+}
+
+void check_etcd_security(const Settings& settings, const Source& chosen) {
+  for (const EtcdUrl& url : settings.etcd.urls) {
+    if (url.tls) continue;
+    for (const std::string_view name : {"etcd-ca", "etcd-cert"}) {
+      if (!is_given(chosen, name)) continue;
+      throw invalid_argument("{}: {} would not use it; write https://", chosen.at(name).origin,
+                             url.to_string());
+    }
+    if (settings.owner.key_file.empty() || url.is_loopback()) continue;
+    throw invalid_argument(
+        "{}: a cluster with keys needs https:// to an etcd beyond loopback, since whoever can write to etcd "
+        "decides where the data goes; {} has no TLS",
+        chosen.at("etcd").origin, url.to_string());
+  }
+}
+
+// Empty for a static cluster.
+std::optional<Joining> joining_from(const Settings& settings, const Source& chosen) {
+  for (const std::string_view name :
+       {"cluster", "advertise", "host", "partitions", "copies", "min-copies", "replace-after", "etcd-ca",
+        "etcd-cert", "etcd-key", "etcd-user", "etcd-password-file"}) {
+    refuse_without(chosen, name, "etcd");
+  }
+  if (!is_given(chosen, "etcd")) return std::nullopt;
+  if (is_given(chosen, "members")) {
+    throw invalid_argument("{}: with {} the members are those that join; give one or the other",
+                           chosen.at("members").origin, chosen.at("etcd").origin);
+  }
+  refuse_without(chosen, "etcd", "cluster");
+  for (const auto& [one, other] : {std::pair("etcd-cert", "etcd-key"), {"etcd-user", "etcd-password-file"}}) {
+    refuse_without(chosen, one, other);
+    refuse_without(chosen, other, one);
+  }
+  Joining joining = settings.joining;
+  if (joining.min_copies > joining.copies) {
+    throw invalid_argument("{}: {} is more than the {} of --copies, so no partition would ever answer",
+                           chosen.at("min-copies").origin, joining.min_copies, joining.copies);
+  }
+  check_etcd_security(settings, chosen);
+  joining.store = open_etcd(settings.etcd, settings.cluster);
+  return joining;
 }
 
 }  // namespace
@@ -165,6 +266,7 @@ Settings settings_from(Source chosen) {
       throw invalid_argument("the name '{}' has a slash, so give a --data-dir", printable(owner.name));
     owner.data_dir = "./" + owner.name + ".psd";
   }
+  owner.joining = joining_from(settings, chosen);
   return settings;
 }
 

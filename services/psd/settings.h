@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "etcd_options.h"
 #include "log.h"
 #include "tensorhold/owner.h"
 
@@ -19,6 +20,11 @@ struct Settings {
   LogFormat log_format = LogFormat::kText;
   int parent_pid = 0;
   bool in_memory = false;
+
+  // Of a replicated cluster. With them, settings_from() fills in `owner.joining`.
+  EtcdOptions etcd;
+  std::string cluster;
+  Joining joining;
 };
 
 struct Setting {

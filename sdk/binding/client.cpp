@@ -193,6 +193,34 @@ void remove_checkpoint(const Client& client, nb::handle tag, nb::handle timeout)
   });
 }
 
+nb::list partitions(const Client& client, nb::handle timeout) {
+  nb::list rows;
+  for (const PartitionInfo& info :
+       blocking([&, limit = to_timeout(timeout)] { return client.partitions(limit); })) {
+    rows.append(nb::make_tuple(
+        info.partition, info.head.empty() ? nb::none() : nb::object(from_text(info.head)),
+        from_texts(info.copies), from_texts(info.wanted), info.epoch, info.bytes, from_text(info.state)));
+  }
+  return rows;
+}
+
+void drain(const Client& client, nb::handle owner, bool force, nb::handle timeout) {
+  blocking(
+      [&, name = to_text(owner, "owner"), limit = to_timeout(timeout)] { client.drain(name, force, limit); });
+}
+
+void set_copies(const Client& client, nb::handle copies, nb::handle timeout) {
+  blocking([&, count = to_count(copies, "copies"), limit = to_timeout(timeout)] {
+    client.set_copies(count, limit);
+  });
+}
+
+void recover_partition(const Client& client, nb::handle partition, nb::handle timeout) {
+  blocking([&, number = to_count(partition, "partition"), limit = to_timeout(timeout)] {
+    client.recover_partition(number, limit);
+  });
+}
+
 nb::dict debug_info(const Client& client, nb::handle owner, nb::handle timeout) {
   const bool own = owner.is_none();
   const DebugInfo info =
@@ -300,6 +328,10 @@ void bind_client(nb::module_& module) {
       .def("checkpoint", checkpoint)
       .def("restore", restore)
       .def("remove_checkpoint", remove_checkpoint)
+      .def("partitions", partitions)
+      .def("drain", drain)
+      .def("set_copies", set_copies)
+      .def("recover_partition", recover_partition)
       .def("debug_info", debug_info)
       .def("serve_metrics",
            [](const Client& client, nb::handle listen) {

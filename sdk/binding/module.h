@@ -37,6 +37,14 @@ inline std::int64_t to_integer(nb::handle object, std::string_view what) {
   return number;
 }
 
+inline int to_count(nb::handle object, std::string_view what) {
+  int count = 0;
+  if (!nb::try_cast(object, count)) {
+    throw invalid_argument("{} must be a small int, not this {}", what, class_of(object));
+  }
+  return count;
+}
+
 inline std::optional<std::int64_t> to_optional_integer(nb::handle object, std::string_view what) {
   if (object.is_none()) return std::nullopt;
   return to_integer(object, what);

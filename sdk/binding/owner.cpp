@@ -105,14 +105,6 @@ LogSink to_log_sink(nb::handle log) {
   };
 }
 
-int to_count(nb::handle object, std::string_view what) {
-  int count = 0;
-  if (!nb::try_cast(object, count)) {
-    throw invalid_argument("{} must be a small int, not this {}", what, class_of(object));
-  }
-  return count;
-}
-
 // None is 0.
 std::uint64_t to_bytes(nb::handle size, std::string_view what) {
   if (size.is_none()) return 0;
@@ -194,13 +186,15 @@ void bind_local_cluster(nb::module_& module) {
   nb::class_<LocalCluster>(module, "LocalCluster")
       .def("__init__",
            [](LocalCluster* self, nb::handle owners, nb::handle args, nb::handle psd, nb::handle timeout,
-              nb::handle data_dir) {
-             const LocalClusterOptions options{to_count(owners, "owners"),
-                                               to_texts(args, "args"),
-                                               to_text(psd, "psd"),
-                                               from_seconds(to_number(timeout, "timeout")),
-                                               0,
-                                               data_dir.is_none() ? "" : to_text(data_dir, "data_dir")};
+              nb::handle data_dir, nb::handle copies) {
+             const LocalClusterOptions options{
+                 to_count(owners, "owners"),
+                 to_texts(args, "args"),
+                 to_text(psd, "psd"),
+                 from_seconds(to_number(timeout, "timeout")),
+                 0,
+                 data_dir.is_none() ? "" : to_text(data_dir, "data_dir"),
+                 copies.is_none() ? std::nullopt : std::optional(to_count(copies, "copies"))};
              blocking([&] { new (self) LocalCluster(options); });
            })
       .def("address", [](const LocalCluster& cluster) { return from_text(cluster.address()); })
@@ -210,6 +204,7 @@ void bind_local_cluster(nb::module_& module) {
              for (LocalOwner owner : cluster.owners()) owners.append(std::move(owner));
              return owners;
            })
+      .def("add_owner", [](LocalCluster& cluster) { blocking([&] { cluster.add_owner(); }); })
       .def("stop", [](const LocalCluster& cluster) { blocking([&] { cluster.stop(); }); });
 }
 

@@ -11,7 +11,7 @@ Every call that waits takes `timeout=` in seconds and releases the GIL.
 """
 
 from . import _arrays, _core, _devices, _errors, _optimizers, _process
-from ._client import Client, HeldAtClose, Member, ObjectInfo
+from ._client import Client, HeldAtClose, ObjectInfo
 from ._cluster import LocalCluster, LocalOwner, local_cluster
 from ._connect import connect
 from ._consistency import Async, Bounded, Sync
@@ -35,6 +35,7 @@ from ._errors import (
 )
 from ._future import Future, wait_all
 from ._initializers import Constant, Normal, Uniform, Zeros
+from ._membership import Member, PartitionInfo
 from ._observe import Event, Observer, Profile, observe, profile
 from ._optimizers import *  # noqa: F403
 from ._parameters import ParameterSet
@@ -68,6 +69,7 @@ __all__ = [
     "Observer",
     "OwnerLost",
     "ParameterSet",
+    "PartitionInfo",
     "PermissionDenied",
     "Profile",
     "RRef",

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self, overload
 
 from . import _core, _through_host
 from ._arrays import dtype_name
-from ._connection import Connection
 from ._consistency import Consistency
 from ._errors import InvalidArgument
 from ._future import Future
 from ._initializers import Initializer
+from ._membership import Membership
 from ._optimizers import Optimizer, Tunables, check_rule
 from ._parameters import ParameterSet
 from ._request import RequestFuture
@@ -21,13 +21,6 @@ from ._snapshot import Snapshot
 from ._table import Table, native_pulls, native_pushes
 
 _log = logging.getLogger("tensorhold")
-
-
-class Member(NamedTuple):
-    """An owner of the cluster."""
-
-    name: str
-    address: str
 
 
 class _ObjectFields(NamedTuple):
@@ -56,7 +49,7 @@ class HeldAtClose(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-class Client(Connection):
+class Client(Membership):
     """A connection to every member of a cluster, from `connect`. Thread-safe, and a context manager.
 
     A pickled copy, and the client in a forked child, connect anew at their first use, with leases of
@@ -74,10 +67,6 @@ class Client(Connection):
     def closed(self) -> bool:
         handle = self._connected()
         return self._closed if handle is None else handle.closed()
-
-    def members(self) -> list[Member]:
-        """The cluster's owners."""
-        return [Member(*row) for row in self._native().members()]
 
     def empty(self, shape: int | Iterable[int], dtype: Any = "float32") -> Any:
         """An uninitialised array that owners on this host read and write in place.

@@ -1,5 +1,6 @@
 """A cluster of real psd processes on this machine, for tests, demos and first steps."""
 
+import threading
 from collections.abc import Iterable
 from typing import Self
 
@@ -57,13 +58,31 @@ class LocalCluster:
         owners: ps-0, ps-1, ...
     """
 
-    __slots__ = ("_handle", "address", "owners")
+    __slots__ = ("_adding", "_handle", "address", "owners")
 
     def __init__(self, handle: _core.LocalCluster, durable: bool = False) -> None:
         self._handle = handle
+        self._adding = threading.Lock()
         self.address = handle.address()
         self.owners = [LocalOwner(owner) for owner in handle.owners()]
         _process.keep_running(self, self._save if durable else self._kill)
+
+    def add_owner(self) -> LocalOwner:
+        """Starts one more owner, and waits until it has joined. Its copies follow in the background.
+
+        It is appended to `owners` and `address`, even if it does not come up.
+
+        Raises:
+            Conflict: The cluster was started without `copies`, so its members are fixed.
+        """
+        with self._adding:
+            known = len(self._handle.owners())
+            try:
+                self._handle.add_owner()
+            finally:
+                self.owners += map(LocalOwner, self._handle.owners()[known:])
+                self.address = self._handle.address()
+            return self.owners[-1]
 
     def stop(self) -> None:
         """Stops every owner. Harmless to repeat.
@@ -86,23 +105,34 @@ class LocalCluster:
     def _save(self) -> None:
         for owner in self._handle.owners():
             owner.stop()
+        self._handle.stop()
 
     def _kill(self) -> None:
         for owner in self._handle.owners():
             owner.kill()
+        self._handle.stop()
 
 
 def local_cluster(
-    owners: int = 1, *, data_dir: Path | None = None, args: Iterable[str] = (), timeout: float = 30
+    owners: int = 1,
+    *,
+    copies: int | None = None,
+    data_dir: Path | None = None,
+    args: Iterable[str] = (),
+    timeout: float = 30,
 ) -> LocalCluster:
     """Starts `owners` psd processes on free loopback ports, and waits until they serve.
 
     Args:
+        copies: Makes the cluster a replicated one, and waits until each partition has so many. It starts an
+            `etcd` of its own from PATH. A cluster that starts again from a `data_dir` keeps the count it had.
         data_dir: Each owner keeps its checkpoints in the folder of its name there, and starts from them.
         args: More flags for every psd.
         timeout: Seconds for each start or stop. With a `data_dir` they get at least an hour.
     """
     return LocalCluster(
-        _core.LocalCluster(owners, args, str(program_path("psd")), timeout, absolute(data_dir, "data_dir")),
+        _core.LocalCluster(
+            owners, args, str(program_path("psd")), timeout, absolute(data_dir, "data_dir"), copies
+        ),
         data_dir is not None,
     )

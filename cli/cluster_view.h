@@ -24,6 +24,16 @@ struct Reported {
   Row row;
 };
 
+// The reply of one partition, and the owner that serves it.
+template <class Reply>
+struct PartitionReply {
+  PartitionId partition;
+  std::string owner;
+  Reply reply;
+};
+
+// A replicated cluster does without the owners that its map calls down. They are not asked, and are no
+// failure.
 class ClusterView {
  public:
   // Throws kUnavailable if no member answers.
@@ -34,6 +44,13 @@ class ClusterView {
 
   const Client& client() const { return client_; }
   const ConnectionOptions& connection() const { return connection_; }
+
+  bool is_replicated() const { return map_.version != 0; }
+
+  // As of the connection or the last start_over(), so that they stay the same during a command.
+  const std::vector<Member>& members() const { return members_; }
+  const report::Partitions& map() const { return map_; }       // empty for a static cluster
+  std::string state_of_owner(const std::string& owner) const;  // "up", "down" or "draining", by the map
 
   // The options for a second client, whose requests may have to wait behind a busy table.
   ClientOptions patient_client() const;
@@ -59,10 +76,20 @@ class ClusterView {
     return found;
   }
 
+  // The reply of each partition that gives one, in order. Unlike ask(), it misses no partition and gets none
+  // twice while heads move.
+  template <class Query>
+  auto ask_partitions(const Query& query) {
+    std::vector<PartitionReply<typename Query::Reply>> replies;
+    for (auto& [partition, owner, reply] : inspect_partitions(Query::kTopic, report::to_dict(query)))
+      replies.push_back({partition, std::move(owner), PendingReport<Query>{reply}.get()});
+    return replies;
+  }
+
   // These two ask without waiting. The caller passes each reply to answered().
   template <class Query>
   PendingReport<Query> start(const std::string& owner, const Query& query) const {
-    return ask_for_report(client_, owner, query, timeout_);
+    return {inspect(owner, Query::kTopic, report::to_dict(query))};
   }
   template <class Query>
   std::map<std::string, PendingReport<Query>> start_all(const Query& query) const {
@@ -79,13 +106,20 @@ class ClusterView {
     return request.error() == nullptr;
   }
 
-  // Asks every owner whether it is there. Throws kUnavailable, ending in `consequence`, if any has failed.
+  // The partitions that have an owner which serves them and has not failed so far, and whether those are all.
+  std::vector<PartitionId> served_partitions() const;
+  bool sees_all() const;
+
+  // Asks the owners whether they are there, and gives sees_all().
+  bool reaches_all();
+
+  // Throws kUnavailable, ending in `consequence`, unless reaches_all().
   void require_all(std::string_view consequence);
 
   // Leaves the other members out from now on. Throws kNotFound if there is no such member.
   void narrow_to(const std::string& owner);
 
-  // Forgets the failures, so that all owners are asked again, and gives each owner `timeout` from now on.
+  // Forgets the failures, looks again who the members are, and gives each owner `timeout` from now on.
   void start_over(Duration timeout);
 
   // The members that have not failed so far. Asking the others again would cost another timeout.
@@ -93,15 +127,28 @@ class ClusterView {
 
   const std::map<std::string, Error>& failures() const { return failures_; }
 
-  // A line for each owner that failed, safe for a terminal.
+  // A line for each owner that failed, and one for the partitions that are down, safe for a terminal.
   std::vector<std::string> failure_messages() const;
 
  private:
+  void survey();
+  std::optional<std::string> head_of(PartitionId partition) const;
+  Future<Value> inspect(const std::string& owner, const char* topic, const Dict& arguments) const;
+  std::vector<PartitionReply<Future<Value>>> inspect_partitions(const char* topic, const Dict& arguments);
+
   ConnectionOptions connection_;
   Client client_;
+  std::vector<Member> members_;
+  report::Partitions map_{};
   std::string only_;
   Timeout timeout_;
   std::map<std::string, Error> failures_;
 };
+
+bool lists_owner(const report::Partitions& map, const std::string& name);
+Error no_such_member(const std::string& name, const std::vector<std::string>& members);
+
+// Such as "partition 3 is down" or "partitions 0, 4 are moving". Empty if no partition is in that state.
+std::string partitions_that_are(std::string_view state, const report::Partitions& map);
 
 }  // namespace tensorhold::cli

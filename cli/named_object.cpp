@@ -10,24 +10,31 @@
 namespace tensorhold::cli {
 namespace {
 
-using RowsByOwner = std::map<std::string, report::ObjectRows>;
+using RowsByPartition = std::vector<PartitionReply<report::ObjectRows>>;
+
+std::vector<ObjectInfo> merged(RowsByPartition replies) {
+  std::map<std::string, report::ObjectRows> by_owner;
+  for (auto& [partition, owner, rows] : replies) std::ranges::move(rows, std::back_inserter(by_owner[owner]));
+  return merge_object_rows(by_owner);
+}
 
 std::vector<ObjectInfo> as_seen_by(const ClusterView& cluster, std::vector<ObjectInfo> objects) {
   for (ObjectInfo& object : objects) {
-    if (object.state == "incomplete" && !cluster.failures().empty()) object.state = "unreachable";
+    if (object.state == "incomplete" && !cluster.sees_all()) object.state = "unreachable";
   }
   return objects;
 }
 
-NamedObject one_generation(const ClusterView& cluster, RowsByOwner by_owner, std::uint64_t generation) {
+NamedObject one_generation(const ClusterView& cluster, RowsByPartition replies, std::uint64_t generation) {
   NamedObject object;
-  for (auto& [owner, rows] : by_owner) {
+  for (auto& [partition, owner, rows] : replies) {
     std::erase_if(rows, [generation](const report::ObjectRow& row) { return row.generation != generation; });
     for (const report::ObjectRow& row : rows) {
-      if (row.part) object.parts.emplace_back(*row.part).owner = row.part->owner.value_or(owner);
+      if (row.part)
+        object.parts.emplace_back(Part{*row.part, partition}).owner = row.part->owner.value_or(owner);
     }
   }
-  object.info = as_seen_by(cluster, merge_object_rows(by_owner)).front();
+  object.info = as_seen_by(cluster, merged(std::move(replies))).front();
   return object;
 }
 
@@ -47,7 +54,11 @@ std::vector<TensorOutline> NamedObject::outlines() const {
 }
 
 std::vector<ObjectInfo> all_objects(ClusterView& cluster, const std::string& prefix) {
-  const auto ask = [&cluster](const report::ObjectPageQuery& query) { return cluster.ask(query); };
+  const auto ask = [&cluster](const report::ObjectPageQuery& query) {
+    std::map<std::string, report::ObjectPage> pages;
+    for (auto& [partition, owner, page] : cluster.ask_partitions(query)) pages[owner].add(std::move(page));
+    return pages;
+  };
   return as_seen_by(cluster, collect_objects(ask, prefix));
 }
 
@@ -57,7 +68,7 @@ std::vector<ObjectInfo> objects_named(ClusterView& cluster, const std::set<std::
   for (auto next = names.begin(); next != names.end();) {
     report::NamedObjectsQuery some;
     while (next != names.end() && some.names.size() < kNamesPerRequest) some.names.push_back(*next++);
-    std::ranges::move(merge_object_rows(cluster.ask(some)), std::back_inserter(objects));
+    std::ranges::move(merged(cluster.ask_partitions(some)), std::back_inserter(objects));
   }
   return as_seen_by(cluster, std::move(objects));
 }
@@ -69,16 +80,16 @@ std::vector<ObjectInfo> largest_objects(ClusterView& cluster, std::size_t count)
 }
 
 std::vector<NamedObject> generations_of(ClusterView& cluster, const std::string& name) {
-  const RowsByOwner by_owner = cluster.ask(report::ObjectDetailsQuery{name});
+  const RowsByPartition replies = cluster.ask_partitions(report::ObjectDetailsQuery{name});
   std::set<std::uint64_t> generations;
-  for (const auto& [owner, rows] : by_owner) {
+  for (const auto& [partition, owner, rows] : replies) {
     for (const report::ObjectRow& row : rows) generations.insert(row.generation);
   }
 
   std::vector<NamedObject> objects;
   objects.reserve(generations.size());
   for (const std::uint64_t generation : generations)
-    objects.push_back(one_generation(cluster, by_owner, generation));
+    objects.push_back(one_generation(cluster, replies, generation));
   return objects;
 }
 
@@ -101,13 +112,13 @@ Error no_such_object(ClusterView& cluster, const std::string& name) {
   std::vector<std::string> names;
   for (std::string from : {std::string(), name.substr(0, name.size() / 2)}) {
     while (!is_utf8(from)) from.pop_back();
-    for (const auto& [owner, page] : cluster.ask(report::ObjectPageQuery{from})) {
+    for (const auto& [partition, owner, page] : cluster.ask_partitions(report::ObjectPageQuery{from})) {
       for (const report::ObjectRow& row : page.rows) names.push_back(row.name);
     }
   }
   const std::string hint = did_you_mean(name, names);
   return not_found("no object is named '{}'{}{}", printable(name),
-                   cluster.failures().empty() ? "" : " on the owners that answered",
+                   cluster.sees_all() ? "" : " on the owners that answered",
                    hint.empty() ? "; psctl ls lists them" : hint);
 }
 

@@ -10,6 +10,10 @@
 
 namespace tensorhold::cli {
 
+struct Part : report::ObjectPart {
+  PartitionId partition;
+};
+
 struct NamedObject {
   // The details of the first part, which all parts share but for their counts. Empty if no part was found.
   const report::ObjectDetails& details() const;
@@ -18,7 +22,7 @@ struct NamedObject {
   std::vector<TensorOutline> outlines() const;
 
   ObjectInfo info;
-  std::vector<report::ObjectPart> parts;  // each has its `owner` and its `details`
+  std::vector<Part> parts;  // each has its `owner` and its `details`
 };
 
 // As Client::objects(), but a part that may be on an owner that did not answer is "unreachable", and not

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "core/fail.h"
 #include "core/io/paths.h"
@@ -42,6 +43,13 @@ void verify_pages(const Folder& folder, const StoredObject& stored, const BytesD
                          printable(stored.record.id.name), printable(folder.path()));
 }
 
+std::uint64_t parse_map_version(std::string_view text) {
+  const nlohmann::json map = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!map.contains("version") || !map["version"].is_number_unsigned())
+    throw invalid_argument("it is not a cluster's map");
+  return map["version"];
+}
+
 class Verifier {
  public:
   explicit Verifier(const ProgressSink& progress) : progress_(progress) {}
@@ -51,12 +59,18 @@ class Verifier {
       check_checkpoint(path);
     } else if (has_entry(*disk_, path, kBackupFile) || has_entry(*disk_, path, kUnfinishedBackupFile)) {
       check_backup(path);
+    } else if (has_copies(path)) {
+      check_copies(path);
     } else if (is_data_directory(*disk_, path) ||
                !checkpoint_numbers_in(*disk_, path + "/" + kCheckpointsFolder).empty()) {
       check_directory(path);
     } else {
       if (path.ends_with(kCheckpointsFolder)) check_checkpoints_in(path);
       check_cluster(path);
+      for (const std::string& name : sorted_names_in(path)) {
+        if (const std::string inner = fmt::format("{}/{}", path, name); has_copies(inner))
+          check_copies(inner);
+      }
     }
     return std::move(rows_);
   }
@@ -157,6 +171,40 @@ class Verifier {
       check_journal(path, newest_whole != nullptr ? newest_whole->heading.entry : 0, found.empty());
     }
     return seat;
+  }
+
+  // Whether it is the data directory of an owner in a replicated cluster.
+  bool has_copies(const std::string& path) const {
+    std::error_code ignored;
+    return std::filesystem::exists(path + "/" + kMapFile, ignored) ||
+           std::filesystem::is_directory(path + "/" + kPartitionsFolder, ignored);
+  }
+
+  // Each copy is laid out like a static owner's data directory. A running owner may remove one meanwhile.
+  void check_copies(const std::string& path) {
+    parsed(path, kMapFile, parse_map_version);
+    if (!has_entry(*disk_, path, kPartitionsFolder)) return;
+    const std::string folder = path + "/" + kPartitionsFolder;
+    for (const std::string& name : sorted_names_in(folder)) {
+      const std::string copy = fmt::format("{}/{}", folder, name);
+      const std::size_t first_row = rows_.size();
+      try {
+        if (is_data_directory(*disk_, copy)) check_directory(copy);
+      } catch (const Error& error) {
+        blame(copy, error.what());
+      }
+      if (!has_entry(*disk_, folder, name)) rows_.resize(first_row);
+      // In a cluster that was static once, a seat still names the partition after its owner of then.
+      for (VerifiedCheckpoint& row : std::span(rows_).subspan(first_row))
+        row.owner = "partition-" + name.substr(0, name.find('-'));
+    }
+  }
+
+  // "2-..." comes before "10-...".
+  std::vector<std::string> sorted_names_in(const std::string& folder) const {
+    std::vector<std::string> names = disk_->list(folder);
+    std::ranges::sort(names, {}, [](const std::string& name) { return std::pair(name.find('-'), name); });
+    return names;
   }
 
   // It gets a row if it is damaged, or all that there is. A running owner may append and trim meanwhile.

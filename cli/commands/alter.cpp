@@ -50,11 +50,11 @@ Optimizer::Settings parse_changes(const AlterOptions& options, const report::Set
   return changes;
 }
 
-// Each owner keeps to its own quota, so rows may go although the table has fewer than `max_rows`.
+// Each partition keeps to its own quota, so rows may go although the table has fewer than `max_rows`.
 std::int64_t rows_beyond(std::int64_t max_rows, const NamedObject& table, const ClusterMap& map) {
   std::int64_t beyond = 0;
-  for (const report::ObjectPart& part : table.parts) {
-    const std::int64_t quota = quota_of(max_rows, map.index_of(part.owner.value()), map.size());
+  for (const Part& part : table.parts) {
+    const std::int64_t quota = quota_of(max_rows, part.partition, map.partitions().size());
     beyond += std::max<std::int64_t>(part.rows.value() - quota, 0);
   }
   return beyond;

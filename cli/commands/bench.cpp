@@ -101,11 +101,11 @@ class Meter {
   Duration span_;
 };
 
-void measure_small(const Client& client, Scratch& scratch, Meter& meter) {
+void measure_small(const Client& client, const std::vector<std::string>& owners, Scratch& scratch,
+                   Meter& meter) {
   const Tensor small = Tensor::zeros({kSmallFloats});
-  for (const Member& member : client.members()) {
-    meter.measure("call " + member.name, small.bytes(), true,
-                  [&] { client.call(member.name, "identity", {small}); });
+  for (const std::string& owner : owners) {
+    meter.measure("call " + owner, small.bytes(), true, [&] { client.call(owner, "identity", {small}); });
   }
   const ParameterSet set = client.parameters(scratch.name("small"), {{"", small}});
   meter.measure("pull 16 floats", small.bytes(), true, [&] { set.pull(); });
@@ -158,7 +158,7 @@ Findings bench(ClusterView& cluster, const BenchOptions& options) {
     });
   }
   Meter meter(options.span);
-  measure_small(client, scratch, meter);
+  measure_small(client, cluster.healthy(), scratch, meter);
   measure_bulk(client, scratch, meter, options.bulk_bytes);
   measure_table(client, scratch, meter);
   return {{.columns = {{"workload", "WORKLOAD"},

@@ -25,35 +25,40 @@ template <class F>
 auto patiently(ClusterView& cluster, F work) {
   auto result = std::async(std::launch::async, work);
   while (result.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
-    cluster.ask(report::StatusQuery());
-    if (cluster.failures().empty()) continue;
+    if (cluster.reaches_all()) continue;
     cluster.client().close(Duration::zero());
     throw unavailable("an owner has gone; the others go on, and `psctl checkpoint list` shows how it ends");
   }
   return result.get();
 }
 
-// A checkpoint, over all the owners that have it.
+// A checkpoint, over all the partitions that have it.
 struct MergedCheckpoint {
-  report::Checkpoint first;  // as the first of its owners reports it
+  report::Checkpoint first;  // as the first of its partitions reports it
   std::uint64_t bytes = 0;
-  List owners;
+  List partitions;
+  std::set<std::string> owners;
   std::string damage;
   std::set<std::string> not_finite;
 };
 
-// One for each checkpoint that was asked for, and one for each that an owner took by itself. The newest come
-// first.
+// One for each checkpoint that was asked for, and one for each that a partition took by itself. The newest
+// come first.
 std::vector<MergedCheckpoint> merged_checkpoints(ClusterView& cluster) {
   std::map<std::pair<std::uint64_t, std::string>, MergedCheckpoint> by_id;
-  for (const auto& [owner, kept] : cluster.rows(report::CheckpointsQuery())) {
-    // A checkpoint whose manifest cannot be read has no id.
-    const std::string place = kept.id != 0 ? "" : fmt::format("{}/{}", owner, kept.number);
-    MergedCheckpoint& merged = by_id.try_emplace({kept.id, place}, MergedCheckpoint{kept}).first->second;
-    merged.bytes += kept.bytes;
-    merged.owners.emplace_back(owner);
-    merged.not_finite.insert(kept.not_finite.begin(), kept.not_finite.end());
-    if (!kept.damage.empty()) merged.damage = fmt::format("{}: {}", owner, kept.damage);
+  for (const auto& [partition, owner, checkpoints] : cluster.ask_partitions(report::CheckpointsQuery())) {
+    const std::string where =
+        cluster.is_replicated() ? fmt::format("partition {} on {}", partition, owner) : owner;
+    for (const report::Checkpoint& kept : checkpoints) {
+      // A checkpoint whose manifest cannot be read has no id.
+      const std::string place = kept.id != 0 ? "" : fmt::format("{}/{}", partition, kept.number);
+      MergedCheckpoint& merged = by_id.try_emplace({kept.id, place}, MergedCheckpoint{kept}).first->second;
+      merged.bytes += kept.bytes;
+      merged.partitions.emplace_back(partition);
+      merged.owners.insert(owner);
+      merged.not_finite.insert(kept.not_finite.begin(), kept.not_finite.end());
+      if (!kept.damage.empty()) merged.damage = fmt::format("{}: {}", where, kept.damage);
+    }
   }
   std::vector<MergedCheckpoint> all;
   all.reserve(by_id.size());
@@ -71,6 +76,9 @@ Listing listing_of(const ClusterView& cluster, const std::vector<MergedCheckpoin
                               {"bytes", "SIZE", Unit::kBytes},
                               {"state", "STATE"},
                               {"owners", "OWNERS"},
+                              {.key = "partitions",
+                               .heading = cluster.is_replicated() ? "PARTITIONS" : "",
+                               .most_items = 4},
                               {"only", "ONLY"},
                               {"not_finite", "NOT-FINITE"},
                               {"damage"}},
@@ -83,7 +91,8 @@ Listing listing_of(const ClusterView& cluster, const std::vector<MergedCheckpoin
   for (const MergedCheckpoint& merged : checkpoints) {
     const report::Checkpoint& first = merged.first;
     if (only_tag && first.tag != *only_tag) continue;
-    const bool lacks_owners = !first.tag.empty() && merged.owners.size() < cluster.healthy().size();
+    const bool lacks_parts =
+        !first.tag.empty() && merged.partitions.size() < cluster.served_partitions().size();
     listing.rows.emplace_back(
         Dict{{"tag", or_none(first.tag)},
              {"cause", or_none(first.cause)},
@@ -91,10 +100,11 @@ Listing listing_of(const ClusterView& cluster, const std::vector<MergedCheckpoin
              {"age_seconds", first.time > 0 ? std::max(now - first.time, 0.0) : Value()},
              {"bytes", merged.bytes},
              {"state", !merged.damage.empty()       ? "damaged"
-                       : lacks_owners               ? "incomplete"
+                       : lacks_parts                ? "incomplete"
                        : !merged.not_finite.empty() ? "not finite"
                                                     : "ok"},
-             {"owners", merged.owners},
+             {"owners", list_or_none(merged.owners)},
+             {"partitions", merged.partitions},
              {"only", list_or_none(first.names)},
              {"not_finite", list_or_none(merged.not_finite)},
              {"damage", or_none(merged.damage)}});

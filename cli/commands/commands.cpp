@@ -27,6 +27,7 @@ void declare_commands(Command psctl) {
   declare_up(psctl);
   declare_status(psctl);
   declare_top(psctl);
+  declare_partitions(psctl);
   declare_ls(psctl);
   declare_describe(psctl);
   declare_alter(psctl);
@@ -36,6 +37,9 @@ void declare_commands(Command psctl) {
   declare_checkpoint(psctl);
   declare_backup(psctl);
   declare_restore(psctl);
+  declare_drain(psctl);
+  declare_copies(psctl);
+  declare_recover(psctl);
   declare_keygen(psctl);
   declare_leases(psctl);
   declare_refs(psctl);

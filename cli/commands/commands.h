@@ -64,8 +64,10 @@ void declare_backup(Command psctl);
 void declare_bench(Command psctl);
 void declare_checkpoint(Command psctl);
 void declare_completion(Command psctl);
+void declare_copies(Command psctl);
 void declare_debug_info(Command psctl);
 void declare_describe(Command psctl);
+void declare_drain(Command psctl);
 void declare_export(Command psctl);
 void declare_functions(Command psctl);
 void declare_import(Command psctl);
@@ -73,6 +75,8 @@ void declare_keygen(Command psctl);
 void declare_leaks(Command psctl);
 void declare_leases(Command psctl);
 void declare_ls(Command psctl);
+void declare_partitions(Command psctl);
+void declare_recover(Command psctl);
 void declare_refs(Command psctl);
 void declare_restore(Command psctl);
 void declare_rm(Command psctl);
@@ -87,8 +91,12 @@ void declare_verify(Command checkpoint);
 // Adds the required argument DIR.
 void add_folder(Command command, const char* help, std::string& out);
 
-// A row for each member, in their order. A member without a report must be among the cluster's failures.
+// A row for each member, in their order. A member without a report must be down, or among the cluster's
+// failures.
 Findings status_of_members(const ClusterView& cluster, const std::map<std::string, report::Status>& reports);
+
+// Adds a line for the partitions that are degraded, and one for those that are moving.
+void add_partition_troubles(const ClusterView& cluster, Findings& found);
 
 Listing object_listing(std::vector<ObjectInfo> objects);
 

@@ -102,7 +102,7 @@ struct Place {
 
 using Words = std::set<std::string>;
 
-// The names of objects, holders, tags or owners, as `kind` says.
+// The names of objects, holders, tags, partitions that are down or owners, as `kind` says.
 Words names_in(ClusterView& cluster, std::string_view kind, const std::string& prefix) {
   Words found;
   if (kind == "NAME") {
@@ -113,8 +113,12 @@ Words names_in(ClusterView& cluster, std::string_view kind, const std::string& p
     }
   } else if (kind == "TAG") {
     for (const auto& [owner, kept] : cluster.rows(report::CheckpointsQuery())) found.insert(kept.tag);
+  } else if (kind == "PARTITION") {
+    for (const report::PartitionRow& row : cluster.map().partitions) {
+      if (!row.head) found.insert(std::to_string(row.partition));
+    }
   } else {
-    for (const auto& [owner, functions] : cluster.ask(report::FunctionsQuery())) found.insert(owner);
+    for (const Member& member : cluster.members()) found.insert(member.name);
   }
   return found;
 }
@@ -125,7 +129,7 @@ std::optional<Words> values_for(const Grammar::Parameter& parameter, const Conne
   std::string kind = parameter.placeholder.empty() ? parameter.names.front() : parameter.placeholder;
   if (kind == "FILE" || kind == "DIR") return std::nullopt;
   const bool names_object = kind == "NAME" && parameter.names.back() != "--add";
-  if (names_object || kind == "HOLDER" || kind == "TAG" || kind == "OWNER") {
+  if (names_object || kind == "HOLDER" || kind == "TAG" || kind == "OWNER" || kind == "PARTITION") {
     try {
       ClusterView cluster(connection);
       return names_in(cluster, kind, word);

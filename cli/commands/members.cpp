@@ -11,7 +11,7 @@ namespace {
 
 std::string_view state_after(const Error& error) {
   if (error.code() == Code::kConflict) return "disagrees";
-  return error.code() == Code::kUnavailable ? "down" : "failing";
+  return error.code() == Code::kUnavailable || error.code() == Code::kOwnerLost ? "down" : "failing";
 }
 
 std::vector<Column> gpu_columns() {
@@ -25,11 +25,13 @@ std::vector<Column> gpu_columns() {
           {key_of(&Gpu::cache_misses), "CACHE-MISSES", Unit::kCount}};
 }
 
-std::vector<Column> status_columns() {
+std::vector<Column> status_columns(bool is_replicated) {
   using report::Status;
   return {{key_of(&Status::name), "NAME"},
           {key_of(&Status::address), "ADDRESS"},
           {"state", "STATE"},
+          {key_of(&Status::heads), is_replicated ? "HEADS" : "", Unit::kCount},
+          {key_of(&Status::copies), is_replicated ? "COPIES" : "", Unit::kCount},
           {key_of(&Status::version), "VERSION"},
           {key_of(&Status::uptime_seconds), "UPTIME", Unit::kSeconds},
           {key_of(&Status::memory_bytes), "MEMORY", Unit::kBytes},
@@ -44,6 +46,7 @@ std::vector<Column> status_columns() {
           {key_of(&Status::journal_lag_seconds)},
           {key_of(&Status::journal_error)},
           {key_of(&Status::checkpoint_error)},
+          {key_of(&Status::map_error)},
           {key_of(&Status::damaged_checkpoints)},
           {key_of(&Status::rollback_age_seconds)},
           {key_of(&Status::data_dir)},
@@ -64,6 +67,7 @@ std::vector<std::string> troubles_in(const report::Status& status) {
   for (const report::Gpu& gpu : status.devices) {
     if (gpu.error) troubles.push_back(*gpu.error);
   }
+  if (status.map_error) troubles.push_back("it cannot use the map: " + *status.map_error);
   if (status.journal_error) troubles.push_back("the journal refuses writes: " + *status.journal_error);
   if (status.checkpoint_error) troubles.push_back("checkpoints are in trouble: " + *status.checkpoint_error);
   if (!status.overflowed.empty()) {
@@ -102,13 +106,19 @@ Findings functions(ClusterView& cluster) {
 }  // namespace
 
 Findings status_of_members(const ClusterView& cluster, const std::map<std::string, report::Status>& reports) {
-  Findings found{{.columns = status_columns()}};
-  for (const Member& member : cluster.client().members()) {
+  Findings found{{.columns = status_columns(cluster.is_replicated())}};
+  for (const Member& member : cluster.members()) {
+    const std::string state = cluster.state_of_owner(member.name);
     if (const auto status = reports.find(member.name); status != reports.end()) {
       const std::vector<std::string> troubles = troubles_in(status->second);
       for (const std::string& trouble : troubles) found.add_trouble(member.name + ": " + printable(trouble));
       found.listing.rows.push_back(
-          with(report::to_value(status->second), "state", troubles.empty() ? "up" : "degraded"));
+          with(report::to_value(status->second), "state", troubles.empty() ? state : "degraded"));
+    } else if (state == "down") {
+      found.add_trouble(
+          fmt::format("{0} is down; start it again, or remove it with `psctl drain {0}`", member.name));
+      found.listing.rows.emplace_back(
+          Dict{{"name", member.name}, {"address", member.address}, {"state", state}});
     } else {
       const Error& error = cluster.failures().at(member.name);
       found.listing.rows.emplace_back(Dict{{"name", member.name},
@@ -117,6 +127,7 @@ Findings status_of_members(const ClusterView& cluster, const std::map<std::strin
                                            {"error", error.what()}});
     }
   }
+  add_partition_troubles(cluster, found);
   return found;
 }
 

@@ -54,7 +54,7 @@ Dict summary_of(const ObjectInfo& object) {
            object.rolled_back > 0 ? std::max(unix_seconds() - object.rolled_back, 0.0) : Value()}};
 }
 
-std::vector<Column> description_columns() {
+std::vector<Column> description_columns(bool is_replicated) {
   using report::Key, report::ObjectDetails, report::TableDetails, report::Worker;
   std::vector<Column> columns = summary_columns();
   columns.insert(columns.end(),
@@ -79,7 +79,8 @@ std::vector<Column> description_columns() {
                              {key_of(&Worker::pushes), "PUSHES", Unit::kCount},
                              {key_of(&Worker::waited_for), "WAITED-FOR"}}},
                   {.key = "parts",
-                   .inner = {{"owner", "OWNER"},
+                   .inner = {{"partition", is_replicated ? "PARTITION" : "", Unit::kCount},
+                             {"owner", "OWNER"},
                              {"bytes", "SIZE", Unit::kBytes},
                              {"version", "VERSION", Unit::kCount},
                              {"rows", "ROWS", Unit::kCount}}},
@@ -120,8 +121,9 @@ Dict description_of(const NamedObject& object, const report::ObjectDetails& deta
   }
 
   List parts;
-  for (const report::ObjectPart& part : object.parts) {
-    parts.emplace_back(Dict{{"owner", part.owner.value()},
+  for (const Part& part : object.parts) {
+    parts.emplace_back(Dict{{"partition", part.partition},
+                            {"owner", part.owner.value()},
                             {"bytes", part.bytes},
                             {"version", part.version},
                             {"rows", part.rows ? *part.rows : Value()}});
@@ -131,7 +133,7 @@ Dict description_of(const NamedObject& object, const report::ObjectDetails& deta
 }
 
 Findings describe_object(ClusterView& cluster, const DescribeOptions& options) {
-  Findings found{{.columns = description_columns(), .layout = Layout::kCards}};
+  Findings found{{.columns = description_columns(cluster.is_replicated()), .layout = Layout::kCards}};
   for (const NamedObject& object : look_up(cluster, options.name)) {
     const report::ObjectDetails details = summed_details(object);
     found.listing.rows.emplace_back(description_of(object, details));

@@ -28,10 +28,12 @@ struct TopOptions {
 };
 
 // What matters most comes first, since a narrow terminal cuts off the rest.
-std::vector<Column> top_columns() {
+std::vector<Column> top_columns(bool is_replicated) {
   using report::Status;
   return {{key_of(&Status::name), "NAME"},
           {"state", "STATE"},
+          {key_of(&Status::heads), is_replicated ? "HEADS" : "", Unit::kCount},
+          {key_of(&Status::copies), is_replicated ? "COPIES" : "", Unit::kCount},
           {"cpu_percent", "CPU%", Unit::kRate},
           {key_of(&Status::memory_bytes), "MEMORY", Unit::kBytes},
           {"requests_per_second", "REQ/S", Unit::kRate},
@@ -45,6 +47,7 @@ std::vector<Column> top_columns() {
           {key_of(&Status::checkpoint_age_seconds), "CHECKPOINT", Unit::kSeconds},
           {key_of(&Status::version), "VERSION"},
           {key_of(&Status::address)},
+          {key_of(&Status::map_error)},
           {"error"}};
 }
 
@@ -75,11 +78,11 @@ class Watch {
     look();
     ExitStatus last = kFine;
     for (int i = 0; i < count; ++i) {
-      if (i > 0) cluster_.start_over(cluster_.connection().timeout);
       if (i > 0 && output_.format == Format::kTable) std::cout << "\n";
       due = after(due, interval_);
       std::this_thread::sleep_until(due);
       due = Time::clock::now();
+      if (i > 0 || cluster_.is_replicated()) cluster_.start_over(cluster_.connection().timeout);
       Findings found = look();
       last = show(std::move(found), cluster_.failure_messages(), output_);
     }
@@ -106,8 +109,8 @@ class Watch {
   Findings look() {
     const auto before = std::exchange(last_, cluster_.ask(report::StatusQuery()));
     Findings found = status_of_members(cluster_, last_);
-    found.listing.columns = top_columns();
-    const std::vector<Member>& members = cluster_.client().members();
+    found.listing.columns = top_columns(cluster_.is_replicated());
+    const std::vector<Member>& members = cluster_.members();
     for (std::size_t i = 0; i < members.size(); ++i) {
       const std::string& name = members[i].name;
       if (!before.contains(name) || !last_.contains(name)) continue;
@@ -128,8 +131,7 @@ class Watch {
 
     std::ostringstream text;
     text << fmt::format("{} of {} owners answer at {}, every {}; q quits\n", cluster_.healthy().size(),
-                        cluster_.client().members().size(), utc_time(unix_seconds()),
-                        human_duration(interval_));
+                        cluster_.members().size(), utc_time(unix_seconds()), human_duration(interval_));
     for (const std::string& trouble : troubles) text << trouble << "\n";
     text << "\n";
     render(select(std::move(members.listing), output_.selection), Format::kTable, text, in_colour());
@@ -146,7 +148,7 @@ class Watch {
 };
 
 ExitStatus top(const GlobalOptions& globals, const TopOptions& options) {
-  select({.columns = top_columns()}, globals.output.selection);  // a mistake shows before any wait
+  select({.columns = top_columns(true)}, globals.output.selection);  // a mistake shows before any wait
   Watch watch(globals, options.interval);
   const bool live = !options.count && globals.output.format == Format::kTable && on_terminal();
   return live ? watch.stay_on_screen() : watch.print_tables(options.count.value_or(1));

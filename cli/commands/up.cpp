@@ -15,7 +15,8 @@ namespace tensorhold::cli {
 namespace {
 
 struct UpOptions {
-  int owners = 1;
+  std::optional<int> owners;
+  std::optional<int> copies;
   std::optional<std::uint16_t> port;
   std::string data_dir;
   std::vector<std::string> psd_flags;
@@ -26,15 +27,16 @@ static_assert(std::string_view(kDefaultAddress).ends_with(":7420"));
 
 // Unless told otherwise, ps-0 goes where clients look by default, so that they need no address.
 void start(std::optional<LocalCluster>& cluster, const UpOptions& options) {
-  LocalClusterOptions local{.owners = options.owners,
+  LocalClusterOptions local{.owners = options.owners.value_or(options.copies.value_or(1)),
                             .args = options.psd_flags,
                             .first_port = options.port.value_or(kDefaultPort),
-                            .data_dir = options.data_dir};
+                            .data_dir = options.data_dir,
+                            .copies = options.copies};
   try {
     cluster.emplace(local);
   } catch (const Error& error) {
     const bool psd_refused = !error.owner().empty();
-    if (options.port || psd_refused) throw;
+    if (options.port || psd_refused || error.code() != Code::kUnavailable) throw;
     local.first_port = 0;
     cluster.emplace(local);
   }
@@ -90,10 +92,13 @@ ExitStatus up(const GlobalOptions& globals, const UpOptions& options) {
 void declare_up(Command psctl) {
   const Command command =
       psctl.add_command("up", "Run a local cluster in the foreground",
-                        "psctl up --owners 2 -- --plugin ./libfunctions.so --log-level info");
+                        "psctl up --owners 3 --copies 2\n"
+                        "  psctl up --owners 2 -- --plugin ./libfunctions.so --log-level info");
   UpOptions& out = runs(command, up);
-  command.add_option("--owners", "N", "How many owners [1]",
+  command.add_option("--owners", "N", "How many owners [1, or as many as --copies]",
                      [&](const std::string& text) { out.owners = whole_number(text, 1, 128); });
+  command.add_option("--copies", "N", "Of each partition; starts an etcd from PATH [a static cluster]",
+                     [&](const std::string& text) { out.copies = whole_number(text, 1, 128); });
   command.add_option(
       "--port", "PORT", "Of ps-0; 0 takes a free one [7420 if it is free]",
       [&](const std::string& text) { out.port = static_cast<std::uint16_t>(whole_number(text, 0, 65535)); });

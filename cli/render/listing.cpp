@@ -111,8 +111,8 @@ std::string_view style_of(const Column& column, std::string_view word) {
   static const std::map<std::string_view, std::string_view> kStyles = {
       {"up", kGood},           {"ready", kGood},           {"ok", kGood},          {"degraded", kDoubtful},
       {"creating", kDoubtful}, {"uncommitted", kDoubtful}, {"suspect", kDoubtful}, {"unreachable", kDoubtful},
-      {"down", kBad},          {"disagrees", kBad},        {"failing", kBad},      {"failed", kBad},
-      {"incomplete", kBad},    {"damaged", kBad}};
+      {"moving", kDoubtful},   {"draining", kDoubtful},    {"down", kBad},         {"disagrees", kBad},
+      {"failing", kBad},       {"failed", kBad},           {"incomplete", kBad},   {"damaged", kBad}};
   if (column.key != "state" && column.key != "result") return {};
   const auto found = kStyles.find(word);
   return found != kStyles.end() ? found->second : std::string_view();

@@ -42,9 +42,11 @@ ExitStatus show(Findings found, std::vector<std::string> failures, const OutputO
   return failures.empty() ? kFine : kFoundTrouble;
 }
 
+bool can_ask() { return isatty(STDIN_FILENO) != 0; }
+
 // The question goes to stderr, so that it is seen even when the output is piped.
 bool confirm(const Listing& doomed, std::string_view question, std::string_view risk) {
-  if (isatty(STDIN_FILENO) == 0) throw invalid_argument("{}; without a terminal, confirm with --yes", risk);
+  if (!can_ask()) throw invalid_argument("{}; without a terminal, confirm with --yes", risk);
   render(doomed, Format::kTable, std::cerr);
   std::cerr << question << " [y/N] ";
   std::string reply;

@@ -37,6 +37,9 @@ void complain(std::string_view message);
 // status.
 ExitStatus show(Findings found, std::vector<std::string> failures, const OutputOptions& options);
 
+// Whether someone is there to answer a question.
+bool can_ask();
+
 // Shows what is `doomed`, asks the `question`, and tells whether the user agreed. Without a terminal it
 // throws kInvalidArgument, with a message that starts with the `risk`.
 bool confirm(const Listing& doomed, std::string_view question, std::string_view risk);

@@ -72,3 +72,14 @@ def test_a_port_in_use_and_a_flag_that_psd_refuses_are_named(psctl):
     result = run(psctl, "up", "--port=0", "--", "--leak-after", "soon")
     assert (result.returncode, result.stdout) == (1, "")
     assert "'soon' is not a duration" in result.stderr
+
+
+def test_with_copies_it_has_as_many_owners_and_all_partitions_are_ok(psctl):
+    with up(psctl, "--copies=2", "--port=0") as (process, owners):
+        assert len(owners) == 2
+        assert run(psctl, "--addr", owners[0]["address"], "partitions").returncode == 0
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=30) == 0
+    result = run(psctl, "up", "--owners=2", "--copies=3", "--port=0")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "3 owners" in result.stderr

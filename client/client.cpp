@@ -73,7 +73,7 @@ ParameterSet noting_its_gpus(Client::State& client, ParameterSet set) {
   const ParameterSet::State& state = *state_of(set);
   if (state.spec.device.is_host()) return set;
   for (const PartitionId partition : state.partitions) {
-    client.gpus.add(client.holder->router().head_of(partition), state.spec.device);
+    client.gpus.add(client.holder->map().head_of(partition), state.spec.device);
   }
   return set;
 }
@@ -82,7 +82,7 @@ ParameterSet noting_its_gpus(Client::State& client, ParameterSet set) {
 
 const std::string& Client::name() const { return state_->holder->requester().config().hello.holder; }
 
-const std::vector<Member>& Client::members() const { return state_->holder->requester().config().members; }
+const std::vector<Member>& Client::members() const { return state_->holder->map().members(); }
 
 bool Client::closed() const { return state_->holder->requester().closed(); }
 
@@ -98,8 +98,8 @@ Tensor Client::empty(Shape shape, DType dtype) const {
 
 RRef Client::put(Value value, const PutOptions& options, Site site) const {
   Holder& holder = *state_->holder;
-  const MemberIndex owner =
-      options.on.empty() ? state_->next_put++ % holder.map().size() : holder.map().index_of(options.on);
+  const MemberIndex owner = options.on.empty() ? holder.map().running_in_turn(state_->next_put++)
+                                               : holder.map().index_of(options.on);
   const Time deadline = holder.requester().deadline(options.timeout);
   const bool may_wait = ThreadState::current().may_wait;
   if (may_wait && !options.device.is_host()) require_gpu(*state_, owner, options.device, deadline, site);

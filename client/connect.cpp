@@ -73,11 +73,11 @@ Hello hello_from(const ClientOptions& options) {
 
 std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptions& options, MemberIndex near,
                                         const std::string& near_address, std::optional<Credentials> keys) {
-  Requester::Config config{hello_from(options), map.members(), options.timeout, {}, options.on_rollback};
+  Requester::Config config{hello_from(options), map.roster(), options.timeout, {}, options.on_rollback};
   config.hello.cluster = map.id();
   if (options.shared_memory) config.reach = reach_rendezvous;
   config.report_unseen = options.on_unseen_failures ? options.on_unseen_failures : print_on_stderr;
-  config.members.at(near).address = near_address;
+  config.detours[map.roster()->by_index().at(near).address] = near_address;
   return dial(std::move(config), std::move(keys), options.close_in_background);
 }
 
@@ -99,14 +99,17 @@ Client connect(const std::string& address, const ClientOptions& options) {
     throw Error(refusal->code(),
                 fmt::format("cannot connect to {}: {}", found->address.to_string(), refusal->what()));
   }
-  ClusterMap map(welcome.members, welcome.epoch);
-  if (map.id() != welcome.cluster || welcome.member >= map.size()) {
+  const View& view = welcome.view;
+  ClusterMap map = view.is_replicated() ? ClusterMap(welcome.cluster, view) : ClusterMap(view.members);
+  if (map.id() != welcome.cluster || welcome.member >= map.size() || !adds_up(view) ||
+      view.heads.size() > PartitionMap::kSlots) {
     throw conflict("the psd at {} sent a cluster map that does not add up", found->address.to_string());
   }
   // A name may stand for any of several owners, as that of a Kubernetes Service does, and lead to another one
   // on the next connection.
-  const bool leads_to_one = map.size() == 1 || found->address.is_number();
-  const std::string near = leads_to_one ? found->address.to_string() : map.members()[welcome.member].address;
+  const std::string& listed = view.members[welcome.member].address;
+  const bool leads_to_one = (map.size() == 1 && !map.is_replicated()) || found->address.is_number();
+  const std::string near = leads_to_one && !listed.empty() ? found->address.to_string() : listed;
   auto requester = dial_cluster(map, options, welcome.member, near, std::move(keys));
   auto state = std::make_unique<Client::State>(Holder::make(std::move(map), std::move(requester)));
   if (options.close_in_background) return Client(std::move(state));

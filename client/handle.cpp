@@ -52,7 +52,7 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
 void Handle::count_rejection(op::CountRejectedPush::Reason reason) const {
   Requester& requester = holder->requester();
   const ContextScope nobodys({.observed = false});
-  submit(requester, holder->router().head_of(home),
+  submit(requester, holder->map().head_of(home),
          {op::CountRejectedPush{reason}, requester.now() + std::chrono::seconds(1)});
 }
 

@@ -30,7 +30,7 @@ class Scatter {
     for (const auto& [partition, request] : requests) holder.router().await_room(partition, request.deadline);
     Call call;
     for (auto& [partition, request] : requests) {
-      responses_.push_back(holder.router().add(call, partition, std::move(request)));
+      responses_.push_back(Router::add(call, partition, std::move(request)));
       partitions_.push_back(partition);
     }
     if (!requests.empty()) call_ = std::move(call).submit(holder.requester());

@@ -2,9 +2,11 @@
 # They stay apart without the tests too, so that the demo, the tests and the packages share ccache's objects.
 set(TENSORHOLD_REPLACEABLE_SOURCES
   rref/owner/fork_table.cpp rref/value/packing.cpp services/checkpoint/cuts.cpp services/journal/syncer.cpp
-  services/order/follower.cpp services/partition/sessions.cpp services/sets/sets.cpp services/tables/row_request.cpp
-  services/tables/table_shard_snapshots.cpp storage/folder_writer.cpp storage/progress.cpp tensor/gpu/access.cpp
-  tensor/streams/ordering.cpp transport/session/reliable_stream.cpp transport/session/session.cpp)
+  services/membership/map_keeper.cpp services/order/follower.cpp services/partition/sessions.cpp
+  services/replica/catch_up.cpp services/replica/replica.cpp services/replica/roles.cpp services/replica/sleeper.cpp
+  services/sets/sets.cpp services/tables/row_request.cpp services/tables/table_shard_snapshots.cpp
+  storage/folder_writer.cpp storage/progress.cpp tensor/gpu/access.cpp tensor/streams/ordering.cpp
+  transport/session/reliable_stream.cpp transport/session/session.cpp)
 
 # tensorhold_layer(<name> [FOLDERS ... | EXCEPT <folder>] [USES <layers>] [LIBRARIES <private dependencies>])
 #

@@ -18,16 +18,7 @@ std::vector<Member> normalized(std::vector<Member> members) {
   std::set<std::string_view> names;
   std::set<std::string_view> addresses;
   for (Member& member : members) {
-    const auto legal = [](char c) {
-      return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_' || c == '.';
-    };
-    if (member.name.empty() || member.name.size() > 63 || !std::ranges::all_of(member.name, legal)) {
-      throw invalid_argument("'{}' is an illegal member name: use 1 to 63 letters, digits, '-', '_' or '.'",
-                             printable(member.name));
-    }
-    const Address address = Address::parse(member.address);
-    if (address.port == 0) throw invalid_argument("the member '{}' needs a port other than 0", member.name);
-    member.address = address.to_string();
+    member = checked(std::move(member));
     if (!names.insert(member.name).second) throw invalid_argument("duplicate member name '{}'", member.name);
     if (!addresses.insert(member.address).second) {
       throw invalid_argument("duplicate member address {}", member.address);
@@ -36,7 +27,28 @@ std::vector<Member> normalized(std::vector<Member> members) {
   return members;
 }
 
+// Shorter names first, so that ps-2 comes before ps-10.
+std::vector<Member> in_order(std::vector<Member> members) {
+  std::ranges::sort(members, {},
+                    [](const Member& m) { return std::pair(m.name.size(), std::string_view(m.name)); });
+  return members;
+}
+
 }  // namespace
+
+Member checked(Member member) {
+  const auto legal = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (member.name.empty() || member.name.size() > 63 || !std::ranges::all_of(member.name, legal)) {
+    throw invalid_argument("'{}' is an illegal member name: use 1 to 63 letters, digits, '-', '_' or '.'",
+                           printable(member.name));
+  }
+  const Address address = Address::parse(member.address);
+  if (address.port == 0) throw invalid_argument("the member '{}' needs a port other than 0", member.name);
+  member.address = address.to_string();
+  return member;
+}
 
 std::vector<Member> parse_members(std::string_view text) {
   std::vector<Member> members;
@@ -54,23 +66,43 @@ std::vector<Member> parse_members(std::string_view text) {
   return normalized(std::move(members));
 }
 
-ClusterMap::ClusterMap(std::vector<Member> members, std::uint64_t epoch, std::uint64_t min_shard_bytes)
-    : members_(normalized(std::move(members))),
-      partitions_(PartitionMap::one_for_each(size())),
-      epoch_(epoch),
-      min_shard_bytes_(min_shard_bytes) {
-  // Shorter names first, so that ps-2 comes before ps-10.
-  std::ranges::sort(members_, {},
-                    [](const Member& m) { return std::pair(m.name.size(), std::string_view(m.name)); });
-  id_ = stable_hash(fmt::format("{}/{}", epoch_, to_string(members_))) | 1;  // 0 means "no map"
+ClusterMap::ClusterMap(std::vector<Member> members, std::uint64_t min_shard_bytes)
+    : roster_(std::make_shared<Roster>(View{.members = in_order(normalized(std::move(members)))})),
+      partitions_(size()),
+      min_shard_bytes_(min_shard_bytes),
+      id_(stable_hash("1/" + to_string(roster_->present())) | 1) {}  // 0 means "no map"
+
+ClusterMap::ClusterMap(std::uint64_t id, const View& view, std::uint64_t min_shard_bytes)
+    : roster_(std::make_shared<Roster>(view)),
+      partitions_(static_cast<PartitionId>(view.heads.size())),
+      min_shard_bytes_(min_shard_bytes),
+      id_(id),
+      is_replicated_(true) {}
+
+std::vector<MemberIndex> ClusterMap::running() const {
+  const std::shared_ptr<const View> view = roster_->view();
+  std::vector<MemberIndex> up;
+  std::vector<MemberIndex> all;
+  for (MemberIndex member = 0; member < view->members.size(); ++member) {
+    if (!view->members[member].address.empty()) all.push_back(member);
+    if (view->is_up(member)) up.push_back(member);
+  }
+  return up.empty() ? all : up;
+}
+
+MemberIndex ClusterMap::running_in_turn(std::size_t turn) const {
+  if (!is_replicated_) return turn % partitions_.size();
+  const std::vector<MemberIndex> up = running();
+  return up.at(turn % up.size());
 }
 
 MemberIndex ClusterMap::index_of(std::string_view name) const {
-  const auto found = std::ranges::find(members_, name, &Member::name);
-  if (found != members_.end()) return static_cast<MemberIndex>(found - members_.begin());
+  const std::vector<Member>& all = roster_->by_index();
+  for (MemberIndex member = 0; member < all.size(); ++member) {
+    if (all[member].name == name && !all[member].address.empty()) return member;
+  }
   std::vector<std::string> names;
-  names.reserve(members_.size());
-  for (const Member& member : members_) names.push_back(member.name);
+  for (const Member& member : members()) names.push_back(member.name);
   throw not_found("there is no member '{}'; the members are {}", printable(name), quoted_list(names));
 }
 

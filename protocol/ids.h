@@ -10,7 +10,6 @@
 
 namespace tensorhold {
 
-using PartitionId = std::uint32_t;
 using ForkId = RequestId;  // of the request that made the fork
 
 // Minted by the creator, so that it can use the object before the owner has heard of it.

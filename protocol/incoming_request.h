@@ -20,6 +20,8 @@ class IncomingRequest final : public ReceivedRequest {
   const PartitionId
       partition;  // as the client gave it; it means something only if the traits say kToPartition
 
+  std::uint64_t sent_before = 0;  // how many parcels the partition had sent down its chain when this came
+
  private:
   explicit IncomingRequest(AddressedOperation&& read)
       : operation(std::move(read.operation)), partition(read.partition) {

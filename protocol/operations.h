@@ -17,6 +17,7 @@
 #include "protocol/operations/functions.h"
 #include "protocol/operations/publications.h"
 #include "protocol/operations/references.h"
+#include "protocol/operations/replicas.h"
 #include "protocol/operations/sets.h"
 #include "protocol/operations/tables.h"
 #include "tensorhold/error.h"
@@ -45,7 +46,7 @@ struct Joined<Family<First...>, Family<Second...>, Rest...> : Joined<Family<Firs
 
 using Operation = op::Joined<op::Family<op::Unreadable>, op::ReferenceFamily, op::FunctionFamily,
                              op::CatalogFamily, op::SetFamily, op::TableFamily, op::PublicationFamily,
-                             op::CheckpointFamily, op::AdminFamily>::Variant;
+                             op::CheckpointFamily, op::AdminFamily, op::ReplicaFamily>::Variant;
 
 // The traits refer to `operation`, and last only while it is unchanged.
 Traits traits_of(const Operation& operation);

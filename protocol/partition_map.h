@@ -1,9 +1,8 @@
-// Which partition has a name or a row, and which owners have each partition.
+// Which partition has a name or a row.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 #include "core/integers.h"
 #include "core/text.h"
@@ -17,17 +16,10 @@ class PartitionMap {
  public:
   static constexpr std::size_t kSlots = 4096;
 
-  // The owners that have a copy of one partition. Clients talk to the first, which is its head.
-  using Chain = std::vector<MemberIndex>;
+  // From 1 to kSlots.
+  explicit PartitionMap(PartitionId partitions) : size_(partitions) {}
 
-  // There are 1 to kSlots chains, and none is empty.
-  explicit PartitionMap(std::vector<Chain> chains);
-
-  // The map of a static cluster: member i has the only copy of partition i.
-  static PartitionMap one_for_each(MemberIndex members);
-
-  PartitionId size() const { return static_cast<PartitionId>(chains_.size()); }
-  MemberIndex head_of(PartitionId partition) const { return chains_.at(partition).front(); }
+  PartitionId size() const { return size_; }
 
   // The partition that takes every decision about the name.
   PartitionId home_of(std::string_view name) const { return partition_of_slot(stable_hash(name) % kSlots); }
@@ -45,7 +37,7 @@ class PartitionMap {
   PartitionId partition_of_row(std::int64_t id) const { return partition_of_slot(slot_of(id)); }
 
  private:
-  std::vector<Chain> chains_;
+  PartitionId size_;
 };
 
 }  // namespace tensorhold

@@ -3,40 +3,33 @@
 
 #include <utility>
 
-#include "protocol/partition_map.h"
 #include "protocol/submission.h"
 
 namespace tensorhold {
 
-// Sends each request to its partition's head. Thread-safe. The map and the requester must outlive it.
+// Sends each request to its partition's head, whoever that is. Thread-safe. The requester must outlive it.
 class Router {
  public:
-  Router(const PartitionMap& partitions, Requester& requester)
-      : partitions_(partitions), requester_(requester) {}
-
-  MemberIndex head_of(PartitionId partition) const { return partitions_.head_of(partition); }
+  explicit Router(Requester& requester) : requester_(requester) {}
 
   // Requests to one partition are admitted in the order submitted. Never waits. Throws kClosed.
   Submitted submit(PartitionId partition, Submission&& submission) const {
-    submission.partition = partition;
-    return tensorhold::submit(requester_, head_of(partition), std::move(submission));
+    return tensorhold::submit(requester_, Destination::partition(partition), std::move(submission));
   }
 
-  Future<Response> add(Call& call, PartitionId partition, Submission&& submission) const {
-    submission.partition = partition;
-    return call.add(head_of(partition), std::move(submission));
+  static Future<Response> add(Call& call, PartitionId partition, Submission&& submission) {
+    return call.add(Destination::partition(partition), std::move(submission));
   }
 
-  // As the requester's, for the partition's head.
+  // As the requester's.
   void await_room(PartitionId partition, Time deadline) const {
-    requester_.await_room(head_of(partition), deadline);
+    requester_.await_room(Destination::partition(partition), deadline);
   }
   Requester::Standing standing(PartitionId partition) const {
-    return requester_.standing(head_of(partition));
+    return requester_.standing(Destination::partition(partition));
   }
 
  private:
-  const PartitionMap& partitions_;
   Requester& requester_;
 };
 

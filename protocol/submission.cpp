@@ -65,20 +65,19 @@ void Submission::stage() {
   }
 }
 
-Submitted submit(Requester& requester, MemberIndex owner, Submission&& submission) {
+Submitted submit(Requester& requester, Destination to, Submission&& submission) {
   requester.require_open();
   Call call;
-  Future<Response> response = call.add(owner, std::move(submission));
+  Future<Response> response = call.add(to, std::move(submission));
   return {std::move(call).submit(requester), std::move(response)};
 }
 
-Future<Response> Call::add(MemberIndex owner, Submission&& submission) {
-  invariant(
-      submission.partition.has_value() == (traits_of(submission.operation).scope == Scope::kToPartition),
-      "operations on named objects, and only those, go through the router");
+Future<Response> Call::add(Destination to, Submission&& submission) {
+  invariant(to.is_partition == (traits_of(submission.operation).scope == Scope::kToPartition),
+            "operations on named objects, and only those, go through the router");
   submission.stage();
   auto call =
-      std::make_unique<SubmittedOperation>(std::move(submission.operation), submission.partition.value_or(0));
+      std::make_unique<SubmittedOperation>(std::move(submission.operation), to.is_partition ? to.index : 0);
   call->request().file = submission.site.file;
   call->request().line = submission.site.line;
   call->copied_bytes = submission.copied ? submission.payload.bytes() - submission.payload.gpu_bytes() : 0;
@@ -86,6 +85,7 @@ Future<Response> Call::add(MemberIndex owner, Submission&& submission) {
   call->holds_barrier = submission.holds_barrier;
   call->unhurried = submission.unhurried;
   call->paced = submission.paced;
+  call->is_patient = submission.is_patient;
   call->advice = submission.advice;
   call->device = submission.device;
   call->payload = std::move(submission.payload);
@@ -93,7 +93,7 @@ Future<Response> Call::add(MemberIndex owner, Submission&& submission) {
   call->deadline = submission.deadline;
   if (submission.late_contents) call->take_contents_from(*submission.late_contents);
   Future<Response> response = call->response();
-  call->owner = owner;
+  call->to = to;
   requests_.push_back(std::move(call));
   return response;
 }

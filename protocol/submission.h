@@ -37,7 +37,7 @@ struct Submission {
   Device device;                 // where what comes back is to be kept; see complete_on_gpus()
   std::optional<Future<Contents>> late_contents;  // with host tensors only; later requests wait behind it
   std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
-  std::optional<PartitionId> partition;  // set by the Router
+  bool is_patient = false;       // it waits even for an owner that the cluster has given up
 
   // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
   void stage();
@@ -69,12 +69,12 @@ struct Submitted {
 
 // For an operation that is addressed to the process; the others go through the Router. Requests to one owner
 // are admitted in the order submitted. Never waits. Throws kClosed.
-Submitted submit(Requester& requester, MemberIndex owner, Submission&& submission);
+Submitted submit(Requester& requester, Destination to, Submission&& submission);
 
 // The requests of one call to several owners. Nothing is sent before submit(), which takes all or none.
 class Call {
  public:
-  Future<Response> add(MemberIndex owner, Submission&& submission);
+  Future<Response> add(Destination to, Submission&& submission);
 
   // As Requester::submit(). There is at least one request.
   RequestId submit(Requester& requester) && { return requester.submit(requests_); }

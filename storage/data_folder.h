@@ -16,6 +16,11 @@ inline constexpr const char* kCleanStopFile = "clean-stop.json";  // of format 1
 inline constexpr const char* kProgressFile = "progress";
 inline constexpr const char* kJournalFolder = "journal";
 inline constexpr const char* kCheckpointsFolder = "checkpoints";
+inline constexpr const char* kReceivedFile = "received";  // in a checkpoint that another copy wrote
+
+// Those of a replicated owner, which has a data directory like the above for each of its copies.
+inline constexpr const char* kMapFile = "map.json";
+inline constexpr const char* kPartitionsFolder = "partitions";
 
 std::string name_of_checkpoint(std::uint64_t number);
 

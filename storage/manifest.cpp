@@ -158,9 +158,12 @@ void read_moment(const Json& from, Manifest& manifest) {
 
 }  // namespace
 
+std::string name_of_partition(PartitionId partition) { return fmt::format("partition-{}", partition); }
+
 Seat Seat::of(const ClusterMap& map, MemberIndex member) {
   Seat seat{.member = member};
-  for (const Member& each : map.members()) seat.members.push_back(each.name);
+  for (PartitionId partition = 0; partition < map.partitions().size(); ++partition)
+    seat.members.push_back(map.is_replicated() ? name_of_partition(partition) : map.name_of(partition));
   return seat;
 }
 

@@ -16,7 +16,10 @@ namespace tensorhold {
 
 inline constexpr int kFormat = 2;
 
-// Which member of which cluster some data is of. Addresses are no part of it.
+// What stands for a member's name in the seats of a replicated cluster.
+std::string name_of_partition(PartitionId partition);
+
+// Which partition of which cluster some data is of. Addresses are no part of it.
 struct Seat {
   static Seat of(const ClusterMap& map, MemberIndex member);
   friend bool operator==(const Seat&, const Seat&) = default;
@@ -51,7 +54,7 @@ struct StoredObject {
 struct Heading {
   std::uint64_t id = 0;
   std::string tag;
-  std::string cause;               // "periodic", "journal", "request", "stop" or "backup"
+  std::string cause;               // "periodic", "journal", "request", "catch-up", "stop" or "backup"
   double time = 0;                 // when it began, in Unix seconds
   std::vector<std::string> names;  // those that were asked for, sorted; none for all
 

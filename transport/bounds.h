@@ -1,6 +1,7 @@
 // The protocol's bounds. docs/protocol.md says what happens at each.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -32,6 +33,13 @@ inline constexpr std::size_t kMaxRegions = 32'768;
 
 // How bytes flow under one lease. Tests shrink these, so that small tensors take many chunks.
 struct FlowLimits {
+  // A client has such a lease for each partition, and on one host a ring of twice the window for each.
+  FlowLimits for_a_partition() const {
+    FlowLimits narrow = *this;
+    narrow.window_bytes = std::min(window_bytes, 2 * chunk_bytes);
+    return narrow;
+  }
+
   std::size_t chunk_bytes = std::size_t{1} << 20;  // a multiple of 16
   std::size_t window_bytes = std::size_t{8} << 20;
   std::size_t window_packets = 1024;

@@ -121,10 +121,21 @@ std::optional<Data> read_short(std::span<const std::byte> header, Buffer& data) 
   return Data{form.lease, form.number, form.ack, Duration(form.remaining), std::move(packet)};
 }
 
+std::optional<PartitionId> partition_from(std::int32_t number) {
+  return number >= 0 ? std::optional(static_cast<PartitionId>(number)) : std::nullopt;
+}
+
+Heartbeat read(wire::Heartbeat::Reader from) {
+  return {from.getCluster(),  from.getFrom(),    from.getIncarnation(),
+          from.getHearsYou(), from.getVersion(), text(from.getMap())};
+}
+
 Hello read(wire::Hello::Reader from) {
-  return {from.getProtocol(),     from.getCluster(),    text(from.getMember()),
-          from.getOrigin(),       from.getTerm(),       Duration(from.getTtl()),
-          text(from.getHolder()), text(from.getHost()), from.getPid()};
+  return {from.getProtocol(),     from.getCluster(),
+          text(from.getMember()), from.getOrigin(),
+          from.getTerm(),         Duration(from.getTtl()),
+          text(from.getHolder()), text(from.getHost()),
+          from.getPid(),          partition_from(from.getPartition())};
 }
 
 History read(wire::History::Reader from) {
@@ -160,15 +171,16 @@ Welcome read(wire::Welcome::Reader from) {
           .refusal = from.hasRefusal() ? std::optional(codec::read(from.getRefusal())) : std::nullopt,
           .incarnation = from.getIncarnation(),
           .cluster = from.getCluster(),
-          .epoch = from.getEpoch(),
-          .members = each(from.getMembers(), member),
+          .view = {from.getVersion(), each(from.getMembers(), member), numbers(from.getDown()),
+                   numbers(from.getHeads())},
           .member = from.getMember(),
           .window_bytes = from.getWindowBytes(),
           .window_packets = from.getWindowPackets(),
           .max_payload_bytes = from.getMaxPayloadBytes(),
           .history = read(from.getHistory()),
           .share_bytes = from.getShareBytes(),
-          .rendezvous = from.getRendezvous()};
+          .rendezvous = from.getRendezvous(),
+          .partition = partition_from(from.getPartition())};
 }
 
 Probe read(wire::Probe::Reader from) {
@@ -198,6 +210,8 @@ std::optional<Message> read_message(wire::Message::Reader from, Buffer data) {
       return Bye{from.getBye()};
     case wire::Message::REFUSED:
       return read(from.getRefused());
+    case wire::Message::HEARTBEAT:
+      return read(from.getHeartbeat());
     default:
       return std::nullopt;
   }

@@ -91,6 +91,7 @@ struct MessageWriter {
     body.setHolder(text(hello.holder));
     body.setHost(text(hello.host));
     body.setPid(hello.pid);
+    if (hello.partition) body.setPartition(static_cast<std::int32_t>(*hello.partition));
   }
   void operator()(const Welcome& welcome) {
     auto body = to.initWelcome();
@@ -100,11 +101,14 @@ struct MessageWriter {
     if (welcome.refusal) write(body.initRefusal(), *welcome.refusal);
     body.setIncarnation(welcome.incarnation);
     body.setCluster(welcome.cluster);
-    body.setEpoch(welcome.epoch);
-    fill(body.initMembers(count(welcome.members)), welcome.members, [](auto item, const Member& member) {
-      item.setName(text(member.name));
-      item.setAddress(text(member.address));
-    });
+    body.setVersion(welcome.view.version);
+    body.setHeads(array(welcome.view.heads));
+    body.setDown(array(welcome.view.down));
+    fill(body.initMembers(count(welcome.view.members)), welcome.view.members,
+         [](auto item, const Member& member) {
+           item.setName(text(member.name));
+           item.setAddress(text(member.address));
+         });
     body.setMember(welcome.member);
     body.setWindowBytes(welcome.window_bytes);
     body.setWindowPackets(welcome.window_packets);
@@ -112,6 +116,16 @@ struct MessageWriter {
     write_history(body.initHistory(), welcome.history);
     body.setShareBytes(welcome.share_bytes);
     body.setRendezvous(welcome.rendezvous);
+    if (welcome.partition) body.setPartition(static_cast<std::int32_t>(*welcome.partition));
+  }
+  void operator()(const Heartbeat& beat) {
+    auto body = to.initHeartbeat();
+    body.setCluster(beat.cluster);
+    body.setFrom(beat.from);
+    body.setIncarnation(beat.incarnation);
+    body.setHearsYou(beat.hears_you);
+    body.setVersion(beat.version);
+    body.setMap(text(beat.map));
   }
   void operator()(const Data& data) {
     auto body = to.initData();

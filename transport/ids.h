@@ -1,4 +1,4 @@
-// The numbers that name processes, leases and requests.
+// The numbers that name processes, leases, partitions and requests.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@ using Incarnation = std::uint64_t;
 using HistoryId = std::uint64_t;
 using LeaseId = std::uint64_t;
 using MemberIndex = std::uint32_t;
+using PartitionId = std::uint32_t;
 using RequestId = std::uint64_t;
 
 }  // namespace tensorhold

@@ -15,6 +15,7 @@
 #include "transport/bounds.h"
 #include "transport/ids.h"
 #include "transport/payload/payload.h"
+#include "transport/roster.h"
 
 namespace tensorhold {
 
@@ -93,6 +94,7 @@ struct Hello {
   std::string holder;
   std::string host;
   std::uint32_t pid = 0;
+  std::optional<PartitionId> partition;
 };
 
 struct History {
@@ -115,8 +117,7 @@ struct Welcome {
   std::optional<Error> refusal;
   Incarnation incarnation = 0;
   std::uint64_t cluster = 0;
-  std::uint64_t epoch = 0;
-  std::vector<Member> members;
+  View view;
   MemberIndex member = 0;
   std::uint64_t window_bytes = 0;
   std::uint32_t window_packets = 0;
@@ -124,6 +125,7 @@ struct Welcome {
   History history;
   std::uint64_t share_bytes = 0;
   std::uint64_t rendezvous = 0;
+  std::optional<PartitionId> partition;
 };
 
 struct Data {
@@ -168,7 +170,16 @@ struct Refused {
   std::optional<Farewell> farewell;
 };
 
-using Message = std::variant<Hello, Welcome, Data, Ack, Probe, Status, Bye, Refused>;
+struct Heartbeat {
+  std::uint64_t cluster = 0;
+  MemberIndex from = 0;
+  Incarnation incarnation = 0;
+  bool hears_you = false;
+  std::uint64_t version = 0;
+  std::string map;
+};
+
+using Message = std::variant<Hello, Welcome, Data, Ack, Probe, Status, Bye, Refused, Heartbeat>;
 
 // A message as the header of a frame, and back. The bodies of requests and replies pass through unread.
 //

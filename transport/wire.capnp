@@ -26,6 +26,7 @@ struct Message {
     bye @7 :UInt64;
     # Client to owner: ends this lease, and is answered with Refused. Harmless when repeated.
     refused @8 :Refused;
+    heartbeat @9 :Heartbeat;
   }
 }
 
@@ -43,6 +44,7 @@ struct Hello {
   holder @6 :Text;
   host @7 :Text;
   pid @8 :UInt32;
+  partition @9 :Int32 = -1;  # in a replicated cluster each partition has leases of its own, with its head
 }
 
 struct Welcome {
@@ -53,8 +55,8 @@ struct Welcome {
   refusal @3 :Failure;
   incarnation @4 :UInt64;
   cluster @5 :UInt64;
-  epoch @6 :UInt64;
-  members @7 :List(Member);
+  version @6 :UInt64;     # of the map
+  members @7 :List(Member);  # one that has left has no address
   member @8 :UInt32;      # the sender's place in `members`
   windowBytes @9 :UInt64;
   windowPackets @10 :UInt32;
@@ -62,6 +64,10 @@ struct Welcome {
   history @12 :History;
   shareBytes @13 :UInt64; # what the lease may have in unanswered requests, and in waiting replies; 0 for any
   rendezvous @14 :UInt64; # where the owner takes regions, if it does; see "Shared memory" below
+  partition @15 :Int32 = -1;  # the hello's. With no lease and no refusal, this owner is not its head. With a
+                              # lease, `incarnation` and `history` are those of the head's time in office
+  heads @16 :List(UInt32);    # by partition; none in a static cluster
+  down @17 :List(UInt32);
 
   struct Member {
     name @0 :Text;
@@ -93,6 +99,16 @@ struct Farewell {
   # Which requests did not run. The client sends them again, in order, to the next incarnation.
   admitted @0 :UInt64;    # all after this one
   deferred @1 :List(UInt64);  # and these
+}
+
+struct Heartbeat {
+  # Owner to owner in a replicated cluster, every 50 ms. It needs no lease, and is not answered.
+  cluster @0 :UInt64;
+  from @1 :UInt32;
+  incarnation @2 :UInt64;
+  hearsYou @3 :Bool;
+  version @4 :UInt64;     # of the sender's map
+  map @5 :Text;           # that map, if the receiver's is older
 }
 
 # --- Delivery ---

@@ -56,15 +56,15 @@ std::uint64_t id_of_tag(Holder& holder, const std::string& tag, Time deadline) {
   std::map<std::uint64_t, std::size_t> holders;
   std::vector<std::string> lacking;
   std::vector<std::string> others;
-  for (MemberIndex owner = 0; owner < lists.size(); ++owner) {
+  for (PartitionId partition = 0; partition < lists.size(); ++partition) {
     bool has_tag = false;
-    for (const report::Checkpoint& kept : lists[owner]) {
-      if (kept.tag != tag && !kept.tag.empty() && owner == 0) others.push_back(kept.tag);
+    for (const report::Checkpoint& kept : lists[partition]) {
+      if (kept.tag != tag && !kept.tag.empty() && partition == 0) others.push_back(kept.tag);
       if (kept.tag != tag) continue;
       has_tag = true;
       if (++holders[kept.id] == lists.size()) return kept.id;
     }
-    if (!has_tag) lacking.push_back(holder.map().name_of(owner));
+    if (!has_tag) lacking.push_back(holder.map().head_name(partition));
   }
   if (holders.empty()) {
     throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags{}",

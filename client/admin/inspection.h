@@ -32,14 +32,14 @@ PendingReport<Query> ask_for_report(const Client& client, const std::string& own
   return {client.inspect(owner, Query::kTopic, report::to_dict(query), timeout)};
 }
 
-// Asks all owners at once, and gives their replies in the members' order. Throws if any owner fails.
+// Asks all partitions at once, and gives their replies in order. Throws if any fails.
 template <class Query>
 std::vector<typename Query::Reply> gather_reports(Holder& holder, const Query& query, Time deadline) {
-  Requester& requester = holder.requester();
   std::vector<Future<Value>> asked;
-  requester.run([&] {
-    for (MemberIndex owner = 0; owner < holder.map().size(); ++owner)
-      asked.push_back(ask_for_report(holder, owner, query, until(deadline, requester.now())).reply);
+  holder.requester().run([&] {
+    for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
+      asked.push_back(start_inspect(holder, Destination::partition(partition), Query::kTopic,
+                                    report::to_dict(query), until(deadline, holder.requester().now())));
     return when_all(asked);
   });
   std::vector<typename Query::Reply> replies;

@@ -51,6 +51,7 @@ std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::Ob
     if (info.state.empty())
       info.state = by_owner.contains(merged.home) && !info.used ? "uncommitted" : "incomplete";
     if (info.state == "ready" && info.owners.size() < merged.parts) info.state = "incomplete";
+    info.owners.erase(std::unique(info.owners.begin(), info.owners.end()), info.owners.end());
   }
   return objects;
 }
@@ -85,8 +86,8 @@ std::vector<ObjectInfo> Client::objects(Timeout timeout) const {
   return collect_objects([&](const report::ObjectPageQuery& query) {
     std::vector<report::ObjectPage> replies = gather_reports(holder, query, deadline);
     std::map<std::string, report::ObjectPage> pages;
-    for (MemberIndex owner = 0; owner < replies.size(); ++owner)
-      pages.emplace(holder.map().name_of(owner), std::move(replies[owner]));
+    for (PartitionId partition = 0; partition < replies.size(); ++partition)
+      pages[holder.map().head_name(partition)].add(std::move(replies[partition]));
     return pages;
   });
 }

@@ -33,6 +33,14 @@ Future<std::int64_t> await_publication(RRef given, Future<Response> published, s
   const Future<Confirmation> stored = fork_of(ref)->confirmation();
   const Future<> settled = completion_of(stored);  // after which nothing reads the caller's tensors
   co_await settled;
+  // Any later request shows the owner that the object will not come, so the publication need not wait for it.
+  if (Holder& holder = fork_of(ref)->holder();
+      stored.error() != nullptr && !published.done() && !holder.requester().closed()) {
+    submit(holder.requester(), fork_of(ref)->owner(),
+           {.operation = op::Drop(),
+            .deadline = holder.requester().now() + holder.requester().config().hello.ttl,
+            .holds_barrier = false});
+  }
   try {
     const Response response = co_await published;
     const auto version = static_cast<std::int64_t>(response.as<result::Number>());
@@ -62,7 +70,7 @@ struct Held {
 
 // The reverse of describe_version().
 Held held_from(const std::string& name, const List& described) {
-  if (described.size() != 3) throw conflict("the owner's reply is of the wrong kind");
+  if (described.size() != 4) throw conflict("the owner's reply is of the wrong kind");
   std::vector<SetSpec::Key> keys;
   for (const Value& item : described[1].as<List>()) {
     const List& fields = item.as<Tuple>().items;
@@ -74,7 +82,8 @@ Held held_from(const std::string& name, const List& described) {
   }
   check_keys("a publication", keys);
   const auto& ref = described[2].as<RRef>();
-  const HistoryId history = fork_of(ref)->confirmation().get().history;
+  fork_of(ref)->confirmation().get();
+  const auto history = static_cast<HistoryId>(described[3].as<std::int64_t>());
   return {std::make_shared<const Snapshot::Contents>(name, described[0].as<std::int64_t>(), history,
                                                      std::move(keys)),
           ref};
@@ -114,7 +123,7 @@ Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared
 Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, bool copied,
                                      Time deadline, Site site, std::shared_ptr<SeenVersions> seen) {
   const PartitionId home = holder.map().partitions().home_of(publish.name);
-  const MemberIndex owner = holder.router().head_of(home);
+  const MemberIndex owner = holder.map().head_of(home);
   RRef ref = start_put(holder, owner, version, !copied, deadline, site);
   state_of(fork_of(ref)->confirmation())->mark_seen();
   publish.ref = {owner, fork_of(ref)->object(), 0, fork_of(ref)->id()};
@@ -188,7 +197,8 @@ std::vector<SetSpec::Key> keys_of_version(const Value& version) {
   return keys;
 }
 
-Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& keys, RRef ref) {
+Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& keys, RRef ref,
+                       HistoryId history) {
   List listed;
   listed.reserve(keys.size());
   for (const SetSpec::Key& key : keys) {
@@ -196,7 +206,7 @@ Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& ke
     fields.insert(fields.end(), key.shape.begin(), key.shape.end());
     listed.emplace_back(Tuple{std::move(fields)});
   }
-  return Tuple{{version, std::move(listed), std::move(ref)}};
+  return Tuple{{version, std::move(listed), std::move(ref), static_cast<std::int64_t>(history)}};
 }
 
 Future<std::int64_t> start_publish(const Client::State& client, const std::string& name,

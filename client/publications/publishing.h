@@ -25,6 +25,7 @@ Future<std::optional<Snapshot>> start_latest(const Client::State& client, const 
 std::vector<SetSpec::Key> keys_of_version(const Value& version);
 
 // What an owner answers to op::Latest.
-Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& keys, RRef ref);
+Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& keys, RRef ref,
+                       HistoryId history);
 
 }  // namespace tensorhold

@@ -72,6 +72,17 @@ struct ObjectInfo {
       false;  // whether a set or table has served a request since it was made, or restored from a backup
 };
 
+// A share of the named objects, and the owners that have it.
+struct PartitionInfo {
+  int partition = 0;
+  std::string head;                 // the owner that serves it; empty while it is down
+  std::vector<std::string> copies;  // the owners that have all of it, the head first
+  std::vector<std::string> wanted;  // where its copies are going
+  std::uint64_t epoch = 0;          // rises whenever its copies change
+  std::int64_t bytes = 0;           // of one copy
+  std::string state;                // "ok", "degraded" (too few copies), "moving" or "down"
+};
+
 // References that a client still held when it closed, by the line that made them.
 struct HeldAtClose {
   std::string site;  // file:line
@@ -97,6 +108,8 @@ class Client {
   explicit Client(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   const std::string& name() const;
+
+  // As the client last heard. The list stays valid and unchanged; call again for a later one.
   const std::vector<Member>& members() const;
 
   // An uninitialised tensor that owners on this host read and write in place, with no staging copy. For other
@@ -180,6 +193,22 @@ class Client {
   std::vector<std::string> restore(const std::string& tag, Timeout timeout = {}) const;
 
   void remove_checkpoint(const std::string& tag, Timeout timeout = {}) const;
+
+  // --- Copies and owners; all but the first need a replicated cluster ---
+
+  std::vector<PartitionInfo> partitions(Timeout timeout = {}) const;
+
+  // Begins to move an owner's copies elsewhere. It leaves members() when it has none, and, unless `force` is
+  // set, hosts no reference. Throws kConflict if too few owners would be left, or it is down with a last
+  // copy.
+  void drain(const std::string& owner, bool force = false, Timeout timeout = {}) const;
+
+  // Changes how many copies each partition has. Throws kConflict if there are fewer owners.
+  void set_copies(int copies, Timeout timeout = {}) const;
+
+  // Accepts a loss: a partition that is down goes on from the newest state that a running owner has, or
+  // empty. Throws kConflict unless it is down.
+  void recover_partition(int partition, Timeout timeout = {}) const;
 
   // --- Looking inside ---
 

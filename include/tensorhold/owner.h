@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tensorhold/client.h"
+#include "tensorhold/map_store.h"
 #include "tensorhold/registry.h"
 
 namespace tensorhold {
@@ -25,10 +27,25 @@ enum class JournalMode : std::uint8_t {
   kOff,    // at the next checkpoint
 };
 
+// How an owner joins a replicated cluster. The first to join makes it.
+struct Joining {
+  std::shared_ptr<MapStore> store;
+  std::string advertise;  // host:port, as others dial this owner; default: where it listens
+  std::string host;       // copies of a partition go to different ones; default: this machine's name
+
+  // Only read when the cluster is made.
+  int partitions = 12;
+  int copies = 2;
+  int min_copies = 1;  // replies wait while a partition has fewer
+
+  Duration replace_after = std::chrono::seconds(30);  // then a missing owner's copies are made elsewhere
+};
+
 struct OwnerOptions {
   std::string name = "ps-0";
   std::string listen = "127.0.0.1:0";  // port 0 takes a free one
   std::vector<Member> members;         // must include `name`; default: a cluster of one
+  std::optional<Joining> joining;      // in place of `members`
   std::string metrics_listen;          // default: no metrics port
   bool insecure = false;               // allows addresses beyond loopback without keys
   int threads = 0;                     // workers, and as many I/O threads up to 16; default: one per core

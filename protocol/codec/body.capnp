@@ -16,6 +16,7 @@ using import "/protocol/operations/tables.capnp".Tables;
 using import "/protocol/operations/publications.capnp".Publications;
 using import "/protocol/operations/checkpoints.capnp".Checkpoints;
 using import "/protocol/operations/admin.capnp".Admin;
+using import "/protocol/operations/replicas.capnp".Replicas;
 using import "/transport/failure.capnp".Failure;
 
 struct Operation {
@@ -31,6 +32,7 @@ struct Operation {
     publications @7 :Publications;
     checkpoints @8 :Checkpoints;
     admin @9 :Admin;
+    replicas @10 :Replicas;
   }
 }
 

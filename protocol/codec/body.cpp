@@ -10,7 +10,7 @@ namespace {
 bool write_any(wire::Operation::Builder to, const Operation& operation) {
   return write_references(to, operation) || write_functions(to, operation) || write_catalog(to, operation) ||
          write_sets(to, operation) || write_tables(to, operation) || write_publications(to, operation) ||
-         write_checkpoints(to, operation) || write_admin(to, operation);
+         write_checkpoints(to, operation) || write_admin(to, operation) || write_replicas(to, operation);
 }
 
 Operation read_any(wire::Operation::Reader from) {
@@ -31,6 +31,8 @@ Operation read_any(wire::Operation::Reader from) {
       return read(from.getCheckpoints());
     case wire::Operation::ADMIN:
       return read(from.getAdmin());
+    case wire::Operation::REPLICAS:
+      return read(from.getReplicas());
     case wire::Operation::UNSET:
       break;
   }

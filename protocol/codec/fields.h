@@ -49,6 +49,7 @@ bool write_tables(wire::Operation::Builder to, const Operation& operation);
 bool write_publications(wire::Operation::Builder to, const Operation& operation);
 bool write_checkpoints(wire::Operation::Builder to, const Operation& operation);
 bool write_admin(wire::Operation::Builder to, const Operation& operation);
+bool write_replicas(wire::Operation::Builder to, const Operation& operation);
 
 Operation read(wire::References::Reader from);
 Operation read(wire::Functions::Reader from);
@@ -58,5 +59,6 @@ Operation read(wire::Tables::Reader from);
 Operation read(wire::Publications::Reader from);
 Operation read(wire::Checkpoints::Reader from);
 Operation read(wire::Admin::Reader from);
+Operation read(wire::Replicas::Reader from);
 
 }  // namespace tensorhold::codec

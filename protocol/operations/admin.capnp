@@ -19,4 +19,5 @@ struct Admin {
 struct Inspect {
   topic @0 :Text;
   arguments @1 :List(Node);  # a dict
+  ofPartition @2 :Bool;      # it goes to a partition's head, and objects and checkpoints are only that one's
 }

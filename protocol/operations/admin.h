@@ -13,9 +13,11 @@ namespace tensorhold::op {
 struct Inspect {
   std::string topic;
   WireValue arguments;
+  bool of_partition = false;
 
   Traits traits() const {
-    return {"inspect", topic, kReader, kToProcess, kReads, kRetryAlways, kDrainStops, kStateless, kCopied};
+    const Scope scope = of_partition ? kToPartition : kToProcess;
+    return {"inspect", topic, kReader, scope, kReads, kRetryAlways, kDrainStops, kStateless, kCopied};
   }
 };
 

@@ -5,6 +5,7 @@ namespace {
 
 void write_operation(wire::Admin::Builder to, const op::Inspect& inspect) {
   auto body = to.initInspect();
+  body.setOfPartition(inspect.of_partition);
   body.setTopic(text(inspect.topic));
   write(body.initArguments(count(inspect.arguments)), inspect.arguments);
 }
@@ -29,7 +30,8 @@ bool write_admin(wire::Operation::Builder to, const Operation& operation) {
 Operation read(wire::Admin::Reader from) {
   switch (from.which()) {
     case wire::Admin::INSPECT:
-      return op::Inspect{text(from.getInspect().getTopic()), read(from.getInspect().getArguments())};
+      return op::Inspect{text(from.getInspect().getTopic()), read(from.getInspect().getArguments()),
+                         from.getInspect().getOfPartition()};
     case wire::Admin::REVOKE:
       return op::Revoke{text(from.getRevoke())};
     case wire::Admin::RECORD:

@@ -45,7 +45,8 @@ struct Checkpoint {
 
   Traits traits() const {
     const auto as = [this](const char* method, Role role, Effect effect, Rollback state) -> Traits {
-      return {method, tag, role, kToPartition, effect, kRetryIfNotRun, kDrainStops, state, kCopied};
+      const Retry retry = action == Action::kSupersede ? kRetryAfterRestart : kRetryIfNotRun;
+      return {method, tag, role, kToPartition, effect, retry, kDrainStops, state, kCopied};
     };
     switch (action) {
       case Action::kCreate:  // a tag must not be given to a state that its user does not know of

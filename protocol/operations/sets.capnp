@@ -58,6 +58,7 @@ struct Vote {
   kept @6 :UInt64;        # the last that it would still have after a restart
   isStuck @7 :Bool;       # it cannot follow the next
   hasLost @8 :Bool;       # it started with a loss, and the object has not been written since
+  tenure @9 :UInt64;      # the epoch in which the sender became the voter's head
 
   enum Action {
     ready @0;             # the voter will follow whatever the home decides about the call

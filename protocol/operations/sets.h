@@ -65,6 +65,7 @@ struct Vote {
   std::uint64_t kept = 0;
   bool is_stuck = false;
   bool has_lost = false;
+  std::uint64_t tenure = 0;
 
   Traits traits() const {
     return {"vote",         set.name,     kAdmin,     kToPartition, kChanges,

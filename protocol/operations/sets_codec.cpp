@@ -31,6 +31,7 @@ void write_operation(wire::Sets::Builder to, const op::Vote& vote) {
   body.setKept(vote.kept);
   body.setIsStuck(vote.is_stuck);
   body.setHasLost(vote.has_lost);
+  body.setTenure(vote.tenure);
 }
 
 }  // namespace
@@ -63,7 +64,8 @@ Operation read(wire::Sets::Reader from) {
       return op::Vote{read(body.getSet()), enumerator(body.getAction(), op::Vote::Action::kWithdraw),
                       body.getVoter(),     {body.getOrigin(), body.getCall()},
                       body.getPosition(),  body.getKept(),
-                      body.getIsStuck(),   body.getHasLost()};
+                      body.getIsStuck(),   body.getHasLost(),
+                      body.getTenure()};
     }
     case wire::Sets::UNSET:
       break;

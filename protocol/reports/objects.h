@@ -99,6 +99,13 @@ struct ObjectRow {
 using ObjectRows = std::vector<ObjectRow>;
 
 struct ObjectPage {
+  // Another partition's. The rows of names from `next` on are then only some.
+  void add(ObjectPage other) {
+    rows.insert(rows.end(), std::make_move_iterator(other.rows.begin()),
+                std::make_move_iterator(other.rows.end()));
+    if (other.next && (!next || *other.next < *next)) next = std::move(other.next);
+  }
+
   ObjectRows rows;
   std::optional<std::string> next;  // the `from` of the following page
   TENSORHOLD_FIELDS(rows, next)

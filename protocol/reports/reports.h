@@ -55,7 +55,10 @@ struct Status {
   std::uint64_t journal_bytes;
   double journal_lag_seconds;
   std::optional<std::string> journal_error;
-  std::uint64_t leases;  // without the asker's
+  std::uint64_t heads;                   // partitions that it serves
+  std::uint64_t copies;                  // that it has, those included
+  std::optional<std::string> map_error;  // why it cannot use etcd
+  std::uint64_t leases;                  // without the asker's
   std::uint64_t references;
   std::uint64_t reference_bytes;
   std::uint64_t forks;
@@ -76,9 +79,9 @@ struct Status {
   TENSORHOLD_FIELDS(name, version, address, pid, cluster_id, uptime_seconds, memory_bytes,
                     memory_charged_bytes, memory_limit_bytes, data_dir, checkpoint_age_seconds,
                     checkpoint_error, damaged_checkpoints, rollback_age_seconds, journal, journal_bytes,
-                    journal_lag_seconds, journal_error, leases, references, reference_bytes, forks, objects,
-                    object_bytes, overflowed, leak_suspects, requests, errors, request_seconds,
-                    received_bytes, sent_bytes, cpu_seconds, devices)
+                    journal_lag_seconds, journal_error, heads, copies, map_error, leases, references,
+                    reference_bytes, forks, objects, object_bytes, overflowed, leak_suspects, requests,
+                    errors, request_seconds, received_bytes, sent_bytes, cpu_seconds, devices)
 };
 
 struct StatusQuery {
@@ -205,8 +208,9 @@ struct ReclaimedQuery {
 };
 
 struct Checkpoint {
-  std::uint64_t number;  // of its folder on this owner
-  std::uint64_t id;      // the same on all owners that were asked together; 0 if the manifest is unreadable
+  std::int64_t partition;  // an owner lists those of the partitions that it serves
+  std::uint64_t number;    // of its folder on this owner
+  std::uint64_t id;        // the same on all owners that were asked together; 0 if the manifest is unreadable
   std::string tag;
   std::string cause;
   double time;                     // in Unix seconds
@@ -215,7 +219,7 @@ struct Checkpoint {
   std::uint64_t objects;
   std::uint64_t bytes;
   std::string damage;
-  TENSORHOLD_FIELDS(number, id, tag, cause, time, names, not_finite, objects, bytes, damage)
+  TENSORHOLD_FIELDS(partition, number, id, tag, cause, time, names, not_finite, objects, bytes, damage)
 };
 
 struct CheckpointsQuery {
@@ -224,10 +228,43 @@ struct CheckpointsQuery {
   TENSORHOLD_FIELDS()
 };
 
+struct PartitionRow {
+  std::int64_t partition;
+  std::optional<std::string> head;
+  std::vector<std::string> copies;
+  std::vector<std::string> wanted;
+  std::uint64_t epoch;
+  std::optional<std::uint64_t> bytes;  // if the reporting owner has a copy
+  std::string state;
+  TENSORHOLD_FIELDS(partition, head, copies, wanted, epoch, bytes, state)
+};
+
+struct OwnerRow {
+  std::string name;
+  std::string host;
+  std::string state;  // "up", "down" or "draining"
+  TENSORHOLD_FIELDS(name, host, state)
+};
+
+// The cluster's map as one owner knows it. An owner of a static cluster gives only its own rows.
+struct Partitions {
+  std::uint64_t version;  // 0 in a static cluster
+  std::int64_t copies;
+  std::vector<PartitionRow> partitions;
+  std::vector<OwnerRow> owners;
+  TENSORHOLD_FIELDS(version, copies, partitions, owners)
+};
+
+struct PartitionsQuery {
+  static constexpr const char* kTopic = "partitions";
+  using Reply = Partitions;
+  TENSORHOLD_FIELDS()
+};
+
 // An owner must answer each of these. Among the queries of one topic, a request is the first whose required
 // fields are all among its arguments.
 using Query = std::variant<StatusQuery, DebugInfoQuery, LeasesQuery, ObjectPageQuery, ObjectDetailsQuery,
                            NamedObjectsQuery, LargestObjectsQuery, AllObjectsQuery, FunctionsQuery, RefsQuery,
-                           ReclaimedQuery, CheckpointsQuery, DevicesQuery>;
+                           ReclaimedQuery, CheckpointsQuery, DevicesQuery, PartitionsQuery>;
 
 }  // namespace tensorhold::report

@@ -89,8 +89,7 @@ RRef Holder::track(MemberIndex owner, ObjectId object, const Submitted& made, Si
     }
     pins.reset();
     if (broken == nullptr) {
-      return confirmation.set_value(
-          {response.get().incarnation, response.get().lease, failure, response.get().history});
+      return confirmation.set_value({response.get().incarnation, response.get().lease, failure});
     }
     // The owner may have made the fork despite the failure. Nobody can use that fork, so drop it.
     self->drop(owner, id);
@@ -151,7 +150,8 @@ void Holder::send_drops(MemberIndex owner, std::vector<ForkId> forks) {
     Submission drop{
         .operation = op::Drop{forks},
         .deadline = standing.overdue ? kNever : requester_->now() + requester_->config().hello.ttl,
-        .holds_barrier = !standing.overdue};
+        .holds_barrier = !standing.overdue,
+        .is_patient = true};
     submit(*requester_, owner, std::move(drop))
         .response.on_done([weak = weak_from_this(), owner,
                            forks = std::move(forks)](const Future<Response>& done) {

@@ -25,7 +25,6 @@ struct Confirmation {
   Incarnation incarnation = 0;
   LeaseId lease = 0;             // the lease that holds the fork; 0 for an owner's own
   std::optional<Error> failure;  // what the function behind the object threw
-  HistoryId history = 0;
 };
 
 // One counted reference to an object, which all copies of an RRef have in common. It never changes, and its
@@ -130,7 +129,7 @@ class Holder : public std::enable_shared_from_this<Holder> {
 
   const ClusterMap map_;
   const std::shared_ptr<Requester> requester_;
-  const Router router_{map_.partitions(), *requester_};
+  const Router router_{*requester_};
   const std::shared_ptr<LocalObjects> local_;
   Counters counters_;
 

@@ -71,14 +71,14 @@ Future<Value> receive(Expected given) {
   co_return value;
 }
 
-Future<Value> ask(Holder& holder, MemberIndex owner, Submission&& submission, Pins pins = {},
+Future<Value> ask(Holder& holder, Destination to, Submission&& submission, Pins pins = {},
                   std::shared_ptr<Fork> source = nullptr, std::optional<Tensor> out = std::nullopt) {
   const Time deadline = submission.deadline;
   const Site site = submission.site;
   const Device device = submission.device;
-  holder.requester().await_room(owner, deadline);
+  holder.requester().await_room(to, deadline);
   if (submission.copied) submission.payload.snapshot();
-  Future<Response> response = submit(holder.requester(), owner, std::move(submission)).response;
+  Future<Response> response = submit(holder.requester(), to, std::move(submission)).response;
   return receive({holder.shared_from_this(), std::move(response), deadline, site, std::move(pins),
                   std::move(source), std::move(out), device});
 }
@@ -126,12 +126,12 @@ Future<Value> request_value(Holder& holder, PartitionId partition, Submission su
   return receive({holder.shared_from_this(), std::move(response), deadline, site});
 }
 
-Future<Value> start_inspect(Holder& holder, MemberIndex owner, const std::string& topic, Dict arguments,
+Future<Value> start_inspect(Holder& holder, Destination to, const std::string& topic, Dict arguments,
                             Timeout timeout) {
   Packed packed = pack(std::move(arguments), holder);
   packed.payload.snapshot();
-  return ask(holder, owner,
-             {op::Inspect{topic, std::move(packed.nodes)},
+  return ask(holder, to,
+             {op::Inspect{topic, std::move(packed.nodes), to.is_partition},
               holder.requester().deadline(timeout),
               {},
               std::move(packed.payload)});

@@ -31,7 +31,7 @@ Future<RRef> start_adopt(Holder& holder, const std::string& ticket, Timeout time
 Future<> start_bind(Holder& holder, const std::string& name, const RRef& ref, Timeout timeout, Site site);
 Future<RRef> start_lookup(Holder& holder, const std::string& name, Timeout timeout, Site site);
 
-Future<Value> start_inspect(Holder& holder, MemberIndex owner, const std::string& topic, Dict arguments,
+Future<Value> start_inspect(Holder& holder, Destination to, const std::string& topic, Dict arguments,
                             Timeout timeout);
 
 // Any request to a partition whose reply is a value.

@@ -7,7 +7,9 @@ namespace tensorhold {
 Future<Value> Admin::serve(IncomingPtr incoming, const op::Inspect& inspect) {
   const std::shared_ptr<Executor>& loop = owner_.host->loop;
   if (inspect.topic == report::StatusQuery::kTopic || inspect.topic == report::CheckpointsQuery::kTopic) {
-    const Future<> looked = owner_.head.checkpoints().look();
+    std::vector<Future<>> looks;
+    for (Copy* copy : owner_.copies.all()) looks.push_back(copy->checkpoints().look());
+    const Future<> looked = when_all(looks);
     co_await on(loop, looked);
   }
   // After the tasks that earlier requests have queued, so that a report shows all their effects.
@@ -17,15 +19,18 @@ Future<Value> Admin::serve(IncomingPtr incoming, const op::Inspect& inspect) {
 }
 
 Answer Admin::serve(const IncomingPtr& incoming, const op::Revoke& revoke) {
-  result::Number ended = 0;
+  std::set<Incarnation> named;
   for (const Responder::LeaseInfo& lease : owner_.responder.leases()) {
     const ClientInfo& client = *lease.client;
-    if (client.lease == incoming->client->lease) continue;  // or the answer could not be given
-    if (client.holder != revoke.holder && lease_name(client.lease) != revoke.holder) continue;
-    owner_.responder.end(client.lease, LeaseEnd::kRevoked, owner_.effects);
-    ++ended;
+    if (client.holder == revoke.holder || lease_name(client.lease) == revoke.holder)
+      named.insert(client.origin);
   }
-  return {ended};
+  named.erase(incoming->client->origin);  // or the answer could not be given
+  for (const Responder::LeaseInfo& lease : owner_.responder.leases()) {
+    if (named.contains(lease.client->origin))
+      owner_.responder.end(lease.client->lease, LeaseEnd::kRevoked, owner_.effects);
+  }
+  return {result::Number{named.size()}};
 }
 
 MetricsSnapshot Admin::scrape() {

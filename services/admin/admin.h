@@ -8,7 +8,7 @@
 #include "services/admin/keyring.h"
 #include "services/admin/request_counts.h"
 #include "services/functions/calls.h"
-#include "services/owner/head.h"
+#include "services/head/copies.h"
 
 namespace tensorhold {
 
@@ -19,9 +19,11 @@ struct OwnerParts {
   Responder::Effects& effects;  // the dispatcher applies them when it answers
   References& references;
   const Calls& calls;
-  Head& head;
+  Copies& copies;
+  const TrainingStats& training;
   const RequestCounts& counts;
   std::shared_ptr<const Keyring> keyring;
+  std::optional<std::string> data_dir;
   Duration leak_after{};
   int threads = 0;
   std::function<bool(const Route&)> is_in_shared_memory;

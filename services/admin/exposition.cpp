@@ -219,6 +219,27 @@ void add_journal(Exposition& page, const JournalStats& now) {
       .add(now.error.empty() ? 0 : 1);
 }
 
+void add_replication(Exposition& page, const ReplicationStats& now) {
+  page.gauge("partitions", "The cluster's partitions by state, as this owner sees them.");
+  for (const auto& [state, count] : now.partitions) page.add(count, {{"state", state}});
+  page.gauge("missing_copies", "Copies that the cluster's partitions lack, as this owner sees them.")
+      .add(now.missing_copies);
+  page.gauge("copies", "This owner's copies of partitions, by role.");
+  for (const auto& [role, count] : now.copies) page.add(count, {{"role", role}});
+  page.counter("failovers_total", "Partitions that this owner has taken over from a lost head.")
+      .add(now.failovers);
+  page.counter("handovers_total", "Partitions that this owner has handed to another head.")
+      .add(now.handovers);
+  page.counter("catch_ups_total", "Copies that this owner has made on others, by result.");
+  page.add(now.catch_ups, {{"result", "done"}});
+  page.add(now.abandoned_catch_ups, {{"result", "abandoned"}});
+  page.counter("catch_up_bytes_total", "Bytes of state that this owner has sent for those.")
+      .add(now.catch_up_bytes);
+  page.gauge("map_version", "Version of the newest map that this owner has.").add(now.map_version);
+  page.gauge("map_store_up", "1 if this owner's last call to etcd succeeded.")
+      .add(now.map_error.empty() ? 1 : 0);
+}
+
 }  // namespace
 
 std::string exposition(const MetricsSnapshot& snapshot) {
@@ -236,6 +257,7 @@ std::string exposition(const MetricsSnapshot& snapshot) {
   add_training(page, snapshot);
   add_checkpoints(page, snapshot.checkpoints);
   add_journal(page, snapshot.journal);
+  if (snapshot.replication) add_replication(page, *snapshot.replication);
   add_gpus(page, snapshot);
   return page.text();
 }

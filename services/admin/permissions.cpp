@@ -6,12 +6,11 @@
 namespace tensorhold {
 namespace {
 
-// A backup is thousands of requests, and the first speaks for them all. A vote is no operator's doing.
+// A backup is thousands of requests, and the first speaks for them all.
 bool is_worth_logging(const Operation& operation) {
   const auto* dump = std::get_if<op::Dump>(&operation);
   const auto* load = std::get_if<op::Load>(&operation);
-  return !std::holds_alternative<op::Vote>(operation) && (dump == nullptr || dump->anew) &&
-         (load == nullptr || !load->record.empty());
+  return (dump == nullptr || dump->anew) && (load == nullptr || !load->record.empty());
 }
 
 // A worker may, but it removes the checkpoint that had the tag.
@@ -32,34 +31,37 @@ std::string describe_action(const Operation& operation) {
   return std::holds_alternative<op::Load>(operation) ? "restore an object from a backup" : traits.describe();
 }
 
+bool is_bound(const Partition& partition, const std::string& name) {
+  const Directory::Entries& names = partition.directory().entries();
+  const auto named = names.find(name);
+  return named != names.end() && std::holds_alternative<RRef>(named->second.state);
+}
+
+bool is_committed(const Partition& partition, const ObjectKey& set) {
+  const Directory::Entries& names = partition.directory().entries();
+  const auto shard = partition.shards().find(set);
+  const auto named = names.find(set.name);
+  return (shard && shard->provenance.in_use) ||
+         (named != names.end() && named->second.generation == set.generation &&
+          std::holds_alternative<Directory::Committed>(named->second.state));
+}
+
+// The traits give the role, except that a worker may tidy up what workers make.
+Role role_for(const IncomingRequest& incoming, const Partition* partition) {
+  const auto* remove = std::get_if<op::Remove>(&incoming.operation);
+  const auto* unname = std::get_if<op::Unname>(&incoming.operation);
+  const bool tidies =
+      partition != nullptr && ((remove != nullptr && !is_committed(*partition, remove->set)) ||
+                               (unname != nullptr && is_bound(*partition, unname->name)));
+  return tidies ? Role::kWorker : incoming.traits.role;
+}
+
 }  // namespace
 
 bool Permissions::has_role(const ClientInfo& client, Role role) const {
   if (!keys_) return true;
   const auto grant = keys_->find(client.key);
   return grant != keys_->end() && grant->second.role >= role;
-}
-
-// The traits give the role, except that a worker may tidy up what workers make.
-Role Permissions::role_for(const IncomingRequest& incoming) const {
-  const auto* remove = std::get_if<op::Remove>(&incoming.operation);
-  const auto* unname = std::get_if<op::Unname>(&incoming.operation);
-  const bool tidies =
-      (remove != nullptr && !is_committed(remove->set)) || (unname != nullptr && is_bound(unname->name));
-  return tidies ? Role::kWorker : incoming.traits.role;
-}
-
-bool Permissions::is_bound(const std::string& name) const {
-  const auto named = directory_.entries().find(name);
-  return named != directory_.entries().end() && std::holds_alternative<RRef>(named->second.state);
-}
-
-bool Permissions::is_committed(const ObjectKey& set) const {
-  const auto shard = shards_.find(set);
-  const auto named = directory_.entries().find(set.name);
-  return (shard && shard->provenance.in_use) ||
-         (named != directory_.entries().end() && named->second.generation == set.generation &&
-          std::holds_alternative<Directory::Committed>(named->second.state));
 }
 
 std::string Permissions::describe_sender(const ClientInfo& client) const {
@@ -69,10 +71,14 @@ std::string Permissions::describe_sender(const ClientInfo& client) const {
   return fmt::format("'{}' (pid {} on {}{})", client.holder, client.pid, client.host, key);
 }
 
-void Permissions::require(const IncomingRequest& incoming) const {
+void Permissions::require(const IncomingRequest& incoming, const Partition* partition) const {
   const ClientInfo& client = *incoming.client;
   const Operation& operation = incoming.operation;
-  const Role needed = role_for(incoming);
+  if (is_one_of<op::Relay, op::Vote>(operation)) {
+    if (!is_an_owners(client.key)) throw permission_denied("this takes the owners' key");
+    return;
+  }
+  const Role needed = role_for(incoming, partition);
   const bool allowed = has_role(client, needed);
   if ((needed == Role::kAdmin && is_worth_logging(operation)) || moves_a_tag(operation)) {
     log_(allowed ? LogLevel::kInfo : LogLevel::kWarning,

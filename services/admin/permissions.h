@@ -13,24 +13,21 @@ namespace tensorhold {
 // Confined to the loop. On an owner without keys, everyone is an admin.
 class Permissions {
  public:
-  Permissions(const Partition& partition, LogSink log)
-      : shards_(partition.shards()), directory_(partition.directory()), log_(std::move(log)) {}
+  Permissions(KeyId owners_key, LogSink log) : owners_key_(std::move(owners_key)), log_(std::move(log)) {}
 
   void set_keys(std::shared_ptr<const AuthorizedKeys> keys) { keys_ = std::move(keys); }
   bool knows(const KeyId& key) const { return !keys_ || keys_->contains(key); }
+  bool is_an_owners(const KeyId& key) const { return key == owners_key_; }
   bool has_role(const ClientInfo& client, Role role) const;
 
-  // Once for each request, before its payload is taken. Throws kPermissionDenied.
-  void require(const IncomingRequest& incoming) const;
+  // Once for each request, before its payload is taken. `partition` is its lease's, or null. Throws
+  // kPermissionDenied.
+  void require(const IncomingRequest& incoming, const Partition* partition) const;
 
  private:
-  Role role_for(const IncomingRequest& incoming) const;
-  bool is_bound(const std::string& name) const;
-  bool is_committed(const ObjectKey& set) const;
   std::string describe_sender(const ClientInfo& client) const;
 
-  const ShardStore& shards_;
-  const Directory& directory_;
+  KeyId owners_key_;
   LogSink log_;
   std::shared_ptr<const AuthorizedKeys> keys_;
 };

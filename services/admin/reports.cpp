@@ -10,6 +10,7 @@
 #include "core/overloaded.h"
 #include "core/text.h"
 #include "rref/value/packing.h"
+#include "services/admin/copy_stats.h"
 #include "services/admin/object_report.h"
 #include "services/admin/reference_report.h"
 
@@ -41,7 +42,12 @@ Value Reports::on(IncomingRequest& incoming, const op::Inspect& inspect) const {
   const Value arguments = unpack(inspect.arguments, std::move(incoming.data), [](const WireRef&) -> RRef {
     throw invalid_argument("a report takes no reference");
   });
-  const ObjectReport objects(of_.head.partition());
+  const std::vector<Copy*> heads = heads_for(incoming);
+  const auto joined = [&heads](const auto& ask) {
+    report::ObjectPage all;
+    for (Copy* head : heads) all.add({ask(ObjectReport(head->partition()))});
+    return all;
+  };
   const Overloaded answer{
       [&](const report::StatusQuery&) { return status_report(metrics(), facts()); },
       [&](const report::DebugInfoQuery&) { return debug_report(metrics(), facts()); },
@@ -49,15 +55,24 @@ Value Reports::on(IncomingRequest& incoming, const op::Inspect& inspect) const {
       [&](const report::LeasesQuery&) { return leases(incoming.client->lease); },
       [&](const report::FunctionsQuery&) { return functions(); },
       [&](const report::ReclaimedQuery&) { return reclaimed(); },
-      [&](const report::CheckpointsQuery&) { return checkpoints(); },
+      [&](const report::CheckpointsQuery&) { return checkpoints(heads); },
+      [&](const report::PartitionsQuery&) { return of_.copies.report(); },
       [&](const report::RefsQuery& query) { return fork_report(table_, query, of_.leak_after, now_); },
       [&](const report::ObjectPageQuery& query) {
-        return objects.page(query.from, query.prefix.value_or(""));
+        return joined([&](const ObjectReport& of) { return of.page(query.from, query.prefix.value_or("")); });
       },
-      [&](const report::ObjectDetailsQuery& query) { return objects.in_detail(query.name); },
-      [&](const report::NamedObjectsQuery& query) { return objects.named(query.names); },
-      [&](const report::LargestObjectsQuery& query) { return objects.largest(query.largest); },
-      [&](const report::AllObjectsQuery&) { return objects.all(); }};
+      [&](const report::ObjectDetailsQuery& query) {
+        return joined([&](const ObjectReport& of) { return of.in_detail(query.name); }).rows;
+      },
+      [&](const report::NamedObjectsQuery& query) {
+        return joined([&](const ObjectReport& of) { return of.named(query.names); }).rows;
+      },
+      [&](const report::LargestObjectsQuery& query) {
+        return joined([&](const ObjectReport& of) { return of.largest(query.largest); }).rows;
+      },
+      [&](const report::AllObjectsQuery&) {
+        return joined([](const ObjectReport& of) { return of.all(); }).rows;
+      }};
   return std::visit(
       [&answer]<class Query>(const Query& query) {
         return report::to_value<typename Query::Reply>(answer(query));
@@ -69,7 +84,7 @@ MetricsSnapshot Reports::metrics() const {
   const Holder::Counters& held = of_.references.holder()->counters();
   MetricsSnapshot snapshot = of_.counts.counters();
   snapshot.owner = of_.host->name();
-  snapshot.members = of_.host->map.size();
+  snapshot.members = of_.host->map.members().size();
   snapshot.started = of_.started_unix_seconds;
   snapshot.cpu_seconds = cpu_seconds();
   snapshot.rref_owned = table_.objects().size();
@@ -85,17 +100,16 @@ MetricsSnapshot Reports::metrics() const {
     const ReclaimLog::Tally& total = table_.reclaimed().totals().at(reason);
     snapshot.reclaimed[kReclaimNames.at(reason)] = {total.forks, total.bytes};
   }
-  snapshot.leases = of_.responder.lease_count();
-  for (const Responder::LeaseInfo& lease : of_.responder.leases()) {
+  for (const Responder::LeaseInfo& lease : one_lease_each()) {
+    ++snapshot.leases;
     if (of_.is_in_shared_memory(lease.route)) ++snapshot.shared_leases;
   }
   snapshot.shared_regions = of_.responder.regions();
   snapshot.shared_bytes = of_.responder.shared_bytes();
   snapshot.duplicate_requests = of_.responder.repeated_requests();
 
-  snapshot.training = of_.head.training();
-  snapshot.checkpoints = of_.head.checkpoints().stats();
-  snapshot.journal = of_.head.journal_stats();
+  snapshot.training = of_.training;
+  snapshot.replication = of_.copies.stats();
   snapshot.keys_refused = of_.keyring ? of_.keyring->refusals() : 0;
   if (const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current()) {
     snapshot.memory_limit = budget->limit();
@@ -108,8 +122,7 @@ MetricsSnapshot Reports::metrics() const {
             {"optimizer", 0},
             {"index", 0},
             {"publications", 0}};
-  add_shards(snapshot);
-  add_publications(snapshot);
+  for (Copy* copy : of_.copies.all()) add_stats_of(*copy, now_, snapshot);
   memory["references"] =
       snapshot.rref_owned_bytes - std::min(snapshot.rref_owned_bytes, table_.objects().gpu_bytes());
   snapshot.gpus = gpu_stats();
@@ -126,42 +139,23 @@ std::map<std::string, DeviceStats> Reports::gpu_stats() const {
   return gpus;
 }
 
-void Reports::add_shards(MetricsSnapshot& snapshot) const {
-  for (const auto& [set, shard] : of_.head.partition().shards().entries()) {
-    if (!shard->ready()) continue;
-    const HostedShard::Usage usage = shard->usage();
-    if (shard->spec().device.is_host()) {
-      snapshot.host_memory_bytes["weights"] += usage.weight_bytes;
-      snapshot.host_memory_bytes["optimizer"] += usage.state_bytes;
-      snapshot.host_memory_bytes["index"] += usage.index_bytes;
-    }
-    ObjectStats& shown = snapshot.objects[set.name];
-    shown.bytes += usage.total_bytes();
-    shown.overflowed |= shard->overflowed();
-    shown.idle = std::min(shown.idle, now_ - shard->used);
-    if (shard->has_workers()) shown.workers = shown.workers.value_or(0) + shard->rounds->workers().size();
-    // Beside the table there may be a dead creator's shard, which was never used.
-    if (shard->table && (!shown.table || shown.table->lookups + shown.table->admissions == 0)) {
-      shown.table = shard->table->status().stats;
-    }
-  }
+// In a replicated cluster a client has several, and that with the process stands for them all.
+std::vector<Responder::LeaseInfo> Reports::one_lease_each() const {
+  std::vector<Responder::LeaseInfo> leases = of_.responder.leases();
+  if (!of_.host->map.is_replicated()) return leases;
+  std::ranges::stable_partition(leases, [](const auto& lease) { return !lease.client->partition; });
+  std::set<Incarnation> seen;
+  std::erase_if(leases, [&seen](const auto& lease) { return !seen.insert(lease.client->origin).second; });
+  return leases;
 }
 
-// A current version is kept as a reference, but counts as a named object until another takes its place.
-void Reports::add_publications(MetricsSnapshot& snapshot) const {
-  const auto take = [](std::uint64_t& from, std::uint64_t amount) { from -= std::min(from, amount); };
-  for (const auto& [name, entry] : of_.head.partition().directory().entries()) {
-    const auto* published = std::get_if<Directory::Published>(&entry.state);
-    if (published == nullptr) continue;
-    take(snapshot.rref_owned, 1);
-    take(snapshot.rref_forks, 1);
-    take(snapshot.rref_owned_bytes, published->bytes);
-    snapshot.host_memory_bytes["publications"] += published->bytes;
-    ObjectStats& shown = snapshot.objects[name];
-    shown.bytes += published->bytes;
-    shown.idle = std::min(shown.idle, now_ - entry.used);
-    shown.published_version = static_cast<std::uint64_t>(published->version);
-  }
+std::vector<Copy*> Reports::heads_for(const IncomingRequest& incoming) const {
+  std::vector<Copy*> heads = of_.copies.all();
+  std::erase_if(heads, [&incoming](Copy* copy) {
+    return copy->head() == nullptr ||
+           (incoming.traits.scope == Scope::kToPartition && incoming.partition != copy->partition().id());
+  });
+  return heads;
 }
 
 // A field that a report leaves out would read as zero, so the compiler must refuse that.
@@ -169,10 +163,10 @@ void Reports::add_publications(MetricsSnapshot& snapshot) const {
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
 
 OwnerFacts Reports::facts() const {
-  return {.address = of_.host->map.members()[of_.host->self].address,
+  return {.address = of_.host->map.roster()->by_index()[of_.host->self].address,
           .cluster_id = of_.host->map.id(),
           .uptime = now_ - of_.started,
-          .data_dir = of_.head.checkpoints().path(),
+          .data_dir = of_.data_dir,
           .agent = {.client_active_calls = of_.references.holder()->requester().pending_count(),
                     .server_active_calls = of_.counts.active() - 1,  // but this one
                     .thread_pool_size = static_cast<std::uint64_t>(of_.threads)}};
@@ -180,8 +174,9 @@ OwnerFacts Reports::facts() const {
 
 std::vector<report::Lease> Reports::leases(LeaseId asker) const {
   std::vector<report::Lease> rows;
-  for (const auto& [client, expires, route] : of_.responder.leases()) {
-    const ForkTable::Holdings held = table_.holdings_of(client->lease);
+  for (const auto& [client, expires, route] : one_lease_each()) {
+    const ForkTable::Holdings held =
+        client->partition ? ForkTable::Holdings() : table_.holdings_of(client->lease);
     rows.push_back({.lease = lease_name(client->lease),
                     .holder = client->holder,
                     .host = client->host,
@@ -208,19 +203,22 @@ std::vector<report::Callable> Reports::functions() const {
   return rows;
 }
 
-std::vector<report::Checkpoint> Reports::checkpoints() const {
+std::vector<report::Checkpoint> Reports::checkpoints(const std::vector<Copy*>& heads) {
   std::vector<report::Checkpoint> rows;
-  for (const auto& [number, heading, bytes, objects, damage] : of_.head.checkpoints().entries()) {
-    rows.push_back({.number = number,
-                    .id = heading.id,
-                    .tag = heading.tag,
-                    .cause = heading.cause,
-                    .time = heading.time,
-                    .names = heading.names,
-                    .not_finite = heading.not_finite,
-                    .objects = objects,
-                    .bytes = bytes,
-                    .damage = damage});
+  for (Copy* head : heads) {
+    for (const auto& [number, heading, bytes, objects, damage, is_received] : head->checkpoints().entries()) {
+      rows.push_back({.partition = head->partition().id(),
+                      .number = number,
+                      .id = heading.id,
+                      .tag = heading.tag,
+                      .cause = heading.cause,
+                      .time = heading.time,
+                      .names = heading.names,
+                      .not_finite = heading.not_finite,
+                      .objects = objects,
+                      .bytes = bytes,
+                      .damage = damage});
+    }
   }
   return rows;
 }

@@ -22,13 +22,13 @@ class Reports {
  private:
   OwnerFacts facts() const;
   std::map<std::string, DeviceStats> gpu_stats() const;
-  void add_shards(MetricsSnapshot& snapshot) const;
-  void add_publications(MetricsSnapshot& snapshot) const;
+  std::vector<Responder::LeaseInfo> one_lease_each() const;
+  std::vector<Copy*> heads_for(const IncomingRequest& incoming) const;
 
   std::vector<report::Lease> leases(LeaseId asker) const;
   std::vector<report::Callable> functions() const;
   std::vector<report::ReclaimedForks> reclaimed() const;
-  std::vector<report::Checkpoint> checkpoints() const;
+  static std::vector<report::Checkpoint> checkpoints(const std::vector<Copy*>& heads);
 
   const OwnerParts& of_;
   const ForkTable& table_;

@@ -20,11 +20,12 @@ struct RequestTotals {
   double seconds = 0;
 };
 
-// Leaves out the requests for reports, or whoever watches an owner would see mostly their own.
+// Leaves out the requests for reports, or whoever watches an owner would see mostly their own, and what other
+// copies send.
 RequestTotals request_totals(const MetricsSnapshot& numbers) {
   RequestTotals totals;
   for (const auto& [method, stats] : numbers.methods) {
-    if (method == "inspect") continue;
+    if (method == "inspect" || method == "relay") continue;
     totals.seconds += stats.seconds.sum;
     for (const auto& [code, count] : stats.by_code) {
       totals.count += count;
@@ -57,6 +58,8 @@ report::Status status_report(const MetricsSnapshot& numbers, const OwnerFacts& f
   }
   const RequestTotals requests = request_totals(numbers);
   const CheckpointStats& saved = numbers.checkpoints;
+  const std::optional<ReplicationStats>& replicated = numbers.replication;
+  const std::uint64_t heads = replicated ? replicated->copies.at("head") : 1;
   return {.name = numbers.owner,
           .version = std::string(kVersion),
           .address = facts.address,
@@ -75,6 +78,9 @@ report::Status status_report(const MetricsSnapshot& numbers, const OwnerFacts& f
           .journal_bytes = numbers.journal.bytes,
           .journal_lag_seconds = to_seconds(numbers.journal.lag),
           .journal_error = unless_empty(numbers.journal.error),
+          .heads = heads,
+          .copies = heads + (replicated ? replicated->copies.at("follower") : 0),
+          .map_error = replicated ? unless_empty(replicated->map_error) : std::nullopt,
           .leases = std::max<std::uint64_t>(numbers.leases, 1) - 1,
           .references = numbers.rref_owned,
           .reference_bytes = numbers.rref_owned_bytes,

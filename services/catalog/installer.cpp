@@ -68,7 +68,8 @@ Future<Installer::Arrival> Installer::attach(Loaded loaded) {
     *arrived = partition_.attach(std::move(arrived->loaded));
     return arrived;
   };
-  return partition_.is_journaled() ? run_on(*host_->workers, attach) : ready_future(attach());
+  return partition_.is_journaled() || host_->map.is_replicated() ? run_on(*host_->workers, attach)
+                                                                 : ready_future(attach());
 }
 
 Future<> Installer::replace(ShardPtr shard, Arrival arrived, Source source, IncomingPtr call) {

@@ -78,7 +78,7 @@ Capture::Capture(Partition& partition, const Scheduler::Turns& turns, const Conf
 }
 
 void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const Config& config) {
-  const bool is_backup = config.cut == 0;
+  const bool is_backup = config.cut == 0 && !config.is_for_a_copy;
   if (config.insists) require_sound(*shard);
   Object object{shard->record()};
   Record& record = object.record;
@@ -97,7 +97,7 @@ void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const
   if (record.order) source.pages = take_staged_pages(*record.order);
   if (shard->table) {
     source.table = shard->table;
-    source.rows = shard->table->snapshot(host_->now(), row_page_bytes(*host_),
+    source.rows = shard->table->snapshot(partition_.now(), row_page_bytes(*host_),
                                          config.names.empty() ? config.cut : 0, config.is_kept);
     object.base = source.rows->base;
     object.base_age = source.rows->base_age;

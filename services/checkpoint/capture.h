@@ -25,6 +25,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
     std::vector<std::string> names;  // sorted; none for all
     std::uint64_t cut = 0;  // a checkpoint's id for it. A backup has none, and leaves out all unfinished work
     std::function<bool(std::uint64_t)> is_kept;  // whether a table may build on that earlier cut
+    bool is_for_a_copy = false;                  // as exact as a checkpoint, but none builds on it
     bool insists = true;                         // that every shard is in step with the others
     Duration patience{};
     std::uint32_t attempt = 0;

@@ -21,18 +21,16 @@ constexpr Duration kPatienceWithDisks = std::chrono::seconds(8);
 
 }  // namespace
 
-Checkpoints::Checkpoints(Partition& partition, Config config, Peers peers, LogSink log)
+Checkpoints::Checkpoints(Partition& partition, Config config, JournalSyncer& syncer, LogSink log)
     : host_(partition.host()),
       partition_(partition),
       config_(std::move(config)),
-      peers_(std::move(peers)),
+      syncer_(syncer),
       log_(std::move(log)) {
   stats_.enabled = enabled();
   if (enabled() && config_.period != kForever) stats_.period_seconds = to_seconds(config_.period);
   stats_.rolled_back = partition.lineage().rolled_back;
   if (!enabled()) return;
-  if (partition.id() == 0 && host_->map.partitions().size() > 1)
-    next_joint_ = after(host_->now(), config_.period);
   next_alone_ = after(host_->now(), period_alone());
   if (partition.is_journaled()) next_journal_look_ = host_->now();
   next_look_ = host_->now() + kLookPeriod;
@@ -43,6 +41,12 @@ Checkpoints::Checkpoints(Partition& partition, Config config, Peers peers, LogSi
          fmt::format("checkpoint {} may have had a tag, so it stays until its folder is removed: {}",
                      entry.number, entry.damage));
   }
+}
+
+void Checkpoints::lead(Peers peers) {
+  peers_.emplace(std::move(peers));
+  if (enabled() && partition_.id() == 0 && host_->map.partitions().size() > 1)
+    next_joint_ = after(host_->now(), config_.period);
 }
 
 // Under the permit, while the disk's thread is idle.
@@ -114,11 +118,18 @@ Future<> Checkpoints::stop() {
   const Future<std::uint64_t> taken = take_alone("stop");
   const Future<> over = completion_of(taken);
   co_await on(host_->loop, over);
-  const Future<> closed = peers_.syncer.close(partition_.last_entry());
+  const Future<> closed = syncer_.close(partition_.last_entry());
   const Future<> all_over = completion_of(closed);
   co_await on(host_->loop, all_over);
   taken.get();
   closed.get();
+}
+
+Future<> Checkpoints::take_first() {
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
+  const Future<std::uint64_t> taken = take_alone("catch-up");
+  co_await on(host_->loop, taken);
 }
 
 // From here on, all is for whoever has the permit.
@@ -184,7 +195,7 @@ Future<std::uint64_t> Checkpoints::take(Heading heading, op::Cut cut) {
 Future<> Checkpoints::trim_journal(const Heading& heading) {
   if (!heading.names.empty() || !heading.tag.empty()) co_return;
   saved_entry_ = heading.entry;
-  const Future<> trimmed = peers_.syncer.trim(heading.entry);
+  const Future<> trimmed = syncer_.trim(heading.entry);
   const Future<> over = completion_of(trimmed);
   co_await on(host_->loop, over);
   if (const Error* error = trimmed.error())
@@ -231,7 +242,7 @@ Future<Checkpoints::Written> Checkpoints::write(Heading heading, op::Cut cut) {
   heading.cut = host_->random_id();
   std::shared_ptr<Capture> capture;
   Moment moment;
-  const auto made = peers_.cuts.make(cut.hold, [&](const Scheduler::Turns& turns) {
+  const auto take_cut = [&](const Scheduler::Turns& turns) {
     heading.time = unix_seconds();
     heading.entry = partition_.last_entry();
     heading.is_joint = cut.hold != 0 && std::ranges::any_of(turns, [](const auto& turn) {
@@ -240,10 +251,16 @@ Future<Checkpoints::Written> Checkpoints::write(Heading heading, op::Cut cut) {
     moment = partition_.moment();
     capture =
         std::make_shared<Capture>(partition_, turns,
-                                  Capture::Config{heading.names, heading.cut, is_kept, !heading.tag.empty(),
-                                                  kPatienceWithDisks, cut.attempt});
-  });
-  heading.uneven = co_await on(host_->loop, made);
+                                  Capture::Config{heading.names, heading.cut, is_kept, false,
+                                                  !heading.tag.empty(), kPatienceWithDisks, cut.attempt});
+  };
+  if (peers_) {
+    const auto made = peers_->cuts.make(cut.hold, take_cut);
+    heading.uneven = co_await on(host_->loop, made);
+  } else {
+    const Future<> made = partition_.scheduler().at_rest(partition_.shards(), take_cut);
+    co_await on(host_->loop, made);
+  }
   capture_ = capture;
   quiet_until_ = {};
   if (heading.names.empty() && heading.tag.empty()) journal_mark_ = partition_.journal()->bytes_appended();

@@ -7,6 +7,7 @@
 #include "services/checkpoint/capture.h"
 #include "services/checkpoint/cuts.h"
 #include "services/checkpoint/data_directory.h"
+#include "services/journal/syncer.h"
 #include "tensorhold/owner.h"
 
 namespace tensorhold {
@@ -24,21 +25,22 @@ class Checkpoints {
     int keep = 1;
   };
 
-  // What it works with. `holder` is the owner's own client.
+  // What it works with on a head. `holder` is the owner's own client.
   struct Peers {
     Installer& installer;
     Cuts& cuts;
-    JournalSyncer& syncer;
     std::shared_ptr<Holder> holder;
+    std::function<Future<>()> share_tags;  // completes when the other copies have the same tagged ones
   };
 
-  Checkpoints(Partition& partition, Config config, Peers peers, LogSink log);
+  Checkpoints(Partition& partition, Config config, JournalSyncer& syncer, LogSink log);
+
+  // Before any serve(). Until then it only takes checkpoints alone.
+  void lead(Peers peers);
 
   bool enabled() const { return config_.directory != nullptr; }
 
-  std::optional<std::string> path() const {
-    return enabled() ? std::optional(config_.directory->path()) : std::nullopt;
-  }
+  bool is_busy() const { return is_writing_; }
 
   Future<Answer> serve(IncomingPtr incoming, const op::Checkpoint& request);
 
@@ -52,6 +54,20 @@ class Checkpoints {
 
   // Takes the last checkpoint, and closes the journal. No request may come after it.
   Future<> stop();
+
+  // For a state that no checkpoint and no journal has yet.
+  Future<> take_first();
+
+  // --- Passing tagged checkpoints on to another copy, in sharing.cpp ---
+
+  using Files = std::vector<std::pair<std::string, std::uint64_t>>;  // with their sizes
+  Future<Files> files_of(std::uint64_t number);
+  Future<Tensor> read_file(std::uint64_t number, std::string name, std::uint64_t offset, std::size_t bytes);
+
+  // Removes the tagged ones that have other ids, and gives the ids that it lacks.
+  Future<result::Numbers> keep_tagged(std::vector<std::uint64_t> ids);
+  Future<> receive_file(std::string name, std::uint64_t offset, Tensor bytes);
+  Future<> receive_folder();
 
   // Brings stats() and entries() up to date with the disk, unless that is busy or takes long to answer.
   Future<> look();
@@ -99,6 +115,7 @@ class Checkpoints {
   Future<std::uint64_t> create(const op::Checkpoint& request);
   std::optional<Error> objection_to(const Heading& written) const;
   Future<std::uint64_t> remove_tagged(const op::Checkpoint& request);
+  Future<std::uint64_t> remove_if(std::function<bool(const Entry&)> is_doomed);
   std::uint64_t number_of(const op::Checkpoint& request) const;
 
   // In restoring.cpp.
@@ -124,7 +141,8 @@ class Checkpoints {
   HostPtr host_;
   Partition& partition_;
   Config config_;
-  const Peers peers_;
+  JournalSyncer& syncer_;
+  std::optional<Peers> peers_;
   LogSink log_;
   SerialQueue queue_;
   Future<> ready_ = ready_future();

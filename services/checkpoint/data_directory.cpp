@@ -10,6 +10,18 @@
 
 namespace tensorhold {
 
+void require_fit_for_data(Disk& disk, const std::string& path) {
+  if (has_entry(disk, path, kBackupFile) || Folder::is_at(disk, path))
+    throw conflict("'{}' is a backup or one checkpoint, not a data directory; see `psctl restore`",
+                   printable(path));
+  if (has_entry(disk, path, kOwnerFile)) return;
+  const std::vector<std::string> inside = data_directories_in(disk, path);
+  if (inside.empty()) return;
+  throw conflict(
+      "'{}' is not a data directory, but holds some: {}; give --data-dir one of them, or a new folder",
+      printable(path), quoted_list(inside));
+}
+
 DataDirectory::DataDirectory(std::shared_ptr<Disk> disk, std::string path, Seat seat)
     : disk_(std::move(disk)),
       path_(std::move(path)),
@@ -21,10 +33,9 @@ DataDirectory::DataDirectory(std::shared_ptr<Disk> disk, std::string path, Seat 
 
 void DataDirectory::claim() {
   const std::string shown = printable(path_);
-  if (has_entry(*disk_, path_, kBackupFile) || Folder::is_at(*disk_, path_)) {
-    throw conflict("'{}' is a backup or one checkpoint, not a data directory; see `psctl restore`", shown);
-  }
-  if (!has_entry(*disk_, path_, kOwnerFile)) require_no_owner_inside();
+  if (has_entry(*disk_, path_, kMapFile))
+    throw conflict("'{}' is the data directory of a replicated cluster; give --etcd and --cluster", shown);
+  require_fit_for_data(*disk_, path_);
   disk_->make_folder(path_);
   const std::string lock_path = path_ + "/" + kLockFile;
   std::shared_ptr<void> lock = disk_->lock(lock_path);
@@ -70,7 +81,12 @@ DataDirectory::Entry DataDirectory::read_entry(std::uint64_t number) {
   try {
     const Folder folder = open(number);
     const Manifest& manifest = folder.manifest();
-    read = {number, manifest.heading, manifest.bytes(), manifest.objects.size()};
+    read = {number,
+            manifest.heading,
+            manifest.bytes(),
+            manifest.objects.size(),
+            "",
+            has_entry(*disk_, folder.path(), kReceivedFile)};
   } catch (const Error& error) {
     may_pass = error.code() == Code::kUnavailable;
     if (!may_pass && !is_damage(error)) throw;
@@ -116,8 +132,9 @@ std::string DataDirectory::trouble() const {
         "volume, and then restart this owner",
         printable(path_), utc_time(made_anew_));
   }
-  const auto newest = std::ranges::find_if(
-      entries_, [](const Entry& entry) { return !entry.is_unreadable() && entry.heading.names.empty(); });
+  const auto newest = std::ranges::find_if(entries_, [](const Entry& entry) {
+    return !entry.is_unreadable() && !entry.is_received && entry.heading.names.empty();
+  });
   if (newest == entries_.end() || !missing_.contains(newest->number)) return "";
   return fmt::format("the newest checkpoint is lost: {}; take another", newest->damage);
 }
@@ -129,14 +146,6 @@ void DataDirectory::claim_again() {
   remove_clean_stop();  // a copy may have brought one
   vanished_ = false;
   if (!was_used_ || !missing_.empty()) made_anew_ = unix_seconds();
-}
-
-void DataDirectory::require_no_owner_inside() const {
-  const std::vector<std::string> inside = data_directories_in(*disk_, path_);
-  if (inside.empty()) return;
-  throw conflict(
-      "'{}' is not a data directory, but holds some: {}; give --data-dir one of them, or a new folder",
-      printable(path_), quoted_list(inside));
 }
 
 bool DataDirectory::had_checkpoints() const { return has_entry(*disk_, path_, kWitnessFile); }
@@ -214,6 +223,49 @@ void DataDirectory::remove(std::uint64_t number) {
   if (!is_there) return;
   disk_->sync_folder(checkpoints_);
   disk_->remove(doomed);
+}
+
+std::vector<std::pair<std::string, std::uint64_t>> DataDirectory::files_of(std::uint64_t number) const {
+  const Folder folder = open(number);
+  std::set<std::string> names = {kManifestFile, kManifestChecksumFile};
+  for (const StoredObject& object : folder.manifest().objects) {
+    for (const PageFile& page : object.pages) names.insert(page.name);
+  }
+  std::vector<std::pair<std::string, std::uint64_t>> files;
+  files.reserve(names.size());
+  for (const std::string& name : names) files.emplace_back(name, disk_->size_of(folder.path() + "/" + name));
+  return files;
+}
+
+void DataDirectory::read_file(std::uint64_t number, const std::string& name, std::uint64_t offset,
+                              std::span<std::byte> into) const {
+  disk_->read(checkpoints_ + "/" + name_of_checkpoint(number) + "/" + name, offset, into);
+}
+
+void DataDirectory::receive_file(const std::string& name, std::uint64_t offset,
+                                 std::span<const std::byte> bytes) {
+  if (name.empty() || name.starts_with('.') || name.find('/') != std::string::npos)
+    throw invalid_argument("'{}' is no file of a checkpoint", printable(name));
+  if (offset == 0) disk_->make_folder(receiving_);
+  const std::string path = receiving_ + "/" + name;
+  if (offset > 0 && disk_->size_of(path) != offset)
+    throw stale("a piece of '{}' is out of turn", printable(name));
+  const std::unique_ptr<Disk::File> file = offset == 0 ? disk_->create(path) : disk_->open(path);
+  file->append(bytes);
+  file->sync();
+}
+
+void DataDirectory::keep_received() {
+  try {
+    Folder(*disk_, receiving_).verify();
+  } catch (const Error&) {
+    drop_received();
+    throw;
+  }
+  replace_file(*disk_, receiving_, kReceivedFile, "");
+  disk_->rename(receiving_, checkpoints_ + "/" + name_of_checkpoint(++last_number_));
+  disk_->sync_folder(checkpoints_);
+  entries_.insert(entries_.begin(), read_entry(last_number_));
 }
 
 void DataDirectory::prune(int keep) {

@@ -12,6 +12,9 @@
 
 namespace tensorhold {
 
+// Throws kConflict for a backup, a checkpoint, or a folder of data directories.
+void require_fit_for_data(Disk& disk, const std::string& path);
+
 // It waits for the disk, and throws what that does. One thread at a time.
 class DataDirectory {
  public:
@@ -52,6 +55,16 @@ class DataDirectory {
 
   void remove(std::uint64_t number);
 
+  // A checkpoint as files, for another copy.
+  std::vector<std::pair<std::string, std::uint64_t>> files_of(std::uint64_t number) const;
+  void read_file(std::uint64_t number, const std::string& name, std::uint64_t offset,
+                 std::span<std::byte> into) const;
+
+  // Another copy's checkpoint arrives file by file, and counts once it has been checked and kept.
+  void receive_file(const std::string& name, std::uint64_t offset, std::span<const std::byte> bytes);
+  void keep_received();
+  void drop_received() { disk_->remove(receiving_); }
+
   // See retention.h. The second is for a full disk, and gives the numbers of those that it removed.
   void prune(int keep);
   std::vector<std::uint64_t> give_way();
@@ -72,13 +85,13 @@ class DataDirectory {
   void read_entries();
   Entry read_entry(std::uint64_t number);
   void require_own_seat() const;
-  void require_no_owner_inside() const;
   void remove_file(const char* name);
   Folder open(std::uint64_t number) const;
 
   std::shared_ptr<Disk> disk_;
   std::string path_;
   std::string checkpoints_;
+  std::string receiving_ = checkpoints_ + "/received" + std::string(kPartial);
   Seat seat_;
   std::shared_ptr<void> lock_;
   std::optional<std::uint64_t> lock_identity_;

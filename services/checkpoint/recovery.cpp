@@ -32,27 +32,31 @@ Error unloadable(const DataDirectory& directory, std::uint64_t number, const Err
                                     printable(directory.path()), error.what(), advice)};
 }
 
-class Recovery {
+class StoredRun final : public Recovery {
  public:
-  Recovery(const HostPtr& host, DataDirectory& directory, Journal::Config journal, const LogSink& log,
-           Partition::Listener listener)
-      : host_(host),
+  StoredRun(HostPtr host, PartitionId id, DataDirectory& directory, Journal::Config journal, LogSink log,
+            Partition::Listener listener)
+      : host_(std::move(host)),
         directory_(directory),
         config_(std::move(journal)),
-        log_(log),
-        partition_(std::make_unique<Partition>(host, host->self, std::move(listener))) {}
-
-  Recovered run() && {
+        log_(std::move(log)),
+        partition_(std::make_unique<Partition>(host_, id, std::move(listener))) {
     load_newest_whole();
     const Time start = host_->now();
     replay();
-    const Duration replay_time = host_->now() - start;
-    const std::string doubt = find_doubt();
+    replay_time_ = host_->now() - start;
+    doubt_ = find_doubt();
+  }
+
+  const std::string& doubt() const override { return doubt_; }
+  std::uint64_t last_entry() const override { return partition_->last_entry(); }
+
+  Recovered begin(const std::string& doubt) override {
     partition_->set_journal(std::make_unique<Journal>(config_, partition_->last_entry(), end_));
     doubt.empty() ? go_on() : start_new_history(doubt);
     partition_->journal()->begin_run(partition_->last_entry(), !doubt.empty());
     if (stop_) directory_.remove_clean_stop();
-    return {std::move(partition_), replay_time};
+    return {std::move(partition_), replay_time_};
   }
 
  private:
@@ -72,6 +76,7 @@ class Recovery {
 
   void load_newest_whole() {
     for (const KeptCheckpoint& entry : std::vector(directory_.entries())) {
+      if (entry.is_received) continue;
       try_checkpoint(entry.number, [&](const Folder& folder) {
         folder.manifest().heading.names.empty() ? load_whole(folder) : partial_.push_front(entry.number);
       });
@@ -188,7 +193,7 @@ class Recovery {
       record.rolled_back = partition_->lineage().rolled_back;
       if (record.order) record.order->staged.clear();
       for (std::size_t owner = 0; record.committed && owner < record.committed->size(); ++owner) {
-        if (owner != host_->self) (*record.committed)[owner] = ShardStore::kUnvouched;
+        if (owner != partition_->id()) (*record.committed)[owner] = ShardStore::kUnvouched;
       }
       for (const std::uint64_t generation : partition_->shards().generations_of(key.name)) {
         if (const ShardPtr old = partition_->shards().find({key.name, generation});
@@ -221,10 +226,10 @@ class Recovery {
            static_cast<std::size_t>(std::ranges::count_if(partition_->directory().entries(), is_published));
   }
 
-  const HostPtr& host_;
+  const HostPtr host_;
   DataDirectory& directory_;
   const Journal::Config config_;
-  const LogSink& log_;
+  const LogSink log_;
   std::unique_ptr<Partition> partition_;
   const std::optional<CleanStop> stop_ = directory_.read_clean_stop();
   std::optional<Heading> whole_;
@@ -233,20 +238,23 @@ class Recovery {
   std::set<HistoryId> histories_;      // that the journal has gone through
   std::optional<SegmentReader::End> end_;
   std::uint64_t replayed_ = 0;
+  Duration replay_time_{};
+  std::string doubt_;
 };
 
 }  // namespace
 
-Recovered start_afresh(const HostPtr& host, Partition::Listener listener) {
-  auto partition = std::make_unique<Partition>(host, host->self, std::move(listener));
+Recovered start_afresh(const HostPtr& host, PartitionId id, Partition::Listener listener) {
+  auto partition = std::make_unique<Partition>(host, id, std::move(listener));
   partition->commit(change::Begin{
       {host->incarnation, "an empty state, since it has no --data-dir"}, false, host->now() - Time()});
   return {std::move(partition)};
 }
 
-Recovered recover(const HostPtr& host, DataDirectory& directory, Journal::Config journal, const LogSink& log,
-                  Partition::Listener listener) {
-  return Recovery(host, directory, std::move(journal), log, std::move(listener)).run();
+std::unique_ptr<Recovery> Recovery::load(const HostPtr& host, PartitionId id, DataDirectory& directory,
+                                         Journal::Config journal, const LogSink& log,
+                                         Partition::Listener listener) {
+  return std::make_unique<StoredRun>(host, id, directory, std::move(journal), log, std::move(listener));
 }
 
 }  // namespace tensorhold

@@ -1,4 +1,4 @@
-// What an owner starts with.
+// What a partition's copy starts with.
 #pragma once
 
 #include <memory>
@@ -15,14 +15,33 @@ struct Recovered {
 };
 
 // For an owner without a data directory.
-Recovered start_afresh(const HostPtr& host, Partition::Listener listener = nullptr);
+Recovered start_afresh(const HostPtr& host, PartitionId id, Partition::Listener listener = nullptr);
 
-// Loads the newest checkpoint that is sound, replays the journal from there, and begins a run. If something
-// may be lost, that begins a new history, and newer checkpoints of some objects are used too.
-//
-// It waits for the disk. Throws kConflict if there are checkpoints and none of all objects is sound, and what
-// keeps it from loading a sound one.
-Recovered recover(const HostPtr& host, DataDirectory& directory, Journal::Config journal, const LogSink& log,
-                  Partition::Listener listener = nullptr);
+// A stored copy that has been read, and that nothing has been written to yet. It waits for the disk.
+class Recovery {
+ public:
+  // Loads the newest checkpoint that is sound, and replays the journal from there. Throws kConflict if there
+  // are checkpoints and none of all objects is sound, and what keeps it from loading a sound one.
+  static std::unique_ptr<Recovery> load(const HostPtr& host, PartitionId id, DataDirectory& directory,
+                                        Journal::Config journal, const LogSink& log,
+                                        Partition::Listener listener = nullptr);
+  virtual ~Recovery() = default;
+
+  // Why it may lack something that it had confirmed, or "".
+  virtual const std::string& doubt() const = 0;
+  virtual std::uint64_t last_entry() const = 0;
+
+  // Begins a run, once. With a doubt that begins a new history, and newer checkpoints of some objects are
+  // used too.
+  virtual Recovered begin(const std::string& doubt) = 0;
+};
+
+// Both steps, for a static cluster's member.
+inline Recovered recover(const HostPtr& host, DataDirectory& directory, Journal::Config journal,
+                         const LogSink& log, Partition::Listener listener = nullptr) {
+  const auto recovery =
+      Recovery::load(host, host->self, directory, std::move(journal), log, std::move(listener));
+  return recovery->begin(recovery->doubt());
+}
 
 }  // namespace tensorhold

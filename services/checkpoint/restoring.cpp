@@ -117,14 +117,14 @@ Future<Answer> Checkpoints::restore(IncomingPtr incoming, const op::Checkpoint& 
       const Future<> over = completion_of(loading);
       co_await on(host_->loop, over);
       loading.get();
-      const Future<> installed = peers_.installer.install(
+      const Future<> installed = peers_->installer.install(
           std::move(*state_of(loading)->value),
           is_asked ? Installer::Source::kStorage : Installer::Source::kGoingBack, incoming);
       co_await on(host_->loop, installed);
     }
     // A later generation may also have a shard here, where the restored one has none.
     for (const ObjectKey& id : is_asked ? wanted : std::set<ObjectKey>()) {
-      const Future<> alone = peers_.installer.keep_only(id);
+      const Future<> alone = peers_->installer.keep_only(id);
       co_await on(host_->loop, alone);
     }
   } catch (const Error& error) {

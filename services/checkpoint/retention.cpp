@@ -54,7 +54,7 @@ std::vector<KeptCheckpoint> replaceable_among(std::span<const KeptCheckpoint> al
 
 bool KeptCheckpoint::covers(const KeptCheckpoint& other) const {
   const std::vector<std::string>& theirs = other.heading.names;
-  return damage.empty() &&
+  return damage.empty() && !is_received &&
          (heading.names.empty() || (!theirs.empty() && std::ranges::includes(heading.names, theirs)));
 }
 

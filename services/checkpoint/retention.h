@@ -12,14 +12,15 @@ namespace tensorhold {
 struct KeptCheckpoint {
   // Whether starting from this one leaves nothing to take from `other`.
   bool covers(const KeptCheckpoint& other) const;
-  bool is_sound_and_whole() const { return damage.empty() && heading.names.empty(); }
+  bool is_sound_and_whole() const { return damage.empty() && heading.names.empty() && !is_received; }
   bool is_unreadable() const { return !damage.empty() && heading.cause.empty(); }
 
   std::uint64_t number = 0;  // rises with time
   Heading heading;
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
-  std::string damage;  // as far as it has been read
+  std::string damage;        // as far as it has been read
+  bool is_received = false;  // from another copy, for its tag. This copy's journal does not go on from it
 };
 
 // Neither of these gives one that may have a tag, the last in which some object's weights are finite, or the

@@ -13,6 +13,12 @@ constexpr std::uint64_t kLeastJournalBytes = std::uint64_t{512} << 20;
 constexpr Duration kJournalLookPeriod = std::chrono::seconds(1);
 constexpr Duration kPauseAfterJournalFailure = std::chrono::seconds(10);
 
+// The least size is for all of an owner's journals together, taking two copies of each partition.
+std::uint64_t journals_per_owner(const ClusterMap& map) {
+  return map.is_replicated() ? std::max<std::size_t>(2 * map.partitions().size() / map.running().size(), 1)
+                             : 1;
+}
+
 }  // namespace
 
 // Partition 0 has all take their periodic checkpoints at one moment. One that hears nothing goes alone.
@@ -45,14 +51,7 @@ bool Checkpoints::has_outgrown_journal() {
   const Journal& journal = *partition_.journal();
   if (journal.is_in_trouble()) return has_changed();
   const std::uint64_t grown = journal.bytes_appended() - journal_mark_;
-  if (grown < kLeastJournalBytes) return false;
-  std::uint64_t state = 0;
-  for (const auto& [key, shard] : partition_.shards().entries())
-    state += shard->ready() ? shard->usage().total_bytes() : 0;
-  for (const auto& [name, entry] : partition_.directory().entries()) {
-    if (const auto* published = std::get_if<Directory::Published>(&entry.state)) state += published->bytes;
-  }
-  return grown > 2 * state;
+  return grown >= kLeastJournalBytes / journals_per_owner(host_->map) && grown > 2 * partition_.bytes();
 }
 
 void Checkpoints::note_unchanged() { stats_.last_success = unchanged_at_ = unix_seconds(); }
@@ -77,7 +76,7 @@ Future<> Checkpoints::take_unasked(const char* cause) {
 // It waits for an owner that is down. One whose checkpoint fails logs that itself.
 void Checkpoints::take_jointly() {
   const ContextScope nobodys({.observed = false});
-  const Future<> over = completion_of(checkpoint_partitions(peers_.holder, {.periodic = true}, kNever));
+  const Future<> over = completion_of(checkpoint_partitions(peers_->holder, {.periodic = true}, kNever));
   when_done_on(host_->loop, over,
                [this](const Future<>&) { next_joint_ = after(host_->now(), config_.period); });
 }
@@ -90,13 +89,13 @@ Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Hold& request)
       return survey(std::move(incoming), request.for_checkpoint);
     case op::Hold::Action::kHold:
       if (request.for_checkpoint && is_writing_) throw stale("a checkpoint is being written");
-      return peers_.cuts.hold(std::move(incoming), request.id);
+      return peers_->cuts.hold(std::move(incoming), request.id);
     case op::Hold::Action::kLevel:
-      return peers_.cuts.level(request);
+      return peers_->cuts.level(request);
     case op::Hold::Action::kRelease:
       break;
   }
-  peers_.cuts.release(request.id);
+  peers_->cuts.release(request.id);
   return ready_future(Answer());
 }
 

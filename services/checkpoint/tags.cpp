@@ -15,7 +15,10 @@ Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& re
                                     : serve_in_turn(incoming, request);
   const Future<> over = completion_of(answer);
   co_await on(host_->loop, over);
-  peers_.cuts.release(request.cut.hold);
+  peers_->cuts.release(request.cut.hold);
+  const bool changes_tags = request.action <= kRemove && !request.tag.empty() && answer.error() == nullptr;
+  const Future<> shared = changes_tags ? peers_->share_tags() : ready_future();
+  co_await on(host_->loop, shared);
   co_return answer.get();
 }
 
@@ -79,7 +82,7 @@ Future<std::uint64_t> Checkpoints::create(const op::Checkpoint& request) {
   }
   // An owner does not start from some of its objects alone.
   if (!heading.names.empty() && !has_whole()) {
-    peers_.cuts.release(request.cut.hold);  // so the caller makes another cut
+    peers_->cuts.release(request.cut.hold);  // so the caller makes another cut
     const Future<std::uint64_t> whole = take_alone("request");
     co_await on(host_->loop, whole);
   }
@@ -113,15 +116,21 @@ Future<std::uint64_t> Checkpoints::remove_tagged(const op::Checkpoint& request) 
   // Of two that were made at once, the later one stays.
   const std::uint64_t first_kept =
       request.action == op::Checkpoint::Action::kSupersede ? number_of(request) : ~std::uint64_t{0};
+  return remove_if([tag = request.tag, first_kept](const Entry& entry) {
+    return entry.heading.tag == tag && entry.number < first_kept;
+  });
+}
+
+Future<std::uint64_t> Checkpoints::remove_if(std::function<bool(const Entry&)> is_doomed) {
   std::vector<std::uint64_t> doomed;
   bool leaves_some = false;
   bool leaves_whole = false;
   bool leaves_base = saved_entry_ == 0;  // from which the journal goes on
   for (const Entry& entry : entries_) {
-    if (entry.heading.tag == request.tag && entry.number < first_kept) {
+    if (is_doomed(entry)) {
       doomed.push_back(entry.number);
     } else {
-      leaves_some = true;
+      leaves_some |= !entry.is_received;
       leaves_whole |= entry.is_sound_and_whole();
       leaves_base |= entry.is_sound_and_whole() && entry.heading.entry >= saved_entry_;
     }

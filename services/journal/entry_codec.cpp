@@ -10,6 +10,7 @@
 #include "core/async/thread_state.h"
 #include "core/fail.h"
 #include "core/memory_budget.h"
+#include "tensor/copy.h"
 
 namespace tensorhold {
 namespace {
@@ -51,6 +52,7 @@ void fields(auto& io, Is<change::UseRows> auto& it) { io(it.action, it.time, it.
 void fields(auto& io, Is<change::EraseRows> auto& it) { io(it.expired, it.evicted, it.removed); }
 void fields(auto& io, Is<change::Stage> auto& it) { io(it.call); }
 void fields(auto& io, Is<change::Discard> auto& it) { io(it.call); }
+void fields(auto& io, Is<change::ForgetDecisions> auto& it) { io(it.up_to); }
 void fields(auto& io, Is<change::Advance> auto& it) { io(it.position, it.call, it.was_staged); }
 // clang-format on
 
@@ -72,9 +74,47 @@ Tensor on_host(const Tensor& tensor) {
   return tensor.to(Device());
 }
 
+// In a parcel, a tensor of this many bytes is a piece of the payload by itself.
+constexpr std::size_t kLeastPieceBytes = 1024;
+
+class ParcelDraft {
+ public:
+  explicit ParcelDraft(BufferPool& pool) : pool_(pool) {}
+
+  void write(std::span<const std::byte> bytes) { loose_.insert(loose_.end(), bytes.begin(), bytes.end()); }
+
+  void add(const Tensor& tensor) {
+    if (tensor.bytes() < kLeastPieceBytes) return write({tensor.data(), tensor.bytes()});
+    end_piece();
+    payload_.add(refers ? tensor : frozen_copy(tensor, tensor.dtype(), pool_));
+  }
+
+  Payload finish() {
+    end_piece();
+    return std::move(payload_);
+  }
+
+  bool refers = false;  // to tensors, which will not change
+
+ private:
+  void end_piece() {
+    if (loose_.empty()) return;
+    const Tensor piece(pool_.allocate(loose_.size()), 0, DType::kUInt8, {std::ssize(loose_)});
+    std::ranges::copy(loose_, piece.mutable_data());
+    piece.freeze();
+    payload_.add(piece);
+    loose_.clear();
+  }
+
+  BufferPool& pool_;
+  std::vector<std::byte> loose_;
+  Payload payload_;
+};
+
+template <class Draft>
 class EntryWriter {
  public:
-  explicit EntryWriter(Journal::Draft& draft) : draft_(draft) {}
+  explicit EntryWriter(Draft& draft) : draft_(draft) {}
 
   void operator()(const auto&... items) { (put(items), ...); }
 
@@ -117,17 +157,49 @@ class EntryWriter {
     if (!tensor.device().is_host()) return put(on_host(tensor));
     if (!tensor.contiguous()) return put(tensor.clone());
     (*this)(std::string_view(name_of(tensor.dtype())), tensor.shape());
-    draft_.write({tensor.data(), tensor.bytes()});
+    if constexpr (std::same_as<Draft, ParcelDraft>) {
+      draft_.add(tensor);
+    } else {
+      draft_.write({tensor.data(), tensor.bytes()});
+    }
   }
 
-  Journal::Draft& draft_;
+  Draft& draft_;
 };
 
 // --- Reading ---
 
+class ParcelBytes {
+ public:
+  explicit ParcelBytes(Tensor parcel) : parcel_(std::move(parcel)) {}
+
+  std::uint64_t left() const { return parcel_.bytes() - offset_; }
+  void read(std::span<std::byte> into) {
+    std::copy_n(parcel_.data() + skip(into.size()), into.size(), into.begin());
+  }
+
+  Tensor piece(DType dtype, Shape shape) {
+    align();
+    const std::size_t start = skip(static_cast<std::size_t>(element_count(shape)) * size_of(dtype));
+    align();
+    return {parcel_.storage(), start, dtype, std::move(shape)};
+  }
+
+ private:
+  std::size_t skip(std::size_t bytes) {
+    if (bytes > left()) throw invalid_argument("it is too short");
+    return std::exchange(offset_, offset_ + bytes);
+  }
+  void align() { skip(std::min<std::size_t>(left(), -offset_ % Payload::kAlignment)); }
+
+  Tensor parcel_;
+  std::size_t offset_ = 0;
+};
+
+template <class Bytes>
 class EntryReader {
  public:
-  explicit EntryReader(SegmentReader::Bytes bytes) : bytes_(std::move(bytes)) {}
+  explicit EntryReader(Bytes bytes) : bytes_(std::move(bytes)) {}
 
   void operator()(auto&... items) { (get(items), ...); }
   bool at_end() const { return bytes_.left() == 0; }
@@ -194,12 +266,19 @@ class EntryReader {
   void get(Tensor& tensor) {
     const DType dtype = parse_dtype(take<std::string>());
     auto shape = take<Shape>();
-    require_room_for(static_cast<std::uint64_t>(element_count(shape)), size_of(dtype));
+    const std::uint64_t count =
+        require_room_for(static_cast<std::uint64_t>(element_count(shape)), size_of(dtype));
+    if constexpr (std::same_as<Bytes, ParcelBytes>) {
+      if (count * size_of(dtype) >= kLeastPieceBytes) {
+        tensor = bytes_.piece(dtype, std::move(shape));
+        return;
+      }
+    }
     tensor = Tensor::empty(std::move(shape), dtype);
     bytes_.read({tensor.mutable_data(), tensor.bytes()});
   }
 
-  SegmentReader::Bytes bytes_;
+  Bytes bytes_;
 };
 
 void attach_pages(SegmentReader& reader, change::Install& install) {
@@ -208,16 +287,16 @@ void attach_pages(SegmentReader& reader, change::Install& install) {
   install.pages = [bytes](const auto& take_page) {
     for (EntryReader pages(bytes); !pages.at_end();) {
       std::optional<BudgetScope> beside_the_limit(std::in_place, nullptr);
-      const auto page = pages.take<Page>();
+      const auto page = pages.template take<Page>();
       beside_the_limit.reset();
       take_page(page);
     }
   };
 }
 
-void attach_tensors(SegmentReader& reader, change::Publish& publish) {
+void attach_tensors(Page page, change::Publish& publish) {
   Dict tensors;
-  for (auto& [key, tensor] : EntryReader(reader.bytes_of(publish.journaled)).take<Page>()) {
+  for (auto& [key, tensor] : page) {
     tensor.freeze();
     publish.bytes += tensor.bytes();
     publish.keys.push_back({key, tensor.shape(), tensor.dtype()});
@@ -241,9 +320,59 @@ Entry read_entry(SegmentReader& reader, const SegmentReader::Entry& stored) {
   entry.number = stored.number;
   for (auto& [object, change] : entry.changes) {
     if (auto* install = std::get_if<change::Install>(&change)) attach_pages(reader, *install);
-    if (auto* publish = std::get_if<change::Publish>(&change)) attach_tensors(reader, *publish);
+    if (auto* publish = std::get_if<change::Publish>(&change))
+      attach_tensors(EntryReader(reader.bytes_of(publish->journaled)).take<Page>(), *publish);
   }
   return entry;
 }
+
+Page page_of(const Dict& published) {
+  Page page;
+  for (const auto& [key, tensor] : published) page.emplace_back(key, tensor.as<Tensor>());
+  return page;
+}
+
+Payload to_parcel(const Entry& entry, BufferPool& pool) {
+  const BudgetScope beside_the_limit(nullptr);
+  ParcelDraft draft(pool);
+  EntryWriter write(draft);
+  write(entry);
+  draft.refers = true;
+  for (const auto& [object, change] : entry.changes) {
+    if (const auto* publish = std::get_if<change::Publish>(&change))
+      write(page_of(publish->tensors->as<Dict>()));
+    if (const auto* install = std::get_if<change::Install>(&change)) {
+      install->pages([&write](const Page& page) { write(true, page); });
+      write(false);
+    }
+  }
+  return draft.finish();
+}
+
+Payload to_parcel(const Page& page, BufferPool& pool) {
+  const BudgetScope beside_the_limit(nullptr);
+  ParcelDraft draft(pool);
+  draft.refers = true;
+  EntryWriter{draft}(page);
+  return draft.finish();
+}
+
+Entry entry_in(const Tensor& parcel) {
+  EntryReader bytes{ParcelBytes(parcel)};
+  auto entry = bytes.take<Entry>();
+  for (auto& [object, change] : entry.changes) {
+    if (auto* publish = std::get_if<change::Publish>(&change)) attach_tensors(bytes.take<Page>(), *publish);
+    if (auto* install = std::get_if<change::Install>(&change)) {
+      std::vector<Page> pages;
+      while (bytes.take<bool>()) pages.push_back(bytes.take<Page>());
+      install->pages = [pages = std::move(pages)](const auto& take_page) {
+        std::ranges::for_each(pages, take_page);
+      };
+    }
+  }
+  return entry;
+}
+
+Page page_in(const Tensor& parcel) { return EntryReader(ParcelBytes(parcel)).take<Page>(); }
 
 }  // namespace tensorhold

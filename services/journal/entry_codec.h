@@ -1,4 +1,4 @@
-// Entries as the bytes of a journal. docs/formats.md specifies them.
+// Entries as the bytes of a journal, and as parcels for the next copy. docs/formats.md specifies them.
 #pragma once
 
 #include "services/journal/journal.h"
@@ -13,5 +13,17 @@ void write_page(const Page& page, Journal::Draft& draft);
 // Takes any bytes, and throws kInvalidArgument for those that are no entry. The rules of steps are left out.
 // The pages of an Install are read when they are asked for, which must be before the reader goes on.
 Entry read_entry(SegmentReader& reader, const SegmentReader::Entry& stored);
+
+// A parcel is an entry in the same form, with its pages inside and its large tensors aligned, so that reading
+// copies none. It refers to pages and published tensors, and has a copy of all else.
+Payload to_parcel(const Entry& entry, BufferPool& pool);
+Payload to_parcel(const Page& page, BufferPool& pool);
+
+// These take any bytes too.
+Entry entry_in(const Tensor& parcel);
+Page page_in(const Tensor& parcel);
+
+// The tensors of a version.
+Page page_of(const Dict& published);
 
 }  // namespace tensorhold

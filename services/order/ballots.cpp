@@ -51,15 +51,17 @@ struct Ballots::State {
   }
 
   std::map<Key, Votes> votes;
-  std::map<Key, Promise<>> sittings;   // those that wait for another vote
-  std::map<PartitionId, Time> newest;  // when the last lease of each voter began
+  std::map<Key, Promise<>> sittings;  // those that wait for another vote
+  std::map<PartitionId, Order::Seniority> newest;
 };
 
-Ballots::Ballots(Partition& partition, GoBack go_back)
+Ballots::Ballots(Partition& partition, GoBack go_back, const std::vector<std::uint64_t>& tenures)
     : host_(partition.host()),
       partition_(partition),
       go_back_(std::move(go_back)),
-      state_(std::make_shared<State>()) {}
+      state_(std::make_shared<State>()) {
+  for (PartitionId voter = 0; voter < tenures.size(); ++voter) state_->newest[voter].first = tenures[voter];
+}
 
 bool Ballots::idle() const { return state_->votes.empty() && state_->sittings.empty(); }
 
@@ -71,9 +73,10 @@ Future<Answer> Ballots::serve(const IncomingPtr& incoming, const op::Vote& vote)
       vote.voter == partition_.id())
     throw invalid_argument("a vote goes from another partition to the object's home");
   // A vote of an owner's earlier run may come late, after this run has withdrawn it.
-  Time& newest = state_->newest[vote.voter];
-  if (incoming->client->since < newest) throw expired("the voter has a newer lease");
-  if (std::exchange(newest, incoming->client->since) < incoming->client->since) {
+  const Order::Seniority since(vote.tenure, incoming->client->since);
+  Order::Seniority& newest = state_->newest[vote.voter];
+  if (since < newest) throw expired("the voter has a newer lease");
+  if (std::exchange(newest, since) < since) {
     for (auto next = state_->votes.begin(); next != state_->votes.end();)
       state_->dismiss(State::Key((next++)->first), vote.voter);
   }
@@ -84,7 +87,7 @@ Future<Answer> Ballots::cast(const IncomingPtr& incoming, const op::Vote& vote) 
   const ShardPtr shard = partition_.shards().find(vote.set);
   if (shard && shard->order) {
     Order& order = *shard->order;
-    note(vote, incoming->client->since, order);
+    note(vote, {vote.tenure, incoming->client->since}, *shard);
     if (std::ranges::count(order.decisions, vote.call) > 0)
       return ready_future(news_for(vote, shard.get(), op::Vote::kOver));
   } else if (vote.action != op::Vote::Action::kReadyToReplace) {
@@ -118,15 +121,20 @@ Future<Answer> Ballots::withdraw([[maybe_unused]] IncomingPtr incoming, const op
   co_return news_for(vote, shard.get(), op::Vote::kOver);
 }
 
-void Ballots::note(const op::Vote& vote, Time since, Order& order) {
+void Ballots::note(const op::Vote& vote, Order::Seniority since, HostedShard& shard) {
+  Order& order = *shard.order;
   Order::Voter& last = order.last_heard[vote.voter];
   if (std::pair(since, vote.position) >= std::pair(last.since, last.position))
     last = {since, vote.position, vote.kept, vote.is_stuck};
   if (order.last_heard.size() < order.voters) return;
   const std::uint64_t least =
       std::ranges::min(order.last_heard | std::views::values | std::views::transform(&Order::Voter::kept));
-  while (least <= order.position && order.decisions.size() > order.position - least)
-    order.decisions.pop_front();
+  // An entry for each would double the journal's, so followers forget in batches.
+  constexpr std::uint64_t kBatch = 256;
+  const std::uint64_t forgotten = order.position - order.decisions.size();
+  const change::ForgetDecisions forget{least};
+  const bool ends_batch = least <= order.position && least / kBatch > forgotten / kBatch;
+  ends_batch && !halted_ ? partition_.commit(shard, forget) : order.apply(forget);
 }
 
 // --- Sittings ---

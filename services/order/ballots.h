@@ -57,7 +57,8 @@ class Ballots {
     std::optional<Turn> turn_;
   };
 
-  Ballots(Partition& partition, GoBack go_back);
+  // `tenures` has, by partition, the least that a vote may have. It may be empty.
+  Ballots(Partition& partition, GoBack go_back, const std::vector<std::uint64_t>& tenures);
 
   Future<Answer> serve(const IncomingPtr& incoming, const op::Vote& vote);
 
@@ -68,7 +69,7 @@ class Ballots {
  private:
   Future<Answer> cast(const IncomingPtr& incoming, const op::Vote& vote);
   Future<Answer> withdraw(IncomingPtr incoming, const op::Vote& vote);
-  static void note(const op::Vote& vote, Time since, Order& order);
+  void note(const op::Vote& vote, Order::Seniority since, HostedShard& shard);
 
   HostPtr host_;
   Partition& partition_;

@@ -202,8 +202,9 @@ Future<op::Vote::Verdict> Follower::vote(ShardPtr shard, VoteAction action, std:
                       .position = order.position,
                       .kept = journal != nullptr && journal->is_in_trouble() ? 0 : order.position,
                       .is_stuck = order.is_stuck,
-                      .has_lost = partition_.has_marked({shard->key.name})};
-  const Future<> synced = halted_ ? never_.future() : syncer_.must_wait() ? syncer_.synced() : ready_future();
+                      .has_lost = partition_.has_marked({shard->key.name}),
+                      .tenure = tenure_};
+  const Future<> synced = halted_ ? never_.future() : settle_();
   co_await on(host_->loop, synced);
 
   const Submitted sent = [&] {
@@ -318,12 +319,8 @@ Future<> Follower::write(ShardPtr shard, std::optional<Cause> cause,
     partition_.commit(cause, *shard, write, shard->set->reserve(write, *host_->pool), sequel);
   };
   try {
-    if (runs_inline(shard->spec().device, shard->set->weight_bytes())) {
-      step();
-    } else {
-      const Future<> stepped = run_on(*host_->workers, step);
-      co_await on(host_->loop, stepped);
-    }
+    const Future<> stepped = by_size(*host_, *shard->set, step);
+    co_await on(host_->loop, stepped);
   } catch (const Error& error) {
     if (error.outcome() == Outcome::kUnknown)
       partition_.finish(*shard, sequel);  // a GPU failed after the entry

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "rref/holder/holder.h"
-#include "services/journal/syncer.h"
 #include "services/tables/tables.h"
 
 namespace tensorhold {
@@ -19,12 +18,17 @@ class Follower {
   // In the shard's turn: commits its new state, with that sequel.
   using Replace = std::function<void(const Sequel&)>;
 
+  // Completes when the entries so far cannot be lost.
+  using Settle = std::function<Future<>()>;
+
   // `holder` is the owner's own client.
-  Follower(Partition& partition, Tables& tables, JournalSyncer& syncer, std::shared_ptr<Holder> holder)
+  Follower(Partition& partition, Tables& tables, Settle settle, std::uint64_t tenure,
+           std::shared_ptr<Holder> holder)
       : host_(partition.host()),
         partition_(partition),
         tables_(tables),
-        syncer_(syncer),
+        settle_(std::move(settle)),
+        tenure_(tenure),
         holder_(std::move(holder)) {}
 
   Future<Answer> access(IncomingPtr incoming, const op::SetRequest& request, ShardPtr shard);
@@ -74,7 +78,8 @@ class Follower {
   HostPtr host_;
   Partition& partition_;
   Tables& tables_;
-  JournalSyncer& syncer_;
+  Settle settle_;
+  const std::uint64_t tenure_;
   std::shared_ptr<Holder> holder_;
   std::map<Key, std::shared_ptr<Part>> calls_;
   bool halted_ = false;

@@ -33,8 +33,11 @@ namespace tensorhold {
 //
 // A table's rows need no order, so only its settings and new states are voted on. It may skip settings.
 struct Order {
+  // Tells a voter's later heads and runs from its earlier ones: its tenure, and when its lease began.
+  using Seniority = std::pair<std::uint64_t, Time>;
+
   struct Voter {
-    Time since;  // when its lease began
+    Seniority since;
     std::uint64_t position = 0;
     std::uint64_t kept = 0;
     bool is_stuck = false;
@@ -47,6 +50,10 @@ struct Order {
     if (is_home) decisions.push_back(advance.call);
     position = advance.position;
     staged.erase(advance.call);
+  }
+
+  void apply(const change::ForgetDecisions& forget) {
+    while (forget.up_to <= position && decisions.size() > position - forget.up_to) decisions.pop_front();
   }
 
   OrderState save() const {

@@ -17,25 +17,28 @@ bool may_have_written(const IncomingRequest& incoming) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Config config, Recovered recovered)
+Dispatcher::Dispatcher(Config config, Start start)
     : config_(std::move(config)),
       host_(*config_.host),
       responder_(responder_config(), *host_.pool),
       references_(config_.host, config_.requester),
       client_(std::make_shared<Client::State>(references_.holder())),
       calls_(config_.host, references_, client_, config_.registry),
-      head_(config_.host,
-            {.checkpoints = config_.checkpoints,
-             .log = config_.log,
-             .may_create =
-                 [this](const ClientInfo& client) { return permissions_.has_role(client, Role::kWorker); },
-             .journal_thread = config_.journal_thread},
-            references_, std::move(recovered)),
-      permissions_(head_.partition(), config_.log),
+      permissions_(config_.keyring ? config_.keyring->own().id() : KeyId(), config_.log),
+      means_{config_.host,
+             references_,
+             training_,
+             config_.log,
+             [this](const ClientInfo& client) { return permissions_.has_role(client, Role::kWorker); },
+             config_.checkpoints,
+             config_.journal_thread},
+      copies_(make_copies(std::move(start))),
       recorder_(config_.host),
-      admin_({config_.host, responder_, effects_, references_, calls_, head_, counts_, config_.keyring,
-              config_.leak_after, config_.threads, config_.is_in_shared_memory}),
-      shutdown_(config_.host, responder_, head_, config_.requester->config().hello.origin) {
+      admin_({config_.host, responder_, effects_, references_, calls_, *copies_, training_, counts_,
+              config_.keyring, config_.data_dir, config_.leak_after, config_.threads,
+              config_.is_in_shared_memory}),
+      shutdown_(config_.host, responder_, *copies_, config_.data_dir.has_value(),
+                config_.requester->config().hello.origin) {
   if (config_.keyring) permissions_.set_keys(config_.keyring->authorized());
 }
 
@@ -43,8 +46,7 @@ Responder::Config Dispatcher::responder_config() {
   return {
       .identity = {.incarnation = host_.incarnation,
                    .cluster = host_.map.id(),
-                   .epoch = host_.map.epoch(),
-                   .members = host_.map.members(),
+                   .view = *host_.map.roster()->view(),
                    .member = host_.self,
                    .max_payload_bytes = config_.max_payload_bytes,
                    .share_bytes = config_.share_bytes,
@@ -60,7 +62,40 @@ Responder::Config Dispatcher::responder_config() {
       .knows = [this](const KeyId& key) { return permissions_.knows(key); },
       .claim = [this](RegionId region) { return config_.regions ? config_.regions->claim(region) : nullptr; },
       .started = host_.now(),
-      .history = [this] { return partition().history(); }};
+      .history =
+          [this] {
+            return host_.map.is_replicated() ? History() : copies_->served(host_.self)->partition().history();
+          },
+      .roster = host_.map.is_replicated() ? host_.map.roster() : nullptr,
+      .tenure = [this](PartitionId partition) -> std::optional<Tenure> {
+        Copy* const copy = host_.map.is_replicated() ? copies_->served(partition) : nullptr;
+        if (copy == nullptr) return std::nullopt;
+        return Tenure{copy->quarters().host->incarnation, copy->partition().history()};
+      }};
+}
+
+std::unique_ptr<Copies> Dispatcher::make_copies(Start start) {
+  if (auto* joined = std::get_if<MembershipConfig>(&start))
+    return membership(means_, std::move(*joined), std::bind_front(&Dispatcher::end_leases_of, this));
+  return sole_copy(
+      means_,
+      {config_.host, config_.checkpoints.disk_thread, config_.journal_thread, config_.checkpoints.directory},
+      std::get<Recovered>(std::move(start)));
+}
+
+// The head that a lease is with. Null for a lease with a replicated owner's process, and for a head that has
+// gone.
+Copy* Dispatcher::copy_for(const ClientInfo& client) const {
+  if (!host_.map.is_replicated()) return copies_->served(host_.self);
+  return client.partition ? copies_->served(*client.partition) : nullptr;
+}
+
+void Dispatcher::end_leases_of(PartitionId partition) {
+  for (const Responder::LeaseInfo& lease : responder_.leases()) {
+    if (lease.client->partition == partition)
+      responder_.end(lease.client->lease, LeaseEnd::kGoodbye, effects_);
+  }
+  apply_effects();
 }
 
 // Decides before anything is allocated. What is meant for a GPU goes there a chunk at a time, while the next
@@ -68,7 +103,8 @@ Responder::Config Dispatcher::responder_config() {
 Device Dispatcher::landing_for(const IncomingRequest& incoming) const {
   const Request& request = incoming.request();
   const Operation& operation = incoming.operation;
-  permissions_.require(incoming);
+  Copy* const copy = copy_for(*incoming.client);
+  permissions_.require(incoming, copy != nullptr ? &copy->partition() : nullptr);
   if (const auto* put = std::get_if<op::Put>(&operation)) {
     require_served(put->device, host_.gpus);
     if (put->device.is_host()) require_room_for_object(request.payload_bytes);
@@ -80,14 +116,18 @@ Device Dispatcher::landing_for(const IncomingRequest& incoming) const {
     return write->spec.device;
   }
   const auto* access = std::get_if<op::SetRequest>(&operation);
-  if (access == nullptr || host_.gpus.empty()) return {};
-  const ShardPtr shard = partition().shards().find(access->set);
+  if (access == nullptr || copy == nullptr || host_.gpus.empty()) return {};
+  const ShardPtr shard = copy->partition().shards().find(access->set);
   return shard && !shard->follows_home() ? shard->spec().device : Device();  // a call is staged on the host
 }
 
 // --- Events ---
 
 void Dispatcher::on_message(const Route& route, const Message& message, const KeyId& key) {
+  if (const auto* beat = std::get_if<Heartbeat>(&message)) {
+    if (permissions_.is_an_owners(key)) copies_->on_heartbeat(*beat);
+    return;
+  }
   responder_.on_message(route, message, host_.now(), effects_, key);
   apply_effects();
 }
@@ -108,14 +148,14 @@ void Dispatcher::on_tick() {
   references_.on_tick(now);
   recorder_.on_tick(now);
   admin_.on_tick(now);
-  head_.on_tick(now);
+  copies_->on_tick(now);
   host_.pool->on_tick(now);
   shutdown_.on_tick(now);
 }
 
 Time Dispatcher::next_tick() const {
   return std::min({responder_.next_tick(), references_.table().next_tick(), recorder_.next_tick(),
-                   admin_.next_tick(), head_.next_tick(), host_.pool->next_trim(), shutdown_.next_tick()});
+                   admin_.next_tick(), copies_->next_tick(), host_.pool->next_trim(), shutdown_.next_tick()});
 }
 
 Future<> Dispatcher::stop() {
@@ -126,8 +166,11 @@ Future<> Dispatcher::stop() {
 }
 
 bool Dispatcher::empty() const {
-  return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() && head_.empty() &&
-         counts_.active() == 0;
+  const auto is_empty = [](Copy* copy) {
+    return copy->head() != nullptr ? copy->head()->empty() : copy->partition().empty();
+  };
+  return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() &&
+         std::ranges::all_of(copies_->all(), is_empty) && counts_.active() == 0;
 }
 
 // Handling one event may add more, which wait their turn here.
@@ -168,28 +211,31 @@ void Dispatcher::apply_effects() {
 // --- Leases ---
 
 void Dispatcher::on_granted(const std::shared_ptr<const ClientInfo>& client) {
-  references_.on_lease_start(*client);
-  head_.on_lease_start(client);
+  if (!client->partition) references_.on_lease_start(*client);
+  if (Copy* const copy = copy_for(*client)) copy->head()->on_lease_start(client);
   config_.log(LogLevel::kDebug, fmt::format("granted a lease to '{}'", client->holder));
 }
 
 void Dispatcher::on_ended(const ClientInfo& client, LeaseEnd reason) {
   const std::string who = fmt::format("'{}' (pid {} on {})", client.holder, client.pid, client.host);
-  head_.on_lease_end(client, reason);
-  switch (reason) {
-    case LeaseEnd::kExpired:
-      if (client.holder != "psctl") counts_.on_lease_expired();  // an operator's Ctrl-C is no crashing job
-      if (config_.regions) config_.regions->sweep();  // it may have died between an offer and its notice
-      config_.log(LogLevel::kWarning, fmt::format("the lease of {} expired; freeing what it held", who));
-      return references_.on_lease_end(client, Reclaim::kLeaseExpired);
-    case LeaseEnd::kRevoked:
-      config_.log(LogLevel::kInfo, fmt::format("the lease of {} was revoked; freeing what it held", who));
-      return references_.on_lease_end(client, Reclaim::kRevoked);
-    case LeaseEnd::kClosed:
-      config_.log(LogLevel::kDebug, fmt::format("{} closed its lease", who));
-      [[fallthrough]];
-    case LeaseEnd::kGoodbye:
-      return references_.on_lease_end(client, Reclaim::kHeldAtClose);
+  if (Copy* const copy = copy_for(client)) copy->head()->on_lease_end(client, reason);
+  if (!client.partition) {
+    references_.on_lease_end(client, reason == LeaseEnd::kExpired   ? Reclaim::kLeaseExpired
+                                     : reason == LeaseEnd::kRevoked ? Reclaim::kRevoked
+                                                                    : Reclaim::kHeldAtClose);
+  }
+  // A client's leases with one owner end together, and count as one.
+  if (host_.map.is_replicated() &&
+      (responder_.has_lease(client.origin) || std::exchange(last_gone_, client.origin) == client.origin))
+    return;
+  if (reason == LeaseEnd::kExpired) {
+    if (client.holder != "psctl") counts_.on_lease_expired();  // an operator's Ctrl-C is no crashing job
+    if (config_.regions) config_.regions->sweep();  // it may have died between an offer and its notice
+    config_.log(LogLevel::kWarning, fmt::format("the lease of {} expired; freeing what it held", who));
+  } else if (reason == LeaseEnd::kRevoked) {
+    config_.log(LogLevel::kInfo, fmt::format("the lease of {} was revoked; freeing what it held", who));
+  } else if (reason == LeaseEnd::kClosed) {
+    config_.log(LogLevel::kDebug, fmt::format("{} closed its lease", who));
   }
 }
 
@@ -208,41 +254,53 @@ void Dispatcher::on_admitted(const IncomingPtr& incoming) {
       return failed_future<Answer>(Error::current());
     }
   }();
-  references_.raise_watermark(incoming->client->origin, incoming->request().id);
+  // Only the lease with the process makes objects, and a partition's may be ahead of it.
+  if (!incoming->client->partition)
+    references_.raise_watermark(incoming->client->origin, incoming->request().id);
   when_done_on(host_.loop, outcome, [this, incoming](const Future<Answer>& done) { answer(incoming, done); });
 }
 
 Future<Answer> Dispatcher::serve(const IncomingPtr& incoming) {
-  if (may_have_written(*incoming)) {
-    if (std::optional<Answer> recalled = head_.recall(*incoming)) return ready_future(std::move(*recalled));
+  Copy* const copy = incoming->traits.scope == Scope::kToPartition ? copy_for(*incoming->client) : nullptr;
+  if (copy != nullptr) incoming->sent_before = copy->parcels_sent();
+  if (copy != nullptr && may_have_written(*incoming)) {
+    if (std::optional<Answer> recalled = copy->head()->recall(*incoming))
+      return ready_future(std::move(*recalled));
   }
   if (incoming->refusal) throw *incoming->refusal;
   if (shutdown_.refuses(*incoming)) throw unavailable("the owner is stopping");
-  if (incoming->traits.scope == Scope::kToPartition && incoming->partition != partition().id()) {
-    throw invalid_argument("partition {} is not here", incoming->partition);
-  }
+  const bool is_misdirected = incoming->traits.scope == Scope::kToPartition
+                                  ? copy == nullptr || incoming->partition != copy->partition().id()
+                                  : incoming->client->partition.has_value();
+  if (is_misdirected) throw invalid_argument("partition {} is not here", incoming->partition);
   return std::visit(Overloaded{
                         [](const op::Unreadable& strange) -> Future<Answer> {
                           throw invalid_argument("cannot read the request: {}", strange.reason);
                         },
-                        [&](const auto& operation) {
-                          return route(references_, incoming, operation, head_, references_, calls_, admin_,
-                                       recorder_, counts_);
+                        [&]<class Op>(const Op& operation) {
+                          if constexpr (Serves<Head, Op>) {
+                            return route(references_, incoming, operation, *copy->head());
+                          } else {
+                            return route(references_, incoming, operation, references_, calls_, admin_,
+                                         recorder_, counts_, *copies_);
+                          }
                         },
                     },
                     incoming->operation);
 }
 
-// With `--journal sync`, nothing leaves the partition before all that it may reflect is synced.
+// See Note [Confirmed first]. If the head has gone, so has the lease, and the answer reaches nobody.
 void Dispatcher::answer(const IncomingPtr& incoming, const Future<Answer>& outcome) {
-  if (incoming->traits.scope != Scope::kToPartition) return send_answer(*incoming, outcome, 0);
-  const std::uint64_t entry = partition().kept_entry();
-  if (!head_.syncer().must_wait()) return send_answer(*incoming, outcome, entry);
-  when_done_on(host_.loop, head_.syncer().synced(), [this, incoming, outcome, entry](const Future<>& synced) {
-    const Error* const failure = synced.error();
-    failure != nullptr ? send_answer(*incoming, failed_future<Answer>(*failure), 0)
-                       : send_answer(*incoming, outcome, entry);
-  });
+  Copy* const copy = incoming->traits.scope == Scope::kToPartition ? copy_for(*incoming->client) : nullptr;
+  if (copy == nullptr) return send_answer(*incoming, outcome, 0);
+  const std::uint64_t entry = copy->partition().kept_entry();
+  if (!copy->must_wait()) return send_answer(*incoming, outcome, entry);
+  when_done_on(host_.loop, copy->settled(std::min(incoming->sent_before, copy->parcels_sent())),
+               [this, incoming, outcome, entry](const Future<>& settled) {
+                 const Error* const failure = settled.error();
+                 failure != nullptr ? send_answer(*incoming, failed_future<Answer>(*failure), 0)
+                                    : send_answer(*incoming, outcome, entry);
+               });
 }
 
 void Dispatcher::send_answer(const IncomingRequest& incoming, const Future<Answer>& outcome,
@@ -251,8 +309,12 @@ void Dispatcher::send_answer(const IncomingRequest& incoming, const Future<Answe
   const Error* const failure = outcome.error();
   Answer given = failure != nullptr ? Answer{attribute(*failure, incoming, host_.name())}
                                     : std::move(*state_of(outcome)->value);
-  if (failure != nullptr && failure->outcome() == Outcome::kNotRun && may_have_written(incoming))
-    given.result = std::get<Error>(given.result).at(host_.name(), head_.outcome_of(incoming));
+  if (failure != nullptr && failure->outcome() == Outcome::kNotRun && may_have_written(incoming)) {
+    Copy* const copy = copy_for(*incoming.client);
+    given.result =
+        std::get<Error>(given.result)
+            .at(host_.name(), copy != nullptr ? copy->head()->outcome_of(incoming) : Outcome::kUnknown);
+  }
   counts_.on_answered(incoming, given, failure, now);
   Reply reply = encode_result(incoming.request().id, given.result);
   reply.entry = entry;

@@ -7,6 +7,7 @@
 #include "services/admin/admin.h"
 #include "services/admin/permissions.h"
 #include "services/admin/recorder.h"
+#include "services/membership/membership.h"
 #include "services/owner/shutdown.h"
 #include "transport/payload/rendezvous.h"
 
@@ -17,7 +18,7 @@ namespace tensorhold {
 class Dispatcher {
  public:
   struct Config {
-    HostPtr host;
+    std::shared_ptr<Host> host;
     std::shared_ptr<Requester> requester;  // the owner's own
     std::shared_ptr<const Registry> registry;
     std::function<void(const Route&, const Message&)> send;
@@ -27,18 +28,22 @@ class Dispatcher {
     Duration leak_after{};
     int threads = 0;
     LogSink log = [](LogLevel, std::string_view) {};
-    Checkpoints::Config checkpoints;
+    Checkpoints::Config checkpoints;  // its directory is a static member's
+    std::optional<std::string> data_dir;
     std::shared_ptr<const Keyring> keyring;
     std::shared_ptr<RegionSource> regions;  // null if no memory is shared
     std::shared_ptr<Executor> journal_thread;
     std::function<bool(const Route&)> is_in_shared_memory = [](const Route&) { return false; };
   };
 
-  Dispatcher(Config config, Recovered recovered);
+  // A static cluster's member starts with its partition, and another owner with its place in the map.
+  using Start = std::variant<Recovered, MembershipConfig>;
+
+  Dispatcher(Config config, Start start);
 
   const Client& client() const { return client_; }
   const ForkTable& forks() const { return references_.table(); }
-  const Partition& partition() const { return head_.partition(); }
+  Copies& copies() const { return *copies_; }
 
   void on_message(const Route& route, const Message& message, const KeyId& key = {});
   void on_keys_reloaded();
@@ -49,6 +54,7 @@ class Dispatcher {
   MetricsSnapshot scrape() { return admin_.scrape(); }
 
   // See Shutdown.
+  Future<> hand_over() { return copies_->hand_over(); }
   Future<> drain() { return shutdown_.drain(); }
   Future<> stop();
 
@@ -57,6 +63,9 @@ class Dispatcher {
 
  private:
   Responder::Config responder_config();
+  std::unique_ptr<Copies> make_copies(Start start);
+  Copy* copy_for(const ClientInfo& client) const;
+  void end_leases_of(PartitionId partition);
   Device landing_for(const IncomingRequest& incoming) const;
   void apply_effects();
   void on_granted(const std::shared_ptr<const ClientInfo>& client);
@@ -71,12 +80,15 @@ class Dispatcher {
   Responder responder_;
   Responder::Effects effects_;
   bool applying_ = false;
+  Incarnation last_gone_ = 0;
 
   References references_;
   Client client_;
   Calls calls_;
-  Head head_;  // on a static map, each member has one partition
   Permissions permissions_;
+  TrainingStats training_;
+  const CopyMeans means_;
+  const std::unique_ptr<Copies> copies_;
   Recorder recorder_;
   RequestCounts counts_;
   Admin admin_;

@@ -15,9 +15,10 @@
 #include "services/functions/builtins.h"
 #include "services/functions/plugins.h"
 #include "services/owner/dispatcher.h"
+#include "services/owner/entering.h"
 #include "services/owner/loop.h"
+#include "services/owner/pulse.h"
 #include "tensor/devices.h"
-#include "transport/dialing/dial.h"
 #include "transport/link/shm/listener.h"
 #include "transport/metrics/port.h"
 #include "transport/serving/zmq_listener.h"
@@ -28,7 +29,6 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr std::uint64_t kLeastMemory = std::uint64_t{16} << 20;
 constexpr Duration kScrapeTime = std::chrono::seconds(5);
-constexpr Duration kPeerCheckTime = std::chrono::milliseconds(300);
 
 // A directory remembers its path, to tell a copy that has taken its place from a move.
 std::string one_spelling_of(const std::string& folder) {
@@ -119,36 +119,6 @@ int thread_count(int wanted) {
   return wanted > 0 ? wanted : core_count();
 }
 
-MemberIndex own_index(const ClusterMap& map, const std::string& name) {
-  try {
-    return map.index_of(name);
-  } catch (const Error& unknown) {
-    throw invalid_argument("this owner's name must be among the members, but {}", unknown.what());
-  }
-}
-
-// Of any two owners, the one that starts later finds the other up, so one look is enough. The peers
-// that disagree log it too.
-void check_peers(const Host& host, Hello hello, const std::optional<Credentials>& keys, const LogSink& log) {
-  hello.ttl = Duration::zero();
-  std::vector<Address> peers;
-  for (const Member& member : host.map.members()) {
-    if (member.name != host.name()) peers.push_back(Address::parse(member.address));
-  }
-  try {
-    greet(peers, hello, keys, kPeerCheckTime, [&](const Discovery& peer) {
-      if (peer.welcome.refusal) {
-        log(LogLevel::kError,
-            fmt::format("the peer at {} refuses {}, whose list is {}: {}", peer.address.to_string(),
-                        host.name(), to_string(host.map.members()), peer.welcome.refusal->what()));
-      }
-      return true;
-    });
-  } catch (const Error& error) {
-    log(LogLevel::kWarning, fmt::format("could not check the peers: {}", error.what()));
-  }
-}
-
 }  // namespace
 
 // Builds the object graph; close() takes it apart in the order that its threads need.
@@ -161,13 +131,10 @@ class Owner::Running {
     check_limits(options);
     const int threads = thread_count(options.threads);
     for (const std::string& plugin : options.plugins) load_plugin(expand_home(plugin), options.functions);
-    std::vector<Device> gpus = claimed_.emplace(options).gpus();
+    const std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
     const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
     listen(threads, options.shared_memory);
-    ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
-                                           : options.members);
-    const MemberIndex self = own_index(map, options.name);
     if (!options.metrics_listen.empty()) {
       serve_metrics(listen_address(options.metrics_listen, options.insecure || keyring_,
                                    "read the metrics and the objects' names"));
@@ -178,32 +145,52 @@ class Owner::Running {
     const BudgetScope charged(std::make_shared<MemoryBudget>(limit, [weak = std::weak_ptr(pool)] {
       if (const auto alive = weak.lock()) alive->clear();
     }));
-    const auto requester = dial_cluster(
-        map,
-        {.name = options.name,
-         .lease_ttl = options.lease_ttl,
-         .shared_memory = options.shared_memory,
-         .on_unseen_failures = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); }},
-        self, address_, keys);
     workers_ = std::make_shared<ThreadPool>(threads);
-    const auto host =
-        std::make_shared<Host>(Host{std::move(map), self, random_id(), std::make_shared<SteadyClock>(), loop_,
-                                    workers_, pool, random_id, std::move(gpus)});
-    Checkpoints::Config checkpoints{.period = options.checkpoint_every, .keep = options.keep_checkpoints};
-    Recovered recovered;
-    if (options.data_dir.empty()) {
-      recovered = start_afresh(host);
-    } else {
-      const std::string path = one_spelling_of(options.data_dir);
-      checkpoints.directory = std::make_shared<DataDirectory>(with_own_descriptors(system_disk()), path,
-                                                              Seat::of(host->map, self));
-      checkpoints.disk_thread = disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
+    std::optional<std::string> data_dir;
+    if (!options.data_dir.empty()) {
+      data_dir = one_spelling_of(options.data_dir);
+      disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
       journal_thread_ = std::make_shared<ThreadPool>(1, "th-journal");
-      recovered =
-          recover(host, *checkpoints.directory, {system_disk(), path, options.journal, random_id()}, log_);
     }
-    host->history = recovered.partition->lineage().history;
-    host_ = host;
+    const auto make_host = [&](ClusterMap map, MemberIndex self, Incarnation incarnation) {
+      host_ = std::make_shared<Host>(Host{std::move(map), self, incarnation, std::make_shared<SteadyClock>(),
+                                          loop_, workers_, pool, random_id, gpus});
+    };
+    const auto dial = [&] {
+      const auto warn = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); };
+      return dial_cluster(host_->map,
+                          {.name = options.name,
+                           .lease_ttl = options.lease_ttl,
+                           .shared_memory = options.shared_memory,
+                           .on_unseen_failures = warn},
+                          host_->self, address_, keys);
+    };
+    Checkpoints::Config checkpoints{nullptr, disk_thread_, options.checkpoint_every,
+                                    options.keep_checkpoints};
+    const Journal::Config journal{system_disk(), data_dir.value_or(""), options.journal, random_id()};
+    Dispatcher::Start start;
+    if (options.joining) {
+      const Layout::Owner applicant = applicant_for(options, bound_);
+      const auto stores =
+          data_dir ? std::make_shared<const Stores>(with_own_descriptors(system_disk()), journal) : nullptr;
+      Joined joined = join_patiently(*options.joining, applicant, stores.get(), keys);
+      make_host(ClusterMap(joined.layout.cluster, joined.layout.view()), joined.self, applicant.incarnation);
+      store_thread_ = std::make_shared<ThreadPool>(1, "th-map");
+      peers_ = dial();
+      start = MembershipConfig{*options.joining, std::move(joined),
+                               stores,           store_thread_,
+                               peers_,           std::bind_front(&Pulse::set, &pulse_.emplace(keys))};
+    } else {
+      const ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
+                                                   : options.members);
+      make_host(map, own_index(map, options.name), random_id());
+      if (data_dir)
+        checkpoints.directory = std::make_shared<DataDirectory>(with_own_descriptors(system_disk()),
+                                                                *data_dir, Seat::of(map, host_->self));
+      start =
+          data_dir ? recover(host_, *checkpoints.directory, journal, log_) : start_afresh(host_, host_->self);
+    }
+    const std::shared_ptr<Requester> requester = dial();
     dispatcher_.emplace(
         Dispatcher::Config{
             .host = host_,
@@ -216,16 +203,17 @@ class Owner::Running {
             .threads = threads,
             .log = log_,
             .checkpoints = std::move(checkpoints),
+            .data_dir = data_dir,
             .keyring = keyring_,
             .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr,
             .journal_thread = journal_thread_,
             .is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); }},
-        std::move(recovered));
+        std::move(start));
     client_ = dispatcher_->client();
 
     loop_thread_->start(*dispatcher_);
     restored_ = ready_ = true;
-    if (host_->map.size() > 1) {
+    if (!options.joining && host_->map.size() > 1) {
       peer_check_ = start_thread("th-peers", [host = host_, hello = requester->config().hello, keys,
                                               log = log_] { check_peers(*host, hello, keys, log); });
     }
@@ -248,18 +236,22 @@ class Owner::Running {
     ready_ = false;
     // Before it refuses requests, since some of its own client's writes may be for itself.
     state_of(*client_)->holder->requester().writes_barrier().wait_for(grace);
+    run_on(*loop_, [this] { return dispatcher_->hand_over(); }).wait_for(grace);
     run_on(*loop_, [this] { return dispatcher_->drain(); }).wait_for(grace);
 
     const InterruptScope undisturbed(nullptr);
     const Future<> saved = run_on(*loop_, [this] { return dispatcher_->stop(); });
     saved.wait_for(kForever);
     client_->close(std::chrono::milliseconds(100));  // while the loop can still answer its goodbye
+    if (peers_) peers_->shut_down({}, Requester::Ending::kImplied);
     metrics_.reset();
     if (peer_check_.joinable()) peer_check_.join();
     loop_thread_->stop();
     workers_->stop();
     if (disk_thread_) disk_thread_->stop();
     if (journal_thread_) journal_thread_->stop();
+    if (store_thread_) store_thread_->stop();
+    pulse_.reset();
     dispatcher_.reset();
     claimed_.reset();
     link_.reset();
@@ -285,8 +277,12 @@ class Owner::Running {
       if (!restored_) throw unavailable("the owner is starting");
       return exposition(run_on(*loop_, [this] { return dispatcher_->scrape(); }).get(kScrapeTime));
     };
-    metrics_url_ =
-        metrics_.emplace(listen, MetricsPort::Source{page, [this] { return ready_.load(); }}).url();
+    const auto is_ready = [this] {
+      if (!ready_ || !host_->map.is_replicated()) return ready_.load();
+      const Future<bool> is_complete = run_on(*loop_, [this] { return dispatcher_->copies().is_complete(); });
+      return is_complete.wait_for(kScrapeTime) && is_complete.error() == nullptr && is_complete.get();
+    };
+    metrics_url_ = metrics_.emplace(listen, MetricsPort::Source{page, is_ready}).url();
   }
 
   const ProcessStamp stamp_;
@@ -306,7 +302,10 @@ class Owner::Running {
   std::shared_ptr<ThreadPool> workers_;
   std::shared_ptr<ThreadPool> disk_thread_;
   std::shared_ptr<ThreadPool> journal_thread_;
-  HostPtr host_;
+  std::shared_ptr<ThreadPool> store_thread_;
+  std::shared_ptr<Requester> peers_;
+  std::optional<Pulse> pulse_;
+  std::shared_ptr<Host> host_;
   std::optional<Dispatcher> dispatcher_;
   std::optional<Client> client_;
   std::optional<MetricsPort> metrics_;

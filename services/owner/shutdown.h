@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "services/owner/head.h"
+#include "services/head/copies.h"
 
 namespace tensorhold {
 
@@ -16,9 +16,14 @@ namespace tensorhold {
 // Confined to the loop.
 class Shutdown {
  public:
-  // `own_origin` is that of the owner's own client.
-  Shutdown(HostPtr host, const Responder& responder, Head& head, Incarnation own_origin)
-      : host_(std::move(host)), responder_(responder), head_(head), own_origin_(own_origin) {}
+  // An owner with a data directory has a successor. `own_origin` is that of the owner's own client.
+  Shutdown(HostPtr host, const Responder& responder, Copies& copies, bool has_successor,
+           Incarnation own_origin)
+      : host_(std::move(host)),
+        responder_(responder),
+        copies_(copies),
+        has_successor_(has_successor),
+        own_origin_(own_origin) {}
 
   // Takes no new work from now on. The future completes when all that was admitted has been answered.
   Future<> drain();
@@ -39,11 +44,10 @@ class Shutdown {
   Time next_tick() const { return quiet_ ? quiet_by_ : kNever; }
 
  private:
-  bool has_successor() const { return head_.checkpoints().enabled(); }
-
   HostPtr host_;
   const Responder& responder_;
-  Head& head_;
+  Copies& copies_;
+  bool has_successor_;
   Incarnation own_origin_;
   bool draining_ = false;
   std::optional<Promise<>> drained_;

@@ -6,6 +6,7 @@
 
 #include "protocol/incoming_request.h"
 #include "services/partition/host.h"
+#include "services/sets/set_shard.h"
 #include "tensor/streams/ordering.h"
 #include "tensor/streams/staging.h"
 
@@ -17,6 +18,14 @@ inline constexpr std::uint64_t kLargestInlineWrite = std::uint64_t{256} << 10;
 // Whether kernels over so many bytes run on the loop. A GPU's never do: see Note [Driver calls].
 inline bool runs_inline(Device device, std::uint64_t bytes) {
   return device.is_host() && bytes <= kLargestInlineWrite;
+}
+
+// Runs a step on all of `set` at once if that is small, and else on a worker.
+template <class F>
+Future<> by_size(const Host& host, const SetShard& set, F step) {
+  if (!runs_inline(set.spec().device, set.weight_bytes())) return run_on(*host.workers, std::move(step));
+  step();
+  return ready_future();
 }
 
 inline std::uint64_t payload_bytes_of(const IncomingRequest& incoming) {

@@ -18,17 +18,19 @@
 
 namespace tensorhold {
 
+struct Loaded;
+
 // Note [Entries]
 // A partition's head makes every change in three steps:
 //
-//   prepare   checks the request, and takes each decision that needs the clock, the memory budget, a random
-//             number or libm. The result is a change below. The state is as it was.
+//   prepare   checks the request, and takes each decision that needs the clock, the memory budget or a random
+//             number. The result is a change below. The state is as it was.
 //   reserve   allocates the memory that the change needs. It may fail, and the state is still as it was.
 //   apply     alters the state. It decides nothing and cannot fail, unless a GPU does.
 //
-// A follower runs only the last two. It never admits, expires or evicts a row, never closes a round, and
-// never computes a step's coefficients, so it ends with the same bits as its head. Replaying the journal is
-// following too, except that it computes the coefficients again: a rule's layout is no stored format.
+// A follower runs only the last two. It never admits, expires or evicts a row, and never closes a round. It
+// computes a step's coefficients again, but with no function that depends on the machine. So it ends with the
+// same bits as its head. Replaying the journal is following too.
 namespace change {
 
 // --- The whole partition ---
@@ -53,8 +55,9 @@ struct Install {
   PageSource pages;  // only followers call it: the head has built the shard already
   Time time;         // that the ages of rows are counted from
   bool from_storage = false;
-  bool keeps_round = false;  // the open round and its sums stay
-  Pieces journaled;          // the pages
+  bool keeps_round = false;       // the open round and its sums stay
+  Pieces journaled;               // the pages
+  std::shared_ptr<Loaded> built;  // from them, if a follower has done that ahead
 };
 struct RemoveShard {};
 struct MarkInUse {};
@@ -157,6 +160,11 @@ struct Advance {
   bool was_staged = false;
 };
 
+// At the home: every shard has come this far.
+struct ForgetDecisions {
+  std::uint64_t up_to = 0;
+};
+
 }  // namespace change
 
 // The journal knows a change by its place here, so a new one goes last.
@@ -165,7 +173,7 @@ using Change =
                  change::Configure, change::SetMetadata, change::Name, change::Unname, change::Publish,
                  change::WriteSlices, change::JoinRounds, change::CountPush, change::CloseRound,
                  change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows,
-                 change::Stage, change::Discard, change::Advance>;
+                 change::Stage, change::Discard, change::Advance, change::ForgetDecisions>;
 using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
 
 // Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its

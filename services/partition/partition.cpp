@@ -70,12 +70,15 @@ void Partition::record(const std::optional<Cause>& cause, Changes changes) {
     write_entry(entry, draft.emplace(*journal_, may_refuse));
     draft->seal();
   }
+  std::optional<Payload> parcel;
+  if (is_relayed()) parcel = to_parcel(entry, *host_->pool);
 
   const std::lock_guard lock(mutex_);
   entry.number = last_entry_ + 1;
   if (draft && may_refuse) journal_->append(entry.number, lineage_.history, *draft, cause->attached);
   if (draft && !may_refuse)
     journal_->append_or_owe(entry.number, lineage_.history, *draft, cause ? cause->attached : nullptr);
+  if (parcel) outlet_->add(*std::move(parcel));
   note(entry);
 }
 
@@ -83,7 +86,9 @@ void Partition::record(const std::optional<Cause>& cause, Changes changes) {
 void Partition::note(const Entry& entry) {
   if (listener_) listener_(entry);
   last_entry_ = entry.number;
-  last_time_ = std::max(last_time_, entry.time);
+  const auto* begin =
+      entry.changes.empty() ? nullptr : std::get_if<change::Begin>(&entry.changes.front().second);
+  last_time_ = begin != nullptr ? last_time_ + begin->downtime : std::max(last_time_, entry.time);
   if (entry.write) sessions_.apply(*entry.write, entry.changes);
   for (const auto& [object, change] : entry.changes) {
     if (const auto* end = std::get_if<change::EndSession>(&change)) sessions_.apply(*end);
@@ -149,38 +154,41 @@ void Partition::commit(const Cause& cause,
 
 void Partition::commit(const change::Begin& begin) {
   first_entry_ = last_entry_;
-  const Time before = last_time_;
+  is_led_elsewhere_ = false;
   record(std::nullopt, {}, begin);
-  apply(begin, before + begin.downtime);
+  apply(begin);
 }
 
 void Partition::commit(const change::EndSession& end) { record(std::nullopt, {}, end); }
 
 Partition::Arrived Partition::attach(Loaded loaded) const {
   Arrived arrived{std::move(loaded), host_->now()};
-  if (!is_journaled()) return arrived;
+  if (is_relayed()) arrived.pages.emplace();
+  if (!is_journaled() && !arrived.pages) return arrived;
   const PoolStreams streams;
   const BudgetScope beside_the_limit(nullptr);
-  Journal::Draft draft(*journal_, true);
-  for_each_page(arrived.loaded, arrived.time, *host_,
-                [&draft](const Page& page) { write_page(page, draft); });
-  arrived.attached = draft.attach();
+  std::optional<Journal::Draft> draft;
+  if (is_journaled()) draft.emplace(*journal_, true);
+  for_each_page(arrived.loaded, arrived.time, *host_, [&](const Page& page) {
+    if (draft) write_page(page, *draft);
+    if (arrived.pages) arrived.pages->push_back(page);
+  });
+  if (draft) arrived.attached = draft->attach();
   return arrived;
 }
 
 Journal::Attachment Partition::attach(const Dict& tensors) const {
   if (!is_journaled()) return {};
-  Page page;
-  for (const auto& [key, tensor] : tensors) page.emplace_back(key, tensor.as<Tensor>());
   Journal::Draft draft(*journal_, true);
-  write_page(page, draft);
+  write_page(page_of(tensors), draft);
   return draft.attach();
 }
 
 void Partition::commit_install(Cause cause, HostedShard& shard, Arrived arrived, bool from_storage,
                                bool keeps_round, const Sequel& sequel) {
   const auto pages = [&](const auto& take_page) {
-    for_each_page(arrived.loaded, arrived.time, *host_, take_page);
+    if (!arrived.pages) return for_each_page(arrived.loaded, arrived.time, *host_, take_page);
+    std::ranges::for_each(*arrived.pages, take_page);
   };
   const change::Install install{
       std::move(arrived.loaded.record), pages, arrived.time, from_storage, keeps_round,
@@ -220,9 +228,22 @@ bool Partition::has_marked(const std::vector<std::string>& names) const {
   return std::ranges::any_of(names, [this](const std::string& name) { return marked_.contains(name); });
 }
 
+std::uint64_t Partition::bytes() const {
+  std::uint64_t total = 0;
+  for (const auto& [key, shard] : shards_.entries())
+    total += shard->ready() ? shard->usage().total_bytes() : 0;
+  for (const auto& [name, entry] : directory_.entries()) {
+    if (const auto* published = std::get_if<Directory::Published>(&entry.state)) total += published->bytes;
+  }
+  return total;
+}
+
 Moment Partition::moment() const {
   const std::lock_guard lock(mutex_);
-  return {host_->now(), lineage_, {marked_.begin(), marked_.end()}, sessions_.states()};
+  return {is_led_elsewhere_ ? last_time_ : host_->now(),
+          lineage_,
+          {marked_.begin(), marked_.end()},
+          sessions_.states()};
 }
 
 SessionStates Partition::sessions() const {

@@ -14,6 +14,7 @@
 #include "services/partition/entry.h"
 #include "services/partition/gate.h"
 #include "services/partition/loader.h"
+#include "services/partition/outlet.h"
 #include "services/partition/scheduler.h"
 #include "services/partition/sessions.h"
 #include "services/partition/shard_store.h"
@@ -52,6 +53,7 @@ class Partition {
     Loaded loaded;
     Time time;
     Journal::Attachment attached;
+    std::optional<std::vector<Page>> pages;  // if another copy is likely to want them
   };
 
   Partition(HostPtr host, PartitionId id, Listener listener = nullptr);
@@ -125,25 +127,43 @@ class Partition {
   // the state. A follower that has thrown is of no more use.
   void follow(const Entry& entry);
 
+  // The same in steps, for a follower that has a journal and other work. build() prepares a new shard or
+  // version, on any thread. keep() numbers and journals the entry, and follow() applies one of its changes:
+  // both on a worker if they have the turns, and the change is one of numbers.
+  Journal::Attachment build(Entry& entry) const;
+  void keep(Entry& entry, const Journal::Attachment& attached);
+  void follow(const ObjectKey& key, const Change& change);
+
+  // Takes all that a follower has from a head that has stopped at rest.
+  void inherit(Partition& head);
+
   // --- What it knows beside its objects ---
 
   std::uint64_t last_entry() const { return last_entry_; }
   Time last_time() const;
+
+  // The time that the state's ages count up to. A follower's is on its head's clock.
+  Time now() const { return is_led_elsewhere_ ? last_time() : host_->now(); }
+
   const Lineage& lineage() const { return lineage_; }
 
   // The last entry that a restart of this process would bring back.
-  std::uint64_t kept_entry() const { return is_journaled() ? journal_->written() : last_entry(); }
+  std::uint64_t kept_entry() const {
+    return is_journaled() ? std::min(journal_->written(), last_entry()) : last_entry();
+  }
 
   // For clients. The marks are those of Note [News].
   History history() const;
   bool has_marked(const std::vector<std::string>& names) const;  // of those, or of any if there are none
 
+  std::uint64_t bytes() const;  // of its objects
   Moment moment() const;
   SessionStates sessions() const;
   bool has_session(Incarnation origin) const;
   std::optional<std::uint64_t> recall(const IncomingRequest& resent) const;  // see Sessions
 
   void set_journal(std::unique_ptr<Journal> journal) { journal_ = std::move(journal); }
+  void set_outlet(std::shared_ptr<Outlet> outlet) { outlet_ = std::move(outlet); }
 
   bool empty() const {
     return shards_.entries().empty() && directory_.entries().empty() && scheduler_.idle() && gate_.idle();
@@ -153,8 +173,10 @@ class Partition {
   void record(const std::optional<Cause>& cause, Changes changes);
   void record(const std::optional<Cause>& cause, const ObjectKey& key, Change change);
   void note(const Entry& entry);
+  bool is_relayed() const { return outlet_ && outlet_->is_open; }
+  Loaded load(const change::Install& install) const;
 
-  void apply(const change::Begin& begin, Time time);
+  void apply(const change::Begin& begin);
   void apply(HostedShard& shard, const change::Install& install, Loaded loaded);
   void apply(HostedShard& shard, change::RemoveShard) { shards_.remove(shard); }
   static void apply(HostedShard& shard, change::MarkInUse) { shard.provenance.in_use = true; }
@@ -183,11 +205,13 @@ class Partition {
   const PartitionId id_;
   const Listener listener_;
   std::unique_ptr<Journal> journal_;
+  std::shared_ptr<Outlet> outlet_;
   Gate gate_;
   Scheduler scheduler_;
   ShardStore shards_;
   Directory directory_;
   std::uint64_t first_entry_ = 0;  // the one before this run's
+  bool is_led_elsewhere_ = true;   // until it begins a run of its own
 
   mutable std::mutex mutex_;  // guards the rest, and the order of the journal and of the listener's calls
   std::atomic<std::uint64_t> last_entry_ = 0;

@@ -3,6 +3,7 @@
 #include "core/overloaded.h"
 #include "protocol/specs/set_spec.h"
 #include "protocol/specs/tunables.h"
+#include "services/journal/entry_codec.h"
 #include "services/partition/partition.h"
 #include "tensor/streams/ordering.h"
 
@@ -45,62 +46,118 @@ void Partition::restore(Loaded loaded) {
   apply(*shards_.find_or_add(key), install, std::move(loaded));
 }
 
+void Partition::inherit(Partition& head) {
+  Moment moment = head.moment();
+  moment.time = head.last_time();
+  restore(moment, head.last_entry());
+  journal_ = std::move(head.journal_);
+  for (const auto& [key, old] : head.shards_.entries()) {
+    if (!old->ready()) continue;
+    HostedShard& shard = *shards_.find_or_add(key);
+    shard.provenance = old->provenance;
+    shard.set = old->set;
+    shard.table = old->table;
+    shard.rounds = old->rounds;
+    shard.join_order(old->spec(), id_, host_->map);
+    if (shard.order) shard.order->resume(old->order->save());
+  }
+  for (auto [name, entry] : head.directory_.entries()) {
+    if (auto* published = std::get_if<Directory::Published>(&entry.state)) published->ref.reset();
+    if (is_one_of<Directory::Committed, Directory::Published>(entry.state))
+      directory_.add(name, std::move(entry));
+  }
+}
+
 void Partition::follow(const Entry& entry) {
-  const PoolStreams streams;
-  const Time before = last_time_;
   {
     const std::lock_guard lock(mutex_);
     note(entry);
   }
-  for (const auto& keyed : entry.changes) {
-    const ObjectKey& key = keyed.first;
-    const auto reserve_and_apply = Overloaded{
-        [&](const change::Begin& begin) { apply(begin, before + begin.downtime); },
-        [](const change::EndSession&) {},
-        [&](const change::Install& install) {
-          check_spec(install.record.spec, host_->map);
-          Loader loader(host_, id_, install.record, install.time);
-          install.pages([&loader](const Page& page) { loader.add(page); });
-          Loaded loaded = loader.finish();
-          apply(*shards_.find_or_add(key), install, std::move(loaded));
-        },
-        [&](const change::Configure& configure) {
-          HostedShard& shard = *shards_.at(key);
-          if (shard.table)
-            shard.table->reserve(tuned(shard.spec(), configure.changes, host_->map), configure.time);
-          apply(shard, configure);
-        },
-        [&](const change::WriteSlices& given) {
-          HostedShard& shard = *shards_.set_at(key);
-          if (given.staged && !(shard.order && shard.order->staged.contains(*given.staged)))
-            throw invalid_argument("the call is not staged");
-          const change::WriteSlices write = shard.set->complete(
-              given.staged ? shard.set->unstage(shard.order->staged.at(*given.staged)) : given);
-          apply(shard, write, shard.set->reserve(write, *host_->pool));
-        },
-        [&](const change::UseRows& given) {
-          TableShard& table = *shards_.table_at(key)->table;
-          const change::UseRows use = table.complete(given);
-          table.apply(use, table.reserve(use));
-        },
-        [&](const auto& change) {
-          if constexpr (requires { directory_.apply(key, change); }) {
-            directory_.apply(key, change);
-          } else {
-            apply(*ShardPtr(shards_.at(key)), change);
-          }
-        },
-    };
-    std::visit(reserve_and_apply, keyed.second);
+  for (const auto& [key, change] : entry.changes) follow(key, change);
+}
+
+Loaded Partition::load(const change::Install& install) const {
+  check_spec(install.record.spec, host_->map);
+  Loader loader(host_, id_, install.record, install.time);
+  install.pages([&loader](const Page& page) { loader.add(page); });
+  return loader.finish();
+}
+
+// An entry brings at most one shard or version, as its first change.
+Journal::Attachment Partition::build(Entry& entry) const {
+  Journal::Attachment attached;
+  Change* const first = entry.changes.empty() ? nullptr : &entry.changes.front().second;
+  if (auto* publish = std::get_if<change::Publish>(first)) {
+    attached = attach(publish->tensors->as<Dict>());
+    publish->journaled = attached.pieces;
+  } else if (auto* install = std::get_if<change::Install>(first)) {
+    install->built = std::make_shared<Loaded>(load(*install));
+    if (!is_journaled()) return attached;
+    Journal::Draft draft(*journal_, true);
+    install->pages([&draft](const Page& page) { write_page(page, draft); });
+    attached = draft.attach();
+    install->journaled = attached.pieces;
   }
+  return attached;
+}
+
+void Partition::keep(Entry& entry, const Journal::Attachment& attached) {
+  std::optional<Journal::Draft> draft;
+  if (is_journaled()) {
+    write_entry(entry, draft.emplace(*journal_, true));
+    draft->seal();
+  }
+  const std::lock_guard lock(mutex_);
+  entry.number = last_entry_ + 1;
+  if (draft) journal_->append(entry.number, lineage_.history, *draft, &attached);
+  note(entry);
+}
+
+void Partition::follow(const ObjectKey& key, const Change& change) {
+  const PoolStreams streams;
+  const auto reserve_and_apply = Overloaded{
+      [&](const change::Begin& begin) { apply(begin); },
+      [](const change::EndSession&) {},
+      [&](const change::Install& install) {
+        Loaded loaded = install.built ? std::move(*install.built) : load(install);
+        apply(*shards_.find_or_add(key), install, std::move(loaded));
+      },
+      [&](const change::Configure& configure) {
+        HostedShard& shard = *shards_.at(key);
+        if (shard.table)
+          shard.table->reserve(tuned(shard.spec(), configure.changes, host_->map), configure.time);
+        apply(shard, configure);
+      },
+      [&](const change::WriteSlices& given) {
+        HostedShard& shard = *shards_.set_at(key);
+        if (given.staged && !(shard.order && shard.order->staged.contains(*given.staged)))
+          throw invalid_argument("the call is not staged");
+        const change::WriteSlices write = shard.set->complete(
+            given.staged ? shard.set->unstage(shard.order->staged.at(*given.staged)) : given);
+        apply(shard, write, shard.set->reserve(write, *host_->pool));
+      },
+      [&](const change::UseRows& given) {
+        TableShard& table = *shards_.table_at(key)->table;
+        const change::UseRows use = table.complete(given);
+        table.apply(use, table.reserve(use));
+      },
+      [&](const auto& other) {
+        if constexpr (requires { directory_.apply(key, other); }) {
+          directory_.apply(key, other);
+        } else {
+          apply(*ShardPtr(shards_.at(key)), other);
+        }
+      },
+  };
+  std::visit(reserve_and_apply, change);
 }
 
 // --- Applying ---
 
 // Rows do not age while their owner is down, and a round's grace starts again.
-void Partition::apply(const change::Begin& begin, Time time) {
+void Partition::apply(const change::Begin& begin) {
   const std::lock_guard lock(mutex_);
-  last_time_ = time;
+  const Time time = last_time_;
   lineage_ = begin.lineage;
   directory_.apply(begin, id_);
   for (const auto& [key, shard] : shards_.entries()) {

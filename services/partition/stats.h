@@ -86,6 +86,20 @@ struct JournalStats {
   std::string error;  // why writes are being refused
 };
 
+// What an owner of a replicated cluster has done, and how it sees the cluster.
+struct ReplicationStats {
+  std::map<std::string_view, std::uint64_t> partitions;  // by state, each of them always present
+  std::map<std::string_view, std::uint64_t> copies;      // its own, by role, likewise
+  std::uint64_t missing_copies = 0;
+  std::uint64_t failovers = 0;
+  std::uint64_t handovers = 0;
+  std::uint64_t catch_ups = 0;
+  std::uint64_t abandoned_catch_ups = 0;
+  std::uint64_t catch_up_bytes = 0;
+  std::uint64_t map_version = 0;
+  std::string map_error;
+};
+
 struct Reclaimed {
   std::uint64_t forks = 0;
   std::uint64_t bytes = 0;
@@ -124,6 +138,7 @@ struct MetricsSnapshot {
   TrainingStats training;
   CheckpointStats checkpoints;
   JournalStats journal;
+  std::optional<ReplicationStats> replication;
   std::uint64_t memory_limit = 0;
   std::uint64_t memory_charged = 0;
   std::uint64_t keys_refused = 0;

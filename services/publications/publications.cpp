@@ -1,6 +1,5 @@
 #include "services/publications/publications.h"
 
-#include <absl/cleanup/cleanup.h>
 #include "client/publications/publishing.h"
 #include "core/fail.h"
 #include "core/text.h"
@@ -34,8 +33,20 @@ Answer Publications::serve(const IncomingPtr& /*incoming*/, const op::Lookup& lo
   throw other_kind(lookup.name, *entry, "reference");
 }
 
+// The lease's later requests wait, or they could overtake this one while its tensors arrive or are journaled.
 Future<Answer> Publications::serve(IncomingPtr incoming, const op::Publish& publish) {
+  partition_.gate().occupy(incoming->client->lease);
+  const Future<Answer> answer = switch_to(incoming, publish);
+  const Future<> over = completion_of(answer);
+  co_await on(host_->loop, over);
+  partition_.gate().vacate(incoming->client->lease);
+  co_return answer.get();
+}
+
+Future<Answer> Publications::switch_to(IncomingPtr incoming, const op::Publish& publish) {
   check_name("a name", publish.name);
+  if (publish.ref.owner != host_->self && host_->map.is_replicated())
+    throw owner_lost("the version was stored on an owner that no longer serves the name");
   if (publish.ref.owner != host_->self || host_->map.partitions().home_of(publish.name) != partition_.id())
     throw invalid_argument("a version must be stored at the name's home");
   const RRef ref = references_.import(*incoming, publish.ref, publish.name);
@@ -49,12 +60,8 @@ Future<Answer> Publications::serve(IncomingPtr incoming, const op::Publish& publ
                           .bytes = bytes_of(value.get()),
                           .publisher = incoming->client->holder};
 
-  const LeaseId lease = incoming->client->lease;
-  partition_.gate().occupy(lease);
   const Future<Journal::Attachment> attached = attach(version.tensors);
-  const Future<> over = completion_of(attached);
-  co_await on(host_->loop, over);
-  const absl::Cleanup vacate = [&] { partition_.gate().vacate(lease); };
+  co_await on(host_->loop, attached);
   version.version = next_version(publish);
   const auto number = static_cast<result::Number>(version.version);
   this->publish({incoming.get(), number, &attached.get()}, publish.name, std::move(version), ref);
@@ -111,7 +118,7 @@ Future<Answer> Publications::serve(IncomingPtr incoming, const op::Latest& lates
     const Directory::Published* const current = directory_.publication(latest.name);
     if (current != nullptr && std::cmp_greater_equal(current->version, latest.least)) {
       co_return references_.answer_with(
-          describe_version(current->version, current->keys, current->ref.value()));
+          describe_version(current->version, current->keys, current->ref.value(), host_->history));
     }
     if (latest.otherwise == op::Latest::Otherwise::kNone) co_return references_.answer_with(Value());
     if (latest.otherwise == op::Latest::Otherwise::kFail) {

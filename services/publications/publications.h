@@ -32,6 +32,7 @@ class Publications {
   bool idle() const { return waiters_.empty(); }
 
  private:
+  Future<Answer> switch_to(IncomingPtr incoming, const op::Publish& publish);
   Future<Journal::Attachment> attach(std::shared_ptr<const Value> tensors);
   std::int64_t next_version(const op::Publish& publish);
   void publish(Cause cause, const std::string& name, change::Publish version, RRef ref);

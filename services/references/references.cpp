@@ -209,7 +209,7 @@ RRef References::import(const IncomingRequest& incoming, const WireRef& ref, con
   if (ref.object.origin == incoming.client->origin && ref.object.request >= incoming.request().id)
     throw invalid_argument("it refers to its own result, or to that of a later request");
   const Time now = host_->now();
-  if (ref.fork != 0) table_.touch(incoming.client->lease, ref, now);
+  if (ref.fork != 0 && !incoming.client->partition) table_.touch(incoming.client->lease, ref, now);
   WireRef own = ref;
   own.fork = table_.mint_fork_id();
   const Future<Value> created =

@@ -277,12 +277,8 @@ Future<> Sets::close_if_due(ShardPtr shard) {
     partition_.commit(std::nullopt, *shard, write, shard->set->reserve(write, *host_->pool), sequel);
   };
   try {
-    if (runs_inline(shard->spec().device, shard->set->weight_bytes())) {
-      step();
-    } else {
-      const Future<> stepped = run_on(*host_->workers, step);
-      co_await on(host_->loop, stepped);
-    }
+    const Future<> stepped = by_size(*host_, *shard->set, step);
+    co_await on(host_->loop, stepped);
   } catch (const Error& cause) {
     const std::string why =
         fmt::format("the round cannot take its step, and will try again: {}", cause.what());

@@ -15,13 +15,14 @@ namespace tensorhold {
 // Confined to the loop. Large requests do the work of their turn on a worker.
 class Sets {
  public:
-  Sets(Partition& partition, Ballots& ballots, Follower& follower)
+  Sets(Partition& partition, Ballots& ballots, Follower& follower, TrainingStats& stats)
       : host_(partition.host()),
         partition_(partition),
         scheduler_(partition.scheduler()),
         ballots_(ballots),
         follower_(follower),
-        waiters_(host_->loop) {}
+        waiters_(host_->loop),
+        stats_(stats) {}
 
   Future<Answer> serve(const IncomingPtr& incoming, const op::SetRequest& request);
   Future<Answer> serve(IncomingPtr incoming, const op::Leave& leave);
@@ -44,7 +45,6 @@ class Sets {
   // From now on no round closes, and no absent worker is given up. See Note [A still owner].
   void halt() { halted_ = true; }
 
-  const TrainingStats& stats() const { return stats_; }
   bool idle() const { return waiters_.empty() && closings_.empty() && stuck_.empty(); }
 
  private:
@@ -71,7 +71,7 @@ class Sets {
   std::set<std::pair<Time, ObjectKey>> closings_;
   std::map<ObjectKey, Error> stuck_;           // why a round that is due could not take its step
   std::set<std::pair<Time, LeaseId>> absent_;  // workers from before a restart, and when they count as gone
-  TrainingStats stats_;
+  TrainingStats& stats_;
   bool halted_ = false;
 };
 

@@ -74,7 +74,7 @@ class RowSnapshot {
   std::size_t aside_bytes() const { return aside_bytes_; }
 
   RowSet unsaved;
-  const Time moment;
+  Time moment;
   std::uint64_t cursor = 0;  // no row with a lower place is unsaved
 
   // If it is not 0, the snapshot has only what has changed since the cut with this id, `base_age` earlier.

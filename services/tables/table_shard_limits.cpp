@@ -85,6 +85,7 @@ void TableShard::configure(const SetSpec& tuned) {
 void TableShard::shift_time(Duration by) {
   if (recency_) recency_->shift(by);
   if (tracked_) tracked_->moment += by;
+  for (const auto& snapshot : live_snapshots()) snapshot->moment += by;
   update_status();
 }
 

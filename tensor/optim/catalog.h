@@ -160,11 +160,11 @@ struct AdamFamily : EntryDefaults {
     const double step = progress.steps_taken() + 1;
     return {.objective = Objective<Real>::of(adam.maximize, decoupled ? 0 : decay),
             .shrink = static_cast<Real>(decoupled ? 1 - adam.lr * decay : 1),
-            .step_size = static_cast<Real>(adam.lr / (1 - std::pow(adam.beta1, step))),
+            .step_size = static_cast<Real>(adam.lr / (1 - whole_power(adam.beta1, step))),
             .gain1 = static_cast<Real>(1 - adam.beta1),
             .beta2 = static_cast<Real>(adam.beta2),
             .gain2 = static_cast<Real>(1 - adam.beta2),
-            .spread_correction = static_cast<Real>(1 / std::sqrt(1 - std::pow(adam.beta2, step))),
+            .spread_correction = static_cast<Real>(1 / std::sqrt(1 - whole_power(adam.beta2, step))),
             .eps = static_cast<Real>(adam.eps)};
   }
 

@@ -40,6 +40,15 @@ concept Rowwise = requires(const Rule rule, float state) { rule.for_row(state, 0
 template <class Rule>
 concept StartsMomentum = Rule::kStartsMomentum;
 
+// As std::pow, whose last bit depends on the machine's libm. All copies of a partition must get the same.
+constexpr double whole_power(double base, double exponent) {
+  double power = 1;
+  for (auto left = static_cast<std::uint64_t>(exponent); left > 0; left /= 2, base *= base) {
+    if (left % 2 == 1) power *= base;
+  }
+  return power;
+}
+
 // Starts from the nearer end, so that a fraction of 0 or 1 gives that end exactly.
 template <class Real>
 TENSORHOLD_ANY_DEVICE Real lerp(Real from, Real to, Real fraction) {

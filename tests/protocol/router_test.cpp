@@ -18,6 +18,7 @@ class RecordingDialer final : public Dialer {
  public:
   explicit RecordingDialer(Outbox& sent) : sent_(sent) {}
 
+  void locate(MemberIndex, const std::string&) override {}
   void send(MemberIndex owner, std::span<const Message> messages) override {
     for (const Message& message : messages) sent_.emplace_back(owner, message);
   }
@@ -30,30 +31,42 @@ class RecordingDialer final : public Dialer {
   Outbox& sent_;
 };
 
-TEST(Router, SendsEachRequestToItsPartitionsHeadWithItsNumber) {
+TEST(Router, SendsEachRequestToItsPartitionsHead) {
   Outbox sent;
+  View view{1, {{"ps-0", "a:1"}, {"ps-1", "a:2"}}, {}, {1, 0, 1}};
   const auto requester = std::make_shared<Requester>(
-      Requester::Config{{.ttl = std::chrono::hours(1)}, {{"ps-0", "a:1"}, {"ps-1", "a:2"}}},
+      Requester::Config{{.ttl = std::chrono::hours(1)}, std::make_shared<Roster>(view)},
       std::make_shared<SteadyClock>(), std::make_unique<RecordingDialer>(sent));
-  const PartitionMap partitions({{1, 0}, {0, 1}, {1}});
-  const Router router(partitions, *requester);
-  for (PartitionId partition = 0; partition < partitions.size(); ++partition) {
-    router.submit(partition, {op::Lookup{"x"}});
-  }
-  for (const auto& [owner, hello] : std::exchange(sent, {})) {
-    const Message welcome = Welcome{
-        .term = std::get<Hello>(hello).term, .lease = 10 + owner, .window_bytes = 1024, .window_packets = 8};
-    requester->on_messages(owner, {&welcome, 1});
-  }
+  const Router router(*requester);
+  const auto grant_leases = [&] {
+    for (const auto& [owner, message] : std::exchange(sent, {})) {
+      const auto& hello = std::get<Hello>(message);
+      const LeaseId lease = 10 * view.version + hello.partition.value();
+      const Message welcome = Welcome{.term = hello.term,
+                                      .lease = lease,
+                                      .incarnation = lease,
+                                      .view = view,
+                                      .window_bytes = 1024,
+                                      .window_packets = 8,
+                                      .partition = hello.partition};
+      requester->on_messages(owner, {&welcome, 1});
+    }
+    std::map<PartitionId, MemberIndex> reached;
+    for (const auto& [owner, message] : std::exchange(sent, {}))
+      reached.emplace(
+          decode_operation(std::get<Request>(std::get<Data>(message).packet->body).body).partition, owner);
+    return reached;
+  };
+  for (PartitionId partition = 0; partition < 3; ++partition) router.submit(partition, {op::Lookup{"x"}});
+  EXPECT_EQ(grant_leases(), (std::map<PartitionId, MemberIndex>{{0, 1}, {1, 0}, {2, 1}}));
+  EXPECT_EQ(router.standing(1).lease, 11);
 
-  std::map<PartitionId, MemberIndex> reached;
-  for (const auto& [owner, message] : sent) {
-    const auto& request = std::get<Request>(std::get<Data>(message).packet->body);
-    reached.emplace(decode_operation(request.body).partition, owner);
-  }
-  EXPECT_EQ(reached, (std::map<PartitionId, MemberIndex>{{0, 1}, {1, 0}, {2, 1}}));
-  EXPECT_EQ(router.standing(0).lease, 11);
-  EXPECT_EQ(router.standing(1).lease, 10);
+  view.version = 2;
+  view.heads[2] = 0;
+  const Message news = Welcome{.view = view};
+  requester->on_messages(0, {&news, 1});
+  EXPECT_EQ(grant_leases(), (std::map<PartitionId, MemberIndex>{{2, 0}}));
+  EXPECT_EQ(router.standing(2).lease, 22);
 }
 
 }  // namespace

@@ -1,13 +1,14 @@
 add_library(sim STATIC
-  fake_disk.cpp journal_stories.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp storm.cpp timer_program.cpp
-  training_program.cpp twin.cpp twin_program.cpp world.cpp)
+  counting.cpp fake_disk.cpp journal_stories.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp
+  storm.cpp timer_program.cpp training_program.cpp twin.cpp twin_program.cpp world.cpp world_owners.cpp
+  replicas/cluster.cpp replicas/programs.cpp replicas/stories.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
 
 tensorhold_test(sim
-  SOURCES crash_stories_test.cpp damage_test.cpp journal_stories_test.cpp race_stories_test.cpp
-          restart_stories_test.cpp seeds_test.cpp training_stories_test.cpp
+  SOURCES crash_stories_test.cpp damage_test.cpp race_stories_test.cpp
+          restart_stories_test.cpp seeds_test.cpp stories_test.cpp training_stories_test.cpp
   LIBRARIES sim)
 if(TENSORHOLD_SANITIZE)
   target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=200)
@@ -19,7 +20,7 @@ add_library(mutant_main OBJECT mutant.cpp)
 target_link_libraries(mutant_main PRIVATE sim)
 
 # Proves that the simulator can fail: without `safeguard`, the test wants the violation `expected`. A further
-# argument chooses a story of journal_stories.cpp, or another program than that with references.
+# argument chooses one of the stories of stories.h, or another program than that with references.
 function(mutant name file safeguard without expected)
   tensorhold_mutant(sim_without_${name} ${file} "${safeguard}" "${without}")
   target_compile_options(sim_without_${name} PRIVATE -O1)
@@ -53,3 +54,25 @@ mutant(levelling services/checkpoint/cuts.cpp "now >= held_->given_up_at || lagg
   "on one owner only" a_push_crosses_the_cut)
 mutant(copy_aside services/tables/table_shard_snapshots.cpp "save(*snapshot, id, row)" "(void)snapshot"
   "saved after the cut" pushes_go_on_behind_the_cut)
+add_test(NAME Mutant.without_copy_aside_in_a_catch_up COMMAND sim_without_copy_aside "copies differ" pushes_cross_a_catch_up)
+
+mutant(confirmation services/replica/replica.cpp "std::min(held, next_->confirmed())" "held"
+  "lacks an answered write" the_head_dies_after_replying)
+mutant(epoch_check services/replica/replica.cpp "relay.epoch != epoch_ || is_head() ||" "" "is stale" a_paused_head_wakes)
+mutant(fence services/replica/replica.cpp "std::max(made, parcels + 1)" "made" "is stale" a_paused_head_wakes)
+mutant(compare services/membership/map_keeper.cpp "compare_and_swap(expected," "compare_and_swap(store.read(),"
+  "two heads" two_copies_suspect_each_other)
+mutant(doubt services/replica/roles.cpp "appended_in_ == epoch_ ||" "" "lacks an answered write" a_swap_lands_late)
+mutant(waiting_tail services/replica/catch_up.cpp "if (is_awaited_) return delivered()" "if (is_awaited_) return kAll"
+  "lacks an answered write" a_swap_lands_late)
+mutant(level_newcomer services/replica/catch_up.cpp "&& delivered() >= confirmed" ""
+  "lacks an answered write" a_newcomer_is_behind)
+mutant(first_checkpoint services/replica/replica.cpp "copy_->checkpoints().take_first()" "ready_future()"
+  "disk lacks its state" a_newcomer_restarts_alone)
+mutant(quiet_handover services/replica/roles.cpp "|| confirmed_ < log_.last()" "" "copies differ" a_handover_is_busy)
+mutant(paused_handover services/replica/roles.cpp "&& stopped_in_ != epoch_" "" "two heads" a_handover_lands_late)
+mutant(restart_check services/replica/roles.cpp "!other.is_running() ||" "" "went unnoticed" a_head_restarts_quickly)
+mutant(waiting_sleeper services/replica/sleeper.cpp "other.is_running() &&" "false &&"
+  "running copy was deleted" a_head_restarts_quickly)
+mutant(sessions_in_catch_ups services/replica/catch_up.cpp "= partition.moment()" "= {partition.now(), partition.lineage()}"
+  "the session of" a_reply_is_lost_across_a_move)

@@ -27,10 +27,12 @@ TEST(Damage, EveryRequestEndsAndTheOwnerKeepsServing) {
     std::vector<Future<Response>> responses;
     for (const Operation& sample : sample_operations()) {
       Submission submission{damaged(sample, world), world.now() + 5s};
-      if (traits_of(submission.operation).scope == Scope::kToPartition) submission.partition = 0;
+      const bool is_named = traits_of(submission.operation).scope == Scope::kToPartition;
       submission.payload.add(
           Tensor::zeros({world.chance(0.9) ? std::int64_t{kSamplePayloadBytes} : 0}, DType::kUInt8));
-      responses.push_back(submit(peer.holder().requester(), 0, std::move(submission)).response);
+      responses.push_back(
+          submit(peer.holder().requester(), is_named ? Destination::partition(0) : 0, std::move(submission))
+              .response);
     }
     world.await(when_all(responses));
     for (const Future<Response>& response : responses) ++(response.error() == nullptr ? succeeded : refused);

@@ -1,5 +1,3 @@
-#include "sim/journal_stories.h"
-
 #include <algorithm>
 #include <set>
 
@@ -8,14 +6,11 @@
 #include "client/state.h"
 #include "core/fail.h"
 #include "core/internals.h"
+#include "sim/stories.h"
 #include "sim/world.h"
 
 namespace tensorhold::sim {
 namespace {
-
-void require(bool holds, const char* broken) {
-  if (!holds) throw Violation(broken);
-}
 
 // Two owners. The set "w" and the table "rows" lie on both, and the set "small" on one.
 struct Stage {
@@ -251,20 +246,19 @@ void the_disk_fills() {
 
 }  // namespace
 
-const std::map<std::string_view, void (*)()>& journal_stories() {
-  static const std::map<std::string_view, void (*)()> kStories = {
-      {"a_reply_is_lost", a_reply_is_lost},
-      {"the_last_copy_loses_power", the_last_copy_loses_power},
-      {"a_deadline_passes_during_a_resend", a_deadline_passes_during_a_resend},
-      {"a_client_sleeps_past_its_session", a_client_sleeps_past_its_session},
-      {"a_row_is_kept_alive_by_pulls", a_row_is_kept_alive_by_pulls},
-      {"a_commit_meets_its_deadline", a_commit_meets_its_deadline},
-      {"a_client_dies_between_its_parts", a_client_dies_between_its_parts},
-      {"the_home_dies_after_deciding", the_home_dies_after_deciding},
-      {"a_push_crosses_the_cut", a_push_crosses_the_cut},
-      {"a_push_never_reaches_the_cut", a_push_never_reaches_the_cut},
-      {"pushes_go_on_behind_the_cut", pushes_go_on_behind_the_cut},
-      {"the_disk_fills", the_disk_fills}};
+const Stories& journal_stories() {
+  static const Stories kStories = {{"a_reply_is_lost", a_reply_is_lost},
+                                   {"the_last_copy_loses_power", the_last_copy_loses_power},
+                                   {"a_deadline_passes_during_a_resend", a_deadline_passes_during_a_resend},
+                                   {"a_client_sleeps_past_its_session", a_client_sleeps_past_its_session},
+                                   {"a_row_is_kept_alive_by_pulls", a_row_is_kept_alive_by_pulls},
+                                   {"a_commit_meets_its_deadline", a_commit_meets_its_deadline},
+                                   {"a_client_dies_between_its_parts", a_client_dies_between_its_parts},
+                                   {"the_home_dies_after_deciding", the_home_dies_after_deciding},
+                                   {"a_push_crosses_the_cut", a_push_crosses_the_cut},
+                                   {"a_push_never_reaches_the_cut", a_push_never_reaches_the_cut},
+                                   {"pushes_go_on_behind_the_cut", pushes_go_on_behind_the_cut},
+                                   {"the_disk_fills", the_disk_fills}};
   return kStories;
 }
 

@@ -4,14 +4,16 @@
 #include <map>
 #include <string_view>
 
-#include "sim/journal_stories.h"
 #include "sim/programs.h"
+#include "sim/stories.h"
 
 int main(int argc, char** argv) {
   using namespace tensorhold::sim;
-  if (argc > 2 && journal_stories().contains(argv[2])) {
+  Stories stories = journal_stories();
+  stories.merge(Stories(replica_stories()));
+  if (argc > 2 && stories.contains(argv[2])) {
     try {
-      journal_stories().at(argv[2])();
+      stories.at(argv[2])();
       std::puts("the story did not notice that the safeguard is gone");
       return 1;
     } catch (const std::exception& violation) {

@@ -43,6 +43,13 @@ Coverage run_timers(std::uint64_t seed);
 // Trains, configures, evicts, restores and drops, with any optimizer, and compares the owner with its twin.
 Coverage run_twins(std::uint64_t seed);
 
+// Counts on a replicated cluster whose owners die, pause, stop, join and drain, and whose store and network
+// fail. At most one copy is lost at a time, so nothing may show.
+Coverage run_failovers(std::uint64_t seed);
+
+// Takes all copies of a partition at once, with or without their power and disks. Every loss must be told.
+Coverage run_lost_chains(std::uint64_t seed);
+
 struct Sweep {
   Coverage coverage;
   std::optional<std::string> violation;  // the first, with the command that replays it

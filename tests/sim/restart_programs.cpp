@@ -1,105 +1,19 @@
 // Counting clients, and owners that stop, crash and come back from their disks.
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "client/admin/cut.h"
 #include "client/catalog/named.h"
-#include "client/publications/publishing.h"
 #include "client/sets/set_state.h"
 #include "client/state.h"
-#include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/internals.h"
-#include "sim/programs.h"
+#include "sim/counting.h"
 #include "sim/world.h"
 
 namespace tensorhold::sim {
 namespace {
-
-constexpr std::int64_t kSize = 24;
-constexpr std::int64_t kRows = 12;
-
-Tensor filled(float value, Shape shape) {
-  return Tensor::of(std::vector<float>(static_cast<std::size_t>(element_count(shape)), value))
-      .reshaped(shape);
-}
-
-Tensor all_ids() {
-  std::vector<std::int64_t> ids(kRows);
-  std::iota(ids.begin(), ids.end(), 0);
-  return Tensor::of(ids);
-}
-
-// The value that all the elements have.
-float level_of(const Tensor& tensor, const char* what) {
-  const auto [least, most] = std::ranges::minmax(tensor.values<float>());
-  if (least != most) throw Violation(fmt::format("{} is torn: it has both {} and {}", what, least, most));
-  return least;
-}
-
-void expect_level(const Tensor& tensor, double expected, const char* what) {
-  const float level = level_of(tensor, what);
-  if (level != expected) throw Violation(fmt::format("{} is {}, and should be {}", what, level, expected));
-}
-
-Future<ParameterSet> open_counter(const Client& client, const char* name,
-                                  const Consistency& consistency = Async()) {
-  return open_set(state_of(client)->holder, name, Tensors{{"", filled(0, {kSize})}},
-                  {.optimizer = Sum(), .consistency = consistency});
-}
-
-Future<Table> open_rows(const Client& client) {
-  return open_table(state_of(client)->holder, "rows",
-                    {.dim = 2, .init = Zeros(), .optimizer = Sum(), .ttl = 1h});
-}
-
-// Every operation must succeed, and see all that the client has done before it.
-Future<> count_up(Client client, std::int64_t workers, int steps, std::shared_ptr<Coverage> coverage) {
-  const Future<ParameterSet> opening = open_counter(client, "async");
-  const Future<ParameterSet> opening_rounds = open_counter(client, "sync", Sync{workers});
-  const Future<ParameterSet> opening_bounded = open_counter(client, "bounded", Bounded{1});
-  const Future<Table> opening_rows = open_rows(client);
-  const Future<ParameterSet> opening_ordered =
-      open_set(state_of(client)->holder, "ordered", Tensors{{"", filled(0, {kSize})}},
-               {.optimizer = SGD{.lr = 0.5, .momentum = 0.9}});
-  const ParameterSet ordered = co_await opening_ordered;
-  const ParameterSet counter = co_await opening;
-  const ParameterSet rounds = co_await opening_rounds;
-  const ParameterSet bounded = co_await opening_bounded;
-  const Table rows = co_await opening_rows;
-  const Tensors ones = {{"", client.empty({kSize})}};
-  std::ranges::fill(ones.at(0).second.mutable_values<float>(), 1);
-  const PullOptions in_place{.out = Tensors{{"", client.empty({kSize})}}};
-  for (int step = 1; step <= steps; ++step) {
-    const std::vector<Future<>> pushes = {counter.push_async(ones), bounded.push_async(ones),
-                                          rows.push_async(all_ids(), filled(1, {kRows, 2}))};
-    const auto own = static_cast<float>(client.name().back() + step);
-    const Future<Tensors> stepped = ordered.push_pull_async({{"", filled(own, {kSize})}});
-    const Future<Tensors> seen = counter.push_pull_async(ones);
-    const Future<Tensors> round = rounds.push_pull_async(ones, in_place);
-    const Future<std::int64_t> published =
-        client.publish_async(client.name(), {{"", filled(static_cast<float>(step), {kSize})}});
-    for (const Future<>& push : pushes) co_await push;
-    const Tensors in_order = co_await stepped;
-    level_of(in_order.at(0).second, "a set whose steps do not commute");
-    const Tensors counted = co_await seen;
-    if (level_of(counted.at(0).second, "a pull") < static_cast<float>(2 * step))
-      throw Violation("a pull missed its own pushes");
-    const Tensors averaged = co_await round;
-    expect_level(averaged.at(0).second, step, "the result of a round");
-    const std::int64_t version = co_await published;
-    if (version != step) throw Violation(fmt::format("publication {} became version {}", step, version));
-
-    const auto asked = start_latest(*state_of(client), client.name(), {}, {});
-    const std::optional<Snapshot> latest = co_await asked;
-    const Future<Tensors> pulled = latest.value().pull_async();
-    const Tensors current = co_await pulled;
-    expect_level(current.at(0).second, step, "a publication");
-    coverage->succeeded += 7;
-  }
-}
 
 // In a checkpoint that all owners have, a set is at one version and a table at one step, or a client is
 // named.
@@ -149,15 +63,10 @@ Coverage run_restarts(std::uint64_t seed, JournalMode journal, bool crashes) {
   world.weather = {.loss = static_cast<double>(world.below(6)) / 100,
                    .duplication = static_cast<double>(world.below(10)) / 100,
                    .jitter = world.up_to(5ms)};
-  const auto coverage = std::make_shared<Coverage>();
-  const auto workers = static_cast<std::int64_t>(2 + world.below(2));
-  std::vector<Future<>> programs;
-  while (std::ssize(programs) < workers) {
-    programs.push_back(count_up(world.start_client(fmt::format("client-{}", programs.size())).client(),
-                                workers, kSteps, coverage));
-  }
-  const Future<> all = when_all(programs);
-  for (int restarts = 0; restarts < 12 && !world.run_until([&] { return all.done(); }, world.up_to(700ms));
+  Counting counting(world, kSteps);
+  const std::shared_ptr<Coverage> coverage = counting.coverage();
+  for (int restarts = 0;
+       restarts < 12 && !world.run_until([&] { return counting.is_done(); }, world.up_to(700ms));
        ++restarts) {
     const auto index = static_cast<MemberIndex>(world.below(world.owner_count()));
     if (crashes) world.owner(index).crash();
@@ -167,21 +76,7 @@ Coverage run_restarts(std::uint64_t seed, JournalMode journal, bool crashes) {
                         crashes && journal == JournalMode::kWrite ? World::Power::kKept : World::Power::kCut);
     check_cuts(world, *coverage);
   }
-  world.run_until([&] { return all.done(); }, 30s);
-  for (const Future<>& program : programs) {
-    if (const Error* error = program.error())
-      throw Violation(fmt::format("a restart showed: {}", error->what()));
-  }
-  if (!all.done()) throw Violation("a client hangs");
-
-  const Client reader = world.start_client("reader").client();
-  const auto total = [&](const char* name, const Consistency& consistency) {
-    return world.await(world.await(open_counter(reader, name, consistency)).pull_async()).at(0).second;
-  };
-  const auto pushes = static_cast<double>(workers * kSteps);
-  expect_level(total("async", Async()), 2 * pushes, "the total");
-  expect_level(total("bounded", Bounded{1}), pushes, "the bounded total");
-  expect_level(world.await(world.await(open_rows(reader)).pull_async(all_ids())), pushes, "a row");
+  counting.check_totals();
   coverage->fingerprint = static_cast<std::uint64_t>(world.now().time_since_epoch().count());
   for (MemberIndex owner = 0; owner < world.owner_count(); ++owner) {
     for (const auto& [key, shard] : world.owner(owner).shards().entries()) {

@@ -45,8 +45,16 @@ TEST(Seeds, NoTimerChangesWhatIsBeingSaved) { expect_no_violation(run_timers, 5,
 
 TEST(Seeds, ATwinThatIsFedTheEntriesHasTheSameBits) { expect_no_violation(run_twins, 5); }
 
+// A seed takes over ten times as long as the others, which a sanitizer cannot afford.
+TEST(Seeds, FailoversAreInvisible) {
+  expect_no_violation(run_failovers, TENSORHOLD_DEFAULT_SEEDS < 2000 ? 20 : 1, false);
+}
+
+TEST(Seeds, EveryLostChainIsTold) { expect_no_violation(run_lost_chains, 5); }
+
 TEST(Seeds, ASeedReplaysExactly) {
-  for (const auto program : {run_references, run_pushes, run_training, run_clean_restarts, run_kills}) {
+  for (const auto program :
+       {run_references, run_pushes, run_training, run_clean_restarts, run_kills, run_failovers}) {
     for (std::uint64_t seed = 1; seed <= 20; ++seed) {
       EXPECT_EQ(program(seed).fingerprint, program(seed).fingerprint) << "seed " << seed;
     }

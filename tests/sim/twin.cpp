@@ -108,4 +108,19 @@ std::optional<std::string> Twin::difference(const Partition& head) const {
   return first_difference(facts_of(head, head), facts_of(partition_, head));
 }
 
+std::optional<std::string> difference_of_copies(const Partition& one, const Partition& other) {
+  const auto facts_of_copy = [](const Partition& copy) {
+    Facts facts = facts_of(copy, copy);
+    // A catch-up, like a checkpoint, keeps neither. A new head starts each grace again.
+    std::erase_if(facts, [](const auto& fact) {
+      return fact.first.ends_with("departures") || fact.first.ends_with("closing time");
+    });
+    for (const auto& [origin, session] : copy.sessions().by_origin)
+      facts[fmt::format("the session of {:x}", origin)] =
+          fmt::format("{} {} {}", session.floor, session.ended, session.answers);
+    return facts;
+  };
+  return first_difference(facts_of_copy(one), facts_of_copy(other));
+}
+
 }  // namespace tensorhold::sim

@@ -26,4 +26,8 @@ class Twin {
   Partition partition_;
 };
 
+// The first way in which two copies at one entry differ in their objects, names or sessions. Both are at
+// rest.
+std::optional<std::string> difference_of_copies(const Partition& one, const Partition& other);
+
 }  // namespace tensorhold::sim

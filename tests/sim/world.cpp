@@ -5,7 +5,6 @@
 #include "client/state.h"
 #include "core/fail.h"
 #include "core/internals.h"
-#include "services/functions/builtins.h"
 
 namespace tensorhold::sim {
 namespace {
@@ -18,7 +17,7 @@ ClusterMap map_of(MemberIndex owners, std::uint64_t min_shard_bytes) {
   for (MemberIndex i = 0; i < owners; ++i) {
     members.push_back({fmt::format("ps-{}", i), fmt::format("sim:{}", i + 1)});
   }
-  return ClusterMap(members, 1, min_shard_bytes);
+  return ClusterMap(members, min_shard_bytes);
 }
 
 }  // namespace
@@ -26,6 +25,15 @@ ClusterMap map_of(MemberIndex owners, std::uint64_t min_shard_bytes) {
 class World::SimDialer final : public Dialer {
  public:
   explicit SimDialer(Process& process) : process_(process) {}
+  void locate(MemberIndex owner, const std::string& address) override {
+    World& world = *process_.world_;
+    process_.lines_.erase(owner);
+    if (address.empty()) return;
+    process_.lines_[owner] = world.dial(process_, address, [&world, &process = process_, owner] {
+      world.schedule(process, world.now(),
+                     [&world, &process, owner] { world.receive_replies(process, owner); });
+    });
+  }
   void send(MemberIndex owner, std::span<const Message> messages) override {
     process_.world_->send_requests(process_, owner, messages);
   }
@@ -39,19 +47,25 @@ class World::SimDialer final : public Dialer {
 };
 
 // An owner's workers, or its disk thread. They take their time, and so finish in any order.
-class World::Thread final : public Executor {
- public:
-  Thread(Process& process, Duration slowness) : process_(process), slowness_(slowness) {}
+std::shared_ptr<Executor> World::thread_of(Process& process, Duration slowness) {
+  struct Thread final : Executor {
+    explicit Thread(std::function<void(Task)> schedule) : post_later(std::move(schedule)) {}
+    void post(Task task) override { post_later(std::move(task)); }
+    std::function<void(Task)> post_later;
+  };
+  return std::make_shared<Thread>(
+      [this, &process, slowness](Task task) { schedule(process, now() + up_to(slowness), std::move(task)); });
+}
 
-  void post(Task task) override {
-    World& world = *process_.world_;
-    world.schedule(process_, world.now() + world.up_to(slowness_), std::move(task));
-  }
-
- private:
-  Process& process_;
-  Duration slowness_;
-};
+std::shared_ptr<const Clock> World::clock_of(const Process& process) const {
+  struct Skewed final : Clock {
+    Skewed(std::shared_ptr<const Clock> of, Duration by) : clock(std::move(of)), skew(by) {}
+    Time now() const override { return clock->now() + skew; }
+    std::shared_ptr<const Clock> clock;
+    Duration skew;
+  };
+  return std::make_shared<Skewed>(clock_, process.skew_);
+}
 
 // All the owners' rendezvous in one. The regions are real, and some offers fail.
 class World::Regions final : public RegionSource {
@@ -77,6 +91,8 @@ class World::Regions final : public RegionSource {
   std::map<RegionId, std::shared_ptr<Storage>> offered_;
 };
 
+std::shared_ptr<RegionSource> World::region_source() const { return regions_; }
+
 Holder& Process::holder() const { return *state_of(*client_)->holder; }
 
 Future<> Process::drain() {
@@ -93,12 +109,13 @@ void Process::crash() {
   alive_ = false;  // first, so that nothing below says goodbye
   backlog_.clear();
   granted_.clear();
-  requester_->close();
-  links_.clear();
+  if (requester_) requester_->close();
+  lines_.clear();
+  pulse_.clear();
   if (!loop_) return;
   loop_->close();
   loop_->drop_tasks();
-  if (dispatcher_) world_->note_difference(twin_->difference(dispatcher_->partition()));
+  if (dispatcher_ && twin_) world_->note_difference(twin_->difference(partition()));
   dispatcher_.reset();
   listener_.reset();
 }
@@ -111,100 +128,56 @@ World::World(Config config)
   if (config_.shares_memory) regions_ = std::make_shared<Regions>(*this);
   while (config_.durable && disks_.size() < config_.owners)
     disks_.push_back(std::make_shared<FakeDisk>(random_()));
-  for (MemberIndex index = 0; index < config_.owners; ++index) restart_owner(index);
+  for (MemberIndex index = 0; index < config_.owners; ++index) {
+    if (index + config_.spares < config_.owners) {
+      restart_owner(index);
+    } else {
+      (owners_[index] = &add_process(map_.name_of(index)))->crash();
+    }
+  }
 }
 
 World::~World() {
   tap = nullptr;
+  on_reply = nullptr;
   for (const auto& process : processes_) process->crash();
   held_.clear();
   std::exchange(events_, {}).clear();
   for (const auto& process : processes_) process->client_.reset();
 }
 
-Process& World::start_process(const std::string& name, std::function<void(const Error&)> on_rollback) {
+Process& World::add_process(const std::string& name) {
   Process& process = *processes_.emplace_back(std::make_unique<Process>());
   process.world_ = this;
   process.name_ = name;
-  for (MemberIndex owner = 0; owner < config_.owners; ++owner) {
-    dialers_[network_.next_route()] = &process;
-    process.links_.push_back(network_.dial(name, map_.name_of(owner), [this, &process, owner] {
-      schedule(process, now(), [this, &process, owner] { receive_replies(process, owner); });
-    }));
-  }
-  const Hello hello{.cluster = map_.id(), .origin = random_(), .ttl = config_.lease_ttl, .holder = name};
+  return process;
+}
+
+Process::Line World::dial(Process& from, const std::string& address, Task on_frames) {
+  const std::size_t to = Address::parse(address).port - 1U;
+  dialers_[network_.next_route()] = &from;
+  return {network_.dial(from.name_, map_.name_of(static_cast<MemberIndex>(to)), std::move(on_frames)), to};
+}
+
+void World::connect(Process& process, const ClusterMap& map, std::function<void(const Error&)> on_rollback) {
+  const Hello hello{
+      .cluster = map.id(), .origin = random_(), .ttl = config_.lease_ttl, .holder = process.name_};
   process.requester_ = std::make_shared<Requester>(
       Requester::Config{
-          hello, map_.members(), 60s, config_.limits, std::move(on_rollback),
+          hello, map.roster(), 60s, config_.limits, std::move(on_rollback),
           [this](std::uint64_t) -> Offer { return std::bind_front(&Regions::offer, regions_); }},
-      clock_, std::make_unique<SimDialer>(process));
-  tick_by(process, now());
-  return process;
+      clock_of(process), std::make_unique<SimDialer>(process));
+  tick_by(process, Time::min());
 }
 
 Process& World::start_client(const std::string& name, std::function<void(const Error&)> on_rollback) {
-  Process& process = start_process(name, std::move(on_rollback));
-  process.client_.emplace(std::make_shared<Client::State>(Holder::make(map_, process.requester_)));
+  Process& process = add_process(name);
+  const ClusterMap map =
+      is_replicated() ? ClusterMap(store_.layout().cluster, store_.layout().view(), config_.min_shard_bytes)
+                      : map_;
+  connect(process, map, std::move(on_rollback));
+  process.client_.emplace(std::make_shared<Client::State>(Holder::make(map, process.requester_)));
   return process;
-}
-
-void World::restart_owner(MemberIndex index, Power power) {
-  Process& process = start_process(map_.name_of(index));
-  const Task wake = [this, &process] { wake_loop(process); };
-  process.listener_ = network_.listen(process.name_, wake);
-  process.loop_ = std::make_shared<Loop>(*process.listener_, wake);
-  const auto registry = std::make_shared<Registry>();
-  if (config_.add_functions) config_.add_functions(*registry, index);
-  add_builtins(*registry);
-  const auto host = std::make_shared<Host>(
-      Host{map_, index, random_(), clock_, process.loop_, std::make_shared<Thread>(process, 3ms),
-           std::make_shared<BufferPool>(), [this] { return random_(); }});
-  host->page_bytes = config_.page_bytes;
-  Dispatcher::Config config{
-      .host = host,
-      .requester = process.requester_,
-      .registry = registry,
-      .send = [this, &process](const Route& route,
-                               const Message& message) { send_reply(process, route, message); },
-      .limits = config_.limits,
-      .max_payload_bytes = 1 << 30,
-      .leak_after = 10min,
-      .log =
-          [this](LogLevel level, std::string_view line) {
-            if (level == LogLevel::kError) errors_logged.emplace_back(line);
-          }};
-  config.regions = regions_;
-  process.twin_ = std::make_unique<Twin>(*host, index);
-  const auto listener = [this, &process](const Entry& entry) { feed_twin(process, entry); };
-  Recovered recovered;
-  if (config_.durable) {
-    power == Power::kCut ? disk(index).crash() : disk(index).on_process_end();
-    config.checkpoints = {std::make_shared<DataDirectory>(disks_[index], "/data", Seat::of(map_, index)),
-                          std::make_shared<Thread>(process, config_.disk_slowness), config_.checkpoint_every,
-                          2};
-    config.journal_thread = std::make_shared<Thread>(process, config_.disk_slowness);
-    recovered =
-        recover(host, *config.checkpoints.directory,
-                {disks_[index], "/data", config_.journal, random_(), 256, 4096}, config.log, listener);
-  } else {
-    recovered = start_afresh(host, listener);
-  }
-  host->history = recovered.partition->lineage().history;
-  process.dispatcher_ = std::make_unique<Dispatcher>(std::move(config), std::move(recovered));
-  process.client_ = process.dispatcher_->client();
-  owners_.at(index) = &process;
-  wake_loop(process);
-}
-
-bool World::stop_owner(MemberIndex index) {
-  Process& process = owner(index);
-  Loop& loop = *process.loop_;
-  const Future<> drained = run_on(loop, [&] { return process.dispatcher_->drain(); });
-  run_until([&] { return drained.done(); }, 5s);
-  const Future<> stopped = run_on(loop, [&] { return process.dispatcher_->stop(); });
-  await(completion_of(stopped));
-  process.crash();
-  return stopped.error() == nullptr;
 }
 
 // --- Twins ---
@@ -212,7 +185,7 @@ bool World::stop_owner(MemberIndex index) {
 void World::feed_twin(Process& owner, const Entry& entry) {
   for (const auto& [object, change] : entry.changes) {
     if (!owner.dispatcher_ || !is_one_of<change::RemoveShard, change::Install>(change)) continue;
-    note_difference(owner.twin_->difference(owner.dispatcher_->partition(), object));
+    note_difference(owner.twin_->difference(owner.partition(), object));
     if (after_each_step) after_each_step();
   }
   try {
@@ -228,7 +201,7 @@ void World::note_difference(std::optional<std::string> difference) {
 
 void World::compare_twins() {
   for (const Process* owner : owners_) {
-    if (owner->alive_) note_difference(owner->twin_->difference(owner->dispatcher_->partition()));
+    if (owner->alive_ && owner->twin_) note_difference(owner->twin_->difference(owner->partition()));
   }
   if (twin_difference_) throw Violation(*twin_difference_);
 }
@@ -246,23 +219,26 @@ void World::send_request(Process& from, MemberIndex owner, const Message& messag
 }
 
 void World::send_requests(Process& from, MemberIndex owner, std::span<const Message> messages) {
-  if (!from.alive_) return;
+  if (!from.alive_ || !from.lines_.contains(owner)) return;
+  const auto& [link, to] = from.lines_.at(owner);
   for (const Message& message : messages) {
-    if (may_send(from, *owners_[owner], message)) framer_.queue(*from.links_[owner], message);
+    if (owners_[to] != nullptr && may_send(from, *owners_[to], message)) framer_.queue(*link, message);
   }
-  from.links_[owner]->flush();
+  link->flush();
 }
 
 void World::send_reply(Process& from, const Route& route, const Message& message) {
   if (const auto* welcome = std::get_if<Welcome>(&message)) from.granted_.insert(welcome->lease);
   if (const auto* refused = std::get_if<Refused>(&message)) from.granted_.erase(refused->lease);
+  if (on_reply) on_reply(from, message);
   if (may_send(from, *dialers_.at(route), message)) from.loop_->send(route, message);
 }
 
 void World::receive_replies(Process& process, MemberIndex owner) {
   std::vector<Message> messages;
-  while (!process.links_[owner]->arm()) {
-    framer_.receive(*process.links_[owner], messages);
+  if (!process.lines_.contains(owner)) return;
+  for (DialingLink& link = *process.lines_.at(owner).link; !link.arm();) {
+    framer_.receive(link, messages);
     if (framer_.malformed() > 0) throw Violation("a client cannot decode what its owner has encoded");
   }
   process.requester_->on_messages(owner, messages);
@@ -273,7 +249,7 @@ void World::carry(const std::string& from, const std::string& to, const Task& de
     held->second.emplace_back(nullptr, deliver);
     return;
   }
-  if (chance(weather.loss)) return;
+  if (severed.contains({from, to}) || chance(weather.loss)) return;
   events_.emplace(now() + kLatency + up_to(weather.jitter), std::pair(nullptr, deliver));
   // A duplicate may linger for longer than a lease.
   while (chance(weather.duplication)) {
@@ -294,7 +270,7 @@ void World::schedule(Process& process, Time at, Task task) {
 }
 
 void World::tick_by(Process& process, Time at) {
-  at = std::max(at, now());
+  at = at == kNever ? at : std::max(at, now() + process.skew_) - process.skew_;
   if (at >= process.tick_at_) return;
   process.tick_at_ = at;
   schedule(process, at, [this, &process] {
@@ -312,7 +288,8 @@ void World::wake_loop(Process& owner) {
 // As on a LoopThread, a round runs only for a frame, a task or a tick. So a missing wake-up shows as a hang.
 void World::run_round(Process& owner) {
   owner.round_due_ = false;
-  const Time due = owner.loop_->run_round(*owner.dispatcher_);
+  const Time own = owner.loop_->run_round(*owner.dispatcher_);
+  const Time due = own == kNever ? own : std::max(own, now() + owner.skew_) - owner.skew_;
   if (due <= now() || !owner.listener_->arm()) return wake_loop(owner);
   if (due >= owner.alarm_at_) return;
   owner.alarm_at_ = due;
@@ -358,6 +335,9 @@ bool World::run_until(const std::function<bool()>& condition, Duration limit) {
 
 void World::heal() {
   weather = {};
+  severed.clear();
+  store_.cut_off.clear();
+  store_.delays_swap_of = nullptr;
   for (MemberIndex index = 0; index < owner_count(); ++index) {
     if (!owners_[index]->alive_) restart_owner(index);
   }
@@ -366,7 +346,9 @@ void World::heal() {
 
 void World::close_and_expect_empty() {
   compare_twins();
-  for (const auto& process : processes_) process->requester_->close();
+  for (const auto& process : processes_) {
+    if (process->requester_) process->requester_->close();
+  }
   const auto empty = [this] {
     return std::ranges::all_of(owners_, [](Process* owner) { return owner->dispatcher_->empty(); });
   };

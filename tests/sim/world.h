@@ -14,6 +14,7 @@
 #include "services/owner/dispatcher.h"
 #include "services/owner/loop.h"
 #include "sim/fake_disk.h"
+#include "sim/fake_store.h"
 #include "sim/network.h"
 #include "sim/twin.h"
 
@@ -25,6 +26,10 @@ using namespace std::chrono_literals;
 struct Violation : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+inline void require(bool holds, const char* broken) {
+  if (!holds) throw Violation(broken);
+}
 
 struct Weather {
   double loss = 0;
@@ -46,8 +51,10 @@ class Process {
 
   // For an owner that is alive.
   const ForkTable& forks() const { return dispatcher_->forks(); }
-  const ShardStore& shards() const { return dispatcher_->partition().shards(); }
-  const Partition& partition() const { return dispatcher_->partition(); }
+  const ShardStore& shards() const { return partition().shards(); }
+  const Partition& partition() const { return dispatcher_->copies().all().at(0)->partition(); }
+  Copies& copies() const { return dispatcher_->copies(); }
+  Incarnation incarnation() const { return incarnation_; }
   Future<> drain();
 
   // Whether this owner has granted the lease, and not ended it.
@@ -69,11 +76,19 @@ class Process {
   Time alarm_at_ = kNever;     // of the loop
   bool round_due_ = false;
 
-  std::vector<std::unique_ptr<DialingLink>> links_;  // by owner
+  Duration skew_{};  // of its clock
+
+  struct Line {
+    std::unique_ptr<DialingLink> link;
+    std::size_t to = 0;  // the owner's place in the world
+  };
+  std::map<MemberIndex, Line> lines_;
+  std::map<std::string, Line> pulse_;  // by address
   std::shared_ptr<Requester> requester_;
   std::optional<Client> client_;
 
   // Of an owner that is alive.
+  Incarnation incarnation_ = 0;
   std::unique_ptr<ListeningLink> listener_;
   std::shared_ptr<Loop> loop_;
   std::unique_ptr<Dispatcher> dispatcher_;
@@ -100,6 +115,11 @@ class World {
     bool shares_memory = seed % 3 == 0;
     std::size_t page_bytes = kPageBytes;
     Duration disk_slowness = 5ms;  // the most that one step of a checkpoint takes
+
+    // With copies the cluster is replicated, and each owner has a clock of its own. The last `spares` of the
+    // owners are not started.
+    Joining joining{.copies = 0};
+    MemberIndex spares = 0;
   };
 
   // Sees each message as it is sent, before it is encoded; false loses it.
@@ -114,11 +134,13 @@ class World {
   MemberIndex owner_count() const { return config_.owners; }
   Process& start_client(const std::string& name, std::function<void(const Error&)> on_rollback = nullptr);
   FakeDisk& disk(MemberIndex index) { return *disks_.at(index); }
+  void wipe_disk(MemberIndex index);  // of an owner that has ended
+  FakeStore& store() { return store_; }
 
   // As at SIGTERM. False if the last checkpoint failed.
   bool stop_owner(MemberIndex index);
 
-  // A new incarnation at the same address. The old one has crashed or stopped.
+  // A new incarnation at the same address. The old one has crashed or stopped. If it cannot join, it ends.
   enum class Power : std::uint8_t { kKept, kCut };
   void restart_owner(MemberIndex index, Power power = Power::kCut);
 
@@ -161,21 +183,32 @@ class World {
 
   Weather weather;
   Tap tap;
+  std::set<std::pair<std::string, std::string>> severed;  // nothing gets from the first to the second
+  std::function<void(const Process& from, const Message&)> on_reply;
   std::function<void()> after_each_step;  // and before a shard goes, which may have changed in the same step
   std::vector<std::string> errors_logged;
 
  private:
   friend class Process;
   class SimDialer;
-  class Thread;
   class Regions;
+  std::shared_ptr<Executor> thread_of(Process& process, Duration slowness);
 
   struct SimClock : Clock {
     Time now() const override { return time; }
     Time time = Time(1h);
   };
+  std::shared_ptr<const Clock> clock_of(const Process& process) const;
 
-  Process& start_process(const std::string& name, std::function<void(const Error&)> on_rollback = nullptr);
+  std::shared_ptr<RegionSource> region_source() const;
+  bool is_replicated() const { return config_.joining.copies > 0; }
+  Process& add_process(const std::string& name);
+  void connect(Process& process, const ClusterMap& map,
+               std::function<void(const Error&)> on_rollback = nullptr);
+  Process::Line dial(Process& from, const std::string& address, Task on_frames);
+  Dispatcher::Start start_alone(Process& process, MemberIndex index, Dispatcher::Config& config);
+  MembershipConfig join_cluster(Process& process, MemberIndex index);
+  Journal::Config journal_on(MemberIndex index);
   void schedule(Process& process, Time at, Task task);
   void tick_by(Process& process, Time at);
   void wake_loop(Process& owner);
@@ -193,7 +226,9 @@ class World {
   Config config_;
   std::mt19937_64 random_;
   std::shared_ptr<SimClock> clock_ = std::make_shared<SimClock>();
-  ClusterMap map_;
+  ClusterMap map_;  // of a static cluster
+  FakeStore store_;
+  std::vector<std::shared_ptr<FakeDisk>> wiped_;
   std::vector<std::shared_ptr<FakeDisk>> disks_;
   std::shared_ptr<Regions> regions_;
   Network network_{std::bind_front(&World::carry, this)};

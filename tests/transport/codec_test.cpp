@@ -69,8 +69,8 @@ TEST(Codec, APlainRequestOrReplyTakesTheShortFormAndLosesNothing) {
 }
 
 TEST(Codec, AWelcomeOfAnotherVersionIsARefusalThatNamesTheOwner) {
-  const Message message =
-      *decoded(encoded(Welcome{.protocol = 2, .term = 4, .lease = 5, .members = {{"ps-0", "a:1"}}}));
+  const Message message = *decoded(
+      encoded(Welcome{.protocol = 2, .term = 4, .lease = 5, .view = {.members = {{"ps-0", "a:1"}}}}));
   const auto& welcome = std::get<Welcome>(message);
   EXPECT_EQ(std::tuple(welcome.term, welcome.lease), std::tuple(4, 0));
   EXPECT_TRUE(

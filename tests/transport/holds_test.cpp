@@ -79,7 +79,7 @@ class Holds : public testing::Test {
   Session::Effects client;
   Responder::Effects owner;
   Session session{{.member = "ps-0", .origin = 1, .ttl = 1s}, "a:1", limits, pool};
-  Responder responder{{.identity = {.members = {{"ps-0", "a:1"}}, .max_payload_bytes = 1000},
+  Responder responder{{.identity = {.view = {.members = {{"ps-0", "a:1"}}}, .max_payload_bytes = 1000},
                        .limits = limits,
                        .random_id = [] { return 7; }},
                       pool};

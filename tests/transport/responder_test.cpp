@@ -49,13 +49,15 @@ class Responding : public testing::Test {
   std::uint64_t ids = 100;
   BufferPool pool;
   Responder::Effects out;
-  Responder responder{
-      {.identity = {.incarnation = 9, .cluster = 5, .members = {{"ps-0", "a:1"}}, .max_payload_bytes = 1000},
-       .limits = {.chunk_bytes = 16, .window_bytes = 32},
-       .max_leases = 2,
-       .max_open_requests = 2,
-       .random_id = [this] { return ++ids; }},
-      pool};
+  Responder responder{{.identity = {.incarnation = 9,
+                                    .cluster = 5,
+                                    .view = {.members = {{"ps-0", "a:1"}}},
+                                    .max_payload_bytes = 1000},
+                       .limits = {.chunk_bytes = 16, .window_bytes = 32},
+                       .max_leases = 2,
+                       .max_open_requests = 2,
+                       .random_id = [this] { return ++ids; }},
+                      pool};
 };
 
 TEST_F(Responding, TurnsAwayByNameWhatDoesNotBelong) {
@@ -72,7 +74,7 @@ TEST_F(Responding, TurnsAwayByNameWhatDoesNotBelong) {
 
 TEST_F(Responding, HalfAnUploadGoesWithItsLease) {
   constexpr std::size_t kBytes = BufferPool::kMinPooledBytes;
-  Responder roomy({.identity = {.members = {{"ps-0", "a:1"}}, .max_payload_bytes = kBytes},
+  Responder roomy({.identity = {.view = {.members = {{"ps-0", "a:1"}}}, .max_payload_bytes = kBytes},
                    .random_id = [] { return 7; }},
                   pool);
   roomy.on_message("route", Hello{.origin = 1, .term = 1, .ttl = 1s}, now, out);
@@ -192,7 +194,7 @@ TEST(Shares, ALeaseThatHasItsShareInRequestsIsRefusedAndAnotherIsNot) {
   BufferPool pool;
   LeaseId leases = 0;
   Responder responder(
-      {.identity = {.members = {{"ps-0", "a:1"}}, .max_payload_bytes = 1000, .share_bytes = 64},
+      {.identity = {.view = {.members = {{"ps-0", "a:1"}}}, .max_payload_bytes = 1000, .share_bytes = 64},
        .random_id = [&leases] { return ++leases; }},
       pool);
   Responder::Effects out;

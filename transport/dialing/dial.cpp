@@ -121,10 +121,10 @@ std::shared_ptr<Requester> dial(Requester::Config config, std::optional<Credenti
     if (in_background || !ThreadState::current().may_wait) return std::thread(end).detach();
     end();
   };
-  const int io_threads = std::min(core_count(), static_cast<int>(config.members.size()));
+  const int io_threads = std::min(core_count(), static_cast<int>(config.roster->present().size()));
   std::unique_ptr<Connector> connector = std::make_unique<ZmqConnector>(std::move(keys), io_threads);
   if (config.reach) connector = std::make_unique<ShmConnector>(std::move(connector));
-  auto dialer = std::make_unique<LinkDialer>(config.members, std::move(connector));
+  auto dialer = std::make_unique<LinkDialer>(std::move(connector));
   LinkDialer& threads = *dialer;
   const std::shared_ptr<Requester> requester(
       new Requester(std::move(config), std::make_shared<SteadyClock>(), std::move(dialer)), dispose);

@@ -16,9 +16,7 @@ constexpr int kMessagesPerBatch = 64;
 
 }  // namespace
 
-LinkDialer::LinkDialer(const std::vector<Member>& members, std::unique_ptr<Connector> connector)
-    : connector_(std::move(connector)) {
-  for (const Member& member : members) peers_.push_back({.address = Address::parse(member.address)});
+LinkDialer::LinkDialer(std::unique_ptr<Connector> connector) : connector_(std::move(connector)) {
   unless_lent_.add(links_.descriptor(), 0);
 }
 
@@ -44,13 +42,19 @@ void LinkDialer::stop() {
 
 // --- Sending ---
 
+void LinkDialer::locate(MemberIndex owner, const std::string& address) {
+  const std::lock_guard lock(mutex_);
+  if (owner >= peers_.size()) peers_.resize(owner + 1);
+  peers_[owner] = {.address = address.empty() ? std::nullopt : std::optional(Address::parse(address))};
+}
+
 // Opens the link if need be, calls `use` on it, and wakes whoever must act on the result. Needs the lock.
 template <class F>
 void LinkDialer::with_link(MemberIndex owner, F use) {
   Peer& peer = peers_[owner];
-  if (stopped_ || peer.denial) return;
+  if (stopped_ || peer.denial || !peer.address) return;
   try {
-    if (!peer.link) peer.link = connector_->dial(peer.address, links_, owner);
+    if (!peer.link) peer.link = connector_->dial(*peer.address, links_, owner);
     use(*peer.link);
   } catch (const Error&) {
     peer.link.reset();  // out of descriptors: to the session, one more lost message

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -26,10 +27,11 @@ namespace tensorhold {
 // away.
 class LinkDialer final : public Dialer {
  public:
-  LinkDialer(const std::vector<Member>& members, std::unique_ptr<Connector> connector);
+  explicit LinkDialer(std::unique_ptr<Connector> connector);
 
   void start(Requester& requester);
 
+  void locate(MemberIndex owner, const std::string& address) override;
   void send(MemberIndex owner, std::span<const Message> messages) override;
   void redial(MemberIndex owner) override;
   void wake() override { own_bell_.ring(); }
@@ -38,7 +40,7 @@ class LinkDialer final : public Dialer {
 
  private:
   struct Peer {
-    Address address;
+    std::optional<Address> address;
     std::unique_ptr<DialingLink> link;  // opened at its first message
     bool has_news = false;              // frames or a denial, which the descriptor may not show
     bool asked = false;                 // the latest run of sends without a loan between them had one for it
@@ -77,7 +79,7 @@ class LinkDialer final : public Dialer {
 
   std::mutex mutex_;  // guards the next six, and changes to the two after them
   Framer framer_;
-  std::vector<Peer> peers_;
+  std::deque<Peer> peers_;
   Time next_poll_ = kNever;  // of any link; the dialer's thread wakes for it
   bool lent_ = false;
   bool lent_since_send_ = false;

@@ -32,7 +32,7 @@ bool RegionExporter::prepare(Request& request, Lending lending, const Payload& p
   if (!large_payload && !large_sink) return true;
   // The ring comes first, being empty: that the owner has it proves that the rendezvous is the owner's.
   ask_for_ring(now);
-  if (!ring_) return ring_loan_.state != State::kAsked;
+  if (!ring_ || !shares_arrays_) return ring_loan_.state != State::kAsked;
 
   Arrays read;
   Arrays written;

@@ -28,8 +28,9 @@ class RegionExporter {
   using Reach = std::function<Offer(std::uint64_t rendezvous)>;
   using Arrays = std::vector<std::shared_ptr<SharedArray>>;
 
-  RegionExporter(Reach reach, std::uint64_t rendezvous, const FlowLimits& limits)
-      : reach_(std::move(reach)), rendezvous_(rendezvous), limits_(limits) {}
+  // Unless it `shares_arrays`, all goes through the ring.
+  RegionExporter(Reach reach, std::uint64_t rendezvous, const FlowLimits& limits, bool shares_arrays = true)
+      : reach_(std::move(reach)), rendezvous_(rendezvous), limits_(limits), shares_arrays_(shares_arrays) {}
 
   // For a request that is about to go: fills in its places, and adds the arrays that the owner will use to
   // `exposed`. False while the owner has yet to answer a notice.
@@ -71,6 +72,7 @@ class RegionExporter {
   Reach reach_;
   std::uint64_t rendezvous_;
   FlowLimits limits_;
+  bool shares_arrays_;
   Offer offer_;
   Time next_attempt_{};  // at a ring; kNever once there is one, or cannot be
 

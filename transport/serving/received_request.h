@@ -24,7 +24,8 @@ struct ClientInfo {
   std::uint32_t pid = 0;
   Duration ttl{};
   Time since;
-  KeyId key;  // that opened it; empty on an owner without keys
+  KeyId key;                             // that opened it; empty on an owner without keys
+  std::optional<PartitionId> partition;  // in a replicated cluster, unless the lease is with the process
 };
 
 // The memory that one lease's replies keep while they wait for the network. Confined to the owner's loop.

@@ -46,47 +46,62 @@ void Responder::on_hello(Sender from, const Hello& hello, Time now, Effects& out
   if (said_goodbye_) return;  // the next incarnation will answer
   Welcome welcome = config_.identity;
   welcome.term = hello.term;
+  welcome.partition = hello.partition;
   welcome.history = config_.history();
-  welcome.window_bytes = config_.limits.window_bytes;
-  welcome.window_packets = static_cast<std::uint32_t>(config_.limits.window_packets);
+  if (config_.roster) welcome.view = *config_.roster->view();
+  const FlowLimits limits = hello.partition ? config_.limits.for_a_partition() : config_.limits;
+  welcome.window_bytes = limits.window_bytes;
+  welcome.window_packets = static_cast<std::uint32_t>(limits.window_packets);
 
+  const Term term(hello.origin, hello.term, hello.partition);
   welcome.refusal = objection_to(hello, from.key);
   if (welcome.refusal) {
     out.events.emplace_back(TurnedAway{hello.holder.substr(0, kMaxHolderNameBytes), *welcome.refusal});
-  } else if (const auto repeat = by_term_.find({hello.origin, hello.term}); repeat != by_term_.end()) {
+  } else if (hello.partition && !introduce_head(hello, welcome)) {
+    // The view tells the client where to go.
+  } else if (const auto repeat = by_term_.find(term); repeat != by_term_.end()) {
     welcome.lease = repeat->second;
     renew(from, welcome.lease, now, out);
   } else if (hello.ttl != Duration::zero()) {
     welcome.lease = config_.random_id();
-    const auto client =
-        std::make_shared<const ClientInfo>(ClientInfo{welcome.lease, hello.origin, hello.term, hello.holder,
-                                                      hello.host, hello.pid, hello.ttl, now, from.key});
+    const auto client = std::make_shared<const ClientInfo>(
+        ClientInfo{welcome.lease, hello.origin, hello.term, hello.holder, hello.host, hello.pid, hello.ttl,
+                   now, from.key, hello.partition});
     tick_period_ = std::min(leases_.empty() ? kForever : tick_period_, tick_period_for(hello.ttl));
     next_tick_ = std::min(next_tick(), now + tick_period_);
-    leases_[welcome.lease].served = std::make_unique<ServedLease>(client, config_, totals_, pool_);
+    leases_[welcome.lease].served = std::make_unique<ServedLease>(client, config_, limits, totals_, pool_);
     renew(from, welcome.lease, now, out);
-    by_term_.emplace(std::pair(hello.origin, hello.term), welcome.lease);
+    by_term_.emplace(term, welcome.lease);
     out.events.emplace_back(Granted{client});
   }
   out.sends.emplace_back(from.route, std::move(welcome));
 }
 
+// False unless this owner is the head that the client is looking for.
+bool Responder::introduce_head(const Hello& hello, Welcome& welcome) const {
+  const bool is_meant = config_.tenure && hello.member == welcome.view.members.at(welcome.member).name;
+  std::optional<Tenure> tenure = is_meant ? config_.tenure(*hello.partition) : std::nullopt;
+  if (!tenure) return false;
+  welcome.incarnation = tenure->incarnation;
+  welcome.history = std::move(tenure->history);
+  return true;
+}
+
 std::optional<Error> Responder::objection_to(const Hello& hello, const KeyId& key) const {
   const Welcome& self = config_.identity;
-  const std::string& name = self.members.at(self.member).name;
+  const std::string& name = self.view.members.at(self.member).name;
   if (config_.knows && !config_.knows(key)) return permission_denied("{} no longer takes this key", name);
   // Objects are named by their creator's origin, so nobody may speak as another's.
-  if (const auto same = by_term_.lower_bound({hello.origin, 0}); same != by_term_.end() &&
-                                                                 same->first.first == hello.origin &&
-                                                                 find(same->second)->client()->key != key) {
+  if (const ServedLease* same = first_lease_of(hello.origin); same != nullptr && same->client()->key != key) {
     return permission_denied("a client with another key has this origin");
   }
   if (hello.protocol != kProtocolVersion) return other_protocol(name, kProtocolVersion, hello.protocol);
   if (hello.cluster != 0 && hello.cluster != self.cluster) {
+    if (self.view.is_replicated()) return conflict("{} is an owner of another cluster", name);
     return conflict("the members disagree on the list: {} has {}; start every psd with the same --members",
-                    name, to_string(self.members));
+                    name, to_string(self.view.members));
   }
-  if (!hello.member.empty() && hello.member != name) {
+  if (!hello.partition && !hello.member.empty() && hello.member != name) {
     return conflict("it is {} that listens at this address; check --name and --listen against --members",
                     name);
   }
@@ -95,7 +110,8 @@ std::optional<Error> Responder::objection_to(const Hello& hello, const KeyId& ke
       hello.host.size() > kMaxHolderNameBytes) {
     return invalid_argument("the lease time, holder name or host name is out of bounds");
   }
-  if (leases_.size() >= config_.max_leases && !by_term_.contains({hello.origin, hello.term})) {
+  if (leases_.size() >= config_.max_leases &&
+      !by_term_.contains({hello.origin, hello.term, hello.partition})) {
     return resource_exhausted("{} has {} leases, which is its limit; close some clients", name,
                               leases_.size());
   }
@@ -156,7 +172,7 @@ void Responder::end(LeaseId lease, LeaseEnd reason, Effects& out) {
   if (found == leases_.end()) return;
   const std::unique_ptr<ServedLease> ended = std::move(found->second.served);
   leases_.erase(found);
-  by_term_.erase({ended->client()->origin, ended->client()->term});
+  by_term_.erase({ended->client()->origin, ended->client()->term, ended->client()->partition});
   refuse(ended->route(), lease, {}, out);
   ended->end(reason, out);
 }
@@ -166,6 +182,11 @@ void Responder::end(LeaseId lease, LeaseEnd reason, Effects& out) {
 ServedLease* Responder::find(LeaseId lease) const {
   const auto found = leases_.find(lease);
   return found != leases_.end() ? found->second.served.get() : nullptr;
+}
+
+const ServedLease* Responder::first_lease_of(Incarnation origin) const {
+  const auto first = by_term_.lower_bound({origin, 0, std::nullopt});
+  return first != by_term_.end() && std::get<0>(first->first) == origin ? find(first->second) : nullptr;
 }
 
 void Responder::answer(LeaseId lease, Reply reply, Payload payload, std::shared_ptr<void> kept,
@@ -196,7 +217,13 @@ bool Responder::is_state_in_use() const {
 }
 
 bool Responder::all_delivered() const {
-  return std::ranges::all_of(leases_, [](const auto& entry) { return entry.second.served->all_delivered(); });
+  // A client that is owed a reply asks several times a second. Owners often leave such leases behind.
+  static constexpr Duration kSilenceOfTheDead = std::chrono::seconds(1);
+  return std::ranges::all_of(leases_, [this](const auto& entry) {
+    const auto& [served, expires] = entry.second;
+    const bool is_dead = config_.roster && expires - served->client()->ttl + kSilenceOfTheDead < next_tick_;
+    return is_dead || served->all_delivered();
+  });
 }
 
 std::vector<Responder::LeaseInfo> Responder::leases() const {

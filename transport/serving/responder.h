@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -20,6 +21,12 @@ namespace tensorhold {
 class ServedLease;
 
 enum class LeaseEnd : std::uint8_t { kExpired, kRevoked, kClosed, kGoodbye };
+
+// An owner's time as the head of one partition. To a client, each is like a run of a process.
+struct Tenure {
+  Incarnation incarnation = 0;
+  History history;
+};
 
 // Events and time in, effects out: no socket, lock, thread or clock.
 class Responder {
@@ -44,6 +51,10 @@ class Responder {
     RegionImporter::Claim claim;
     Time started;
     std::function<History()> history = [] { return History(); };
+
+    // In a replicated cluster.
+    std::shared_ptr<const Roster> roster;
+    std::function<std::optional<Tenure>(PartitionId)> tenure;
   };
 
   struct Granted {
@@ -122,6 +133,7 @@ class Responder {
   bool is_state_in_use() const;
 
   std::vector<LeaseInfo> leases() const;
+  bool has_lease(Incarnation origin) const { return first_lease_of(origin) != nullptr; }
   std::size_t lease_count() const { return leases_.size(); }
   std::size_t regions() const { return totals_.regions; }
   std::uint64_t shared_bytes() const { return totals_.shared_bytes; }
@@ -136,14 +148,17 @@ class Responder {
     std::unique_ptr<ServedLease> served;
     Time expires;
   };
+  using Term = std::tuple<Incarnation, std::uint64_t, std::optional<PartitionId>>;
   struct Sender {
     const Route& route;
     const KeyId& key;
   };
 
   void on_hello(Sender from, const Hello& hello, Time now, Effects& out);
+  bool introduce_head(const Hello& hello, Welcome& welcome) const;
   std::optional<Error> objection_to(const Hello& hello, const KeyId& key) const;
   ServedLease* find(LeaseId lease) const;
+  const ServedLease* first_lease_of(Incarnation origin) const;
   ServedLease* renew(Sender from, LeaseId id, Time now, Effects& out);
   void refuse(const Route& route, LeaseId lease, Duration uptime, Effects& out) const;
 
@@ -151,7 +166,7 @@ class Responder {
   BufferPool& pool_;
   Totals totals_;
   absl::btree_map<LeaseId, Lease> leases_;
-  absl::btree_map<std::pair<Incarnation, std::uint64_t>, LeaseId> by_term_;
+  absl::btree_map<Term, LeaseId> by_term_;
   Time next_tick_ = kNever;
   Duration tick_period_ = kForever;
   bool said_goodbye_ = false;

@@ -12,13 +12,14 @@
 namespace tensorhold {
 
 ServedLease::ServedLease(std::shared_ptr<const ClientInfo> client, const Responder::Config& config,
-                         Responder::Totals& totals, BufferPool& pool)
+                         const FlowLimits& limits, Responder::Totals& totals, BufferPool& pool)
     : client_(std::move(client)),
       config_(config),
+      limits_(limits),
       totals_(totals),
       pool_(pool),
-      stream_(client_->lease, config.limits),
-      replies_(config.limits, config.identity.members.at(config.identity.member).name,
+      stream_(client_->lease, limits),
+      replies_(limits, config.identity.view.members.at(config.identity.member).name,
                config.identity.share_bytes) {}
 
 // --- Requests ---
@@ -35,7 +36,8 @@ void ServedLease::on_probe(const Probe& probe, Effects& out) {
   advance(out);
   out.sends.emplace_back(route_,
                          Status{probe.lease, stream_.take_ack(), stream_.sent(), probe.token, probe.sent});
-  if (probe.settled != 0) out.events.emplace_back(Responder::Settled{client_->origin, probe.settled});
+  if (probe.settled != 0 && !client_->partition)
+    out.events.emplace_back(Responder::Settled{client_->origin, probe.settled});
 }
 
 void ServedLease::on_data(const Data& data, Time now, Effects& out) {
@@ -114,7 +116,7 @@ void ServedLease::map_shared_memory(ReceivedRequest& incoming) {
 void ServedLease::on_notice(const Sharing& notice) {
   totals_.regions -= importer_.regions();
   importer_.on_notice(notice, totals_.regions + importer_.regions() < kMaxRegions ? config_.claim : nullptr,
-                      config_.limits);
+                      limits_);
   totals_.regions += importer_.regions();
 }
 
@@ -213,7 +215,7 @@ void ServedLease::advance(Effects& out) {
     const std::uint64_t placed = packet->place ? packet->place->bytes : 0;
     totals_.shared_bytes += placed;
     out.sends.emplace_back(route_, stream_.send(make_recycled<const Packet>(std::move(*packet))));
-    if (placed < config_.limits.chunk_bytes) continue;
+    if (placed < limits_.chunk_bytes) continue;
     awaited.push_back(ready_future());  // see Note [Ring]
     break;
   }

@@ -24,7 +24,7 @@ class ServedLease {
 
   // The references are the responder's.
   ServedLease(std::shared_ptr<const ClientInfo> client, const Responder::Config& config,
-              Responder::Totals& totals, BufferPool& pool);
+              const FlowLimits& limits, Responder::Totals& totals, BufferPool& pool);
   ServedLease(const ServedLease&) = delete;
   ServedLease& operator=(const ServedLease&) = delete;
 
@@ -73,6 +73,7 @@ class ServedLease {
 
   const std::shared_ptr<const ClientInfo> client_;
   const Responder::Config& config_;
+  const FlowLimits limits_;
   Responder::Totals& totals_;
   BufferPool& pool_;
 

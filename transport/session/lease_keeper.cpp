@@ -36,6 +36,14 @@ void LeaseKeeper::close(Time now, SessionEffects& out) {
   if (stream_) ask(now, out);
 }
 
+void LeaseKeeper::turn_to(std::string owner) {
+  hello_.member = std::move(owner);
+  following_ = !closed_ && (following_ || stream_);
+  greeting_since_.reset();
+  stream_.reset();
+  timer_.on_heard();
+}
+
 bool LeaseKeeper::wants_answer(bool more_to_send, Time now) const {
   if (!stream_) return !requests_.empty() || following_;
   return closed_ || !requests_.empty() || more_to_send || !stream_->all_acknowledged() || overdue(now);
@@ -107,8 +115,8 @@ void LeaseKeeper::on_status(const Status& status, Time now, SessionEffects& out)
 }
 
 void LeaseKeeper::on_refused(const Refused& refused) {
-  incarnation_ = refused.incarnation;
-  following_ = refused.farewell.has_value();
+  if (!hello_.partition) incarnation_ = refused.incarnation;
+  following_ = !closed_ && (refused.farewell || hello_.partition);
   stream_.reset();
 }
 

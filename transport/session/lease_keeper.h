@@ -42,6 +42,9 @@ class LeaseKeeper {
   void acknowledge(SessionEffects& out);
   void close(Time now, SessionEffects& out);
 
+  // Lets go of the lease without a word. The next is with `owner`.
+  void turn_to(std::string owner);
+
   // --- What the owner says ---
 
   void on_heard() { timer_.on_heard(); }
@@ -83,7 +86,7 @@ class LeaseKeeper {
   std::optional<ReliableStream> stream_;
   Incarnation incarnation_ = 0;
   bool closed_ = false;
-  bool following_ = false;  // the owner said goodbye, and its rounds will wait for this client to come back
+  bool following_ = false;  // the owner has gone, and its rounds will wait for this client to come back
 
   Time known_alive_;  // the owner renewed the lease at this time or later
   Time last_probe_;

@@ -45,7 +45,11 @@ bool LeaseLoss::rewind(Pending& pending, Time now) const {
 
 Error LeaseLoss::cause() const {
   if (restarted_) return owner_lost("the owner {}", refused_.farewell ? "stopped" : "restarted");
-  return expired("this client's lease ended: it was revoked, or not renewed for {}", human_duration(ttl_));
+  return lease_expired(ttl_);
+}
+
+Error lease_expired(Duration ttl) {
+  return expired("this client's lease ended: it was revoked, or not renewed for {}", human_duration(ttl));
 }
 
 }  // namespace tensorhold

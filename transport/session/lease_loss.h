@@ -34,4 +34,6 @@ class LeaseLoss {
   const Duration ttl_;
 };
 
+Error lease_expired(Duration ttl);
+
 }  // namespace tensorhold

@@ -23,8 +23,6 @@ class Outbox {
   static constexpr Duration kLongestAbsence = std::chrono::milliseconds(2);
   static constexpr std::size_t kDeepPipeline = 16;
 
-  explicit Outbox(std::size_t owners) : by_owner_(owners) {}
-
   // How long a new request may be held back, behind `pending_count` others for the same owner.
   Duration hold_for(const OutgoingRequest& request, std::size_t pending_count, Time now) const {
     if (request.awaited || request.payload.bytes() > kLargestHeldPayload) return {};
@@ -38,6 +36,7 @@ class Outbox {
   // Takes the contents of `messages`, which must go within `hold`.
   void add(MemberIndex owner, std::vector<Message>& messages, Time now, Duration hold) {
     if (messages.empty()) return;
+    if (owner >= by_owner_.size()) by_owner_.resize(owner + 1);
     count_ += messages.size();
     due_ = std::min(due_, count_ < kMostHeld ? now + hold : now);
     std::ranges::move(messages, std::back_inserter(by_owner_[owner]));

@@ -41,7 +41,8 @@ struct Pending : Recycled {
   std::optional<Future<LateContents>> late_contents;  // take the place of the body, payload and sink
   bool awaits_contents = false;
   bool paced = false;
-  bool awaited = false;  // its caller waits for it, and so will see how it ends
+  bool awaited = false;     // its caller waits for it, and so will see how it ends
+  bool is_patient = false;  // it waits even for an owner that the cluster has given up
   const char* advice = nullptr;
   std::size_t copied_bytes = 0;
   std::size_t staged_bytes = 0;
@@ -104,6 +105,19 @@ struct SessionEffects {
       true;  // the driver clears it if its thread has copied enough, and is then asked to resume()
 };
 
+// An owner's process, or whoever is the head of a partition.
+struct Destination {
+  Destination(MemberIndex owner = 0) : index(owner) {}  // NOLINT(google-explicit-constructor)
+  static Destination partition(PartitionId id) {
+    Destination head(id);
+    head.is_partition = true;
+    return head;
+  }
+
+  std::uint32_t index;
+  bool is_partition = false;
+};
+
 // What a requester knows of a request. The layer above derives from it, and so hears how it ends.
 struct OutgoingRequest : Pending {
   // Called once, under no lock. If the request involves a GPU, this runs on that GPU's courier.
@@ -117,7 +131,7 @@ struct OutgoingRequest : Pending {
   // The epochs outlive the members of a derived class, and so all that its promise holds.
   std::shared_ptr<Epoch> epoch;
   std::shared_ptr<Epoch> write_epoch;
-  MemberIndex owner = 0;
+  Destination to;
   std::vector<std::shared_ptr<Feed>> feeds;  // of the sink
   std::shared_ptr<Trace> trace;
   std::shared_ptr<Observation> observation;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -31,6 +32,7 @@ class Dialer {
   virtual ~Dialer() = default;
 
   // These are called under the requester's lock, so they neither wait nor call back.
+  virtual void locate(MemberIndex owner, const std::string& address) = 0;  // "" if it has none
   virtual void send(MemberIndex owner, std::span<const Message> messages) = 0;
   virtual void redial(MemberIndex owner) = 0;
   virtual void wake() = 0;  // a tick is due sooner than on_tick() last said
@@ -49,13 +51,14 @@ class Dialer {
 class Requester final : public detail::Completer, public std::enable_shared_from_this<Requester> {
  public:
   struct Config {
-    Hello hello;                  // all but member and term
-    std::vector<Member> members;  // with the addresses that are dialled
+    Hello hello;  // all but member, partition and term
+    std::shared_ptr<Roster> roster;
     Duration timeout{};
     FlowLimits limits;
     std::function<void(const Error&)> warn_of_rollback;     // if there is none, a rollback fails a request
     RegionExporter::Reach reach;                            // if there is none, no memory is shared
     std::function<void(const std::string&)> report_unseen;  // what failed unseen, at the end
+    std::map<std::string, std::string> detours;  // listed addresses, and what to dial in their place
   };
 
   Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer);
@@ -79,7 +82,7 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   // When a call that starts now must end, given the client's default and the call context.
   Time deadline(Timeout timeout) const;
 
-  // Takes the requests of one call, each with its `owner` set: all of them or, throwing kClosed, none. They
+  // Takes the requests of one call, each with its `to` set: all of them or, throwing kClosed, none. They
   // get consecutive ids, so all owners admit a client's calls in one order. Gives the first id, which is the
   // call's number. Never waits.
   RequestId submit(std::span<std::unique_ptr<OutgoingRequest>> requests);
@@ -90,8 +93,8 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   // Asks the owners to do so. Their replies still come, and say what has run.
   void call_off(RequestId call);
 
-  // Waits while too much is pending for `owner`; where waiting is forbidden, throws kResourceExhausted.
-  void await_room(MemberIndex owner, Time deadline);
+  // Waits while too much is pending for `to`; where waiting is forbidden, throws kResourceExhausted.
+  void await_room(Destination to, Time deadline);
 
   // Gives back the new future of an `_async` call. flush() reports its failure if nobody else sees that, and
   // a thread that waits for it receives the reply itself.
@@ -150,9 +153,12 @@ class Requester final : public detail::Completer, public std::enable_shared_from
     bool overdue = false;  // the owner has not renewed it for most of its time
     HistoryId history = 0;
   };
-  Standing standing(MemberIndex owner) const;
+  Standing standing(Destination to) const;
   std::size_t pending_count() const;
   std::size_t lease_count() const;
+
+  // For whoever else updates the roster.
+  void follow_roster();
 
   // --- For the dialer ---
 
@@ -162,6 +168,7 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   void renew();    // runs no callback, so a thread of its own can always call it in time
 
  private:
+  struct Lane;
   struct Locked;
   class Step;
 
@@ -170,8 +177,13 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   void wait(detail::FutureCore& future);
   void lend_thread(detail::FutureCore& future) override;
   std::optional<Error> report_unseen(bool given_up_too);
-  void forget(MemberIndex owner, LeaseId lease, RequestId id);
-  void resume_after(const Future<>& awaited, MemberIndex owner);
+  void forget(Destination to, LeaseId lease, RequestId id);
+  void resume_after(const Future<>& awaited, std::size_t lane);
+
+  // In requester_lanes.cpp.
+  void follow_roster(Step& step);
+  Lane* lane_for(MemberIndex owner, const Message& message, Step& step);
+  void scout(Step& step);
 
   const Config config_;
   const std::shared_ptr<const Clock> clock_;

@@ -52,6 +52,8 @@ class RollbackWatch {
   // If `raises`, a rollback fails requests until a caller has seen it. Otherwise it is an effect to warn of.
   RollbackWatch(std::string owner, bool raises) : owner_(std::move(owner)), raises_(raises) {}
 
+  void rename(std::string owner) { owner_ = std::move(owner); }
+
   HistoryId history() const { return history_; }
   void on_history(const History& history, Incarnation incarnation, SessionEffects& out);
   void on_entry(std::uint64_t entry) { entry_ = std::max(entry_, entry); }
@@ -74,7 +76,7 @@ class RollbackWatch {
   bool is_marked(const Handling& handling) const;
   bool runs_despite_news(const Pending& pending) const;
 
-  const std::string owner_;
+  std::string owner_;
   const bool raises_;
   HistoryId history_ = 0;
   Incarnation incarnation_ = 0;

@@ -11,6 +11,8 @@
 namespace tensorhold {
 namespace {
 
+constexpr Duration kPatienceWithTheLost = std::chrono::milliseconds(500);
+
 Error called_off() { return already_closed("another part of its call has failed"); }
 
 }  // namespace
@@ -61,7 +63,20 @@ void Session::close(Time now, Effects& out) {
   keeper_.close(now, out);
 }
 
+void Session::turn_to(const Member& owner, Time now, Effects& out) {
+  address_ = owner.address;
+  if (!follows_head()) return;
+  rewind_all({}, now, out);
+  keeper_.turn_to(owner.name);
+  rollbacks_.rename(owner.name);
+  advance(now, out);
+}
+
 void Session::on_tick(Time now, Effects& out) {
+  if (is_down_ && silence(now) >= kPatienceWithTheLost) {
+    for (Pending* pending : requests_.select([](const Pending& each) { return !each.is_patient; }))
+      give_up(*pending, owner_lost("the owner is down"), out);
+  }
   while (Pending* late = requests_.first_late(now)) give_up(*late, lateness_of(*late, now), out);
   keeper_.retry(uploader_ && uploader_->has_forgets(), now, out);
   renew(now, out);
@@ -160,9 +175,16 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
   FlowLimits limits = limits_;
   limits.window_bytes = std::max<std::size_t>(welcome.window_bytes, 1);
   limits.window_packets = std::max<std::size_t>(welcome.window_packets, 1);
+  if (follows_head() && welcome.incarnation == keeper_.incarnation()) {
+    for (Pending* pending : requests_.select(&Pending::may_have_written))
+      give_up(*pending, lease_expired(keeper_.hello().ttl), out);
+  }
   keeper_.on_granted(welcome, limits, now, out);
+  // A head that has been replaced could still write to the caller's arrays.
   RegionExporter* const exporter =
-      reach_ && welcome.rendezvous != 0 ? &exporter_.emplace(reach_, welcome.rendezvous, limits) : nullptr;
+      reach_ && welcome.rendezvous != 0
+          ? &exporter_.emplace(reach_, welcome.rendezvous, limits, !follows_head())
+          : nullptr;
   uploader_.emplace(welcome, limits, keeper_.stream(), exporter, pool_);
   downloader_.emplace(limits, keeper_.stream(), exporter, pool_);
   rollbacks_.on_history(welcome.history, welcome.incarnation, out);
@@ -207,16 +229,20 @@ void Session::on_chunk(const Chunk& chunk, const Packet& packet, Effects& out) {
   deliver(*pending, out);
 }
 
-// Requests that were never sent stay in the queue, and go under the next lease with those that are rewound.
 void Session::on_refused(const Refused& refused, Time now, Effects& out) {
-  rollbacks_.on_history(refused.history, refused.incarnation, out);
+  if (!follows_head()) rollbacks_.on_history(refused.history, refused.incarnation, out);
+  rewind_all(follows_head() ? Refused{.farewell = refused.farewell} : refused, now, out);
+  keeper_.on_refused(refused);
+}
+
+// Requests that were never sent stay in the queue, and go under the next lease with those that are rewound.
+void Session::rewind_all(const Refused& refused, Time now, Effects& out) {
   const LeaseLoss loss(refused, keeper_.incarnation(), keeper_.hello().ttl);
-  const Error cause = loss.cause();
+  const Error cause = follows_head() ? owner_lost("its partition has changed hands") : loss.cause();
   for (Pending* sent : requests_.select([](const Pending& pending) { return pending.number != 0; })) {
     if (!loss.rewind(*sent, now)) give_up(*sent, rollbacks_.news_for(*sent).value_or(cause), out);
   }
   end_transfers();
-  keeper_.on_refused(refused);
 }
 
 // An owner turns away only a new connection, so a lease may still stand. It ends here, since its key will
@@ -304,6 +330,10 @@ Error Session::lateness_of(const Pending& pending, Time now) const {
   // A live owner answers a probe at once, however long its work takes.
   if (silence > RetryTimer::kShortestWait &&
       silence >= std::min<Duration>(allowed / 2, std::chrono::seconds(1))) {
+    if (follows_head()) {
+      return unavailable("no owner has served partition {} for {}; see `psctl partitions`",
+                         *keeper_.hello().partition, human_duration(silence));
+    }
     return unavailable("the owner has not answered for {}; check that its psd is running and can be reached",
                        human_duration(silence));
   }

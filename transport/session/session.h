@@ -1,4 +1,5 @@
-// A client's dealings with one owner: its lease there, and its requests from queue to reply.
+// A client's dealings with one owner, or with a replicated partition: its lease there, and its requests from
+// queue to reply.
 #pragma once
 
 #include <memory>
@@ -26,6 +27,12 @@ namespace tensorhold {
 //   Downloader     receiving replies under one lease
 //   LeaseLoss      which requests go again when a lease has ended
 //   RollbackWatch  telling the program that the owner went back to a checkpoint
+//
+// Note [Following a head]
+// In a replicated cluster a client has a session for each partition, with a lease from its head. A new head
+// is to that session what a restart is to any other: the requests go again, in order, and Note [Sessions]
+// keeps each from running twice. Only the next welcome tells whether the head is new. If it is not, the lease
+// has expired there, and a write may still be at work, so that one fails instead.
 class Session {
  public:
   using Effects = SessionEffects;
@@ -51,6 +58,12 @@ class Session {
   void call_off(const RequestQueue::Filter& doomed, Time now, Effects& out);
   void close(Time now, Effects& out);
 
+  // The owner has another address, or the partition another head. See Note [Following a head].
+  void turn_to(const Member& owner, Time now, Effects& out);
+
+  // While the cluster has given the owner up, requests do not wait long for it.
+  void set_down(bool is_down) { is_down_ = is_down; }
+
   void resume(Time now, Effects& out) { advance(now, out); }
   void on_message(const Message& message, Time now, Effects& out);
   void on_copied(const ChunkCopy& copy, Time now, Effects& out);
@@ -67,6 +80,8 @@ class Session {
   bool has_lease() const { return keeper_.has_lease(); }
   LeaseId lease() const { return keeper_.lease(); }
   HistoryId history() const { return rollbacks_.history(); }
+  Duration silence(Time now) const { return keeper_.silence(now); }
+  const std::string& owner_name() const { return keeper_.hello().member; }
   bool overdue(Time now) const { return keeper_.overdue(now); }
   bool shares_memory() const { return exporter_ && exporter_->has_ring(); }
   bool full() const { return requests_.full(); }
@@ -78,7 +93,9 @@ class Session {
   void on_reply(const Reply& reply, const Packet& packet, Time now, Effects& out);
   void on_chunk(const Chunk& chunk, const Packet& packet, Effects& out);
   void on_refused(const Refused& refused, Time now, Effects& out);
+  void rewind_all(const Refused& refused, Time now, Effects& out);
   void end_transfers();
+  bool follows_head() const { return keeper_.hello().partition.has_value(); }
 
   void carry_on(Time now, Effects& out);
   void advance(Time now, Effects& out);
@@ -92,11 +109,12 @@ class Session {
   void hand_back(std::unique_ptr<Pending> pending, Effects& out);
   Error lateness_of(const Pending& pending, Time now) const;
 
-  const std::string address_;
+  std::string address_;
   const FlowLimits limits_;
   BufferPool& pool_;
   const RegionExporter::Reach reach_;
 
+  bool is_down_ = false;
   RequestQueue requests_;
   std::vector<std::unique_ptr<Pending>> ending_;  // finished, but for a copy; see Note [Copies]
   RollbackWatch rollbacks_;

@@ -1,36 +1,40 @@
-#include "services/owner/head.h"
+#include "services/head/head.h"
 #include "services/checkpoint/going_back.h"
 
 #include <algorithm>
 
 namespace tensorhold {
 
-Head::Head(const HostPtr& host, Config config, References& references, Recovered recovered)
+Head::Head(Partition& partition, Checkpoints& checkpoints, References& references, TrainingStats& stats,
+           Config config)
     : references_(references),
-      recovered_(std::move(recovered)),
+      partition_(partition),
+      checkpoints_(checkpoints),
       sessions_(partition_),
-      syncer_(partition_, std::move(config.journal_thread)),
       tables_(partition_),
-      ballots_(partition_, [holder = references.holder(),
-                            log = config.log](const ShardPtr& set) { return go_back(holder, *set, log); }),
-      follower_(partition_, tables_, syncer_, references.holder()),
-      sets_(partition_, ballots_, follower_),
+      ballots_(
+          partition_,
+          [holder = references.holder(), log = config.log](const ShardPtr& set) {
+            return go_back(holder, *set, log);
+          },
+          config.tenures),
+      follower_(partition_, tables_, std::move(config.settle), config.tenure, references.holder()),
+      sets_(partition_, ballots_, follower_, stats),
       catalog_(partition_, std::move(config.may_create)),
       publications_(partition_, references),
       installer_(partition_, sets_, tables_, ballots_, follower_,
                  std::bind_front(&Publications::restore, &publications_)),
       cuts_(partition_, follower_, sessions_),
-      checkpoints_(partition_, std::move(config.checkpoints),
-                   {installer_, cuts_, syncer_, references.holder()}, std::move(config.log)),
       backups_(partition_, installer_, cuts_),
       states_(partition_, installer_, sets_),
       imports_(partition_, installer_, sets_, tables_) {
+  checkpoints_.lead({installer_, cuts_, references.holder(), std::move(config.share_tags)});
   publications_.on_recovered();
   for (const auto& [key, shard] : partition_.shards().entries()) {
     if (shard->table) tables_.plan_sweep(*shard->table);
     if (shard->has_workers()) sets_.on_recovered(*shard);
   }
-  host->loop->post([this] { take_over(); });
+  partition_.host()->loop->post([this] { take_over(); });
 }
 
 // Settles with the other owners what the last run had under way.
@@ -69,16 +73,10 @@ Outcome Head::outcome_of(const IncomingRequest& resent) const {
   return resent.has_written ? Outcome::kRan : Outcome::kNotRun;
 }
 
-JournalStats Head::journal_stats() const {
-  constexpr std::array<std::string_view, 3> kModes = {"write", "sync", "off"};
-  const Journal* const journal = partition_.journal();
-  if (journal == nullptr) return {};
-  return {kModes.at(static_cast<std::size_t>(journal->mode())),
-          journal->bytes(),
-          journal->bytes_appended(),
-          syncer_.lag(partition_.host()->now()),
-          recovered_.replay,
-          journal->trouble()};
+bool Head::has_bound_names() const {
+  return std::ranges::any_of(partition_.directory().entries(), [](const auto& named) {
+    return std::holds_alternative<RRef>(named.second.state) && !named.second.lapsed();
+  });
 }
 
 void Head::on_lease_start(const std::shared_ptr<const ClientInfo>& client) {
@@ -109,14 +107,12 @@ void Head::on_tick(Time now) {
   tables_.on_tick(now);
   backups_.on_tick(now);
   cuts_.on_tick(now);
-  checkpoints_.on_tick(now);
   sessions_.on_tick(now);
-  syncer_.on_tick(now);
 }
 
 Time Head::next_tick() const {
   return std::min({sets_.next_tick(), tables_.next_tick(), backups_.next_tick(), cuts_.next_tick(),
-                   checkpoints_.next_tick(), sessions_.next_tick(), syncer_.next_tick()});
+                   sessions_.next_tick()});
 }
 
 void Head::halt() {
@@ -126,7 +122,6 @@ void Head::halt() {
   follower_.halt();
   sessions_.halt();
   cuts_.halt();
-  checkpoints_.halt();
 }
 
 bool Head::empty() const {

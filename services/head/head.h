@@ -1,4 +1,4 @@
-// A partition on the owner that clients talk to: its state, and the services that decide how that changes.
+// A partition on the owner that clients talk to: the services that decide how that changes.
 #pragma once
 
 #include "services/catalog/catalog.h"
@@ -7,8 +7,7 @@
 #include "services/checkpoint/checkpoints.h"
 #include "services/checkpoint/imports.h"
 #include "services/checkpoint/object_states.h"
-#include "services/checkpoint/recovery.h"
-#include "services/owner/routing.h"
+#include "services/head/routing.h"
 #include "services/publications/publications.h"
 #include "transport/serving/responder.h"
 
@@ -18,13 +17,16 @@ namespace tensorhold {
 class Head {
  public:
   struct Config {
-    Checkpoints::Config checkpoints;
     LogSink log;
     Catalog::MayCreate may_create;
-    std::shared_ptr<Executor> journal_thread;
+    Follower::Settle settle;
+    std::function<Future<>()> share_tags;
+    std::uint64_t tenure = 0;            // the epoch in which it took over
+    std::vector<std::uint64_t> tenures;  // as Ballots takes them
   };
 
-  Head(const HostPtr& host, Config config, References& references, Recovered recovered);
+  Head(Partition& partition, Checkpoints& checkpoints, References& references, TrainingStats& stats,
+       Config config);
 
   template <ServedByOneOf<Sets, Tables, Ballots, Catalog, Installer, Publications, Checkpoints, Backups,
                           ObjectStates, Imports>
@@ -54,12 +56,9 @@ class Head {
   // From now on, time changes nothing. See Note [A still owner].
   void halt();
 
-  const Partition& partition() const { return partition_; }
-  const TrainingStats& training() const { return sets_.stats(); }
-  JournalStats journal_stats() const;
-  JournalSyncer& syncer() { return syncer_; }
-  Checkpoints& checkpoints() { return checkpoints_; }
-  const Checkpoints& checkpoints() const { return checkpoints_; }
+  // What another head could not carry on: a backup, a load or an import; and names that hold references.
+  bool is_busy() const { return !backups_.idle() || !states_.idle() || !imports_.idle(); }
+  bool has_bound_names() const;
 
   // Whether it has no object and no name, and nothing is under way.
   bool empty() const;
@@ -68,10 +67,9 @@ class Head {
   void take_over();
 
   References& references_;
-  const Recovered recovered_;
-  Partition& partition_ = *recovered_.partition;
+  Partition& partition_;
+  Checkpoints& checkpoints_;
   SessionKeeper sessions_;
-  JournalSyncer syncer_;
   Tables tables_;
   Ballots ballots_;
   Follower follower_;
@@ -80,7 +78,6 @@ class Head {
   Publications publications_;
   Installer installer_;
   Cuts cuts_;
-  Checkpoints checkpoints_;
   Backups backups_;
   ObjectStates states_;
   Imports imports_;

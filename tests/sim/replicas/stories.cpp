@@ -1,0 +1,263 @@
+// The races of chains, each played out once. The auditor tells most of the endings.
+#include "sim/stories.h"
+#include "client/state.h"
+#include "protocol/codec/body.h"
+#include "sim/counting.h"
+#include "sim/replicas/cluster.h"
+
+namespace tensorhold::sim {
+namespace {
+
+// One partition with two copies. With `has_spare` there is one so far, and ps-1 is still to join.
+struct Scene {
+  explicit Scene(bool has_spare = false) : net(config(has_spare)) {}
+
+  static World::Config config(bool has_spare) {
+    World::Config two = Cluster::of(2, 2);
+    two.spares = has_spare ? 1 : 0;
+    return two;
+  }
+
+  Future<> push() const { return counter.push_async({{"", filled(1, {kSize})}}); }
+  float level() { return level_of(net.await(counter.pull_async()).at(0).second, "a pull"); }
+
+  // Heartbeats still get through.
+  void drop_parcels(const Process& from, const Process& to) {
+    net.tap = [&from, &to](const Process& sender, const Process& receiver, const Message& message) {
+      return &sender != &from || &receiver != &to || !std::holds_alternative<Data>(message);
+    };
+  }
+
+  void delay_swaps_of(const Process& owner) {
+    net.store().delays_swap_of = [name = owner.name()](const std::string& caller) { return caller == name; };
+  }
+  void await_late_swap() {
+    require(net.run_until([this] { return !net.store().late.empty(); }), "no swap was tried");
+  }
+
+  void ask_for_handover() {
+    net.store().edit([](Layout& layout) { std::ranges::reverse(layout.chains[0].wanted); });
+  }
+
+  // Mends the network and the store, and expects all pushes to have counted once.
+  void end(float pushes) {
+    net.tap = nullptr;
+    net.heal();
+    net.run_for(1s);
+    net.await_in_place();
+    net.compare();
+    const float found = level();
+    require(found <= pushes, "a push ran twice");
+    require(found == pushes, "a push is lost");
+  }
+
+  Cluster net;
+  Process& alice = net.start_client("alice");
+  ParameterSet counter = net.await(open_counter(alice.client(), "counter"));
+  Process& head = net.owner_at(0);
+};
+
+std::optional<op::Relay::Kind> relay_in(const Message& message) {
+  const auto* data = std::get_if<Data>(&message);
+  const auto* request = data != nullptr ? std::get_if<Request>(&data->packet->body) : nullptr;
+  const Operation operation = request != nullptr ? decode_operation(request->body).operation : Operation();
+  const auto* relay = std::get_if<op::Relay>(&operation);
+  return relay != nullptr ? std::optional(relay->kind) : std::nullopt;
+}
+
+void the_head_dies_after_replying() {
+  Scene scene;
+  scene.drop_parcels(scene.head, scene.net.owner_at(1));
+  const Future<> pushed = scene.push();
+  scene.net.run_for(200ms);
+  scene.head.crash();
+  scene.net.await(pushed);
+  scene.end(1);
+}
+
+// The old head can still reach its follower and Alice, and hears nothing of the new map.
+void a_paused_head_wakes() {
+  Scene scene;
+  Cluster& net = scene.net;
+  const Process& follower = net.owner_at(1);
+  const ParameterSet bobs = net.await(open_counter(net.start_client("bob").client(), "counter"));
+  net.store().cut_off.insert(scene.head.name());
+  net.tap = [](const Process&, const Process&, const Message& message) {
+    return !std::holds_alternative<Heartbeat>(message);
+  };
+  net.severed.emplace("alice", follower.name());
+  scene.head.pause();
+  net.await(bobs.push_async({{"", filled(1, {kSize})}}));
+  scene.head.resume();
+  const Future<Tensors> read = scene.counter.pull_async();
+  net.run_for(1s);
+  scene.end(1);
+  require(level_of(read.get().at(0).second, "a pull") == 1, "a read is stale");
+}
+
+void two_copies_suspect_each_other() {
+  Scene scene;
+  Cluster& net = scene.net;
+  net.store().cut_off = {"ps-0", "ps-1"};
+  net.severed = {{"ps-0", "ps-1"}, {"ps-1", "ps-0"}};
+  net.run_for(1s);
+  net.store().cut_off.clear();
+  net.run_for(300ms);
+  require(net.heads_of(0) == 1, "there are two heads");
+  net.await(scene.push());
+  scene.end(1);
+}
+
+// The tail has proposed its newcomer, and then loses sight of it.
+void a_swap_lands_late() {
+  Scene scene(true);
+  Cluster& net = scene.net;
+  scene.delay_swaps_of(scene.head);
+  net.restart_owner(1);
+  scene.await_late_swap();
+  net.owner(1).pause();
+  const Future<> pushed = scene.push();
+  net.run_for(2s);
+  net.store().land_first();
+  net.run_for(10ms);
+  require(net.chain().copies.size() == 2, "the swap has not landed");
+  scene.end(1);
+}
+
+// A push is confirmed just before the tail begins to wait, and does not get through.
+void a_newcomer_is_behind() {
+  Scene scene(true);
+  Cluster& net = scene.net;
+  bool has_sent_tags = false;
+  net.restart_owner(1);
+  net.tap = [&](const Process& from, const Process& to, const Message& message) {
+    if (&from != &scene.head || &to != &net.owner(1) || !std::holds_alternative<Data>(message)) return true;
+    return !std::exchange(has_sent_tags, has_sent_tags || relay_in(message) == op::Relay::Kind::kTags);
+  };
+  net.run_until([&] { return has_sent_tags; });
+  net.hold(net.owner(1), scene.head);
+  net.await(scene.push());
+  net.release(net.owner(1), scene.head);
+  net.run_for(300ms);
+  scene.end(1);
+}
+
+void a_newcomer_restarts_alone() {
+  Scene scene(true);
+  Cluster& net = scene.net;
+  net.await(scene.push());
+  net.restart_owner(1);
+  net.run_until([&] { return net.chain().copies.size() == 2; });
+  scene.head.crash();
+  net.owner(1).crash();
+  net.restart_owner(1, World::Power::kKept);
+  require(net.run_until([&] { return net.heads_of(0) == 1; }, 5s), "a listed copy's disk lacks its state");
+  scene.end(1);
+}
+
+void a_handover_is_busy() {
+  Scene scene;
+  scene.drop_parcels(scene.head, scene.net.owner_at(1));
+  const Future<> pushed = scene.push();
+  scene.net.run_for(10ms);
+  scene.ask_for_handover();
+  scene.net.run_for(1500ms);
+  scene.end(1);
+  require(&scene.net.owner_at(0) != &scene.head, "the head has not changed");
+}
+
+void a_handover_lands_late() {
+  Scene scene;
+  scene.delay_swaps_of(scene.head);
+  scene.ask_for_handover();
+  scene.await_late_swap();
+  const Future<> pushed = scene.push();
+  scene.net.run_for(300ms);
+  scene.net.store().land_first();
+  scene.net.run_for(1500ms);
+  require(scene.net.heads_of(0) == 1, "there are two heads");
+  scene.end(1);
+}
+
+// Too quickly to be missed.
+void a_head_restarts_quickly() {
+  Scene scene;
+  Cluster& net = scene.net;
+  const Listing follower = net.chain().copies.at(1);
+  net.await(scene.push());
+  net.store().cut_off.insert(net.owner_at(1).name());
+  const MemberIndex index = net.index_at(0);
+  scene.head.crash();
+  net.restart_owner(index, World::Power::kKept);
+  net.run_for(1s);
+  require(net.chain().find(follower.owner) != nullptr && *net.chain().find(follower.owner) == follower,
+          "a running copy was deleted");
+  net.store().cut_off.clear();
+  const Future<> pushed = scene.push();
+  require(net.run_until([&] { return pushed.done(); }, 2s), "the restart went unnoticed");
+  scene.end(2);
+}
+
+void a_reply_is_lost_across_a_move() {
+  Scene scene(true);
+  Cluster& net = scene.net;
+  net.severed.emplace(scene.head.name(), "alice");
+  const Future<> pushed = scene.push();
+  net.run_for(10ms);
+  net.restart_owner(1);
+  net.await_in_place();
+  scene.head.crash();
+  net.severed.clear();
+  net.restart_owner(0);
+  net.await(pushed);
+  scene.end(1);
+}
+
+void pushes_cross_a_catch_up() {
+  Scene scene(true);
+  Cluster& net = scene.net;
+  const Table rows = net.await(open_rows(scene.alice.client()));
+  int pushes = 1;
+  net.await(rows.push_async(all_ids(), filled(1, {kRows, 2})));
+  net.restart_owner(1);
+  for (; net.chain().copies.size() < 2; ++pushes)
+    net.await(rows.push_async(all_ids(), filled(1, {kRows, 2})));
+  net.run_for(1100ms);  // in which Alice hears of the new owner
+  net.compare();
+  scene.head.crash();
+  expect_level(net.await(rows.pull_async(all_ids())), pushes, "a row");
+}
+
+void replies_wait_for_min_copies() {
+  World::Config config = Cluster::of(2, 2);
+  config.joining.min_copies = 2;
+  Cluster net(config);
+  const ParameterSet counter = net.await(open_counter(net.start_client("alice").client(), "counter"));
+  const MemberIndex follower = net.index_at(1);
+  net.owner(follower).crash();
+  const Future<> pushed = counter.push_async({{"", filled(1, {kSize})}});
+  net.run_for(5s);
+  require(!pushed.done(), "one copy has answered");
+  net.restart_owner(follower);
+  net.await(pushed);
+}
+
+}  // namespace
+
+const Stories& replica_stories() {
+  static const Stories kStories = {{"the_head_dies_after_replying", the_head_dies_after_replying},
+                                   {"a_paused_head_wakes", a_paused_head_wakes},
+                                   {"two_copies_suspect_each_other", two_copies_suspect_each_other},
+                                   {"a_swap_lands_late", a_swap_lands_late},
+                                   {"a_newcomer_is_behind", a_newcomer_is_behind},
+                                   {"a_newcomer_restarts_alone", a_newcomer_restarts_alone},
+                                   {"a_handover_is_busy", a_handover_is_busy},
+                                   {"a_handover_lands_late", a_handover_lands_late},
+                                   {"a_head_restarts_quickly", a_head_restarts_quickly},
+                                   {"a_reply_is_lost_across_a_move", a_reply_is_lost_across_a_move},
+                                   {"pushes_cross_a_catch_up", pushes_cross_a_catch_up},
+                                   {"replies_wait_for_min_copies", replies_wait_for_min_copies}};
+  return kStories;
+}
+
+}  // namespace tensorhold::sim

@@ -1,6 +1,9 @@
 #include "services/membership/map_keeper.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "core/async/coroutine.h"
+#include "core/async/thread_state.h"
 #include "core/fail.h"
 
 namespace tensorhold {
@@ -26,8 +29,11 @@ void MapKeeper::poll() {
 Future<MapStore::Text> MapKeeper::call(std::function<MapStore::Text(MapStore&)> ask) {
   is_calling_ = true;
   const std::uint64_t version = layout_.version;
-  const Future<MapStore::Text> answer =
-      run_on(*config_.store_thread, [store = config_.store, ask] { return ask(*store); });
+  const Future<MapStore::Text> answer = run_on(*config_.store_thread, [store = config_.store, ask] {
+    bool& may_wait = ThreadState::current().may_wait;  // nothing else needs this thread
+    const absl::Cleanup restore = [&may_wait, outer = std::exchange(may_wait, true)] { may_wait = outer; };
+    return ask(*store);
+  });
   std::optional<Error> failure;
   try {
     const MapStore::Text found = co_await on(host_->loop, answer);

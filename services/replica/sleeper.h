@@ -30,7 +30,7 @@ class Sleeper {
   void propose(Chain& chain) const;
 
   // Null until it has begun a run. It serves once the map has it as running.
-  const std::shared_ptr<Copy>& copy() const { return copy_; }
+  std::shared_ptr<Copy> copy() const { return is_busy_ ? nullptr : copy_; }
 
  private:
   bool is_outlived(const Chain& chain) const;

@@ -6,7 +6,20 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import Dashboard
-from panels import CHOSEN, Panel, board, graph, increase, number, quantile, ranking, rate, series, total
+from panels import (
+    CHOSEN,
+    Panel,
+    board,
+    events,
+    graph,
+    increase,
+    number,
+    quantile,
+    ranking,
+    rate,
+    series,
+    total,
+)
 
 # Idle buffers give way when memory is needed.
 CHARGED = "({} - {})".format(
@@ -26,10 +39,56 @@ def memory_by_kind() -> Panel:
     )
 
 
+def replicas() -> list[Panel]:
+    """Every owner reports the whole cluster's partitions as it sees them, hence `max`."""
+    return [
+        graph(
+            "Partitions",
+            "'degraded' ones lack a copy, and calls to 'down' ones wait. No data: a static cluster.",
+            "short",
+            {"{{state}}": f"max by (state) ({series('partitions')})"},
+            stacked=True,
+        ),
+        graph(
+            "Copies",
+            "What each owner has, and the cluster lacks. A head serves clients; a joining copy catches up.",
+            "short",
+            {"{{owner}} {{role}}": series("copies"), "missing": f"max({series('missing_copies')})"},
+        ),
+        graph(
+            "Changes of head",
+            "A failover follows the loss of an owner. A handover is planned: a stop, a drain or balancing.",
+            "short",
+            {kind: total(events(f"{kind}_total")) for kind in ("failovers", "handovers")},
+        ),
+        graph(
+            "Catch-up traffic",
+            "What each owner sends to new copies.",
+            "Bps",
+            {"{{owner}}": rate("catch_up_bytes_total")},
+        ),
+        graph(
+            "Catch-ups",
+            "One is abandoned, and starts over, when its partition loses or gains another copy meanwhile.",
+            "short",
+            {"{{result}}": total(events("catch_ups_total"), "result")},
+        ),
+        graph(
+            "etcd",
+            "Both should be 0: owners that cannot use etcd, and by how many versions their maps differ.",
+            "short",
+            {
+                "owners without etcd": total(f"1 - {series('map_store_up')}"),
+                "versions apart": f"max({series('map_version')}) - min({series('map_version')})",
+            },
+        ),
+    ]
+
+
 def cluster() -> Dashboard:
     return board(
         "cluster overview",
-        "Health, load, memory and checkpoints of the owners.",
+        "Health, replicas, load, memory and checkpoints of the owners.",
         {
             "Health": [
                 number(
@@ -37,7 +96,7 @@ def cluster() -> Dashboard:
                 ),
                 number(
                     "Owners down",
-                    "Their parts of every object cannot be reached.",
+                    "Without other copies, their parts of every object cannot be reached.",
                     "short",
                     total(f"1 - up{{{CHOSEN}}}"),
                     bad_from=1,
@@ -64,6 +123,7 @@ def cluster() -> Dashboard:
                     bad_from=1,
                 ),
             ],
+            "Replicas": replicas(),
             "Requests": [
                 graph(
                     "Requests",

@@ -24,6 +24,11 @@ def rate(name: str, matchers: str = "") -> str:
     return f"rate({series(name, matchers)}[$__rate_interval])"
 
 
+def events(name: str) -> str:
+    """How many there were lately, for what is too rare to read as a rate."""
+    return f"increase({series(name)}[$__rate_interval])"
+
+
 def increase(name: str) -> str:
     """Within the dashboard's time range."""
     return f"increase({series(name)}[$__range])"

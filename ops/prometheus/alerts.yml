@@ -3,7 +3,7 @@ groups:
   - name: tensorhold
     rules:
       - alert: TensorholdOwnerDown
-        expr: up{job=~"tensorhold.*", owner!=""} == 0
+        expr: up{job=~"tensorhold.*", owner!=""} == 0 unless on (job) tensorhold_map_version
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -121,3 +121,64 @@ groups:
         annotations:
           summary: "{{ $labels.device }} of {{ $labels.owner }} has failed"
           runbook: docs/operations.md#tensorholddevicefailed
+
+  # Every owner reports the whole cluster's partitions as it sees them, hence `max`.
+  - name: tensorhold-replicas
+    rules:
+      - alert: TensorholdReplicatedOwnerDown
+        expr: up{job=~"tensorhold.*", owner!=""} == 0 and on (job) tensorhold_map_version
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.owner }} does not answer, so the other owners have its load"
+          runbook: docs/operations.md#tensorholdreplicatedownerdown
+
+      - alert: TensorholdPartitionsDown
+        expr: max by (job) (tensorhold_partitions{state="down"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "no owner serves {{ $value }} of the partitions of {{ $labels.job }}"
+          runbook: docs/operations.md#tensorholdpartitionsdown
+
+      - alert: TensorholdCopiesMissing
+        expr: max by (job) (tensorhold_missing_copies) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} lacks {{ $value }} of its copies"
+          runbook: docs/operations.md#tensorholdcopiesmissing
+
+      # One lost owner counts once for each of its heads. So this does not count: it waits for longer than
+      # one loss stays within the range.
+      - alert: TensorholdFailoversRepeating
+        expr: sum by (job) (increase(tensorhold_failovers_total[15m])) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "partitions of {{ $labels.job }} keep losing their heads"
+          runbook: docs/operations.md#tensorholdfailoversrepeating
+
+      # Catch-ups start over, or send nothing, and none finishes.
+      - alert: TensorholdCatchUpStuck
+        expr: |-
+          (
+            sum by (job) (increase(tensorhold_catch_ups_total{result="abandoned"}[10m])) > 0
+            or
+            sum by (job) (increase(tensorhold_catch_up_bytes_total[10m])) == 0
+            and max by (job) (tensorhold_partitions{state="moving"}) > 0
+          )
+          unless sum by (job) (increase(tensorhold_catch_ups_total{result="done"}[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "new copies in {{ $labels.job }} do not get finished"
+          runbook: docs/operations.md#tensorholdcatchupstuck
+
+      - alert: TensorholdEtcdUnusable
+        expr: count by (job) (tensorhold_map_store_up == 0)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} of the owners of {{ $labels.job }} cannot use etcd, which a failover needs"
+          runbook: docs/operations.md#tensorholdetcdunusable

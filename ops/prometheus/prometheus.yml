@@ -1,4 +1,4 @@
-# For the three owners of docker/compose.yaml. Put your own addresses in their place.
+# For docker/compose.yaml. Put your own addresses in owners.yml, and below.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -10,10 +10,8 @@ scrape_configs:
   # One job for each cluster. The alerts want its name to start with "tensorhold", and both they and the
   # dashboards want each target to have the label `owner`, so that one that is down has a name too.
   - job_name: tensorhold
-    static_configs:
-      - { targets: ["ps-0:9420"], labels: { owner: ps-0 } }
-      - { targets: ["ps-1:9420"], labels: { owner: ps-1 } }
-      - { targets: ["ps-2:9420"], labels: { owner: ps-2 } }
+    file_sd_configs:
+      - { files: [owners.yml], refresh_interval: 30s }
 
   # Programs that call client.serve_metrics(). They may come and go, and have no `owner`.
   - job_name: tensorhold-clients

@@ -8,8 +8,8 @@ from support.docs import ROOT
 from support.programs import run
 
 FOLDER = ROOT / "ops" / "prometheus"
-(GROUP,) = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"]
-ALERTS = {rule["alert"]: rule for rule in GROUP["rules"]}
+GROUPS = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"]
+ALERTS = {rule["alert"]: rule for group in GROUPS for rule in group["rules"]}
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,7 @@ ALERTS = {rule["alert"]: rule for rule in GROUP["rules"]}
     [
         "check config --lint-fatal prometheus.yml",
         "test rules alerts_test.yml",
+        "test rules replica_alerts_test.yml",
     ],
 )
 def test_promtool_is_content(needs_prometheus, words):
@@ -35,7 +36,9 @@ def test_promtool_is_content_with_the_scraping_of_pods(needs_prometheus, tmp_pat
 
 
 def test_each_alert_is_tested_both_firing_and_silent():
-    stories = yaml.safe_load((FOLDER / "alerts_test.yml").read_text())["tests"]
+    stories = [
+        each for path in FOLDER.glob("*_test.yml") for each in yaml.safe_load(path.read_text())["tests"]
+    ]
     cases = {
         (case["alertname"], "exp_alerts" in case) for story in stories for case in story["alert_rule_test"]
     }

@@ -15,6 +15,7 @@ import pytest
 import yaml
 from support.counts import LEASE, PATIENCE
 from support.docs import ROOT
+from support.partitions import await_ok
 from support.peer import Peer
 from support.programs import http_get, reserved_address, run
 from support.waiting import wait_until
@@ -36,6 +37,26 @@ VARIABLES = {
 
 def panels_of(board):
     return {panel["title"]: panel for panel in BOARDS[board]["panels"] if panel["type"] != "row"}
+
+
+def queries(replicated):
+    """The panels' expressions and alerts' selectors that need a replicated cluster, or else the rest.
+
+    promtool's tests make their series up, so they would not notice a name that no owner serves.
+    """
+    found = []
+    for board in BOARDS.values():
+        for panel in board["panels"]:
+            if panel["type"] == "row":
+                row = panel["title"]
+            elif (row == "Replicas") == replicated:
+                found += [target["expr"] for target in panel["targets"]]
+    for group in yaml.safe_load(ALERTS.read_text())["groups"]:
+        if (group["name"] == "tensorhold-replicas") == replicated:
+            # A rule may ask whether the cluster is replicated.
+            rules = " ".join(rule["expr"].partition(" unless on (job) ")[0] for rule in group["rules"])
+            found += re.findall(r"tensorhold_\w+(?:\{.*?\})?", rules)
+    return found
 
 
 def test_the_committed_json_is_current():
@@ -98,31 +119,47 @@ def cluster(tmp_path, double_library):
         yield started
 
 
-@pytest.fixture
-def prometheus(needs_prometheus, cluster, client, tmp_path):
-    """With the shipped configuration, but for its addresses and intervals."""
+def list_owners(cluster, folder):
+    """Writes the file of targets, as the shipped one would be for this cluster."""
+    targets = [
+        {"targets": [urlsplit(owner.metrics_url).netloc], "labels": {"owner": owner.name}}
+        for owner in cluster.owners
+    ]
+    (folder / "owners.new").write_text(yaml.safe_dump(targets))
+    (folder / "owners.new").replace(folder / "owners.yml")
+
+
+@contextlib.contextmanager
+def watching(cluster, client, folder):
+    """A Prometheus with the shipped configuration, but for its addresses and intervals."""
     config = yaml.safe_load(ALERTS.with_name("prometheus.yml").read_text())
     config |= {
         "global": {"scrape_interval": "250ms", "evaluation_interval": "250ms"},
         "rule_files": [str(ALERTS)],
     }
-    urls = [*(owner.metrics_url for owner in cluster.owners), client.serve_metrics()]
-    groups = [group for job in config["scrape_configs"] for group in job["static_configs"]]
-    for group, url in zip(groups, urls, strict=True):
-        group["targets"] = [urlsplit(url).netloc]
-    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    _, clients = config["scrape_configs"]
+    clients["static_configs"][0]["targets"] = [urlsplit(client.serve_metrics()).netloc]
+    list_owners(cluster, folder)
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     with reserved_address() as address:
         command = ["prometheus", f"--web.listen-address={address}", "--log.level=error"]
-        command += [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/series"]
+        command += [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
         with subprocess.Popen(command) as process:
             try:
                 server = Prometheus(address)
                 wait_until(server.is_ready, PATIENCE)
                 # A rate or an increase has no value before the second scrape.
-                wait_until(lambda: len(server.ask("sum_over_time(up[1m]) >= 2")) == len(urls), PATIENCE)
+                targets = len(cluster.owners) + 1
+                wait_until(lambda: len(server.ask("sum_over_time(up[1m]) >= 2")) == targets, PATIENCE)
                 yield server
             finally:
                 process.kill()
+
+
+@pytest.fixture
+def prometheus(needs_prometheus, cluster, client, tmp_path):
+    with watching(cluster, client, tmp_path) as server:
+        yield server
 
 
 @contextlib.contextmanager
@@ -180,21 +217,12 @@ def test_every_panel_has_data_and_the_leak_panels_follow_a_holder_that_is_killed
         reclaimed = {row["reason"]: row["value"] for row in prometheus.panel("references", "Reclaimed forks")}
         assert reclaimed["lease_expired"] > 0 == reclaimed["revoked"]
 
+        assert [query for query in queries(replicated=False) if not prometheus.ask(query)] == []
         for board in BOARDS:
-            for title, panel in panels_of(board).items():
-                for target in panel["targets"]:
-                    assert prometheus.ask(target["expr"]), (
-                        f"{board}: '{title}' has no data from {target['expr']}"
-                    )
             for variable in BOARDS[board]["templating"]["list"][1:]:
                 selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
                 choices = {row[label] for row in prometheus.ask(selector)}
                 assert choices == ({"tensorhold"} if label == "job" else {"ps-0", "ps-1", "ps-2"})
-
-        # promtool's tests make their series up, so they would not notice a name that no owner serves.
-        rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
-        for selector in re.findall(r"tensorhold_\w+(?:\{.*?\})?", " ".join(rule["expr"] for rule in rules)):
-            assert prometheus.ask(selector), selector
 
     assert not {name for name, _ in prometheus.alerts()} - {"TensorholdLeasesExpiring"}
     cluster.owners[1].kill()
@@ -204,3 +232,41 @@ def test_every_panel_has_data_and_the_leak_panels_follow_a_holder_that_is_killed
     cluster.owners[1].start()
     wait_until(lambda: ("TensorholdRolledBack", "ps-1") in prometheus.alerts(), PATIENCE)
     assert prometheus.panel("cluster", "Rolled back")[0]["value"] == 1
+
+
+def test_the_replicas_row_and_alerts_follow_an_owner_that_is_lost_and_one_that_is_added(
+    needs_prometheus, tmp_path
+):
+    def partitions():
+        return {
+            row["state"]: row["value"] for row in prometheus.panel("cluster", "Partitions") if row["value"]
+        }
+
+    def alerts():
+        """Without that of failovers, which outlasts the test."""
+        return prometheus.alerts() - {("TensorholdFailoversRepeating", None)}
+
+    with (
+        ps.local_cluster(owners=2, copies=2, args=["--log-level=error"]) as cluster,
+        ps.connect(cluster.address) as client,
+    ):
+        await_ok(client, ["ps-0", "ps-1"])
+        client.table("users", dim=4, init=ps.Zeros(), optimizer=ps.Sum()).pull(np.arange(1000))
+        with watching(cluster, client, tmp_path) as prometheus:
+            assert [query for query in queries(replicated=True) if not prometheus.ask(query)] == []
+            assert (partitions(), prometheus.alerts()) == ({"ok": 12}, set())
+            assert prometheus.panel("training", "Rows")[0]["value"] == 1000  # however many copies there are
+
+            cluster.owners[1].kill()
+            lost = ("TensorholdReplicatedOwnerDown", "ps-1")
+            wait_until(lambda: alerts() == {lost, ("TensorholdCopiesMissing", None)}, PATIENCE)
+            wait_until(lambda: partitions() == {"degraded": 12}, PATIENCE)
+            wait_until(lambda: ("TensorholdFailoversRepeating", None) in prometheus.alerts(), PATIENCE)
+
+            cluster.add_owner()
+            client.drain("ps-1")
+            del cluster.owners[1]
+            list_owners(cluster, tmp_path)
+            wait_until(lambda: prometheus.ask('tensorhold_copies{owner="ps-2", role="head"} > 0'), PATIENCE)
+            wait_until(lambda: partitions() == {"ok": 12} and not alerts(), PATIENCE)
+            assert prometheus.panel("cluster", "Catch-up traffic")[0]["value"] > 0

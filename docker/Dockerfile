@@ -2,6 +2,7 @@
 #   docker build -f docker/Dockerfile -t tensorhold .                            psd and psctl
 #   docker build -f docker/Dockerfile -t tensorhold-cuda --target cuda .         the same, for GPUs
 #   docker build -f docker/Dockerfile -t tensorhold-trainer --target trainer .   Python, and the load generator
+#   docker build -f docker/Dockerfile -t tensorhold-etcd --target etcd .         Debian's etcd
 ARG BASE_IMAGE=debian:bookworm-slim
 ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2
 
@@ -47,6 +48,16 @@ RUN --mount=type=cache,target=/root/.cache/ccache TENSORHOLD_CUDA=ON ./dev wheel
 
 FROM ${BASE_IMAGE} AS unprivileged
 RUN groupadd --gid 7420 tensorhold && useradd --uid 7420 --gid 7420 --no-create-home --no-log-init tensorhold
+
+# openssl is for ops/etcd/make-certificates.
+FROM unprivileged AS etcd
+RUN apt-get -qq update && apt-get -qq install --no-install-recommends etcd-server etcd-client openssl \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/lib/etcd \
+    && install -d -o 7420 -g 7420 -m 700 /var/lib/etcd
+USER 7420:7420
+VOLUME /var/lib/etcd
+EXPOSE 2379 2380
+ENTRYPOINT ["etcd"]
 
 FROM unprivileged AS trainer
 RUN apt-get -qq update && apt-get -qq install --no-install-recommends python3-venv && rm -rf /var/lib/apt/lists/*

@@ -1,4 +1,4 @@
-# Three owners, a load generator, Prometheus and Grafana. docs/deployment.md has the commands.
+# Three owners with two copies, etcd, a load generator, Prometheus and Grafana. docs/deployment.md has the commands.
 name: tensorhold
 
 x-image: &image
@@ -12,19 +12,31 @@ x-owner: &owner
   read_only: true
   cap_drop: [ALL]
   environment:
-    TENSORHOLD_MEMBERS: ps-0=ps-0:7420,ps-1=ps-1:7420,ps-2=ps-2:7420
+    TENSORHOLD_CLUSTER: main
+    TENSORHOLD_COPIES: 2 # read only when the cluster is made
+    TENSORHOLD_ETCD: https://etcd:2379
+    TENSORHOLD_ETCD_CA: /keys/etcd-ca.crt
+    TENSORHOLD_ETCD_CERT: /keys/etcd-client.crt
+    TENSORHOLD_ETCD_KEY: /keys/etcd-client.key
     TENSORHOLD_KEY_FILE: /keys/owner.key
     TENSORHOLD_AUTHORIZED_KEYS: /keys/authorized_keys
     TENSORHOLD_CHECKPOINT_EVERY: 1m
     TENSORHOLD_MAX_MEMORY: 2GiB
-  depends_on: &after-keys
-    keys: { condition: service_completed_successfully }
+  depends_on: [etcd] # which therefore stops last, once the owners have handed their partitions over
 
 services:
+  certificates:
+    image: ${ETCD_IMAGE:-tensorhold-etcd}
+    build: { context: .., dockerfile: docker/Dockerfile, target: etcd }
+    user: root # new volumes are root's
+    entrypoint: [bash, /make-certificates, /keys, etcd]
+    network_mode: none
+    volumes: ["../ops/etcd/make-certificates:/make-certificates:ro", "admin-keys:/keys"]
+
   keys:
     image: ${OWNER_IMAGE:-tensorhold}
     build: { context: .., dockerfile: docker/Dockerfile }
-    user: root # new volumes are root's
+    user: root
     entrypoint: [bash, /make-keys]
     network_mode: none
     healthcheck: { disable: true }
@@ -33,21 +45,46 @@ services:
       - admin-keys:/keys/admin
       - owner-keys:/keys/owner
       - worker-keys:/keys/worker
+      - etcd-keys:/keys/etcd
       - backups:/backups
+    depends_on:
+      certificates: { condition: service_completed_successfully }
 
+  # One member, since more on the same host would fail together.
+  etcd:
+    image: ${ETCD_IMAGE:-tensorhold-etcd}
+    pull_policy: never # the service `certificates` builds it
+    restart: unless-stopped
+    read_only: true
+    cap_drop: [ALL]
+    environment:
+      ETCD_DATA_DIR: /var/lib/etcd/data
+      ETCD_LISTEN_CLIENT_URLS: https://0.0.0.0:2379
+      ETCD_ADVERTISE_CLIENT_URLS: https://etcd:2379
+      ETCD_CLIENT_CERT_AUTH: "true"
+      ETCD_TRUSTED_CA_FILE: /keys/etcd-ca.crt
+      ETCD_CERT_FILE: /keys/etcd-server.crt
+      ETCD_KEY_FILE: /keys/etcd-server.key
+      ETCD_AUTO_COMPACTION_RETENTION: 1h
+      ETCD_LOG_PACKAGE_LEVELS: auth=ERROR # or each request of an owner gets a warning about common names
+    volumes: ["etcd-keys:/keys:ro", "etcd:/var/lib/etcd"]
+    depends_on: &after-keys
+      keys: { condition: service_completed_successfully }
+
+  # To add an owner, copy one of these under a new name, with a new volume.
   ps-0:
     <<: *owner
-    command: [--name, ps-0]
+    command: [--name, ps-0, --host, ps-0, --advertise, "ps-0:7420"]
     volumes: ["owner-keys:/keys:ro", "data-0:/var/lib/tensorhold"]
 
   ps-1:
     <<: *owner
-    command: [--name, ps-1]
+    command: [--name, ps-1, --host, ps-1, --advertise, "ps-1:7420"]
     volumes: ["owner-keys:/keys:ro", "data-1:/var/lib/tensorhold"]
 
   ps-2:
     <<: *owner
-    command: [--name, ps-2]
+    command: [--name, ps-2, --host, ps-2, --advertise, "ps-2:7420"]
     volumes: ["owner-keys:/keys:ro", "data-2:/var/lib/tensorhold"]
 
   trainer:
@@ -94,7 +131,9 @@ volumes:
   admin-keys:
   owner-keys:
   worker-keys:
+  etcd-keys:
   backups:
+  etcd:
   data-0:
   data-1:
   data-2:

@@ -4,7 +4,8 @@ metadata:
   name: ps
 spec:
   clusterIP: None
-  # Clients wait for an owner that is restoring, and must find one that is stopping, to hear its goodbye.
+  # An owner becomes ready by catching up from its peers, so they must find it before. Clients must also find
+  # one that is stopping, to hear its goodbye.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: tensorhold
@@ -18,7 +19,7 @@ kind: PodDisruptionBudget
 metadata:
   name: ps
 spec:
-  maxUnavailable: 1 # training waits while any owner is away, so a drain takes them one at a time
+  maxUnavailable: 1 # with two copies, two owners may have both of a partition's
   selector:
     matchLabels:
       app.kubernetes.io/name: tensorhold
@@ -27,11 +28,12 @@ spec:
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: ps # so that the pods have the members' names
+  name: ps # the pods' names are the owners'
 spec:
   serviceName: ps
-  replicas: 3
-  podManagementPolicy: Parallel # owners start in any order
+  replicas: 3 # after `kubectl scale`, write the new number here too, or the next `kubectl apply` undoes it
+  podManagementPolicy: Parallel # after a stop of all owners, ps-0 may need ps-2 to become ready
+  minReadySeconds: 10 # an owner that has just come back may yet be given further copies
   selector:
     matchLabels:
       app.kubernetes.io/name: tensorhold
@@ -53,14 +55,17 @@ spec:
         fsGroup: 7420
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tensorhold
-              app.kubernetes.io/component: owner
+      # Not required: with fewer nodes than owners, or volumes that are bound to one node, a pod would never run.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: tensorhold
+                    app.kubernetes.io/component: owner
       containers:
         - name: psd
           image: tensorhold
@@ -70,8 +75,15 @@ spec:
             - name: TENSORHOLD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            - { name: TENSORHOLD_ADVERTISE, value: "$(TENSORHOLD_NAME).ps.tensorhold.svc:7420" }
+            - name: TENSORHOLD_HOST # a partition's copies go to different nodes
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
             - { name: TENSORHOLD_KEY_FILE, value: /keys/owner.key }
             - { name: TENSORHOLD_AUTHORIZED_KEYS, value: /keys/authorized_keys }
+            - { name: TENSORHOLD_ETCD_CA, value: /keys/etcd-ca.crt }
+            - { name: TENSORHOLD_ETCD_CERT, value: /keys/etcd-client.crt }
+            - { name: TENSORHOLD_ETCD_KEY, value: /keys/etcd-client.key }
             - name: TENSORHOLD_THREADS # not the node's cores
               valueFrom:
                 resourceFieldRef: { resource: requests.cpu }
@@ -86,6 +98,7 @@ spec:
             httpGet: { path: /healthz, port: metrics }
             timeoutSeconds: 5
             failureThreshold: 6
+          # /readyz waits until the owner has all its copies, and so a rolling restart does too.
           readinessProbe:
             httpGet: { path: /readyz, port: metrics }
             periodSeconds: 2

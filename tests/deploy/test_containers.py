@@ -15,6 +15,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from support.counts import PATIENCE
 from support.docs import ROOT, runbook_functions, snippets
 from support.programs import environment, run
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.timeout(3600)
 
 STORE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorhold" / "containers"
 BASE = "localhost/base"
-TARGETS = {"runtime": "tensorhold", "trainer": "tensorhold-trainer", "cuda": "tensorhold-cuda"}
+TARGETS = {"runtime": "tensorhold"} | {name: f"tensorhold-{name}" for name in ("etcd", "trainer", "cuda")}
 VARIABLES = {
     "CONTAINERS_STORAGE_CONF": str(STORE / "storage.conf"),
     "CONTAINERS_CONF": str(STORE / "containers.conf"),
@@ -45,6 +46,17 @@ network_backend = "cni"
 network_config_dir = "{STORE}/networks"
 """,
 }
+
+# After `compose run --rm`, podman 4.3 reports success whatever the status was. So this removes the container.
+DOCKER = """
+docker() {
+  if [[ "$2 $3" != "run --rm" ]]; then docker-compose "${@:2}"; return; fi
+  local name=one-off-$SRANDOM status=0
+  docker-compose run --name $name "${@:4}" || status=$?
+  podman rm --volumes $name >/dev/null
+  return $status
+}
+"""
 
 
 def succeed(*command, **options):
@@ -140,33 +152,59 @@ class Host:
         self._folder = folder
 
     def shell(self, commands, inside="docker"):
-        docker = 'docker() { shift; docker-compose "$@"; }\n'
-        enter = ["nsenter", f"--net=/proc/{self._service.pid}/ns/net", "bash", "-ec", docker + commands]
+        enter = ["nsenter", f"--net=/proc/{self._service.pid}/ns/net", "bash", "-ec", DOCKER + commands]
         return succeed(*enter, variables=self._variables, cwd=self._folder / inside, timeout=300)
 
+    def follow(self, *commands):
+        return self.shell("source site.sh\n" + runbook_functions() + "\n".join(commands))
+
+    @contextlib.contextmanager
+    def editing(self, path):
+        path = self._folder / path
+        contents = yaml.safe_load(path.read_text())
+        yield contents
+        path.write_text(yaml.safe_dump(contents))
+
     def psctl(self, words):
-        return json.loads(self.shell(f"docker compose run --rm -T psctl {words} --timeout 1m -o json"))
+        """Its first answer that reports no trouble, such as a partition that is down or moving."""
+        command = f"docker compose run --rm -T psctl {words} -o json"
+        return json.loads(self.shell(f'until said=$({command}); do sleep 1; done; echo "$said"'))
 
     def version(self):
         return min((row["version"] for row in self.psctl("ls")), default=0)
+
+    def contents(self):
+        columns = ("name", "version", "rows", "rollback_age_seconds")
+        return [[row[column] for column in columns] for row in self.psctl("ls")]
+
+    def await_steps(self, steps):
+        goal = self.version() + steps
+        wait_until(lambda: self.version() > goal, 5 * PATIENCE)
+
+    def await_targets(self, count):
+        """Until Prometheus has so many that answer."""
+        url = "http://127.0.0.1:9090/api/v1/query?query=sum(up)"
+        ask = f"import urllib.request as u; print(u.urlopen('{url}').read())"
+        wait_until(lambda: f'"{count}"' in self.shell(f"python -c {shlex.quote(ask)}"), 5 * PATIENCE)
 
 
 @pytest.fixture
 def host(images, tmp_path_factory):
     with contextlib.ExitStack() as stack:
         started = Host(tmp_path_factory.mktemp("host"), stack)
-        stack.callback(started.shell, "docker compose down --volumes --timeout 5")
+        stack.callback(started.shell, "docker compose down --volumes --remove-orphans --timeout 5")
         yield started
 
 
 def test_the_compose_file_trains_and_keeps_its_data(host):
     (guide,) = snippets("deployment.md", "sh", "Containers")
     printed = host.shell(guide.replace("--build", "--no-build ps-0 ps-1 ps-2 trainer prometheus"), inside=".")
-    assert len(re.findall(r"ps-\d +ps-\d:7420 +up", printed)) == 3
-    host.shell("for owner in ps-0 ps-1 ps-2; do docker compose exec -T $owner healthcheck; done")
+    assert set(re.findall(r"(ps-\d) +ps-\d:7420 +up", printed)) == {"ps-0", "ps-1", "ps-2"}
+    for owner in ("ps-0", "ps-1", "ps-2"):
+        host.shell(f"until docker compose exec -T {owner} healthcheck; do sleep 1; done")
+    assert {len(row["copies"]) for row in host.psctl("partitions")} == {2}
 
-    goal = host.version() + 200
-    wait_until(lambda: host.version() > goal, 5 * PATIENCE)
+    host.await_steps(200)
     log = host.shell("docker compose logs trainer")
     first, *_, last = map(float, re.findall(r"loss (\S+)", log))
     assert last < first
@@ -177,34 +215,65 @@ def test_the_compose_file_trains_and_keeps_its_data(host):
     nested += "print(c.call('ps-0', 'add', c.put(x, on='ps-1'), x))"
     assert host.shell(f"docker compose exec -T trainer python -c {shlex.quote(nested)}") == "[2.]\n"
 
-    ask = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:9090/api/v1/query?query=sum(up)').read())"
-    wait_until(lambda: '"4"' in host.shell(f"python -c {shlex.quote(ask)}"), 5 * PATIENCE)
+    host.await_targets(4)
     services = json.loads(host.shell("docker compose config --format json"))["services"]
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
 
-    def contents():
-        return [
-            (row["name"], row["version"], row["rows"], row["rollback_age_seconds"])
-            for row in host.psctl("ls")
-        ]
-
     host.shell("docker compose stop trainer")
-    before = contents()
-    host.shell("docker compose down; docker compose up --detach --no-build ps-2 ps-1 ps-0")
-    assert contents() == before
+    before = host.contents()
+    host.follow("docker compose down; docker compose up --detach --no-build ps-2 ps-1 ps-0", "await_health")
+    assert host.contents() == before
     assert [rollback for *_, rollback in before] == [None, None]
 
 
-def test_a_lost_volume_is_replaced_by_the_runbook(host):
-    backing_up, closing, replacing = snippets("operations.md", "sh", "Replacing an owner whose disk is gone")
+def test_the_runbooks_replace_add_and_remove_owners_and_mend_etcd_under_training(host):
+    def follow(heading):
+        host.follow(*snippets("operations.md", "sh", heading))
+        host.await_steps(20)
+
+    host.shell("docker compose up --detach --no-build ps-0 ps-1 ps-2 trainer prometheus")
+    host.await_steps(20)
+    host.follow("await_health", "docker compose kill ps-1", "docker compose rm --force ps-1")
+    host.shell("podman volume rm tensorhold_data-1")
+    follow("Replacing an owner")
+
+    host.shell("docker compose rm --stop --force etcd; podman volume rm tensorhold_etcd")
+    host.follow("start_owner etcd", "until etcdctl endpoint health; do sleep 1; done")
+    follow("Putting the map back into etcd")
+
+    with host.editing("docker/compose.yaml") as compose:
+        copied = json.dumps(compose["services"]["ps-2"]).replace("ps-2", "ps-3").replace("data-2", "data-3")
+        compose["services"]["ps-3"] = json.loads(copied)
+        compose["volumes"]["data-3"] = None
+    with host.editing("ops/prometheus/owners.yml") as targets:
+        targets.append({"targets": ["ps-3:9420"], "labels": {"owner": "ps-3"}})
+    follow("Adding an owner")
+    host.await_targets(5)
+    assert any("ps-3" in row["copies"] for row in host.psctl("partitions"))
+    follow("Removing an owner")
+    assert [row["name"] for row in host.psctl("status")] == ["ps-0", "ps-1", "ps-2"]
+    assert "is lost" not in host.shell("docker compose logs trainer")
+
+
+def test_a_static_deployment_keeps_its_data(host):
+    with host.editing("docker/compose.yaml") as compose:
+        replicated = json.dumps(compose)
+        for name in ("ps-0", "ps-1", "ps-2"):
+            owner = compose["services"][name]
+            owner["command"] = ["--name", name]
+            owner["environment"] = {
+                key: value
+                for key, value in owner["environment"].items()
+                if not re.search("ETCD|CLUSTER|COPIES", key)
+            } | {"TENSORHOLD_MEMBERS": "ps-0=ps-0:7420,ps-1=ps-1:7420,ps-2=ps-2:7420"}
     host.shell("docker compose up --detach --no-build ps-0 ps-1 ps-2 trainer")
-    wait_until(lambda: host.version() > 20, 5 * PATIENCE)
-    losing = "docker compose rm --stop --force ps-1 && podman volume rm tensorhold_data-1\n"
-    printed = host.shell("source site.sh\n" + runbook_functions() + backing_up + losing + closing + replacing)
-    # The head is too small to be split, and lives on ps-0.
-    assert re.search(r"^features +table +incomplete ", printed, re.MULTILINE)
-    assert re.findall(r"^(\w+) .* restored$", printed, re.MULTILINE) == ["features", "head"]
-    assert printed.endswith("None of 2 matches.\n")
-    restored = host.version()
-    assert restored > 20
-    wait_until(lambda: host.version() > restored, 5 * PATIENCE)
+    host.await_steps(20)
+    host.shell("docker compose stop trainer")
+    before = host.contents()
+
+    host.shell("docker compose down")
+    with host.editing("docker/compose.yaml") as compose:
+        compose.update(json.loads(replicated))
+    host.follow("docker compose up --detach --no-build ps-0 ps-1 ps-2", "await_health")
+    assert host.contents() == before
+    assert [len(row["copies"]) for row in host.psctl("partitions")] == [2, 2, 2]

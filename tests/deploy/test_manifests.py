@@ -11,9 +11,10 @@ import subprocess
 
 import pytest
 import yaml
+from pods import Pods
 from support.counts import PATIENCE
 from support.docs import ROOT, isolated_shell, snippets
-from support.programs import FREE_PORTS, Daemon, http_get, reserved_address, run
+from support.programs import FREE_PORTS, Daemon, reserved_address, run
 from support.waiting import wait_until
 
 
@@ -98,20 +99,30 @@ def test_the_server_would_have_objected(kubectl, stored):
         assert objection in result.stderr
 
 
-def test_the_parts_refer_to_each_other(stored):
-    owners = stored["StatefulSet", "ps"]["spec"]
-    service = stored["Service", owners["serviceName"]]["spec"]
-    labels = owners["template"]["metadata"]["labels"]
+@pytest.mark.parametrize("name", ["ps", "etcd"])
+def test_pods_keep_apart_and_find_each_other_before_any_is_ready(stored, name):
+    pods = stored["StatefulSet", name]["spec"]
+    service = stored["Service", pods["serviceName"]]["spec"]
+    labels = pods["template"]["metadata"]["labels"]
     assert (service["clusterIP"], service["selector"]) == ("None", labels)
-    assert stored["PodDisruptionBudget", "ps"]["spec"]["selector"]["matchLabels"] == labels
+    assert (pods["podManagementPolicy"], service["publishNotReadyAddresses"]) == ("Parallel", True)
+    assert stored["PodDisruptionBudget", name]["spec"]["selector"]["matchLabels"] == labels
+    ((apart,),) = pods["template"]["spec"]["affinity"]["podAntiAffinity"].values()
+    assert apart["podAffinityTerm"]["labelSelector"]["matchLabels"] == labels
 
+
+def test_the_parts_refer_to_each_other(stored):
+    owners, etcd = (stored["StatefulSet", name]["spec"] for name in ("ps", "etcd"))
     addresses = [f"ps-{i}.{owners['serviceName']}.tensorhold.svc:7420" for i in range(owners["replicas"])]
-    members = stored["ConfigMap", "owners"]["data"]["TENSORHOLD_MEMBERS"]
-    assert members.split(",") == [f"ps-{i}={address}" for i, address in enumerate(addresses)]
     trainer = stored["Job", "training"]["spec"]["template"]["spec"]
     assert {"name": "TENSORHOLD_ADDR", "value": ",".join(addresses)} in trainer["containers"][0]["env"]
 
-    for pod in (owners["template"]["spec"], trainer, stored["Pod", "psctl"]["spec"]):
+    for pod in (
+        owners["template"]["spec"],
+        etcd["template"]["spec"],
+        trainer,
+        stored["Pod", "psctl"]["spec"],
+    ):
         (volume,) = (each for each in pod["volumes"] if "secret" in each)
         files = {f"/keys/{name}" for name in stored["Secret", volume["secret"]["secretName"]]["data"]}
         assert {
@@ -123,17 +134,23 @@ def test_deleting_the_deployment_keeps_the_volumes(kubectl, stored):
     doomed = kubectl("kubectl delete -k ops/kubernetes --dry-run=server --output name").stdout.split()
     assert "statefulset.apps/ps" in doomed
     assert not [name for name in doomed if name.startswith(("namespace/", "persistentvolumeclaim/"))]
-    assert (
-        stored["StatefulSet", "ps"]["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Retain"
-    )
+    for name in ("ps", "etcd"):
+        policy = stored["StatefulSet", name]["spec"]["persistentVolumeClaimRetentionPolicy"]
+        assert policy == {"whenDeleted": "Retain", "whenScaled": "Retain"}
+
+
+def test_the_owners_keep_the_names_and_volumes_of_a_static_deployment(stored):
+    owners = stored["StatefulSet", "ps"]["spec"]
+    (claim,) = owners["volumeClaimTemplates"]
+    assert (owners["serviceName"], claim["metadata"]["name"]) == ("ps", "data")
+    assert claim["spec"]["resources"]["requests"] == {"storage": "50Gi"}  # a StatefulSet refuses a change
 
 
 def test_the_runbooks_functions_scale_the_owners(kubectl, stored):
     count = "k get statefulset/ps --output 'jsonpath={.spec.replicas}'"
-    steps = [
-        f"{step} >/dev/null; {count}" for step in ("stop_owner ps-0", "start_owner ps-2", "start_owner ps-1")
-    ]
-    assert kubectl("\n".join(["cd ops/kubernetes; source site.sh", *steps])).stdout == "033"
+    steps = ["stop_owner ps-0", "stop_owner ps-2", "start_owner ps-3", "start_owner ps-1", "stop_owner ps-3"]
+    script = ["cd ops/kubernetes; source site.sh", *(f"{step} >/dev/null; {count}" for step in steps)]
+    assert kubectl("\n".join(script)).stdout == "00443"
 
 
 def test_the_runbooks_functions_change_only_the_authorized_keys(kubectl, stored):
@@ -147,20 +164,21 @@ def test_the_runbooks_functions_change_only_the_authorized_keys(kubectl, stored)
     assert json.loads(kubectl(script).stdout)["data"] == before | {"authorized_keys": "c2hvcnRlbmVkCg=="}
 
 
-def test_psd_takes_the_pods_variables_and_answers_its_probes(stored, psd, psctl, tmp_path):
-    (container,) = stored["StatefulSet", "ps"]["spec"]["template"]["spec"]["containers"]
-    assert run(psctl, "keygen", tmp_path / "keys").returncode == 0
-    from_the_pod = {"TENSORHOLD_NAME": "ps-0", "TENSORHOLD_THREADS": "2"}
-    variables = stored["ConfigMap", "owners"]["data"] | {
-        each["name"]: f"{tmp_path}{each['value']}" if "value" in each else from_the_pod[each["name"]]
-        for each in container["env"]
-    }
-    variables["TENSORHOLD_MEMBERS"] = "ps-0=127.0.0.1:7420"  # it would look the others' names up
-    variables["TENSORHOLD_DATA_DIR"] = str(tmp_path / "data")  # which the image sets
-    with Daemon(psd, *FREE_PORTS, variables=variables) as daemon:
-        for probe in ("livenessProbe", "readinessProbe"):
-            assert http_get(daemon.metrics_url.replace("/metrics", container[probe]["httpGet"]["path"]))
-        assert {json.loads(line)["level"] for line in daemon.log.splitlines()} == {"info"}
+def test_the_pods_start_together_and_put_copies_on_different_nodes(stored, build_dir, tmp_path):
+    nodes = {"ps-0": "a", "ps-1": "a", "ps-2": "b", "etcd-0": "a", "etcd-1": "b", "etcd-2": "b"}
+    pods = Pods(stored, tmp_path, nodes)
+    without_a_certificate = (
+        "--endpoints https://etcd-0.etcd.tensorhold.svc:2379 --cacert ps-0/keys/etcd-ca.crt"
+    )
+    script = f"""
+        {pods.start()}
+        {pods.await_probes()}
+        until {pods.psctl} partitions -o json >partitions.json; do sleep 1; done
+        etcdctl {without_a_certificate} --command-timeout 1s get / || echo refused
+    """
+    assert isolated_shell(script, [build_dir / "bin"], tmp_path) == "refused\n"
+    partitions = json.loads((tmp_path / "partitions.json").read_text())
+    assert [sorted(nodes[name] for name in row["copies"]) for row in partitions] == 12 * [["a", "b"]]
 
 
 def test_the_guide_installs_a_unit_that_verifies_and_whose_command_serves(build_dir, tmp_path):
@@ -188,6 +206,29 @@ def test_the_guide_installs_a_unit_that_verifies_and_whose_command_serves(build_
     """
     printed = isolated_shell(script, [build_dir / "bin"], tmp_path).splitlines()
     assert [line for line in printed if not line.startswith("-- ")] == ["No references."]  # "--" is CMake's
+
+
+def test_the_replicated_settings_for_systemd_serve(build_dir, tmp_path):
+    """On one host, whose etcd is therefore of one member."""
+    script = """
+        mkdir -p etc/tensorhold && cp -a /etc/{ld.so.cache,passwd} etc
+        echo 'hosts: files' >etc/nsswitch.conf
+        echo '127.0.0.1 ps-0' >etc/hosts
+        mount --bind etc /etc
+        mount -t tmpfs none /var/lib
+        psctl keygen /etc/tensorhold >/dev/null
+        "$OPS/etcd/make-certificates" /etc/tensorhold ps-0 ps-1 ps-2 >/dev/null
+        cp "$OPS/systemd/replicated.toml" /etc/tensorhold/psd.toml
+        (set -a; source "$OPS/systemd/etcd.env"; ETCD_INITIAL_CLUSTER=${ETCD_INITIAL_CLUSTER%%,*} etcd) &
+        until psd --config /etc/tensorhold/psd.toml --data-dir /var/lib/tensorhold; do
+            [ $? != 2 ] && sleep 1    # as the unit restarts it
+        done &
+        export TENSORHOLD_KEY_FILE=/etc/tensorhold/admin.key
+        until psctl ls --timeout 60 >/dev/null; do sleep 1; done
+        psctl partitions -o json || true    # which lack their second copies
+    """
+    printed = isolated_shell(script, [build_dir / "bin"], tmp_path, OPS=str(ROOT / "ops"))
+    assert [row["copies"] for row in json.loads(printed)] == 12 * [["ps-0"]]
 
 
 @pytest.mark.parametrize("abstract", [False, True])

@@ -1,0 +1,93 @@
+"""What the data directories of a replicated cluster keep, and what happens when they are lost."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support.partitions import await_partitions
+from support.stored import IDS, Job, assert_alike, counter, restart
+
+import tensorhold as ps
+from replicas.counters import counting, levels
+
+ONES = np.ones((len(IDS), 1))
+
+
+@pytest.mark.parametrize("how", ["kill", "stop"])
+def test_counts_stay_exact_through_a_restart_of_all_owners(start, how):
+    rig = start(durable=True)
+    with counting(rig.connect):
+        restart(rig.cluster, how)
+        rig.settle()
+
+
+def test_a_new_cluster_goes_on_from_the_directories_of_a_stopped_one(tmp_path, connect, client):
+    with ps.local_cluster(3, copies=2, data_dir=tmp_path) as first, ps.connect(first.address) as writer:
+        Job(writer).step(1, 2)
+    with ps.local_cluster(3, copies=2, data_dir=tmp_path) as second, ps.connect(second.address) as reader:
+        assert_alike(Job(reader, create=False), Job(client).step(1, 2))
+
+
+def test_counts_stay_exact_while_each_disk_in_turn_is_lost(start):
+    rig = start(2, durable=True)
+    with counting(rig.connect):
+        for owner in rig.owners:
+            with rig.without(owner):
+                shutil.rmtree(rig.data_dir / owner.name)
+
+
+def test_a_tag_is_restored_after_a_failover_and_after_all_copies_have_moved(start, client):
+    rig = start(2, durable=True)
+    job, twin = Job(rig.client).step(1), Job(client).step(1)
+    rig.client.checkpoint("best")
+    job.step(2)
+    with rig.without(rig.owners[0]):
+        rig.client.restore("best")
+        assert job.state() == twin.state()
+
+    job.step(3)
+    for old in list(rig.owners):
+        rig.add()
+        rig.drain(old)
+        old.kill()
+    rig.client.restore("best")
+    with rig.without(rig.owners[0]):  # so the followers were restored too
+        assert_alike(job, twin)
+
+
+@pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")
+def test_a_partition_that_lost_every_disk_stays_down_until_an_admin_accepts_the_loss(start):
+    rig = start(durable=True)
+    rows = counter(rig.client)
+    rows.push(IDS, ONES)
+    for number in range(30):
+        rig.client.parameters(f"set-{number}", float(number))
+    partitions = rig.settle()
+    doomed = set(partitions[0].copies)
+    lost = [each.partition for each in partitions if set(each.copies) == doomed]
+    spared = [each.name for each in rig.client.objects() if doomed.isdisjoint(each.owners)]
+    for name in doomed:
+        rig.named(name).kill()
+        shutil.rmtree(rig.data_dir / name)
+    for name in doomed:
+        rig.named(name).start()
+
+    def only_those_are_down(partitions):
+        return [each.partition for each in partitions if each.state == "down"] == lost
+
+    await_partitions(rig.client, only_those_are_down, f"the partitions {lost} are down")
+    with pytest.raises((ps.Timeout, ps.Unavailable)):
+        rows.pull(IDS, timeout=0.5)
+    assert spared
+    assert [f"set-{rig.client.parameters(name).pull():.0f}" for name in spared] == spared
+
+    for partition in lost:
+        rig.client.recover_partition(partition)
+    rig.settle()
+    with pytest.raises(ps.RolledBack):
+        rows.pull(IDS)
+
+    later = rig.connect(on_rollback="warn")
+    later.drop("n")
+    counter(later).push(IDS, ONES)
+    assert levels(counter(later).pull(IDS)) == [1]

@@ -1,7 +1,10 @@
 """Three owners and three counting clients under kills, restarts, pauses, partitions and packet loss.
 
+With --replicas the cluster has two copies and an etcd of three members. Disks are wiped too, etcd is killed,
+and owners are added and drained; no client may see an error or a stale read.
+
 It runs in fresh network, mount and process namespaces, which reach nothing outside and end with it.
-A seed repeats the faults, but not their timing.
+It lasts until it has dealt every kind of fault. A seed repeats the faults, but not their timing.
 """
 
 import argparse
@@ -16,18 +19,22 @@ from pathlib import Path
 
 from support.counts import PATIENCE
 
+from chaos import replicated, scenario
 from chaos.networks import Namespaces
-from chaos.scenario import OWNERS, WORKERS, play
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="./dev chaos", description=__doc__)
     parser.add_argument("--seconds", type=int, default=120, metavar="N", help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=random.randrange(2**32), metavar="S")
+    parser.add_argument("--replicas", action="store_true", help="a replicated cluster, on etcd")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.seconds <= 0:
         parser.error("--seconds takes a whole number above 0")
+    for program in ("etcd", "openssl") if args.replicas else ():
+        if shutil.which(program) is None:
+            parser.error(f"--replicas needs {program} on PATH")
     return args
 
 
@@ -36,7 +43,8 @@ def inside(args):
         sys.exit("--inside is only for the namespaces that this program makes")
     subprocess.run(["mount", "-t", "tmpfs", "chaos", "/run"], check=True)  # where `ip netns` keeps its names
     programs = Path(os.environ["TENSORHOLD_BUILD_DIR"]) / "bin"
-    report = play(programs, Namespaces(OWNERS + WORKERS), args.inside, args.seconds, args.seed)
+    run = replicated if args.replicas else scenario
+    report = run.play(programs, Namespaces(run.NODES), args.inside, args.seconds, args.seed)
     print(report)
     return 1 if report.complaints else 0
 
@@ -49,6 +57,7 @@ def outside(args):
     if os.geteuid() != 0:
         command.append("--map-root-user")
     command += [sys.executable, "-m", "chaos", f"--seconds={args.seconds}", f"--seed={args.seed}"]
+    command += ["--replicas"] * args.replicas
     variables = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -66,7 +75,7 @@ def outside(args):
         shutil.rmtree(folder)
         print("nothing hung, and the leak counts ended at zero")
     else:
-        print(f"FAILED with --seed {args.seed}; the logs and journals are in {folder}")
+        print(f"FAILED with --seed {args.seed}; the logs and records are in {folder}")
     return status
 
 

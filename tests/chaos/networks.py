@@ -7,6 +7,8 @@ import threading
 from support.programs import reserved_address
 from support.proxy import Proxy
 
+_ONE_WAY = ((True, False), (False, True))  # whether what comes in is lost, and what goes out
+
 
 def _run(command, script):
     subprocess.run(command, input=script, text=True, check=True)
@@ -41,6 +43,9 @@ class Namespaces:
     def prefix(self, node):
         return ["ip", "netns", "exec", node]
 
+    def host(self, node):
+        return self._hosts[node]
+
     def address(self, owner):
         return f"{self._hosts[owner]}:7420"
 
@@ -49,10 +54,18 @@ class Namespaces:
 
     def partition(self, node, rng):
         """From some or all of the others, in one direction or both."""
-        others = [host for other, host in self._hosts.items() if other != node]
-        hosts = ", ".join(rng.sample(others, rng.choice([len(others), rng.randint(1, len(others))])))
-        incoming, outgoing = f"ip saddr {{ {hosts} }} drop", f"ip daddr {{ {hosts} }} drop"
-        return self._filtered(node, *rng.choice([(incoming, outgoing), (incoming, ""), ("", outgoing)]))
+        others = [other for other in self._hosts if other != node]
+        some = rng.sample(others, rng.choice([len(others), rng.randint(1, len(others))]))
+        return self.cut(node, some, *rng.choice([(True, True), *_ONE_WAY]))
+
+    def one_way_partition(self, node, rng):
+        return self.cut(node, [other for other in self._hosts if other != node], *rng.choice(_ONE_WAY))
+
+    def cut(self, node, others, incoming=True, outgoing=True):
+        hosts = ", ".join(map(self.host, others))
+        return self._filtered(
+            node, f"ip saddr {{ {hosts} }} drop" * incoming, f"ip daddr {{ {hosts} }} drop" * outgoing
+        )
 
     def loss(self, node, rng):
         chance = f"numgen random mod 100 < {rng.choice([2, 10, 30])} drop"

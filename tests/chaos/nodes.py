@@ -4,46 +4,54 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
-from support.counts import LEASE, PATIENCE
+from support.counts import PATIENCE
 from support.peer import paused
 from support.programs import Daemon, environment
 from support.waiting import wait_until
 
-from chaos.ledger import OWNERS, Journal
-
 
 class Owner:
-    def __init__(self, name, psd, network, folder):
+    """`may_start` is a lock that it holds while it starts."""
+
+    def __init__(self, name, psd, network, folder, flags, may_start=None):
         self.name = name
+        self._data_dir = folder / name
+        self._may_start = may_start or contextlib.nullcontext()
         self._log = folder / f"{name}.log"
+        self._log.touch()
         self._command = [
-            *(*network.prefix(name), psd, "--name", name, *network.flags(name)),
-            *("--members", ",".join(f"{owner}={network.address(owner)}" for owner in OWNERS)),
+            *(*network.prefix(name), psd, "--name", name, *network.flags(name), *flags),
             *("--key-file", folder / "keys/owner.key", "--authorized-keys", folder / "keys/authorized_keys"),
-            *("--data-dir", folder / name, "--checkpoint-every", "500ms", "--keep-checkpoints", "2"),
-            *("--lease-ttl", f"{LEASE}s", "--parent-pid", str(os.getpid())),
+            *("--data-dir", self._data_dir, "--keep-checkpoints", "2", "--parent-pid", str(os.getpid())),
         ]
         self._running = contextlib.ExitStack()
 
     def start(self):
-        self._daemon = self._running.enter_context(Daemon(*self._command))
+        with self._may_start:
+            self._daemon = self._running.enter_context(Daemon(*self._command))
         self._running.callback(self._keep_log)
 
     def end(self):
         self._running.close()
+
+    def wipe(self):
+        shutil.rmtree(self._data_dir)
 
     def errors(self):
         """Of the runs that have ended."""
         return re.findall(r"^.*(?:\berror\b|damage).*$", self._log.read_text(), re.MULTILINE)
 
     def pause(self):
+        self._require_alive()
         return paused(self._daemon.process.pid)
 
     @contextlib.contextmanager
     def kill(self):
+        self._require_alive()
         self.end()
         yield
         self.start()
@@ -58,20 +66,24 @@ class Owner:
         assert self._daemon.stop() == 0, f"{self.name} did not stop cleanly:\n{self._daemon.log[-2000:]}"
         self.end()
 
+    def _require_alive(self):
+        assert self._daemon.process.poll() is None, (
+            f"{self.name} ended by itself:\n{self._daemon.log[-2000:]}"
+        )
+
     def _keep_log(self):
         with self._log.open("a") as log:
             log.write(self._daemon.log)
 
 
 class Worker:
-    def __init__(self, name, ledger, network, folder, seed):
+    """Runs `module`, whose main() gets the name, the folder, the life, a seed and `settings`."""
+
+    def __init__(self, name, module, network, folder, seed, **settings):
         self.name = name
-        self.ledger = ledger
-        self.journal = Journal(folder / f"{name}.journal")
         self._log = folder / f"{name}.log"
-        self._command = [*network.prefix(name), sys.executable, "-m", "chaos.worker"]
-        address = ",".join(map(network.address, OWNERS))
-        self._settings = {"name": name, "address": address, "folder": str(folder), "ledger": vars(ledger)}
+        self._command = [*network.prefix(name), sys.executable, "-m", module]
+        self._settings = {"name": name, "folder": str(folder)} | settings
         self._seed = seed
         self._life = 0
         self._process = None
@@ -121,3 +133,18 @@ class Worker:
 
     def _require_alive(self):
         assert self._process.poll() is None, f"{self.name} ended by itself:\n{self._output()}"
+
+
+@contextlib.contextmanager
+def working(workers, stack):
+    """They count throughout the block. After it they are done, and stay connected until `stack` ends them."""
+    for worker in workers:
+        stack.callback(worker.end)
+        worker.start()
+    for worker in workers:
+        worker.await_word("counting")
+    yield
+    for worker in workers:
+        worker.tell_healed()
+    for worker in workers:
+        worker.await_word("done")

@@ -1,36 +1,21 @@
-"""One run: start the cluster, let faults loose on it, heal it, and judge."""
+"""One run on a static cluster: start it, let faults loose on it, heal it, and judge."""
 
 import collections
 import contextlib
 import math
-import random
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
-from support.counts import PATIENCE, await_empty
-from support.programs import run
+from support.counts import LEASE, PATIENCE, await_empty
+from support.keys import Keys
 
 import tensorhold as ps
 from chaos import verdict
-from chaos.ledger import DIM, LEAST_PART, MOST_PUSHES_PER_SECOND, OWNERS, SET_SHARE, Ledger
-from chaos.nodes import Owner, Worker
+from chaos.faults import Deck, of_links, of_processes, torment
+from chaos.ledger import DIM, LEAST_PART, MOST_PUSHES_PER_SECOND, OWNERS, SET_SHARE, Journal, Ledger
+from chaos.nodes import Owner, Worker, working
 
 WORKERS = ("client-0", "client-1", "client-2")
-LONGEST_FAULT = 4  # seconds; most are short, and the long ones outlast a call and a lease
-LONGEST_CALM = 1.5
+NODES = OWNERS + WORKERS
 GREMLINS = 2  # faults at a time
-
-
-@dataclass
-class Report:
-    figures: collections.Counter
-    complaints: list[str]
-
-    def __str__(self):
-        lines = [f"{count:>10,} {name}" for name, count in sorted(self.figures.items())]
-        return "\n".join([*lines, *self.complaints[:20], f"{len(self.complaints)} complaints"])
 
 
 def lay_out(client, owners, seconds):
@@ -62,59 +47,16 @@ def lay_out(client, owners, seconds):
     return ledgers
 
 
-def torment(owners, workers, network, seconds, seed, log):
-    """Returns when all is healed, with how often each fault was dealt."""
-    rng, lock, over = random.Random(seed), threading.Lock(), threading.Event()
-    end = time.monotonic() + seconds
-    dealt, busy, deck = collections.Counter(), set(), []
-
-    # A fault has victims, each a name and what afflicts it. A process and its network can suffer at once.
-    faults = {
-        "owner kills": {owner.name: lambda _, owner=owner: owner.kill() for owner in owners},
-        "owner restarts": {owner.name: lambda _, owner=owner: owner.restart() for owner in owners},
-        "owner pauses": {owner.name: lambda _, owner=owner: owner.pause() for owner in owners},
-        "client kills": {worker.name: lambda _, worker=worker: worker.kill() for worker in workers},
-        "client pauses": {worker.name: lambda _, worker=worker: worker.pause() for worker in workers},
-        "partitions": {f"{n}'s link": lambda rng, n=n: network.partition(n, rng) for n in network.victims},
-        "lossy spells": {f"{n}'s link": lambda rng, n=n: network.loss(n, rng) for n in network.victims},
+def faults(owners, workers, network):
+    return {
+        "owner kills": of_processes(owners, Owner.kill),
+        "owner restarts": of_processes(owners, Owner.restart),
+        "owner pauses": of_processes(owners, Owner.pause),
+        "client kills": of_processes(workers, Worker.kill),
+        "client pauses": of_processes(workers, Worker.pause),
+        "partitions": of_links(network.victims, network.partition),
+        "lossy spells": of_links(network.victims, network.loss),
     }
-
-    def draw():
-        """From a shuffled deck, so that even a short run sees every kind. None once it is over."""
-        with lock:
-            if over.is_set() or (time.monotonic() > end and len(dealt) == len(faults)):
-                return None
-            if not deck:
-                deck.extend([*faults, "owner kills"])
-                rng.shuffle(deck)
-            kind, own_rng = deck.pop(), random.Random(rng.getrandbits(64))
-            victim = own_rng.choice([name for name in faults[kind] if name not in busy])
-            busy.add(victim)
-            dealt[kind] += 1
-            return kind, victim, own_rng
-
-    def gremlin():
-        try:
-            while drawn := draw():
-                kind, victim, own_rng = drawn
-                duration = LONGEST_FAULT * own_rng.random() ** 2
-                print(f"{time.monotonic():.3f} {kind}: {victim}, {duration:.2f} s", file=log, flush=True)
-                with faults[kind][victim](own_rng):
-                    over.wait(duration)
-                with lock:
-                    busy.remove(victim)
-                over.wait(own_rng.uniform(0, LONGEST_CALM))
-        except BaseException:
-            over.set()
-            raise
-
-    with ThreadPoolExecutor(GREMLINS) as pool:
-        try:
-            for finished in [pool.submit(gremlin) for _ in range(GREMLINS)]:
-                finished.result()
-        finally:
-            over.set()
-    return collections.Counter({f"faults: {kind}": count for kind, count in dealt.items()})
 
 
 def tally(calls, cells):
@@ -129,15 +71,17 @@ def tally(calls, cells):
 
 def play(programs, network, folder, seconds, seed):
     """Raises AssertionError if something hangs, dies or leaks. The logs and journals stay in `folder`."""
-    keygen = run(programs / "psctl", "keygen", folder / "keys")
-    assert keygen.returncode == 0, keygen.stderr
+    keys, address = Keys(programs / "psctl", folder / "keys"), ",".join(map(network.address, OWNERS))
+    flags = (
+        *("--members", ",".join(f"{owner}={network.address(owner)}" for owner in OWNERS)),
+        *("--checkpoint-every", "500ms", "--lease-ttl", f"{LEASE}s"),
+    )
 
     def connect():
-        address = ",".join(map(network.address, OWNERS))
-        return ps.connect(address, name="judge", timeout=PATIENCE, key_file=folder / "keys/admin.key")
+        return ps.connect(address, name="judge", timeout=PATIENCE, key_file=keys["admin"])
 
     with contextlib.ExitStack() as stack:
-        owners = [Owner(name, programs / "psd", network, folder) for name in OWNERS]
+        owners = [Owner(name, programs / "psd", network, folder, flags) for name in OWNERS]
         for owner in owners:
             stack.callback(owner.end)
             owner.start()
@@ -146,28 +90,27 @@ def play(programs, network, folder, seconds, seed):
             client.checkpoint()
 
         workers = [
-            Worker(name, ledger, network, folder, seed + (number << 32))
+            Worker(
+                name,
+                "chaos.worker",
+                network,
+                folder,
+                seed + (number << 32),
+                address=address,
+                ledger=vars(ledger),
+            )
             for number, (name, ledger) in enumerate(zip(WORKERS, ledgers, strict=True), 1)
         ]
-        for worker in workers:
-            stack.callback(worker.end)
-            worker.start()
-        for worker in workers:
-            worker.await_word("counting")
+        deck = Deck(lambda: faults(owners, workers, network), seed, again=["owner kills"])
+        with working(workers, stack):
+            report = verdict.Report(torment([deck] * GREMLINS, seconds, folder), [])
 
-        with (folder / "faults.log").open("w") as log:
-            report = Report(torment(owners, workers, network, seconds, seed, log), [])
-
-        for worker in workers:
-            worker.tell_healed()
-        for worker in workers:
-            worker.await_word("done")
         with connect() as client:
             await_empty(client)
-            for worker in workers:
-                calls, cells = worker.journal.read(), worker.ledger.cells(client)
+            for name, ledger in zip(WORKERS, ledgers, strict=True):
+                calls, cells = Journal(folder / f"{name}.journal").read(), ledger.cells(client)
                 report.figures += tally(calls, cells)
-                report.complaints += [f"{worker.name}: {c}" for c in verdict.complaints(calls, cells)]
+                report.complaints += [f"{name}: {c}" for c in verdict.complaints(calls, cells)]
         for worker in workers:
             worker.end()
         for owner in owners:

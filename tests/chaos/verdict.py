@@ -1,9 +1,22 @@
 """Holds what the owners have in the end against what the clients were told. Each check yields complaints."""
 
+import collections
+from dataclasses import dataclass
+
 from chaos.ledger import OWNERS, TIMEOUT
 
 ERRORS = {None, "Timeout", "Unavailable", "Expired", "OwnerLost"}
 HANG = TIMEOUT + 30  # seconds; far beyond any pause
+
+
+@dataclass
+class Report:
+    figures: collections.Counter
+    complaints: list[str]
+
+    def __str__(self):
+        lines = [f"{count:>10,} {name}" for name, count in sorted(self.figures.items())]
+        return "\n".join([*lines, *self.complaints[:20], f"{len(self.complaints)} complaints"])
 
 
 def complaints(calls, cells):

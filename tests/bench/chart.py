@@ -19,7 +19,7 @@ def available():
 def margin(figure):
     """How many times better than its target it is."""
     value = max(figure["ratio"] if figure["against"] else figure["median"], 1e-9)
-    times = figure["at_most"] / value if figure["at_least"] is None else value / figure["at_least"]
+    times = max(figure["at_most"], 1e-9) / value if figure["at_least"] is None else value / figure["at_least"]
     return min(max(times, 1 / WIDEST), WIDEST)
 
 

@@ -25,6 +25,8 @@ class Effort:
     cycles: int
     table_rows: int  # that a table grows to, from a tenth as many
     checkpoint_bytes: int
+    faults: int  # of each kind
+    saturated_seconds: float
     peers: bool = True
 
 
@@ -36,6 +38,8 @@ FULL = Effort(
     cycles=10_000_000,
     table_rows=10_000_000,
     checkpoint_bytes=2048 * MIB,
+    faults=50,
+    saturated_seconds=600,
 )
 SPEED = replace(FULL, rounds=5, seconds=0.4)  # the rows of `speed` have many figures, and six minutes
 QUICK = Effort(
@@ -46,6 +50,8 @@ QUICK = Effort(
     cycles=50_000,
     table_rows=2_000_000,
     checkpoint_bytes=512 * MIB,
+    faults=3,
+    saturated_seconds=10,
 )
 
 

@@ -25,6 +25,7 @@ from journal_rows import atomic_push, increment, journal, replay
 from key_rows import curve
 from measure import FULL, QUICK, SPEED, Skipped
 from reference_rows import churn, object_memory, references
+from replica_rows import failover, false_alarms, new_owner, second_copy
 from request_rows import idle, interrupt
 from scaling_rows import beside_bulk, many_clients, many_owners, more_data
 from small_rows import in_flight, round_trip
@@ -36,13 +37,16 @@ SPEED_ROWS = (
     *(round_trip, in_flight, bulk, host_pull, host_adam, many_tensors, table_speed, many_tables, beside_bulk),
     *SCALING_ROWS,
 )
+REPLICA_ROWS = (failover, new_owner, second_copy)
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
     *(journal, replay, atomic_push, increment),
+    *REPLICA_ROWS,
     *(allocations, dlrm, inspection, gpu_adam, gpu_pull),
 )
-ROWS = {row.__name__: row for row in SPEED_ROWS + OTHER_ROWS}
-GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS}
+USUAL_ROWS = SPEED_ROWS + OTHER_ROWS
+ROWS = {row.__name__: row for row in (*USUAL_ROWS, false_alarms)}
+GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS, "replicas": REPLICA_ROWS}
 PUBLISHED_CHART = Path(__file__).resolve().parents[2] / "docs" / "performance.svg"
 
 
@@ -67,7 +71,7 @@ def parse_arguments():
         allow_abbrev=False,
     )
     add, build = parser.add_argument, Path(os.environ["TENSORHOLD_BUILD_DIR"])
-    add("rows", nargs="*", metavar="ROW", help="default: all")
+    add("rows", nargs="*", metavar="ROW", help="default: all but false_alarms")
     add("--quick", action="store_true", help="short samples and small counts, for a first look")
     add("--rounds", type=above_zero(int), metavar="N", help="samples of each figure")
     add("--seconds", type=above_zero(float), metavar="S", help="for one sample")
@@ -95,7 +99,8 @@ def parse_arguments():
 
 
 def chosen_rows(names):
-    return list(dict.fromkeys(row for name in names or ROWS for row in GROUPS.get(name) or [ROWS[name]]))
+    named = [row for name in names for row in GROUPS.get(name) or [ROWS[name]]]
+    return list(dict.fromkeys(named or USUAL_ROWS))
 
 
 def effort_of(row, args):

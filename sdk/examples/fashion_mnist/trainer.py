@@ -32,8 +32,9 @@ def upload_shard(client: ps.Client, shard: int) -> list[ps.RRef]:
 def batches(client: ps.Client, shard: int) -> Generator[tuple[dataset.Bytes, dataset.Bytes], None, None]:
     rng = np.random.default_rng(shard)
     while True:
-        blocks = upload_shard(client, shard)
+        blocks = []
         try:
+            blocks = upload_shard(client, shard)
             while True:
                 for index in rng.permutation(len(blocks)):
                     images, labels = blocks[index].to_here()

@@ -26,13 +26,14 @@ void rearrange(Holder& holder, const op::Rearrange& request, Timeout timeout) {
 }
 
 // Of the owners that answer. Throws if none does, or one of a static cluster does not.
-std::vector<report::Partitions> gather_maps(Holder& holder, Time deadline) {
+std::vector<report::Partitions> gather_maps(Holder& holder, const std::vector<MemberIndex>& owners,
+                                            Time deadline) {
   Requester& requester = holder.requester();
   const bool needs_all = !holder.map().is_replicated();
   const Duration left = until(deadline, requester.now());
   std::vector<Future<Value>> asked;
   requester.run([&] {
-    for (const MemberIndex owner : holder.map().running())
+    for (const MemberIndex owner : owners)
       asked.push_back(ask_for_report(holder, owner, report::PartitionsQuery(),
                                      needs_all ? left : std::min(left, kLongestWaitForOne))
                           .reply);
@@ -45,6 +46,19 @@ std::vector<report::Partitions> gather_maps(Holder& holder, Time deadline) {
       maps.push_back(PendingReport<report::PartitionsQuery>{reply}.get());
   }
   return maps;
+}
+
+// The client's own map may be old, and have the wrong owners as down. Their silence makes it ask for a newer
+// one.
+std::vector<report::Partitions> gather_maps(Holder& holder, Time deadline) {
+  for (;;) {
+    const std::vector<MemberIndex> owners = holder.map().running();
+    try {
+      return gather_maps(holder, owners, deadline);
+    } catch (const Error&) {
+      if (holder.map().running() == owners) throw;
+    }
+  }
 }
 
 }  // namespace

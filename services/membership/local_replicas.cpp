@@ -59,7 +59,21 @@ void LocalReplicas::retire_all() {
 
 void LocalReplicas::retire_replica(PartitionId partition) {
   const std::shared_ptr<Replica> replica = std::move(replicas_.extract(partition).mapped());
-  destroy_when(replica->close(), replica->store(), replica);
+  // To give its memory back would hold up the loop.
+  std::vector<std::shared_ptr<const void>> numbers;
+  if (Copy* const copy = replica->copy()) {
+    for (const auto& [key, shard] : copy->partition().shards().entries())
+      numbers.insert(numbers.end(), {shard->set, shard->table});
+  }
+  const Future<> idle = replica->close();
+  destroy_when(idle, replica->store(), replica);
+  when_done_on(means_.host().loop, idle,
+               [host = means_.copies.host,
+                numbers = std::make_shared<decltype(numbers)>(std::move(numbers))](const Future<>&) mutable {
+                 host->loop->post([host, numbers = std::move(numbers)]() mutable {
+                   host->free_elsewhere(std::move(numbers));
+                 });
+               });
 }
 
 void LocalReplicas::retire_sleeper(PartitionId partition) {

@@ -13,7 +13,7 @@ namespace {
 constexpr Duration kLongestStall = std::chrono::seconds(10);
 
 // A connection to a host that has vanished looks sound for minutes, and a new host may have its name.
-constexpr Duration kRedialPeriod = std::chrono::seconds(1);
+constexpr Duration kRedialPeriod = std::chrono::seconds(5);
 
 struct Line {
   std::unique_ptr<DialingLink> link;
@@ -58,12 +58,10 @@ void Pulse::run() {
     for (const Beat& beat : beats) {
       Line& line = lines[beat.address];
       try {
+        if (!beat.is_answered && now >= line.next_redial) line.link.reset();
         if (!line.link || beat.is_answered) line.next_redial = now + kRedialPeriod;
         if (!line.link) line.link = connector_->dial(Address::parse(beat.address), unwatched, 0);
-        if (now >= line.next_redial) {
-          line.next_redial = now + kRedialPeriod;
-          line.link->redial();
-        }
+        line.link->readable();  // which notices a broken connection, and has its name looked up again
         line.link->poll();
         const Message message = beat.message;
         if (!framer.send(*line.link, {&message, 1}) && line.link->denial()) line.link.reset();

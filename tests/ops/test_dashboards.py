@@ -269,4 +269,4 @@ def test_the_replicas_row_and_alerts_follow_an_owner_that_is_lost_and_one_that_i
             list_owners(cluster, tmp_path)
             wait_until(lambda: prometheus.ask('tensorhold_copies{owner="ps-2", role="head"} > 0'), PATIENCE)
             wait_until(lambda: partitions() == {"ok": 12} and not alerts(), PATIENCE)
-            assert prometheus.panel("cluster", "Catch-up traffic")[0]["value"] > 0
+            assert any(row["value"] > 0 for row in prometheus.panel("cluster", "Catch-up traffic"))

@@ -15,9 +15,9 @@ constexpr Duration kMemoryLookPeriod = std::chrono::milliseconds(20);
 constexpr std::uint32_t kMostDoublings = 16;
 
 // A table's pages are copies, and do not count against the limit. So they are small where that is.
-std::size_t row_page_bytes(const Host& host) {
+std::size_t row_page_bytes(std::size_t most) {
   const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
-  return budget ? std::min<std::uint64_t>(host.page_bytes, budget->limit() / 64) : host.page_bytes;
+  return budget ? std::min<std::uint64_t>(most, budget->limit() / 64) : most;
 }
 
 bool is_short_of(std::uint64_t bytes) {
@@ -61,6 +61,7 @@ Capture::Capture(Partition& partition, const Scheduler::Turns& turns, const Conf
     : host_(partition.host()),
       partition_(partition),
       patience_(config.patience * (1 << std::min(config.attempt, kMostDoublings))),
+      page_bytes_(std::min(config.page_bytes, host_->page_bytes)),
       next_look_(host_->now() + kMemoryLookPeriod) {
   const auto wanted = [&config](const std::string& name) {
     return config.names.empty() || std::ranges::binary_search(config.names, name);
@@ -97,7 +98,7 @@ void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const
   if (record.order) source.pages = take_staged_pages(*record.order);
   if (shard->table) {
     source.table = shard->table;
-    source.rows = shard->table->snapshot(partition_.now(), row_page_bytes(*host_),
+    source.rows = shard->table->snapshot(partition_.now(), row_page_bytes(page_bytes_),
                                          config.names.empty() ? config.cut : 0, config.is_kept);
     object.base = source.rows->base;
     object.base_age = source.rows->base_age;
@@ -193,15 +194,14 @@ Future<> Capture::take_runs(SourcePtr source) {
   std::size_t count = 0;
   for (std::size_t bytes = 0; count < source->runs.size(); ++count) {
     bytes += source->runs[count].bytes() + kBytesPerRun;
-    if (bytes > host_->page_bytes && count > 0) break;
+    if (bytes > page_bytes_ && count > 0) break;
   }
   if (!source->runs.front().weights.device().is_host()) {
     const Future<> landed = bring_to_host(source, count, false);
     co_await on(host_->loop, landed);
   }
   const auto end = source->runs.begin() + static_cast<std::ptrdiff_t>(count);
-  std::ranges::move(pages_of({source->runs.begin(), end}, host_->page_bytes),
-                    std::back_inserter(source->pages));
+  std::ranges::move(pages_of({source->runs.begin(), end}, page_bytes_), std::back_inserter(source->pages));
   source->runs.erase(source->runs.begin(), end);
 }
 
@@ -237,7 +237,7 @@ void Capture::on_tick(Time now) {
 void Capture::hold_growing_tables() {
   std::uint64_t aside = 0;
   for (const SourcePtr& source : sources_) aside += source->rows ? source->rows->aside_bytes() : 0;
-  if (aside <= 2 * row_page_bytes(*host_) || !is_short_of(aside)) return;
+  if (aside <= 2 * row_page_bytes(page_bytes_) || !is_short_of(aside)) return;
   for (const SourcePtr& source : sources_) {
     if (source->rows && !source->turn && source->rows->aside_bytes() > 0)
       source->turn = std::make_shared<Turn>(partition_.scheduler().take(*source->shard));

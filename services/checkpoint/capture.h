@@ -29,6 +29,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
     bool insists = true;                         // that every shard is in step with the others
     Duration patience{};
     std::uint32_t attempt = 0;
+    std::size_t page_bytes = kPageBytes;  // at most
   };
 
   struct Object {
@@ -74,6 +75,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   HostPtr host_;
   Partition& partition_;
   const Duration patience_;
+  const std::size_t page_bytes_;
   std::deque<SourcePtr> sources_;
   std::uint64_t pinned_bytes_ = 0;
   std::uint64_t largest_set_ = 0;

@@ -137,6 +137,9 @@ class Application {
     owner.is_draining = before.is_draining;
     owner.is_forced = before.is_forced;
     for (PartitionId partition = 0; partition < layout.chains.size(); ++partition) {
+      std::erase_if(layout.chains[partition].former, [&](const Listing& old) {
+        return old.owner == self && !joined_.stores.contains({partition, old.copy});
+      });
       for (Listing& listed : layout.chains[partition].copies) {
         if (listed.owner != self || listed.state == kAccepted || listed.state == kUnborn) continue;
         listed.state = joined_.stores.contains({partition, listed.copy}) ? kRestarted : kMissing;

@@ -12,6 +12,10 @@ namespace {
 // An owner that is alive takes the mark away again, so one that only this one cannot hear is marked seldom.
 constexpr Duration kPauseBetweenAccusations = std::chrono::seconds(5);
 
+// An owner that stops leaves its chains only to peers that have been heard since, and not to one that has
+// just died.
+constexpr Duration kTimeToHearHeirs = 3 * kHeartbeatPeriod;
+
 // After each event it brings the replicas into line with the map, and then works out the map that it would
 // like. So after a swap that is lost or has failed, it simply decides afresh.
 class Membership final : public Copies {
@@ -88,7 +92,7 @@ class Membership final : public Copies {
 
   Future<> hand_over() override {
     if (!handed_over_) handed_over_.emplace();
-    review_soon();
+    leaves_at_ = std::min(leaves_at_, host_.now() + kTimeToHearHeirs);
     return handed_over_->future();
   }
 
@@ -134,6 +138,8 @@ class Membership final : public Copies {
 
   const Layout::Owner& self() const { return layout_.owners[host_.self]; }
   bool is_member() const { return self().incarnation == host_.incarnation; }
+
+  bool is_leaving() const { return host_.now() >= leaves_at_; }
 
   void follow_map() {
     if (std::exchange(followed_version_, layout_.version) != layout_.version) {
@@ -188,7 +194,7 @@ class Membership final : public Copies {
     if (is_member() && !is_halted_) propose(next);
     std::vector<Wish> granted = grant_wishes(next);
     const bool is_content = next == layout_;
-    if (handed_over_ && !handed_over_->future().done() && (is_content || !map_.error().empty()))
+    if (is_leaving() && !handed_over_->future().done() && (is_content || !map_.error().empty()))
       handed_over_->set_value();
     const Future<bool> swapped = is_content ? ready_future(true) : map_.swap(std::move(next));
     when_done_on(host_.loop, swapped, [this, granted = std::move(granted)](const Future<bool>& done) {
@@ -223,7 +229,7 @@ class Membership final : public Copies {
   }
 
   void propose(Layout& next) {
-    replicas_.propose(next, handed_over_.has_value());
+    replicas_.propose(next, is_leaving());
     Layout::Owner& own = next.owners[host_.self];
     own.is_down = handed_over_ || (own.is_down && watch_.is_isolated());
     if (own.is_down) return;
@@ -279,6 +285,7 @@ class Membership final : public Copies {
   std::pair<std::uint64_t, std::vector<MemberIndex>> planned_;  // the last map and owners that needed no move
   std::optional<Promise<>> handed_over_;                        // if the owner is stopping
   std::uint64_t followed_version_ = layout_.version;
+  Time leaves_at_ = kNever;
   Time next_beat_;
   bool is_review_due_ = false;
   bool was_member_ = true;

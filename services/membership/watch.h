@@ -24,6 +24,7 @@ class Watch {
 
   bool suspects(MemberIndex owner) const;
   bool hears(MemberIndex owner) const { return peers_[owner].unheard < kPatience; }
+  bool has_just_heard(MemberIndex owner) const { return peers_[owner].useless <= 2 * kHeartbeatPeriod; }
   std::uint64_t version_of(MemberIndex owner) const { return peers_[owner].version; }  // of its map
 
   // Whether several peers are up, and all have gone quiet. The fault is then more likely this owner's.

@@ -228,6 +228,8 @@ void Dispatcher::on_ended(const ClientInfo& client, LeaseEnd reason) {
   if (host_.map.is_replicated() &&
       (responder_.has_lease(client.origin) || std::exchange(last_gone_, client.origin) == client.origin))
     return;
+  if (reason == LeaseEnd::kExpired && !host_.map.roster()->view()->is_up(host_.self))
+    return;  // its clients have turned away
   if (reason == LeaseEnd::kExpired) {
     if (client.holder != "psctl") counts_.on_lease_expired();  // an operator's Ctrl-C is no crashing job
     if (config_.regions) config_.regions->sweep();  // it may have died between an offer and its notice

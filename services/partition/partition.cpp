@@ -62,7 +62,9 @@ void Partition::record(const std::optional<Cause>& cause, const ObjectKey& key, 
 void Partition::record(const std::optional<Cause>& cause, Changes changes) {
   Entry entry{.time = host_->now(), .changes = std::move(changes), .is_asked = cause && cause->is_asked};
   const bool may_refuse = cause && !cause->is_decided;
-  if (cause && cause->request != nullptr && cause->request->handling.retry == Retry::kRetryInSession) {
+  if (cause && cause->request != nullptr &&
+      (cause->request->handling.retry == Retry::kRetryInSession ||
+       std::holds_alternative<op::Rows>(cause->request->operation))) {
     entry.write = write_of(*cause->request, cause->answer);
   }
   std::optional<Journal::Draft> draft;
@@ -256,6 +258,7 @@ bool Partition::has_session(Incarnation origin) const {
   return sessions_.is_open(origin);
 }
 
+// A table's pull has no answer to keep. It has had its effect if it, or a later call, has changed the table.
 std::optional<std::uint64_t> Partition::recall(const IncomingRequest& resent) const {
   std::vector<std::uint64_t> generations;
   std::visit(Overloaded{
@@ -269,6 +272,16 @@ std::optional<std::uint64_t> Partition::recall(const IncomingRequest& resent) co
              },
              resent.operation);
   const std::lock_guard lock(mutex_);
+  if (resent.handling.retry != Retry::kRetryInSession) {
+    const auto& known = sessions_.states().by_origin;
+    const auto session = known.find(resent.client->origin);
+    const bool has_run =
+        session != known.end() && std::ranges::any_of(generations, [&](std::uint64_t table) {
+          const auto last = session->second.last_calls.find(table);
+          return last != session->second.last_calls.end() && last->second.write >= resent.request().call;
+        });
+    return has_run ? std::optional<std::uint64_t>(0) : std::nullopt;
+  }
   return sessions_.recall(*resent.client, resent.request().call, generations);
 }
 

@@ -48,7 +48,10 @@ void Sessions::apply(const SessionWrite& write, const Changes& changes) {
   session.ended = false;
   session.floor = std::max(session.floor, write.floor);
   auto& answers = session.answers;
-  if (changes.empty() || !std::holds_alternative<change::Stage>(changes.front().second))
+  const Change* const first = changes.empty() ? nullptr : &changes.front().second;
+  const auto* const rows = std::get_if<change::UseRows>(first);
+  const bool is_pull = rows != nullptr && rows->action == change::UseRows::Action::kPull;
+  if (!is_pull && std::get_if<change::Stage>(first) == nullptr)
     answers.insert_or_assign(answers.end(), write.call, write.answer);
   // Beyond what a client can have unfinished, in case it never raises its floor.
   if (answers.size() > 2 * kMaxPendingRequests)

@@ -8,6 +8,9 @@ namespace {
 // A backlog that a newcomer applies within some tens of milliseconds.
 constexpr std::uint64_t kShortBacklog = std::uint64_t{16} << 20;
 
+// Other chains' parcels may wait behind one.
+constexpr std::size_t kCatchUpPageBytes = std::size_t{2} << 20;
+
 constexpr Duration kPatienceWithNewcomers = std::chrono::seconds(2);
 
 Payload text_payload(const std::string& text) {
@@ -62,15 +65,19 @@ Future<Payload> CatchUp::cut(std::uint32_t attempt) {
                                              Capture::Config{.is_for_a_copy = true,
                                                              .insists = false,
                                                              .patience = kPatienceWithNewcomers,
-                                                             .attempt = attempt});
+                                                             .attempt = attempt,
+                                                             .page_bytes = kCatchUpPageBytes});
       });
   co_await on(loop_, made);
   co_return text_payload(to_json(*manifest));
 }
 
-// The next page is made while the one before is on its way.
+// A partition that has all its copies is in no hurry, and leaves three quarters of the time to training.
 Future<> CatchUp::send_pages() {
-  for (Future<Capture::Item> next = capture_->next();;) {
+  constexpr int kRestPerWork = 3;
+  for (;;) {
+    const Time start = means_.host().now();
+    const Future<Capture::Item> next = capture_->next();
     const Capture::Item item = co_await on(loop_, next);
     if (std::holds_alternative<std::monostate>(item)) break;
     const auto* const object = std::get_if<Capture::Object>(&item);
@@ -79,11 +86,17 @@ Future<> CatchUp::send_pages() {
     const std::uint64_t bytes = payload.bytes();
     const Future<Response> sent = to_.send(
         object != nullptr ? op::Relay::Kind::kObject : op::Relay::Kind::kPage, 0, std::move(payload));
-    next = capture_->next();
     co_await on(loop_, sent);
     page_bytes_ += bytes;
     means_.stats.catch_up_bytes += bytes;
     loop_->post(tail_.on_news);
+    const bool is_full =
+        means_.layout.running_copies(means_.layout.chains[to_.store.partition]) >= means_.layout.copies;
+    const Future<> rested =
+        is_full
+            ? means_.pause(std::min(kRestPerWork * (means_.host().now() - start), kPatienceWithNewcomers / 8))
+            : ready_future();
+    co_await on(loop_, rested);
   }
   capture_.reset();
 }

@@ -16,6 +16,13 @@ struct ReplicaMeans {
   MemberIndex self() const { return copies.host->self; }
   Seat seat_of(PartitionId partition) const { return {layout.seats, partition}; }
 
+  // It fails if the owner stops meanwhile.
+  Future<> pause(Duration span) const {
+    const Promise<> over;
+    peers.call_after(span, [over] { over.set_value(); });
+    return over.future();
+  }
+
   const CopyMeans& copies;
   const Layout& layout;  // always the newest
   const Watch& watch;

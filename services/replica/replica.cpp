@@ -204,10 +204,7 @@ Future<> Replica::share_tags() {
     const Future<> over = completion_of(sent);
     co_await on(loop, over);
     if (sent.error() == nullptr && to.epoch == epoch_) break;
-    if (means_.peers.closed()) throw already_closed("the owner is stopping");
-    const Promise<> later;
-    means_.peers.call_after(kPauseBetweenTagAttempts, [later] { later.set_value(); });
-    const Future<> paused = later.future();
+    const Future<> paused = means_.pause(kPauseBetweenTagAttempts);
     co_await on(loop, paused);
   }
 }

@@ -19,7 +19,7 @@ void Replica::review(const Chain& chain, Leave leave) {
   review_backing();
   if (is_changing_role_ || pause_) return;
   if (is_head()) {
-    if (leave.to_hand_over && should_hand_over(chain) && chain.wants(means_.self())) stop_leading();
+    if (leave.to_hand_over && should_hand_over(chain)) stop_leading();
   } else if (chain.copies.front().owner == means_.self() && stopped_in_ != epoch_ && !is_applying_) {
     take_over();
   }
@@ -33,6 +33,7 @@ void Replica::enter_epoch(const Chain& chain) {
   epoch_ = chain.epoch;
   is_newcomer_ = false;
   next_.reset();
+  tag_queue_ = {};  // what the last epoch is waiting for may now be waiting for this copy
   if (next != nullptr) {
     const NextCopy to{&means_.peers, next->owner, {store_.partition, next->copy}, epoch_};
     next_ = std::make_shared<Downlink>(means_.copies.host, to, confirmed_, advance_later());
@@ -210,24 +211,25 @@ bool Replica::propose_deletions(Chain& chain, bool is_stopping) const {
     return other.owner != self && (!other.is_running() || is_stuck || means_.watch.suspects(other.owner));
   });
   const bool has_lost_head = listed.front() != chain.copies.front();
-  if (is_stopping && listed.size() > 1) std::erase(listed, *chain.find(self));
+  const auto is_heir = [&](const Listing& other) {
+    return other.owner != self && means_.watch.has_just_heard(other.owner);
+  };
+  if (is_stopping && std::ranges::any_of(listed, is_heir)) std::erase(listed, *chain.find(self));
   if (listed.size() == chain.copies.size()) return false;
   chain.shrink_to(std::move(listed));
   chain.has_failed_over |= has_lost_head;
   return true;
 }
 
-// A head that is not wanted at all need not stop first: to delete itself is always safe.
+// A head that is not wanted at all hands over first, and is then deleted by the next.
 void Replica::propose_as_head(Chain& chain) const {
   const MemberIndex self = means_.self();
   if (!means_.layout.is_durable || chain.copies.size() >= means_.layout.copies) chain.former.clear();
   if (!chain.has_all_wanted()) return;
   chain.is_pinned = chain.wanted.front() != self && copy_->head()->has_bound_names();
   std::vector<Listing> listed = chain.copies;
-  const bool stays = !should_hand_over(chain);
-  std::erase_if(listed, [&](const Listing& other) {
-    return !chain.wants(other.owner) && !(other.owner == self && stays);
-  });
+  std::erase_if(listed,
+                [&](const Listing& other) { return !chain.wants(other.owner) && other.owner != self; });
   if (listed.size() < chain.copies.size() && means_.layout.running_copies(chain) == chain.copies.size())
     chain.relist(std::move(listed));
 }

@@ -35,6 +35,8 @@ class RowRequest {
   RowRequest(Partition& partition, const IncomingRequest& incoming, std::span<const ShardPtr> shards,
              PayloadReader payload, const Payload& sink)
       : partition_(partition), host_(*partition.host()), incoming_(incoming), numbers_(shards.size()) {
+    is_repeated_ =
+        request_.action == RowAction::kPull && incoming.request().resent && partition.recall(incoming);
     tables_.reserve(shards.size());
     for (std::size_t i = 0; i < shards.size(); ++i) add(*shards[i], request_.batches[i], payload);
     payload.finish();
@@ -62,6 +64,10 @@ class RowRequest {
   static TableShard::Ids ids_of(const Partition::RowWork& work) {
     return work.use.ids.values<std::int64_t>();
   }
+
+  // A pull that is sent again must not count twice towards an admission, or bring back rows that its client
+  // has removed since.
+  bool only_looks() const { return request_.action == RowAction::kPeek || is_repeated_; }
 
   void add(HostedShard& shard, const op::Rows::Batch& batch, PayloadReader& payload) {
     const TableShard& table = *shard.table;
@@ -108,7 +114,7 @@ class RowRequest {
         Partition::RowWork& work = tables_[index];
         expire(work);
         TableShard& table = *work.shard->table;
-        work.rows = request_.action == RowAction::kPeek ? table.find(ids_of(work)) : table.prepare(work.use);
+        work.rows = only_looks() ? table.find(ids_of(work)) : table.prepare(work.use);
       });
     } catch (...) {
       for (const Partition::RowWork& work : tables_) work.shard->table->release(work.use);
@@ -117,7 +123,7 @@ class RowRequest {
   }
 
   bool changes(const Partition::RowWork& work) const {
-    return request_.action != RowAction::kPeek && work.shard->table->is_changed_by(work.use, work.rows);
+    return !only_looks() && work.shard->table->is_changed_by(work.use, work.rows);
   }
 
   Payload read() {
@@ -157,8 +163,9 @@ class RowRequest {
   const Time now_ = host_.now();
   std::vector<Partition::RowWork> tables_;
   std::vector<Tensor> outputs_;  // for each table, if the request reads
-  bool is_in_place_ = false;     // the outputs lie in the client's memory
-  result::Numbers numbers_;      // for each table, the rows that were counted or removed
+  bool is_repeated_ = false;
+  bool is_in_place_ = false;  // the outputs lie in the client's memory
+  result::Numbers numbers_;   // for each table, the rows that were counted or removed
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ TEST(ReportFields, RowsHaveTheDocumentedKeys) {
   EXPECT_THAT(keys_in(Lease()),
               ElementsAre("lease", "holder", "host", "pid", "link", "ttl_seconds", "time_left_seconds",
                           "age_seconds", "forks", "bytes", "is_asker"));
-  EXPECT_THAT(keys_in(Checkpoint()), ElementsAre("number", "id", "tag", "cause", "time", "names",
+  EXPECT_THAT(keys_in(Checkpoint()), ElementsAre("partition", "number", "id", "tag", "cause", "time", "names",
                                                  "not_finite", "objects", "bytes", "damage"));
   EXPECT_THAT(keys_in(ReclaimedForks()),
               ElementsAre("holder", "site", "reason", "forks", "bytes", "age_seconds"));

@@ -121,15 +121,17 @@ Counting::Counting(World& world, int steps, Duration pause) : world_(world), ste
   while (std::ssize(programs_) < job->workers)
     programs_.push_back(
         count_up(world.start_client(fmt::format("client-{}", programs_.size())).client(), job));
+  for (const Future<>& program : programs_) {
+    program.on_done([first = first_failure_](const Future<>& done) {
+      if (done.error() != nullptr && !*first) *first = *done.error();
+    });
+  }
   all_ = when_all(programs_);
 }
 
 void Counting::check_totals() {
   world_.run_until([&] { return is_done(); }, 70s);
-  for (const Future<>& program : programs_) {
-    if (const Error* error = program.error())
-      throw Violation(fmt::format("a fault showed: {}", error->what()));
-  }
+  if (*first_failure_) throw Violation(fmt::format("a fault showed: {}", (*first_failure_)->what()));
   if (!is_done()) throw Violation("a client hangs");
 
   const Client reader = world_.start_client("reader").client();

@@ -35,6 +35,7 @@ class Counting {
   World& world_;
   const int steps_;
   const std::shared_ptr<Coverage> coverage_ = std::make_shared<Coverage>();
+  const std::shared_ptr<std::optional<Error>> first_failure_ = std::make_shared<std::optional<Error>>();
   std::vector<Future<>> programs_;
   Future<> all_ = ready_future();
 };

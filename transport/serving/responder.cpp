@@ -171,9 +171,13 @@ void Responder::end(LeaseId lease, LeaseEnd reason, Effects& out) {
   const auto found = leases_.find(lease);
   if (found == leases_.end()) return;
   const std::unique_ptr<ServedLease> ended = std::move(found->second.served);
+  // A head that goes says once which requests have not run. If that is lost, they count as unknown.
+  const bool has_lost_head = reason == LeaseEnd::kGoodbye && !said_goodbye_;
+  if (has_lost_head) farewells_.emplace(lease, ended->take_farewell(out));
   leases_.erase(found);
   by_term_.erase({ended->client()->origin, ended->client()->term, ended->client()->partition});
   refuse(ended->route(), lease, {}, out);
+  if (has_lost_head) farewells_.erase(lease);
   ended->end(reason, out);
 }
 

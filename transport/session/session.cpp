@@ -13,6 +13,17 @@ namespace {
 
 constexpr Duration kPatienceWithTheLost = std::chrono::milliseconds(500);
 
+// Note [Reads first]
+// A read that goes again after a failover would see the writes that have run since. So a write waits for its
+// client's earlier reads of the same object, unless those wait for other clients.
+bool follows_a_read(const Pending& write, const RequestQueue& requests) {
+  if (!write.handling.is_write() || write.handling.rollback != Rollback::kBringsNews) return false;
+  const std::string_view object = write.handling.subject;
+  return requests.has_read_before(write.request().id, [object](const Pending& read) {
+    return object.empty() || read.handling.subject.empty() || read.handling.subject == object;
+  });
+}
+
 Error called_off() { return already_closed("another part of its call has failed"); }
 
 }  // namespace
@@ -106,6 +117,7 @@ bool Session::send_next(Time now, Effects& out) {
   if (pending == nullptr) return false;
   try {
     if (pending->deadline <= now) throw lateness_of(*pending, now);
+    if (follows_head() && pending->number == 0 && follows_a_read(*pending, requests_)) return false;
     if (!uploader_->has_contents(*pending, out)) return false;
     if (pending->number == 0) {
       rollbacks_.before_sending(*pending, out);

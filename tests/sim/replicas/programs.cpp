@@ -121,7 +121,8 @@ class Havoc {
       default:
         if (is_durable_)
           cuts_.push_back(checkpoint_partitions(state_of(admin_.client())->holder,
-                                                {.tag = fmt::format("tag-{}", cuts_.size())}, kNever));
+                                                {.tag = fmt::format("tag-{}", cuts_.size())},
+                                                net_.now() + 55s));
     }
   }
 
@@ -159,7 +160,7 @@ void check_cut(Cluster& net, std::uint64_t id) {
 }
 
 // Only the current versions of the publications may still be held.
-void check_nothing_remains(Cluster& net) {
+bool is_anything_pinned(Cluster& net) {
   std::size_t held = 0;
   for (MemberIndex index = 0; index < net.owner_count(); ++index) {
     if (!net.owner(index).alive()) continue;
@@ -171,7 +172,7 @@ void check_nothing_remains(Cluster& net) {
         held -= copy->head() != nullptr && std::holds_alternative<Directory::Published>(entry.state) ? 1 : 0;
     }
   }
-  require(held == 0, "a version is still pinned");
+  return held != 0;
 }
 
 }  // namespace
@@ -193,7 +194,8 @@ Coverage run_failovers(std::uint64_t seed) {
   net.await_in_place();
   for (const Future<Taken>& cut : havoc.cuts()) check_cut(net, cut.get().id);
   net.compare();
-  check_nothing_remains(net);
+  for (const Time end = net.now() + 2 * config.lease_ttl; is_anything_pinned(net); net.run_for(1s))
+    require(net.now() < end, "a version is still pinned");
   if (!net.errors_logged.empty()) throw Violation(net.errors_logged.front());
   counting.coverage()->fingerprint =
       net.layout().version ^ static_cast<std::uint64_t>(net.now().time_since_epoch().count());

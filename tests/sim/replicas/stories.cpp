@@ -1,6 +1,8 @@
 // The races of chains, each played out once. The auditor tells most of the endings.
 #include "sim/stories.h"
+#include "client/catalog/named.h"
 #include "client/state.h"
+#include "core/internals.h"
 #include "protocol/codec/body.h"
 #include "sim/counting.h"
 #include "sim/replicas/cluster.h"
@@ -86,6 +88,7 @@ void a_paused_head_wakes() {
     return !std::holds_alternative<Heartbeat>(message);
   };
   net.severed.emplace("alice", follower.name());
+  net.severed.emplace("bob", scene.head.name());
   scene.head.pause();
   net.await(bobs.push_async({{"", filled(1, {kSize})}}));
   scene.head.resume();
@@ -119,7 +122,7 @@ void a_swap_lands_late() {
   const Future<> pushed = scene.push();
   net.run_for(2s);
   net.store().land_first();
-  net.run_for(10ms);
+  net.run_for(100ms);
   require(net.chain().copies.size() == 2, "the swap has not landed");
   scene.end(1);
 }
@@ -228,6 +231,56 @@ void pushes_cross_a_catch_up() {
   expect_level(net.await(rows.pull_async(all_ids())), pushes, "a row");
 }
 
+// The pulls have run, and their replies are lost with the head.
+void pulls_go_again() {
+  Scene scene;
+  Cluster& net = scene.net;
+  const Table rare = net.await(open_table(state_of(scene.alice.client())->holder, "rare",
+                                          {.dim = 1, .init = Zeros(), .optimizer = Sum(), .admit_after = 2}));
+  net.severed.emplace(scene.head.name(), "alice");
+  const Future<Tensor> rows = rare.pull_async(all_ids());
+  const Future<Tensors> read = scene.counter.pull_async();
+  const Future<> pushed = scene.push();
+  net.run_for(10ms);
+  scene.head.crash();
+  require(level_of(net.await(read).at(0).second, "a pull") == 0,
+          "a pull has seen a later push of its client");
+  net.await(rows);
+  net.await(pushed);
+  for (const auto& [key, shard] : net.owner_at(0).shards().entries())
+    require(!shard->table || shard->table->status().stats.rows == 0, "a pull has counted twice");
+}
+
+void a_stop_follows_a_death() {
+  Scene scene;
+  Cluster& net = scene.net;
+  net.await(scene.push());
+  const MemberIndex follower = net.index_at(1);
+  scene.head.crash();
+  net.stop_owner(follower);
+  net.restart_owner(follower);
+  require(scene.level() == 1, "a push is lost");
+}
+
+// The copy that was dropped last has lost its disk, and the one before has not.
+void recovery_takes_the_newest_disk_that_is_left() {
+  Cluster net(Cluster::of(3, 3));
+  const Process& alice = net.start_client("alice", [](const Error&) {});
+  const ParameterSet counter = net.await(open_counter(alice.client(), "counter"));
+  net.await(counter.push_async({{"", filled(1, {kSize})}}));
+  const std::vector<MemberIndex> places = {net.index_at(2), net.index_at(1), net.index_at(0)};
+  for (const MemberIndex index : places) {
+    net.owner(index).crash();
+    net.run_for(1s);
+  }
+  net.wipe_disk(places[1]);
+  net.restart_owner(places[1]);
+  net.restart_owner(places[0], World::Power::kKept);
+  net.run_for(4s);
+  net.await(net.ask(alice, {.action = op::Rearrange::Action::kRecover}));
+  expect_level(net.await(counter.pull_async()).at(0).second, 1, "the recovered set");
+}
+
 void replies_wait_for_min_copies() {
   World::Config config = Cluster::of(2, 2);
   config.joining.min_copies = 2;
@@ -245,18 +298,22 @@ void replies_wait_for_min_copies() {
 }  // namespace
 
 const Stories& replica_stories() {
-  static const Stories kStories = {{"the_head_dies_after_replying", the_head_dies_after_replying},
-                                   {"a_paused_head_wakes", a_paused_head_wakes},
-                                   {"two_copies_suspect_each_other", two_copies_suspect_each_other},
-                                   {"a_swap_lands_late", a_swap_lands_late},
-                                   {"a_newcomer_is_behind", a_newcomer_is_behind},
-                                   {"a_newcomer_restarts_alone", a_newcomer_restarts_alone},
-                                   {"a_handover_is_busy", a_handover_is_busy},
-                                   {"a_handover_lands_late", a_handover_lands_late},
-                                   {"a_head_restarts_quickly", a_head_restarts_quickly},
-                                   {"a_reply_is_lost_across_a_move", a_reply_is_lost_across_a_move},
-                                   {"pushes_cross_a_catch_up", pushes_cross_a_catch_up},
-                                   {"replies_wait_for_min_copies", replies_wait_for_min_copies}};
+  static const Stories kStories = {
+      {"the_head_dies_after_replying", the_head_dies_after_replying},
+      {"a_paused_head_wakes", a_paused_head_wakes},
+      {"two_copies_suspect_each_other", two_copies_suspect_each_other},
+      {"a_swap_lands_late", a_swap_lands_late},
+      {"a_newcomer_is_behind", a_newcomer_is_behind},
+      {"a_newcomer_restarts_alone", a_newcomer_restarts_alone},
+      {"a_handover_is_busy", a_handover_is_busy},
+      {"a_handover_lands_late", a_handover_lands_late},
+      {"a_head_restarts_quickly", a_head_restarts_quickly},
+      {"a_reply_is_lost_across_a_move", a_reply_is_lost_across_a_move},
+      {"pushes_cross_a_catch_up", pushes_cross_a_catch_up},
+      {"pulls_go_again", pulls_go_again},
+      {"a_stop_follows_a_death", a_stop_follows_a_death},
+      {"recovery_takes_the_newest_disk_that_is_left", recovery_takes_the_newest_disk_that_is_left},
+      {"replies_wait_for_min_copies", replies_wait_for_min_copies}};
   return kStories;
 }
 

@@ -88,6 +88,7 @@ void check_limits(const OwnerOptions& options) {
   if (options.checkpoint_every <= Duration::zero())
     throw invalid_argument("checkpoint_every must be above 0");
   if (options.keep_checkpoints < 1) throw invalid_argument("keep_checkpoints must be at least 1");
+  hello_from({.lease_ttl = options.lease_ttl});  // throws for a bad one, before any file or map is touched
   const OwnerOptions defaults;
   const bool asks_for_checkpoints =
       options.keep_checkpoints != defaults.keep_checkpoints ||
@@ -133,7 +134,6 @@ class Owner::Running {
     for (const std::string& plugin : options.plugins) load_plugin(expand_home(plugin), options.functions);
     const std::vector<Device> gpus = claimed_.emplace(options).gpus();
     add_builtins(options.functions, gpus);
-    const std::optional<Credentials> keys = keyring_ ? std::optional(keyring_->own()) : std::nullopt;
     listen(threads, options.shared_memory);
     if (!options.metrics_listen.empty()) {
       serve_metrics(listen_address(options.metrics_listen, options.insecure || keyring_,
@@ -146,76 +146,40 @@ class Owner::Running {
       if (const auto alive = weak.lock()) alive->clear();
     }));
     workers_ = std::make_shared<ThreadPool>(threads);
-    std::optional<std::string> data_dir;
+    host_ =
+        std::make_shared<Host>(Host{ClusterMap({{"ps-0", address_}}), 0, 0, std::make_shared<SteadyClock>(),
+                                    loop_, workers_, pool, random_id, gpus});
+    Dispatcher::Config config{
+        .host = host_,
+        .registry = std::make_shared<const Registry>(std::move(options.functions)),
+        .send = std::bind_front(&Loop::send, loop_.get()),
+        .max_payload_bytes = limit,
+        .share_bytes = limit / 4,
+        .leak_after = options.leak_after,
+        .threads = threads,
+        .log = log_,
+        .checkpoints = {.period = options.checkpoint_every, .keep = options.keep_checkpoints},
+        .keyring = keyring_,
+        .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr,
+        .is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); }};
     if (!options.data_dir.empty()) {
-      data_dir = one_spelling_of(options.data_dir);
-      disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
-      journal_thread_ = std::make_shared<ThreadPool>(1, "th-journal");
+      config.data_dir = one_spelling_of(options.data_dir);
+      config.checkpoints.disk_thread = disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");
+      config.journal_thread = journal_thread_ = std::make_shared<ThreadPool>(1, "th-journal");
     }
-    const auto make_host = [&](ClusterMap map, MemberIndex self, Incarnation incarnation) {
-      host_ = std::make_shared<Host>(Host{std::move(map), self, incarnation, std::make_shared<SteadyClock>(),
-                                          loop_, workers_, pool, random_id, gpus});
-    };
-    const auto dial = [&] {
-      const auto warn = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); };
-      return dial_cluster(host_->map,
-                          {.name = options.name,
-                           .lease_ttl = options.lease_ttl,
-                           .shared_memory = options.shared_memory,
-                           .on_unseen_failures = warn},
-                          host_->self, address_, keys);
-    };
-    Checkpoints::Config checkpoints{nullptr, disk_thread_, options.checkpoint_every,
-                                    options.keep_checkpoints};
-    const Journal::Config journal{system_disk(), data_dir.value_or(""), options.journal, random_id()};
-    Dispatcher::Start start;
-    if (options.joining) {
-      const Layout::Owner applicant = applicant_for(options, bound_);
-      const auto stores =
-          data_dir ? std::make_shared<const Stores>(with_own_descriptors(system_disk()), journal) : nullptr;
-      Joined joined = join_patiently(*options.joining, applicant, stores.get(), keys);
-      make_host(ClusterMap(joined.layout.cluster, joined.layout.view()), joined.self, applicant.incarnation);
-      store_thread_ = std::make_shared<ThreadPool>(1, "th-map");
-      peers_ = dial();
-      start = MembershipConfig{*options.joining, std::move(joined),
-                               stores,           store_thread_,
-                               peers_,           std::bind_front(&Pulse::set, &pulse_.emplace(keys))};
-    } else {
-      const ClusterMap map(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
-                                                   : options.members);
-      make_host(map, own_index(map, options.name), random_id());
-      if (data_dir)
-        checkpoints.directory = std::make_shared<DataDirectory>(with_own_descriptors(system_disk()),
-                                                                *data_dir, Seat::of(map, host_->self));
-      start =
-          data_dir ? recover(host_, *checkpoints.directory, journal, log_) : start_afresh(host_, host_->self);
-    }
-    const std::shared_ptr<Requester> requester = dial();
-    dispatcher_.emplace(
-        Dispatcher::Config{
-            .host = host_,
-            .requester = requester,
-            .registry = std::make_shared<const Registry>(std::move(options.functions)),
-            .send = std::bind_front(&Loop::send, loop_.get()),
-            .max_payload_bytes = limit,
-            .share_bytes = limit / 4,
-            .leak_after = options.leak_after,
-            .threads = threads,
-            .log = log_,
-            .checkpoints = std::move(checkpoints),
-            .data_dir = data_dir,
-            .keyring = keyring_,
-            .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr,
-            .journal_thread = journal_thread_,
-            .is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); }},
-        std::move(start));
+    const Journal::Config journal{system_disk(), config.data_dir.value_or(""), options.journal, random_id()};
+    Dispatcher::Start start = options.joining ? Dispatcher::Start(enter_replicated(options, journal))
+                                              : enter_static(options, journal, config.checkpoints);
+    const std::shared_ptr<Requester> requester = config.requester = dial_peers(options);
+    dispatcher_.emplace(std::move(config), std::move(start));
     client_ = dispatcher_->client();
 
     loop_thread_->start(*dispatcher_);
     restored_ = ready_ = true;
     if (!options.joining && host_->map.size() > 1) {
-      peer_check_ = start_thread("th-peers", [host = host_, hello = requester->config().hello, keys,
-                                              log = log_] { check_peers(*host, hello, keys, log); });
+      peer_check_ =
+          start_thread("th-peers", [host = host_, hello = requester->config().hello, keys = own_keys(),
+                                    log = log_] { check_peers(*host, hello, keys, log); });
     }
   }
 
@@ -260,6 +224,48 @@ class Owner::Running {
 
  private:
   friend class Owner;
+
+  std::optional<Credentials> own_keys() const {
+    return keyring_ ? std::optional(keyring_->own()) : std::nullopt;
+  }
+
+  // These two give the host its map, its index and its incarnation.
+  Recovered enter_static(const OwnerOptions& options, const Journal::Config& journal,
+                         Checkpoints::Config& checkpoints) {
+    host_->map = ClusterMap(options.members.empty() ? std::vector<Member>{{options.name, bound_.to_string()}}
+                                                    : options.members);
+    host_->self = own_index(host_->map, options.name);
+    host_->incarnation = random_id();
+    if (journal.directory.empty()) return start_afresh(host_, host_->self);
+    checkpoints.directory = std::make_shared<DataDirectory>(
+        with_own_descriptors(system_disk()), journal.directory, Seat::of(host_->map, host_->self));
+    return recover(host_, *checkpoints.directory, journal, log_);
+  }
+
+  MembershipConfig enter_replicated(const OwnerOptions& options, const Journal::Config& journal) {
+    const Layout::Owner applicant = applicant_for(options, bound_);
+    MembershipConfig config{options.joining.value()};
+    if (!journal.directory.empty())
+      config.stores = std::make_shared<const Stores>(with_own_descriptors(system_disk()), journal);
+    config.joined = join_patiently(config.joining, applicant, config.stores.get(), own_keys());
+    host_->map = ClusterMap(config.joined.layout.cluster, config.joined.layout.view());
+    host_->self = config.joined.self;
+    host_->incarnation = applicant.incarnation;
+    config.store_thread = store_thread_ = std::make_shared<ThreadPool>(1, "th-map");
+    config.peers = peers_ = dial_peers(options);
+    config.pulse = std::bind_front(&Pulse::set, &pulse_.emplace(own_keys()));
+    return config;
+  }
+
+  std::shared_ptr<Requester> dial_peers(const OwnerOptions& options) const {
+    const auto warn = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); };
+    return dial_cluster(host_->map,
+                        {.name = options.name,
+                         .lease_ttl = options.lease_ttl,
+                         .shared_memory = options.shared_memory,
+                         .on_unseen_failures = warn},
+                        host_->self, address_, own_keys());
+  }
 
   void listen(int threads, bool shared_memory) {
     std::optional<ZmqListener::Keys> keys;

@@ -189,12 +189,11 @@ def second_copy(effort):
 
         return sample
 
-    # A read waits for a follower over TCP, however the client reaches the head: no target for shared memory.
-    targets = {"table step, owner CPU": 2.2, f"small pull, {TCP}": 2.2, f"small pull, {ONE_HOST}": None}
-    one = [Figure(f"{name}, one copy", "us") for name in targets]
+    names = ("table step, owner CPU", f"small pull, {TCP}", f"small pull, {ONE_HOST}")
+    one = [Figure(f"{name}, one copy", "us") for name in names]
     two = [
-        Figure(f"{name}, two copies", "us", against=alone, at_most=target)
-        for alone, (name, target) in zip(one, targets.items(), strict=True)
+        Figure(f"{name}, two copies", "us", against=alone, at_most=2.2)
+        for alone, name in zip(one, names, strict=True)
     ]
     with ExitStack() as stack:
         return interleave(effort, (one, sampler(1)), (two, sampler(2)))

@@ -26,13 +26,14 @@ RUN_BY = {
         ]
     },
     "operations.md": {
-        "sh": 2 * ["tests/ops/test_growing_memory.py"] + 10 * ["tests/ops/test_runbooks.py"],
+        "sh": 2 * ["tests/ops/test_growing_memory.py"] + 18 * ["tests/ops/test_runbooks.py"],
         "python": [PYTHON],
     },
     "psctl.md": {"sh": [SHELL]},
     "psd.md": {"sh": [SHELL], "toml": [SHELL]},
     "python.md": {"python": [PYTHON], "py": [ON_GPUS]},
     "references.md": {"python": [PYTHON], "cpp": [INSTALLED]},
+    "replicas.md": {"python": [PYTHON]},
     "security.md": {"sh": [SHELL]},
     "torch.md": {"python": [PYTHON], "py": [PYTHON]},
 } | {

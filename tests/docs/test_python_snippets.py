@@ -31,7 +31,16 @@ def test_the_guide_from_torch_rpc_runs():
 
 
 @pytest.mark.parametrize(
-    "page", ["parameters.md", "tables.md", "rounds.md", "publishing.md", "shared-memory.md", "operations.md", "replicas.md"]
+    "page",
+    [
+        "parameters.md",
+        "tables.md",
+        "rounds.md",
+        "publishing.md",
+        "shared-memory.md",
+        "operations.md",
+        "replicas.md",
+    ],
 )
 def test_what_a_guide_asserts_is_true(page):
     python("-c", snippets_of(page))

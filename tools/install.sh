@@ -41,6 +41,8 @@ fuzz      libclang-rt-19-dev     has_libfuzzer
 chaos     iproute2               has_admin_program ip
 chaos     nftables               has_admin_program nft
 chaos     util-linux             has_program unshare
+chaos     openssl                has_program openssl
+shells    openssl                has_program openssl
 shells    zsh                    has_program zsh
 shells    iproute2               has_admin_program ip
 wheel     git                    has_program git

@@ -12,7 +12,7 @@ namespace {
 std::string name_of(StoreId store) { return fmt::format("{}-{:016x}", store.partition, store.copy); }
 
 // Empty for a name that is not ours.
-std::optional<StoreId> store_named(std::string_view name) {
+std::optional<StoreId> store_named(const std::string& name) {
   StoreId store;
   const char* const end = name.data() + name.size();
   const char* const dash = std::from_chars(name.data(), end, store.partition).ptr;

@@ -149,19 +149,20 @@ class Owner::Running {
     host_ =
         std::make_shared<Host>(Host{ClusterMap({{"ps-0", address_}}), 0, 0, std::make_shared<SteadyClock>(),
                                     loop_, workers_, pool, random_id, gpus});
-    Dispatcher::Config config{
-        .host = host_,
-        .registry = std::make_shared<const Registry>(std::move(options.functions)),
-        .send = std::bind_front(&Loop::send, loop_.get()),
-        .max_payload_bytes = limit,
-        .share_bytes = limit / 4,
-        .leak_after = options.leak_after,
-        .threads = threads,
-        .log = log_,
-        .checkpoints = {.period = options.checkpoint_every, .keep = options.keep_checkpoints},
-        .keyring = keyring_,
-        .regions = options.shared_memory ? std::make_shared<Rendezvous>() : nullptr,
-        .is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); }};
+    Dispatcher::Config config;
+    config.host = host_;
+    config.registry = std::make_shared<const Registry>(std::move(options.functions));
+    config.send = std::bind_front(&Loop::send, loop_.get());
+    config.max_payload_bytes = limit;
+    config.share_bytes = limit / 4;
+    config.leak_after = options.leak_after;
+    config.threads = threads;
+    config.log = log_;
+    config.keyring = keyring_;
+    if (options.shared_memory) config.regions = std::make_shared<Rendezvous>();
+    config.is_in_shared_memory = [this](const Route& route) { return link_->has_moved(route); };
+    config.checkpoints.period = options.checkpoint_every;
+    config.checkpoints.keep = options.keep_checkpoints;
     if (!options.data_dir.empty()) {
       config.data_dir = one_spelling_of(options.data_dir);
       config.checkpoints.disk_thread = disk_thread_ = std::make_shared<ThreadPool>(1, "th-disk");

@@ -123,6 +123,7 @@ Future<> Replica::take_over() {
     partition.set_outlet(outlet_);
     partition.commit(change::Begin{partition.lineage(), false, means_.host().now() - partition.last_time()});
     std::vector<std::uint64_t> tenures;
+    tenures.reserve(means_.layout.chains.size());
     for (const Chain& each : means_.layout.chains) tenures.push_back(each.tenure);
     copy_->lead(this, epoch_, std::move(tenures));
     review_backing();

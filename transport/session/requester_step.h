@@ -98,8 +98,8 @@ class Requester::Step {
 
   template <class F>
   void with_each(F event) {
-    for (std::size_t i = 0; i < state_.lanes.size(); ++i)
-      with(*state_.lanes[i], event);  // lanes may be added
+    // NOLINTNEXTLINE(modernize-loop-convert): an event may add lanes
+    for (std::size_t i = 0; i < state_.lanes.size(); ++i) with(*state_.lanes[i], event);
   }
 
   void tick_by(Time time) {

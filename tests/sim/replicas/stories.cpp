@@ -83,6 +83,8 @@ void a_paused_head_wakes() {
   Cluster& net = scene.net;
   const Process& follower = net.owner_at(1);
   const ParameterSet bobs = net.await(open_counter(net.start_client("bob").client(), "counter"));
+  scene.level();  // the first read makes an entry, which would hold it back with no fence at all
+  net.run_for(1s);
   net.store().cut_off.insert(scene.head.name());
   net.tap = [](const Process&, const Process&, const Message& message) {
     return !std::holds_alternative<Heartbeat>(message);

@@ -42,7 +42,7 @@ void copy_to_host(const Tensor& to, const Tensor& from) {
 
 void copy_on_gpu(const Tensor& to, const Tensor& from) {
   const Access access(Stream::current(to.device()), {.reads = {&from}, .writes = {&to}});
-  access.copy(View::of(from), View::of(to), to.size());
+  access.copy(GpuView::of(from), GpuView::of(to), to.size());
 }
 
 // Only the copy engines reach from one GPU to another, and they neither cast nor stride.

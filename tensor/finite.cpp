@@ -20,7 +20,7 @@ Future<bool> none_found_on(Gpu& gpu, const std::vector<const Tensor*>& tensors, 
   const Stream stream = Stream::current(gpu.device());
   const Access access(stream, {.reads = tensors});
   for (const Tensor* tensor : tensors) {
-    access.launch(Find{tensor->size(), View::of(*tensor), found, stored});
+    access.launch(Find{tensor->size(), GpuView::of(*tensor), found, stored});
   }
   gpu.watcher().when_passed(stream, [none, flag](const std::optional<Error>& fault) {
     fault ? none.set_error(*fault) : none.set_value(flag.values<std::uint32_t>()[0] == 0);

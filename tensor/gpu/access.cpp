@@ -69,7 +69,7 @@ Access::~Access() {
 
 void Access::launch(const kernels::Any& kernel) const { gpu_.backend().launch(kernel, stream_.native()); }
 
-void Access::copy(const View& from, const View& to, std::int64_t count) const {
+void Access::copy(const GpuView& from, const GpuView& to, std::int64_t count) const {
   require_castable(from.dtype, to.dtype);
   const std::size_t width = size_of(to.dtype);
   if (from.dtype == to.dtype && from.dense() && to.dense()) {

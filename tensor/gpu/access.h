@@ -34,7 +34,7 @@ class Access {
   void launch(const kernels::Any& kernel) const;
 
   // `count` elements, cast if need be. One side may be pinned memory.
-  void copy(const View& from, const View& to, std::int64_t count) const;
+  void copy(const GpuView& from, const GpuView& to, std::int64_t count) const;
 
   // Contiguous tensors of one dtype and size, `to` on the stream's GPU.
   void copy_from_peer(const Tensor& from, const Tensor& to) const;

@@ -27,7 +27,7 @@ struct Fill {
   TENSORHOLD_ANY_DEVICE void operator()(std::int64_t i) const { to.set(i, value); }
 
   std::int64_t count;
-  View to;
+  GpuView to;
   double value;
 };
 
@@ -37,8 +37,8 @@ struct Convert {
   }
 
   std::int64_t count;
-  View from;
-  View to;
+  GpuView from;
+  GpuView to;
 };
 
 // Computes in the type that the host's loops use for the dtype of `to`.
@@ -59,9 +59,9 @@ struct Combine {
 
   std::int64_t count;
   Operation operation;
-  View a;
-  View b;
-  View to;
+  GpuView a;
+  GpuView b;
+  GpuView to;
 };
 
 // One level of a sum: item i adds up every count-th element from the i-th on. The order is fixed, so the
@@ -80,8 +80,8 @@ struct PartialSums {
 
   std::int64_t count;
   std::int64_t terms;
-  View from;
-  View to;
+  GpuView from;
+  GpuView to;
 };
 
 // Sets `*found` if an element is NaN or infinite, or would become so as `stored`: float32 or float64.
@@ -93,7 +93,7 @@ struct FindNonFinite {
   }
 
   std::int64_t count;
-  View from;
+  GpuView from;
   std::uint32_t* found;
   DType stored;
 };
@@ -108,7 +108,7 @@ struct FindTooLarge {
   }
 
   std::int64_t count;
-  View from;
+  GpuView from;
   std::uint32_t* found;
   DType stored;
 };

@@ -30,14 +30,14 @@ Real* numbers_of(const Tensor& tensor) {
 void fill(const Tensor& to, double value) {
   if (to.size() == 0) return;
   const Access access(Stream::current(to.device()), {.writes = {&to}});
-  access.launch(kernels::Fill{to.size(), View::of(to), value});
+  access.launch(kernels::Fill{to.size(), GpuView::of(to), value});
 }
 
 void combine(kernels::Combine::Operation operation, const Tensor& a, const Tensor& b, const Tensor& to) {
   if (to.size() == 0) return;
   const Access access(Stream::current(to.device()), {.reads = {&a, &b}, .writes = {&to}});
-  access.launch(kernels::Combine{to.size(), operation, View::of(stretched(a, to.shape())),
-                                 View::of(stretched(b, to.shape())), View::of(to)});
+  access.launch(kernels::Combine{to.size(), operation, GpuView::of(stretched(a, to.shape())),
+                                 GpuView::of(stretched(b, to.shape())), GpuView::of(to)});
 }
 
 Tensor sum(const Tensor& tensor, DType dtype) {
@@ -51,7 +51,7 @@ Tensor sum(const Tensor& tensor, DType dtype) {
     const std::int64_t count = divided_up(terms.size(), kTermsPerThread);
     Tensor sums = count == 1 ? Tensor::empty({}, dtype, device) : Tensor::empty({count}, working, device);
     Access(Stream::current(device), {.reads = {&terms}, .writes = {&sums}})
-        .launch(kernels::PartialSums{count, terms.size(), View::of(terms), View::of(sums)});
+        .launch(kernels::PartialSums{count, terms.size(), GpuView::of(terms), GpuView::of(sums)});
     terms = std::move(sums);
   } while (terms.size() > 1);
   return terms;

@@ -4,8 +4,8 @@
 
 namespace tensorhold {
 
-View View::of(const Tensor& tensor, std::int64_t first) {
-  View view{.data = const_cast<std::byte*>(tensor.data()), .first = first, .dtype = tensor.dtype()};
+GpuView GpuView::of(const Tensor& tensor, std::int64_t first) {
+  GpuView view{.data = const_cast<std::byte*>(tensor.data()), .first = first, .dtype = tensor.dtype()};
   auto low_bits = reinterpret_cast<std::uintptr_t>(view.data);
   const RowCursor rows(tensor, 0);
   for (const RowCursor::Axis& axis : rows.axes()) {

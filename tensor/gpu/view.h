@@ -12,14 +12,14 @@
 
 namespace tensorhold {
 
-struct View {
+struct GpuView {
   struct Axis {
     std::int64_t extent;
     std::int64_t stride;  // in bytes
   };
 
   // The elements of `tensor` from `first` on, in row-major order. That one must exist.
-  static View of(const Tensor& tensor, std::int64_t first = 0);
+  static GpuView of(const Tensor& tensor, std::int64_t first = 0);
 
   // Whether each element is followed at once by the next.
   bool dense() const { return rank == 1 && axes[0].stride == static_cast<std::int64_t>(size_of(dtype)); }

@@ -30,8 +30,8 @@ std::vector<const Tensor*> tensors_of(std::span<const StagedRun> runs) {
 }
 
 // The run's elements in `pinned`, from its element `first` on.
-View host_side(const StagedRun& run, const Tensor& pinned, std::int64_t first = 0) {
-  return View::of(Tensor(pinned.storage(), run.offset, run.dtype, {run.count}), first);
+GpuView host_side(const StagedRun& run, const Tensor& pinned, std::int64_t first = 0) {
+  return GpuView::of(Tensor(pinned.storage(), run.offset, run.dtype, {run.count}), first);
 }
 
 // `host` itself, if it is pinned.
@@ -46,7 +46,7 @@ Tensor pinned_for(Gpu& gpu, const Tensor& host) {
 void send_staged(const Tensor& pinned, std::span<const StagedRun> runs, Stream stream, bool follows_users) {
   const Access access(stream, {.writes = tensors_of(runs), .follows_users = follows_users});
   for (const StagedRun& run : runs)
-    access.copy(host_side(run, pinned), View::of(*run.tensor, run.first), run.count);
+    access.copy(host_side(run, pinned), GpuView::of(*run.tensor, run.first), run.count);
   Gpu::of(stream.device()).watcher().when_passed(stream, [pinned](const std::optional<Error>&) {});
 }
 
@@ -60,7 +60,7 @@ void fetch_staged(const Access& access, std::span<const StagedRun> runs, const T
                                        size_of(run->dtype));
     };
     const std::int64_t done = element_at(begin);
-    access.copy(View::of(*run->tensor, run->first + done), host_side(*run, pinned, done),
+    access.copy(GpuView::of(*run->tensor, run->first + done), host_side(*run, pinned, done),
                 element_at(end) - done);
   }
 }

@@ -86,7 +86,7 @@ class Translation {
 
  private:
   void move_all(auto&... addresses) const { (move(addresses), ...); }
-  void move(View& view) const { move(view.data); }
+  void move(GpuView& view) const { move(view.data); }
 
   template <class T>
   void move(T*& address) const {

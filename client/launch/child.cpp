@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <system_error>
 
@@ -21,6 +22,10 @@ std::vector<char*> null_terminated(std::vector<std::string>& texts) {
   return pointers;
 }
 
+[[noreturn]] void fail_to_run(const Child& child, int error) {
+  throw unavailable("cannot run '{}': {}", printable(child.command[0]), reason(error));
+}
+
 }  // namespace
 
 pid_t spawn(Child child) {
@@ -29,14 +34,18 @@ pid_t spawn(Child child) {
   const int first_unused =
       std::max(STDERR_FILENO, child.descriptors.empty() ? 0 : child.descriptors.rbegin()->first) + 1;
 
+  std::vector<Descriptor> sources;  // above all the targets, so that none is overwritten before its turn
+  for (auto& [target, source] : child.descriptors) {
+    source = fcntl(source, F_DUPFD_CLOEXEC, first_unused);
+    if (source < 0) fail_to_run(child, errno == EINVAL ? EMFILE : errno);  // EINVAL: the limit is too low
+    sources.emplace_back(source);
+  }
+
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  std::vector<Descriptor> sources;  // above all the targets, so that none is overwritten before its turn
-  for (const auto& [target, source] : child.descriptors) {
-    sources.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, first_unused));
-    posix_spawn_file_actions_adddup2(&files, sources.back().get(), target);
-  }
+  for (const auto& [target, source] : child.descriptors)
+    posix_spawn_file_actions_adddup2(&files, source, target);
 #if __GLIBC_PREREQ(2, 34)
   posix_spawn_file_actions_addclosefrom_np(&files, first_unused);
 #endif
@@ -55,7 +64,7 @@ pid_t spawn(Child child) {
   const int failure = posix_spawnp(&pid, argv[0], &files, &attributes, argv.data(), envp.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  if (failure != 0) throw unavailable("cannot run '{}': {}", printable(child.command[0]), reason(failure));
+  if (failure != 0) fail_to_run(child, failure);
   return pid;
 }
 

@@ -31,19 +31,15 @@ def test_the_guide_from_torch_rpc_runs():
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        "parameters.md",
-        "tables.md",
-        "rounds.md",
-        "publishing.md",
-        "shared-memory.md",
-        "operations.md",
-        "replicas.md",
-    ],
+    "page", ["parameters.md", "tables.md", "rounds.md", "publishing.md", "shared-memory.md", "operations.md"]
 )
 def test_what_a_guide_asserts_is_true(page):
     python("-c", snippets_of(page))
+
+
+def test_the_guide_to_replicas_runs_and_the_owners_tell_of_the_failover():
+    warnings = r"(?s)(?=.*ps-0 has gone silent)(?=.*took over partition)(\S+ warning [^\n]*\n)+"
+    python("-c", snippets_of("replicas.md"), stderr=warnings)
 
 
 def test_the_guide_to_pytorch_runs():

@@ -58,8 +58,7 @@ add_test(NAME Mutant.without_copy_aside_in_a_catch_up COMMAND sim_without_copy_a
 
 mutant(confirmation services/replica/replica.cpp "std::min(held, next_->confirmed())" "held"
   "lacks an answered write" the_head_dies_after_replying)
-mutant(epoch_check services/replica/replica.cpp "relay.epoch != epoch_ || is_head() ||" ""
-  "is lost" a_paused_head_wakes)
+mutant(epoch_check services/replica/replica.cpp "relay.epoch != epoch_ || is_head() ||" "" "is stale" a_paused_head_wakes)
 mutant(fence services/replica/replica.cpp "std::max(made, parcels + 1)" "made" "is stale" a_paused_head_wakes)
 mutant(compare services/membership/map_keeper.cpp "compare_and_swap(expected," "compare_and_swap(store.read(),"
   "two heads" two_copies_suspect_each_other)

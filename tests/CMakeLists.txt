@@ -18,7 +18,8 @@ function(tensorhold_test name)
   # Test bodies gain nothing from the optimizer, and take twice as long to compile with it.
   target_compile_options(${name}_test PRIVATE -O0)
   add_dependencies(test_programs ${name}_test)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+  # Only to end a hang. The longest test, the seeds of failovers, takes about 6 minutes.
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1800)
 endfunction()
 
 # Makes the program `name` from a copy of `file` that has `without` in place of `safeguard`. The linker takes

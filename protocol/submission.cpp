@@ -85,6 +85,8 @@ Future<Response> Call::add(Destination to, Submission&& submission) {
   call->holds_barrier = submission.holds_barrier;
   call->unhurried = submission.unhurried;
   call->paced = submission.paced;
+  call->reads = submission.reads;
+  call->open_read = std::move(submission.open_read);
   call->is_patient = submission.is_patient;
   call->advice = submission.advice;
   call->device = submission.device;

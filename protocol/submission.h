@@ -39,6 +39,10 @@ struct Submission {
   std::uint64_t late_bytes = 0;  // the pinned memory that waits for it, which counts towards kMaxStagedBytes
   bool is_patient = false;       // it waits even for an owner that the cluster has given up
 
+  // See Note [Reads first].
+  bool reads = false;
+  std::shared_ptr<OpenRead> open_read;
+
   // Starts what involves a GPU, and is all of submitting that can fail for a tensor. Harmless to repeat.
   void stage();
   bool is_staged = false;

@@ -180,7 +180,8 @@ Welcome read(wire::Welcome::Reader from) {
           .history = read(from.getHistory()),
           .share_bytes = from.getShareBytes(),
           .rendezvous = from.getRendezvous(),
-          .partition = partition_from(from.getPartition())};
+          .partition = partition_from(from.getPartition()),
+          .keeps_state = from.getKeepsState()};
 }
 
 Probe read(wire::Probe::Reader from) {

@@ -116,6 +116,7 @@ struct MessageWriter {
     write_history(body.initHistory(), welcome.history);
     body.setShareBytes(welcome.share_bytes);
     body.setRendezvous(welcome.rendezvous);
+    body.setKeepsState(welcome.keeps_state);
     if (welcome.partition) body.setPartition(static_cast<std::int32_t>(*welcome.partition));
   }
   void operator()(const Heartbeat& beat) {

@@ -126,6 +126,7 @@ struct Welcome {
   std::uint64_t share_bytes = 0;
   std::uint64_t rendezvous = 0;
   std::optional<PartitionId> partition;
+  bool keeps_state = false;
 };
 
 struct Data {

@@ -68,6 +68,7 @@ struct Welcome {
                               # lease, `incarnation` and `history` are those of the head's time in office
   heads @16 :List(UInt32);    # by partition; none in a static cluster
   down @17 :List(UInt32);
+  keepsState @18 :Bool;       # named objects can outlive this process, on its disk or in other copies
 
   struct Member {
     name @0 :Text;

@@ -6,6 +6,7 @@
 #include "client/sets/number_check.h"
 #include "core/async/coroutine.h"
 #include "core/fail.h"
+#include "core/text.h"
 #include "protocol/specs/step_settings.h"
 #include "tensor/elements.h"
 #include "transport/payload/finite_check.h"
@@ -46,6 +47,15 @@ void give_up_if_failed(const Scatter& sent, const std::shared_ptr<FiniteCheck>& 
       alive->abandon_call(call);
   };
   for (std::size_t i = 0; i < sent.size(); ++i) sent.response(i).on_done(on_response);
+}
+
+void refuse_if_overtaken(const OpenRead* read, const ParameterSet::State& set) {
+  if (read == nullptr || !read->is_overtaken) return;
+  throw unavailable(
+      "a pull from '{}' lost its owner while it waited for other workers, and this client's later writes may "
+      "have run before it; pull again",
+      printable(set.id.name))
+      .at("", Outcome::kRan);
 }
 
 void note_pull(ParameterSet::State& set, std::uint64_t version) {
@@ -195,6 +205,8 @@ RecycledMap<PartitionId, Submission> Transfer::cut(Time deadline) const {
     request.sink.emplace();
     request.copied = !copies_.empty() && !may_wait;
     request.paced = !may_wait;
+    request.reads = pulls_;
+    request.open_read = open_read_;
     request.advice = may_wait ? kAdviceToWorkers : nullptr;
     if (permit_) request.payload.hold(*permit_);
     return request;
@@ -217,8 +229,19 @@ RecycledMap<PartitionId, Submission> Transfer::cut(Time deadline) const {
 }
 
 Future<Tensors> Transfer::start(Timeout timeout) && {
+  const Time deadline = set_->holder->requester().deadline(timeout);
+  std::optional<Promise<>> reading;  // ends with the transfer, however that does
+  const bool is_awaited = CallContext::current().interrupted != nullptr;
+  if (pulls_ && !is_awaited && (set_->partitions.size() > 1 || set_->spec.has_workers())) {
+    open_read_ = make_recycled<OpenRead>(OpenRead{reading.emplace().future(), set_->spec.has_workers()});
+  }
+  Future<Tensors> done = std::move(*this).send(deadline);
+  if (reading) state_of(done)->add_callback([over = std::move(*reading)](const auto&) { over.set_value(); });
+  return done;
+}
+
+Future<Tensors> Transfer::send(Time deadline) && {
   Holder& holder = *set_->holder;
-  const Time deadline = holder.requester().deadline(timeout);
   RecycledMap<PartitionId, Submission> requests = cut(deadline);
   std::shared_ptr<FiniteCheck> check = unchecked_ != nullptr ? std::make_shared<FiniteCheck>() : nullptr;
   if (check) {
@@ -227,10 +250,11 @@ Future<Tensors> Transfer::start(Timeout timeout) && {
   Scatter sent(holder, std::move(requests));
   if (sent.size() > 1) return finish_spanning(std::move(*this), std::move(sent), std::move(check), deadline);
   return std::move(sent).gather([set = std::move(set_), pulls = pulls_, pulled = std::move(pulled_),
-                                 check = std::move(check),
+                                 check = std::move(check), read = std::move(open_read_),
                                  gradients = unchecked_](const Scatter& scatter) mutable {
     if (check) refuse_if_failed(*std::exchange(check, nullptr), *set, *gradients);
     scatter.check(set->holder->map());
+    refuse_if_overtaken(read.get(), *set);
     if (pulls) note_pull(*set, scatter.response(0).get().as<result::Number>());
     return std::move(pulled);
   });
@@ -250,6 +274,7 @@ Future<Tensors> Transfer::finish_spanning(Transfer self, Scatter sent, std::shar
       if (!self.pulls_) break;
       if (const std::optional<std::uint64_t> version = common_version(sent)) {
         sent.check(set.holder->map());
+        refuse_if_overtaken(self.open_read_.get(), set);
         note_pull(set, *version);
         break;
       }
@@ -271,6 +296,8 @@ Future<Tensors> Transfer::finish_spanning(Transfer self, Scatter sent, std::shar
 RecycledMap<PartitionId, Submission> Transfer::only_reads(Time deadline) const {
   Transfer again(set_);
   again.pulls_ = true;
+  again.open_read_ = open_read_;
+  if (open_read_) open_read_->is_repeated = true;
   for (const auto& [key, tensor] : pulled_) {
     const std::uint32_t index = again.reads_.index_of(key);
     again.reads_[index] = {&tensor, reads_[index].dtype};

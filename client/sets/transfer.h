@@ -41,6 +41,7 @@ class Transfer {
   std::optional<std::uint64_t> basis() const;
   RecycledMap<PartitionId, Submission> cut(Time deadline) const;
   RecycledMap<PartitionId, Submission> only_reads(Time deadline) const;
+  Future<Tensors> send(Time deadline) &&;
   static Future<Tensors> finish_spanning(Transfer self, Scatter sent, std::shared_ptr<FiniteCheck> check,
                                          Time deadline);
 
@@ -50,6 +51,7 @@ class Transfer {
   Matching writes_;
   Matching reads_;
   Tensors pulled_;
+  std::shared_ptr<OpenRead> open_read_;
   std::vector<KeyGroup> groups_;
   std::list<Tensor> copies_;            // which writes_ refers to
   std::optional<Future<>> permit_;      // the check of the tensors that are on a GPU

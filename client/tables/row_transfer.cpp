@@ -47,9 +47,12 @@ class RowTransfer {
     Device gpu;
     for (const TableBatch& batch : *batches_) gpu = gpu.is_host() ? batch.gpu_to_fill() : gpu;
     std::map<PartitionId, Submission> requests = waits ? cut_later(deadline) : cut(deadline);
-    for (auto& [partition, request] : requests) request.device = gpu;
-    const Scatter scatter(holder_, std::move(requests));
     const bool pulls = op::Rows{action_}.reads();
+    for (auto& [partition, request] : requests) {
+      request.device = gpu;
+      request.reads = !op::Rows{action_}.writes();
+    }
+    const Scatter scatter(holder_, std::move(requests));
     return scatter.finished().then([holder = holder_.shared_from_this(), scatter,
                                     pulled = pulls ? std::move(batches_) : nullptr](const Future<>&) mutable {
       const std::shared_ptr<Batches> batches = std::move(pulled);

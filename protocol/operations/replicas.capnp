@@ -24,10 +24,13 @@ struct Relay {
   # 3 object:    the payload is a record. -> done
   # 4 page:      the payload is a page of the last object. -> done
   # 5 seal:      the state is whole. -> done, once a restart would bring it back
-  # 6 tags:      the payload has the ids of all tagged checkpoints, and others go. -> numbers: those that are lacking.
-  #              If none is, or `number` is 1, the reply waits until the chain's rest has the same
-  # 7 file:      the payload is the next bytes of the file `name`, from `number` on, of a checkpoint. -> done
-  # 8 folder:    the files since the last folder or tags are one checkpoint. -> done
+  # 6 tags:      the payload has the ids of the sender's `number` sound tagged checkpoints, and then those of removed
+  #              ones. -> numbers: the receiver's sound ones, once it has settled with the chain's rest and has sent
+  #              back those that the sender lacks
+  # The rest may also go to the copy before.
+  # 7 newFolder: the files of a checkpoint follow. -> done
+  # 8 file:      the payload is the next bytes of the file `name`, from `number` on. -> done
+  # 9 folder:    that was all of them. -> done
   number @4 :UInt64;
   name @5 :Text;
 }

@@ -10,7 +10,18 @@
 namespace tensorhold::op {
 
 struct Relay {
-  enum class Kind : std::uint8_t { kParcel, kInvite, kMoment, kObject, kPage, kSeal, kTags, kFile, kFolder };
+  enum class Kind : std::uint8_t {
+    kParcel,
+    kInvite,
+    kMoment,
+    kObject,
+    kPage,
+    kSeal,
+    kTags,
+    kNewFolder,
+    kFile,
+    kFolder
+  };
 
   PartitionId partition = 0;
   std::uint64_t epoch = 0;

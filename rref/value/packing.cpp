@@ -197,4 +197,9 @@ Value unpack(const WireValue& nodes, std::shared_ptr<Storage> payload, const Imp
   return value;
 }
 
+Value unpack(const WireValue& nodes, std::shared_ptr<Storage> payload) {
+  return unpack(nodes, std::move(payload),
+                [](const WireRef&) -> RRef { throw invalid_argument("a reference cannot be kept here"); });
+}
+
 }  // namespace tensorhold

@@ -56,4 +56,7 @@ using Importer = std::function<RRef(const WireRef&)>;
 Value unpack(const WireValue& nodes, std::shared_ptr<Storage> payload, const Importer& import,
              int wrapping = 0);
 
+// For a value that must hold no reference.
+Value unpack(const WireValue& nodes, std::shared_ptr<Storage> payload);
+
 }  // namespace tensorhold

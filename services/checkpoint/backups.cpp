@@ -67,14 +67,11 @@ Future<Answer> Backups::serve(IncomingPtr incoming, const op::Load& load) {
   }
 
   const Future<std::optional<Loaded>> done = run_on(*host_->workers, [loader, incoming, &load] {
-    const auto no_reference = [](const WireRef&) -> RRef {
-      throw invalid_argument("a page holds no reference");
-    };
     // The sender has checked that all objects fit, and may have dropped those that they replace. So the page
     // that is being copied must not count against them.
     const std::shared_ptr<MemoryBudget> own = MemoryBudget::current();
     const BudgetScope room(own ? MemoryBudget::stretched(own->limit()) : nullptr);
-    if (!load.page.empty()) loader->add(to_page(unpack(load.page, std::move(incoming->data), no_reference)));
+    if (!load.page.empty()) loader->add(to_page(unpack(load.page, std::move(incoming->data))));
     return load.last ? std::optional(loader->finish()) : std::nullopt;
   });
   std::optional<Loaded> loaded = co_await on(host_->loop, done);

@@ -58,8 +58,9 @@ void Checkpoints::review() {
   const auto newest = std::ranges::find_if(entries_, &Entry::is_sound_and_whole);
   stats_.last_success = newest != entries_.end() ? std::max(newest->heading.time, unchanged_at_) : 0;
   stats_.last_bytes = newest != entries_.end() ? newest->bytes : 0;
-  stats_.damaged = static_cast<std::uint64_t>(
+  const auto damaged = static_cast<std::uint64_t>(
       std::ranges::count_if(entries_, [](const Entry& entry) { return !entry.damage.empty(); }));
+  if (std::exchange(stats_.damaged, damaged) < damaged && peers_) peers_->share_tags();
 }
 
 bool Checkpoints::has_whole() const { return std::ranges::any_of(entries_, &Entry::is_sound_and_whole); }

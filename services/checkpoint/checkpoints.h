@@ -30,7 +30,7 @@ class Checkpoints {
     Installer& installer;
     Cuts& cuts;
     std::shared_ptr<Holder> holder;
-    std::function<Future<>()> share_tags;  // completes when the other copies have the same tagged ones
+    std::function<Future<>()> share_tags;  // completes when each copy has the sound tagged ones of all
   };
 
   Checkpoints(Partition& partition, Config config, JournalSyncer& syncer, LogSink log);
@@ -64,8 +64,11 @@ class Checkpoints {
   Future<Files> files_of(std::uint64_t number);
   Future<Tensor> read_file(std::uint64_t number, std::string name, std::uint64_t offset, std::size_t bytes);
 
-  // Removes the tagged ones that have other ids, and gives the ids that it lacks.
-  Future<result::Numbers> keep_tagged(std::vector<std::uint64_t> ids);
+  // The ids of the last tagged ones that were removed, here or on another copy.
+  const std::vector<std::uint64_t>& removed() const { return removed_; }
+  Future<> remove_too(std::vector<std::uint64_t> ids);
+
+  Future<> begin_folder();
   Future<> receive_file(std::string name, std::uint64_t offset, Tensor bytes);
   Future<> receive_folder();
 
@@ -112,11 +115,15 @@ class Checkpoints {
 
   // In tags.cpp.
   Future<Answer> serve_in_turn(IncomingPtr incoming, const op::Checkpoint& request);
+  Future<Answer> check_or_mend(IncomingPtr incoming, const op::Checkpoint& request);
   Future<std::uint64_t> create(const op::Checkpoint& request);
   std::optional<Error> objection_to(const Heading& written) const;
   Future<std::uint64_t> remove_tagged(const op::Checkpoint& request);
   Future<std::uint64_t> remove_if(std::function<bool(const Entry&)> is_doomed);
   std::uint64_t number_of(const op::Checkpoint& request) const;
+
+  // In sharing.cpp.
+  void note_removed(std::uint64_t id);
 
   // In restoring.cpp.
   Future<Answer> check(const op::Checkpoint& request);
@@ -163,6 +170,7 @@ class Checkpoints {
   std::string failure_;                        // of the last checkpoint
   std::string trouble_;                        // with the directory
   std::vector<DataDirectory::Entry> entries_;  // the loop's copy
+  std::vector<std::uint64_t> removed_;
   CheckpointStats stats_;
 };
 

@@ -225,8 +225,11 @@ void DataDirectory::remove(std::uint64_t number) {
   disk_->remove(doomed);
 }
 
-std::vector<std::pair<std::string, std::uint64_t>> DataDirectory::files_of(std::uint64_t number) const {
-  const Folder folder = open(number);
+std::vector<std::pair<std::string, std::uint64_t>> DataDirectory::files_of(std::uint64_t number) {
+  const Folder folder = with(number, [](Folder opened) {
+    opened.verify();
+    return opened;
+  });
   std::set<std::string> names = {kManifestFile, kManifestChecksumFile};
   for (const StoredObject& object : folder.manifest().objects) {
     for (const PageFile& page : object.pages) names.insert(page.name);
@@ -265,7 +268,11 @@ void DataDirectory::keep_received() {
   replace_file(*disk_, receiving_, kReceivedFile, "");
   disk_->rename(receiving_, checkpoints_ + "/" + name_of_checkpoint(++last_number_));
   disk_->sync_folder(checkpoints_);
-  entries_.insert(entries_.begin(), read_entry(last_number_));
+  const Entry kept = read_entry(last_number_);
+  entries_.insert(entries_.begin(), kept);
+  for (const Entry& other : std::vector(entries_)) {
+    if (other.number != kept.number && other.heading.id == kept.heading.id) remove(other.number);
+  }
 }
 
 void DataDirectory::prune(int keep) {

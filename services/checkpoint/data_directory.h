@@ -55,12 +55,13 @@ class DataDirectory {
 
   void remove(std::uint64_t number);
 
-  // A checkpoint as files, for another copy.
-  std::vector<std::pair<std::string, std::uint64_t>> files_of(std::uint64_t number) const;
+  // A checkpoint as files, for another copy. It is verified first.
+  std::vector<std::pair<std::string, std::uint64_t>> files_of(std::uint64_t number);
   void read_file(std::uint64_t number, const std::string& name, std::uint64_t offset,
                  std::span<std::byte> into) const;
 
-  // Another copy's checkpoint arrives file by file, and counts once it has been checked and kept.
+  // Another copy's checkpoint arrives file by file, and counts once it has been checked and kept. It
+  // then takes the place of any other with its id.
   void receive_file(const std::string& name, std::uint64_t offset, std::span<const std::byte> bytes);
   void keep_received();
   void drop_received() { disk_->remove(receiving_); }

@@ -123,12 +123,8 @@ Future<Answer> ObjectStates::serve(IncomingPtr incoming, const op::WriteState& r
   }
 
   const auto work = [load, incoming, &request] {
-    const auto no_reference = [](const WireRef&) -> RRef {
-      throw invalid_argument("a page holds no reference");
-    };
     Loader& loader = load->loader.value();
-    if (!request.page.empty())
-      loader.add(to_page(unpack(request.page, std::move(incoming->data), no_reference)));
+    if (!request.page.empty()) loader.add(to_page(unpack(request.page, std::move(incoming->data))));
     if (request.action != StateAction::kFinish) return;
     const Loaded& loaded = load->finished.emplace(loader.finish());
     if (loaded.table && loaded.table->over_quota()) {

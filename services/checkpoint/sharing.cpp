@@ -7,11 +7,18 @@
 
 namespace tensorhold {
 
-// A finished folder never changes, so reading it needs no permit. If it is removed meanwhile, that fails.
 Future<Checkpoints::Files> Checkpoints::files_of(std::uint64_t number) {
-  return on_disk([number](const DataDirectory& directory) { return directory.files_of(number); });
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
+  const Future<Files> listed =
+      on_disk([number](DataDirectory& directory) { return directory.files_of(number); });
+  const Future<> over = completion_of(listed);
+  co_await on(host_->loop, over);
+  review();
+  co_return listed.get();
 }
 
+// A finished folder never changes, so reading it needs no permit. If it is removed meanwhile, that fails.
 Future<Tensor> Checkpoints::read_file(std::uint64_t number, std::string name, std::uint64_t offset,
                                       std::size_t bytes) {
   return on_disk([number, name = std::move(name), offset, bytes](const DataDirectory& directory) {
@@ -23,23 +30,29 @@ Future<Tensor> Checkpoints::read_file(std::uint64_t number, std::string name, st
   });
 }
 
-Future<result::Numbers> Checkpoints::keep_tagged(std::vector<std::uint64_t> ids) {
+void Checkpoints::note_removed(std::uint64_t id) {
+  if (std::ranges::count(removed_, id) > 0) return;
+  if (removed_.size() == 2 * kMaxTagged) removed_.erase(removed_.begin());
+  removed_.push_back(id);
+}
+
+Future<> Checkpoints::remove_too(std::vector<std::uint64_t> ids) {
   if (!enabled()) throw in_memory();
-  const auto is_surplus = [&ids](const Entry& entry) {
-    return !entry.heading.tag.empty() && std::ranges::count(ids, entry.heading.id) == 0;
+  for (const std::uint64_t id : ids) note_removed(id);
+  const auto is_removed = [this](const Entry& entry) {
+    return !entry.heading.tag.empty() && std::ranges::count(removed_, entry.heading.id) > 0;
   };
-  if (std::ranges::any_of(entries_, is_surplus)) {
-    const Permit permit = queue_.join();
-    co_await on(host_->loop, permit.ready());
-    const Future<std::uint64_t> removed = remove_if(is_surplus);
-    co_await on(host_->loop, removed);
-    review();
-  }
-  for (const Entry& entry : entries_) std::erase(ids, entry.heading.id);
-  if (ids.empty()) co_return ids;
-  const Future<> cleared = on_disk([](DataDirectory& directory) { directory.drop_received(); });
-  co_await on(host_->loop, cleared);
-  co_return ids;
+  if (std::ranges::none_of(entries_, is_removed)) co_return;
+  const Permit permit = queue_.join();
+  co_await on(host_->loop, permit.ready());
+  const Future<std::uint64_t> removed = remove_if(is_removed);
+  co_await on(host_->loop, removed);
+  review();
+}
+
+Future<> Checkpoints::begin_folder() {
+  if (!enabled()) throw in_memory();
+  return on_disk([](DataDirectory& directory) { directory.drop_received(); });
 }
 
 Future<> Checkpoints::receive_file(std::string name, std::uint64_t offset, Tensor bytes) {
@@ -49,11 +62,11 @@ Future<> Checkpoints::receive_file(std::string name, std::uint64_t offset, Tenso
   });
 }
 
-// One that the sender's disk has damaged is left out, or it would keep this copy out of its chain.
+// One that has come damaged is left out, or it would keep this copy out of its chain.
 Future<> Checkpoints::receive_folder() {
   if (!enabled()) throw in_memory();
-  const Permit permit = queue_.join();
-  co_await on(host_->loop, permit.ready());
+  std::optional<Permit> permit(queue_.join());
+  co_await on(host_->loop, permit->ready());
   const Future<> kept = on_disk([](DataDirectory& directory) { directory.keep_received(); });
   try {
     co_await on(host_->loop, kept);
@@ -62,6 +75,9 @@ Future<> Checkpoints::receive_folder() {
     log_(LogLevel::kError, fmt::format("another copy's tagged checkpoint is damaged: {}", error.what()));
   }
   review();
+  permit.reset();
+  const Future<> removed = remove_too({});  // if that was asked for while it was on its way
+  co_await on(host_->loop, removed);
 }
 
 }  // namespace tensorhold

@@ -12,7 +12,8 @@ Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& re
   using enum op::Checkpoint::Action;
   const Future<Answer> answer = request.action == kRestore || request.action == kGoBack
                                     ? restore(incoming, request)
-                                    : serve_in_turn(incoming, request);
+                                : request.action == kCheck ? check_or_mend(incoming, request)
+                                                           : serve_in_turn(incoming, request);
   const Future<> over = completion_of(answer);
   co_await on(host_->loop, over);
   peers_->cuts.release(request.cut.hold);
@@ -20,6 +21,21 @@ Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& re
   const Future<> shared = changes_tags ? peers_->share_tags() : ready_future();
   co_await on(host_->loop, shared);
   co_return answer.get();
+}
+
+Future<Answer> Checkpoints::check_or_mend(IncomingPtr incoming, const op::Checkpoint& request) {
+  const auto is_damaged = [&request](const Entry& entry) {
+    return entry.heading.id == request.id && !entry.damage.empty();
+  };
+  const Future<Answer> checked = serve_in_turn(incoming, request);
+  const Future<> over = completion_of(checked);
+  co_await on(host_->loop, over);
+  if (checked.error() == nullptr || std::ranges::none_of(entries_, is_damaged)) co_return checked.get();
+  const Future<> shared = peers_->share_tags();
+  co_await on(host_->loop, shared);
+  const Future<Answer> again =
+      std::ranges::any_of(entries_, is_damaged) ? checked : serve_in_turn(incoming, request);
+  co_return co_await on(host_->loop, again);
 }
 
 Future<Answer> Checkpoints::serve_in_turn(IncomingPtr incoming, const op::Checkpoint& request) {
@@ -129,6 +145,7 @@ Future<std::uint64_t> Checkpoints::remove_if(std::function<bool(const Entry&)> i
   for (const Entry& entry : entries_) {
     if (is_doomed(entry)) {
       doomed.push_back(entry.number);
+      note_removed(entry.heading.id);
     } else {
       leaves_some |= !entry.is_received;
       leaves_whole |= entry.is_sound_and_whole();

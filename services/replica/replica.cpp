@@ -54,13 +54,13 @@ Future<> Replica::close() {
 
 Future<Answer> Replica::take(const op::Relay& relay, Tensor payload) {
   using enum op::Relay::Kind;
-  if (relay.epoch != epoch_ || is_head() || pause_ || (copy_ && copy_->is_halted()))
+  if (relay.epoch != epoch_ || (is_head() && relay.kind <= kTags) || pause_ || (copy_ && copy_->is_halted()))
     throw stale("this copy takes nothing in epoch {}", relay.epoch);
   if (relay.kind == kParcel) return take_parcel(relay.number, std::move(payload));
   last_heard_ = means_.host().now();
   if (relay.kind <= kSeal) return take_state(relay, std::move(payload));
   if (!copy_) throw invalid_argument("tags have come before the state");
-  return receive_tags(*copy_, relay, std::move(payload), [this] { return share_tags(); });
+  return receive_tags(*copy_, relay, std::move(payload), previous_, [this] { return share_tags(); });
 }
 
 Future<Answer> Replica::take_state(op::Relay relay, Tensor payload) {
@@ -207,6 +207,7 @@ Future<> Replica::share_tags() {
     const Future<> paused = means_.pause(kPauseBetweenTagAttempts);
     co_await on(loop, paused);
   }
+  if (std::exchange(tags_shared_in_, epoch_) != epoch_) means_.review();
 }
 
 }  // namespace tensorhold

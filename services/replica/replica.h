@@ -80,6 +80,7 @@ class Replica final : public Backing, public std::enable_shared_from_this<Replic
   bool is_fit_newcomer(const Chain& chain, MemberIndex owner) const;
   void end_catch_up(bool has_succeeded);
   void review_backing();
+  bool has_receiver() const { return next_ || catch_up_; }
   Future<> take_over();
   bool should_hand_over(const Chain& chain) const;
   void stop_leading();
@@ -97,6 +98,7 @@ class Replica final : public Backing, public std::enable_shared_from_this<Replic
   std::uint64_t applied_ = 0;
   std::uint64_t confirmed_ = 0;
   std::map<std::uint64_t, Promise<>> waiting_;  // for a parcel to be confirmed
+  std::optional<NextCopy> previous_;
   std::shared_ptr<Downlink> next_;
   std::unique_ptr<CatchUp> catch_up_;
   SerialQueue tag_queue_;
@@ -104,6 +106,7 @@ class Replica final : public Backing, public std::enable_shared_from_this<Replic
   std::uint64_t epoch_ = 0;
   std::uint64_t stopped_in_ = 0;   // the epoch in which it stopped leading
   std::uint64_t appended_in_ = 0;  // that in which it has proposed its newcomer
+  std::uint64_t tags_shared_in_ = 0;
   std::optional<Pause> pause_;
   bool is_newcomer_ = false;
   bool has_moment_ = !is_newcomer_;

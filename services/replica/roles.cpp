@@ -33,6 +33,9 @@ void Replica::enter_epoch(const Chain& chain) {
   epoch_ = chain.epoch;
   is_newcomer_ = false;
   next_.reset();
+  previous_.reset();
+  if (own != chain.copies.data())
+    previous_ = {&means_.peers, own[-1].owner, {store_.partition, own[-1].copy}, epoch_};
   tag_queue_ = {};  // what the last epoch is waiting for may now be waiting for this copy
   if (next != nullptr) {
     const NextCopy to{&means_.peers, next->owner, {store_.partition, next->copy}, epoch_};
@@ -48,13 +51,13 @@ void Replica::review_backing() {
   const std::size_t copies = means_.layout.chains[store_.partition].copies.size();
   lacks_copies_ = is_head() && copies < means_.layout.min_copies;
   if (!outlet_) return;
-  outlet_->is_open = next_ || catch_up_;
-  if (outlet_->is_open || lacks_copies_) {
+  outlet_->is_open = has_receiver();
+  if (has_receiver() || lacks_copies_) {
     is_backed_ = true;
   } else if (is_backed_) {
     advance();
     quarters().host->loop->post(
-        [this] { is_backed_ = next_ || catch_up_ || lacks_copies_ || !waiting_.empty(); });
+        [this] { is_backed_ = has_receiver() || lacks_copies_ || !waiting_.empty(); });
   }
 }
 
@@ -119,7 +122,7 @@ Future<> Replica::take_over() {
       return;
     outlet_ = std::make_shared<Outlet>(
         [loop = quarters().host->loop, advance = advance_later()] { loop->post(advance); });
-    outlet_->is_open = next_ || catch_up_;
+    outlet_->is_open = has_receiver();
     partition.set_outlet(outlet_);
     partition.commit(change::Begin{partition.lineage(), false, means_.host().now() - partition.last_time()});
     std::vector<std::uint64_t> tenures;
@@ -231,7 +234,9 @@ void Replica::propose_as_head(Chain& chain) const {
   std::vector<Listing> listed = chain.copies;
   std::erase_if(listed,
                 [&](const Listing& other) { return !chain.wants(other.owner) && other.owner != self; });
-  if (listed.size() < chain.copies.size() && means_.layout.running_copies(chain) == chain.copies.size())
+  // The one that goes may have the only sound files of a tag.
+  if (listed.size() < chain.copies.size() && tags_shared_in_ == epoch_ &&
+      means_.layout.running_copies(chain) == chain.copies.size())
     chain.relist(std::move(listed));
 }
 

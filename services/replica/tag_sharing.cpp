@@ -7,10 +7,29 @@ namespace {
 
 constexpr std::size_t kFilePieceBytes = std::size_t{4} << 20;
 
+using Ids = std::vector<std::uint64_t>;
+
+// The oldest first, so that the receiver numbers them in the same order.
+std::vector<KeptCheckpoint> sound_tagged_of(Copy& copy) {
+  std::vector<KeptCheckpoint> tagged = copy.checkpoints().entries();
+  std::erase_if(tagged,
+                [](const KeptCheckpoint& kept) { return kept.heading.tag.empty() || !kept.damage.empty(); });
+  std::ranges::reverse(tagged);
+  return tagged;
+}
+
+Ids sound_ids_of(Copy& copy) {
+  Ids ids;
+  for (const KeptCheckpoint& kept : sound_tagged_of(copy)) ids.push_back(kept.heading.id);
+  return ids;
+}
+
 Future<> send_folder(Copy& copy, NextCopy to, std::uint64_t number) {
   const Host& host = *copy.quarters().host;
   const Future<Checkpoints::Files> listed = copy.checkpoints().files_of(number);
   const Checkpoints::Files files = co_await on(host.loop, listed);
+  const Future<Response> begun = to.send(op::Relay::Kind::kNewFolder);
+  co_await on(host.loop, begun);
   for (const auto& [name, size] : files) {
     for (std::uint64_t offset = 0; offset < size; offset += kFilePieceBytes) {
       const Future<Tensor> read = copy.checkpoints().read_file(
@@ -24,50 +43,69 @@ Future<> send_folder(Copy& copy, NextCopy to, std::uint64_t number) {
   co_await on(host.loop, kept);
 }
 
-}  // namespace
-
-Future<> send_tags(Copy& copy, NextCopy to) {
-  const Host& host = *copy.quarters().host;
-  std::vector<KeptCheckpoint> tagged = copy.checkpoints().entries();
-  std::erase_if(tagged, [](const KeptCheckpoint& kept) { return kept.heading.tag.empty(); });
-  std::ranges::reverse(tagged);  // so that the receiver numbers them in the same order
-  std::vector<std::int64_t> ids;
-  ids.reserve(tagged.size());
-  for (const KeptCheckpoint& kept : tagged) ids.push_back(static_cast<std::int64_t>(kept.heading.id));
-
-  const Future<Response> offered = to.send(op::Relay::Kind::kTags, 0, payload_of(Tensor::of(ids)));
-  const Response lacking = co_await on(host.loop, offered);
-  if (lacking.as<result::Numbers>().empty()) co_return;
-  for (const KeptCheckpoint& kept : tagged) {
-    if (std::ranges::count(lacking.as<result::Numbers>(), kept.heading.id) == 0) continue;
+// Whether `present` lacked any.
+Future<bool> send_all_but(Copy& copy, NextCopy to, Ids present) {
+  bool lacked_any = false;
+  for (const KeptCheckpoint& kept : sound_tagged_of(copy)) {
+    if (std::ranges::count(present, kept.heading.id) > 0) continue;
+    lacked_any = true;
     const Future<> sent = send_folder(copy, to, kept.number);
     try {
-      co_await on(host.loop, sent);
+      co_await on(copy.quarters().host->loop, sent);
     } catch (const Error& error) {
       if (!error.owner().empty() || !is_damage(error)) throw;  // else it is damaged here, or has gone
     }
   }
-  const Future<Response> passed_on = to.send(op::Relay::Kind::kTags, 1, payload_of(Tensor::of(ids)));
-  co_await on(host.loop, passed_on);
+  co_return lacked_any;
 }
 
-Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::function<Future<>()> pass_on) {
+}  // namespace
+
+// A second round passes on what the first has sent, or mends on the receiver what that has found damaged
+// there.
+Future<> send_tags(Copy& copy, NextCopy to) {
+  constexpr int kMostRounds = 3;
+  const Host& host = *copy.quarters().host;
+  for (int round = 0; round < kMostRounds; ++round) {
+    const Ids sound = sound_ids_of(copy);
+    std::vector<std::int64_t> ids(sound.begin(), sound.end());
+    ids.insert(ids.end(), copy.checkpoints().removed().begin(), copy.checkpoints().removed().end());
+    const Future<Response> offered =
+        to.send(op::Relay::Kind::kTags, sound.size(), payload_of(Tensor::of(ids)));
+    const Response answer = co_await on(host.loop, offered);
+    const auto& present = answer.as<result::Numbers>();
+    const Future<bool> sent = send_all_but(copy, to, Ids(present.begin(), present.end()));
+    const bool has_sent = co_await on(host.loop, sent);
+    if (!has_sent) break;
+  }
+}
+
+Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::optional<NextCopy> previous,
+                            std::function<Future<>()> pass_on) {
   const Host& host = *copy.quarters().host;
   Checkpoints& checkpoints = copy.checkpoints();
   if (relay.kind != op::Relay::Kind::kTags) {
-    const Future<> received = relay.kind == op::Relay::Kind::kFile
-                                  ? checkpoints.receive_file(relay.name, relay.number, payload)
-                                  : checkpoints.receive_folder();
+    const Future<> received = relay.kind == op::Relay::Kind::kFolder ? checkpoints.receive_folder()
+                              : relay.kind == op::Relay::Kind::kNewFolder
+                                  ? checkpoints.begin_folder()
+                                  : checkpoints.receive_file(relay.name, relay.number, payload);
     co_await on(host.loop, received);
     co_return Answer();
   }
-  std::vector<std::uint64_t> ids(payload.bytes() / sizeof(std::uint64_t));
-  if (!ids.empty()) std::memcpy(ids.data(), payload.data(), ids.size() * sizeof(std::uint64_t));
-  const Future<result::Numbers> compared = checkpoints.keep_tagged(std::move(ids));
-  result::Numbers lacking = co_await on(host.loop, compared);
-  const Future<> passed_on = lacking.empty() || relay.number != 0 ? pass_on() : ready_future();
+  Ids theirs(payload.bytes() / sizeof(std::uint64_t));
+  if (relay.number > theirs.size()) throw invalid_argument("a list of tags is too short");
+  if (!theirs.empty()) std::memcpy(theirs.data(), payload.data(), theirs.size() * sizeof(std::uint64_t));
+  const Future<> removed =
+      checkpoints.remove_too(Ids(theirs.begin() + static_cast<std::ptrdiff_t>(relay.number), theirs.end()));
+  co_await on(host.loop, removed);
+  const Future<> passed_on = pass_on();
   co_await on(host.loop, passed_on);
-  co_return Answer{std::move(lacking)};
+  if (previous) {
+    const Future<bool> sent = send_all_but(copy, *previous, std::move(theirs));
+    co_await on(host.loop, sent);
+  }
+  const Ids sound = sound_ids_of(copy);
+  co_return Answer{result::Numbers(sound.begin(), sound.end())};
 }
 
 }  // namespace tensorhold

@@ -1,15 +1,24 @@
-// Gives the next copy this one's tagged checkpoints, so that any copy can restore them.
+// Gives each copy of a chain the tagged checkpoints of all, so that any copy can restore them.
 #pragma once
+
+#include <optional>
 
 #include "services/replica/downlink.h"
 
 namespace tensorhold {
 
-// They go as files, beside the parcels, so that no entry waits for a disk. When this completes, the receiver
-// and the copies behind it have the same tags. One call at a time for a copy.
+// Note [Tags on copies]
+// A copy tells the next which tagged checkpoints it has undamaged, and which it has removed. The next settles
+// with those behind it, sends back what the first lacks, and says what it has. The first then sends what the
+// next lacks. So a checkpoint that is damaged or missing on one copy, even the head, is mended from another,
+// and goes only when somebody removes it. They travel as files, beside the parcels, so that no entry waits
+// for a disk.
+
+// One call at a time for a copy.
 Future<> send_tags(Copy& copy, NextCopy to);
 
-// The receiver's side: kTags, kFile and kFolder. `pass_on` does the same for its own next copy.
-Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::function<Future<>()> pass_on);
+// The receiver's side: kTags, and the kinds after it. `pass_on` does the same for its own next copy.
+Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::optional<NextCopy> previous,
+                            std::function<Future<>()> pass_on);
 
 }  // namespace tensorhold

@@ -55,6 +55,56 @@ def test_a_tag_is_restored_after_a_failover_and_after_all_copies_have_moved(star
         assert_alike(job, twin)
 
 
+def spoil_checkpoints(rig, owner, how):
+    pages = list((rig.data_dir / owner.name).rglob("checkpoints/*/*.safetensors"))
+    assert pages
+    for page in pages:
+        if how == "deleted":
+            page.unlink()
+        else:
+            content = page.read_bytes()
+            page.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+
+
+@pytest.mark.parametrize("how", ["flipped", "deleted"])
+def test_a_restore_mends_a_damaged_tag_from_the_other_copy(start, client, how):
+    rig = start(2, durable=True)
+    job, twin = Job(rig.client).step(1), Job(client).step(1)
+    rig.client.checkpoint("best")
+    job.step(2)
+    spoil_checkpoints(rig, rig.owners[0], how)
+    rig.client.restore("best")
+    assert_alike(job, twin)
+
+
+@pytest.mark.parametrize("spoilt", [0, 1])
+def test_the_only_sound_files_of_a_tag_outlast_the_drain_of_their_owner(start, client, spoilt):
+    rig = start(2, durable=True)
+    job, twin = Job(rig.client).step(1), Job(client).step(1)
+    rig.client.checkpoint("best")
+    job.step(2)
+    sound = rig.owners[1 - spoilt]
+    spoil_checkpoints(rig, rig.owners[spoilt], "flipped")
+    rig.add()
+    rig.drain(sound)
+    sound.kill()
+    rig.client.restore("best")
+    assert_alike(job, twin)
+
+
+def test_a_removed_tag_does_not_come_back_from_another_copy(start):
+    rig = start(2, durable=True)
+    Job(rig.client).step(1)
+    for tag in ("gone", "moved", "moved"):
+        rig.client.checkpoint(tag)
+    rig.client.remove_checkpoint("gone")
+    for owner in rig.owners:
+        with rig.without(owner):
+            rig.client.restore("moved")
+            with pytest.raises(ps.NotFound):
+                rig.client.restore("gone")
+
+
 @pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")
 def test_a_partition_that_lost_every_disk_stays_down_until_an_admin_accepts_the_loss(start):
     rig = start(durable=True)

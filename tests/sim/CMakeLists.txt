@@ -8,13 +8,17 @@ target_compile_options(sim PRIVATE -O1)
 
 tensorhold_test(sim
   SOURCES crash_stories_test.cpp damage_test.cpp race_stories_test.cpp
-          restart_stories_test.cpp seeds_test.cpp stories_test.cpp training_stories_test.cpp
+          restart_stories_test.cpp stories_test.cpp training_stories_test.cpp
   LIBRARIES sim)
+
+# A program of its own, or the linker would take the standard library's functions from unoptimized tests.
+tensorhold_test(seeds SOURCES seeds_test.cpp LIBRARIES sim)
+target_compile_options(seeds_test PRIVATE -O2)
 if(TENSORHOLD_SANITIZE)
-  target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=200)
+  target_compile_definitions(seeds_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=200)
   return()
 endif()
-target_compile_definitions(sim_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=2000)
+target_compile_definitions(seeds_test PRIVATE TENSORHOLD_DEFAULT_SEEDS=2000)
 
 add_library(mutant_main OBJECT mutant.cpp)
 target_link_libraries(mutant_main PRIVATE sim)
@@ -58,7 +62,8 @@ add_test(NAME Mutant.without_copy_aside_in_a_catch_up COMMAND sim_without_copy_a
 
 mutant(confirmation services/replica/replica.cpp "std::min(held, next_->confirmed())" "held"
   "lacks an answered write" the_head_dies_after_replying)
-mutant(epoch_check services/replica/replica.cpp "relay.epoch != epoch_ || is_head() ||" "" "is stale" a_paused_head_wakes)
+mutant(epoch_check services/replica/replica.cpp "relay.epoch != epoch_ || (is_head() && relay.kind <= kTags) ||" ""
+  "is stale" a_paused_head_wakes)
 mutant(fence services/replica/replica.cpp "std::max(made, parcels + 1)" "made" "is stale" a_paused_head_wakes)
 mutant(compare services/membership/map_keeper.cpp "compare_and_swap(expected," "compare_and_swap(store.read(),"
   "two heads" two_copies_suspect_each_other)
@@ -74,5 +79,6 @@ mutant(paused_handover services/replica/roles.cpp "&& stopped_in_ != epoch_" "" 
 mutant(restart_check services/replica/roles.cpp "!other.is_running() ||" "" "went unnoticed" a_head_restarts_quickly)
 mutant(waiting_sleeper services/replica/sleeper.cpp "other.is_running() &&" "false &&"
   "running copy was deleted" a_head_restarts_quickly)
+mutant(reads_first transport/session/session.cpp "keeps_state_ &&" "false &&" "a later push" pulls_keep_their_place)
 mutant(sessions_in_catch_ups services/replica/catch_up.cpp "= partition.moment()" "= {partition.now(), partition.lineage()}"
   "the session of" a_reply_is_lost_across_a_move)

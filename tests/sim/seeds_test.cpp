@@ -1,4 +1,5 @@
-// $TENSORHOLD_SIM_SEEDS sets how many seeds are run, and $TENSORHOLD_SIM_SEED replays one.
+// $TENSORHOLD_SIM_SEEDS sets how many seeds are run. $TENSORHOLD_SIM_SEED is the first, and by itself replays
+// one.
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -15,10 +16,10 @@ std::optional<std::uint64_t> variable(const char* name) {
 
 // A seed of `cost` takes about as long as that many ordinary ones.
 void expect_no_violation(Coverage (*program)(std::uint64_t), std::uint64_t cost = 1, bool fails = true) {
-  const std::optional<std::uint64_t> only = variable("TENSORHOLD_SIM_SEED");
+  const std::optional<std::uint64_t> first = variable("TENSORHOLD_SIM_SEED");
   const std::uint64_t seeds =
-      only ? 1 : variable("TENSORHOLD_SIM_SEEDS").value_or(TENSORHOLD_DEFAULT_SEEDS) / cost;
-  const Sweep result = sweep(program, only.value_or(1), seeds);
+      variable("TENSORHOLD_SIM_SEEDS").value_or(first ? cost : TENSORHOLD_DEFAULT_SEEDS) / cost;
+  const Sweep result = sweep(program, first.value_or(1), seeds);
   ASSERT_EQ(result.violation, std::nullopt);
   if (seeds < 100) return;
   EXPECT_GT(result.coverage.succeeded, 20 * seeds) << "the faults leave too little that works";

@@ -26,6 +26,18 @@ struct LateContents {
   std::optional<Payload> sink;
 };
 
+// A read that is more than one request, or may wait for other clients. See Note [Reads first].
+struct OpenRead {
+  Future<> over;
+  bool may_wait = false;
+  bool is_repeated = false;  // its caller sets this before each call but the first
+
+  // These change under the requester's lock.
+  int patient_sessions = 0;
+  bool has_given_way = false;  // when the last of those lost its patience
+  bool is_overtaken = false;   // it went again after it had given way
+};
+
 // What a session knows of a request.
 struct Pending : Recycled {
   virtual ~Pending() = default;
@@ -39,6 +51,8 @@ struct Pending : Recycled {
   std::optional<Payload> sink;                        // takes the reply's payload, if that is of its size
   Device device;                                      // where a value that comes back is to be kept
   std::optional<Future<LateContents>> late_contents;  // take the place of the body, payload and sink
+  std::shared_ptr<OpenRead> open_read;
+  bool reads = false;  // a named object
   bool awaits_contents = false;
   bool paced = false;
   bool awaited = false;     // its caller waits for it, and so will see how it ends
@@ -50,6 +64,7 @@ struct Pending : Recycled {
   Time deadline;
 
   std::uint64_t number = 0;  // of the head; 0 until that has been sent
+  RequestId free_id = 0;     // of a write: the next that a read may take to go before it
   std::uint64_t sent_bytes = 0;
   std::uint64_t received_bytes = 0;  // of the reply; they go to `sink`, which may be laid over `data`
   int copies = 0;                    // that are under way; see Note [Copies]

@@ -20,10 +20,9 @@ class RequestQueue {
  public:
   using Filter = std::function<bool(const Pending&)>;
 
-  // Ids must rise.
   void add(std::unique_ptr<Pending> pending) {
-    const RequestId id = last_added_ = pending->request().id;
-    reads_ += is_prompt_read(*pending) ? 1 : 0;
+    const RequestId id = pending->request().id;
+    last_added_ = std::max(last_added_, id);
     copied_bytes_ += pending->copied_bytes;
     staged_bytes_ += pending->staged_bytes;
     if (pending->deadline != kNever) deadlines_.emplace_hint(deadlines_.end(), pending->deadline, id);
@@ -35,7 +34,6 @@ class RequestQueue {
     std::unique_ptr<Pending> pending = std::move(by_id_.extract(id).mapped());
     deadlines_.erase(Deadline(pending->deadline, id));
     if (is_in_session(*pending)) writes_.erase(writes_.find(pending->request().call));
-    reads_ -= is_prompt_read(*pending) ? 1 : 0;
     copied_bytes_ -= pending->copied_bytes;
     staged_bytes_ -= pending->staged_bytes;
     return pending;
@@ -63,13 +61,6 @@ class RequestQueue {
     return selected;
   }
 
-  // Whether `wanted` picks any read before the request `id` that may go again, and waits for no other client.
-  bool has_read_before(RequestId id, const Filter& wanted) const {
-    return reads_ > 0 && std::any_of(by_id_.begin(), by_id_.lower_bound(id), [&wanted](const auto& earlier) {
-             return is_prompt_read(*earlier.second) && wanted(*earlier.second);
-           });
-  }
-
   Time next_deadline() const { return deadlines_.empty() ? kNever : deadlines_.begin()->first; }
   RequestId floor() const { return writes_.empty() ? 0 : *writes_.begin(); }  // as in wire.capnp
   RequestId last_added() const { return last_added_; }
@@ -85,9 +76,6 @@ class RequestQueue {
  private:
   using Deadline = std::pair<Time, RequestId>;
 
-  static bool is_prompt_read(const Pending& pending) {
-    return pending.paced && pending.handling.retry == Retry::kRetryAfterRestart;
-  }
   static bool is_in_session(const Pending& pending) {
     return pending.handling.retry == Retry::kRetryInSession;
   }
@@ -96,7 +84,6 @@ class RequestQueue {
   RecycledMap<RequestId, std::unique_ptr<Pending>, absl::btree_map> by_id_;
   absl::btree_set<Deadline, std::less<>, Recycling<Deadline>> deadlines_;
   RequestId last_added_ = 0;
-  std::size_t reads_ = 0;
   std::size_t copied_bytes_ = 0;
   std::size_t staged_bytes_ = 0;
 };

@@ -89,6 +89,7 @@ RequestId Requester::submit(std::span<std::unique_ptr<OutgoingRequest>> requests
   require_open();
   if (!requests.front()->to.is_partition) follow_roster(step);
   if (is_interrupted(*requests.front())) throw already_closed("the caller was interrupted");
+  if (ReadOrder::may_be_held(*requests.front())) locked_->last_id += ReadOrder::kRoomForRepeats;
   const RequestId call = locked_->last_id + 1;
   absl::InlinedVector<std::pair<Lane*, Duration>, 8> holds;
   for (std::unique_ptr<OutgoingRequest>& request : requests) {

@@ -13,17 +13,6 @@ namespace {
 
 constexpr Duration kPatienceWithTheLost = std::chrono::milliseconds(500);
 
-// Note [Reads first]
-// A read that goes again after a failover would see the writes that have run since. So a write waits for its
-// client's earlier reads of the same object, unless those wait for other clients.
-bool follows_a_read(const Pending& write, const RequestQueue& requests) {
-  if (!write.handling.is_write() || write.handling.rollback != Rollback::kBringsNews) return false;
-  const std::string_view object = write.handling.subject;
-  return requests.has_read_before(write.request().id, [object](const Pending& read) {
-    return object.empty() || read.handling.subject.empty() || read.handling.subject == object;
-  });
-}
-
 Error called_off() { return already_closed("another part of its call has failed"); }
 
 }  // namespace
@@ -38,6 +27,11 @@ Session::Session(Hello hello, std::string address, const FlowLimits& limits, Buf
       keeper_(std::move(hello), requests_) {}
 
 // --- What the client does ---
+
+void Session::enqueue(std::unique_ptr<Pending> pending) {
+  read_order_.on_enqueued(*pending, requests_);
+  requests_.add(std::move(pending));
+}
 
 void Session::on_enqueued(Time now, Effects& out) {
   keeper_.on_submitted(now, out);
@@ -117,7 +111,7 @@ bool Session::send_next(Time now, Effects& out) {
   if (pending == nullptr) return false;
   try {
     if (pending->deadline <= now) throw lateness_of(*pending, now);
-    if (follows_head() && pending->number == 0 && follows_a_read(*pending, requests_)) return false;
+    if (keeps_state_ && pending->number == 0 && read_order_.holds(*pending, now, out)) return false;
     if (!uploader_->has_contents(*pending, out)) return false;
     if (pending->number == 0) {
       rollbacks_.before_sending(*pending, out);
@@ -135,6 +129,7 @@ bool Session::send_next(Time now, Effects& out) {
 
 void Session::on_message(const Message& message, Time now, Effects& out) {
   keeper_.on_heard();
+  if (has_lease()) read_order_.on_heard(now);
   std::visit(Overloaded{
                  [&](const Welcome& welcome) {
                    if (keeper_.awaits(welcome)) on_welcome(welcome, now, out);
@@ -192,6 +187,8 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
       give_up(*pending, lease_expired(keeper_.hello().ttl), out);
   }
   keeper_.on_granted(welcome, limits, now, out);
+  keeps_state_ = welcome.keeps_state;
+  read_order_.on_granted();
   // A head that has been replaced could still write to the caller's arrays.
   RegionExporter* const exporter =
       reach_ && welcome.rendezvous != 0
@@ -252,6 +249,7 @@ void Session::rewind_all(const Refused& refused, Time now, Effects& out) {
   const LeaseLoss loss(refused, keeper_.incarnation(), keeper_.hello().ttl);
   const Error cause = follows_head() ? owner_lost("its partition has changed hands") : loss.cause();
   for (Pending* sent : requests_.select([](const Pending& pending) { return pending.number != 0; })) {
+    ReadOrder::on_rewound(*sent);
     if (!loss.rewind(*sent, now)) give_up(*sent, rollbacks_.news_for(*sent).value_or(cause), out);
   }
   end_transfers();
@@ -325,6 +323,7 @@ void Session::set_error(Pending& pending, const Error& cause, Outcome outcome) {
 
 void Session::finish(Pending& pending, Effects& out) {
   if (pending.number != 0) uploader_->on_finished(pending);
+  read_order_.on_finished(pending);
   hand_back(requests_.remove(pending.request().id), out);
 }
 

@@ -11,6 +11,7 @@
 #include "transport/session/downloader.h"
 #include "transport/session/lease_keeper.h"
 #include "transport/session/pending.h"
+#include "transport/session/read_order.h"
 #include "transport/session/request_queue.h"
 #include "transport/session/rollback_news.h"
 #include "transport/session/uploader.h"
@@ -23,6 +24,7 @@ namespace tensorhold {
 //
 //   RequestQueue   the unfinished requests, and their deadlines
 //   LeaseKeeper    getting, renewing and ending the lease; finding lost packets
+//   ReadOrder      which writes wait for which reads
 //   Uploader       sending requests under one lease
 //   Downloader     receiving replies under one lease
 //   LeaseLoss      which requests go again when a lease has ended
@@ -45,7 +47,7 @@ class Session {
   Session& operator=(const Session&) = delete;
 
   // Ids must rise. on_enqueued() sends what can go.
-  void enqueue(std::unique_ptr<Pending> pending) { requests_.add(std::move(pending)); }
+  void enqueue(std::unique_ptr<Pending> pending);
   void on_enqueued(Time now, Effects& out);
 
   // Lets the owner drop what it keeps for a held reply.
@@ -54,8 +56,10 @@ class Session {
   // Gives up the requests that `unwanted` picks.
   void abandon(const RequestQueue::Filter& unwanted, Time now, Effects& out);
 
-  // Gives up every request, and ends the lease.
+  // Asks the owner to give those up. Its replies still come.
   void call_off(const RequestQueue::Filter& doomed, Time now, Effects& out);
+
+  // Gives up every request, and ends the lease.
   void close(Time now, Effects& out);
 
   // The owner has another address, or the partition another head. See Note [Following a head].
@@ -115,7 +119,9 @@ class Session {
   const RegionExporter::Reach reach_;
 
   bool is_down_ = false;
+  bool keeps_state_ = false;  // else no read can go again with success
   RequestQueue requests_;
+  ReadOrder read_order_;
   std::vector<std::unique_ptr<Pending>> ending_;  // finished, but for a copy; see Note [Copies]
   RollbackWatch rollbacks_;
   LeaseKeeper keeper_;

@@ -253,6 +253,67 @@ void pulls_go_again() {
     require(!shard->table || shard->table->status().stats.rows == 0, "a pull has counted twice");
 }
 
+// A few calls of one client on a set, each of which must see the pushes before it and no others. The head of
+// partition 0 dies after `delay`, and none of its replies has arrived by then.
+void expect_own_order(int partitions, const Consistency& consistency, Duration delay) {
+  Cluster net(Cluster::of(3, 2, partitions));
+  const ParameterSet counter =
+      net.await(open_counter(net.start_client("alice").client(), "counter", consistency));
+  const Tensors ones = {{"", filled(1, {kSize})}};
+  net.run_for(2s);
+  Process& head = net.owner_at(0);
+  net.severed.emplace(head.name(), "alice");
+  const std::vector<Future<Tensors>> reads = {counter.pull_async(), counter.push_pull_async(ones),
+                                              counter.push_pull_async(ones), counter.pull_async()};
+  const Future<> last = counter.push_async(ones);
+  net.run_for(delay);
+  head.crash();
+  net.await(last);
+  for (std::size_t i = 0; i < reads.size(); ++i) {
+    require(level_of(net.await(reads[i]).at(0).second, "a pull") ==
+                static_cast<float>(std::min<std::size_t>(i, 2)),
+            "a pull has seen a later push of its client");
+  }
+}
+
+void pulls_keep_their_place() {
+  for (const int partitions : {1, 3}) {
+    for (const Duration delay : {200us, 500us, 10'000us, 3'000'000us}) {
+      expect_own_order(partitions, Async(), delay);
+      expect_own_order(partitions, Bounded{1}, delay);
+    }
+  }
+}
+
+// Alice's pull waits for Bob, and so lets her next push by. Its reply is lost with the head.
+void a_pull_that_gave_way_goes_again() {
+  for (const int partitions : {1, 3}) {
+    Cluster net(Cluster::of(3, 2, partitions));
+    const Client alice = net.start_client("alice").client();
+    const ParameterSet ahead = net.await(open_counter(alice, "counter", Bounded{0}));
+    const ParameterSet behind =
+        net.await(open_counter(net.start_client("bob").client(), "counter", Bounded{0}));
+    const Tensors ones = {{"", filled(1, {kSize})}};
+    net.await(behind.push_async(ones));
+    net.await(ahead.push_async(ones));
+    const Future<Tensors> read = ahead.push_pull_async(ones);
+    const Future<> later = ahead.push_async(ones);
+    net.await(open_counter(alice, "other"));
+    require(!read.done(), "the pull has not waited");
+    Process& head = net.owner_at(0);
+    net.severed.emplace(head.name(), "alice");
+    net.await(behind.push_async(ones));
+    net.run_for(100ms);
+    head.crash();
+    net.await(behind.push_async(ones));
+    net.await(later);
+    net.await(completion_of(read));
+    require(read.error() != nullptr && read.error()->code() == Code::kUnavailable &&
+                read.error()->outcome() == Outcome::kRan,
+            "a pull has seen a later push of its client");
+  }
+}
+
 void a_stop_follows_a_death() {
   Scene scene;
   Cluster& net = scene.net;
@@ -313,6 +374,8 @@ const Stories& replica_stories() {
       {"a_reply_is_lost_across_a_move", a_reply_is_lost_across_a_move},
       {"pushes_cross_a_catch_up", pushes_cross_a_catch_up},
       {"pulls_go_again", pulls_go_again},
+      {"pulls_keep_their_place", pulls_keep_their_place},
+      {"a_pull_that_gave_way_goes_again", a_pull_that_gave_way_goes_again},
       {"a_stop_follows_a_death", a_stop_follows_a_death},
       {"recovery_takes_the_newest_disk_that_is_left", recovery_takes_the_newest_disk_that_is_left},
       {"replies_wait_for_min_copies", replies_wait_for_min_copies}};

@@ -152,7 +152,7 @@ from_pypi() {
   "$VENV/bin/pip" install --quiet --disable-pip-version-check --target "$@"
 }
 
-# need_aside PACKAGE [COMPANION...]: for benchmarks alone, so that its dependencies stay out of .venv.
+# need_aside PACKAGE [COMPANION...]: for benchmarks and slow checks, so that its dependencies stay out of .venv.
 need_aside() {
   local folder
   folder=$CACHE/$1-python$(python_version)

@@ -39,10 +39,12 @@ from ._membership import Member, PartitionInfo
 from ._observe import Event, Observer, Profile, observe, profile
 from ._optimizers import *  # noqa: F403
 from ._parameters import ParameterSet
+from ._pieces import Piece
 from ._rref import RRef
 from ._server import Server, serve
 from ._snapshot import Snapshot
 from ._table import Table
+from ._versions import Versions
 
 __version__ = _core.VERSION
 
@@ -71,6 +73,7 @@ __all__ = [
     "ParameterSet",
     "PartitionInfo",
     "PermissionDenied",
+    "Piece",
     "Profile",
     "RRef",
     "RemoteError",
@@ -85,6 +88,7 @@ __all__ = [
     "Timeout",
     "Unavailable",
     "Uniform",
+    "Versions",
     "Zeros",
     "connect",
     "device_count",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self
 
 from . import _core, _through_host
 from ._arrays import dtype_name
@@ -15,9 +15,9 @@ from ._initializers import Initializer
 from ._membership import Membership
 from ._optimizers import Optimizer, Tunables, check_rule
 from ._parameters import ParameterSet
+from ._publishing import Publishing
 from ._request import RequestFuture
 from ._rref import RRef
-from ._snapshot import Snapshot
 from ._table import Table, native_pulls, native_pushes
 
 _log = logging.getLogger("tensorhold")
@@ -49,7 +49,7 @@ class HeldAtClose(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-class Client(Membership):
+class Client(Membership, Publishing):
     """A connection to every member of a cluster, from `connect`. Thread-safe, and a context manager.
 
     A pickled copy, and the client in a forked child, connect anew at their first use, with leases of
@@ -278,44 +278,6 @@ class Client(Membership):
         return RequestFuture(
             _core.push_many_async(self._native(), native_pushes(pushes, settings, timeout), timeout)
         )
-
-    def publish(
-        self, name: str, tensors: Any, version: int | None = None, *, timeout: float | None = None
-    ) -> int:
-        """Makes a copy of `tensors` the name's current version, all at once, and gives its number.
-
-        Args:
-            tensors: One array, or a dict of them in any dtypes, such as a model's `state_dict()`.
-            version: Above the current one. Default: one more than the owner or this client has seen, from 1.
-        """
-        return _core.publish(self._native(), name, tensors, version, False, timeout)
-
-    def publish_async(
-        self,
-        name: str,
-        tensors: Any,
-        version: int | None = None,
-        *,
-        copy: bool = True,
-        timeout: float | None = None,
-    ) -> Future[int]:
-        """Starts `publish`. With `copy=False`, leave the arrays alone until the future is complete."""
-        return RequestFuture(_core.publish_async(self._native(), name, tensors, version, bool(copy), timeout))
-
-    @overload
-    def latest(self, name: str, newer_than: int | None = None, *, timeout: None = None) -> Snapshot: ...
-    @overload
-    def latest(self, name: str, newer_than: int | None = None, *, timeout: float) -> Snapshot | None: ...
-    def latest(
-        self, name: str, newer_than: int | None = None, *, timeout: float | None = None
-    ) -> Snapshot | None:
-        """The current version of a publication. Raises NotFound if there is none.
-
-        With `newer_than` it waits for a later version, or for the first. With `timeout=0` it asks the owner
-        but waits for no version, and gives None if there is no such one.
-        """
-        handle = _core.latest(self._native(), name, newer_than, timeout)
-        return None if handle is None else Snapshot(handle, self._arrival)
 
     def objects(self, *, timeout: float | None = None) -> list[ObjectInfo]:
         """The cluster's named objects."""

@@ -20,6 +20,10 @@ TablePush: TypeAlias = tuple[Table, Any, Any, dict[str, Any]]
 Group: TypeAlias = tuple[Iterable[str] | None, dict[str, Any]]
 _Pages: TypeAlias = Iterable[Mapping[str, Any]]
 
+# By key: a piece's offset and whole shape, and (start, stop, is_index) for a slice's leading dimensions.
+_Pieces: TypeAlias = dict[str, tuple[tuple[int, ...], tuple[int, ...]]]
+_Slices: TypeAlias = dict[str, list[tuple[int, int, bool]]] | None
+
 VERSION: str
 
 def attach(
@@ -105,12 +109,42 @@ def initial_rows(init: Initializer, salt: int, dim: int, ids: Any, /) -> Any: ..
 def push_many(client: Client, parts: list[TablePush], timeout: _Timeout, /) -> None: ...
 def push_many_async(client: Client, parts: list[TablePush], timeout: _Timeout, /) -> Operation: ...
 def publish(
-    client: Client, name: str, tensors: Any, version: int | None, copy: bool, timeout: _Timeout, /
+    client: Client,
+    name: str,
+    tensors: Any,
+    extras: dict[str, Any],
+    pieces: _Pieces,
+    version: int | None,
+    rank: int,
+    ranks: int,
+    group: str,
+    dtype: str | None,
+    meta: Any,
+    keep: int,
+    copy: bool,
+    timeout: _Timeout,
+    /,
 ) -> int: ...
 def publish_async(
-    client: Client, name: str, tensors: Any, version: int | None, copy: bool, timeout: _Timeout, /
+    client: Client,
+    name: str,
+    tensors: Any,
+    extras: dict[str, Any],
+    pieces: _Pieces,
+    version: int | None,
+    rank: int,
+    ranks: int,
+    group: str,
+    dtype: str | None,
+    meta: Any,
+    keep: int,
+    copy: bool,
+    timeout: _Timeout,
+    /,
 ) -> Operation: ...
 def latest(client: Client, name: str, newer_than: int | None, timeout: _Timeout, /) -> Snapshot | None: ...
+def latest_async(client: Client, name: str, newer_than: int | None, timeout: _Timeout, /) -> Operation: ...
+def snapshot(client: Client, name: str, version: int, timeout: _Timeout, /) -> Snapshot: ...
 def hosted_class(name: str, methods: dict[str, Boxed], /) -> Class: ...
 def serve(
     settings: dict[str, Any],
@@ -308,8 +342,32 @@ class Snapshot:
     def name(self) -> str: ...
     def version(self) -> int: ...
     def keys(self) -> list[str]: ...
-    def pull(self, out: Any, dtype: str | None, keys: _Keys, timeout: _Timeout, /) -> Any: ...
-    def pull_async(self, out: Any, dtype: str | None, keys: _Keys, timeout: _Timeout, /) -> Operation: ...
+    def shape(self, key: str, /) -> tuple[int, ...]: ...
+    def dtype(self, key: str, /) -> str: ...
+    def extras(self) -> dict[str, Any]: ...
+    def meta(self) -> Any: ...
+    def pull(
+        self,
+        out: Any,
+        dtype: str | None,
+        keys: _Keys,
+        slices: _Slices,
+        since: int | None,
+        strict: bool,
+        timeout: _Timeout,
+        /,
+    ) -> Any: ...
+    def pull_async(
+        self,
+        out: Any,
+        dtype: str | None,
+        keys: _Keys,
+        slices: _Slices,
+        since: int | None,
+        strict: bool,
+        timeout: _Timeout,
+        /,
+    ) -> Operation: ...
     def release(self) -> None: ...
     def released(self) -> bool: ...
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -78,3 +79,17 @@ class RequestFuture(Future[T]):
 
     def _settled(self) -> Future[Any]:
         return self
+
+
+class MappedFuture(RequestFuture[T]):
+    """Its result is `convert` of the request's value. Unlike `then`, this needs no callback thread."""
+
+    __slots__ = ("_convert",)
+
+    def __init__(self, operation: _core.Operation, convert: Callable[[Any], T]) -> None:
+        super().__init__(operation)
+        self._convert = convert
+
+    def _keep(self, outcome: _Outcome) -> _Outcome:
+        value, error, _ = outcome
+        return super()._keep((self._convert(value), None, None) if error is None else outcome)

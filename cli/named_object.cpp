@@ -25,7 +25,8 @@ std::vector<ObjectInfo> as_seen_by(const ClusterView& cluster, std::vector<Objec
   return objects;
 }
 
-NamedObject one_generation(const ClusterView& cluster, RowsByPartition replies, std::uint64_t generation) {
+std::optional<NamedObject> one_generation(const ClusterView& cluster, RowsByPartition replies,
+                                          std::uint64_t generation) {
   NamedObject object;
   for (auto& [partition, owner, rows] : replies) {
     std::erase_if(rows, [generation](const report::ObjectRow& row) { return row.generation != generation; });
@@ -34,7 +35,9 @@ NamedObject one_generation(const ClusterView& cluster, RowsByPartition replies, 
         object.parts.emplace_back(Part{*row.part, partition}).owner = row.part->owner.value_or(owner);
     }
   }
-  object.info = as_seen_by(cluster, merged(std::move(replies))).front();
+  const std::vector<ObjectInfo> listed = as_seen_by(cluster, merged(std::move(replies)));
+  if (listed.empty()) return std::nullopt;
+  object.info = listed.front();
   return object;
 }
 
@@ -42,7 +45,9 @@ NamedObject one_generation(const ClusterView& cluster, RowsByPartition replies, 
 
 const report::ObjectDetails& NamedObject::details() const {
   static const report::ObjectDetails kNoDetails{};
-  return parts.empty() ? kNoDetails : parts.front().details.value();
+  const auto home =
+      std::ranges::find_if(parts, [](const Part& part) { return part.details.value().versions.has_value(); });
+  return parts.empty() ? kNoDetails : (home != parts.end() ? *home : parts.front()).details.value();
 }
 
 std::vector<TensorOutline> NamedObject::outlines() const {
@@ -87,9 +92,10 @@ std::vector<NamedObject> generations_of(ClusterView& cluster, const std::string&
   }
 
   std::vector<NamedObject> objects;
-  objects.reserve(generations.size());
-  for (const std::uint64_t generation : generations)
-    objects.push_back(one_generation(cluster, replies, generation));
+  for (const std::uint64_t generation : generations) {
+    if (std::optional<NamedObject> object = one_generation(cluster, replies, generation))
+      objects.push_back(std::move(*object));
+  }
   return objects;
 }
 

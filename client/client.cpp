@@ -3,6 +3,7 @@
 #include "client/admin/inspection.h"
 #include "client/catalog/named.h"
 #include "client/publications/publishing.h"
+#include "client/publications/snapshots.h"
 #include "client/sets/set_state.h"
 #include "client/state.h"
 #include "client/tables/row_transfer.h"
@@ -42,7 +43,7 @@ constexpr Duration kClosingGrace = std::chrono::seconds(2);
 void settle_for_close(Holder& holder, Timeout timeout) {
   Requester& requester = holder.requester();
   if (!ThreadState::current().may_wait) timeout = Duration::zero();
-  // A write's callback may start another, as a publication does that meets a restart.
+  // A write's callback may start another.
   for (int round = 0; !timeout && round < kSettlingRounds; ++round)
     requester.writes_barrier().wait_for(kForever);
   settle(holder, after(requester.now(), timeout.value_or(kClosingGrace)));
@@ -186,16 +187,32 @@ std::int64_t Client::publish(const std::string& name, const Tensors& tensors, co
 
 Future<std::int64_t> Client::publish_async(const std::string& name, const Tensors& tensors,
                                            const PublishOptions& options, Site site) const {
-  return state_->holder->requester().watch(
-      start_publish(*state_, name, tensors, options, site, options.copy));
+  return state_->holder->requester().watch(start_publish_async(*state_, name, tensors, options, site));
 }
 
 std::optional<Snapshot> Client::latest(const std::string& name, const LatestOptions& options,
                                        Site site) const {
+  await_publishing(*state_, name, options.timeout == Duration::zero() ? Timeout() : options.timeout);
   return state_->holder->requester().run([&] { return start_latest(*state_, name, options, site); });
 }
 
+Future<std::optional<Snapshot>> Client::latest_async(const std::string& name, const LatestOptions& options,
+                                                     Site site) const {
+  const Future<std::optional<Snapshot>> found = start_latest(*state_, name, options, site);
+  if (options.newer_than)
+    state_of(found)->mark_seen();  // a wait that nobody cares for any more is no failure
+  return state_->holder->requester().watch(found);
+}
+
+Snapshot Client::snapshot(const std::string& name, std::int64_t version, Timeout timeout, Site site) const {
+  await_publishing(*state_, name, timeout);
+  return state_->holder->requester()
+      .run([&] { return start_snapshot(*state_, name, version, timeout, site); })
+      .value();
+}
+
 void Client::drop(const std::string& name, Timeout timeout) const {
+  await_publishing(*state_, name, timeout);
   state_->holder->requester().run([&] { return drop_name(state_->holder, name, timeout); });
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "client/own_metrics.h"
-#include "client/publications/seen_versions.h"
+#include "client/publications/publication_memory.h"
 #include "client/used_gpus.h"
 #include "rref/holder/holder.h"
 #include "tensorhold/client.h"
@@ -19,7 +19,7 @@ struct Client::State {
 
   const std::shared_ptr<Holder> holder;
   std::atomic<MemberIndex> next_put = 0;
-  const std::shared_ptr<SeenVersions> seen_versions = std::make_shared<SeenVersions>();
+  const std::shared_ptr<PublicationMemory> publications = std::make_shared<PublicationMemory>();
   UsedGpus gpus;
   SharedArrays arrays;
   OwnMetrics metrics;

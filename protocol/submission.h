@@ -66,6 +66,11 @@ struct Response {
   std::shared_ptr<void> receipt;  // of a held reply: the owner lets go when this is destroyed
 };
 
+// Of the partition that answered. One that keeps nothing across a restart has a new one in each run.
+inline HistoryId history_of(const Response& response) {
+  return response.history != 0 ? response.history : response.incarnation;
+}
+
 struct Submitted {
   RequestId id = 0;
   Future<Response> response;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include "core/fail.h"
 #include "core/text.h"
-#include "protocol/specs/set_spec.h"
 #include "storage/data_folder.h"
 
 namespace tensorhold {
@@ -63,7 +62,7 @@ std::map<std::string, Gathered> gather(const std::vector<Folder>& backup) {
       return record.spec.table || part.stored->record.position() == record.position();
     };
     object.whole = committed && std::ranges::all_of(object.parts, is_level) &&
-                   object.parts.size() == partitions_of(id.name, object.record.spec, map).size();
+                   object.parts.size() == object.record.parts(map);
     // A shard in use that its home does not list is the remnant of an object, and must be reported.
     if (committed || (object.record.in_use && !by_name.contains(id.name)))
       by_name[id.name] = std::move(object);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/overloaded.h"
+#include "protocol/specs/set_spec.h"
 #include "protocol/specs/tunables.h"
 #include "storage/json.h"
 #include "tensor/optim/optimizers.h"
@@ -217,6 +218,50 @@ SetSpec::Slice to_slice(const Json& from) {
           whole(from.at("count"))};
 }
 
+namespace {
+
+constexpr std::array kStandings = {"kept", "held", "dropped"};
+
+Json from_version(const PublishedVersion& version) {
+  const auto from_pin = [](const SnapshotPin& pin) -> Json {
+    return {{"origin", hex(pin.origin)},
+            {"id", hex(pin.id)},
+            {"holder", pin.holder},
+            {"ttl_ns", pin.ttl.count()}};
+  };
+  return {{"highest", version.highest},
+          {"epoch", hex(version.epoch)},
+          {"history", hex(version.history)},
+          {"serial", version.serial},
+          {"bytes", version.bytes},
+          {"partitions", version.partitions},
+          {"standing", kStandings.at(static_cast<std::size_t>(version.standing))},
+          {"pins", array_of(version.pins, from_pin)}};
+}
+
+PublishedVersion to_version(const Json& from, const Record& record) {
+  const auto to_pin = [](const Json& pin) {
+    return SnapshotPin{id(pin.at("origin")), id(pin.at("id")), text(pin.at("holder")),
+                       Duration(count(pin.at("ttl_ns")))};
+  };
+  const std::string standing = text(from.at("standing"));
+  const auto* const known = std::ranges::find(kStandings, standing);
+  if (known == kStandings.end()) throw unknown("standing of a version", standing);
+  return {.id = record.id.generation,
+          .number = static_cast<std::int64_t>(record.version),
+          .highest = count(from.at("highest")),
+          .epoch = id(from.at("epoch")),
+          .history = id(from.at("history")),
+          .serial = static_cast<std::uint64_t>(count(from.at("serial"))),
+          .publisher = record.creator,
+          .bytes = static_cast<std::uint64_t>(count(from.at("bytes"))),
+          .partitions = each(from.at("partitions"), whole<PartitionId>),
+          .standing = static_cast<PublishedVersion::Standing>(known - kStandings.begin()),
+          .pins = each(from.at("pins"), to_pin)};
+}
+
+}  // namespace
+
 Json from_record(const Record& record) {
   Json to = {{"name", record.id.name},
              {"generation", hex(record.id.generation)},
@@ -230,6 +275,7 @@ Json from_record(const Record& record) {
   add_spec(to, record.spec);
   if (record.row_quota) to["row_share"] = *record.row_quota;
   if (record.committed) to["committed"] = array_of(*record.committed, hex);
+  if (record.published) to["published"] = from_version(*record.published);
   if (record.round) {
     to["round"] = {{"workers", array_of(record.round->workers, from_worker)},
                    {"counted", array_of(record.round->counted, hex)},
@@ -262,6 +308,7 @@ Record to_record(const Json& from) {
   }
   if (from.contains("row_share")) record.row_quota = count(from.at("row_share"));
   if (from.contains("committed")) record.committed = each(from.at("committed"), id);
+  if (from.contains("published")) record.published = to_version(from.at("published"), record);
   if (from.contains("round")) {
     const Json& round = from.at("round");
     record.round = {each(round.at("workers"), to_worker), each(round.at("counted"), id),
@@ -276,3 +323,7 @@ Record to_record(const Json& from) {
 }
 
 }  // namespace tensorhold::json
+
+std::size_t tensorhold::Record::parts(const ClusterMap& map) const {
+  return published ? published->partitions.size() : partitions_of(id.name, spec, map).size();
+}

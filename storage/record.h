@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "protocol/cluster_map.h"
 #include "protocol/operations.h"
 
 namespace tensorhold {
@@ -45,12 +46,46 @@ struct OrderState {
   std::vector<StagedCall> staged;
 };
 
+// A reader's hold on a version. It ends with the reader's session.
+struct SnapshotPin {
+  Incarnation origin = 0;
+  std::uint64_t id = 0;
+  std::string holder;
+  Duration ttl{};
+};
+
+// What a name's home knows of a version. See Note [Versions].
+struct PublishedVersion {
+  enum class Standing : std::uint8_t {
+    kKept,     // among the last `keep`. The newest such is the current one
+    kHeld,     // only readers hold it
+    kDropped,  // likewise, and its name has been dropped since
+  };
+
+  std::uint64_t id = 0;
+  std::int64_t number = 0;
+  std::int64_t highest = 0;  // of all numbers that the name had had when this became current
+  std::uint64_t epoch = 0;   // random, and new whenever the name's numbers may have started again
+  HistoryId history = 0;     // in which it was published
+  std::uint64_t serial = 0;  // rises among the versions of a name
+  std::string publisher;
+  std::uint64_t bytes = 0;
+  std::vector<PartitionId> partitions;  // that have its parts
+  Standing standing = Standing::kKept;
+  std::vector<SnapshotPin> pins;
+};
+
 struct Record {
   const char* kind() const { return is_publication ? "publication" : spec.table ? "table" : "parameters"; }
+  std::size_t parts(
+      const ClusterMap& map) const;  // how many records the whole object has, if this is the home's
   std::uint64_t position() const { return order ? order->position : 0; }
 
   ObjectKey id;
-  SetSpec spec;  // a publication's is that of a set without an optimizer, whole at its home
+
+  // A publication has a record for each version on each partition, whose keys are the parts there. In format
+  // 1 it has one, of generation 0, whose keys are the published ones.
+  SetSpec spec;
   bool is_publication = false;
   std::string creator;
   std::uint64_t version = 0;
@@ -62,7 +97,8 @@ struct Record {
   bool in_use = false;
   std::optional<OpenRound> round;
   std::optional<OrderState> order;
-  std::optional<std::int64_t> row_quota;  // this owner's quota of max_rows, if the quotas are uneven
+  std::optional<PublishedVersion> published;  // at the home
+  std::optional<std::int64_t> row_quota;      // this owner's quota of max_rows, if the quotas are uneven
 };
 
 using TextSink = std::function<void(std::string_view)>;

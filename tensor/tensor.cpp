@@ -160,6 +160,26 @@ Tensor Tensor::borrow(std::byte* data, bool writable, DType dtype, Shape shape, 
   return view;
 }
 
+Tensor Tensor::block(const Shape& offset, Shape extent) const {
+  bool fits = offset.size() == shape().size() && extent.size() == shape().size();
+  for (std::size_t axis = 0; fits && axis < extent.size(); ++axis)
+    fits = offset[axis] >= 0 && extent[axis] >= 0 && offset[axis] <= shape()[axis] - extent[axis];
+  if (!fits) {
+    throw invalid_argument("a tensor of shape {} has no block of shape {} at {}", to_string(shape()),
+                           to_string(extent), to_string(offset));
+  }
+  if (extent == shape()) return *this;
+  Tensor view = *this;
+  view.size_ = element_count(extent);
+  Strides steps = strides();
+  for (std::size_t axis = 0; view.size_ > 0 && axis < steps.size(); ++axis)
+    view.data_ += offset[axis] * steps[axis];
+  if (view.size_ == 0 || is_row_major(extent, steps, dtype_)) steps.clear();
+  view.contiguous_ = view.size_ == 0 || (steps.empty() && is_aligned(view.data_, dtype_));
+  view.layout_ = make_recycled<Layout>(Layout{std::move(extent), std::move(steps)});
+  return view;
+}
+
 const Tensor::Layout& Tensor::moved_from() {
   static const Layout kNone;
   return kNone;

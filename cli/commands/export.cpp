@@ -109,26 +109,30 @@ Dict export_set(const ClusterView& cluster, const ExportOptions& options, Output
   return {{"keys", places.size()}, {"version", set.version()}};
 }
 
-Dict export_publication(ClusterView& cluster, const ExportOptions& options, OutputFile& file) {
-  // Only the owner's report has the shapes, and it is of the current version. The next may have others.
-  constexpr int kAttempts = 100;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const Snapshot snapshot = cluster.client().latest(options.name).value();
-    const NamedObject object = ready_one(look_up(cluster, options.name), "nothing was exported");
-    if (object.info.version != snapshot.version()) continue;
+Dict export_publication(const ClusterView& cluster, const ExportOptions& options, OutputFile& file) {
+  const Snapshot snapshot = cluster.client().latest(options.name).value();
+  std::vector<std::string> keys = snapshot.keys();
+  List left_out;
+  for (const auto& [key, value] : snapshot.extras()) left_out.emplace_back(key);
+  keys.resize(keys.size() - left_out.size());
+  if (keys.empty()) throw export_refusal(options, "it has no tensor");
+  std::vector<TensorOutline> outlines;
+  outlines.reserve(keys.size());
+  for (const std::string& key : keys) outlines.push_back({key, snapshot.dtype(key), snapshot.shape(key)});
 
-    const Tensors places = lay_out(object.outlines(), {}, options, file);
-    Progress progress("pulling");
-    const std::uint64_t total = bytes_of(places);
-    std::uint64_t done = 0;
-    for (const Tensors& batch : in_batches(places)) {
-      progress.update(done, total);
-      snapshot.pull({.out = batch, .timeout = time_for(batch, cluster.connection().timeout)});
-      done += bytes_of(batch);
-    }
-    return {{"keys", places.size()}, {"version", snapshot.version()}};
+  const Tensors places = lay_out(std::move(outlines), {}, options, file);
+  Progress progress("pulling");
+  const std::uint64_t total = bytes_of(places);
+  std::uint64_t done = 0;
+  for (const Tensors& batch : in_batches(places)) {
+    progress.update(done, total);
+    snapshot.pull({.out = batch, .timeout = time_for(batch, cluster.connection().timeout)},
+                  {.strict = false});
+    done += bytes_of(batch);
   }
-  throw export_refusal(options, "new versions come faster than they can be looked up; try again");
+  Dict row = {{"keys", places.size()}, {"version", snapshot.version()}};
+  if (!left_out.empty() && !options.key) row.emplace_back("left_out", std::move(left_out));
+  return row;
 }
 
 // Appends the rows to the file, and gives their ids.
@@ -217,14 +221,17 @@ Findings export_file(ClusterView& cluster, const ExportOptions& options) {
   file.commit();
   row.insert(row.end(),
              {{"name", options.name}, {"kind", kind}, {"file", options.file}, {"bytes", file.size()}});
-  return {{.columns = {{"name", "NAME"},
-                       {"kind", "KIND"},
-                       {"version", "VERSION", Unit::kCount},
-                       {"keys", "KEYS", Unit::kCount},
-                       {"rows", "ROWS", Unit::kCount},
-                       {"bytes", "SIZE", Unit::kBytes},
-                       {"file", "FILE"}},
-           .rows = {std::move(row)}}};
+  const bool leaves_out = std::ranges::count(row, "left_out", &Dict::value_type::first) > 0;
+  Findings found{{.columns = {{"name", "NAME"},
+                              {"kind", "KIND"},
+                              {"version", "VERSION", Unit::kCount},
+                              {"keys", "KEYS", Unit::kCount},
+                              {"rows", "ROWS", Unit::kCount},
+                              {"bytes", "SIZE", Unit::kBytes},
+                              {"file", "FILE"}},
+                  .rows = {std::move(row)}}};
+  if (leaves_out) found.listing.columns.push_back({"left_out", "LEFT-OUT"});
+  return found;
 }
 
 }  // namespace

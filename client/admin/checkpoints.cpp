@@ -5,6 +5,7 @@
 
 #include "client/admin/cut.h"
 #include "client/admin/inspection.h"
+#include "client/publications/publishing.h"
 #include "client/scatter.h"
 #include "client/state.h"
 #include "core/fail.h"
@@ -138,6 +139,7 @@ std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
   Holder& holder = *state_->holder;
   if (!options.tag.empty()) check_name("a tag", options.tag);
   const Time deadline = holder.requester().deadline(options.timeout);
+  await_publishing(*state_, std::nullopt, options.timeout);
   if (!options.names.empty() || !options.tag.empty()) require_whole(*this, options);
   // The news may have gone to a future that nobody looks at.
   if (const std::optional<Error> news = holder.requester().take_unseen_rollback()) {
@@ -156,11 +158,19 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   Holder& holder = *state_->holder;
   check_name("a tag", tag);
   const Time deadline = holder.requester().deadline(timeout);
+  await_publishing(*state_, std::nullopt, timeout);
   constexpr int kMostRestarts = 5;  // of owners, each of which breaks it off
   for (int restarts = 0;; ++restarts) {
     try {
       op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
       add_whole_objects(ask_all(holder, request, deadline), request);
+      // A version's parts may be back before its home has it.
+      Scatter sparing;
+      holder.requester().run([&] {
+        return (sparing = tidy_everywhere(holder, {.action = op::TidyVersions::Action::kSpare}, deadline))
+            .finished();
+      });
+      sparing.check(holder.map());
       request.action = CheckpointAction::kRestore;
       tell_all(holder, request, deadline);
       return request.names;

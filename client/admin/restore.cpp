@@ -1,5 +1,6 @@
 // From a folder to a cluster, which may have other members than the one that was backed up.
 #include "client/admin/page_dealer.h"
+#include "client/admin/republishing.h"
 #include "client/admin/restore_plan.h"
 #include "client/catalog/named.h"
 #include "client/scatter.h"
@@ -98,17 +99,15 @@ void drop_if_there(const Client& client, const std::string& name) {
 }
 
 // See Note [One winner]: openers wait for the claim, which lapses if this process dies.
-void restore(const Client& client, const Placement& object, bool replace, const BytesDone& done) {
+void restore(const Client& client, const Placement& object, bool replace, std::int64_t highest,
+             const BytesDone& done) {
   Holder& holder = *state_of(client)->holder;
   Requester& requester = holder.requester();
   const std::string& name = object.record.id.name;
   Delivery delivery(holder, object);
   for (;;) {
     if (replace) drop_if_there(client, name);
-    if (object.record.is_publication) {
-      delivery.send(0, 0, done);
-      return;
-    }
+    if (object.record.is_publication) return republish(client, *object.stored, highest, done);
     const op::Open open{name, true, object.record.spec.table.has_value()};
     const Response claim =
         holder.router()
@@ -142,7 +141,9 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   std::map<std::string, std::string> results;
   std::vector<std::string> taken;
   const std::vector<ObjectInfo> in_cluster = client.objects();
+  std::map<std::string, std::int64_t> published;  // numbers that must not be used again
   for (const ObjectInfo& present : in_cluster) {
+    if (present.kind == "publication") published[present.name] = present.version;
     const auto wanted = objects.find(present.name);
     const bool stays = present.state == "ready" || present.state == "incomplete";
     if (!stays || wanted == objects.end() || !wanted->second.whole) continue;
@@ -191,7 +192,7 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   for (const auto& [name, object] : objects) {
     const auto [result, is_due] = results.emplace(name, "restored");
     try {
-      if (is_due) restore(client, placements.at(name), options.may_replace != nullptr, sent);
+      if (is_due) restore(client, placements.at(name), options.may_replace != nullptr, published[name], sent);
     } catch (const Error& error) {
       throw Error(
           error.code(),

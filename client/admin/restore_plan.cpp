@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "protocol/specs/set_spec.h"
+#include "protocol/versions/outline.h"
 #include "storage/footprint.h"
 
 namespace tensorhold {
@@ -21,15 +22,31 @@ void RestorePlan::keep(const ObjectInfo& present) {
     lasting_bytes_[owner] += static_cast<std::uint64_t>(present.bytes) / present.owners.size();
 }
 
+void RestorePlan::add_version(const Gathered& version, const BytesDone& done) {
+  const PartitionMap& partitions = map_.partitions();
+  const PartitionId home = partitions.home_of(version.record.id.name);
+  for (const auto& [folder, stored] : version.parts) {
+    for (const SetSpec::Key& part : stored->record.spec.keys) {
+      lasting_bytes_[map_.head_name(partition_of_part(part_named(part.name), home, partitions.size()))] +=
+          static_cast<std::uint64_t>(element_count(part.shape));
+    }
+    for (const PageFile& file : stored->pages) {
+      folder->read(file);
+      done(file.bytes);
+    }
+  }
+}
+
 Placement RestorePlan::add(const Gathered& object, const BytesDone& done) {
   Placement placed{&object, object.record};
   Record& record = placed.record;
   const std::string& name = record.id.name;
-  if (record.is_publication) {
-    record.spec = whole_at(map_.partitions().home_of(name), record.spec.keys);
-  } else if (!record.spec.table) {
-    place(record.spec, name, map_);
+  if (record.published) {
+    add_version(object, done);
+    return placed;
   }
+  if (!record.spec.table)
+    place(record.spec, name, map_);  // a publication of format 1 is spread much as a set is
   check_spec(record.spec, map_);
 
   const std::vector<PartitionId> partitions = partitions_of(name, record.spec, map_);

@@ -36,6 +36,8 @@ class RestorePlan {
   void require_room(const Client& client) const;
 
  private:
+  void add_version(const Gathered& version, const BytesDone& done);
+
   const ClusterMap& map_;
   bool replaces_;
   std::map<std::string, std::uint64_t> lasting_bytes_;  // by owner

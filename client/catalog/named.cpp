@@ -1,6 +1,7 @@
 #include "client/catalog/named.h"
 
 #include "client/catalog/agreement.h"
+#include "client/publications/publishing.h"
 #include "client/sets/number_check.h"
 #include "client/sets/set_state.h"
 #include "client/tables/table_state.h"
@@ -172,7 +173,7 @@ Future<std::vector<Incarnation>> commit(Holder& holder, const ObjectKey& set, co
   std::vector<Incarnation> takers(holder.map().partitions().size());
   for (std::size_t i = 0; i < written.size(); ++i) {
     const Response& response = written.response(i).get();
-    takers[written.partition(i)] = response.history != 0 ? response.history : response.incarnation;
+    takers[written.partition(i)] = history_of(response);
   }
   return holder.router()
       .submit(holder.map().partitions().home_of(set.name), {op::Commit{set, takers}, deadline})
@@ -212,9 +213,13 @@ Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout tim
   const Shards found = co_await listed;
 
   const Future<Response> unnamed = holder->router().submit(home, {op::Unname{name}, deadline}).response;
+  const op::TidyVersions sweep{name, op::TidyVersions::Action::kSweepOrphans};
   Scatter removals;
+  std::optional<Error> unknown;
   try {
     const Response response = co_await unnamed;
+    if (std::holds_alternative<result::Number>(response.result))
+      removals = tidy_everywhere(*holder, sweep, deadline);
     if (const auto* opened = std::get_if<result::Opened>(&response.result)) {
       check_spec(opened->spec, holder->map());
       for (const PartitionId partition : partitions_of(name, opened->spec, holder->map())) {
@@ -222,13 +227,21 @@ Future<> drop_name(std::shared_ptr<Holder> holder, std::string name, Timeout tim
       }
     }
   } catch (const Error& error) {
-    if (error.code() != Code::kNotFound || found.empty()) throw;
+    if (error.code() != Code::kNotFound) throw;
+    if (found.empty()) unknown = error;
   }
+  // It may be a publication that its home has lost.
+  if (unknown) removals = tidy_everywhere(*holder, sweep, deadline);
   const Future<> removed = removals.finished();
   const Future<> tidied = tidy(*holder, name, found);
   co_await removed;
   co_await tidied;
-  removals.check(holder->map());
+  if (!unknown) co_return removals.check(holder->map());
+  for (std::size_t i = 0; i < removals.size(); ++i) {
+    if (removals.response(i).error() == nullptr && removals.response(i).get().as<result::Number>() > 0)
+      co_return;
+  }
+  throw *unknown;
 }
 
 }  // namespace tensorhold

@@ -8,11 +8,16 @@
 namespace tensorhold {
 namespace {
 
-void add_reported_part(const std::string& owner, const report::ObjectPart& part, ObjectInfo& info) {
+void add_reported_part(const std::string& owner, const report::ObjectRow& row, ObjectInfo& info) {
+  const report::ObjectPart& part = row.part.value();
   const Duration idle = from_seconds(part.idle_seconds);
-  const bool first = info.owners.empty();
-  info.version = first ? part.version : std::min(info.version, part.version);
-  info.idle = first ? idle : std::min(info.idle, idle);
+  if (info.owners.empty() || (row.kind == "publication" && row.state)) {
+    info.version = part.version;
+    info.idle = idle;
+  } else if (row.kind != "publication") {  // of which only the home knows these
+    info.version = std::min(info.version, part.version);
+    info.idle = std::min(info.idle, idle);
+  }
   info.bytes += static_cast<std::int64_t>(part.bytes);
   info.rows += part.rows.value_or(0);
   info.used |= part.in_use.value_or(false);
@@ -36,17 +41,21 @@ std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::Ob
       ObjectInfo& info = merged.info;
       info.name = row.name;
       if (info.kind.empty() || row.part) info.kind = row.kind;
-      info.creator = row.creator;
+      if (!row.creator.empty()) info.creator = row.creator;
       merged.home = row.home;
       if (row.state) info.state = *row.state;
       if (!row.part) continue;
-      add_reported_part(owner, *row.part, info);
-      merged.parts = row.part->parts;
+      add_reported_part(owner, row, info);
+      merged.parts = std::max(merged.parts, row.part->parts);
     }
   }
 
   std::vector<ObjectInfo> objects;
   for (auto& [key, merged] : by_generation) {
+    // A first version on its way in, or one that readers hold after a drop.
+    if (merged.info.kind == "publication" && merged.info.state.empty() && !merged.info.used &&
+        by_owner.contains(merged.home))
+      continue;
     ObjectInfo& info = objects.emplace_back(std::move(merged.info));
     if (info.state.empty())
       info.state = by_owner.contains(merged.home) && !info.used ? "uncommitted" : "incomplete";

@@ -1,275 +1,332 @@
 #include "client/publications/publishing.h"
 
-#include "client/scatter.h"
+#include <absl/container/flat_hash_map.h>
+
 #include "core/async/coroutine.h"
-#include "core/internals.h"
 #include "core/text.h"
 #include "protocol/specs/set_keys.h"
-#include "rref/holder/holder.h"
-#include "rref/holder/requests.h"
+#include "protocol/versions/merging.h"
+#include "rref/value/leaves.h"
+#include "rref/value/packing.h"
 #include "tensor/copy.h"
+#include "tensor/elements.h"
+#include "tensor/streams/ordering.h"
+#include "tensor/streams/staging.h"
+#include "transport/payload/shared_arrays.h"
 
 namespace tensorhold {
-
-struct Snapshot::Contents {
-  Contents(std::string of, std::int64_t number, HistoryId within, std::vector<SetSpec::Key> listed)
-      : name(std::move(of)), version(number), history(within), keys(std::move(listed)) {}
-
-  const std::string name;
-  const std::int64_t version;
-  const HistoryId history;  // of the home; in another, the same number may stand for other values
-  const std::vector<SetSpec::Key> keys;
-  const KeyIndex index{keys, "publication"};
-};
-
 namespace {
 
-using Otherwise = op::Latest::Otherwise;
-
-// `given` goes as soon as the name holds the object, and before the caller hears of it.
-Future<std::int64_t> await_publication(RRef given, Future<Response> published, std::string name,
-                                       std::shared_ptr<SeenVersions> seen) {
-  const RRef ref = std::move(given);
-  const Future<Confirmation> stored = fork_of(ref)->confirmation();
-  const Future<> settled = completion_of(stored);  // after which nothing reads the caller's tensors
-  co_await settled;
-  // Any later request shows the owner that the object will not come, so the publication need not wait for it.
-  if (Holder& holder = fork_of(ref)->holder();
-      stored.error() != nullptr && !published.done() && !holder.requester().closed()) {
-    submit(holder.requester(), fork_of(ref)->owner(),
-           {.operation = op::Drop(),
-            .deadline = holder.requester().now() + holder.requester().config().hello.ttl,
-            .holds_barrier = false});
+// What one rank gives, checked, and in a form that can be sent more than once.
+class Contribution {
+ public:
+  // Throws kInvalidArgument. It reads GPU tensors at this place in their streams.
+  Contribution(Holder& holder, const std::string& name, const Tensors& tensors, const PublishOptions& options,
+               bool copy)
+      : holder_(holder), name_(name) {
+    const std::size_t count = tensors.size() + options.extras.size();
+    if (count > kMaxPublishedKeys)
+      throw past_limit("a version has 1 to {} keys, not {}", kMaxPublishedKeys, count);
+    if (options.dtype && !is_floating(*options.dtype))
+      throw refusal("dtype must be a float, not {}", name_of(*options.dtype));
+    Outline outline;
+    outline.keys.reserve(tensors.size());
+    absl::flat_hash_map<const std::byte*, std::uint32_t> first_at;
+    std::size_t pieces = 0;
+    for (const auto& [key, tensor] : tensors) {
+      const auto place = static_cast<std::uint32_t>(outline.keys.size());
+      pieces += options.pieces.count(key);
+      Outline::Key& described = outline.keys.emplace_back(describe(key, tensor, options));
+      const std::uint32_t twin = first_at.try_emplace(tensor.data(), place).first->second;
+      if (twin != place && tensor.size() > 0 && is_same_view(tensors[twin].second, tensor))
+        described.tied_to = twin;
+      pieces_.emplace_back(described.tied_to ? pieces_[twin].first : take(key, tensor, described.dtype, copy),
+                           described.dtype);
+    }
+    for (const auto& [key, piece] : options.pieces) {
+      if (pieces < options.pieces.size() && tensors.find(key) == nullptr)
+        throw refusal("there is no tensor for the piece of {}", describe_key(key));
+    }
+    for (const auto& [key, value] : options.extras)
+      outline.extras.emplace_back(key, flattened(describe_key(key), value));
+    if (!options.meta.is_none()) outline.meta = flattened("meta", options.meta);
+    offer_.add(to_bytes(outline));
+    for (Future<>& chunk : landing_) offer_.hold(std::move(chunk));
   }
-  try {
-    const Response response = co_await published;
-    const auto version = static_cast<std::int64_t>(response.as<result::Number>());
-    seen->note(name, version);
-    co_return version;
+
+  // It goes only when the GPUs have given their tensors up, so the two below need not wait.
+  const Payload& offer() const { return offer_; }
+
+  std::vector<Payload> parts(const RankTask& task) const {
+    return cut_into_parts(task, [this](std::uint32_t key) { return pieces_.at(key); });
+  }
+
+  Payload checksums(const RankTask& task) const {
+    std::vector<std::int64_t> sums;
+    for (const auto& [key, box] : task.proofs) {
+      const auto& [tensor, dtype] = pieces_.at(key);
+      sums.push_back(static_cast<std::int64_t>(checksum_of(tensor.block(box.offset, box.extent), dtype)));
+    }
+    Payload payload;
+    payload.add(Tensor::of(sums));
+    return payload;
+  }
+
+ private:
+  Outline::Key describe(const std::string& key, const Tensor& tensor, const PublishOptions& options) const {
+    const DType dtype = is_floating(tensor.dtype()) ? options.dtype.value_or(tensor.dtype()) : tensor.dtype();
+    const auto piece = options.pieces.find(key);
+    if (piece == options.pieces.end()) return {key, dtype, tensor.shape(), {{Box::all_of(tensor.shape())}}};
+    const auto& [offset, whole] = piece->second;
+    element_count(whole);
+    const Box box{offset, tensor.shape()};
+    if (!box.lies_in(whole)) {
+      throw refusal("the piece of {} has shape {} and offset {}, which is outside its whole shape {}",
+                    describe_key(key), to_string(tensor.shape()), to_string(offset), to_string(whole));
+    }
+    return {key, dtype, whole, {{box}}};
+  }
+
+  Tensor take(const std::string& key, const Tensor& tensor, DType dtype, bool copy) {
+    if (tensor.size() == 0) return Tensor::empty(tensor.shape(), dtype);
+    if (!tensor.device().is_host()) {
+      require_not_captured(Stream::current(tensor.device()));
+      const Download copied = download(tensor, 0, tensor.size(), dtype, tensor.size() * size_of(dtype));
+      landing_.insert(landing_.end(), copied.chunks.begin(), copied.chunks.end());
+      return copied.host.reshaped(tensor.shape());
+    }
+    require_usable_memory(tensor.data());
+    if (dtype != tensor.dtype() && !fits_in(tensor, dtype))
+      throw refusal("{} has a value that is too large for {}", describe_key(key), name_of(dtype));
+    return copy ? frozen_copy(tensor, dtype, holder_.requester().pool()) : tensor;
+  }
+
+  std::string flattened(const std::string& what, const Value& value) const try {
+    for_each_leaf(value, [](const Value& leaf) {
+      const auto* tensor = leaf.get_if<Tensor>();
+      if (leaf.get_if<RRef>() != nullptr) throw invalid_argument("a version cannot hold a reference");
+      if (tensor != nullptr && !tensor->device().is_host())
+        throw invalid_argument("an array inside it is on a GPU; give that a key of its own");
+    });
+    const Packed packed = pack(value, holder_);
+    return flatten(packed.nodes, packed.payload);
   } catch (const Error& error) {
-    const Error* cause = stored.error();
-    if (cause == nullptr || error.outcome() != Outcome::kNotRun) throw;
-    throw Error(cause->code(), fmt::format("'{}' was not published: {}", printable(name), cause->what()))
-        .at(cause->owner(), Outcome::kNotRun);
+    throw refusal("{}: {}", what, error.what());
   }
-}
 
-// Tensors on a GPU are read at the call's place in their stream, so they need no copy.
-Dict copy_of(const Tensors& tensors, BufferPool& pool) {
-  Dict copies;
-  for (const auto& [key, tensor] : tensors) {
-    copies.emplace_back(key, tensor.device().is_host() ? frozen_copy(tensor, tensor.dtype(), pool) : tensor);
+  template <class... Args>
+  Error refusal(fmt::format_string<const Args&...> format, const Args&... args) const {
+    return invalid_argument("publish '{}': {}", printable(name_), fmt::format(format, args...));
   }
-  return copies;
-}
 
-struct Held {
-  std::shared_ptr<const Snapshot::Contents> contents;
-  RRef ref;
+  Holder& holder_;
+  const std::string name_;
+  std::vector<std::pair<Tensor, DType>> pieces_;  // on the host, by key, with the dtype to be stored
+  std::vector<Future<>> landing_;
+  Payload offer_;
 };
 
-// The reverse of describe_version().
-Held held_from(const std::string& name, const List& described) {
-  if (described.size() != 4) throw conflict("the owner's reply is of the wrong kind");
-  std::vector<SetSpec::Key> keys;
-  for (const Value& item : described[1].as<List>()) {
-    const List& fields = item.as<Tuple>().items;
-    const std::int64_t dtype = fields.size() >= 2 ? fields[1].as<std::int64_t>() : -1;
-    if (dtype < 0 || dtype >= kNumDTypes) throw conflict("the publication has an unknown dtype");
-    SetSpec::Key& key =
-        keys.emplace_back(SetSpec::Key{fields[0].as<std::string>(), {}, static_cast<DType>(dtype)});
-    for (const Value& extent : std::span(fields).subspan(2)) key.shape.push_back(extent.as<std::int64_t>());
+struct Publishing {
+  std::shared_ptr<Holder> holder;
+  std::shared_ptr<PublicationMemory> memory;
+  op::Offer offer;
+  std::shared_ptr<const Contribution> given;
+  Time deadline;
+  Site site;
+
+  Future<Response> ask_home(Operation operation, Payload payload = {}, const char* advice = nullptr) const {
+    return holder->router()
+        .submit(holder->map().partitions().home_of(offer.name), {.operation = std::move(operation),
+                                                                 .deadline = deadline,
+                                                                 .site = site,
+                                                                 .payload = std::move(payload),
+                                                                 .advice = advice})
+        .response;
   }
-  check_keys("a publication", keys);
-  const auto& ref = described[2].as<RRef>();
-  fork_of(ref)->confirmation().get();
-  const auto history = static_cast<HistoryId>(described[3].as<std::int64_t>());
-  return {std::make_shared<const Snapshot::Contents>(name, described[0].as<std::int64_t>(), history,
-                                                     std::move(keys)),
-          ref};
-}
+};
 
-Future<Tensors> start_pull(const Snapshot::Contents& contents, const std::shared_ptr<Fork>& fork,
-                           const PullOptions& options) {
-  Holder& holder = fork->holder();
-  op::Select select{fork->describe_for(holder)};
-  Matching reads(contents.index, "pull from", contents.name);
-  Tensors pulled = reads.add_outputs(options, holder.requester().pool());
-  Payload sink;
-  for (std::uint32_t index = 0; index < contents.keys.size(); ++index) {
-    const auto [tensor, dtype] = reads[index];
-    if (tensor == nullptr) continue;
-    select.pieces.push_back({index, dtype});
-    sink.add(*tensor, 0, tensor->size(), dtype);
+// Waits for the memory of what has been let go. With `expires` it first lets the oldest version go that only
+// readers hold, and gives false if there is none.
+Future<bool> make_room(const Publishing& call, bool expires) {
+  using enum op::TidyVersions::Action;
+  bool may_have_more = true;
+  if (expires) {
+    const Future<Response> asked = call.ask_home(op::TidyVersions{call.offer.name, kExpire});
+    const Response answer = co_await asked;
+    may_have_more = answer.as<result::Number>() > 0;
   }
-
-  const Time deadline = holder.requester().deadline(options.timeout);
-  holder.requester().await_room(fork->owner(), deadline);
-  const Submitted asked =
-      submit(holder.requester(), fork->owner(),
-             {.operation = std::move(select), .deadline = deadline, .sink = std::move(sink)});
-  return asked.response.then([held = fork, pulled = std::move(pulled)](const Future<Response>& done) mutable {
-    const std::shared_ptr<Fork> source = std::move(held);
-    check_responses({&done, 1},
-                    [&source](std::size_t) { return source->holder().map().name_of(source->owner()); });
-    return std::move(pulled);
-  });
+  const Scatter tidied = tidy_everywhere(*call.holder, {call.offer.name, kMakeRoom}, call.deadline);
+  const Future<> finished = tidied.finished();
+  co_await finished;
+  co_return may_have_more;
 }
 
-// Note [Versions and restarts]
-// A version is held by reference, and references end with their owner's incarnation, while the publication
-// lives on. So each of the three operations on one starts again when a restart has come between its steps.
-
-Future<std::int64_t> publish_version(Holder& holder, op::Publish publish, Value version, bool copied,
-                                     Time deadline, Site site, std::shared_ptr<SeenVersions> seen) {
-  const PartitionId home = holder.map().partitions().home_of(publish.name);
-  const MemberIndex owner = holder.map().head_of(home);
-  RRef ref = start_put(holder, owner, version, !copied, deadline, site);
-  state_of(fork_of(ref)->confirmation())->mark_seen();
-  publish.ref = {owner, fork_of(ref)->object(), 0, fork_of(ref)->id()};
-  Future<Response> published = holder.router().submit(home, {publish, deadline, site}).response;
-  return await_publication(std::move(ref), std::move(published), publish.name, seen)
-      .then([holder = holder.shared_from_this(), publish, version = std::move(version), copied, deadline,
-             site, seen](const Future<std::int64_t>& done) mutable {
-        Value again = std::exchange(version, {});
-        const Error* const error = done.error();
-        const bool was_cut = error != nullptr && error->outcome() == Outcome::kNotRun &&
-                             (error->code() == Code::kOwnerLost || error->code() == Code::kExpired);
-        return was_cut ? publish_version(*holder, publish, std::move(again), copied, deadline, site, seen)
-                       : done;
-      });
+// However it ends, nothing reads the parts after that.
+Future<> stage_parts(const Publishing& call, const OpenDraft& draft, std::map<PartId, Payload> parts) {
+  // The last try comes after nothing was left to expire, since another rank may just have seen to that.
+  for (bool has_tidied = false, is_last_try = false; !parts.empty(); has_tidied = true) {
+    std::vector<Future<Response>> sent;
+    for (const auto& [part, bytes] : parts)
+      sent.push_back(draft.stage(*call.holder, part, bytes, call.deadline));
+    const Future<> finished = when_all(sent);
+    co_await finished;
+    std::optional<Error> lack;
+    auto part = parts.begin();
+    for (const Future<Response>& each : sent) {
+      const Error* const error = each.error();
+      if (error != nullptr && (error->code() != Code::kResourceExhausted || error->details().past_limit))
+        throw *error;
+      if (error != nullptr) lack = *error;
+      part = error != nullptr ? std::next(part) : parts.erase(part);
+    }
+    if (!lack) break;
+    if (is_last_try) throw *lack;
+    const Future<bool> made = make_room(call, has_tidied);
+    const bool may_have_more = co_await made;
+    is_last_try = !may_have_more;
+  }
 }
 
-Future<std::optional<Held>> ask_latest(std::shared_ptr<Holder> holder, Submission request) {
-  const std::string name = std::get<op::Latest>(request.operation).name;
-  for (;;) {
-    const Future<Value> asked = request_value(*holder, holder->map().partitions().home_of(name), request);
-    const Future<> answered = completion_of(asked);
+Future<std::int64_t> attempt_publishing(const Publishing& call) {
+  std::optional<OpenDraft> draft;
+  RankTask task;
+  try {
+    const Future<Response> offered = call.ask_home(call.offer, call.given->offer());
+    const Future<> answered = completion_of(offered);
     co_await answered;
-    if (asked.get().is_none()) co_return std::nullopt;
-    // Moved out, so that the caller's release is the last.
-    const Value described = std::move(*state_of(asked)->value);
+    offered.get();
+    const Response answer = std::move(*state_of(offered)->value);  // so that the draft has the only receipt
+    draft.emplace(call.offer.name, answer);
+    task = read_rank_task(bytes_in(answer.data));
+    std::map<PartId, Payload> parts;
+    for (Payload& part : call.given->parts(task))
+      parts.emplace(task.stream.part(parts.size()), std::move(part));
+    const Future<> staged = stage_parts(call, *draft, std::move(parts));
+    co_await staged;
+  } catch (const Error& error) {
+    Error::Details details = error.details();
+    if (details.outcome != Outcome::kNotRun) details.message += " (Nothing was published.)";
+    details.outcome = Outcome::kNotRun;
+    throw Error(std::move(details));
+  }
+  const Future<Response> published =
+      call.ask_home(op::Publish{draft->version, call.offer.rank}, call.given->checksums(task),
+                    call.offer.ranks > 1 ? "another rank has not sent all its parts" : nullptr);
+  const Response answer = co_await published;
+  co_return static_cast<std::int64_t>(answer.as<result::Number>());
+}
+
+// A draft ends with its home's head, and with this client's lease there.
+Future<std::int64_t> publish_after(Future<> earlier, Publishing given) {
+  co_await earlier;
+  Publishing call = std::move(given);  // so that the tensors go before the caller hears
+  if (!call.offer.exact)
+    call.offer.version = std::min(call.memory->highest(call.offer.name), kMaxVersion) + 1;
+  for (;;) {
+    const Future<std::int64_t> attempt = attempt_publishing(call);
     try {
-      co_return held_from(name, described.as<Tuple>().items);
+      const std::int64_t number = co_await attempt;
+      call.memory->note_published(call.offer.name, number);
+      co_return number;
     } catch (const Error& error) {
-      if (error.code() != Code::kOwnerLost) throw;
+      const bool was_cut = error.code() == Code::kOwnerLost || error.code() == Code::kExpired;
+      if (!was_cut || error.outcome() != Outcome::kNotRun) throw;
     }
   }
 }
 
-Future<Tensors> pull_snapshot(const std::shared_ptr<const Snapshot::Contents>& contents,
-                              const std::shared_ptr<Fork>& fork, const PullOptions& options);
-
-Future<Tensors> pull_again(std::shared_ptr<Holder> holder, std::shared_ptr<const Snapshot::Contents> contents,
-                           PullOptions options, Time deadline, Error cause) {
-  const Submission request{op::Latest{contents->name, 0, Otherwise::kNone}, deadline};
-  const Future<std::optional<Held>> asked = ask_latest(holder, request);
-  const std::optional<Held> current = co_await asked;
-  if (!current || current->contents->version != contents->version || contents->history == 0 ||
-      current->contents->history != contents->history) {
-    throw cause;
-  }
-  options.timeout = until(deadline, holder->requester().now());
-  const Future<Tensors> pulled = pull_snapshot(contents, fork_of(current->ref), options);
-  co_return co_await pulled;
+void await_earlier(const Requester& requester, const Future<>& earlier, Time deadline) {
+  if (earlier.done() || earlier.wait_for(until(deadline, requester.now()))) return;
+  throw timed_out("an earlier publish_async of this client is still unfinished").at("", Outcome::kNotRun);
 }
 
-Future<Tensors> pull_snapshot(const std::shared_ptr<const Snapshot::Contents>& contents,
-                              const std::shared_ptr<Fork>& fork, const PullOptions& options) {
-  const Time deadline = fork->holder().requester().deadline(options.timeout);
-  return start_pull(*contents, fork, options)
-      .then([holder = fork->holder().shared_from_this(), contents, given = std::optional(options),
-             deadline](const Future<Tensors>& done) mutable {
-        PullOptions again = *std::exchange(given, std::nullopt);
-        const Error* const error = done.error();
-        if (error == nullptr || error->code() != Code::kOwnerLost) return done;
-        return pull_again(holder, contents, std::move(again), deadline, *error);
-      });
+Publishing prepare_publishing(const Client::State& client, const std::string& name, const Tensors& tensors,
+                              const PublishOptions& options, Site site, bool copy) {
+  Holder& holder = *client.holder;
+  holder.requester().require_open();
+  check_name("a publication's name", name);
+  if (!options.group.empty()) check_name("a group", options.group);
+  const auto require = [&name](const char* what, std::int64_t value, std::int64_t least, std::int64_t most) {
+    if (value < least || value > most)
+      throw invalid_argument("publish '{}': {} is from {} to {}, not {}", printable(name), what, least,
+                             most == kMaxVersion ? "2^62" : std::to_string(most), value);
+  };
+  require("a version", options.version.value_or(0), 0, kMaxVersion);
+  require("ranks", options.ranks, 1, kMaxRanks);
+  require("rank", options.rank, 0, options.ranks - 1);
+  require("keep", options.keep, 1, kMaxKept);
+  if (options.ranks > 1 && !options.version)
+    throw invalid_argument(
+        "publish '{}': several ranks must give version=, such as their step, to find each other",
+        printable(name));
+  if (options.ranks == 1 && tensors.empty() && options.extras.empty())
+    throw invalid_argument("publish '{}': a version has 1 to {} keys, not 0", printable(name),
+                           kMaxPublishedKeys);
+  const Time deadline = holder.requester().deadline(options.timeout);
+  return {client.holder,
+          client.publications,
+          {name, options.version.value_or(0), options.version.has_value(),
+           static_cast<std::uint32_t>(options.rank), static_cast<std::uint32_t>(options.ranks), options.group,
+           static_cast<std::uint32_t>(options.keep)},
+          std::make_shared<const Contribution>(holder, name, tensors, options, copy),
+          deadline,
+          site};
 }
 
 }  // namespace
 
-std::vector<SetSpec::Key> keys_of_version(const Value& version) {
-  std::vector<SetSpec::Key> keys;
-  for (const auto& [key, item] : version.as<Dict>())
-    keys.push_back({key, item.as<Tensor>().shape(), item.as<Tensor>().dtype()});
-  check_keys("a publication", keys);
-  return keys;
+OpenDraft::OpenDraft(const std::string& name, const Response& offered) : receipt(offered.receipt) {
+  const auto& numbers = offered.as<result::Numbers>();
+  if (numbers.size() != 3) throw conflict("the owner's reply is of the wrong kind");
+  version = {name, numbers[0]};
+  number = static_cast<std::int64_t>(numbers[1]);
+  history = numbers[2];
 }
 
-Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& keys, RRef ref,
-                       HistoryId history) {
-  List listed;
-  listed.reserve(keys.size());
-  for (const SetSpec::Key& key : keys) {
-    List fields = {key.name, static_cast<int>(key.dtype)};
-    fields.insert(fields.end(), key.shape.begin(), key.shape.end());
-    listed.emplace_back(Tuple{std::move(fields)});
-  }
-  return Tuple{{version, std::move(listed), std::move(ref), static_cast<std::int64_t>(history)}};
+Future<Response> OpenDraft::stage(Holder& holder, std::uint64_t part, Payload bytes, Time deadline) const
+    try {
+  const PartitionMap& map = holder.map().partitions();
+  return holder.router()
+      .submit(partition_of_part(part, map.home_of(version.name), map.size()),
+              {.operation = op::StagePart{version, part, number, history},
+               .deadline = deadline,
+               .payload = std::move(bytes),
+               .paced = true})
+      .response;
+} catch (const Error& closed) {
+  return failed_future<Response>(closed);
+}
+
+Scatter tidy_everywhere(Holder& holder, const op::TidyVersions& tidy, Time deadline) {
+  Scatter asked;
+  for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
+    asked.send(holder, partition, {tidy, deadline});
+  return asked;
+}
+
+void await_publishing(const Client::State& client, const std::optional<std::string>& name, Timeout timeout) {
+  Requester& requester = client.holder->requester();
+  requester.require_open();
+  await_earlier(requester, client.publications->calls_alone(name), requester.deadline(timeout));
 }
 
 Future<std::int64_t> start_publish(const Client::State& client, const std::string& name,
-                                   const Tensors& tensors, const PublishOptions& options, Site site,
-                                   bool copy) {
-  Holder& holder = *client.holder;
-  holder.requester().require_open();
-  check_name("a publication's name", name);
-  if (options.version && (*options.version < 0 || *options.version > kMaxVersion)) {
-    throw invalid_argument("publish '{}': a version is from 0 to 2^62, not {}", printable(name),
-                           *options.version);
-  }
-  Value version = Dict(tensors.begin(), tensors.end());
-  keys_of_version(version);
-  if (copy) version = copy_of(tensors, holder.requester().pool());
-
-  const op::Publish publish{
-      name, {}, options.version.value_or(client.seen_versions->of(name) + 1), options.version.has_value()};
-  return publish_version(holder, publish, std::move(version), copy,
-                         holder.requester().deadline(options.timeout), site, client.seen_versions);
+                                   const Tensors& tensors, const PublishOptions& options, Site site) {
+  Publishing call = prepare_publishing(client, name, tensors, options, site, false);
+  await_earlier(client.holder->requester(), client.publications->last_of(name, options.rank), call.deadline);
+  return publish_after(ready_future(), std::move(call));
 }
 
-Future<std::optional<Snapshot>> start_latest(const Client::State& client, const std::string& name,
-                                             const LatestOptions& options, Site site) {
-  Holder& holder = *client.holder;
-  check_name("a publication's name", name);
-  const bool only_asks = options.timeout == Duration::zero();
-  const op::Latest latest{name,
-                          static_cast<std::uint64_t>(
-                              std::clamp<std::int64_t>(options.newer_than.value_or(-1), -1, kMaxVersion) + 1),
-                          only_asks            ? Otherwise::kNone
-                          : options.newer_than ? Otherwise::kWait
-                                               : Otherwise::kFail};
-  const Time deadline = holder.requester().deadline(only_asks ? Timeout() : options.timeout);
-  const char* const advice =
-      latest.otherwise == Otherwise::kWait ? "no newer version came, so check on the publisher" : nullptr;
-  return ask_latest(client.holder,
-                    {.operation = latest, .deadline = deadline, .site = site, .advice = advice})
-      .then([name, seen = client.seen_versions](const auto& done) -> std::optional<Snapshot> {
-        if (!done.get()) return std::nullopt;
-        Held held = *std::exchange(*state_of(done)->value, std::nullopt);
-        seen->note(name, std::min(held.contents->version, kMaxVersion));
-        return Snapshot(std::move(held.contents), std::move(held.ref));
-      });
-}
-
-const std::string& Snapshot::name() const { return contents_->name; }
-std::int64_t Snapshot::version() const { return contents_->version; }
-std::vector<std::string> Snapshot::keys() const { return names_of(contents_->keys); }
-
-Tensors Snapshot::pull(const PullOptions& options) const {
-  return fork()->holder().requester().run([&] { return pull_snapshot(contents_, fork(), options); });
-}
-
-Future<Tensors> Snapshot::pull_async(const PullOptions& options) const {
-  return fork()->holder().requester().watch(pull_snapshot(contents_, fork(), options));
-}
-
-const std::shared_ptr<Fork>& Snapshot::fork() const {
-  if (released())
-    throw already_closed("version {} of '{}' was released; ask latest() for another", version(),
-                         printable(name()));
-  return fork_of(ref_);
+Future<std::int64_t> start_publish_async(const Client::State& client, const std::string& name,
+                                         const Tensors& tensors, const PublishOptions& options, Site site) {
+  Publishing call = prepare_publishing(client, name, tensors, options, site, options.copy);
+  const Future<> earlier = client.publications->last_of(name, options.rank);
+  const Promise<> over;
+  client.publications->add_call(name, options.rank, options.ranks == 1, over.future());
+  const Future<std::int64_t> published = publish_after(earlier, std::move(call));
+  state_of(published)->add_callback(
+      [over, barriers = client.holder->requester().hold_barriers()](const auto&) { over.set_value(); });
+  return published;
 }
 
 }  // namespace tensorhold

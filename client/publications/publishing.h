@@ -1,31 +1,39 @@
-// Publishing versions, and finding the current one.
-//
-// A version is an ordinary object at the name's home: the publisher puts it, and then has the name point to
-// it. Until that one step only the publisher's fork holds it, so a publisher that dies leaves nothing.
+// One rank's side of publishing a version. See Note [Versions].
 #pragma once
 
-#include <optional>
 #include <string>
 
+#include "client/scatter.h"
 #include "client/state.h"
 
 namespace tensorhold {
 
-inline constexpr std::int64_t kMaxVersion = std::int64_t{1} << 62;
-
-// Without `copy`, the tensors must be left alone until the future is complete.
+// For a caller that waits for the future, and so leaves the tensors alone. It first waits for the rank's
+// publish_async() calls.
 Future<std::int64_t> start_publish(const Client::State& client, const std::string& name,
-                                   const Tensors& tensors, const PublishOptions& options, Site site,
-                                   bool copy = false);
+                                   const Tensors& tensors, const PublishOptions& options, Site site);
 
-Future<std::optional<Snapshot>> start_latest(const Client::State& client, const std::string& name,
-                                             const LatestOptions& options, Site site);
+// For one that does not. It comes after the rank's earlier calls of this kind.
+Future<std::int64_t> start_publish_async(const Client::State& client, const std::string& name,
+                                         const Tensors& tensors, const PublishOptions& options, Site site);
 
-// The keys of a published object. Throws kInvalidArgument unless it is a dict of tensors.
-std::vector<SetSpec::Key> keys_of_version(const Value& version);
+// For a blocking call: waits for the client's publish_async() calls that need no other rank, of one name or
+// of all. Throws kTimeout.
+void await_publishing(const Client::State& client, const std::optional<std::string>& name, Timeout timeout);
 
-// What an owner answers to op::Latest.
-Value describe_version(std::int64_t version, const std::vector<SetSpec::Key>& keys, RRef ref,
-                       HistoryId history);
+// Asks that of every partition.
+Scatter tidy_everywhere(Holder& holder, const op::TidyVersions& tidy, Time deadline);
+
+// What the home has answered to an offer. The draft lasts as long as this does.
+struct OpenDraft {
+  OpenDraft(const std::string& name, const Response& offered);
+
+  Future<Response> stage(Holder& holder, std::uint64_t part, Payload bytes, Time deadline) const;
+
+  ObjectKey version;
+  std::int64_t number = 0;
+  HistoryId history = 0;
+  std::shared_ptr<void> receipt;
+};
 
 }  // namespace tensorhold

@@ -176,6 +176,12 @@ class Client {
   // kNotFound, or is waited for if there is a newer_than.
   std::optional<Snapshot> latest(const std::string& name, const LatestOptions& options = {},
                                  Site site = Site::here()) const;
+  Future<std::optional<Snapshot>> latest_async(const std::string& name, const LatestOptions& options = {},
+                                               Site site = Site::here()) const;
+
+  // That version, if it is kept or a reader still holds it. Otherwise this throws kNotFound.
+  Snapshot snapshot(const std::string& name, std::int64_t version, Timeout timeout = {},
+                    Site site = Site::here()) const;
 
   std::vector<ObjectInfo> objects(Timeout timeout = {}) const;
 

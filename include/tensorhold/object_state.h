@@ -7,12 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "tensorhold/tensor.h"
+#include "tensorhold/tensors.h"
 
 namespace tensorhold {
-
-// Tensors by key, in order. A set that is one bare tensor has the single key "".
-using Tensors = std::vector<std::pair<std::string, Tensor>>;
 
 // From dump(). It holds nothing on the owners. Training may go on, but then each page is of another moment.
 // Copies share their place. For one thread at a time.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,16 +10,38 @@
 #include <vector>
 
 #include "tensorhold/parameters.h"
-#include "tensorhold/rref.h"
+#include "tensorhold/value.h"
 
 namespace tensorhold {
 
+// Where a rank's tensor lies in the whole one.
+struct Piece {
+  Shape offset;
+  Shape shape;  // of the whole
+};
+
 struct PublishOptions {
-  // Must be above the current one. Default: one more than the owner or this client has seen, from 1.
+  // Must be above all that the name has had. Default: one more than the owner or this client has seen,
+  // from 1.
   std::optional<std::int64_t> version;
   Timeout timeout;
-  bool copy =
-      true;  // if false, publish_async() reads its tensors later: leave them alone until it is complete
+
+  // If false, publish_async() reads its tensors later: leave them alone until it is complete.
+  bool copy = true;
+
+  // Several ranks publish one version together by giving the same `version`, `ranks` and `group`. Give each
+  // run of a job another group, so that a rank that has restarted never meets one that has not.
+  int rank = 0;
+  int ranks = 1;
+  std::string group;
+  std::map<std::string, Piece> pieces;  // by key, for the tensors that are not whole
+
+  std::optional<DType> dtype;  // a float dtype for the float tensors to be stored in
+  int keep = 1;                // how many of the last versions stay without a reader
+
+  // Neither may hold a reference. Ranks that both give one must give the same.
+  Value meta;
+  Dict extras;  // entries of the version that are no tensors
 };
 
 struct LatestOptions {
@@ -26,30 +49,55 @@ struct LatestOptions {
   Timeout timeout;                         // zero asks the owner, but waits for no version
 };
 
-// One version, which its owner keeps for as long as anyone holds it. Copies are like those of an RRef:
-// they share one fork, and pulls from a released one throw kClosed.
+// Which elements of a version a pull wants, and which it has already.
+struct Selection {
+  struct Range {
+    std::int64_t start = 0;
+    std::int64_t stop = 0;
+    bool is_index = false;  // it has one element, and the result lacks this axis
+  };
+
+  std::map<std::string, std::vector<Range>> slices;  // by key, for its first axes
+
+  // `out` holds that version, so only what has changed need travel. If it does not, the pull is only slower.
+  std::optional<std::int64_t> since;
+
+  bool strict = true;  // unless `keys` is given, `out` must have every tensor's key
+};
+
+// One version, which its owners keep for as long as anyone holds it, unless they need its memory for a new
+// one. Its pulls then throw kExpired. It is held until every copy is released or destroyed. Pulls from a
+// released copy throw kClosed.
 class Snapshot {
  public:
   struct Contents;
-  Snapshot(std::shared_ptr<const Contents> contents, RRef ref)
-      : contents_(std::move(contents)), ref_(std::move(ref)) {}
+  class Pin;
+  Snapshot(std::shared_ptr<const Contents> contents, std::shared_ptr<Pin> pin)
+      : contents_(std::move(contents)), pin_(std::move(pin)) {}
 
   const std::string& name() const;
   std::int64_t version() const;
-  std::vector<std::string> keys() const;
+  std::vector<std::string> keys() const;  // those of the tensors, and then those of the extras
 
-  // As ParameterSet's. Every pull of one snapshot gives the same values.
-  Tensors pull(const PullOptions& options = {}) const;
-  Future<Tensors> pull_async(const PullOptions& options = {}) const;
+  // Of a tensor. They throw kInvalidArgument for any other key.
+  const Shape& shape(const std::string& key) const;
+  DType dtype(const std::string& key) const;
 
-  void release() { ref_.release(); }
-  bool released() const { return ref_.released(); }
+  Value meta() const;
+  Dict extras() const;
+
+  // As ParameterSet's, for the tensors. Every pull of one snapshot gives the same values.
+  Tensors pull(const PullOptions& options = {}, const Selection& selection = {}) const;
+  Future<Tensors> pull_async(const PullOptions& options = {}, const Selection& selection = {}) const;
+
+  void release() { pin_.reset(); }
+  bool released() const { return pin_ == nullptr; }
 
  private:
-  const std::shared_ptr<Fork>& fork() const;
+  const std::shared_ptr<Pin>& pin() const;
 
   std::shared_ptr<const Contents> contents_;
-  RRef ref_;
+  std::shared_ptr<Pin> pin_;
 };
 
 }  // namespace tensorhold

@@ -98,6 +98,9 @@ class Tensor {
   // The same elements of a contiguous tensor under another shape.
   Tensor reshaped(Shape shape) const;
 
+  // A view of the elements from `offset` on, `extent` along each axis.
+  Tensor block(const Shape& offset, Shape extent) const;
+
   // A contiguous, writable copy.
   Tensor clone() const;
 

@@ -17,7 +17,8 @@ struct Catalog {
     open @3 :Open;                        # at the name's home. -> opened, or number (a claim's generation), held
     createShard @4 :CreateShard;          # stores one shard of a generation. -> done
     commit @5 :Commit;                    # at the home; fails with Expired if the claim has lapsed. -> done
-    unname @6 :Text;                      # at the home: ends the name, or the claim on it. -> opened, or done
+    unname @6 :Text;                      # at the home: ends the name, or the claim on it. -> opened; a number for a
+                                          # publication; or done
     listGenerations @7 :ListGenerations;  # -> numbers, the generations that have a shard here
     remove @8 :ObjectKey;                 # deletes a shard, if it is there. -> done
     configure @9 :Configure;              # -> done

@@ -1,33 +1,60 @@
-# Operations on published versions.
+# Operations on published versions. A version goes by its name and a random id, in place of a generation.
 @0xa910454a8c668e87;
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("tensorhold::wire");
 
-using import "/protocol/codec/common.capnp".Piece;
-using import "/protocol/codec/common.capnp".Ref;
+using import "/protocol/codec/common.capnp".ObjectKey;
 
 struct Publications {
   union {
     unset @0 :Void;
-    publish @1 :Publish;  # at the name's home. -> number, the version
-    latest @2 :Latest;    # at the name's home. -> value, held: None, or (version, keys, reference)
-    select @3 :Select;    # -> done, with the tensors in the payload
+    offer @1 :Offer;          # at the name's home. -> numbers, held: the id, the likely number, the home's history.
+                              # The payload is a RankTask
+    stagePart @2 :StagePart;  # -> done
+    publish @3 :Publish;      # at the name's home. -> number, the version's
+    latest @4 :Latest;        # at the name's home. -> numbers: none; or the number, the id and the epoch, with the
+                              # Outline in the payload
+    unpin @5 :Unpin;          # at the name's home. -> done
+    readPart @6 :ReadPart;    # -> number: 0 if the payload has the views, and 1 if it has a patch
+    tidy @7 :TidyVersions;    # -> number: of the versions that it has let go
+    census @8 :List(CensusQuestion);  # at the names' home. -> numbers: for each 0 (live), 1 (dead) or 2 (unknown)
   }
 }
 
-struct Publish {
+struct Offer {
+  # The payload is this rank's Outline. The reply waits for all ranks that give the same name, group and version.
   name @0 :Text;
-  ref @1 :Ref;            # to a dict of tensors on the same owner
-  version @2 :Int64;
-  exact @3 :Bool;         # if not, the version is at least that, and at least one more than the current
+  version @1 :Int64;
+  exact @2 :Bool;             # if not, the version is at least that, and above all that the name has had
+  rank @3 :UInt32;
+  ranks @4 :UInt32;
+  group @5 :Text;
+  keep @6 :UInt32;
+  restoredHighest @7 :Int64 = -1;  # from a backup, whose Outline is final: the highest number that the name has had
+}
+
+struct StagePart {
+  # The payload is the part.
+  version @0 :ObjectKey;
+  part @1 :UInt64;
+  number @2 :Int64;           # these two are from the offer's reply
+  history @3 :UInt64;
+}
+
+struct Publish {
+  # The payload has a checksum for each proof of the rank's task. The reply waits for all ranks.
+  version @0 :ObjectKey;
+  rank @1 :UInt32;
 }
 
 struct Latest {
-  # Each of the reply's keys is a tuple of its name, the number of its dtype, and its extents.
   name @0 :Text;
-  least @1 :UInt64;       # the lowest version that will do
+  least @1 :UInt64;           # the lowest version that will do
   otherwise @2 :Otherwise;
+  exact @3 :Bool;             # only that version will do, and it need not be the current one
+  pin @4 :UInt64;             # the caller's id for its hold on the version, which lasts as long as its session
+  seenEpoch @5 :UInt64;       # unless 0, the caller has seen the version least - 1 or a later one, in that epoch
 
   enum Otherwise {
     fail @0;
@@ -36,7 +63,30 @@ struct Latest {
   }
 }
 
-struct Select {
-  ref @0 :Ref;            # to a dict of tensors
-  pieces @1 :List(Piece);  # `slice` is a place in the dict
+struct Unpin {
+  name @0 :Text;
+  pin @1 :UInt64;
+}
+
+struct ReadPart {
+  # The payload has Int64s. For each view: its offset in bytes, its dtype, that in which it travels, its rank, its
+  # extents, and its strides in bytes. Fails with NotFound if the part is not here.
+  version @0 :ObjectKey;
+  part @1 :UInt64;
+  since @2 :Int64 = -1;       # the version whose views the caller has
+}
+
+struct TidyVersions {
+  name @0 :Text;
+  action @1 :UInt8;
+  # 0 sweep:        frees the parts of the name's versions that its home calls dead
+  # 1 sweepOrphans: also of those that the home does not know
+  # 2 makeRoom:     as 0, and waits until no reply or checkpoint uses that memory
+  # 3 expire:       at the home, ends the oldest version that only readers hold
+  # 4 spare:        while its reply is held, this partition calls no version of any name dead
+}
+
+struct CensusQuestion {
+  version @0 :ObjectKey;
+  history @1 :UInt64;         # in which the home made it
 }

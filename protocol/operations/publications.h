@@ -1,26 +1,48 @@
-// Operations on published versions. publications.capnp documents each.
+// Operations on published versions. publications.capnp documents each, and Note [Versions] how they fit.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "protocol/operations/sets.h"
+#include "protocol/ids.h"
 #include "protocol/traits.h"
 
 namespace tensorhold::op {
 
-struct Publish {
+// Publishing a version means the same whatever a rollback lost, so none of its steps brings news.
+constexpr Traits step_of_publishing(std::string_view method, std::string_view name, Retry retry) {
+  return {method, name, kWorker, kToPartition, kWrites, retry, kDrainStops, kUsesState, kCopied};
+}
+
+struct Offer {
   std::string name;
-  WireRef ref;
   std::int64_t version = 0;
   bool exact = false;
+  std::uint32_t rank = 0;
+  std::uint32_t ranks = 1;
+  std::string group;
+  std::uint32_t keep = 1;
+  std::optional<std::int64_t> restored_highest;
 
-  Traits traits() const {
-    // Publishing a version means the same whatever a rollback lost, so it brings no news.
-    return {"publish",       name,         kWorker,    kToPartition, kWrites,
-            kRetryInSession, kDrainAllows, kUsesState, kCopied};
-  }
+  Traits traits() const { return step_of_publishing("offer_version", name, kRetryAfterRestart); }
+};
+
+struct StagePart {
+  ObjectKey version;
+  std::uint64_t part = 0;
+  std::int64_t number = 0;
+  HistoryId history = 0;
+
+  Traits traits() const { return step_of_publishing("stage_version", version.name, kRetryAfterRestart); }
+};
+
+struct Publish {
+  ObjectKey version;
+  std::uint32_t rank = 0;
+
+  Traits traits() const { return step_of_publishing("publish", version.name, kRetryInSession); }
 };
 
 struct Latest {
@@ -29,25 +51,75 @@ struct Latest {
   std::string name;
   std::uint64_t least = 0;
   Otherwise otherwise = Otherwise::kFail;
+  bool exact = false;
+  std::uint64_t pin = 0;
+  std::uint64_t seen_epoch = 0;
 
   Traits traits() const {
     // Waiting for a newer version means the same whatever a rollback lost.
     const Rollback state = otherwise == Otherwise::kWait ? kUsesState : kBringsNews;
-    return {"latest", name, kReader, kToPartition, kReads, kRetryAlways, kDrainStops, state, kCopied};
+    return {exact ? "snapshot" : "latest",
+            name,
+            kReader,
+            kToPartition,
+            kReads,
+            kRetryAlways,
+            kDrainStops,
+            state,
+            kCopied};
   }
 };
 
-struct Select {
-  WireRef ref;
-  SetRequest::Pieces pieces;
+struct Unpin {
+  std::string name;
+  std::uint64_t pin = 0;
+
+  Traits traits() const {
+    return {"release_snapshot", name,        kReader,    kToPartition, kChanges,
+            kRetryAlways,       kDrainStops, kStateless, kCopied};
+  }
+};
+
+struct ReadPart {
+  ObjectKey version;
+  std::uint64_t part = 0;
+  std::optional<std::int64_t> since;
+
+  // A part never changes, so a rollback cannot make this wrong.
+  Traits traits() const {
+    return {"pull_snapshot",    version.name, kReader,    kToPartition, kReads,
+            kRetryAfterRestart, kDrainAllows, kStateless, kCopied};
+  }
+};
+
+struct TidyVersions {
+  enum class Action : std::uint8_t { kSweep, kSweepOrphans, kMakeRoom, kExpire, kSpare };
+
+  std::string name;
+  Action action = Action::kSweep;
+
+  Traits traits() const {
+    const Role role = action == Action::kSweepOrphans || action == Action::kSpare ? kAdmin : kWorker;
+    return {"tidy_versions",    name,        role,       kToPartition, kChanges,
+            kRetryAfterRestart, kDrainStops, kStateless, kCopied};
+  }
+};
+
+struct Census {
+  enum Verdict : std::uint8_t { kLive, kDead, kOrphan };
+  struct Question {
+    ObjectKey version;
+    HistoryId history = 0;
+  };
+
+  std::vector<Question> questions;
 
   static Traits traits() {
-    // A snapshot holds its version by a reference, which belongs to the process.
-    return {"pull_snapshot", "",           kReader,    kToProcess, kReads,
-            kRetryIfNotRun,  kDrainAllows, kStateless, kCopied};
+    return {"count_versions", "",          kReader,    kToPartition, kReads,
+            kRetryAlways,     kDrainStops, kStateless, kCopied};
   }
 };
 
-using PublicationFamily = Family<Publish, Latest, Select>;
+using PublicationFamily = Family<Offer, StagePart, Publish, Latest, Unpin, ReadPart, TidyVersions, Census>;
 
 }  // namespace tensorhold::op

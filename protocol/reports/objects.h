@@ -30,6 +30,14 @@ struct Worker {
   TENSORHOLD_FIELDS(holder, pushes, waited_for)
 };
 
+struct Version {
+  std::int64_t version;
+  std::uint64_t bytes;
+  std::string state;  // "current", "kept", or "held" by readers alone
+  std::vector<std::string> readers;
+  TENSORHOLD_FIELDS(version, bytes, state, readers)
+};
+
 // The counts are those of this owner's shard.
 struct TableDetails {
   static constexpr const char* kInlinePrefix = "";
@@ -61,10 +69,12 @@ struct ObjectDetails {
   std::optional<std::string> device;
   std::optional<std::vector<Worker>> workers;
   std::optional<std::vector<std::string>> departed;
-  TENSORHOLD_FIELDS(settings, metadata, overflowed, table, keys, consistency, device, workers, departed)
+  std::optional<std::vector<Version>> versions;
+  TENSORHOLD_FIELDS(settings, metadata, overflowed, table, keys, consistency, device, workers, departed,
+                    versions)
 };
 
-// What an owner holds of an object: a shard, a publication's current version, or a bound reference.
+// What an owner holds of an object: a shard, parts of a publication's versions, or a bound reference.
 struct ObjectPart {
   static constexpr const char* kInlinePrefix = "";
   static constexpr bool kSparse = true;
@@ -75,14 +85,15 @@ struct ObjectPart {
   std::string optimizer;                 // empty if there is none
   std::uint64_t parts;                   // how many the whole object has
   std::optional<std::string> owner;      // of a reference's object, which need not be on the name's home
-  std::optional<bool> in_use;            // whether a shard has served a request
+  std::optional<bool> in_use;            // whether a shard has served a request, or parts are orphans
   std::optional<double> rolled_back;     // in Unix seconds; 0 for never
   std::optional<std::int64_t> rows;      // of a table's shard
   std::optional<ObjectDetails> details;  // only for an ObjectDetailsQuery
   TENSORHOLD_FIELDS(bytes, idle_seconds, version, optimizer, parts, owner, in_use, rolled_back, rows, details)
 };
 
-// An owner gives one row for each name that it is home to, and one for each shard that it holds.
+// An owner gives one row for each name that it is home to, and one for each shard that it holds. Away from
+// its home, a publication has one row for all its parts.
 struct ObjectRow {
   static constexpr bool kSparse = true;
 

@@ -33,15 +33,18 @@ KeyIndex::KeyIndex(const std::vector<SetSpec::Key>& of, const char* what) : keys
   for (std::uint32_t index = 0; index < keys.size(); ++index) by_name.emplace(keys[index].name, index);
 }
 
-std::uint32_t Matching::index_of(const std::string& key) const {
-  if (const auto found = index_.by_name.find(key); found != index_.by_name.end()) return found->second;
-  const std::vector<std::string> keys = names_of(index_.keys);
-  if (keys.front().empty())
-    throw refusal("the {} is one bare tensor, and has no key '{}'", index_.noun, printable(key));
-  if (key.empty())
-    throw refusal("the {} is a dict with the keys {}, not one bare tensor", index_.noun, quoted_list(keys));
-  throw refusal("there is no key '{}' among {}{}", printable(key), quoted_list(keys),
-                did_you_mean(key, keys));
+std::uint32_t KeyIndex::index_of(const std::string& key, const char* verb, const std::string& name) const {
+  if (const auto found = by_name.find(key); found != by_name.end()) return found->second;
+  const std::vector<std::string> names = names_of(keys);
+  const std::string reason =
+      names.empty() ? fmt::format("the {} has no tensor, so none with the key '{}'", noun, printable(key))
+      : names.front().empty()
+          ? fmt::format("the {} is one bare tensor, and has no key '{}'", noun, printable(key))
+      : key.empty()
+          ? fmt::format("the {} is a dict with the keys {}, not one bare tensor", noun, quoted_list(names))
+          : fmt::format("there is no key '{}' among {}{}", printable(key), quoted_list(names),
+                        did_you_mean(key, names));
+  throw invalid_argument("{} '{}': {}", verb, printable(name), reason);
 }
 
 Matching::Match& Matching::add(const std::string& key, const Tensor& tensor, const char* role) {
@@ -75,13 +78,16 @@ Tensors Matching::add_outputs(const PullOptions& options, BufferPool& pool) {
 
 Tensors Matching::outputs_for(const PullOptions& options, BufferPool& pool) const {
   if (options.out && !options.keys) return *options.out;
+  std::unordered_map<std::string_view, const Tensor*> given;
+  if (options.out) {
+    for (const auto& [key, tensor] : *options.out) given.emplace(key, &tensor);
+  }
   Tensors outputs;
   const auto add_output = [&](const std::string& key) {
     const SetSpec::Key& stored = index_.keys[index_of(key)];
     if (options.out) {
-      const auto given = std::ranges::find(*options.out, key, &Tensors::value_type::first);
-      if (given == options.out->end()) throw refusal("out= lacks {}", describe_key(key));
-      outputs.push_back(*given);
+      if (!given.contains(key)) throw refusal("out= lacks {}", describe_key(key));
+      outputs.emplace_back(key, *given.at(key));
     } else {
       const DType dtype =
           is_floating(stored.stored()) ? options.dtype.value_or(stored.stored()) : stored.stored();

@@ -1,9 +1,9 @@
 // The keys of a parameter set or a publication, and a caller's tensors matched to them.
 #pragma once
 
-#include <map>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "core/fail.h"
@@ -32,9 +32,12 @@ struct KeyIndex {
   // `of` has been checked, and outlives the index.
   KeyIndex(const std::vector<SetSpec::Key>& of, const char* what);
 
+  // Throws kInvalidArgument, with a message that starts with `verb` and the object's name.
+  std::uint32_t index_of(const std::string& key, const char* verb, const std::string& name) const;
+
   const std::vector<SetSpec::Key>& keys;
   const char* noun;  // for messages
-  std::map<std::string_view, std::uint32_t> by_name;
+  std::unordered_map<std::string_view, std::uint32_t> by_name;
 };
 
 // At most one tensor for each key. It only refers to what it is given. Its methods throw kInvalidArgument.
@@ -48,7 +51,7 @@ class Matching {
   Matching(const KeyIndex& index, const char* doing, const std::string& name)
       : verb(doing), index_(index), name_(name), matches_(index.keys.size()) {}
 
-  std::uint32_t index_of(const std::string& key) const;
+  std::uint32_t index_of(const std::string& key) const { return index_.index_of(key, verb, name_); }
   const Match& operator[](std::size_t index) const { return matches_[index]; }
   Match& operator[](std::size_t index) { return matches_[index]; }
 

@@ -94,12 +94,6 @@ void ForkTable::reclaim(Holding& holding, ForkId first, std::size_t count, Recla
 
 // --- Objects and forks ---
 
-ObjectId ForkTable::create_own(const Label& label, Time now) {
-  const ObjectId id{incarnation_, mint_fork_id()};
-  add_fork({kOwnForks, id.request}, objects_.add(id, now), label, now);
-  return id;
-}
-
 Future<Value> ForkTable::create(const ClientInfo& creator, RequestId request, const Label& label, Time now,
                                 TableEffects& out) {
   const ObjectId id{creator.origin, request};

@@ -72,9 +72,6 @@ class ForkTable {
   Future<Value> create(const ClientInfo& creator, RequestId request, const Label& label, Time now,
                        TableEffects& out);
 
-  // The same, for an object that comes from no request, and whose first fork is the owner's.
-  ObjectId create_own(const Label& label, Time now);
-
   void finish(const ObjectId& id, ValueOrError result, TableEffects& out) {
     objects_.finish(id, std::move(result), out);
   }

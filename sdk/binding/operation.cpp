@@ -10,11 +10,18 @@ namespace {
 // A visitor of Operation::AnyFuture, for one that succeeded.
 struct ResultOf {
   nb::handle keys;
+  nb::object& snapshot;
 
   nb::object operator()(const Future<>&) const { return nb::none(); }
   nb::object operator()(const Future<Tensors>& future) const { return from_tensors(future.get()); }
   nb::object operator()(const Future<std::vector<Tensor>>& future) const {
     return from_tensors(future.get(), keys);
+  }
+
+  nb::object operator()(const Future<std::optional<Snapshot>>& future) const {
+    std::optional<Snapshot>& found = *state_of(future)->value;
+    if (!snapshot.is_valid()) snapshot = found ? nb::cast(std::move(*found)) : nb::none();
+    return snapshot;
   }
 
   template <class T>
@@ -46,7 +53,7 @@ void Operation::wait(nb::handle timeout) const {
 nb::tuple Operation::outcome() const {
   const auto read = [this](const auto& future) -> nb::tuple {
     if (const Error* error = future.error()) return nb::make_tuple(nb::none(), to_exception(*error));
-    return nb::make_tuple(out_.is_none() ? ResultOf{keys_}(future) : out_, nb::none());
+    return nb::make_tuple(out_.is_none() ? ResultOf{keys_, snapshot_}(future) : out_, nb::none());
   };
   return std::visit(read, future_.get());
 }
@@ -54,7 +61,7 @@ nb::tuple Operation::outcome() const {
 nb::object Operation::value_or(nb::handle otherwise) const {
   const auto read = [&](const auto& future) {
     if (!future.done() || state_of(future)->error() != nullptr) return nb::borrow(otherwise);
-    return out_.is_none() ? ResultOf{keys_}(future) : out_;
+    return out_.is_none() ? ResultOf{keys_, snapshot_}(future) : out_;
   };
   return std::visit(read, future_.get());
 }

@@ -8,6 +8,7 @@
 #include "binding/values.h"
 #include "tensorhold/future.h"
 #include "tensorhold/parameters.h"
+#include "tensorhold/publication.h"
 #include "tensorhold/value.h"
 
 namespace tensorhold::python {
@@ -15,8 +16,9 @@ namespace tensorhold::python {
 // A request in flight.
 class Operation {
  public:
-  using AnyFuture = std::variant<Future<>, Future<Value>, Future<std::int64_t>, Future<Tensor>,
-                                 Future<Tensors>, Future<std::vector<Tensor>>>;
+  using AnyFuture =
+      std::variant<Future<>, Future<Value>, Future<std::int64_t>, Future<Tensor>, Future<Tensors>,
+                   Future<std::vector<Tensor>>, Future<std::optional<Snapshot>>>;
 
   explicit Operation(AnyFuture future) : future_("future", std::move(future)) {}
 
@@ -49,6 +51,7 @@ class Operation {
   ProcessLocal<AnyFuture> future_;
   nb::object out_ = nb::none();
   nb::object keys_ = nb::none();
+  mutable nb::object snapshot_;  // the one handle on it, so that releasing that lets the version go
   nb::object loans_ = nb::none();
 };
 

@@ -116,6 +116,18 @@ void leave(const ParameterSet& set, nb::handle timeout) {
   blocking([&, limit = to_timeout(timeout)] { set.leave(limit); });
 }
 
+nb::object pull_set(const ParameterSet& set, nb::handle out, nb::handle dtype, nb::handle keys,
+                    nb::handle timeout) {
+  const Pull request(Importer::Lifetime::kCall, out, dtype, keys, timeout);
+  return pulled(blocking([&] { return set.pull(request.options); }), out);
+}
+
+Operation pull_set_async(const ParameterSet& set, nb::handle out, nb::handle dtype, nb::handle keys,
+                         nb::handle timeout) {
+  const Pull request(Importer::Lifetime::kAsync, out, dtype, keys, timeout);
+  return {blocking([&] { return set.pull_async(request.options); }), request.importer, out};
+}
+
 }  // namespace
 
 void bind_parameters(nb::module_& module) {
@@ -129,8 +141,8 @@ void bind_parameters(nb::module_& module) {
       .def("version", &ParameterSet::version)
       .def("optimizer", [](const ParameterSet& set) { return from_optimizer(set.optimizer()); })
       .def("consistency", describe_consistency)
-      .def("pull", pull<ParameterSet>)
-      .def("pull_async", pull_async<ParameterSet>)
+      .def("pull", pull_set)
+      .def("pull_async", pull_set_async)
       .def("push", push)
       .def("push_async", push_async)
       .def("push_pull", push_pull)

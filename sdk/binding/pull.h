@@ -23,19 +23,4 @@ inline nb::object pulled(const Tensors& tensors, nb::handle out) {
   return out.is_none() ? from_tensors(tensors) : nb::borrow(out);
 }
 
-// These copy `source`, since another thread may release a snapshot once the GIL is gone.
-template <class Source>
-nb::object pull(const Source& source, nb::handle out, nb::handle dtype, nb::handle keys, nb::handle timeout) {
-  const Pull request(Importer::Lifetime::kCall, out, dtype, keys, timeout);
-  return pulled(blocking([&request, source] { return source.pull(request.options); }), out);
-}
-
-template <class Source>
-Operation pull_async(const Source& source, nb::handle out, nb::handle dtype, nb::handle keys,
-                     nb::handle timeout) {
-  const Pull request(Importer::Lifetime::kAsync, out, dtype, keys, timeout);
-  return Operation(blocking([&request, source] { return source.pull_async(request.options); }),
-                   request.importer, out);
-}
-
 }  // namespace tensorhold::python

@@ -27,21 +27,20 @@ void add_shard_stats(const HostedShard& shard, bool is_served, Time now, Metrics
     add_table_stats(shard.table->status().stats, shown.table ? *shown.table : shown.table.emplace());
 }
 
-// A current version is kept as a reference, but counts as a named object until another takes its place.
-void add_publication_stats(const std::string& name, const Directory::Entry& entry, Time now,
-                           MetricsSnapshot& snapshot) {
-  const auto* published = std::get_if<Directory::Published>(&entry.state);
-  if (published == nullptr) return;
-  snapshot.host_memory_bytes["publications"] += published->bytes;
-  if (!published->ref) return;
-  const auto take = [](std::uint64_t& from, std::uint64_t amount) { from -= std::min(from, amount); };
-  take(snapshot.rref_owned, 1);
-  take(snapshot.rref_forks, 1);
-  take(snapshot.rref_owned_bytes, published->bytes);
-  ObjectStats& shown = snapshot.objects[name];
-  shown.bytes += published->bytes;
-  shown.idle = std::min(shown.idle, now - entry.used);
-  shown.published_version = static_cast<std::uint64_t>(published->version);
+void add_publication_stats(const Partition& partition, Time now, MetricsSnapshot& snapshot) {
+  for (const auto& [version, share] : partition.parts().entries())
+    snapshot.objects[version.name].bytes += share.bytes;
+  const Directory& directory = partition.directory();
+  for (const auto& [name, versions] : directory.ledger().entries()) {
+    ObjectStats& shown = snapshot.objects[name];
+    shown.versions = versions.size();
+    shown.snapshots = 0;
+    for (const PublishedVersion& version : versions) *shown.snapshots += version.pins.size();
+    const PublishedVersion* const current = directory.ledger().current(name);
+    if (current == nullptr) continue;
+    shown.idle = std::min(shown.idle, now - directory.entries().at(name).used);
+    shown.published_version = static_cast<std::uint64_t>(current->number);
+  }
 }
 
 // An owner is as safe as its least safe copy.
@@ -72,8 +71,8 @@ void add_stats_of(Copy& copy, Time now, MetricsSnapshot& snapshot) {
   for (const auto& [key, shard] : copy.partition().shards().entries()) {
     if (shard->ready()) add_shard_stats(*shard, copy.head() != nullptr, now, snapshot);
   }
-  for (const auto& [name, entry] : copy.partition().directory().entries())
-    add_publication_stats(name, entry, now, snapshot);
+  snapshot.host_memory_bytes["publications"] += copy.partition().parts().bytes();
+  if (copy.head() != nullptr) add_publication_stats(copy.partition(), now, snapshot);
   add_checkpoint_stats(copy.checkpoints().stats(), snapshot.checkpoints);
   add_journal_stats(copy.journal_stats(), snapshot.journal);
 }

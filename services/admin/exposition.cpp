@@ -154,11 +154,18 @@ void add_objects(Exposition& page, const MetricsSnapshot& now) {
   page.gauge("object_bytes", "Size of this owner's part of each named object.");
   add(&ObjectStats::bytes);
   page.gauge("object_idle_seconds", "Time since this owner's part of each named object was last used.");
-  add([](const ObjectStats& stats) { return to_seconds(stats.idle); });
+  add([](const ObjectStats& stats) {
+    return stats.idle != kForever ? std::optional(to_seconds(stats.idle))
+                                  : std::nullopt;  // only a publication's home knows
+  });
   page.gauge("workers", "Live workers of each Sync or Bounded set.");
   add(&ObjectStats::workers);
   page.gauge("publication_version", "The current version of each publication.");
   add(&ObjectStats::published_version);
+  page.gauge("publication_versions", "Versions of each publication that are kept, or that readers hold.");
+  add(&ObjectStats::versions);
+  page.gauge("publication_snapshots", "Snapshots of each publication that readers hold.");
+  add(&ObjectStats::snapshots);
   add_tables(page, objects);
 }
 
@@ -187,6 +194,12 @@ void add_training(Exposition& page, const MetricsSnapshot& now) {
   page.counter("rounds_total", "Synchronous rounds that closed with all their workers, or with fewer.");
   page.add(now.training.full_rounds, {{"size", "full"}});
   page.add(now.training.short_rounds, {{"size", "short"}});
+  page.counter("publication_expired_versions_total",
+               "Versions that were taken from readers, to make room for a new one.")
+      .add(now.training.expired_versions);
+  page.counter("publication_sent_bytes_total", "Bytes of versions sent to readers, whole or as changes.");
+  page.add(now.training.whole_bytes, {{"form", "whole"}});
+  page.add(now.training.patch_bytes, {{"form", "changes"}});
 }
 
 void add_checkpoints(Exposition& page, const CheckpointStats& now) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "protocol/specs/set_keys.h"
 #include "protocol/specs/set_spec.h"
 #include "protocol/specs/tunables.h"
 
@@ -20,6 +21,26 @@ std::vector<report::Key> describe_keys(const std::vector<SetSpec::Key>& keys) {
                          .shape = {key.shape.begin(), key.shape.end()},
                          .dtype = std::string(name_of(key.stored())),
                          .trainable = key.trainable});
+  }
+  return described;
+}
+
+std::vector<report::Key> describe_keys(const Outline& outline) {
+  std::vector<report::Key> described;
+  described.reserve(outline.keys.size());
+  for (const Outline::Key& key : outline.keys)
+    described.push_back({key.name, key.shape, std::string(name_of(key.dtype)), false});
+  return described;
+}
+
+std::vector<report::Version> describe_versions(const Ledger& ledger, const std::string& name) {
+  std::vector<report::Version> described;
+  for (const PublishedVersion& version : ledger.versions_of(name)) {
+    const char* const state = &version == ledger.current(name)                        ? "current"
+                              : version.standing == PublishedVersion::Standing::kKept ? "kept"
+                                                                                      : "held";
+    described.push_back({version.number, version.bytes, state, {}});
+    for (const SnapshotPin& pin : version.pins) described.back().readers.push_back(pin.holder);
   }
   return described;
 }
@@ -88,7 +109,7 @@ report::ObjectRows ObjectReport::largest(std::size_t count) const {
     if (entry->ready()) offer(entry->usage().total_bytes(), set.name);
   }
   for (const auto& [name, entry] : names_) {
-    const auto* published = std::get_if<Directory::Published>(&entry.state);
+    const PublishedVersion* const published = ledger_.current(name);
     if (!std::holds_alternative<Directory::Committed>(entry.state))
       offer(published != nullptr ? published->bytes : 0, name);
   }
@@ -118,14 +139,19 @@ report::ObjectPage ObjectReport::range(const std::string& from, const std::strin
 }
 
 std::optional<std::string> ObjectReport::first_from(const std::string& least) const {
-  const auto entry = names_.lower_bound(least);
-  const auto part = shards_.lower_bound({least, 0});
-  if (part == shards_.end()) return entry != names_.end() ? std::optional(entry->first) : std::nullopt;
-  return entry != names_.end() ? std::min(entry->first, part->first.name) : part->first.name;
+  std::optional<std::string> first;
+  const auto offer = [&first](const std::string& name) { first = first ? std::min(*first, name) : name; };
+  if (const auto entry = names_.lower_bound(least); entry != names_.end()) offer(entry->first);
+  if (const auto shard = shards_.lower_bound({least, 0}); shard != shards_.end()) offer(shard->first.name);
+  if (const auto share = parts_.entries().lower_bound({least, 0}); share != parts_.entries().end())
+    offer(share->first.name);
+  return first;
 }
 
 void ObjectReport::add_rows(const std::string& name, bool detailed, report::ObjectRows& rows) const {
-  if (const auto entry = names_.find(name); entry != names_.end() && !entry->second.lapsed())
+  if (!parts_.named(name).empty()) rows.push_back(publication_row(name, detailed));
+  if (const auto entry = names_.find(name);
+      entry != names_.end() && !entry->second.lapsed() && ledger_.current(name) == nullptr)
     rows.push_back(name_row(name, entry->second, detailed));
   for (auto part = shards_.lower_bound({name, 0}); part != shards_.end() && part->first.name == name;
        ++part) {
@@ -149,17 +175,37 @@ report::ObjectRow ObjectReport::name_row(const std::string& name, const Director
     row.part =
         report::ObjectPart{.bytes = 0, .idle_seconds = idle_seconds, .parts = 1, .owner = ref->owner()};
     if (detailed) row.part->details.emplace();
-  } else if (const auto* published = std::get_if<Directory::Published>(&entry.state)) {
-    row.kind = "publication";
-    row.part = report::ObjectPart{.bytes = published->bytes,
-                                  .idle_seconds = idle_seconds,
-                                  .version = published->version,
-                                  .parts = 1,
-                                  .rolled_back = entry.rolled_back};
-    if (detailed) {
-      row.part->details =
-          report::ObjectDetails{.settings = report::Settings(), .keys = describe_keys(published->keys)};
-    }
+  }
+  return row;
+}
+
+report::ObjectRow ObjectReport::publication_row(const std::string& name, bool detailed) const {
+  constexpr std::uint64_t kGeneration = 1;  // the same for all versions, and not that of a bound reference
+  report::ObjectRow row{.name = name,
+                        .generation = kGeneration,
+                        .kind = "publication",
+                        .home = host_.home_name(name),
+                        .part = report::ObjectPart{.bytes = parts_.bytes_of(name)}};
+  report::ObjectPart& part = *row.part;
+  for (const auto& [version, share] : parts_.named(name)) {
+    part.version = std::max(part.version, share.number);
+    if (share.is_orphan) part.in_use = true;
+  }
+  if (detailed) part.details.emplace();
+  const PublishedVersion* const current = ledger_.current(name);
+  if (current == nullptr) return row;
+
+  const Directory::Entry& entry = names_.at(name);
+  row.creator = entry.creator;
+  row.state = "ready";
+  part.idle_seconds = to_seconds(host_.now() - entry.used);
+  part.version = current->number;
+  part.parts = current->partitions.size();
+  part.rolled_back = entry.rolled_back;
+  if (const Tensor* const outline = detailed ? parts_.find({name, current->id}, kOutlinePart) : nullptr) {
+    part.details = report::ObjectDetails{.settings = report::Settings(),
+                                         .keys = describe_keys(read_outline(*outline, kMaxKeys)),
+                                         .versions = describe_versions(ledger_, name)};
   }
   return row;
 }

@@ -17,7 +17,9 @@ class ObjectReport {
   explicit ObjectReport(const Partition& partition)
       : host_(*partition.host()),
         names_(partition.directory().entries()),
-        shards_(partition.shards().entries()) {}
+        shards_(partition.shards().entries()),
+        parts_(partition.parts()),
+        ledger_(partition.directory().ledger()) {}
 
   // The names that start with `prefix`, in order, from the name `from` on.
   report::ObjectPage page(const std::string& from, const std::string& prefix) const;
@@ -32,11 +34,14 @@ class ObjectReport {
   std::optional<std::string> first_from(const std::string& least) const;
   void add_rows(const std::string& name, bool detailed, report::ObjectRows& rows) const;
   report::ObjectRow name_row(const std::string& name, const Directory::Entry& entry, bool detailed) const;
+  report::ObjectRow publication_row(const std::string& name, bool detailed) const;
   report::ObjectRow shard_row(const ObjectKey& key, const HostedShard& shard, bool detailed) const;
 
   const Host& host_;
   const Directory::Entries& names_;
   const ShardStore::Entries& shards_;
+  const PartStore& parts_;
+  const Ledger& ledger_;
 };
 
 }  // namespace tensorhold

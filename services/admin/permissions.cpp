@@ -10,6 +10,7 @@ namespace {
 bool is_worth_logging(const Operation& operation) {
   const auto* dump = std::get_if<op::Dump>(&operation);
   const auto* load = std::get_if<op::Load>(&operation);
+  if (std::holds_alternative<op::TidyVersions>(operation)) return false;  // a step of a drop or a restore
   return (dump == nullptr || dump->anew) && (load == nullptr || !load->record.empty());
 }
 

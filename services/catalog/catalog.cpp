@@ -66,6 +66,7 @@ Answer Catalog::serve(const IncomingPtr& incoming, const op::Unname& unname) {
     throw not_found("nothing is named '{}'; `psctl ls` lists the names", printable(unname.name));
   const Directory::Entry entry = *found;
   partition_.commit(Cause{incoming.get()}, ObjectKey{unname.name}, change::Unname());
+  if (std::holds_alternative<Directory::Published>(entry.state)) return {result::Number()};
   return std::holds_alternative<Directory::Committed>(entry.state) ? Answer{describe(unname.name, entry)}
                                                                    : Answer();
 }

@@ -40,10 +40,10 @@ Directory::Entry* Directory::find(const std::string& name) {
   return &found->second;
 }
 
-Directory::Published* Directory::publication(const std::string& name) {
-  Entry* const entry = find(name);
+const PublishedVersion* Directory::publication(const std::string& name) {
+  const Entry* const entry = find(name);
   if (entry == nullptr) return nullptr;
-  if (auto* published = std::get_if<Published>(&entry->state)) return published;
+  if (std::holds_alternative<Published>(entry->state)) return ledger_.current(name);
   throw other_kind(name, *entry, "publication");
 }
 
@@ -60,7 +60,13 @@ void Directory::add(const std::string& name, Entry entry) {
   entries_.emplace(name, std::move(entry));
 }
 
+void Directory::apply(const ObjectKey& key, change::Unname) {
+  ledger_.unname(key.name);
+  erase(key.name);
+}
+
 void Directory::apply(const ObjectKey& key, const change::Name& name) {
+  ledger_.unname(key.name);
   entries_[key.name] = {Committed{name.incarnations}, key.generation, name.creator, host_->now(),
                         name.is_table};
 }
@@ -78,10 +84,28 @@ void Directory::apply(const change::Begin& begin, PartitionId self) {
 
 void Directory::apply(const ObjectKey& key, const change::Publish& publish) {
   Entry& entry = entries_[key.name];
-  entry = {.state = Published{publish.version, publish.tensors, publish.keys, publish.bytes},
-           .creator = publish.publisher,
+  entry = {.state = Published(),
+           .creator = publish.version.publisher,
            .used = host_->now(),
            .rolled_back = publish.rolled_back.value_or(entry.rolled_back)};
+  ledger_.apply(key.name, publish);
+}
+
+void Directory::apply(const ObjectKey& key, const change::RecallVersion& recall) {
+  ledger_.restore(key.name, recall.version);
+  if (!recall.is_current) return;
+  entries_[key.name] = {.state = Published(),
+                        .creator = recall.version.publisher,
+                        .used = host_->now(),
+                        .rolled_back = recall.rolled_back};
+}
+
+void Directory::inherit(const Directory& head) {
+  for (const auto& [name, entry] : head.entries_) {
+    if (is_one_of<Committed, Published>(entry.state)) add(name, entry);
+  }
+  ledger_ = head.ledger_;
+  ledger_.set_listener(nullptr);
 }
 
 }  // namespace tensorhold

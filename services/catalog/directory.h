@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "services/partition/entry.h"
+#include "services/catalog/ledger.h"
 #include "services/partition/host.h"
 #include "tensorhold/rref.h"
 
@@ -25,13 +25,7 @@ class Directory {
   struct Committed {
     std::vector<Incarnation> incarnations;
   };
-  struct Published {
-    std::int64_t version = 0;
-    std::shared_ptr<const Value> tensors;
-    std::vector<SetSpec::Key> keys;
-    std::uint64_t bytes = 0;
-    std::optional<RRef> ref;  // the head's own fork of the tensors, from which readers get theirs
-  };
+  struct Published {};  // the ledger has its versions
   struct Entry {
     std::variant<Claim, Committed, RRef, Published> state;
     std::uint64_t generation = 0;
@@ -52,8 +46,8 @@ class Directory {
   // Null if the name is free. It counts as a use of the name.
   Entry* find(const std::string& name);
 
-  // Null if the name is free. Throws kConflict if it names something else.
-  Published* publication(const std::string& name);
+  // The current version, or null if the name is free. Throws kConflict if it names something else.
+  const PublishedVersion* publication(const std::string& name);
 
   // Throws kInvalidArgument or kResourceExhausted unless the name is here, or could be added.
   void require_room_for(const std::string& name) const;
@@ -64,15 +58,27 @@ class Directory {
 
   // For Partition. The first and the third take the place of whatever has the name.
   void apply(const ObjectKey& key, const change::Name& name);
-  void apply(const ObjectKey& key, change::Unname) { erase(key.name); }
+  void apply(const ObjectKey& key, change::Unname);
   void apply(const ObjectKey& key, const change::Publish& publish);
+  void apply(const ObjectKey& key, const change::RecallVersion& recall);
   void apply(const change::Begin& begin, PartitionId self);
 
+  void apply(const change::EndSession& end) { ledger_.end_session(end.origin); }
+  template <class Change>
+    requires requires(Ledger& ledger, const Change& change) { ledger.apply(std::string(), change); }
+  void apply(const ObjectKey& key, const Change& change) {
+    ledger_.apply(key.name, change);
+  }
+  void inherit(const Directory& head);
+
   const Entries& entries() const { return entries_; }
+  const Ledger& ledger() const { return ledger_; }
+  void listen_to_ledger(Ledger::Listener listener) { ledger_.set_listener(std::move(listener)); }
 
  private:
   HostPtr host_;
   Entries entries_;
+  Ledger ledger_;
 };
 
 // The kConflict for a caller who took the name for a `wanted`.

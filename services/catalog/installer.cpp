@@ -10,7 +10,7 @@ Future<Answer> Installer::create(IncomingPtr incoming, const op::CreateShard& cr
                                  std::shared_ptr<TableShard> table) {
   const PartitionId partition = partition_.id();
   check_name("a name", create.set.name);
-  host_->require_own_shard(partition, create.set.name, create.spec, false);
+  host_->require_own_shard(partition, create.set.name, create.spec);
   shards_.require_not_orphaned(create.set.name, create.home_history);
   if (shards_.entries().contains(create.set)) throw conflict("this generation has a part here already");
   // The shard is listed and has its turn from the start, so a removal that comes meanwhile waits for it.

@@ -11,7 +11,7 @@ namespace tensorhold {
 // Confined to the loop.
 class Installer {
  public:
-  // Makes the publication the current version of its name, whatever that had.
+  // Takes a share of a version, and makes that current if it was, whatever has its name.
   using Publish = std::function<Future<>(Loaded)>;
 
   enum class Source : std::uint8_t {

@@ -87,9 +87,9 @@ Future<Answer> Backups::serve(IncomingPtr incoming, const op::Load& load) {
 }
 
 void Backups::require_free(const Record& record) const {
-  const bool taken = record.is_publication ? partition_.directory().entries().contains(record.id.name)
-                                           : partition_.shards().entries().contains(record.id);
-  if (taken) throw conflict("'{}' is here already", printable(record.id.name));
+  if (record.is_publication) throw invalid_argument("a version is published, not loaded");
+  if (partition_.shards().entries().contains(record.id))
+    throw conflict("'{}' is here already", printable(record.id.name));
 }
 
 void Backups::on_tick(Time now) {

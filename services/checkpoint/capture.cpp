@@ -30,15 +30,6 @@ void require_sound(const HostedShard& shard) try { shard.require_in_step(); } ca
   throw conflict("{}", error.what());
 }
 
-std::deque<Run> runs_of(const Dict& tensors) {
-  std::deque<Run> runs;
-  for (const auto& [key, value] : tensors) {
-    const auto& tensor = value.as<Tensor>();
-    if (tensor.size() > 0) runs.push_back({key, 0, elements_of(tensor, 0, tensor.size())});
-  }
-  return runs;
-}
-
 // A client can change what it has lent, while the page is summed and written.
 std::deque<Page> take_staged_pages(OrderState& order) {
   const BudgetScope beside_the_limit(nullptr);
@@ -69,9 +60,8 @@ Capture::Capture(Partition& partition, const Scheduler::Turns& turns, const Conf
   for (const auto& [id, shard] : partition.shards().entries()) {
     if (shard->ready() && wanted(id.name)) add_shard(shard, turns.at(shard.get()), config);
   }
-  for (const auto& [name, entry] : partition.directory().entries()) {
-    if (std::holds_alternative<Directory::Published>(entry.state) && wanted(name))
-      add_publication(name, entry);
+  for (const auto& [version, share] : partition.parts().entries()) {
+    if (wanted(version.name)) add_version(version, share, config);
   }
   // First what keeps requests waiting, and then what costs most to keep.
   std::ranges::stable_sort(sources_, {},
@@ -79,7 +69,7 @@ Capture::Capture(Partition& partition, const Scheduler::Turns& turns, const Conf
 }
 
 void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const Config& config) {
-  const bool is_backup = config.cut == 0 && !config.is_for_a_copy;
+  const bool is_backup = config.is_backup();
   if (config.insists) require_sound(*shard);
   Object object{shard->record()};
   Record& record = object.record;
@@ -119,19 +109,36 @@ void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const
   source.object = std::move(object);
 }
 
-void Capture::add_publication(const std::string& name, const Directory::Entry& named) {
-  const auto& published = std::get<Directory::Published>(named.state);
-  Source& source = *sources_.emplace_back(std::make_shared<Source>(Source{.pinned_bytes = published.bytes}));
-  pinned_bytes_ += published.bytes;
-  source.object = Object{{.id = {name},
-                          .spec = whole_at(partition_.id(), published.keys),
-                          .is_publication = true,
-                          .creator = named.creator,
-                          .version = static_cast<std::uint64_t>(published.version),
-                          .memory_bytes = published.bytes,
-                          .rolled_back = named.rolled_back,
-                          .committed = std::vector<Incarnation>()}};
-  source.published = published.tensors;
+void Capture::add_version(const ObjectKey& key, const PartStore::Share& share, const Config& config) {
+  const Directory& directory = partition_.directory();
+  const PublishedVersion* const version = directory.ledger().find(key);
+  const bool is_current = version != nullptr && version == directory.ledger().current(key.name);
+  if (config.is_backup() && !is_current && host_->map.partitions().home_of(key.name) == partition_.id())
+    return;
+
+  Source& source = *sources_.emplace_back(std::make_shared<Source>(Source{.pinned_bytes = share.bytes}));
+  pinned_bytes_ += share.bytes;
+  std::vector<SetSpec::Key> keys;
+  for (const auto& [id, part] : share.parts) {
+    keys.push_back({name_of_part(id), part.shape(), DType::kUInt8});
+    source.runs.push_back({keys.back().name, 0, part});
+  }
+  Record record{.id = key,
+                .spec = whole_at(partition_.id(), std::move(keys)),
+                .is_publication = true,
+                .version = static_cast<std::uint64_t>(share.number),
+                .memory_bytes = share.bytes,
+                .home_history = share.history};
+  if (version != nullptr) {
+    record.published = *version;
+    record.creator = version->publisher;
+    if (config.is_backup()) record.published->pins.clear();
+  }
+  if (is_current) {
+    record.committed.emplace();
+    record.rolled_back = directory.entries().at(key.name).rolled_back;
+  }
+  source.object = Object{std::move(record)};
 }
 
 // --- Reading ---
@@ -144,8 +151,6 @@ Future<Capture::Item> Capture::next() {
     const SourcePtr source = sources_.front();
     if (source->object) {
       item = *std::exchange(source->object, std::nullopt);
-    } else if (source->published) {
-      source->runs = runs_of(std::exchange(source->published, nullptr)->as<Dict>());
     } else if (!source->pages.empty()) {
       item = std::move(source->pages.front());
       source->pages.pop_front();

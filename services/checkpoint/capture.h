@@ -22,6 +22,8 @@ namespace tensorhold {
 class Capture : public std::enable_shared_from_this<Capture> {
  public:
   struct Config {
+    bool is_backup() const { return cut == 0 && !is_for_a_copy; }
+
     std::vector<std::string> names;  // sorted; none for all
     std::uint64_t cut = 0;  // a checkpoint's id for it. A backup has none, and leaves out all unfinished work
     std::function<bool(std::uint64_t)> is_kept;  // whether a table may build on that earlier cut
@@ -54,7 +56,6 @@ class Capture : public std::enable_shared_from_this<Capture> {
     std::optional<Object> object;  // until it is given out
     std::deque<Page> pages;
     std::deque<Run> runs;
-    std::shared_ptr<const Value> published;  // becomes runs only when it is read, since they are much larger
     std::uint64_t pinned_bytes = 0;
     ShardPtr shard;
     std::shared_ptr<const TableShard> table;  // a restore may give the shard another
@@ -65,7 +66,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   using SourcePtr = std::shared_ptr<Source>;
 
   void add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const Config& config);
-  void add_publication(const std::string& name, const Directory::Entry& named);
+  void add_version(const ObjectKey& key, const PartStore::Share& share, const Config& config);
   Future<> bring_to_host(SourcePtr source, std::size_t runs, bool ends_turn);
   Future<> take_runs(SourcePtr source);
   Future<> take_rows(SourcePtr source);

@@ -143,7 +143,7 @@ void DataDirectory::claim_again() {
   lock_.reset();
   lock_identity_.reset();
   claim();
-  remove_clean_stop();  // a copy may have brought one
+  remove_file(kCleanStopFile);  // a copy may have brought one
   vanished_ = false;
   if (!was_used_ || !missing_.empty()) made_anew_ = unix_seconds();
 }
@@ -288,17 +288,25 @@ std::vector<std::uint64_t> DataDirectory::give_way() {
   return removed;
 }
 
-std::optional<CleanStop> DataDirectory::read_clean_stop() const {
-  if (!has_entry(*disk_, path_, kCleanStopFile)) return std::nullopt;
+std::optional<CleanStop> DataDirectory::read_clean_stop(const std::string& folder) const {
+  if (!has_entry(*disk_, folder, kCleanStopFile)) return std::nullopt;
   try {
-    return parse_clean_stop(read_whole(*disk_, path_ + "/" + kCleanStopFile));
+    return parse_clean_stop(read_whole(*disk_, folder + "/" + kCleanStopFile));
   } catch (const Error& error) {
     if (!is_damage(error)) throw;
     return std::nullopt;
   }
 }
 
-void DataDirectory::remove_clean_stop() { remove_file(kCleanStopFile); }
+void DataDirectory::retire_clean_stop(const CleanStop& stop) {
+  const auto its =
+      std::ranges::find(entries_, stop.checkpoint, [](const Entry& entry) { return entry.heading.id; });
+  if (its != entries_.end()) {
+    replace_file(*disk_, checkpoints_ + "/" + name_of_checkpoint(its->number), kCleanStopFile,
+                 read_whole(*disk_, path_ + "/" + kCleanStopFile));
+  }
+  remove_file(kCleanStopFile);
+}
 
 void DataDirectory::remove_file(const char* name) {
   disk_->remove(path_ + "/" + name);

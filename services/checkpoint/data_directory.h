@@ -70,9 +70,10 @@ class DataDirectory {
   void prune(int keep);
   std::vector<std::uint64_t> give_way();
 
-  // Format 1's. A mark that is damaged counts as none.
-  std::optional<CleanStop> read_clean_stop() const;
-  void remove_clean_stop();
+  // Format 1's. A mark that is damaged counts as none. Once an owner has started from it, it no longer tells
+  // of a clean stop, but the journal goes on in its history. So it moves into the folder of its checkpoint.
+  std::optional<CleanStop> read_clean_stop(const std::string& folder) const;
+  void retire_clean_stop(const CleanStop& stop);
 
   // Whether an owner has served from it before.
   bool was_used() const { return was_used_; }

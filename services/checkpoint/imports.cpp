@@ -54,7 +54,7 @@ Imports::SharePtr Imports::begin(const op::Import& import) const {
   }
   check_name("a name", import.set.name);
   if (!import.spec.table) throw invalid_argument("only a table is created by an import");
-  host_->require_own_shard(partition_.id(), import.set.name, import.spec, false);
+  host_->require_own_shard(partition_.id(), import.set.name, import.spec);
   return std::make_shared<ImportShare>(
       partition_, op::CreateShard{import.set, import.spec, import.home_history},
       std::make_shared<TableShard>(import.spec, partition_.id(), host_->map.partitions().size()));

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "services/journal/entry_codec.h"
+#include "services/partition/stored_version.h"
 
 namespace tensorhold {
 namespace {
@@ -55,7 +56,7 @@ class StoredRun final : public Recovery {
     partition_->set_journal(std::make_unique<Journal>(config_, partition_->last_entry(), end_));
     doubt.empty() ? go_on() : start_new_history(doubt);
     partition_->journal()->begin_run(partition_->last_entry(), !doubt.empty());
-    if (stop_) directory_.remove_clean_stop();
+    if (stop_) directory_.retire_clean_stop(*stop_);
     return {std::move(partition_), replay_time_};
   }
 
@@ -95,9 +96,10 @@ class StoredRun final : public Recovery {
   void load_whole(const Folder& folder) {
     const Manifest& manifest = folder.manifest();
     const Heading& heading = manifest.heading;
-    const bool is_legacy_stop = stop_ && stop_->checkpoint == heading.id;
+    const std::optional<CleanStop> mark = stop_ ? stop_ : directory_.read_clean_stop(folder.path());
+    const bool is_legacy_stop = mark && mark->checkpoint == heading.id;
     Moment moment = manifest.moment;
-    if (is_legacy_stop) moment.lineage = stop_->lineage;
+    if (is_legacy_stop) moment.lineage = mark->lineage;
     const BudgetScope room(budget_for(manifest));
     std::vector<Loaded> objects;
     objects.reserve(manifest.objects.size());
@@ -190,6 +192,7 @@ class StoredRun final : public Recovery {
       Loaded loaded = load_stored(host_, folder, stored, host_->now(), stored.record.order.has_value());
       Record& record = loaded.record;
       const ObjectKey key = record.id;
+      const bool takes_name = !record.is_publication || record.committed;
       record.rolled_back = partition_->lineage().rolled_back;
       if (record.order) record.order->staged.clear();
       for (std::size_t owner = 0; record.committed && owner < record.committed->size(); ++owner) {
@@ -197,18 +200,18 @@ class StoredRun final : public Recovery {
       }
       for (const std::uint64_t generation : partition_->shards().generations_of(key.name)) {
         if (const ShardPtr old = partition_->shards().find({key.name, generation});
-            old && generation != key.generation)
+            old && takes_name && generation != key.generation)
           partition_->commit(*old, change::RemoveShard());
       }
-      record.is_publication ? publish(key, std::move(loaded)) : install(key, std::move(loaded));
+      record.is_publication ? publish(std::move(loaded)) : install(key, std::move(loaded));
     }
   }
 
-  void publish(const ObjectKey& name, Loaded loaded) {
-    change::Publish version = publication_of(std::move(loaded));
-    const Journal::Attachment attached = partition_->attach(version.tensors->as<Dict>());
-    version.journaled = attached.pieces;
-    partition_->commit(Cause{.attached = &attached, .is_asked = false}, name, version);
+  void publish(Loaded loaded) {
+    const StoredVersion stored = StoredVersion::from(std::move(loaded), partition_->id());
+    partition_->commit_parts(stored.key, stored.put, partition_->attach(stored.put.parts));
+    if (const std::optional<change::Publish> comeback = stored.comeback())
+      partition_->commit(Cause{.is_asked = false}, ObjectKey{stored.key.name}, *comeback);
   }
 
   void install(const ObjectKey& key, Loaded loaded) {
@@ -231,7 +234,7 @@ class StoredRun final : public Recovery {
   const Journal::Config config_;
   const LogSink log_;
   std::unique_ptr<Partition> partition_;
-  const std::optional<CleanStop> stop_ = directory_.read_clean_stop();
+  const std::optional<CleanStop> stop_ = directory_.read_clean_stop(directory_.path());
   std::optional<Heading> whole_;
   std::deque<std::uint64_t> partial_;  // checkpoints that are newer than that, the oldest first
   std::string damage_;                 // the first that was found

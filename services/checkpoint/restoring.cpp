@@ -5,7 +5,6 @@
 #include "core/fail.h"
 #include "core/internals.h"
 #include "core/text.h"
-#include "protocol/specs/set_spec.h"
 #include "services/checkpoint/checkpoints.h"
 #include "storage/footprint.h"
 
@@ -13,11 +12,14 @@ namespace tensorhold {
 namespace {
 
 // Objects are replaced one at a time, each after its replacement has been loaded beside it.
-void require_room_to_restore(const Manifest& manifest, const ShardStore& shards) {
+void require_room_to_restore(const Manifest& manifest, const Partition& partition) {
+  const ShardStore& shards = partition.shards();
+  const PartStore& parts = partition.parts();
   std::uint64_t growth = 0;
   std::uint64_t most_replaced = 0;
   for (const StoredObject& stored : manifest.objects) {
     if (!stored.record.spec.device.is_host()) continue;
+    if (parts.find(stored.record.id) != nullptr) continue;  // it has not changed
     const ShardPtr present = shards.find(stored.record.id);
     const std::uint64_t needed = stored.record.spec.table ? stored.record.memory_bytes
                                                           : footprint_of(stored.record, manifest.seat.member);
@@ -49,13 +51,12 @@ Future<Answer> Checkpoints::check(const op::Checkpoint& request) {
     }
   });
   const Manifest manifest = co_await on(host_->loop, verified);
-  require_room_to_restore(manifest, partition_.shards());
+  require_room_to_restore(manifest, partition_);
 
   WireValue parts = {node::Container{node::Container::Kind::kList, manifest.objects.size()}};
   for (const auto& [record, pages] : manifest.objects) {
     require_served(record.spec.device, host_->gpus);
-    const std::int64_t needed =
-        record.committed ? std::ssize(partitions_of(record.id.name, record.spec, host_->map)) : 0;
+    const std::int64_t needed = record.committed ? static_cast<std::int64_t>(record.parts(host_->map)) : 0;
     parts.insert(parts.end(), {node::Container{node::Container::Kind::kTuple, 4}, record.id.name,
                                static_cast<std::int64_t>(record.id.generation), needed,
                                static_cast<std::int64_t>(record.spec.table ? 0 : record.position())});
@@ -104,7 +105,7 @@ Future<Answer> Checkpoints::restore(IncomingPtr incoming, const op::Checkpoint& 
   });
   const std::shared_ptr<const Folder> folder = co_await on(host_->loop, opened);
   permit.reset();
-  if (is_asked) require_room_to_restore(folder->manifest(), partition_.shards());
+  if (is_asked) require_room_to_restore(folder->manifest(), partition_);
 
   // All owners go by name.
   std::map<ObjectKey, const StoredObject*> objects;

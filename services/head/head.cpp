@@ -20,8 +20,9 @@ Head::Head(Partition& partition, Checkpoints& checkpoints, References& reference
           config.tenures),
       follower_(partition_, tables_, std::move(config.settle), config.tenure, references.holder()),
       sets_(partition_, ballots_, follower_, stats),
-      catalog_(partition_, std::move(config.may_create)),
-      publications_(partition_, references),
+      catalog_(partition_, config.may_create),
+      bindings_(partition_, references),
+      publications_(partition_, references.holder(), stats, config.may_create),
       installer_(partition_, sets_, tables_, ballots_, follower_,
                  std::bind_front(&Publications::restore, &publications_)),
       cuts_(partition_, follower_, sessions_),
@@ -29,7 +30,6 @@ Head::Head(Partition& partition, Checkpoints& checkpoints, References& reference
       states_(partition_, installer_, sets_),
       imports_(partition_, installer_, sets_, tables_) {
   checkpoints_.lead({installer_, cuts_, references.holder(), std::move(config.share_tags)});
-  publications_.on_recovered();
   for (const auto& [key, shard] : partition_.shards().entries()) {
     if (shard->table) tables_.plan_sweep(*shard->table);
     if (shard->has_workers()) sets_.on_recovered(*shard);
@@ -108,11 +108,12 @@ void Head::on_tick(Time now) {
   backups_.on_tick(now);
   cuts_.on_tick(now);
   sessions_.on_tick(now);
+  publications_.on_tick(now);
 }
 
 Time Head::next_tick() const {
   return std::min({sets_.next_tick(), tables_.next_tick(), backups_.next_tick(), cuts_.next_tick(),
-                   sessions_.next_tick()});
+                   sessions_.next_tick(), publications_.next_tick()});
 }
 
 void Head::halt() {
@@ -121,6 +122,7 @@ void Head::halt() {
   ballots_.halt();
   follower_.halt();
   sessions_.halt();
+  publications_.halt();
   cuts_.halt();
 }
 

@@ -9,6 +9,7 @@
 #include "services/checkpoint/object_states.h"
 #include "services/head/routing.h"
 #include "services/publications/publications.h"
+#include "services/references/bindings.h"
 #include "transport/serving/responder.h"
 
 namespace tensorhold {
@@ -28,13 +29,13 @@ class Head {
   Head(Partition& partition, Checkpoints& checkpoints, References& references, TrainingStats& stats,
        Config config);
 
-  template <ServedByOneOf<Sets, Tables, Ballots, Catalog, Installer, Publications, Checkpoints, Backups,
-                          ObjectStates, Imports>
+  template <ServedByOneOf<Sets, Tables, Ballots, Catalog, Installer, Bindings, Publications, Checkpoints,
+                          Backups, ObjectStates, Imports>
                 Op>
   Future<Answer> serve(const IncomingPtr& incoming, const Op& operation) {
     const auto pass = [this, &operation](const IncomingPtr& request) {
       sessions_.on_call(request->call());
-      return route(references_, request, operation, sets_, tables_, ballots_, catalog_, installer_,
+      return route(references_, request, operation, sets_, tables_, ballots_, catalog_, installer_, bindings_,
                    publications_, checkpoints_, backups_, states_, imports_);
     };
     if (!partition_.gate().stops(*incoming)) return pass(incoming);
@@ -75,6 +76,7 @@ class Head {
   Follower follower_;
   Sets sets_;
   Catalog catalog_;
+  Bindings bindings_;
   Publications publications_;
   Installer installer_;
   Cuts cuts_;

@@ -32,6 +32,10 @@ void fields(auto& io, Is<SessionWrite> auto& it) {
 void fields(auto& io, Is<Entry> auto& it) { io(it.time, it.is_asked, it.write, it.changes); }
 void fields(auto& io, Is<CallId> auto& it) { io(it.origin, it.number); }
 void fields(auto& io, Is<StagedCall> auto& it) { io(it.id, it.action, it.groups, it.slices); }
+void fields(auto& io, Is<SnapshotPin> auto& it) { io(it.origin, it.id, it.holder, it.ttl); }
+void fields(auto& io, Is<PublishedVersion> auto& it) {
+  io(it.id, it.number, it.highest, it.epoch, it.history, it.publisher, it.bytes, it.partitions);
+}
 
 void fields(auto& io, Is<change::Begin> auto& it) { io(it.lineage, it.is_loss, it.downtime); }
 void fields(auto& io, Is<change::EndSession> auto& it) { io(it.origin, it.is_closed); }
@@ -41,7 +45,12 @@ void fields(auto& io, Is<change::Install> auto& it) {
 void fields(auto& io, Is<change::Configure> auto& it) { io(it.changes, it.time); }
 void fields(auto& io, Is<change::SetMetadata> auto& it) { io(it.metadata); }
 void fields(auto& io, Is<change::Name> auto& it) { io(it.creator, it.is_table, it.incarnations); }
-void fields(auto& io, Is<change::Publish> auto& it) { io(it.version, it.publisher, it.rolled_back, it.journaled); }
+void fields(auto& io, Is<change::PutParts> auto& it) { io(it.number, it.history, it.journaled); }
+void fields(auto& io, Is<change::Publish> auto& it) { io(it.version, it.keep, it.rolled_back); }
+void fields(auto& /*io*/, Is<change::RecallVersion> auto& /*it*/) { throw invalid_argument("no entry recalls a version"); }
+void fields(auto& io, Is<change::PinVersion> auto& it) { io(it.version, it.pin); }
+void fields(auto& io, Is<change::UnpinVersion> auto& it) { io(it.origin, it.pin); }
+void fields(auto& io, Is<change::ExpireVersion> auto& it) { io(it.version); }
 void fields(auto& io, Is<change::WriteSlices::Slice> auto& it) { io(it.index, it.values); }
 void fields(auto& io, Is<change::WriteSlices> auto& it) { io(it.action, it.pushes, it.groups, it.staged, it.slices); }
 void fields(auto& io, Is<change::JoinRounds> auto& it) { io(it.worker); }
@@ -294,15 +303,9 @@ void attach_pages(SegmentReader& reader, change::Install& install) {
   };
 }
 
-void attach_tensors(Page page, change::Publish& publish) {
-  Dict tensors;
-  for (auto& [key, tensor] : page) {
-    tensor.freeze();
-    publish.bytes += tensor.bytes();
-    publish.keys.push_back({key, tensor.shape(), tensor.dtype()});
-    tensors.emplace_back(key, std::move(tensor));
-  }
-  publish.tensors = std::make_shared<const Value>(std::move(tensors));
+Page frozen_parts(Page parts) {
+  for (const auto& [name, part] : parts) part.freeze();
+  return parts;
 }
 
 }  // namespace
@@ -320,16 +323,10 @@ Entry read_entry(SegmentReader& reader, const SegmentReader::Entry& stored) {
   entry.number = stored.number;
   for (auto& [object, change] : entry.changes) {
     if (auto* install = std::get_if<change::Install>(&change)) attach_pages(reader, *install);
-    if (auto* publish = std::get_if<change::Publish>(&change))
-      attach_tensors(EntryReader(reader.bytes_of(publish->journaled)).take<Page>(), *publish);
+    if (auto* put = std::get_if<change::PutParts>(&change))
+      put->parts = frozen_parts(EntryReader(reader.bytes_of(put->journaled)).take<Page>());
   }
   return entry;
-}
-
-Page page_of(const Dict& published) {
-  Page page;
-  for (const auto& [key, tensor] : published) page.emplace_back(key, tensor.as<Tensor>());
-  return page;
 }
 
 Payload to_parcel(const Entry& entry, BufferPool& pool) {
@@ -339,8 +336,7 @@ Payload to_parcel(const Entry& entry, BufferPool& pool) {
   write(entry);
   draft.refers = true;
   for (const auto& [object, change] : entry.changes) {
-    if (const auto* publish = std::get_if<change::Publish>(&change))
-      write(page_of(publish->tensors->as<Dict>()));
+    if (const auto* put = std::get_if<change::PutParts>(&change)) write(put->parts);
     if (const auto* install = std::get_if<change::Install>(&change)) {
       install->pages([&write](const Page& page) { write(true, page); });
       write(false);
@@ -361,7 +357,7 @@ Entry entry_in(const Tensor& parcel) {
   EntryReader bytes{ParcelBytes(parcel)};
   auto entry = bytes.take<Entry>();
   for (auto& [object, change] : entry.changes) {
-    if (auto* publish = std::get_if<change::Publish>(&change)) attach_tensors(bytes.take<Page>(), *publish);
+    if (auto* put = std::get_if<change::PutParts>(&change)) put->parts = frozen_parts(bytes.take<Page>());
     if (auto* install = std::get_if<change::Install>(&change)) {
       std::vector<Page> pages;
       while (bytes.take<bool>()) pages.push_back(bytes.take<Page>());

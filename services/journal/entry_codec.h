@@ -15,7 +15,7 @@ void write_page(const Page& page, Journal::Draft& draft);
 Entry read_entry(SegmentReader& reader, const SegmentReader::Entry& stored);
 
 // A parcel is an entry in the same form, with its pages inside and its large tensors aligned, so that reading
-// copies none. It refers to pages and published tensors, and has a copy of all else.
+// copies none. It refers to pages and the parts of versions, and has a copy of all else.
 Payload to_parcel(const Entry& entry, BufferPool& pool);
 Payload to_parcel(const Page& page, BufferPool& pool);
 
@@ -24,6 +24,5 @@ Entry entry_in(const Tensor& parcel);
 Page page_in(const Tensor& parcel);
 
 // The tensors of a version.
-Page page_of(const Dict& published);
 
 }  // namespace tensorhold

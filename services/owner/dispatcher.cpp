@@ -116,6 +116,7 @@ Device Dispatcher::landing_for(const IncomingRequest& incoming) const {
     if (write->spec.device.is_host()) require_room_for_object(request.payload_bytes);
     return write->spec.device;
   }
+  if (std::holds_alternative<op::StagePart>(operation)) require_room_for_object(request.payload_bytes);
   const auto* access = std::get_if<op::SetRequest>(&operation);
   if (access == nullptr || copy == nullptr || host_.gpus.empty()) return {};
   const ShardPtr shard = copy->partition().shards().find(access->set);

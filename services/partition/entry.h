@@ -49,7 +49,7 @@ struct EndSession {
 
 // --- Shards and names ---
 
-// A new shard, or a new state for a shard that exists. A publication is installed by Publish.
+// A new shard, or a new state for a shard that exists.
 struct Install {
   Record record;
   PageSource pages;  // only followers call it: the head has built the shard already
@@ -76,14 +76,40 @@ struct Name {
   std::vector<Incarnation> incarnations;
 };
 struct Unname {};
+
+// --- Publications; see Note [Versions] ---
+
+// These two are of a name and a version's id.
+struct PutParts {
+  std::int64_t number = 0;  // that the version has, or is likely to get
+  HistoryId history = 0;    // of its home, when it was made
+  Page parts;               // frozen bytes
+  Pieces journaled;         // that page
+};
+struct DropParts {};
+
+// The rest are at the home. This one makes the version current, whatever had the name.
 struct Publish {
-  std::int64_t version = 0;
-  std::shared_ptr<const Value> tensors;  // a dict
-  std::vector<SetSpec::Key> keys;
-  std::uint64_t bytes = 0;
-  std::string publisher;
+  PublishedVersion version;
+  std::uint32_t keep = 1;
   std::optional<double> rolled_back;  // if it comes from storage
-  Pieces journaled;                   // the tensors, as one page
+};
+// A version just as a checkpoint has it. No journal has this, since the checkpoint stands for it.
+struct RecallVersion {
+  PublishedVersion version;
+  bool is_current = false;
+  double rolled_back = 0;
+};
+struct PinVersion {
+  std::uint64_t version = 0;
+  SnapshotPin pin;
+};
+struct UnpinVersion {
+  Incarnation origin = 0;
+  std::uint64_t pin = 0;
+};
+struct ExpireVersion {
+  std::uint64_t version = 0;
 };
 
 // --- Parameter sets ---
@@ -170,10 +196,12 @@ struct ForgetDecisions {
 // The journal knows a change by its place here, so a new one goes last.
 using Change =
     std::variant<change::Begin, change::EndSession, change::Install, change::RemoveShard, change::MarkInUse,
-                 change::Configure, change::SetMetadata, change::Name, change::Unname, change::Publish,
+                 change::Configure, change::SetMetadata, change::Name, change::Unname, change::PutParts,
                  change::WriteSlices, change::JoinRounds, change::CountPush, change::CloseRound,
                  change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows,
-                 change::Stage, change::Discard, change::Advance, change::ForgetDecisions>;
+                 change::Stage, change::Discard, change::Advance, change::ForgetDecisions, change::DropParts,
+                 change::Publish, change::PinVersion, change::UnpinVersion, change::ExpireVersion,
+                 change::RecallVersion>;
 using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
 
 // Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its

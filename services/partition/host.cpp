@@ -14,11 +14,10 @@ void Host::require_own_ids(PartitionId partition, std::span<const std::int64_t> 
   if (!std::ranges::all_of(ids, is_ours)) throw invalid_argument("an id belongs to another owner");
 }
 
-void Host::require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec,
-                             bool stays_whole) const {
+void Host::require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec) const {
   check_spec(spec, map);
   const std::vector<PartitionId> partitions = partitions_of(name, spec, map);
-  if (std::ranges::count(partitions, partition) == 0 || (stays_whole && partitions.size() > 1)) {
+  if (std::ranges::count(partitions, partition) == 0) {
     throw invalid_argument("this part of '{}' belongs to another owner", printable(name));
   }
 }

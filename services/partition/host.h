@@ -44,8 +44,7 @@ struct Host {
 
   // Both throw kInvalidArgument unless `partition` is the one to hold the rows, or a shard of the object.
   void require_own_ids(PartitionId partition, std::span<const std::int64_t> ids) const;
-  void require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec,
-                         bool stays_whole) const;
+  void require_own_shard(PartitionId partition, const std::string& name, const SetSpec& spec) const;
 };
 
 // Throws kInvalidArgument, naming `device`, unless it is the host or among `gpus`.

@@ -4,16 +4,17 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "protocol/specs/set_spec.h"
 #include "tensor/streams/ordering.h"
 
 namespace tensorhold {
 namespace {
 
-Dict tensors_of(const SetShard& publication) {
+Page tensors_of(const SetShard& publication) {
   std::uint32_t first_slice = 0;
   std::map<std::string, Tensor> whole;
   for (Run& run : publication.pin(first_slice, ~std::size_t{0}, false)) whole.emplace(run.key, run.weights);
-  Dict tensors;
+  Page tensors;
   for (const SetSpec::Key& key : publication.spec().keys) {
     const auto found = whole.find(key.name);
     const Tensor tensor =
@@ -30,12 +31,12 @@ Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now)
     : host_(std::move(host)), partition_(partition), start_(now) {
   const SetSpec& spec = record.spec;
   const std::string& name = record.id.name;
-  host_->require_own_shard(partition, name, spec, record.is_publication);
-  const auto is_whole_key = [&spec](const SetSpec::Slice& slice) {
-    return slice.count == element_count(spec.keys[slice.key].shape);
+  record.is_publication ? check_spec(spec, host_->map) : host_->require_own_shard(partition, name, spec);
+  const auto is_whole_key = [&](const SetSpec::Slice& slice) {
+    return slice.partition == partition && slice.count == element_count(spec.keys[slice.key].shape);
   };
   if (record.is_publication && !std::ranges::all_of(spec.slices, is_whole_key)) {
-    throw invalid_argument("the keys of the publication '{}' are cut", printable(name));
+    throw invalid_argument("the parts of the publication '{}' are cut, or another owner's", printable(name));
   }
   try {
     require_served(spec.device, host_->gpus);

@@ -14,7 +14,7 @@ struct Loaded {
   Record record;
   std::shared_ptr<SetShard> set;
   std::shared_ptr<TableShard> table;
-  Dict tensors;  // of a publication
+  Page tensors;  // of a publication
 };
 
 // One thread at a time. It takes anything, and throws kInvalidArgument for what does not add up, kConflict

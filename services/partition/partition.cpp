@@ -49,6 +49,7 @@ Partition::Partition(HostPtr host, PartitionId id, Listener listener)
       listener_(std::move(listener)),
       scheduler_(host_),
       shards_(host_),
+      parts_(host_),
       directory_(host_) {}
 
 // --- Entries ---
@@ -161,7 +162,10 @@ void Partition::commit(const change::Begin& begin) {
   apply(begin);
 }
 
-void Partition::commit(const change::EndSession& end) { record(std::nullopt, {}, end); }
+void Partition::commit(const change::EndSession& end) {
+  record(std::nullopt, {}, end);
+  directory_.apply(end);
+}
 
 Partition::Arrived Partition::attach(Loaded loaded) const {
   Arrived arrived{std::move(loaded), host_->now()};
@@ -179,11 +183,17 @@ Partition::Arrived Partition::attach(Loaded loaded) const {
   return arrived;
 }
 
-Journal::Attachment Partition::attach(const Dict& tensors) const {
+Journal::Attachment Partition::attach(const Page& parts) const {
   if (!is_journaled()) return {};
   Journal::Draft draft(*journal_, true);
-  write_page(page_of(tensors), draft);
+  write_page(parts, draft);
   return draft.attach();
+}
+
+void Partition::commit_parts(const ObjectKey& version, change::PutParts put,
+                             const Journal::Attachment& attached) {
+  put.journaled = attached.pieces;
+  commit(Cause{.attached = &attached}, version, put);
 }
 
 void Partition::commit_install(Cause cause, HostedShard& shard, Arrived arrived, bool from_storage,
@@ -234,10 +244,7 @@ std::uint64_t Partition::bytes() const {
   std::uint64_t total = 0;
   for (const auto& [key, shard] : shards_.entries())
     total += shard->ready() ? shard->usage().total_bytes() : 0;
-  for (const auto& [name, entry] : directory_.entries()) {
-    if (const auto* published = std::get_if<Directory::Published>(&entry.state)) total += published->bytes;
-  }
-  return total;
+  return total + parts_.bytes();
 }
 
 Moment Partition::moment() const {
@@ -255,7 +262,7 @@ SessionStates Partition::sessions() const {
 
 bool Partition::has_session(Incarnation origin) const {
   const std::lock_guard lock(mutex_);
-  return sessions_.is_open(origin);
+  return sessions_.is_open(origin) || directory_.ledger().has_pins_of(origin);
 }
 
 // A table's pull has no answer to keep. It has had its effect if it, or a later call, has changed the table.

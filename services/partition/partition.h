@@ -15,6 +15,7 @@
 #include "services/partition/gate.h"
 #include "services/partition/loader.h"
 #include "services/partition/outlet.h"
+#include "services/partition/part_store.h"
 #include "services/partition/scheduler.h"
 #include "services/partition/sessions.h"
 #include "services/partition/shard_store.h"
@@ -64,6 +65,7 @@ class Partition {
   Scheduler& scheduler() { return scheduler_; }
   ShardStore& shards() { return shards_; }
   const ShardStore& shards() const { return shards_; }
+  const PartStore& parts() const { return parts_; }
   Directory& directory() { return directory_; }
   const Directory& directory() const { return directory_; }
   Journal* journal() const { return journal_.get(); }  // null without a data directory
@@ -87,11 +89,15 @@ class Partition {
     commit(std::nullopt, shard, change);
   }
 
-  // A change of the directory.
+  // A change of the directory, or of a version's parts.
   template <class Change>
-  void commit(const Cause& cause, const ObjectKey& name, const Change& change) {
-    record(cause, name, change);
-    directory_.apply(name, change);
+  void commit(const std::optional<Cause>& cause, const ObjectKey& key, const Change& change) {
+    record(cause, key, change);
+    if constexpr (requires { parts_.apply(key, change); }) {
+      parts_.apply(key, change);
+    } else {
+      directory_.apply(key, change);
+    }
   }
 
   // One entry with a sequel, which the caller then gives to finish().
@@ -112,7 +118,8 @@ class Partition {
   void commit_install(Cause cause, HostedShard& shard, Arrived arrived, bool from_storage, bool keeps_round,
                       const Sequel& sequel = {});
 
-  Journal::Attachment attach(const Dict& tensors) const;
+  Journal::Attachment attach(const Page& parts) const;
+  void commit_parts(const ObjectKey& version, change::PutParts put, const Journal::Attachment& attached);
 
   // A request has used the shard.
   void note_use(HostedShard& shard);
@@ -128,7 +135,7 @@ class Partition {
   void follow(const Entry& entry);
 
   // The same in steps, for a follower that has a journal and other work. build() prepares a new shard or
-  // version, on any thread. keep() numbers and journals the entry, and follow() applies one of its changes:
+  // part, on any thread. keep() numbers and journals the entry, and follow() applies one of its changes:
   // both on a worker if they have the turns, and the change is one of numbers.
   Journal::Attachment build(Entry& entry) const;
   void keep(Entry& entry, const Journal::Attachment& attached);
@@ -166,7 +173,8 @@ class Partition {
   void set_outlet(std::shared_ptr<Outlet> outlet) { outlet_ = std::move(outlet); }
 
   bool empty() const {
-    return shards_.entries().empty() && directory_.entries().empty() && scheduler_.idle() && gate_.idle();
+    return shards_.entries().empty() && parts_.entries().empty() && directory_.entries().empty() &&
+           scheduler_.idle() && gate_.idle();
   }
 
  private:
@@ -209,6 +217,7 @@ class Partition {
   Gate gate_;
   Scheduler scheduler_;
   ShardStore shards_;
+  PartStore parts_;
   Directory directory_;
   std::uint64_t first_entry_ = 0;  // the one before this run's
   bool is_led_elsewhere_ = true;   // until it begins a run of its own
@@ -220,8 +229,5 @@ class Partition {
   std::set<std::string> marked_;
   Sessions sessions_;
 };
-
-// The change that makes a stored publication the current version of its name.
-change::Publish publication_of(Loaded loaded);
 
 }  // namespace tensorhold

@@ -5,19 +5,10 @@
 #include "protocol/specs/tunables.h"
 #include "services/journal/entry_codec.h"
 #include "services/partition/partition.h"
+#include "services/partition/stored_version.h"
 #include "tensor/streams/ordering.h"
 
 namespace tensorhold {
-
-change::Publish publication_of(Loaded loaded) {
-  change::Publish publish{.version = static_cast<std::int64_t>(loaded.record.version),
-                          .keys = std::move(loaded.record.spec.keys),
-                          .publisher = std::move(loaded.record.creator),
-                          .rolled_back = loaded.record.rolled_back};
-  for (const auto& [key, tensor] : loaded.tensors) publish.bytes += tensor.as<Tensor>().bytes();
-  publish.tensors = std::make_shared<const Value>(std::move(loaded.tensors));
-  return publish;
-}
 
 // --- A follower ---
 
@@ -32,17 +23,19 @@ void Partition::restore(const Moment& moment, std::uint64_t entry) {
 
 void Partition::restore(Loaded loaded) {
   const ObjectKey key = loaded.record.id;
-  const auto tell = [&](Change change) {
-    if (listener_) listener_({last_entry_, last_time_, {{key, std::move(change)}}});
-  };
   if (loaded.record.is_publication) {
-    const change::Publish publish = publication_of(std::move(loaded));
-    tell(publish);
-    return directory_.apply(key, publish);
+    const StoredVersion stored = StoredVersion::from(std::move(loaded), id_);
+    Entry recalled{last_entry_, last_time_, {{stored.key, stored.put}}};
+    if (stored.version)
+      recalled.changes.emplace_back(
+          stored.key, change::RecallVersion{*stored.version, stored.is_current, stored.rolled_back});
+    if (listener_) listener_(recalled);
+    for (const auto& [version, change] : recalled.changes) follow(version, change);
+    return;
   }
   const auto pages = [&](const auto& take_page) { for_each_page(loaded, last_time_, *host_, take_page); };
   const change::Install install{std::move(loaded.record), pages, last_time_, true};
-  tell(install);
+  if (listener_) listener_({last_entry_, last_time_, {{key, install}}});
   apply(*shards_.find_or_add(key), install, std::move(loaded));
 }
 
@@ -61,11 +54,8 @@ void Partition::inherit(Partition& head) {
     shard.join_order(old->spec(), id_, host_->map);
     if (shard.order) shard.order->resume(old->order->save());
   }
-  for (auto [name, entry] : head.directory_.entries()) {
-    if (auto* published = std::get_if<Directory::Published>(&entry.state)) published->ref.reset();
-    if (is_one_of<Directory::Committed, Directory::Published>(entry.state))
-      directory_.add(name, std::move(entry));
-  }
+  parts_.inherit(head.parts_);
+  directory_.inherit(head.directory_);
 }
 
 void Partition::follow(const Entry& entry) {
@@ -83,13 +73,13 @@ Loaded Partition::load(const change::Install& install) const {
   return loader.finish();
 }
 
-// An entry brings at most one shard or version, as its first change.
+// An entry brings at most one shard or page of parts, as its first change.
 Journal::Attachment Partition::build(Entry& entry) const {
   Journal::Attachment attached;
   Change* const first = entry.changes.empty() ? nullptr : &entry.changes.front().second;
-  if (auto* publish = std::get_if<change::Publish>(first)) {
-    attached = attach(publish->tensors->as<Dict>());
-    publish->journaled = attached.pieces;
+  if (auto* put = std::get_if<change::PutParts>(first)) {
+    attached = attach(put->parts);
+    put->journaled = attached.pieces;
   } else if (auto* install = std::get_if<change::Install>(first)) {
     install->built = std::make_shared<Loaded>(load(*install));
     if (!is_journaled()) return attached;
@@ -117,7 +107,7 @@ void Partition::follow(const ObjectKey& key, const Change& change) {
   const PoolStreams streams;
   const auto reserve_and_apply = Overloaded{
       [&](const change::Begin& begin) { apply(begin); },
-      [](const change::EndSession&) {},
+      [&](const change::EndSession& end) { directory_.apply(end); },
       [&](const change::Install& install) {
         Loaded loaded = install.built ? std::move(*install.built) : load(install);
         apply(*shards_.find_or_add(key), install, std::move(loaded));
@@ -144,6 +134,8 @@ void Partition::follow(const ObjectKey& key, const Change& change) {
       [&](const auto& other) {
         if constexpr (requires { directory_.apply(key, other); }) {
           directory_.apply(key, other);
+        } else if constexpr (requires { parts_.apply(key, other); }) {
+          parts_.apply(key, other);
         } else {
           apply(*ShardPtr(shards_.at(key)), other);
         }

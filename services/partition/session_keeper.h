@@ -14,10 +14,16 @@ namespace tensorhold {
 // Confined to the loop.
 class SessionKeeper {
  public:
-  // Each session that is open has its lease time to come back.
+  // Each session that is open, or holds a version, has its lease time to come back.
   explicit SessionKeeper(Partition& partition) : partition_(partition) {
     for (const auto& [origin, session] : partition.sessions().by_origin) {
       if (!session.ended) absent_.emplace(time_to_return(partition.host()->now(), session.ttl), origin);
+    }
+    for (const auto& [name, versions] : partition.directory().ledger().entries()) {
+      for (const PublishedVersion& version : versions) {
+        for (const SnapshotPin& pin : version.pins)
+          absent_.emplace(time_to_return(partition.host()->now(), pin.ttl), pin.origin);
+      }
     }
   }
 

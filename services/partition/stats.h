@@ -54,6 +54,8 @@ struct ObjectStats {
   std::optional<TableStats> table;
   std::optional<std::uint64_t> workers;
   std::optional<std::uint64_t> published_version;
+  std::optional<std::uint64_t> versions;
+  std::optional<std::uint64_t> snapshots;
   bool overflowed = false;
 };
 
@@ -62,6 +64,9 @@ struct TrainingStats {
   Histogram<kDurationBuckets> round_waits;
   std::uint64_t full_rounds = 0;
   std::uint64_t short_rounds = 0;
+  std::uint64_t expired_versions = 0;
+  std::uint64_t whole_bytes = 0;  // sent to readers of versions
+  std::uint64_t patch_bytes = 0;
 };
 
 // Times are in Unix seconds, and 0 for never.

@@ -1,133 +1,143 @@
 #include "services/publications/publications.h"
 
-#include "client/publications/publishing.h"
 #include "core/fail.h"
 #include "core/text.h"
-#include "rref/holder/holder.h"
-#include "rref/value/leaves.h"
 
 namespace tensorhold {
 
-Future<Answer> Publications::serve(IncomingPtr incoming, const op::Bind& bind) {
-  check_name("a name", bind.name);
-  const RRef ref = references_.import(*incoming, bind.ref, bind.name);
-  co_await on(host_->loop, fork_of(ref)->confirmation());
-  incoming->require_wanted(host_->now());
-  const Directory::Entry* const entry = directory_.find(bind.name);
-  if (entry == nullptr) {
-    directory_.add(bind.name, {ref, 0, incoming->client->holder});
-  } else if (const auto* bound = std::get_if<RRef>(&entry->state);
-             bound == nullptr || bound->id() != ref.id()) {
-    throw conflict("the name '{}' is taken, by {}; drop it first", printable(bind.name),
-                   bound != nullptr ? "another reference" : fmt::format("a {}", entry->noun()));
-  }
-  co_return Answer();
-}
-
-Answer Publications::serve(const IncomingPtr& /*incoming*/, const op::Lookup& lookup) {
-  const Directory::Entry* const entry = directory_.find(lookup.name);
-  if (entry == nullptr) {
-    throw not_found("no reference is bound to '{}'; `psctl ls` lists the names", printable(lookup.name));
-  }
-  if (const auto* ref = std::get_if<RRef>(&entry->state)) return references_.answer_with(*ref);
-  throw other_kind(lookup.name, *entry, "reference");
-}
-
-// The lease's later requests wait, or they could overtake this one while its tensors arrive or are journaled.
-Future<Answer> Publications::serve(IncomingPtr incoming, const op::Publish& publish) {
-  partition_.gate().occupy(incoming->client->lease);
-  const Future<Answer> answer = switch_to(incoming, publish);
-  const Future<> over = completion_of(answer);
-  co_await on(host_->loop, over);
-  partition_.gate().vacate(incoming->client->lease);
-  co_return answer.get();
-}
-
-Future<Answer> Publications::switch_to(IncomingPtr incoming, const op::Publish& publish) {
-  check_name("a name", publish.name);
-  if (publish.ref.owner != host_->self && host_->map.is_replicated())
-    throw owner_lost("the version was stored on an owner that no longer serves the name");
-  if (publish.ref.owner != host_->self || host_->map.partitions().home_of(publish.name) != partition_.id())
-    throw invalid_argument("a version must be stored at the name's home");
-  const RRef ref = references_.import(*incoming, publish.ref, publish.name);
-  const Future<Value> value = fork_of(ref)->local().value();
-  co_await on(host_->loop, value);
-  if (gpu_bytes_of(value.get()) > 0) throw invalid_argument("a version must be stored in host memory");
-  incoming->require_wanted(host_->now());
-  next_version(publish);
-  change::Publish version{.tensors = std::make_shared<const Value>(value.get()),
-                          .keys = keys_of_version(value.get()),
-                          .bytes = bytes_of(value.get()),
-                          .publisher = incoming->client->holder};
-
-  const Future<Journal::Attachment> attached = attach(version.tensors);
-  co_await on(host_->loop, attached);
-  version.version = next_version(publish);
-  const auto number = static_cast<result::Number>(version.version);
-  this->publish({incoming.get(), number, &attached.get()}, publish.name, std::move(version), ref);
-  co_return Answer{number};
-}
-
-std::int64_t Publications::next_version(const op::Publish& publish) {
-  const Directory::Published* const current = directory_.publication(publish.name);
-  const std::int64_t least = current != nullptr ? current->version + 1 : 0;
-  if (publish.exact && publish.version < least) {
-    throw conflict("version {} is not above the current one, {}; give a higher one, or none", publish.version,
-                   least - 1);
-  }
-  const std::int64_t version = std::max(publish.version, least);
-  if (version > kMaxVersion)
-    throw invalid_argument("a version is at most 2^62; drop the name to start again");
-  return version;
-}
-
-Future<Journal::Attachment> Publications::attach(std::shared_ptr<const Value> tensors) {
-  if (!partition_.is_journaled()) return ready_future(Journal::Attachment());
-  return run_on(*host_->workers,
-                [this, tensors = std::move(tensors)] { return partition_.attach(tensors->as<Dict>()); });
+Publications::Publications(Partition& partition, std::shared_ptr<Holder> holder, TrainingStats& stats,
+                           MayPublish may_publish)
+    : host_(partition.host()),
+      partition_(partition),
+      ledger_(partition.directory().ledger()),
+      stats_(stats),
+      may_publish_(std::move(may_publish)),
+      waiters_(host_->loop),
+      changes_(partition),
+      parts_(partition, changes_, stats),
+      sweeper_(partition, changes_, std::bind_front(&Publications::judge, this), std::move(holder)),
+      drafts_(partition, {.on_published = [this](const std::string& name) { waiters_.wake(name); },
+                          .on_abandoned =
+                              [this](const std::string& name, const std::vector<PartitionId>& partitions) {
+                                sweeper_.prompt(name, partitions, false);
+                              }}) {
+  partition.directory().listen_to_ledger([this](const std::string& name, const PublishedVersion& retired) {
+    sweeper_.prompt(name, retired.partitions, true);
+  });
 }
 
 Future<> Publications::restore(Loaded loaded) {
   const std::string name = loaded.record.id.name;
-  change::Publish version = publication_of(std::move(loaded));
-  const Future<Journal::Attachment> attached = attach(version.tensors);
-  co_await on(host_->loop, attached);
-  const RRef ref = references_.keep(*version.tensors, name);
-  publish({.attached = &attached.get()}, name, std::move(version), ref);
-}
-
-void Publications::on_recovered() {
-  for (const auto& [name, entry] : directory_.entries()) {
-    if (!std::holds_alternative<Directory::Published>(entry.state)) continue;
-    Directory::Published& published = *directory_.publication(name);
-    published.ref = references_.keep(*published.tensors, name);
-  }
-}
-
-void Publications::publish(Cause cause, const std::string& name, change::Publish version, RRef ref) {
-  version.journaled = cause.attached->pieces;
-  directory_.require_room_for(name);
-  partition_.commit(cause, ObjectKey{name}, version);
-  directory_.publication(name)->ref = std::move(ref);
+  const Future<> restored = parts_.restore(std::move(loaded));
+  co_await on(host_->loop, restored);
   waiters_.wake(name);
 }
 
+void Publications::on_tick(Time now) {
+  drafts_.on_tick(now);
+  sweeper_.on_tick(now);
+}
+
+// --- Readers ---
+
 Future<Answer> Publications::serve(IncomingPtr incoming, const op::Latest& latest) {
+  using enum op::Latest::Otherwise;
   for (;;) {
     incoming->require_wanted(host_->now());
-    const Directory::Published* const current = directory_.publication(latest.name);
-    if (current != nullptr && std::cmp_greater_equal(current->version, latest.least)) {
-      co_return references_.answer_with(
-          describe_version(current->version, current->keys, current->ref.value(), host_->history));
+    if (const PublishedVersion* const version = version_for(latest))
+      co_return pin(*incoming->client, latest, *version);
+    if (latest.otherwise == kNone) co_return Answer{result::Numbers()};
+    const PublishedVersion* const current = ledger_.current(latest.name);
+    if (latest.otherwise == kFail && current != nullptr) {
+      throw not_found(
+          "version {} of '{}' is not kept, and the current one is {}; publish with keep= to have older ones",
+          latest.least, printable(latest.name), current->number);
     }
-    if (latest.otherwise == op::Latest::Otherwise::kNone) co_return references_.answer_with(Value());
-    if (latest.otherwise == op::Latest::Otherwise::kFail) {
+    if (latest.otherwise == kFail) {
       throw not_found("nothing is published under '{}'; give newer_than to wait for a first version",
                       printable(latest.name));
     }
+    if (latest.seen_epoch != 0 && latest.least > 0 && may_publish_(*incoming->client))
+      drafts_.raise_floor(latest.name,
+                          static_cast<std::int64_t>(std::min<std::uint64_t>(latest.least - 1, kMaxVersion)));
     const Future<> news = waiters_.next(latest.name, incoming);
     co_await on(host_->loop, news);
   }
+}
+
+// If the numbers have started again since the reader last looked, a new version is news whatever its number.
+const PublishedVersion* Publications::version_for(const op::Latest& latest) {
+  const PublishedVersion* const current = partition_.directory().publication(latest.name);
+  if (current == nullptr) return nullptr;
+  if (latest.exact) return ledger_.numbered(latest.name, latest.least);
+  const bool has_started_again =
+      latest.seen_epoch != 0 && latest.seen_epoch != current->epoch && current->history == drafts_.history();
+  return std::cmp_greater_equal(current->number, latest.least) || has_started_again ? current : nullptr;
+}
+
+// No full disk refuses a reader.
+Answer Publications::pin(const ClientInfo& reader, const op::Latest& latest,
+                         const PublishedVersion& version) {
+  const Tensor* const outline = partition_.parts().find({latest.name, version.id}, kOutlinePart);
+  if (outline == nullptr)
+    throw conflict("the outline of '{}' is missing; publish it again", printable(latest.name));
+  Answer answer{result::Numbers{static_cast<std::uint64_t>(version.number), version.id, version.epoch}};
+  answer.payload.add(*outline);
+  partition_.commit(std::nullopt, ObjectKey{latest.name},
+                    change::PinVersion{version.id, {reader.origin, latest.pin, reader.holder, reader.ttl}});
+  return answer;
+}
+
+Answer Publications::serve(const IncomingPtr& incoming, const op::Unpin& unpin) {
+  const Incarnation origin = incoming->client->origin;
+  if (ledger_.has_pin(origin, unpin.pin))
+    partition_.commit(std::nullopt, ObjectKey{unpin.name}, change::UnpinVersion{origin, unpin.pin});
+  return {};
+}
+
+// --- Letting go ---
+
+Future<Answer> Publications::serve(IncomingPtr incoming, const op::TidyVersions& tidy) {
+  using enum op::TidyVersions::Action;
+  if (tidy.action == kExpire) co_return Answer{result::Number{expire_oldest(tidy.name)}};
+  if (tidy.action == kSpare) {
+    std::shared_ptr<void> held = sparing_.expired() ? std::make_shared<char>() : sparing_.lock();
+    sparing_ = held;
+    co_return Answer{result::Number(), {}, std::move(held)};
+  }
+  if (tidy.action == kMakeRoom) changes_.forget(tidy.name);
+  const Future<std::uint64_t> swept = sweeper_.sweep(tidy.name, tidy.action == kSweepOrphans);
+  const Future<> over = park(host_->loop, incoming, completion_of(swept));
+  co_await on(host_->loop, over);
+  const Future<> given_back = tidy.action == kMakeRoom ? sweeper_.await_memory(incoming) : ready_future();
+  co_await on(host_->loop, given_back);
+  co_return Answer{swept.get()};
+}
+
+bool Publications::expire_oldest(const std::string& name) {
+  for (const PublishedVersion& version : ledger_.versions_of(name)) {
+    if (version.standing == PublishedVersion::Standing::kKept) continue;
+    partition_.commit(std::nullopt, ObjectKey{name}, change::ExpireVersion{version.id});
+    ++stats_.expired_versions;
+    return true;
+  }
+  return false;
+}
+
+Answer Publications::serve(const IncomingPtr& /*incoming*/, const op::Census& census) const {
+  result::Numbers verdicts;
+  for (const op::Census::Question& question : census.questions) verdicts.push_back(judge(question));
+  return {std::move(verdicts)};
+}
+
+op::Census::Verdict Publications::judge(const op::Census::Question& question) const {
+  if (ledger_.find(question.version) != nullptr || drafts_.is_open(question.version.generation) ||
+      !sparing_.expired())
+    return op::Census::kLive;
+  const PublishedVersion* const current = ledger_.current(question.version.name);
+  const bool knows_name =
+      question.history == drafts_.history() || (current != nullptr && current->history == drafts_.history());
+  return knows_name ? op::Census::kDead : op::Census::kOrphan;
 }
 
 }  // namespace tensorhold

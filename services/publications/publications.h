@@ -1,47 +1,63 @@
-// Serves the requests on names that hold references: publications, and bound references.
+// Serves publishers and readers. See Note [Versions].
 #pragma once
 
-#include "services/partition/partition.h"
-#include "services/partition/waiters.h"
-#include "services/references/references.h"
+#include "services/publications/drafts.h"
+#include "services/publications/parts.h"
+#include "services/publications/sweeper.h"
 
 namespace tensorhold {
 
-// Confined to the loop. An operation lives as long as its IncomingRequest.
+// It answers what readers ask of a name's home, and hands the rest to its members. Confined to the loop.
 class Publications {
  public:
-  Publications(Partition& partition, References& references)
-      : host_(partition.host()),
-        partition_(partition),
-        references_(references),
-        directory_(partition.directory()),
-        waiters_(host_->loop) {}
+  using MayPublish = std::function<bool(const ClientInfo&)>;
 
-  Future<Answer> serve(IncomingPtr incoming, const op::Bind& bind);
-  Answer serve(const IncomingPtr& incoming, const op::Lookup& lookup);
+  Publications(Partition& partition, std::shared_ptr<Holder> holder, TrainingStats& stats,
+               MayPublish may_publish);
 
-  Future<Answer> serve(IncomingPtr incoming, const op::Publish& publish);
+  Future<Answer> serve(IncomingPtr incoming, const op::Offer& offer) {
+    return drafts_.serve(std::move(incoming), offer);
+  }
+  Future<Answer> serve(IncomingPtr incoming, const op::Publish& publish) {
+    return drafts_.serve(std::move(incoming), publish);
+  }
+  Future<Answer> serve(IncomingPtr incoming, const op::StagePart& stage) {
+    return parts_.serve(std::move(incoming), stage);
+  }
+  Future<Answer> serve(IncomingPtr incoming, const op::ReadPart& read) {
+    return parts_.serve(std::move(incoming), read);
+  }
+
   Future<Answer> serve(IncomingPtr incoming, const op::Latest& latest);
+  Answer serve(const IncomingPtr& incoming, const op::Unpin& unpin);
+  Future<Answer> serve(IncomingPtr incoming, const op::TidyVersions& tidy);
+  Answer serve(const IncomingPtr& incoming, const op::Census& census) const;
 
-  // Makes a stored publication the current version, whatever has its name.
+  // As Parts::restore().
   Future<> restore(Loaded loaded);
 
-  // Gives readers the versions that the partition has started with.
-  void on_recovered();
-
-  bool idle() const { return waiters_.empty(); }
+  void on_tick(Time now);
+  Time next_tick() const { return std::min(drafts_.next_tick(), sweeper_.next_tick()); }
+  void halt() { sweeper_.halt(); }
+  bool idle() const { return waiters_.empty() && drafts_.idle(); }
 
  private:
-  Future<Answer> switch_to(IncomingPtr incoming, const op::Publish& publish);
-  Future<Journal::Attachment> attach(std::shared_ptr<const Value> tensors);
-  std::int64_t next_version(const op::Publish& publish);
-  void publish(Cause cause, const std::string& name, change::Publish version, RRef ref);
+  const PublishedVersion* version_for(const op::Latest& latest);
+  Answer pin(const ClientInfo& reader, const op::Latest& latest, const PublishedVersion& version);
+  bool expire_oldest(const std::string& name);
+  op::Census::Verdict judge(const op::Census::Question& question) const;
 
   HostPtr host_;
   Partition& partition_;
-  References& references_;
-  Directory& directory_;
+  const Ledger& ledger_;
+  TrainingStats& stats_;
+  const MayPublish may_publish_;
   Waiters waiters_;
+  std::weak_ptr<void> sparing_;  // lives while a restore is under way
+  PartChanges changes_;
+  Parts parts_;
+  Sweeper sweeper_;
+  Drafts drafts_;
 };
 
 }  // namespace tensorhold

@@ -158,21 +158,6 @@ Future<Answer> References::serve(IncomingPtr incoming, const op::Fetch& fetch) {
   co_return fetch.type_only ? answer_with(value.get().type_name()) : answer_with(value.get());
 }
 
-Answer References::serve(const IncomingPtr& incoming, const op::Select& select) {
-  const Future<Value> value = table_.use(incoming->client->lease, select.ref, host_->now());
-  if (!value.done()) throw invalid_argument("the object is not finished");
-  const Dict& tensors = value.get().as<Dict>();
-  Payload payload;
-  for (const auto& [index, dtype] : select.pieces) {
-    if (index >= tensors.size()) throw invalid_argument("the object has no key number {}", index);
-    const auto& tensor = tensors[index].second.as<Tensor>();
-    if (!interchangeable(tensor.dtype(), dtype))
-      throw invalid_argument("{} cannot travel as {}", name_of(tensor.dtype()), name_of(dtype));
-    payload.add(tensor, 0, tensor.size(), dtype);
-  }
-  return {result::Done(), std::move(payload), nullptr};
-}
-
 Future<Answer> References::serve(IncomingPtr incoming, const op::Fork& fork) {
   const ClientInfo& client = *incoming->client;
   const Future<Value> created = table_.fork({client.lease, incoming->request().id}, fork.ref,
@@ -215,13 +200,6 @@ RRef References::import(const IncomingRequest& incoming, const WireRef& ref, con
   const Future<Value> created =
       table_.fork({ForkTable::kOwnForks, own.fork}, ref, label_of(incoming, name), now, incoming.client->ttl);
   return own_fork(own, created);
-}
-
-RRef References::keep(Value value, const std::string& name) {
-  const ObjectId id = table_.create_own({.name = name}, host_->now());
-  table_.finish(id, std::move(value), effects_);
-  apply();
-  return own_fork({host_->self, id, host_->incarnation, id.request}, ready_future(Value()));
 }
 
 RRef References::own_fork(const WireRef& own, const Future<Value>& created) {

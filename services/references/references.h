@@ -27,7 +27,6 @@ class References {
 
   Future<Answer> serve(IncomingPtr incoming, const op::Put& put);
   Future<Answer> serve(IncomingPtr incoming, const op::Fetch& fetch);
-  Answer serve(const IncomingPtr& incoming, const op::Select& select);
   Future<Answer> serve(IncomingPtr incoming, const op::Fork& fork);
   Answer serve(const IncomingPtr& incoming, const op::Drop& drop);
   Answer serve(const IncomingPtr& incoming, const op::Share& share);
@@ -40,9 +39,6 @@ class References {
 
   // This owner's own fork of a reference in a request; it may not be confirmed yet.
   RRef import(const IncomingRequest& incoming, const WireRef& ref, const std::string& name = {});
-
-  // A new object with `value`, whose tensors are frozen, and this owner's own fork of it.
-  RRef keep(Value value, const std::string& name);
 
   // A reply with `value`, whose tensors are frozen. It pins the references; see Note [Pins].
   Answer answer_with(const Value& value) const;

@@ -66,7 +66,7 @@ Future<> follow_parcel(Partition& partition, Tensor parcel, Task on_applied) {
         partition.shards(), [&finish](const Scheduler::Turns&) { finish(false); });
     co_return co_await on(host.loop, begun);
   }
-  if (begins_with<change::Install, change::Publish>(work->entry)) {
+  if (begins_with<change::Install, change::PutParts>(work->entry)) {
     const Future<> built = run_on(*host.workers, [work] {
       work->attached = with_room([&] { return work->partition.build(work->entry); });
     });

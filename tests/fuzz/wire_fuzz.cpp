@@ -35,7 +35,7 @@ const std::vector<std::string>& sample_frames() {
     for (const Operation& operation : sample_operations()) messages.emplace_back(request_for(operation));
     const Record record{.id = {"loaded", 43}, .spec = sample_spec()};
     for (const Operation& operation : std::vector<Operation>{
-             op::Put{one_tensor("w", DType::kFloat32, 12)}, op::Publish{"policy", {0, {kOrigin, 1}}},
+             op::Put{one_tensor("w", DType::kFloat32, 12)}, op::Offer{"policy"},
              op::Load{to_json(record), one_tensor("weights/0/w", DType::kFloat32, 12), true},
              op::SetRequest{{"sync", 35}, op::SetRequest::Action::kPush, {{0}}, {{0}}},
              op::Rows{op::Rows::Action::kPull, {{{"users", 33}, 6}}},

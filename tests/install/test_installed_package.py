@@ -80,7 +80,7 @@ def test_public_headers_include_only_each_other_and_the_standard_library(prefix)
 def test_the_guides_project_finds_the_package_and_trains(prefix, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(*snippets("cpp.md", "cmake"))
     (tmp_path / "main.cpp").write_text(*snippets("cpp.md", "cpp"))
-    assert succeed(build(tmp_path, prefix) / "app") == "-0.5\n3\n"
+    assert succeed(build(tmp_path, prefix) / "app") == "-0.5\n3\n-0.5\n"
 
 
 def test_the_guides_snippets_for_gpus_run_on_the_double(prefix, double_library, tmp_path):

@@ -1,7 +1,7 @@
 add_library(sim STATIC
   counting.cpp fake_disk.cpp journal_stories.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp
   storm.cpp timer_program.cpp training_program.cpp twin.cpp twin_program.cpp world.cpp world_owners.cpp
-  replicas/cluster.cpp replicas/programs.cpp replicas/stories.cpp)
+  replicas/cluster.cpp replicas/programs.cpp replicas/publishing_stories.cpp replicas/stories.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
@@ -79,6 +79,8 @@ mutant(paused_handover services/replica/roles.cpp "&& stopped_in_ != epoch_" "" 
 mutant(restart_check services/replica/roles.cpp "!other.is_running() ||" "" "went unnoticed" a_head_restarts_quickly)
 mutant(waiting_sleeper services/replica/sleeper.cpp "other.is_running() &&" "false &&"
   "running copy was deleted" a_head_restarts_quickly)
+mutant(group services/publications/drafts.cpp "offer.group, offer.version)" "std::string(), offer.version)"
+  "two runs" a_publisher_restarts)
 mutant(reads_first transport/session/session.cpp "keeps_state_ &&" "false &&" "a later push" pulls_keep_their_place)
 mutant(sessions_in_catch_ups services/replica/catch_up.cpp "= partition.moment()" "= {partition.now(), partition.lineage()}"
   "the session of" a_reply_is_lost_across_a_move)

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "client/catalog/named.h"
-#include "client/publications/publishing.h"
+#include "client/publications/snapshots.h"
 #include "client/state.h"
 #include "core/async/coroutine.h"
 #include "core/fail.h"

@@ -10,6 +10,7 @@
 int main(int argc, char** argv) {
   using namespace tensorhold::sim;
   Stories stories = journal_stories();
+  stories.merge(Stories(publishing_stories()));
   stories.merge(Stories(replica_stories()));
   if (argc > 2 && stories.contains(argv[2])) {
     try {

@@ -10,6 +10,7 @@ namespace tensorhold::sim {
 using Stories = std::map<std::string_view, void (*)()>;
 
 const Stories& journal_stories();
+const Stories& publishing_stories();
 const Stories& replica_stories();
 
 }  // namespace tensorhold::sim

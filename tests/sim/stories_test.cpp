@@ -13,6 +13,7 @@ TEST_P(Race, EndsWell) { EXPECT_NO_THROW(GetParam().second()); }
 
 const auto kName = [](const auto& story) { return std::string(story.param.first); };
 INSTANTIATE_TEST_SUITE_P(Journal, Race, testing::ValuesIn(journal_stories()), kName);
+INSTANTIATE_TEST_SUITE_P(Publishing, Race, testing::ValuesIn(publishing_stories()), kName);
 INSTANTIATE_TEST_SUITE_P(Replicas, Race, testing::ValuesIn(replica_stories()), kName);
 
 }  // namespace

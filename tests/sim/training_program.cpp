@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "client/catalog/named.h"
-#include "client/publications/publishing.h"
+#include "client/publications/snapshots.h"
 #include "core/fail.h"
 #include "core/internals.h"
 #include "sim/storm.h"

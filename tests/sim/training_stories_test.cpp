@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "client/catalog/named.h"
-#include "client/publications/publishing.h"
+#include "client/publications/snapshots.h"
 #include "core/internals.h"
 #include "sim/world.h"
 #include "support/errors.h"
@@ -34,7 +34,7 @@ class Training : public testing::Test {
   static Future<std::optional<Snapshot>> latest(Process& client, const LatestOptions& options = {}) {
     return start_latest(*state_of(client.client()), "w", options, {});
   }
-  std::size_t objects() { return owner.forks().objects().size(); }
+  std::size_t versions() { return owner.partition().parts().entries().size(); }
 
   World net{{.owners = 1, .lease_ttl = kTtl}};
   Process& owner = net.owner(0);
@@ -140,7 +140,7 @@ TEST_F(Training, APublisherThatDiesAtAnyPacketChangesAllOrNothing) {
     net.tap = nullptr;
     net.run_for(kTtl + 1s);
 
-    ASSERT_EQ(objects(), 1) << packets;
+    ASSERT_EQ(versions(), 1) << packets;
     const Snapshot snapshot = net.await(latest(alice)).value();
     ASSERT_EQ(first(snapshot.pull_async()), static_cast<float>(snapshot.version()));
     if (snapshot.version() == 1) continue;
@@ -156,10 +156,10 @@ TEST_F(Training, AnOldVersionLastsAsLongAsItsReader) {
   bob.crash();
   net.run_for(2 * kTtl);
   EXPECT_EQ(first(old.pull_async()), 1);
-  EXPECT_EQ(objects(), 2);
+  EXPECT_EQ(versions(), 2);
   alice.crash();
   net.run_for(kTtl + 1s);
-  EXPECT_EQ(objects(), 1);
+  EXPECT_EQ(versions(), 1);
 }
 
 TEST_F(Training, AWaitingReaderSendsOneRequestAndOutlastsARestart) {

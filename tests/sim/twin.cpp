@@ -66,11 +66,24 @@ void add_name(Facts& facts, const std::string& name, const Directory::Entry& ent
   if (const auto* committed = std::get_if<Directory::Committed>(&entry.state)) {
     facts["the name " + name] =
         fmt::format("{} {} {} {}", entry.generation, entry.creator, entry.is_table, committed->incarnations);
-  } else if (const auto* published = std::get_if<Directory::Published>(&entry.state)) {
-    facts["the name " + name] = fmt::format("{} {} {}", published->version, entry.creator, entry.rolled_back);
-    for (const auto& [key, tensor] : published->tensors->as<Dict>()) {
-      facts[fmt::format("'{}' of the publication {}", key, name)] = bits_of(tensor.as<Tensor>().clone());
+  } else if (std::holds_alternative<Directory::Published>(entry.state)) {
+    facts["the name " + name] = fmt::format("{} {}", entry.creator, entry.rolled_back);
+  }
+}
+
+void add_versions(Facts& facts, const Partition& partition) {
+  for (const auto& [name, versions] : partition.directory().ledger().entries()) {
+    std::string& told = facts["the versions of " + name];
+    for (const PublishedVersion& each : versions) {
+      told += fmt::format("; {} {} {} {} {}", each.id, each.number, each.highest, each.epoch,
+                          static_cast<int>(each.standing));
+      for (const SnapshotPin& pin : each.pins) told += fmt::format(" held by {} {}", pin.origin, pin.id);
     }
+  }
+  for (const auto& [version, share] : partition.parts().entries()) {
+    for (const auto& [id, part] : share.parts)
+      facts[fmt::format("the part {:x} of {} {:x}", id, version.name, version.generation)] =
+          bits_of(part.clone());
   }
 }
 
@@ -86,6 +99,7 @@ Facts facts_of(const Partition& partition, const Partition& head) {
   Facts facts;
   for (const auto& [key, shard] : partition.shards().entries()) facts.merge(facts_of(partition, head, key));
   for (const auto& [name, entry] : partition.directory().entries()) add_name(facts, name, entry);
+  add_versions(facts, partition);
   return facts;
 }
 

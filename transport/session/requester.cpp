@@ -2,6 +2,7 @@
 
 #include <absl/container/inlined_vector.h>
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <set>
 
@@ -210,6 +211,12 @@ Future<> Requester::writes_barrier() {
   locked_->outbox.hurry();
   ended = Epoch::advance(locked_->write_epoch);
   return ended->over();
+}
+
+std::shared_ptr<void> Requester::hold_barriers() {
+  const std::lock_guard lock(locked_->mutex);
+  return std::make_shared<std::array<std::shared_ptr<Epoch>, 2>>(
+      std::array{locked_->epoch, locked_->write_epoch});
 }
 
 std::optional<Error> Requester::take_unseen_rollback() {

@@ -123,6 +123,9 @@ class Requester final : public detail::Completer, public std::enable_shared_from
   // meant never to end.
   Future<> writes_barrier();
 
+  // Both barriers also wait until the result is dropped. It is for a write of many steps.
+  std::shared_ptr<void> hold_barriers();
+
   // A rollback that has failed a request, and that nobody has seen. It then counts as seen, as do those of
   // other owners.
   std::optional<Error> take_unseen_rollback();

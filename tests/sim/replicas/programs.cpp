@@ -137,6 +137,8 @@ class Havoc {
 void check_cut(Cluster& net, std::uint64_t id) {
   std::map<ObjectKey, std::set<std::uint64_t>> versions;
   std::set<ObjectKey> tables;
+  std::map<ObjectKey, std::set<PartitionId>> wanted;  // by version: the partitions that should have parts
+  std::set<std::pair<std::uint64_t, PartitionId>> shares;
   bool is_uneven = false;
   for (PartitionId partition = 0; partition < net.layout().chains.size(); ++partition) {
     for (const Listing& listed : net.chain(partition).copies) {
@@ -150,6 +152,9 @@ void check_cut(Cluster& net, std::uint64_t id) {
         for (const auto& [record, pages] : folder.manifest().objects) {
           versions[record.id].insert(record.version);
           if (record.spec.table) tables.insert(record.id);
+          shares.emplace(record.id.generation, partition);
+          if (record.published)
+            wanted[record.id] = {record.published->partitions.begin(), record.published->partitions.end()};
         }
       });
     }
@@ -157,22 +162,32 @@ void check_cut(Cluster& net, std::uint64_t id) {
   for (const auto& [object, found] : versions)
     require(found.size() == 1 || (is_uneven && tables.contains(object)),
             "a cut has a push on some partitions only");
+  for (const auto& [version, partitions] : wanted) {
+    for (const PartitionId partition : partitions)
+      require(shares.contains({version.generation, partition}), "a cut lacks a part of a version");
+  }
 }
 
 // Only the current versions of the publications may still be held.
 bool is_anything_pinned(Cluster& net) {
-  std::size_t held = 0;
+  bool is_pinned = false;
+  std::set<std::uint64_t> current;
+  std::set<std::uint64_t> stored;
   for (MemberIndex index = 0; index < net.owner_count(); ++index) {
     if (!net.owner(index).alive()) continue;
-    held += net.owner(index).forks().objects().size();
+    is_pinned |= net.owner(index).forks().objects().size() > 0;
     for (Copy* copy : net.owner(index).copies().all()) {
       for (const auto& [key, shard] : copy->partition().shards().entries())
         require(!shard->order || shard->order->staged.empty(), "a call is still staged");
-      for (const auto& [name, entry] : copy->partition().directory().entries())
-        held -= copy->head() != nullptr && std::holds_alternative<Directory::Published>(entry.state) ? 1 : 0;
+      for (const auto& [name, versions] : copy->partition().directory().ledger().entries()) {
+        is_pinned |= versions.size() > 1 || !versions.back().pins.empty();
+        current.insert(versions.back().id);
+      }
+      for (const auto& [version, share] : copy->partition().parts().entries())
+        stored.insert(version.generation);
     }
   }
-  return held != 0;
+  return is_pinned || stored != current;
 }
 
 }  // namespace

@@ -361,7 +361,7 @@ def training() -> Dashboard:
                     {"{{reason}}": total(rate("pushes_rejected_total"), "reason")},
                 ),
             ],
-            "Rounds and publications": [
+            "Rounds": [
                 graph(
                     "Workers",
                     "Of each Sync or Bounded set.",
@@ -384,11 +384,35 @@ def training() -> Dashboard:
                         "p99": quantile(0.99, "round_wait_seconds"),
                     },
                 ),
+            ],
+            "Publications": [
                 graph(
                     "Published versions",
                     "A flat line is a publisher that has stopped.",
                     "none",
                     {"{{object}}": f"max by (object) ({series('publication_version')})"},
+                ),
+                graph(
+                    "Stored versions and snapshots",
+                    "More versions than 'keep' are held by readers, whom 'psctl describe' names.",
+                    "short",
+                    {
+                        "{{object}} versions": f"max by (object) ({series('publication_versions')})",
+                        "{{object}} snapshots": f"max by (object) ({series('publication_snapshots')})",
+                    },
+                ),
+                graph(
+                    "Expired versions",
+                    "Old versions that were taken from slow readers, to make room for a new one.",
+                    "short",
+                    {"{{owner}}": events("publication_expired_versions_total")},
+                ),
+                graph(
+                    "Sent to readers",
+                    "'changes' answer pulls with since=. 'whole' includes slices, and deltas that fell back.",
+                    "Bps",
+                    {"{{form}}": total(rate("publication_sent_bytes_total"), "form")},
+                    stacked=True,
                 ),
             ],
             "Devices": [

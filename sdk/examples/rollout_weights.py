@@ -62,7 +62,8 @@ def main() -> None:
         print(f"The learner left after version {version}")
 
         def old_versions() -> int:
-            return operator.debug_info("ps-0")["num_owner_rrefs"]  # the current one counts as a named object
+            (stored,) = operator.objects()  # its size counts every version that the owner has
+            return round(stored.bytes / sum(values.nbytes for values in policy(0).values())) - 1
 
         deadline = time.monotonic() + PATIENCE
         while old_versions() and time.monotonic() < deadline:

@@ -1,9 +1,12 @@
 """The two ways to an owner on this host, and the proof that a sample took the one that it names."""
 
 import json
+import os
 import re
+import socket
+import struct
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from measure import output_of
@@ -11,6 +14,7 @@ from measure import output_of
 import tensorhold as ps
 
 TCP, ONE_HOST = "TCP", "one host"
+TCP_INFO_BYTES = struct.Struct("120xQQ")  # tcpi_bytes_acked and tcpi_bytes_received of Linux's tcp_info
 
 
 def metric_of(owner, name):
@@ -46,6 +50,20 @@ class Path:
 
     def checked(self, sampler, payload=1):
         return checked(self.cluster, self.name, sampler, payload)
+
+    def wire_bytes(self):
+        """All that this process's TCP connections to the owners have carried, as the kernel counts it."""
+        ports = {int(owner.address.rpartition(":")[2]) for owner in self.cluster.owners}
+        total = 0
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                if not os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
+                    continue
+                with socket.socket(fileno=os.dup(descriptor)) as link:
+                    if link.proto == socket.IPPROTO_TCP and link.getpeername()[1] in ports:
+                        info = link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO_BYTES.size)
+                        total += sum(TCP_INFO_BYTES.unpack(info))
+        return total
 
     def require_link(self):
         """The client's messages must be taking this path, as the owner sees it."""

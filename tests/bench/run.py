@@ -24,6 +24,7 @@ from inspection_rows import inspection
 from journal_rows import atomic_push, increment, journal, replay
 from key_rows import curve
 from measure import FULL, QUICK, SPEED, Skipped
+from publication_rows import deltas, host_publish, slices
 from reference_rows import churn, object_memory, references
 from replica_rows import failover, false_alarms, new_owner, second_copy
 from request_rows import idle, interrupt
@@ -38,15 +39,22 @@ SPEED_ROWS = (
     *SCALING_ROWS,
 )
 REPLICA_ROWS = (failover, new_owner, second_copy)
+PUBLICATION_ROWS = (slices, deltas, host_publish)
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
     *(journal, replay, atomic_push, increment),
     *REPLICA_ROWS,
+    *PUBLICATION_ROWS,
     *(allocations, dlrm, inspection, gpu_adam, gpu_pull),
 )
 USUAL_ROWS = SPEED_ROWS + OTHER_ROWS
 ROWS = {row.__name__: row for row in (*USUAL_ROWS, false_alarms)}
-GROUPS = {"speed": SPEED_ROWS, "scaling": SCALING_ROWS, "replicas": REPLICA_ROWS}
+GROUPS = {
+    "speed": SPEED_ROWS,
+    "scaling": SCALING_ROWS,
+    "replicas": REPLICA_ROWS,
+    "publications": PUBLICATION_ROWS,
+}
 PUBLISHED_CHART = Path(__file__).resolve().parents[2] / "docs" / "performance.svg"
 
 

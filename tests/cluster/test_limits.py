@@ -212,9 +212,25 @@ def test_a_set_whose_optimizer_state_does_not_fit_leaves_nothing_behind(limited,
     assert client.parameters("model", floats(24 * MIB), optimizer=ps.SGD(lr=1)).created
 
 
-def test_publications_stop_at_the_limit(limited, client):
-    def publish_and_hold(number):
+def test_the_oldest_snapshots_expire_at_the_limit(limited, client):
+    snapshots = []
+    for number in range(100):
         client.publish("policy", floats(2 * MIB, number))
+        snapshots.append(client.latest("policy"))
+    assert limited.charged() <= LIMIT * 7 / 8 + 2 * MIB
+
+    expired = int(metric(limited.owner.metrics_url, "tensorhold_publication_expired_versions_total"))
+    assert 100 - expired >= LIMIT * 3 / 4 / (2 * MIB)  # no more than the room called for
+    for snapshot in snapshots[:expired]:
+        with pytest.raises(ps.Expired, match="policy"):
+            snapshot.pull()
+    assert [snapshot.pull()[0] for snapshot in snapshots[expired:]] == list(range(expired, 100))
+    limited.assert_stayed_near_the_limit()
+
+
+def test_kept_versions_stop_at_the_limit(limited, client):
+    def publish_and_hold(number):
+        client.publish("policy", floats(2 * MIB, number), keep=100)
         return client.latest("policy")
 
     snapshots, refusal = fill(publish_and_hold, 100)
@@ -376,7 +392,6 @@ SIZES = {
     "a holder's name": (255, lambda c, n: ps.connect(c.members()[0].address, name="h" * n).close()),
     "nesting": (64, lambda c, n: c.put(nested(n)).to_here()),
     "the keys of a set": (30_000, lambda c, n: c.parameters(f"set-{n}", many_keys(n))),
-    "the keys of a publication": (30_000, lambda c, n: c.publish("policy", many_keys(n))),
     "dim": (1 << 20, lambda c, n: c.table(f"table-{n}", n, init=ps.Zeros())),
 }
 
@@ -391,6 +406,18 @@ def test_a_size_is_taken_up_to_its_limit_and_past_it_is_both_errors(client, what
     assert isinstance(refused.value, ps.InvalidArgument)
     assert client.objects() == []
     use(client, limit)
+
+
+def test_a_publication_takes_keys_up_to_its_limit_and_past_it_is_both_errors(cluster, connect):
+    """On owners without --max-memory: so many keys need more than LIMIT."""
+    client, limit = connect(cluster.address, timeout=HOUR), 1 << 21
+    keys = many_keys(limit + 1)
+    with pytest.raises(ps.ResourceExhausted, match=str(limit)) as refused:
+        client.publish("policy", keys)
+    assert isinstance(refused.value, ps.InvalidArgument)
+    assert client.objects() == []
+    keys.popitem()
+    assert client.publish("policy", keys) == 1
 
 
 def test_a_result_past_the_greatest_rank_is_both_errors(client):

@@ -1,5 +1,6 @@
 """Versions of a model, with publishers and readers that come and go."""
 
+import contextlib
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from sdk.dtypes import ALL, assert_identical, random_bits
 from support.counts import PATIENCE, await_counts, await_empty
+from support.programs import metric
 from support.proxy import UP
 from support.waiting import wait_until
 
@@ -24,6 +26,24 @@ def cluster():
 
 def model(value, size=1000):
     return {"a": np.full(size, value, np.float32), "b": np.full(size, value, np.int32)}
+
+
+def holdings(cluster):
+    """How many versions and snapshots of "m" the owner has, and the bytes of all publications."""
+    names = (
+        'publication_versions{object="m"}',
+        'publication_snapshots{object="m"}',
+        'memory_bytes{device="cpu",kind="publications"}',
+    )
+    return tuple(metric(cluster.owners[0].metrics_url, f"tensorhold_{name}") or 0 for name in names)
+
+
+def await_holdings(cluster, versions, snapshots, size):
+    """`size` is that of the tensors. Each version takes a few bytes more, for its keys and shapes."""
+    expected = (versions, snapshots, pytest.approx(size, abs=500 * versions))
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: holdings(cluster) == expected, PATIENCE)
+    assert holdings(cluster) == expected
 
 
 def test_versions_count_up_and_each_snapshot_keeps_its_own(client):
@@ -93,6 +113,7 @@ def test_readers_never_see_two_versions_mixed(cluster, client, connect):
         assert sorted([*one, *other]) == list(range(1, 31))
         for reader in readers:
             assert reader.result().items() <= (one | other).items()
+    await_holdings(cluster, versions=1, snapshots=0, size=8 * 300_000)
     await_empty(client)
 
 
@@ -143,6 +164,7 @@ def test_a_publisher_that_dies_midway_changes_nothing_and_leaks_nothing(cluster,
     publisher.kill()
     await_counts(client, "ps-0", num_leases=1)
     await_empty(client)
+    await_holdings(cluster, versions=1, snapshots=0, size=8000)
     (after,) = client.objects()
     assert (after.version, after.bytes) == (1, before.bytes)
     assert_identical(client.latest("m").pull()["b"], model(1)["b"])
@@ -151,29 +173,30 @@ def test_a_publisher_that_dies_midway_changes_nothing_and_leaks_nothing(cluster,
 
 def test_an_old_version_goes_when_its_last_reader_lets_go_or_dies(cluster, client, peer):
     client.publish("m", model(1))
-    await_empty(client)
+    await_holdings(cluster, versions=1, snapshots=0, size=8000)
     first = client.latest("m")
     client.publish("m", model(2))
     reader = peer(cluster.address)
     reader.run("second = client.latest('m')")
     client.publish("m", model(3))
-    await_counts(client, "ps-0", num_owner_rrefs=2, num_forks=2)
-    assert client.debug_info("ps-0")["owned_bytes"] >= 16_000
+    await_holdings(cluster, versions=3, snapshots=2, size=3 * 8000)
+    await_empty(client)  # versions are not references
 
     first.release()
-    await_counts(client, "ps-0", num_owner_rrefs=1, num_forks=1)
+    await_holdings(cluster, versions=2, snapshots=1, size=2 * 8000)
     assert reader.run("second.pull()['b'].tolist()") == [2] * 1000
     reader.kill()
-    await_empty(client)
+    await_holdings(cluster, versions=1, snapshots=0, size=8000)
 
 
-def test_a_snapshot_outlives_the_name(client):
+def test_a_snapshot_outlives_the_name(cluster, client):
     client.publish("m", model(1))
     with client.latest("m") as snapshot:
         client.drop("m")
         assert client.objects() == []
         assert_identical(snapshot.pull()["a"], model(1)["a"])
-    await_empty(client)
+        assert holdings(cluster)[2] >= 8000
+    await_holdings(cluster, versions=0, snapshots=0, size=0)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -204,7 +227,7 @@ def test_bad_input_is_explained_and_changes_nothing(client):
     client.table("t", 1, init=ps.Zeros())
     snapshot = client.latest("m")
     for misuse, error, message in [
-        (lambda: client.publish("m", {"a": "text"}), ps.InvalidArgument, r"tensors\['a'\]"),
+        (lambda: client.publish("m", {"a": object()}), ps.InvalidArgument, r"tensors\['a'\]"),
         (lambda: client.publish("m", {}), ps.InvalidArgument, "keys"),
         (lambda: client.publish("m", model(2), version=2.5), ps.InvalidArgument, "version must be an int"),
         (lambda: client.latest("m", newer_than=snapshot), ps.InvalidArgument, "newer_than must be an int"),

@@ -170,11 +170,7 @@ def test_publishing_and_following_go_on(cluster, connect):
 
     def read(_):
         with reader.latest("v", newer_than=0) as snapshot:
-            try:
-                values = snapshot.pull()
-            except ps.OwnerLost:  # a snapshot is a reference
-                return
-            assert np.unique(values).tolist() == [snapshot.version]
+            assert np.unique(snapshot.pull()).tolist() == [snapshot.version]
 
     with ThreadPoolExecutor(1) as pool:
         through_restarts(cluster, publish, read)

@@ -169,6 +169,7 @@ def training(address):
     ones = np.ones(4, np.float32)
 
     def train(one, other):
+        one.bind("config", one.put(ones))
         table = one.table("users", dim=4, init=ps.Zeros(), optimizer=ps.Adagrad(), max_rows=300)
         rounds = [
             each.parameters("w", ones, optimizer=ps.SGD(), consistency=ps.Sync(2)) for each in (one, other)
@@ -181,6 +182,7 @@ def training(address):
             rounds[1].push_pull(ones)
             waiting.result()
             one.publish("policy", ones)
+            other.latest("policy").pull()
             with contextlib.suppress(ps.NotFound):
                 one.call("ps-0", "missing")
 

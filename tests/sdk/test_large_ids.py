@@ -49,10 +49,14 @@ def test_what_is_no_64_bit_int_is_refused(table, ids):
 
 
 def test_lists_of_ints_never_become_floats(tidied_client):
-    tidied_client.publish("p", {"hashes": [5, 2**63 + 1], "mixed": [1, 0.5]})
-    assert {key: each.tolist() for key, each in tidied_client.latest("p").pull().items()} == {
-        "hashes": [5, 2**63 + 1],
-        "mixed": [1, 0.5],
-    }
+    lists = {"hashes": [5, 2**63 + 1], "mixed": [1, 0.5]}
+    pulled = tidied_client.parameters("p", lists).pull()
+    assert {key: each.tolist() for key, each in pulled.items()} == lists
     with pytest.raises(ps.InvalidArgument, match="hashes"):
-        tidied_client.publish("p", {"hashes": [-1, 2**63 + 1]})
+        tidied_client.parameters("q", {"hashes": [-1, 2**63 + 1]})
+
+    for each in lists.values():
+        tidied_client.publish("v", each)
+        assert tidied_client.latest("v").pull().tolist() == each
+    with pytest.raises(ps.InvalidArgument, match="tensors"):
+        tidied_client.publish("v", [-1, 2**63 + 1])

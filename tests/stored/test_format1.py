@@ -1,5 +1,6 @@
 """Every release reads what the first wrote. make_format1.py tells how the values came about."""
 
+import ctypes
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from support.counts import PATIENCE
 from support.programs import run
+from support.stored import checkpoints_in, manifest_of, restart
 from support.tables import stored
 from support.waiting import wait_until
 
@@ -44,7 +46,10 @@ def check_sets(client):
     assert (bounded.pull(), bounded.consistency) == (1, ps.Bounded(2))
     sync = client.parameters("sync")
     assert (sync.pull(), sync.consistency) == (0, ps.Sync(2, grace=30))
+    check_publication(client)
 
+
+def check_publication(client):
     with client.latest("policy") as policy:
         assert policy.version == 12
         assert plain(policy.pull()) == {
@@ -84,6 +89,47 @@ def test_the_data_directories(copy):
         assert client.parameters("dense").pull()["n"] == 7
 
 
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_what_was_stored_and_what_is_written_since_outlast_restarts(copy, how):
+    with ps.local_cluster(owners=2, data_dir=copy / "data") as cluster, ps.connect(cluster.address) as client:
+        with client.latest("policy") as held:
+            client.table("users").assign(range(20), np.ones((20, 2)))
+            restart(cluster, how)
+            assert (client.table("users").pull(range(20), create=False) == 1).all()
+            check_publication(client)
+            assert client.publish("policy", np.arange(100_000)) == 13
+            restart(cluster, how)
+            assert held.pull()["h"].tolist() == [1.5, -2]
+        assert np.array_equal(client.latest("policy").pull(), np.arange(100_000))
+
+
+def give_tag(checkpoint, tag):
+    """The stored tag covers only one set, so this makes the checkpoint of a stop look like a tagged one."""
+    manifest = manifest_of(checkpoint) | {"cause": "request", "id": "0123456789abcdef", "tag": tag}
+    text = json.dumps(manifest).encode()
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.argtypes, xxh3.restype = (ctypes.c_char_p, ctypes.c_size_t), ctypes.c_uint64
+    (checkpoint / "manifest.json").write_bytes(text)
+    (checkpoint / "manifest.xxh3").write_text(f"{xxh3(text, len(text)):016x}\n")
+
+
+@pytest.mark.parametrize("meanwhile", ["published", "dropped"])
+def test_a_tag_brings_the_publication_back(copy, meanwhile):
+    for owner in (copy / "data").iterdir():
+        give_tag(checkpoints_in(owner)[-1], "all")
+    with ps.local_cluster(owners=2, data_dir=copy / "data") as cluster, ps.connect(cluster.address) as client:
+        assert client.publish("policy", np.arange(100_000)) == 13
+        if meanwhile == "dropped":
+            client.drop("policy")
+        assert "policy" in client.restore("all")
+        check_publication(client)
+        restart(cluster, "kill")
+        check_sets(client)
+        check_tables(client)
+        if meanwhile == "published":
+            assert client.publish("policy", np.arange(3)) == 14
+
+
 @pytest.mark.parametrize("owners", [1, 3])
 def test_the_backup(psctl, copy, owners):
     with ps.local_cluster(owners) as cluster, ps.connect(cluster.address) as client:
@@ -91,6 +137,7 @@ def test_the_backup(psctl, copy, owners):
         assert restored.returncode == 0, restored.stderr
         check_sets(client)
         check_tables(client)
+        assert client.publish("policy", np.arange(3)) == 13
 
 
 @pytest.mark.parametrize("folder", ["data/ps-0", "data/ps-1", "backup"])

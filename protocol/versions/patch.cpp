@@ -3,10 +3,13 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
+#include <future>
 
 #include "core/integers.h"
+#include "core/process.h"
 
 namespace tensorhold {
 namespace {
@@ -164,6 +167,24 @@ std::span<const std::byte> segment_of(const Payload& payload, std::uint64_t offs
   return scratch;
 }
 
+bool apply_segment(const PatchReader::Segment& changes, const Payload& sink, std::uint64_t start,
+                   std::vector<std::byte>& scratch) {
+  const std::span<const std::byte> segment = segment_of(sink, start, scratch);
+  auto* const bytes = const_cast<std::byte*>(segment.data());  // a sink's tensors are writable
+  for (std::size_t i = 0; i < changes.places.size(); ++i) {
+    const std::size_t offset = changes.places[i] * sizeof(PatchWord);
+    if (offset + sizeof(PatchWord) <= segment.size()) {
+      std::memcpy(bytes + offset, &changes.values[i], sizeof(PatchWord));
+    } else if (offset < segment.size()) {
+      bytes[offset] = static_cast<std::byte>(changes.values[i]);
+    }
+  }
+  if (XXH3_64bits(bytes, segment.size()) != changes.checksum) return false;
+  // All of it, since a tensor of a wider dtype may have had other values that round to the same.
+  if (bytes == scratch.data()) sink.write(start, scratch);
+  return true;
+}
+
 }  // namespace
 
 std::optional<Tensor> patch_between(const Tensor& before, const Tensor& after) {
@@ -209,27 +230,29 @@ std::optional<Tensor> patch_for_views(const Tensor& part, const std::vector<Part
   return patch.finish();
 }
 
+// Every byte has to be read for its checksum, and one core cannot keep memory busy.
 bool apply_patch(const Tensor& patch, const Payload& sink) {
-  PatchReader reader(patch);
-  std::vector<std::byte> scratch;
-  for (std::uint64_t start = 0; start < sink.bytes(); start += kSegmentBytes) {
-    const std::optional<PatchReader::Segment> changes = reader.next();
-    if (!changes) return false;
-    const std::span<const std::byte> segment = segment_of(sink, start, scratch);
-    auto* const bytes = const_cast<std::byte*>(segment.data());  // a sink's tensors are writable
-    for (std::size_t i = 0; i < changes->places.size(); ++i) {
-      const std::size_t offset = changes->places[i] * sizeof(PatchWord);
-      if (offset + sizeof(PatchWord) <= segment.size()) {
-        std::memcpy(bytes + offset, &changes->values[i], sizeof(PatchWord));
-      } else if (offset < segment.size()) {
-        bytes[offset] = static_cast<std::byte>(changes->values[i]);
-      }
+  constexpr std::size_t kSegmentsPerThread = 32;
+  constexpr int kMostThreads = 4;
+  std::vector<PatchReader::Segment> segments;
+  for (PatchReader reader(patch); const auto segment = reader.next();) segments.push_back(*segment);
+  if (segments.size() != (sink.bytes() + kSegmentBytes - 1) / kSegmentBytes) return false;
+
+  std::atomic<std::size_t> next = 0;
+  const auto apply_some = [&] {
+    std::vector<std::byte> scratch;
+    for (std::size_t i = next++; i < segments.size(); i = next++) {
+      if (!apply_segment(segments[i], sink, i * kSegmentBytes, scratch)) return false;
     }
-    if (XXH3_64bits(bytes, segment.size()) != changes->checksum) return false;
-    // All of it, since a tensor of a wider dtype may have had other values that round to the same.
-    if (bytes == scratch.data()) sink.write(start, scratch);
-  }
-  return true;
+    return true;
+  };
+  static const std::size_t kThreads = static_cast<std::size_t>(std::min(core_count(), kMostThreads));
+  std::vector<std::future<bool>> helpers;
+  while (helpers.size() + 1 < std::min(segments.size() / kSegmentsPerThread, kThreads))
+    helpers.push_back(std::async(apply_some));
+  bool is_right = apply_some();
+  for (std::future<bool>& helper : helpers) is_right &= helper.get();
+  return is_right;
 }
 
 }  // namespace tensorhold

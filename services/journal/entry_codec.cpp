@@ -45,6 +45,7 @@ void fields(auto& io, Is<change::Install> auto& it) {
 void fields(auto& io, Is<change::Configure> auto& it) { io(it.changes, it.time); }
 void fields(auto& io, Is<change::SetMetadata> auto& it) { io(it.metadata); }
 void fields(auto& io, Is<change::Name> auto& it) { io(it.creator, it.is_table, it.incarnations); }
+void fields(auto& io, Is<change::PublishKeys> auto& it) { io(it.number, it.publisher, it.rolled_back, it.journaled); }
 void fields(auto& io, Is<change::PutParts> auto& it) { io(it.number, it.history, it.journaled); }
 void fields(auto& io, Is<change::Publish> auto& it) { io(it.version, it.keep, it.rolled_back); }
 void fields(auto& /*io*/, Is<change::RecallVersion> auto& /*it*/) { throw invalid_argument("no entry recalls a version"); }
@@ -325,6 +326,8 @@ Entry read_entry(SegmentReader& reader, const SegmentReader::Entry& stored) {
     if (auto* install = std::get_if<change::Install>(&change)) attach_pages(reader, *install);
     if (auto* put = std::get_if<change::PutParts>(&change))
       put->parts = frozen_parts(EntryReader(reader.bytes_of(put->journaled)).take<Page>());
+    if (auto* keys = std::get_if<change::PublishKeys>(&change))
+      keys->tensors = EntryReader(reader.bytes_of(keys->journaled)).take<Page>();
   }
   return entry;
 }

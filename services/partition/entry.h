@@ -79,6 +79,15 @@ struct Unname {};
 
 // --- Publications; see Note [Versions] ---
 
+// A whole version by its keys, which only the journals of earlier owners have. See StoredVersion.
+struct PublishKeys {
+  std::int64_t number = 0;
+  std::string publisher;
+  std::optional<double> rolled_back;
+  Page tensors;
+  Pieces journaled;  // that page
+};
+
 // These two are of a name and a version's id.
 struct PutParts {
   std::int64_t number = 0;  // that the version has, or is likely to get
@@ -196,12 +205,12 @@ struct ForgetDecisions {
 // The journal knows a change by its place here, so a new one goes last.
 using Change =
     std::variant<change::Begin, change::EndSession, change::Install, change::RemoveShard, change::MarkInUse,
-                 change::Configure, change::SetMetadata, change::Name, change::Unname, change::PutParts,
+                 change::Configure, change::SetMetadata, change::Name, change::Unname, change::PublishKeys,
                  change::WriteSlices, change::JoinRounds, change::CountPush, change::CloseRound,
                  change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows,
-                 change::Stage, change::Discard, change::Advance, change::ForgetDecisions, change::DropParts,
-                 change::Publish, change::PinVersion, change::UnpinVersion, change::ExpireVersion,
-                 change::RecallVersion>;
+                 change::Stage, change::Discard, change::Advance, change::ForgetDecisions, change::PutParts,
+                 change::DropParts, change::Publish, change::PinVersion, change::UnpinVersion,
+                 change::ExpireVersion, change::RecallVersion>;
 using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
 
 // Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its

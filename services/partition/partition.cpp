@@ -29,9 +29,9 @@ SessionWrite write_of(const IncomingRequest& request, std::uint64_t answer) {
 // Whether a client that asks for the change has accepted the object as it is.
 bool is_deliberate(const Change& change) {
   const auto* rows = std::get_if<change::UseRows>(&change);
-  return rows != nullptr
-             ? rows->action != change::UseRows::Action::kPull
-             : is_one_of<change::WriteSlices, change::Install, change::Publish, change::RemoveShard>(change);
+  return rows != nullptr ? rows->action != change::UseRows::Action::kPull
+                         : is_one_of<change::WriteSlices, change::Install, change::Publish,
+                                     change::PublishKeys, change::RemoveShard>(change);
 }
 
 Changes with_sequel(const ObjectKey& object, std::optional<Change> first, const Sequel& sequel) {

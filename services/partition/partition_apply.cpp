@@ -108,6 +108,14 @@ void Partition::follow(const ObjectKey& key, const Change& change) {
   const auto reserve_and_apply = Overloaded{
       [&](const change::Begin& begin) { apply(begin); },
       [&](const change::EndSession& end) { directory_.apply(end); },
+      [&](const change::PublishKeys& keys) {
+        const Record record{
+            .id = key, .creator = keys.publisher, .version = static_cast<std::uint64_t>(keys.number)};
+        const StoredVersion stored = StoredVersion::from({.record = record, .tensors = keys.tensors}, id_);
+        parts_.apply(stored.key, stored.put);
+        directory_.apply(key,
+                         change::Publish{.version = stored.version.value(), .rolled_back = keys.rolled_back});
+      },
       [&](const change::Install& install) {
         Loaded loaded = install.built ? std::move(*install.built) : load(install);
         apply(*shards_.find_or_add(key), install, std::move(loaded));

@@ -30,6 +30,18 @@ void PartChanges::on_staged(const ObjectKey& version, PartId part) {
   link->earlier = link_of(last->first, part);
   link->earlier->later = link;
   shorten(*link);
+  if (is_anywhere(link.get(), &Link::was_asked_for_changes)) compare_with_earlier(*link);
+}
+
+void PartChanges::on_read(const ObjectKey& version, PartId part, bool asks_for_changes) {
+  Link& link = *link_of(version, part);
+  link.was_read = true;
+  link.was_asked_for_changes |= asks_for_changes;
+}
+
+bool PartChanges::is_anywhere(const Link* from, bool Link::* flag) {
+  while (from != nullptr && !(from->*flag)) from = from->earlier.get();
+  return from != nullptr;
 }
 
 // The patches of a chain take at most a quarter of a part.
@@ -71,16 +83,12 @@ std::optional<std::vector<PartChanges::Step>> PartChanges::steps_since(std::int6
 }
 
 void PartChanges::before_freeing(const ObjectKey& version) {
-  const auto has_readers = [](const Link* link) {
-    while (link != nullptr && !link->was_read) link = link->earlier.get();
-    return link != nullptr;
-  };
   const auto freed = links_.extract(version);
   if (!freed) return;
   for (const auto& [part, link] : freed.mapped()) {
     if (const std::shared_ptr<Link> later = link->later.lock()) {
-      if (has_readers(link->earlier.get())) compare_with_earlier(*link);
-      if (has_readers(link.get())) compare_with_earlier(*later);
+      if (is_anywhere(link->earlier.get(), &Link::was_read)) compare_with_earlier(*link);
+      if (is_anywhere(link.get(), &Link::was_read)) compare_with_earlier(*later);
     }
     link->bytes.reset();
   }

@@ -8,9 +8,10 @@
 
 namespace tensorhold {
 
-// Two parts are compared when a reader asks, or at the last moment: when the older is freed. So a publisher
-// never waits for that, and a publication that nobody reads costs nothing. Only the head has the results.
-// Confined to the loop.
+// Where readers have asked for changes, a part is compared with the one before as soon as it comes. Where
+// they have only read, that is left until one asks, or the older part is freed. A publication that nobody
+// reads costs nothing, and a publisher never waits for a comparison. Only the head has the results. Confined
+// to the loop.
 class PartChanges {
  public:
   using Step = Future<std::optional<Tensor>>;  // a patch, unless too much has changed
@@ -19,7 +20,7 @@ class PartChanges {
 
   // Each is for a part that the partition has.
   void on_staged(const ObjectKey& version, PartId part);
-  void on_read(const ObjectKey& version, PartId part) { link_of(version, part)->was_read = true; }
+  void on_read(const ObjectKey& version, PartId part, bool asks_for_changes);
 
   // The steps from the version `since` to this one, or nothing if some are not known.
   std::optional<std::vector<Step>> steps_since(std::int64_t since, const ObjectKey& version, PartId part);
@@ -35,6 +36,7 @@ class PartChanges {
     std::int64_t number = 0;
     std::optional<Tensor> bytes;  // until it is freed
     bool was_read = false;
+    bool was_asked_for_changes = false;
     std::shared_ptr<Link> earlier;
     std::weak_ptr<Link> later;
     std::optional<Step> step;  // from `earlier`
@@ -42,6 +44,7 @@ class PartChanges {
 
   const std::shared_ptr<Link>& link_of(const ObjectKey& version, PartId part);
   bool compare_with_earlier(Link& link) const;
+  static bool is_anywhere(const Link* from, bool Link::* flag);  // there or earlier
   static void shorten(Link& newest);
 
   HostPtr host_;

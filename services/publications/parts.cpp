@@ -54,7 +54,7 @@ Future<Answer> Parts::serve(IncomingPtr incoming, const op::ReadPart& request) {
   if (found == nullptr) throw not_found("this part of the version is not here");
   const Tensor part = *found;
   const std::vector<PartView> views = read_views(bytes_in(std::move(incoming->data)), part.bytes());
-  changes_.on_read(request.version, request.part);
+  changes_.on_read(request.version, request.part, request.since.has_value());
 
   const auto steps =
       request.since ? changes_.steps_since(*request.since, request.version, request.part) : std::nullopt;

@@ -35,7 +35,12 @@ Future<> Publications::restore(Loaded loaded) {
 
 void Publications::on_tick(Time now) {
   drafts_.on_tick(now);
-  sweeper_.on_tick(now);
+  if (sparing_.expired()) sweeper_.on_tick(now);
+}
+
+// A prompt would be in vain during a restore. The end of that is a message or a timer, and so brings a tick.
+Time Publications::next_tick() const {
+  return std::min(drafts_.next_tick(), sparing_.expired() ? sweeper_.next_tick() : kNever);
 }
 
 // --- Readers ---

@@ -37,7 +37,7 @@ class Publications {
   Future<> restore(Loaded loaded);
 
   void on_tick(Time now);
-  Time next_tick() const { return std::min(drafts_.next_tick(), sweeper_.next_tick()); }
+  Time next_tick() const;
   void halt() { sweeper_.halt(); }
   bool idle() const { return waiters_.empty() && drafts_.idle(); }
 

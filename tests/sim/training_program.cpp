@@ -53,6 +53,7 @@ class TrainingProgram {
   struct Trainer {
     std::optional<ParameterSet> set;
     std::optional<Table> table;
+    Incarnation seen_in = 0;  // the home's, when it last asked for a version that it got
     std::int64_t seen = 0;
   };
   struct Push {
@@ -176,13 +177,22 @@ class TrainingProgram {
         .then([](const auto& done) { done.get(); });
   }
 
+  Incarnation home_incarnation(const Process& client) {
+    return world_.owner(client.holder().map().partitions().home_of("policy")).incarnation();
+  }
+
   Future<> read(Process& client, Trainer& trainer) {
     const std::int64_t seen = trainer.seen;
+    const Incarnation seen_in = trainer.seen_in;
+    const Incarnation asked_in = home_incarnation(client);
     return start_latest(*state_of(client.client()), "policy", {seen, 0s}, {})
-        .then([this, seen, &trainer](const auto& found) {
+        .then([this, seen, seen_in, asked_in, &client, &trainer](const auto& found) {
           const std::optional<Snapshot>& snapshot = found.get();
           if (!snapshot) return ready_future();
-          if (snapshot->version() <= seen) violation_ = "a version that is not newer";
+          // The home keeps nothing across a restart, so its numbers may then start again.
+          if (snapshot->version() <= seen && seen_in == home_incarnation(client))
+            violation_ = "a version that is not newer";
+          trainer.seen_in = asked_in;
           trainer.seen = snapshot->version();
           // Two requests, between which other versions come and go.
           return snapshot->pull_async({.keys = {{"a"}}}).then([this, snapshot](const Future<Tensors>& first) {

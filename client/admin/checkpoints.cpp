@@ -6,6 +6,7 @@
 #include "client/admin/cut.h"
 #include "client/admin/inspection.h"
 #include "client/publications/publishing.h"
+#include "client/publications/staging.h"
 #include "client/scatter.h"
 #include "client/state.h"
 #include "core/fail.h"
@@ -129,8 +130,9 @@ void require_whole(const Client& client, const CheckpointOptions& options) {
     }
   }
   if (incomplete.empty()) return;
-  throw owner_lost("an owner has lost its part of '{}'; restore or drop that first. No checkpoint was taken",
-                   printable(*incomplete.begin()));
+  throw owner_lost(
+      "an owner has lost its part of '{}'; restore, publish or drop that first. No checkpoint was taken",
+      printable(*incomplete.begin()));
 }
 
 }  // namespace
@@ -160,7 +162,7 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
   const Time deadline = holder.requester().deadline(timeout);
   await_publishing(*state_, std::nullopt, timeout);
   constexpr int kMostRestarts = 5;  // of owners, each of which breaks it off
-  for (int restarts = 0;; ++restarts) {
+  for (int restarts = 0;;) {
     try {
       op::Checkpoint request{CheckpointAction::kCheck, tag, id_of_tag(holder, tag, deadline)};
       add_whole_objects(ask_all(holder, request, deadline), request);
@@ -175,7 +177,10 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
       tell_all(holder, request, deadline);
       return request.names;
     } catch (const Error& error) {
-      if (error.code() != Code::kOwnerLost || restarts == kMostRestarts) throw;
+      const bool has_more_room = error.code() == Code::kResourceExhausted && holder.requester().run([&] {
+        return expire_for_room(holder, "", deadline);
+      });
+      if (!has_more_room && (error.code() != Code::kOwnerLost || restarts++ == kMostRestarts)) throw;
     }
   }
 }

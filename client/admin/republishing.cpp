@@ -1,12 +1,11 @@
 #include "client/admin/republishing.h"
 
-#include <deque>
-
-#include "client/publications/publishing.h"
+#include "client/publications/staging.h"
+#include "client/state.h"
 #include "core/fail.h"
 #include "core/internals.h"
 #include "core/text.h"
-#include "protocol/versions/outline.h"
+#include "protocol/versions/merging.h"
 #include "tensor/copy.h"
 
 namespace tensorhold {
@@ -42,16 +41,24 @@ void for_each_stored_key(const Gathered::Part& part, const BytesDone& done,
     throw conflict("its pages lack some of '{}'", printable(unfinished.begin()->first));
 }
 
-// Format 1 has the published keys themselves, on one owner.
-void republish_keys(const Client& client, const Gathered& stored, const BytesDone& done) {
+// Format 1 has the published keys themselves, on one owner. This gives their outline, and adds all their
+// parts.
+Payload lay_out_keys(const Gathered& stored, const ClusterMap& map, const BytesDone& done,
+                     std::map<PartId, Payload>& parts) {
   std::map<std::string, Tensor> read;
   for_each_stored_key(stored.parts.front(), done,
                       [&read](const std::string& key, const Tensor& tensor) { read.emplace(key, tensor); });
-  Tensors tensors;
-  for (const SetSpec::Key& key : stored.record.spec.keys)
-    tensors.emplace_back(key.name,
-                         read.contains(key.name) ? read.at(key.name) : Tensor::empty(key.shape, key.dtype));
-  client.publish(stored.record.id.name, tensors, {.version = stored.record.version});
+  const std::vector<SetSpec::Key>& keys = stored.record.spec.keys;
+  std::vector<Outline> offers(1);
+  for (const SetSpec::Key& key : keys)
+    offers[0].keys.push_back({key.name, key.dtype, key.shape, {{Box::all_of(key.shape)}}});
+  const VersionPlan plan = merge_offers(offers, {map.partitions().size(), map.min_shard_bytes()});
+  const auto piece = [&](std::uint32_t key) { return std::pair(read.at(keys[key].name), keys[key].dtype); };
+  for (Payload& part : cut_into_parts(plan.tasks[0], piece))
+    parts.emplace(plan.tasks[0].stream.part(parts.size()), std::move(part));
+  Payload outline;
+  outline.add(to_bytes(plan.outline));
+  return outline;
 }
 
 Payload stored_outline(const Gathered& stored) {
@@ -67,33 +74,35 @@ Payload stored_outline(const Gathered& stored) {
 
 }  // namespace
 
-void republish(const Client& client, const Gathered& stored, std::int64_t highest, const BytesDone& done) {
-  constexpr std::size_t kPartsUnderWay = 4;
-  if (!stored.record.published) return republish_keys(client, stored, done);
+void republish(const Client& client, const Gathered& stored, bool replaces, const BytesDone& done) {
+  constexpr std::size_t kPartsAtOnce = 4;
   Holder& holder = *state_of(client)->holder;
   const Requester& requester = holder.requester();
-  const std::string& name = stored.record.id.name;
-  const PartitionId home = holder.map().partitions().home_of(name);
-  const PublishedVersion& version = *stored.record.published;
-  const op::Offer offer{.name = name,
-                        .version = version.number,
-                        .exact = true,
-                        .restored_highest = std::max(highest, version.highest)};
-  const OpenDraft draft(name, holder.router()
-                                  .submit(home, {offer, requester.deadline({}), {}, stored_outline(stored)})
-                                  .response.get());
+  const Record& record = stored.record;
+  const PartitionId home = holder.map().partitions().home_of(record.id.name);
+  const auto number = static_cast<std::int64_t>(record.version);
+  const op::Offer offer{.name = record.id.name,
+                        .version = number,
+                        .exact = !replaces,
+                        .restored_highest = record.published ? record.published->highest : number};
 
-  std::deque<Future<Response>> sent;
-  const auto stage = [&](const std::string& key, const Tensor& part) {
-    if (part_named(key) == kOutlinePart) return;
-    Payload bytes;
-    bytes.add(part);
-    sent.push_back(draft.stage(holder, part_named(key), std::move(bytes), requester.deadline({})));
-    for (; sent.size() > kPartsUnderWay; sent.pop_front()) sent.front().get();
+  std::map<PartId, Payload> parts;
+  const Payload outline =
+      record.published ? stored_outline(stored) : lay_out_keys(stored, holder.map(), done, parts);
+  const OpenDraft draft(
+      holder, offer.name,
+      holder.router().submit(home, {offer, requester.deadline({}), {}, outline}).response.get());
+  draft.make_room_for_copies(requester.deadline({})).get();
+  const auto send = [&] { draft.stage(std::exchange(parts, {}), requester.deadline({})).get(); };
+  const auto take = [&](const std::string& key, const Tensor& part) {
+    if (part_named(key) != kOutlinePart) parts[part_named(key)].add(part);
+    if (parts.size() == kPartsAtOnce) send();
   };
-  for (const Gathered::Part& part : stored.parts) for_each_stored_key(part, done, stage);
-  for (const Future<Response>& each : sent) each.get();
-  holder.router().submit(home, {op::Publish{draft.version}, requester.deadline({})}).response.get();
+  for (const Gathered::Part& part : stored.parts) {
+    if (record.published) for_each_stored_key(part, done, take);
+  }
+  send();
+  holder.router().submit(home, {op::Publish{draft.version()}, requester.deadline({})}).response.get();
 }
 
 }  // namespace tensorhold

@@ -6,7 +6,8 @@
 
 namespace tensorhold {
 
-// Later versions get numbers above `highest` too. It blocks, and holds a few parts in memory at a time.
-void republish(const Client& client, const Gathered& stored, std::int64_t highest, const BytesDone& done);
+// With `replaces` it takes the place of the current version, all at once. It blocks, and holds a few parts in
+// memory at a time.
+void republish(const Client& client, const Gathered& stored, bool replaces, const BytesDone& done);
 
 }  // namespace tensorhold

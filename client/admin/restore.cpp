@@ -99,15 +99,14 @@ void drop_if_there(const Client& client, const std::string& name) {
 }
 
 // See Note [One winner]: openers wait for the claim, which lapses if this process dies.
-void restore(const Client& client, const Placement& object, bool replace, std::int64_t highest,
-             const BytesDone& done) {
+void restore(const Client& client, const Placement& object, bool replace, const BytesDone& done) {
   Holder& holder = *state_of(client)->holder;
   Requester& requester = holder.requester();
   const std::string& name = object.record.id.name;
   Delivery delivery(holder, object);
   for (;;) {
     if (replace) drop_if_there(client, name);
-    if (object.record.is_publication) return republish(client, *object.stored, highest, done);
+    if (object.record.is_publication) return republish(client, *object.stored, false, done);
     const op::Open open{name, true, object.record.spec.table.has_value()};
     const Response claim =
         holder.router()
@@ -141,9 +140,9 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   std::map<std::string, std::string> results;
   std::vector<std::string> taken;
   const std::vector<ObjectInfo> in_cluster = client.objects();
-  std::map<std::string, std::int64_t> published;  // numbers that must not be used again
+  std::set<std::string> published;
   for (const ObjectInfo& present : in_cluster) {
-    if (present.kind == "publication") published[present.name] = present.version;
+    if (present.kind == "publication") published.insert(present.name);
     const auto wanted = objects.find(present.name);
     const bool stays = present.state == "ready" || present.state == "incomplete";
     if (!stays || wanted == objects.end() || !wanted->second.whole) continue;
@@ -191,14 +190,16 @@ std::vector<CopiedObject> restore_backup(const std::string& address, const std::
   std::vector<CopiedObject> copied;
   for (const auto& [name, object] : objects) {
     const auto [result, is_due] = results.emplace(name, "restored");
+    const bool is_swapped = object.record.is_publication && published.contains(name);
     try {
-      if (is_due) restore(client, placements.at(name), options.may_replace != nullptr, published[name], sent);
+      if (is_due && is_swapped) republish(client, object, true, sent);
+      if (is_due && !is_swapped) restore(client, placements.at(name), options.may_replace != nullptr, sent);
     } catch (const Error& error) {
-      throw Error(
-          error.code(),
-          fmt::format(
-              "cannot restore '{}': {} ({}a second run goes on from there)", printable(name), error.what(),
-              std::ranges::count(taken, name) > 0 ? "what had that name may be dropped already; " : ""));
+      throw Error(error.code(), fmt::format("cannot restore '{}': {} ({}a second run goes on from there)",
+                                            printable(name), error.what(),
+                                            std::ranges::count(taken, name) > 0 && !is_swapped
+                                                ? "what had that name may be dropped already; "
+                                                : ""));
     }
     copied.push_back({name, object.record.kind(), object.bytes(), result->second});
   }

@@ -1,7 +1,7 @@
 #include "client/catalog/named.h"
 
 #include "client/catalog/agreement.h"
-#include "client/publications/publishing.h"
+#include "client/publications/staging.h"
 #include "client/sets/number_check.h"
 #include "client/sets/set_state.h"
 #include "client/tables/table_state.h"

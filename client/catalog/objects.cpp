@@ -26,6 +26,17 @@ void add_reported_part(const std::string& owner, const report::ObjectRow& row, O
   info.owners.push_back(part.owner.value_or(owner));
 }
 
+// How many partitions have parts of the current version, or of one that has replaced it since the home
+// answered.
+std::size_t count_holders(const report::ObjectPart& home,
+                          const std::vector<const report::ObjectPart*>& parts) {
+  const auto has_it = [&home](const report::ObjectPart* part) {
+    return std::ranges::count(part->version_ids.value(), home.version_ids->front()) > 0 ||
+           (part->history == home.history && part->version > home.version);
+  };
+  return static_cast<std::size_t>(std::ranges::count_if(parts, has_it));
+}
+
 }  // namespace
 
 std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::ObjectRows>& by_owner) {
@@ -33,6 +44,8 @@ std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::Ob
     ObjectInfo info;
     std::string home;
     std::uint64_t parts = 0;
+    const report::ObjectPart* published = nullptr;  // the home's
+    std::vector<const report::ObjectPart*> shares;
   };
   std::map<std::pair<std::string, std::uint64_t>, Merged> by_generation;
   for (const auto& [owner, rows] : by_owner) {
@@ -47,6 +60,9 @@ std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::Ob
       if (!row.part) continue;
       add_reported_part(owner, row, info);
       merged.parts = std::max(merged.parts, row.part->parts);
+      if (!row.part->version_ids || row.part->version_ids->empty()) continue;
+      merged.shares.push_back(&*row.part);
+      if (row.state) merged.published = &*row.part;
     }
   }
 
@@ -59,7 +75,9 @@ std::vector<ObjectInfo> merge_object_rows(const std::map<std::string, report::Ob
     ObjectInfo& info = objects.emplace_back(std::move(merged.info));
     if (info.state.empty())
       info.state = by_owner.contains(merged.home) && !info.used ? "uncommitted" : "incomplete";
-    if (info.state == "ready" && info.owners.size() < merged.parts) info.state = "incomplete";
+    const std::size_t found =
+        merged.published != nullptr ? count_holders(*merged.published, merged.shares) : info.owners.size();
+    if (info.state == "ready" && found < merged.parts) info.state = "incomplete";
     info.owners.erase(std::unique(info.owners.begin(), info.owners.end()), info.owners.end());
   }
   return objects;

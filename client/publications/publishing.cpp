@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "client/publications/staging.h"
 #include "core/async/coroutine.h"
 #include "core/text.h"
 #include "protocol/specs/set_keys.h"
@@ -74,7 +75,10 @@ class Contribution {
 
  private:
   Outline::Key describe(const std::string& key, const Tensor& tensor, const PublishOptions& options) const {
-    const DType dtype = is_floating(tensor.dtype()) ? options.dtype.value_or(tensor.dtype()) : tensor.dtype();
+    // Weights of 8 bits are quantized, and go with scales that are meant for them as they are.
+    const DType dtype = is_floating(tensor.dtype()) && size_of(tensor.dtype()) > 1
+                            ? options.dtype.value_or(tensor.dtype())
+                            : tensor.dtype();
     const auto piece = options.pieces.find(key);
     if (piece == options.pieces.end()) return {key, dtype, tensor.shape(), {{Box::all_of(tensor.shape())}}};
     const auto& [offset, whole] = piece->second;
@@ -145,43 +149,15 @@ struct Publishing {
   }
 };
 
-// Waits for the memory of what has been let go. With `expires` it first lets the oldest version go that only
-// readers hold, and gives false if there is none.
-Future<bool> make_room(const Publishing& call, bool expires) {
-  using enum op::TidyVersions::Action;
-  bool may_have_more = true;
-  if (expires) {
-    const Future<Response> asked = call.ask_home(op::TidyVersions{call.offer.name, kExpire});
-    const Response answer = co_await asked;
-    may_have_more = answer.as<result::Number>() > 0;
-  }
-  const Scatter tidied = tidy_everywhere(*call.holder, {call.offer.name, kMakeRoom}, call.deadline);
-  const Future<> finished = tidied.finished();
-  co_await finished;
-  co_return may_have_more;
-}
-
-// However it ends, nothing reads the parts after that.
-Future<> stage_parts(const Publishing& call, const OpenDraft& draft, std::map<PartId, Payload> parts) {
-  // The last try comes after nothing was left to expire, since another rank may just have seen to that.
-  for (bool has_tidied = false, is_last_try = false; !parts.empty(); has_tidied = true) {
-    std::vector<Future<Response>> sent;
-    for (const auto& [part, bytes] : parts)
-      sent.push_back(draft.stage(*call.holder, part, bytes, call.deadline));
-    const Future<> finished = when_all(sent);
-    co_await finished;
-    std::optional<Error> lack;
-    auto part = parts.begin();
-    for (const Future<Response>& each : sent) {
-      const Error* const error = each.error();
-      if (error != nullptr && (error->code() != Code::kResourceExhausted || error->details().past_limit))
-        throw *error;
-      if (error != nullptr) lack = *error;
-      part = error != nullptr ? std::next(part) : parts.erase(part);
-    }
-    if (!lack) break;
-    if (is_last_try) throw *lack;
-    const Future<bool> made = make_room(call, has_tidied);
+// An outline takes memory too.
+Future<Response> make_offer(const Publishing& call) {
+  for (bool is_last_try = false;;) {
+    const Future<Response> offered = call.ask_home(call.offer, call.given->offer());
+    const Future<> answered = completion_of(offered);
+    co_await answered;
+    if (offered.error() == nullptr) co_return std::move(*state_of(offered)->value);
+    if (offered.error()->code() != Code::kResourceExhausted || is_last_try) throw *offered.error();
+    const Future<bool> made = expire_for_room(*call.holder, call.offer.name, call.deadline);
     const bool may_have_more = co_await made;
     is_last_try = !may_have_more;
   }
@@ -191,17 +167,19 @@ Future<std::int64_t> attempt_publishing(const Publishing& call) {
   std::optional<OpenDraft> draft;
   RankTask task;
   try {
-    const Future<Response> offered = call.ask_home(call.offer, call.given->offer());
+    const Future<Response> offered = make_offer(call);
     const Future<> answered = completion_of(offered);
     co_await answered;
     offered.get();
     const Response answer = std::move(*state_of(offered)->value);  // so that the draft has the only receipt
-    draft.emplace(call.offer.name, answer);
+    draft.emplace(*call.holder, call.offer.name, answer);
     task = read_rank_task(bytes_in(answer.data));
     std::map<PartId, Payload> parts;
     for (Payload& part : call.given->parts(task))
       parts.emplace(task.stream.part(parts.size()), std::move(part));
-    const Future<> staged = stage_parts(call, *draft, std::move(parts));
+    const Future<> roomy = draft->make_room_for_copies(call.deadline);
+    co_await roomy;
+    const Future<> staged = draft->stage(std::move(parts), call.deadline);
     co_await staged;
   } catch (const Error& error) {
     Error::Details details = error.details();
@@ -210,7 +188,7 @@ Future<std::int64_t> attempt_publishing(const Publishing& call) {
     throw Error(std::move(details));
   }
   const Future<Response> published =
-      call.ask_home(op::Publish{draft->version, call.offer.rank}, call.given->checksums(task),
+      call.ask_home(op::Publish{draft->version(), call.offer.rank}, call.given->checksums(task),
                     call.offer.ranks > 1 ? "another rank has not sent all its parts" : nullptr);
   const Response answer = co_await published;
   co_return static_cast<std::int64_t>(answer.as<result::Number>());
@@ -274,35 +252,6 @@ Publishing prepare_publishing(const Client::State& client, const std::string& na
 }
 
 }  // namespace
-
-OpenDraft::OpenDraft(const std::string& name, const Response& offered) : receipt(offered.receipt) {
-  const auto& numbers = offered.as<result::Numbers>();
-  if (numbers.size() != 3) throw conflict("the owner's reply is of the wrong kind");
-  version = {name, numbers[0]};
-  number = static_cast<std::int64_t>(numbers[1]);
-  history = numbers[2];
-}
-
-Future<Response> OpenDraft::stage(Holder& holder, std::uint64_t part, Payload bytes, Time deadline) const
-    try {
-  const PartitionMap& map = holder.map().partitions();
-  return holder.router()
-      .submit(partition_of_part(part, map.home_of(version.name), map.size()),
-              {.operation = op::StagePart{version, part, number, history},
-               .deadline = deadline,
-               .payload = std::move(bytes),
-               .paced = true})
-      .response;
-} catch (const Error& closed) {
-  return failed_future<Response>(closed);
-}
-
-Scatter tidy_everywhere(Holder& holder, const op::TidyVersions& tidy, Time deadline) {
-  Scatter asked;
-  for (PartitionId partition = 0; partition < holder.map().partitions().size(); ++partition)
-    asked.send(holder, partition, {tidy, deadline});
-  return asked;
-}
 
 void await_publishing(const Client::State& client, const std::optional<std::string>& name, Timeout timeout) {
   Requester& requester = client.holder->requester();

@@ -3,7 +3,6 @@
 
 #include <string>
 
-#include "client/scatter.h"
 #include "client/state.h"
 
 namespace tensorhold {
@@ -20,20 +19,5 @@ Future<std::int64_t> start_publish_async(const Client::State& client, const std:
 // For a blocking call: waits for the client's publish_async() calls that need no other rank, of one name or
 // of all. Throws kTimeout.
 void await_publishing(const Client::State& client, const std::optional<std::string>& name, Timeout timeout);
-
-// Asks that of every partition.
-Scatter tidy_everywhere(Holder& holder, const op::TidyVersions& tidy, Time deadline);
-
-// What the home has answered to an offer. The draft lasts as long as this does.
-struct OpenDraft {
-  OpenDraft(const std::string& name, const Response& offered);
-
-  Future<Response> stage(Holder& holder, std::uint64_t part, Payload bytes, Time deadline) const;
-
-  ObjectKey version;
-  std::int64_t number = 0;
-  HistoryId history = 0;
-  std::shared_ptr<void> receipt;
-};
 
 }  // namespace tensorhold

@@ -50,7 +50,7 @@ Future<std::optional<Snapshot>> find_version(std::shared_ptr<Holder> holder,
     const auto number = static_cast<std::int64_t>(numbers[0]);
     if (!latest.exact) memory->note_read(latest.name, number, numbers[2]);
     auto contents = std::make_shared<const Snapshot::Contents>(ObjectKey{latest.name, numbers[1]}, number,
-                                                               history_of(asked.get()),
+                                                               numbers[2], history_of(asked.get()),
                                                                read_outline(bytes_in(asked.get().data)));
     co_return Snapshot(std::move(contents), std::move(pin));
   }
@@ -58,9 +58,11 @@ Future<std::optional<Snapshot>> find_version(std::shared_ptr<Holder> holder,
 
 }  // namespace
 
-Snapshot::Contents::Contents(ObjectKey of, std::int64_t numbered, HistoryId within, Outline read)
+Snapshot::Contents::Contents(ObjectKey of, std::int64_t numbered, std::uint64_t in_epoch, HistoryId within,
+                             Outline read)
     : version(std::move(of)),
       number(numbered),
+      epoch(in_epoch),
       history(within),
       outline(std::move(read)),
       keys(keys_in(outline)) {}
@@ -91,7 +93,7 @@ Future<std::optional<Snapshot>> start_latest(const Client::State& client, const 
                           .otherwise = only_asks            ? Otherwise::kNone
                                        : options.newer_than ? Otherwise::kWait
                                                             : Otherwise::kFail,
-                          .seen_epoch = client.publications->epoch_of(name, known)};
+                          .seen_epoch = options.epoch.value_or(client.publications->epoch_of(name, known))};
   const char* const advice =
       latest.otherwise == Otherwise::kWait ? "no newer version came, so check on the publisher" : nullptr;
   return find_version(client.holder, client.publications, latest,
@@ -114,6 +116,8 @@ Future<std::optional<Snapshot>> start_snapshot(const Client::State& client, cons
 
 const std::string& Snapshot::name() const { return contents_->version.name; }
 std::int64_t Snapshot::version() const { return contents_->number; }
+
+std::uint64_t Snapshot::epoch() const { return contents_->epoch; }
 
 std::vector<std::string> Snapshot::keys() const {
   std::vector<std::string> keys = names_of(contents_->keys);

@@ -8,10 +8,11 @@
 namespace tensorhold {
 
 struct Snapshot::Contents {
-  Contents(ObjectKey of, std::int64_t numbered, HistoryId within, Outline read);
+  Contents(ObjectKey of, std::int64_t numbered, std::uint64_t in_epoch, HistoryId within, Outline read);
 
   const ObjectKey version;
   const std::int64_t number;
+  const std::uint64_t epoch;
   const HistoryId history;  // of the home, when it gave this version
   const Outline outline;
   const std::vector<SetSpec::Key> keys;  // the outline's, as a Matching takes them

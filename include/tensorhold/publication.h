@@ -36,7 +36,7 @@ struct PublishOptions {
   std::string group;
   std::map<std::string, Piece> pieces;  // by key, for the tensors that are not whole
 
-  std::optional<DType> dtype;  // a float dtype for the float tensors to be stored in
+  std::optional<DType> dtype;  // a float dtype to store floats of 16 bits or more in
   int keep = 1;                // how many of the last versions stay without a reader
 
   // Neither may hold a reference. Ranks that both give one must give the same.
@@ -47,6 +47,10 @@ struct PublishOptions {
 struct LatestOptions {
   std::optional<std::int64_t> newer_than;  // wait for a later version, or for the first
   Timeout timeout;                         // zero asks the owner, but waits for no version
+
+  // That of the snapshot whose version is `newer_than`. If the name's numbers have started again since, any
+  // version is newer. Default: that of this client's last snapshot.
+  std::optional<std::uint64_t> epoch;
 };
 
 // Which elements of a version a pull wants, and which it has already.
@@ -77,6 +81,7 @@ class Snapshot {
 
   const std::string& name() const;
   std::int64_t version() const;
+  std::uint64_t epoch() const;            // another whenever the name's numbers may have started again
   std::vector<std::string> keys() const;  // those of the tensors, and then those of the extras
 
   // Of a tensor. They throw kInvalidArgument for any other key.

@@ -9,15 +9,15 @@ using import "/protocol/codec/common.capnp".ObjectKey;
 struct Publications {
   union {
     unset @0 :Void;
-    offer @1 :Offer;          # at the name's home. -> numbers, held: the id, the likely number, the home's history.
-                              # The payload is a RankTask
+    offer @1 :Offer;          # at the name's home. -> numbers, held: the id, the likely number, the home's history,
+                              # the bytes of all ranks. The payload is a RankTask
     stagePart @2 :StagePart;  # -> done
     publish @3 :Publish;      # at the name's home. -> number, the version's
     latest @4 :Latest;        # at the name's home. -> numbers: none; or the number, the id and the epoch, with the
                               # Outline in the payload
     unpin @5 :Unpin;          # at the name's home. -> done
     readPart @6 :ReadPart;    # -> number: 0 if the payload has the views, and 1 if it has a patch
-    tidy @7 :TidyVersions;    # -> number: of the versions that it has let go
+    tidy @7 :TidyVersions;    # -> number, unless the action says otherwise
     census @8 :List(CensusQuestion);  # at the names' home. -> numbers: for each 0 (live), 1 (dead) or 2 (unknown)
   }
 }
@@ -31,7 +31,8 @@ struct Offer {
   ranks @4 :UInt32;
   group @5 :Text;
   keep @6 :UInt32;
-  restoredHighest @7 :Int64 = -1;  # from a backup, whose Outline is final: the highest number that the name has had
+  restoredHighest @7 :Int64 = -1;  # from a backup, whose Outline is final: the highest number that the name has had.
+                              # It keeps its number. With `exact` the name must be free
 }
 
 struct StagePart {
@@ -79,11 +80,15 @@ struct ReadPart {
 struct TidyVersions {
   name @0 :Text;
   action @1 :UInt8;
-  # 0 sweep:        frees the parts of the name's versions that its home calls dead
+  # 0 sweep:        frees the parts of the name's versions that its home calls dead, and counts those versions
   # 1 sweepOrphans: also of those that the home does not know
-  # 2 makeRoom:     as 0, and waits until no reply or checkpoint uses that memory
-  # 3 expire:       at the home, ends the oldest version that only readers hold
-  # 4 spare:        while its reply is held, this partition calls no version of any name dead
+  # 2 makeRoom:     as 0. It then breaks off the replies that use freed parts, and waits for that memory
+  # 3 expire:       ends the oldest version that only readers hold, of this name or, for "", of any whose home this
+  #                 is. -> value, its name; or done
+  # 4 askForRoom:   1 if each copy on this owner could have `bytes` of the version, and else 0
+  # 5 spare:        while its reply is held, this partition calls no version of any name dead
+  version @2 :UInt64;
+  bytes @3 :UInt64;
 }
 
 struct CensusQuestion {

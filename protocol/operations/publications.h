@@ -93,10 +93,12 @@ struct ReadPart {
 };
 
 struct TidyVersions {
-  enum class Action : std::uint8_t { kSweep, kSweepOrphans, kMakeRoom, kExpire, kSpare };
+  enum class Action : std::uint8_t { kSweep, kSweepOrphans, kMakeRoom, kExpire, kAskForRoom, kSpare };
 
   std::string name;
   Action action = Action::kSweep;
+  std::uint64_t version = 0;
+  std::uint64_t bytes = 0;
 
   Traits traits() const {
     const Role role = action == Action::kSweepOrphans || action == Action::kSpare ? kAdmin : kWorker;

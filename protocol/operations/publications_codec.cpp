@@ -60,6 +60,8 @@ void write_operation(wire::Publications::Builder to, const op::TidyVersions& tid
   auto body = to.initTidy();
   body.setName(text(tidy.name));
   body.setAction(byte(tidy.action));
+  body.setVersion(tidy.version);
+  body.setBytes(tidy.bytes);
 }
 
 void write_operation(wire::Publications::Builder to, const op::Census& census) {
@@ -109,7 +111,8 @@ Operation read(wire::Publications::Reader from) {
     }
     case wire::Publications::TIDY:
       return op::TidyVersions{text(from.getTidy().getName()),
-                              enumerator(from.getTidy().getAction(), op::TidyVersions::Action::kSpare)};
+                              enumerator(from.getTidy().getAction(), op::TidyVersions::Action::kSpare),
+                              from.getTidy().getVersion(), from.getTidy().getBytes()};
     case wire::Publications::CENSUS:
       return op::Census{each(from.getCensus(), [](auto item) {
         return op::Census::Question{read(item.getVersion()), item.getHistory()};

@@ -89,7 +89,13 @@ struct ObjectPart {
   std::optional<double> rolled_back;     // in Unix seconds; 0 for never
   std::optional<std::int64_t> rows;      // of a table's shard
   std::optional<ObjectDetails> details;  // only for an ObjectDetailsQuery
-  TENSORHOLD_FIELDS(bytes, idle_seconds, version, optimizer, parts, owner, in_use, rolled_back, rows, details)
+
+  // Of a publication. Its home gives the current version's id, and its own history. The others give the ids
+  // of all versions that they have parts of, and the home's history when it made the newest.
+  std::optional<std::vector<std::uint64_t>> version_ids;
+  std::optional<std::uint64_t> history;
+  TENSORHOLD_FIELDS(bytes, idle_seconds, version, optimizer, parts, owner, in_use, rolled_back, rows, details,
+                    version_ids, history)
 };
 
 // An owner gives one row for each name that it is home to, and one for each shard that it holds. Away from

@@ -27,6 +27,12 @@ PartId part_named(std::string_view name) {
   return part;
 }
 
+std::uint64_t Outline::bytes() const {
+  std::uint64_t total = 0;
+  for (const Stream& stream : streams) total += stream.bytes;
+  return total;
+}
+
 std::vector<PartitionId> Outline::partitions(PartitionId home, PartitionId count) const {
   std::set<PartitionId> used = {home};
   for (const Stream& stream : streams) {

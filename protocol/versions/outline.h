@@ -70,6 +70,7 @@ struct Outline {
     std::uint64_t part_bytes = Payload::kAlignment;  // of all but the last
   };
 
+  std::uint64_t bytes() const;                                                     // of all streams
   std::vector<PartitionId> partitions(PartitionId home, PartitionId count) const;  // sorted, with the home
 
   std::vector<Key> keys;

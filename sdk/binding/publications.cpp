@@ -49,19 +49,23 @@ auto start_publishing(const Client& client, nb::handle name, nb::handle tensors,
 }
 
 template <auto kStart>
-auto find_latest(const Client& client, nb::handle name, nb::handle newer_than, nb::handle timeout) {
+auto find_latest(const Client& client, nb::handle name, nb::handle newer_than, nb::handle epoch,
+                 nb::handle timeout) {
   const std::string text = to_text(name, "name");
-  const LatestOptions options{to_optional_integer(newer_than, "newer_than"), to_timeout(timeout)};
+  const LatestOptions options{to_optional_integer(newer_than, "newer_than"), to_timeout(timeout),
+                              to_optional_integer(epoch, "epoch")};
   return blocking([&, site = callers_site()] { return (client.*kStart)(text, options, site); });
 }
 
-nb::object latest(const Client& client, nb::handle name, nb::handle newer_than, nb::handle timeout) {
-  std::optional<Snapshot> snapshot = find_latest<&Client::latest>(client, name, newer_than, timeout);
+nb::object latest(const Client& client, nb::handle name, nb::handle newer_than, nb::handle epoch,
+                  nb::handle timeout) {
+  std::optional<Snapshot> snapshot = find_latest<&Client::latest>(client, name, newer_than, epoch, timeout);
   return snapshot ? nb::cast(std::move(*snapshot)) : nb::none();
 }
 
-Operation latest_async(const Client& client, nb::handle name, nb::handle newer_than, nb::handle timeout) {
-  return Operation(find_latest<&Client::latest_async>(client, name, newer_than, timeout));
+Operation latest_async(const Client& client, nb::handle name, nb::handle newer_than, nb::handle epoch,
+                       nb::handle timeout) {
+  return Operation(find_latest<&Client::latest_async>(client, name, newer_than, epoch, timeout));
 }
 
 Snapshot snapshot_numbered(const Client& client, nb::handle name, nb::handle version, nb::handle timeout) {
@@ -111,6 +115,7 @@ void bind_publications(nb::module_& module) {
   nb::class_<Snapshot>(module, "Snapshot")
       .def("name", [](const Snapshot& snapshot) { return from_text(snapshot.name()); })
       .def("version", &Snapshot::version)
+      .def("epoch", [](const Snapshot& snapshot) { return static_cast<std::int64_t>(snapshot.epoch()); })
       .def("keys", [](const Snapshot& snapshot) { return from_texts(snapshot.keys()); })
       .def("shape", shape_of_key)
       .def("dtype", [](const Snapshot& snapshot,

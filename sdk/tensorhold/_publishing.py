@@ -45,7 +45,7 @@ class Publishing(Connection):
             ranks: How many callers publish the version together. Each gives the same `version` and `group`,
                 and returns once the version is current. Their pieces must cover every tensor.
             group: Names this run of a job, so that its ranks never meet those of another run.
-            dtype: A float dtype for the float tensors to travel and be stored in.
+            dtype: A float dtype for floats of 16 bits or more to travel and be stored in.
             meta: Any value without RRefs, for `Snapshot.meta`.
             keep: How many of the last versions stay without a reader.
         """
@@ -86,7 +86,12 @@ class Publishing(Connection):
         With `newer_than` it waits for a later version, or for the first. With `timeout=0` it asks the owner
         but waits for no version, and gives None if there is no such one.
         """
-        return _snapshot_of(self._arrival, _core.latest(self._native(), name, newer_than, timeout))
+        return self._latest(name, newer_than, None, timeout)
+
+    def _latest(
+        self, name: str, newer_than: int | None, epoch: int | None, timeout: float | None
+    ) -> Snapshot | None:
+        return _snapshot_of(self._arrival, _core.latest(self._native(), name, newer_than, epoch, timeout))
 
     @overload
     def latest_async(
@@ -100,7 +105,12 @@ class Publishing(Connection):
         self, name: str, newer_than: int | None = None, *, timeout: float | None = None
     ) -> Future[Any]:
         """Starts `latest`."""
-        operation = _core.latest_async(self._native(), name, newer_than, timeout)
+        return self._latest_async(name, newer_than, None, timeout)
+
+    def _latest_async(
+        self, name: str, newer_than: int | None, epoch: int | None, timeout: float | None
+    ) -> Future[Snapshot | None]:
+        operation = _core.latest_async(self._native(), name, newer_than, epoch, timeout)
         return MappedFuture(operation, partial(_snapshot_of, self._arrival))
 
     def snapshot(self, name: str, version: int, *, timeout: float | None = None) -> Snapshot:

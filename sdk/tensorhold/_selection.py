@@ -1,6 +1,6 @@
 """What one pull takes from a snapshot, and where it goes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
@@ -122,8 +122,19 @@ def _check_replaceable(out: Any, key: str, old: object, new: object) -> None:
         raise refusal(
             "out", key, f"the published entry is no tensor but {type(new).__name__}, and fills no array"
         )
+    if _holds_arrays(old) and not key.endswith("_extra_state"):  # which load_state_dict() hands to its module
+        raise refusal(
+            "out", key, "the arrays inside it would not be filled; publish them under keys of their own"
+        )
     if not hasattr(out, "__setitem__"):
         raise refusal("out", key, f"the entry is no tensor, and cannot be set in a {type(out).__name__}")
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, sharded_types()) or is_array(value):
+        return True
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return any(map(_holds_arrays, items))
 
 
 def _no_piece_of(dtensor: Any) -> Piece:

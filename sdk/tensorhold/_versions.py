@@ -11,9 +11,11 @@ _BEFORE_ANY = -1  # versions start at 0
 
 
 class _Source(Protocol):
-    def latest(self, name: str, newer_than: int, *, timeout: float | None) -> Snapshot | None: ...
-    def latest_async(
-        self, name: str, newer_than: int, *, timeout: float | None
+    def _latest(
+        self, name: str, newer_than: int, epoch: int | None, timeout: float | None
+    ) -> Snapshot | None: ...
+    def _latest_async(
+        self, name: str, newer_than: int, epoch: int | None, timeout: float | None
     ) -> Future[Snapshot | None]: ...
 
 
@@ -25,13 +27,14 @@ class Versions:
     variable. After an error, Ctrl-C or a cancellation, the next step goes on from the same version.
     """
 
-    __slots__ = ("_last", "_name", "_pending", "_source", "_timeout", "_unreachable")
+    __slots__ = ("_epoch", "_last", "_name", "_pending", "_source", "_timeout", "_unreachable")
 
     def __init__(self, source: _Source, name: str, newer_than: int | None, timeout: float | None) -> None:
         _core.check_timeout(timeout)
         self._source = source
         self._name = name
         self._last = _BEFORE_ANY if newer_than is None else newer_than
+        self._epoch: int | None = None  # of the last version, which tells if the numbers start again
         self._timeout = timeout
         self._unreachable = False
         self._pending: Future[Snapshot | None] | None = None  # outlasts a cancelled step, for the next one
@@ -43,7 +46,7 @@ class Versions:
         self._pending = None
         while True:
             try:
-                snapshot = self._source.latest(self._name, self._last, timeout=self._timeout)
+                snapshot = self._source._latest(self._name, self._last, self._epoch, self._timeout)
             except (Timeout, Unavailable) as error:
                 if self._gives_up(error):
                     raise
@@ -58,7 +61,7 @@ class Versions:
     async def __anext__(self) -> Snapshot:
         while True:
             if self._pending is None:
-                self._pending = self._source.latest_async(self._name, self._last, timeout=self._timeout)
+                self._pending = self._source._latest_async(self._name, self._last, self._epoch, self._timeout)
                 # If the step is cancelled for good, nobody else looks at the request's Timeout.
                 self._pending._call_when_done(_ignore_error)
             try:
@@ -77,7 +80,7 @@ class Versions:
         return f"<Versions of {self._name!r}{'' if self._last == _BEFORE_ANY else f' after {self._last}'}>"
 
     def _passed(self, snapshot: Snapshot) -> Snapshot:
-        self._last, self._unreachable = snapshot.version, False
+        self._last, self._epoch, self._unreachable = snapshot.version, snapshot._handle.epoch(), False
         return snapshot
 
     def _gives_up(self, error: Exception) -> bool:

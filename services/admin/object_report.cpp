@@ -187,7 +187,10 @@ report::ObjectRow ObjectReport::publication_row(const std::string& name, bool de
                         .home = host_.home_name(name),
                         .part = report::ObjectPart{.bytes = parts_.bytes_of(name)}};
   report::ObjectPart& part = *row.part;
+  part.version_ids.emplace();
   for (const auto& [version, share] : parts_.named(name)) {
+    part.version_ids->push_back(version.generation);
+    if (share.number >= part.version) part.history = share.history;
     part.version = std::max(part.version, share.number);
     if (share.is_orphan) part.in_use = true;
   }
@@ -200,6 +203,8 @@ report::ObjectRow ObjectReport::publication_row(const std::string& name, bool de
   row.state = "ready";
   part.idle_seconds = to_seconds(host_.now() - entry.used);
   part.version = current->number;
+  part.version_ids = std::vector{current->id};
+  part.history = history_;
   part.parts = current->partitions.size();
   part.rolled_back = entry.rolled_back;
   if (const Tensor* const outline = detailed ? parts_.find({name, current->id}, kOutlinePart) : nullptr) {

@@ -19,7 +19,8 @@ class ObjectReport {
         names_(partition.directory().entries()),
         shards_(partition.shards().entries()),
         parts_(partition.parts()),
-        ledger_(partition.directory().ledger()) {}
+        ledger_(partition.directory().ledger()),
+        history_(partition.lineage().history) {}
 
   // The names that start with `prefix`, in order, from the name `from` on.
   report::ObjectPage page(const std::string& from, const std::string& prefix) const;
@@ -42,6 +43,7 @@ class ObjectReport {
   const ShardStore::Entries& shards_;
   const PartStore& parts_;
   const Ledger& ledger_;
+  const HistoryId history_;
 };
 
 }  // namespace tensorhold

@@ -43,6 +43,7 @@ void Copy::lead(Backing* backing, std::uint64_t tenure, std::vector<std::uint64_
       Head::Config{
           .log = means_.log,
           .may_create = means_.may_create,
+          .memory = means_.memory,
           .settle = [this] { return settled(); },
           .share_tags = [backing] { return backing != nullptr ? backing->share_tags() : ready_future(); },
           .tenure = tenure,

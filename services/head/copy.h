@@ -31,6 +31,7 @@ struct CopyMeans {
   TrainingStats& training;
   LogSink log;
   Catalog::MayCreate may_create;
+  OwnerMemory memory;
   Checkpoints::Config checkpoints;  // without a directory
   std::shared_ptr<Executor> journal_thread;
 };

@@ -22,7 +22,7 @@ Head::Head(Partition& partition, Checkpoints& checkpoints, References& reference
       sets_(partition_, ballots_, follower_, stats),
       catalog_(partition_, config.may_create),
       bindings_(partition_, references),
-      publications_(partition_, references.holder(), stats, config.may_create),
+      publications_(partition_, references.holder(), stats, config.may_create, std::move(config.memory)),
       installer_(partition_, sets_, tables_, ballots_, follower_,
                  std::bind_front(&Publications::restore, &publications_)),
       cuts_(partition_, follower_, sessions_),

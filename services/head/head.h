@@ -20,6 +20,7 @@ class Head {
   struct Config {
     LogSink log;
     Catalog::MayCreate may_create;
+    OwnerMemory memory;
     Follower::Settle settle;
     std::function<Future<>()> share_tags;
     std::uint64_t tenure = 0;            // the epoch in which it took over

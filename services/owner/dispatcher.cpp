@@ -30,6 +30,8 @@ Dispatcher::Dispatcher(Config config, Start start)
              training_,
              config_.log,
              [this](const ClientInfo& client) { return permissions_.has_role(client, Role::kWorker); },
+             {std::bind_front(&Dispatcher::bytes_lacking, this),
+              std::bind_front(&Responder::break_off, &responder_)},
              config_.checkpoints,
              config_.journal_thread},
       copies_(make_copies(std::move(start))),
@@ -91,6 +93,15 @@ Copy* Dispatcher::copy_for(const ClientInfo& client) const {
   return client.partition ? copies_->served(*client.partition) : nullptr;
 }
 
+std::uint64_t Dispatcher::bytes_lacking(const ObjectKey& version, std::uint64_t bytes) const {
+  std::uint64_t lacking = 0;
+  for (Copy* copy : copies_->all()) {
+    const PartStore::Share* const share = copy->partition().parts().find(version);
+    lacking += bytes - std::min(bytes, share != nullptr ? share->bytes : 0);
+  }
+  return lacking;
+}
+
 void Dispatcher::end_leases_of(PartitionId partition) {
   for (const Responder::LeaseInfo& lease : responder_.leases()) {
     if (lease.client->partition == partition)
@@ -116,7 +127,7 @@ Device Dispatcher::landing_for(const IncomingRequest& incoming) const {
     if (write->spec.device.is_host()) require_room_for_object(request.payload_bytes);
     return write->spec.device;
   }
-  if (std::holds_alternative<op::StagePart>(operation)) require_room_for_object(request.payload_bytes);
+  if (is_one_of<op::Offer, op::StagePart>(operation)) require_room_for_object(request.payload_bytes);
   const auto* access = std::get_if<op::SetRequest>(&operation);
   if (access == nullptr || copy == nullptr || host_.gpus.empty()) return {};
   const ShardPtr shard = copy->partition().shards().find(access->set);

@@ -65,6 +65,7 @@ class Dispatcher {
   Responder::Config responder_config();
   std::unique_ptr<Copies> make_copies(Start start);
   Copy* copy_for(const ClientInfo& client) const;
+  std::uint64_t bytes_lacking(const ObjectKey& version, std::uint64_t bytes) const;
   void end_leases_of(PartitionId partition);
   Device landing_for(const IncomingRequest& incoming) const;
   void apply_effects();

@@ -75,6 +75,7 @@ struct Drafts::Draft {
   const op::Offer terms;  // the first rank's
   std::map<std::uint32_t, Seat> seats;
   bool has_all_ranks = false;
+  std::optional<Error> objection;  // for when they have come, so that all hear of it
   std::shared_ptr<const Planned> planned;
   std::vector<PartitionId> partitions;
   std::map<std::uint32_t, std::vector<std::uint64_t>> checksums;  // of the ranks that have sent their parts
@@ -82,11 +83,6 @@ struct Drafts::Draft {
   std::optional<std::int64_t> number;  // once it is current
   std::optional<Error> failure;
 };
-
-HistoryId Drafts::history() const {
-  const HistoryId lasting = partition_.lineage().history;
-  return lasting != 0 ? lasting : host_->incarnation;
-}
 
 bool Drafts::is_open(std::uint64_t id) const {
   const auto found = drafts_.find(id);
@@ -115,10 +111,13 @@ Future<Answer> Drafts::serve(IncomingPtr incoming, const op::Offer& offer) {
   if (!draft->seats.insert_or_assign(offer.rank, Draft::Seat{ticket, offered}).second)
     waiters_.wake(offer.name);
   if (offer.rank == 0) draft->publisher = incoming->client->holder;
-  if (offer.ranks != draft->terms.ranks || offer.keep != draft->terms.keep) {
-    fail(*draft,
-         invalid_argument("rank {} gives ranks={} and keep={}, but rank {} gives {} and {}", offer.rank,
-                          offer.ranks, offer.keep, draft->terms.rank, draft->terms.ranks, draft->terms.keep));
+  if (offer.keep != draft->terms.keep) {
+    draft->objection = invalid_argument("rank {} gives keep={}, but rank {} gives {}", offer.rank, offer.keep,
+                                        draft->terms.rank, draft->terms.keep);
+  }
+  if (offer.ranks != draft->terms.ranks) {
+    fail(*draft, invalid_argument("rank {} gives ranks={}, but rank {} gives {}", offer.rank, offer.ranks,
+                                  draft->terms.rank, draft->terms.ranks));
   } else if (draft->seats.size() == offer.ranks) {
     const Future<> made = plan(draft);
     co_await on(host_->loop, made);
@@ -127,8 +126,9 @@ Future<Answer> Drafts::serve(IncomingPtr incoming, const op::Offer& offer) {
   co_await on(host_->loop, planned);
   Payload task;
   task.add(draft->planned->tasks[offer.rank]);
-  co_return Answer{result::Numbers{draft->id, static_cast<std::uint64_t>(number), history()}, std::move(task),
-                   std::move(seat)};
+  co_return Answer{result::Numbers{draft->id, static_cast<std::uint64_t>(number), history(),
+                                   draft->planned->plan.outline.bytes()},
+                   std::move(task), std::move(seat)};
 }
 
 Drafts::DraftPtr Drafts::draft_for(const op::Offer& offer) {
@@ -168,6 +168,7 @@ void Drafts::on_tick(Time now) {
 Future<> Drafts::plan(DraftPtr draft) {
   close_meeting(*draft);
   draft->has_all_ranks = true;
+  if (draft->objection) co_return fail(*draft, *draft->objection);
   std::vector<Tensor> offered;
   for (auto& [rank, seat] : draft->seats) offered.push_back(std::exchange(seat.offer, {}));
   const PartitionId partitions = host_->map.partitions().size();
@@ -187,6 +188,11 @@ Future<> Drafts::plan(DraftPtr draft) {
 
 std::int64_t Drafts::next_number(const op::Offer& offer) {
   const PublishedVersion* const current = partition_.directory().publication(offer.name);
+  if (offer.restored_highest) {
+    if (offer.exact && current != nullptr)
+      throw conflict("'{}' was created meanwhile; give --replace to restore it", printable(offer.name));
+    return std::min(offer.version, kMaxVersion);
+  }
   const std::int64_t highest = current != nullptr ? current->highest : -1;
   if (offer.exact && offer.version <= highest) {
     throw conflict(
@@ -197,8 +203,8 @@ std::int64_t Drafts::next_number(const op::Offer& offer) {
   if (!offer.exact) {
     if (const auto floor = floors_.find(offer.name); floor != floors_.end())
       number = std::max(number, floor->second + 1);
-    // Later numbers may have been lost, and a publisher that has seen none cannot tell.
-    if (current != nullptr && current->history != 0 && current->history != history() && offer.version == 1)
+    // Later numbers may have been lost, whichever this publisher has seen.
+    if (current != nullptr && current->history != 0 && current->history != history())
       number =
           (number / kLeapAfterLoss + (number % kLeapAfterLoss < kLeapAfterLoss / 2 ? 1 : 2)) * kLeapAfterLoss;
   }
@@ -267,9 +273,8 @@ Future<> Drafts::switch_to(DraftPtr draft, IncomingPtr last) {
       .epoch = current != nullptr && current->history == history() ? current->epoch : draft->id,
       .history = history(),
       .publisher = draft->publisher,
-      .bytes = planned.outline.bytes(),
+      .bytes = planned.outline.bytes() + planned.plan.outline.bytes(),
       .partitions = draft->partitions};
-  for (const Outline::Stream& stream : planned.plan.outline.streams) version.bytes += stream.bytes;
   partition_.commit_parts({terms.name, draft->id}, {number, history(), outline}, attached.get());
   partition_.commit(Cause{last.get(), static_cast<std::uint64_t>(number)}, ObjectKey{terms.name},
                     change::Publish{std::move(version), terms.keep});

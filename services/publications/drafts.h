@@ -32,7 +32,7 @@ class Drafts {
   void raise_floor(const std::string& name, std::int64_t number);
 
   // Tells one stretch without a loss from all others.
-  HistoryId history() const;
+  HistoryId history() const { return partition_.lineage().history; }
 
   void on_tick(Time now);
   Time next_tick() const { return alarms_.empty() ? kNever : alarms_.begin()->first.first; }

@@ -1,17 +1,19 @@
 #include "services/publications/publications.h"
 
 #include "core/fail.h"
+#include "core/memory_budget.h"
 #include "core/text.h"
 
 namespace tensorhold {
 
 Publications::Publications(Partition& partition, std::shared_ptr<Holder> holder, TrainingStats& stats,
-                           MayPublish may_publish)
+                           MayPublish may_publish, OwnerMemory memory)
     : host_(partition.host()),
       partition_(partition),
       ledger_(partition.directory().ledger()),
       stats_(stats),
       may_publish_(std::move(may_publish)),
+      memory_(std::move(memory)),
       waiters_(host_->loop),
       changes_(partition),
       parts_(partition, changes_, stats),
@@ -104,7 +106,8 @@ Answer Publications::serve(const IncomingPtr& incoming, const op::Unpin& unpin) 
 
 Future<Answer> Publications::serve(IncomingPtr incoming, const op::TidyVersions& tidy) {
   using enum op::TidyVersions::Action;
-  if (tidy.action == kExpire) co_return Answer{result::Number{expire_oldest(tidy.name)}};
+  if (tidy.action == kExpire) co_return Answer{expire_oldest(tidy.name)};
+  if (tidy.action == kAskForRoom) co_return Answer{result::Number{has_room_for(tidy)}};
   if (tidy.action == kSpare) {
     std::shared_ptr<void> held = sparing_.expired() ? std::make_shared<char>() : sparing_.lock();
     sparing_ = held;
@@ -114,19 +117,33 @@ Future<Answer> Publications::serve(IncomingPtr incoming, const op::TidyVersions&
   const Future<std::uint64_t> swept = sweeper_.sweep(tidy.name, tidy.action == kSweepOrphans);
   const Future<> over = park(host_->loop, incoming, completion_of(swept));
   co_await on(host_->loop, over);
-  const Future<> given_back = tidy.action == kMakeRoom ? sweeper_.await_memory(incoming) : ready_future();
+  if (tidy.action != kMakeRoom) co_return Answer{swept.get()};
+  memory_.break_off_replies(std::bind_front(&Sweeper::uses_freed_parts, &sweeper_),
+                            not_found("its version is gone"));
+  const Future<> given_back = sweeper_.await_memory(incoming);
   co_await on(host_->loop, given_back);
   co_return Answer{swept.get()};
 }
 
-bool Publications::expire_oldest(const std::string& name) {
-  for (const PublishedVersion& version : ledger_.versions_of(name)) {
-    if (version.standing == PublishedVersion::Standing::kKept) continue;
-    partition_.commit(std::nullopt, ObjectKey{name}, change::ExpireVersion{version.id});
-    ++stats_.expired_versions;
-    return true;
+Result Publications::expire_oldest(const std::string& name) {
+  const Ledger::Entries& all = ledger_.entries();
+  const auto end = name.empty() ? all.end() : all.upper_bound(name);
+  for (auto named = all.lower_bound(name); named != end; ++named) {
+    for (const PublishedVersion& version : named->second) {
+      if (version.standing == PublishedVersion::Standing::kKept) continue;
+      const ObjectKey key{named->first};
+      partition_.commit(std::nullopt, key, change::ExpireVersion{version.id});
+      ++stats_.expired_versions;
+      return WireValue{key.name};
+    }
   }
-  return false;
+  return result::Done();
+}
+
+bool Publications::has_room_for(const op::TidyVersions& asked) const {
+  const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
+  return !budget || budget->has_room_for_object(
+                        memory_.lacking({asked.name, asked.version}, std::min(asked.bytes, budget->limit())));
 }
 
 Answer Publications::serve(const IncomingPtr& /*incoming*/, const op::Census& census) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "services/publications/drafts.h"
+#include "services/publications/owner_memory.h"
 #include "services/publications/parts.h"
 #include "services/publications/sweeper.h"
 
@@ -13,7 +14,7 @@ class Publications {
   using MayPublish = std::function<bool(const ClientInfo&)>;
 
   Publications(Partition& partition, std::shared_ptr<Holder> holder, TrainingStats& stats,
-               MayPublish may_publish);
+               MayPublish may_publish, OwnerMemory memory);
 
   Future<Answer> serve(IncomingPtr incoming, const op::Offer& offer) {
     return drafts_.serve(std::move(incoming), offer);
@@ -44,7 +45,8 @@ class Publications {
  private:
   const PublishedVersion* version_for(const op::Latest& latest);
   Answer pin(const ClientInfo& reader, const op::Latest& latest, const PublishedVersion& version);
-  bool expire_oldest(const std::string& name);
+  Result expire_oldest(const std::string& name);
+  bool has_room_for(const op::TidyVersions& asked) const;
   op::Census::Verdict judge(const op::Census::Question& question) const;
 
   HostPtr host_;
@@ -52,6 +54,7 @@ class Publications {
   const Ledger& ledger_;
   TrainingStats& stats_;
   const MayPublish may_publish_;
+  const OwnerMemory memory_;
   Waiters waiters_;
   std::weak_ptr<void> sparing_;  // lives while a restore is under way
   PartChanges changes_;

@@ -10,6 +10,7 @@ namespace {
 constexpr Duration kSweepPeriod = std::chrono::seconds(10);
 constexpr Duration kPauseWithinASweep = std::chrono::milliseconds(50);
 constexpr Duration kMemoryPollPeriod = std::chrono::milliseconds(5);
+constexpr Duration kLongestWaitForMemory = std::chrono::milliseconds(500);
 constexpr std::size_t kVersionsAtOnce = 4096;
 
 }  // namespace
@@ -121,8 +122,18 @@ void Sweeper::free(const ObjectKey& version) {
   partition_.commit(std::nullopt, version, change::DropParts());
 }
 
+bool Sweeper::uses_freed_parts(const Payload& payload) const {
+  const Storage* const used = payload.first_storage();
+  return used != nullptr && std::ranges::any_of(freed_, [used](const std::weak_ptr<Storage>& freed) {
+           const std::shared_ptr<Storage> part = freed.lock();
+           return part && !std::less()(used->data(), part->data()) &&
+                  std::less()(used->data(), part->data() + part->size());
+         });
+}
+
 Future<> Sweeper::await_memory(IncomingPtr incoming) {
-  while (!halted_ && !std::ranges::all_of(freed_, &std::weak_ptr<Storage>::expired)) {
+  const Time end = host_->now() + kLongestWaitForMemory;
+  while (!halted_ && host_->now() < end && !std::ranges::all_of(freed_, &std::weak_ptr<Storage>::expired)) {
     incoming->require_wanted(host_->now());
     const Promise<> later;
     holder_->requester().call_after(kMemoryPollPeriod, [later] { later.set_value(); });

@@ -30,7 +30,10 @@ class Sweeper {
   // Gives the number of versions that it has freed. It never fails.
   Future<std::uint64_t> sweep(const std::string& name, bool with_orphans);
 
-  // Completes when nothing uses the parts that have been freed, or the request is no longer wanted.
+  bool uses_freed_parts(const Payload& payload) const;
+
+  // Completes when nothing uses the parts that have been freed. It gives up soon, since the network keeps a
+  // few chunks for as long as their reader is silent.
   Future<> await_memory(IncomingPtr incoming);
 
   void on_tick(Time now);

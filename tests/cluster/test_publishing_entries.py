@@ -131,3 +131,15 @@ def test_a_model_of_very_many_small_tensors(client):
     halves = {key: piece(row, slice(2, 4)) for key, row in zip(state, filled, strict=True)}
     client.latest("m").pull(halves, strict=False)
     assert (filled[:, 2:] == rows[:, 2:]).all() and not filled[:, :2].any()
+
+
+def test_a_nested_state_dict_in_out_is_refused_since_it_would_stay_stale(client):
+    client.publish("m", {"model": {"w": np.ones(2)}, "step": 3})
+    with pytest.raises(ps.InvalidArgument, match="'model'"):
+        client.latest("m").pull(out={"model": {"w": np.zeros(2)}, "step": 0})
+
+
+def test_dtype_leaves_quantized_weights_as_they_are(client):
+    quantized = np.ones(4, ml_dtypes.float8_e4m3fn)
+    client.publish("m", {"q": quantized, "w": np.ones(4)}, dtype="float16")
+    assert [each.dtype for each in client.latest("m").pull().values()] == [quantized.dtype, np.float16]

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.counts import PATIENCE
-from support.publishing import await_versions
+from support.programs import metric
+from support.publishing import await_stored, await_versions
 from support.stored import restart
 from support.waiting import wait_until
 
@@ -215,3 +216,35 @@ def test_no_number_is_used_again_after_a_loss(tmp_path, connect):
         restart(cluster, "kill")
         with connect(cluster.address) as learner:
             assert learner.publish("m", value(3)) > lost
+
+
+def test_an_iterator_follows_new_numbers_that_its_client_has_seen_already(cluster, client, connect):
+    client.publish("m", np.zeros(1), version=5)
+    following = client.versions("m", timeout=0)
+    assert next(following).version == 5
+    client.drop("m")
+    assert connect(cluster.address).publish("m", np.ones(1)) == 1
+    assert client.latest("m").version == 1
+    assert [snapshot.version for snapshot in following] == [1]
+
+
+def test_no_number_is_used_again_after_a_loss_and_no_tag_takes_a_broken_version(tmp_path, connect):
+    with ps.local_cluster(2, data_dir=tmp_path, args=["--journal", "off"]) as cluster:
+        early, late = (connect(cluster.address, on_rollback="warn") for _ in range(2))
+        weights = np.zeros(1 << 20, np.uint8)
+        early.publish("m", weights)
+        early.checkpoint("good")
+        used = [late.publish("m", weights) for _ in range(3)]
+        await_stored(cluster, 1.1 * weights.nbytes)
+        (home,) = (
+            each
+            for each in cluster.owners
+            if metric(each.metrics_url, 'tensorhold_publication_versions{object="m"}')
+        )
+        home.kill()
+        home.start()
+        with pytest.raises(ps.OwnerLost, match="'m'"):
+            connect(cluster.address).checkpoint("good")
+        with pytest.warns(ps.RollbackWarning):
+            assert early.publish("m", weights) > used[-1]
+            early.latest("m")

@@ -23,6 +23,14 @@ void ReplyQueue::forget(RequestId id) {
   std::erase_if(large_.queue, is_it);
 }
 
+void ReplyQueue::break_off(const std::function<bool(const Payload&)>& is_doomed, const Error& why) {
+  for (Lane* lane : {&small_, &large_}) {
+    for (Outgoing& outgoing : lane->queue) {
+      if (is_doomed(outgoing.payload)) fail(outgoing, why);
+    }
+  }
+}
+
 std::optional<Packet> ReplyQueue::next(BufferPool& pool, Ring* ring, std::vector<Future<>>& awaited) {
   stage(awaited);
   RecycledDeque<Outgoing>& queue = small_.queue.empty() ? large_.queue : small_.queue;

@@ -25,6 +25,9 @@ class ReplyQueue {
   void add(Reply&& reply, Payload&& payload, Payload&& sink);
   void forget(RequestId id);
 
+  // Sends `why` in place of what is left of the replies that `is_doomed` picks.
+  void break_off(const std::function<bool(const Payload&)>& is_doomed, const Error& why);
+
   // Empty if nothing can go now. Ask again when one of the futures that it adds to `awaited` is complete.
   std::optional<Packet> next(BufferPool& pool, Ring* ring, std::vector<Future<>>& awaited);
 

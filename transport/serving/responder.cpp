@@ -206,6 +206,10 @@ void Responder::resume(LeaseId lease, Effects& out) {
   if (ServedLease* served = find(lease)) served->advance(out);
 }
 
+void Responder::break_off(const std::function<bool(const Payload&)>& is_doomed, const Error& why) {
+  for (const LeaseInfo& lease : leases()) find(lease.client->lease)->replies().break_off(is_doomed, why);
+}
+
 void Responder::defer(const ReceivedRequest& incoming, Effects& out) {
   if (ServedLease* served = find(incoming.client->lease)) served->defer(incoming, out);
 }

@@ -120,6 +120,9 @@ class Responder {
   void answer(LeaseId lease, Reply reply, Payload payload, std::shared_ptr<void> kept, Effects& out);
 
   void resume(LeaseId lease, Effects& out);
+
+  // As ReplyQueue's, for every lease. Those replies wait for their clients, so nothing can be sent now.
+  void break_off(const std::function<bool(const Payload&)>& is_doomed, const Error& why);
   void end(LeaseId lease, LeaseEnd reason, Effects& out);
 
   // Leaves an admitted request unanswered, for the next incarnation to run.

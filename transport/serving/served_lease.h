@@ -38,6 +38,8 @@ class ServedLease {
   void on_ack(const Ack& ack, Effects& out);
   void on_probe(const Probe& probe, Effects& out);
 
+  ReplyQueue& replies() { return replies_; }
+
   // Sends replies while the window has room.
   void advance(Effects& out);
 

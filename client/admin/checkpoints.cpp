@@ -135,6 +135,19 @@ void require_whole(const Client& client, const CheckpointOptions& options) {
       printable(*incomplete.begin()));
 }
 
+// The listing also tells every owner that the restore is over. What fails here is left to their sweeps.
+void free_replaced_versions(const Client& client, Holder& holder, const std::vector<std::string>& restored,
+                            Timeout timeout) try {
+  const Time deadline = holder.requester().deadline(timeout);
+  for (const ObjectInfo& object : client.objects(timeout)) {
+    if (object.kind != "publication" || !std::ranges::binary_search(restored, object.name)) continue;
+    const op::TidyVersions sweep{object.name, op::TidyVersions::Action::kSweepOrphans};
+    Scatter swept;
+    holder.requester().run([&] { return (swept = tidy_everywhere(holder, sweep, deadline)).finished(); });
+  }
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+}
+
 }  // namespace
 
 std::uint64_t Client::checkpoint(const CheckpointOptions& options) const {
@@ -175,6 +188,8 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
       sparing.check(holder.map());
       request.action = CheckpointAction::kRestore;
       tell_all(holder, request, deadline);
+      sparing = Scatter();
+      free_replaced_versions(*this, holder, request.names, timeout);
       return request.names;
     } catch (const Error& error) {
       const bool has_more_room = error.code() == Code::kResourceExhausted && holder.requester().run([&] {

@@ -16,6 +16,7 @@ namespace tensorhold {
 
 class Tensor;
 class TensorList;
+class Tensors;
 
 // Outranks any hook that a value would reach only by being converted.
 template <class T>
@@ -26,6 +27,8 @@ concept HasTensorHook = requires(const T& value, TensorList& found) { find_tenso
 
 template <class T>
 inline constexpr bool kMayHoldTensors = std::is_same_v<T, Tensor> || HasTensorHook<T>;
+template <>
+inline constexpr bool kMayHoldTensors<Tensors> = true;
 template <class T>
 inline constexpr bool kMayHoldTensors<const T> = kMayHoldTensors<T>;
 template <class T>

@@ -284,7 +284,8 @@ void Journal::trim(std::uint64_t entry) {
     needless.push_back(segments_.front()->number);
     segments_.pop_front();
   }
-  if (written_ <= entry) retired_.clear();
+  // An older segment that stays may hold the pieces of an entry to come, and must be synced with that.
+  if (written_ <= entry && segments_.size() == (file_ ? 1 : 0)) retired_.clear();
   lock.unlock();
   for (const std::uint64_t number : needless) disk.remove(path_of(number));
 }

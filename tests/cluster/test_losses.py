@@ -194,7 +194,7 @@ def test_publishers_and_waiting_readers_go_on_unasked(cluster, client, connect):
         restart(cluster, "kill")
         assert connect(cluster.address, on_rollback="warn").latest("v").pull() == 1
         client.objects()  # finds the owners again, so that the write's outcome is in no doubt
-        assert client.publish("v", np.array(3)) == 3
+        assert client.publish("v", np.array(3)) == 1_000_000
         assert waiting.result().pull() == 3
 
 

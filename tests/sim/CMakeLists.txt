@@ -7,7 +7,7 @@ target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
 
 tensorhold_test(sim
-  SOURCES crash_stories_test.cpp damage_test.cpp race_stories_test.cpp
+  SOURCES crash_stories_test.cpp damage_test.cpp journal_test.cpp race_stories_test.cpp
           restart_stories_test.cpp stories_test.cpp training_stories_test.cpp
   LIBRARIES sim)
 
@@ -81,6 +81,7 @@ mutant(waiting_sleeper services/replica/sleeper.cpp "other.is_running() &&" "fal
   "running copy was deleted" a_head_restarts_quickly)
 mutant(group services/publications/drafts.cpp "offer.group, offer.version)" "std::string(), offer.version)"
   "two runs" a_publisher_restarts)
-mutant(reads_first transport/session/session.cpp "keeps_state_ &&" "false &&" "a later push" pulls_keep_their_place)
+mutant(reads_first transport/session/session.cpp "read_order_.holds(*pending, now, out)" "false"
+  "a later push" pulls_keep_their_place)
 mutant(sessions_in_catch_ups services/replica/catch_up.cpp "= partition.moment()" "= {partition.now(), partition.lineage()}"
   "the session of" a_reply_is_lost_across_a_move)

@@ -41,6 +41,11 @@ void ReadOrder::on_finished(const Pending& pending) {
   if (read != reads_.end() && read->id == pending.request().id) reads_.erase(read);
 }
 
+void ReadOrder::on_granted(bool keeps_state) {
+  keeps_state_ = keeps_state;
+  held_since_.reset();
+}
+
 void ReadOrder::on_heard(Time now) {
   if (!held_since_ || now < *held_since_ + kPatienceWithWorkers) return;
   for (Read& read : reads_) {
@@ -57,7 +62,7 @@ bool ReadOrder::holds(const Pending& pending, Time now, SessionEffects& out) {
   bool is_held = false;
   for (auto read = reads_.begin(); !is_held && read != reads_.end() && read->id < id; ++read) {
     is_held = read->open ? read->object == object && !read->open->over.done() && !read->open->has_given_way
-                         : read->object == object || read->object.empty() || object.empty();
+                         : keeps_state_ && (read->object == object || read->object.empty() || object.empty());
     if (is_held && read->open && !std::exchange(read->is_awaited, true)) out.awaited = read->open->over;
   }
   if (std::exchange(held_, id) != id || !is_held) held_since_.reset();

@@ -35,7 +35,7 @@ class ReadOrder {
   static void on_rewound(const Pending& pending);
   void on_finished(const Pending& pending);
 
-  void on_granted() { held_since_.reset(); }
+  void on_granted(bool keeps_state);
   void on_heard(Time now);
 
   // Whether the request, which is the next to be sent, has to wait.
@@ -53,6 +53,7 @@ class ReadOrder {
   std::deque<Read> reads_;  // by id
   std::optional<Time> held_since_;
   RequestId held_ = 0;
+  bool keeps_state_ = false;  // else a read that ends with its request cannot go again with success
 };
 
 }  // namespace tensorhold

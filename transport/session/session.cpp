@@ -111,7 +111,7 @@ bool Session::send_next(Time now, Effects& out) {
   if (pending == nullptr) return false;
   try {
     if (pending->deadline <= now) throw lateness_of(*pending, now);
-    if (keeps_state_ && pending->number == 0 && read_order_.holds(*pending, now, out)) return false;
+    if (pending->number == 0 && read_order_.holds(*pending, now, out)) return false;
     if (!uploader_->has_contents(*pending, out)) return false;
     if (pending->number == 0) {
       rollbacks_.before_sending(*pending, out);
@@ -187,8 +187,7 @@ void Session::on_welcome(const Welcome& welcome, Time now, Effects& out) {
       give_up(*pending, lease_expired(keeper_.hello().ttl), out);
   }
   keeper_.on_granted(welcome, limits, now, out);
-  keeps_state_ = welcome.keeps_state;
-  read_order_.on_granted();
+  read_order_.on_granted(welcome.keeps_state);
   // A head that has been replaced could still write to the caller's arrays.
   RegionExporter* const exporter =
       reach_ && welcome.rendezvous != 0

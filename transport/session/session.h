@@ -119,7 +119,6 @@ class Session {
   const RegionExporter::Reach reach_;
 
   bool is_down_ = false;
-  bool keeps_state_ = false;  // else no read can go again with success
   RequestQueue requests_;
   ReadOrder read_order_;
   std::vector<std::unique_ptr<Pending>> ending_;  // finished, but for a copy; see Note [Copies]

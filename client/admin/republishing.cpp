@@ -30,7 +30,8 @@ void for_each_stored_key(const Gathered::Part& part, const BytesDone& done,
       auto& [key, flat, filled] = found->second;
       if (!flat) flat = Tensor::empty({element_count(key->shape)}, key->dtype);
       copy_into(flat->block({run.first}, {run.weights.size()}), run.weights);
-      if ((filled += run.weights.size()) < flat->size()) continue;
+      filled += run.weights.size();
+      if (filled < flat->size()) continue;
       flat->freeze();
       visit(run.key, flat->reshaped(key->shape));
       unfinished.erase(found);

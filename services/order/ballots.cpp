@@ -50,6 +50,10 @@ struct Ballots::State {
     if (cast) cast.mapped().answer.set_value({result::Numbers{op::Vote::kVoteAgain, 0}});
   }
 
+  void wake(const Key& key) {
+    if (auto waiting = sittings.extract(key)) waiting.mapped().set_value();
+  }
+
   std::map<Key, Votes> votes;
   std::map<Key, Promise<>> sittings;  // those that wait for another vote
   std::map<PartitionId, Order::Seniority> newest;
@@ -84,6 +88,7 @@ Future<Answer> Ballots::serve(const IncomingPtr& incoming, const op::Vote& vote)
 }
 
 Future<Answer> Ballots::cast(const IncomingPtr& incoming, const op::Vote& vote) {
+  const State::Key key(vote.set.generation, vote.call);
   const ShardPtr shard = partition_.shards().find(vote.set);
   if (shard && shard->order) {
     Order& order = *shard->order;
@@ -91,10 +96,10 @@ Future<Answer> Ballots::cast(const IncomingPtr& incoming, const op::Vote& vote) 
     if (std::ranges::count(order.decisions, vote.call) > 0)
       return ready_future(news_for(vote, shard.get(), op::Vote::kOver));
   } else if (vote.action != op::Vote::Action::kReadyToReplace) {
+    state_->wake(key);  // a sitting that began before the object was dropped
     return ready_future(news_for(vote, nullptr, op::Vote::kOver));
   }
 
-  const State::Key key(vote.set.generation, vote.call);
   state_->dismiss(key, vote.voter);
   incoming->parked = true;
   Future<Answer> answer =
@@ -105,7 +110,7 @@ Future<Answer> Ballots::cast(const IncomingPtr& incoming, const op::Vote& vote) 
                  if (votes.contains(voter) && votes.at(voter).incoming == weak.lock())
                    state_->dismiss(key, voter);
                });
-  if (auto waiting = state_->sittings.extract(key)) waiting.mapped().set_value();
+  state_->wake(key);
   return answer;
 }
 

@@ -30,13 +30,13 @@ void Sweeper::prompt(const std::string& name, const std::vector<PartitionId>& pa
 }
 
 Time Sweeper::next_tick() const {
-  if (halted_) return kNever;
+  if (halted_ || holder_->requester().closed()) return kNever;
   if (!prompts_.empty()) return host_->now();
   return partition_.parts().entries().empty() ? kNever : next_look_;
 }
 
 void Sweeper::on_tick(Time now) {
-  if (halted_ || (prompts_.empty() && now < next_look_) || holder_->requester().closed()) return;
+  if (now < next_tick()) return;
   using enum op::TidyVersions::Action;
   const ContextScope nobodys({.observed = false});
   for (const auto& [to, with_orphans] : std::exchange(prompts_, {})) {

@@ -45,6 +45,7 @@ class TrainingProgram {
       world_.await(completion_of(drop_name(state_of(janitor.client())->holder, name, {})));
     }
     trainers_.clear();
+    world_.run_for(11s);  // for a sweep, which the owners cannot make once their requesters are closed
     world_.close_and_expect_empty();
     return storm_.coverage();
   }

@@ -36,7 +36,7 @@ Time Sweeper::next_tick() const {
 }
 
 void Sweeper::on_tick(Time now) {
-  if (now < next_tick()) return;
+  if (halted_ || (prompts_.empty() && now < next_look_) || holder_->requester().closed()) return;
   using enum op::TidyVersions::Action;
   const ContextScope nobodys({.observed = false});
   for (const auto& [to, with_orphans] : std::exchange(prompts_, {})) {

@@ -1,4 +1,4 @@
-tensorhold_layer(client USES rref storage LIBRARIES ${CMAKE_DL_LIBS})
+tensorhold_layer(client USES rref storage LIBRARIES PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
 set_source_files_properties(tables/distinct_ids.cpp PROPERTIES COMPILE_OPTIONS -O3) # vectorises the sums of rows
 

@@ -27,6 +27,7 @@ SetSpec Handle::tunables() const {
 }
 
 void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
+  require_not_mirror();
   try {
     SetSpec trial = tunables();
     tune(trial, changes, holder->map());
@@ -47,6 +48,12 @@ void Handle::configure(const Optimizer::Settings& changes, Timeout timeout) {
   scatter.check_as_one(holder->map(), home, false);
   const std::lock_guard lock(mutex_);
   tune(tunables_, changes, holder->map());
+}
+
+void Handle::require_not_mirror() const {
+  if (!spec.is_mirror()) return;
+  throw conflict("the {} '{}' is a mirror's copy, which takes no other writes; change its source",
+                 spec.noun(), printable(id.name));
 }
 
 void Handle::count_rejection(op::CountRejectedPush::Reason reason) const {

@@ -28,6 +28,9 @@ class Handle {
   SetSpec tunables() const;
   void configure(const Optimizer::Settings& changes, Timeout timeout);
 
+  // Throws kConflict if only a Mirror may write to the object.
+  void require_not_mirror() const;
+
   // The owners never see a push that the client refuses, but their metrics are where operators look.
   void count_rejection(op::CountRejectedPush::Reason reason) const;
 

@@ -343,6 +343,18 @@ def training() -> Dashboard:
                         "{{object}} gradients dropped": by_table("dropped_gradients"),
                     },
                 ),
+                graph(
+                    "Lag of mirrors",
+                    "For how long each copy that psctl mirror keeps in this cluster may lack changes.",
+                    "s",
+                    {"{{object}}": f"max by (object) ({series('mirror_lag_seconds')})"},
+                ),
+                graph(
+                    "Removals kept for cursors",
+                    "An owner keeps as many as it has rows, and 65,536 more. Older cursors expire.",
+                    "short",
+                    {"{{object}}": total(series("table_kept_removals"), "object")},
+                ),
             ],
             "Staleness": [
                 graph(

@@ -76,6 +76,7 @@ void RowCensus::add(const Page& page) {
 }
 
 std::uint64_t RowCensus::footprint(PartitionId partition) const {
+  constexpr std::uint64_t kUsageBytesPerRow = 8;
   constexpr std::uint64_t kRecencyBytesPerRow = 24;
   const TableSpec& table = record_.spec.table.value();
   std::vector<std::size_t> here(PartitionMap::kSlots);
@@ -85,8 +86,9 @@ std::uint64_t RowCensus::footprint(PartitionId partition) const {
   }
   const std::uint64_t rows = std::accumulate(here.begin(), here.end(), std::uint64_t{0});
   std::uint64_t bytes = bookkeeping_bytes(record_.spec) + index_bytes_for(here);
-  bytes += slab_bytes_for(rows, RowLayout(table.dim, record_.spec.optimizer).floats * sizeof(float));
-  return bytes + (table.ttl || table.max_rows ? slab_bytes_for(rows, kRecencyBytesPerRow) : 0);
+  bytes += slab_bytes_for(rows, RowLayout(table.dim, table.dtype, record_.spec.optimizer).bytes());
+  bytes += slab_bytes_for(rows, kUsageBytesPerRow);
+  return bytes + (table.keeps_order_of_use() ? slab_bytes_for(rows, kRecencyBytesPerRow) : 0);
 }
 
 std::vector<std::int64_t> RowCensus::uneven_quotas() const {

@@ -29,7 +29,10 @@ struct Column {
 constexpr std::array kColumns = {Column{"weights", &RowPage::weights, DType::kFloat32, 2},
                                  Column{"state", &RowPage::state, DType::kFloat32, 2},
                                  Column{"ages", &RowPage::ages, DType::kInt64, 1},
-                                 Column{"pulls", &RowPage::pulls, DType::kInt64, 1}};
+                                 Column{"pulls", &RowPage::pulls, DType::kInt64, 1},
+                                 Column{"usage", &RowPage::usage, DType::kInt64, 1},
+                                 Column{"stamps", &RowPage::stamps, DType::kInt64, 1},
+                                 Column{"gone", &RowPage::gone, DType::kInt64, 1}};
 
 Error strange(const std::string& name) {
   return invalid_argument("a page has a tensor '{:.200}' that does not belong there", printable(name));
@@ -201,7 +204,7 @@ RowPage RowPage::from(const Page& page) {
     }
     rows.*column->field = aligned(tensor);
   }
-  if (rows.weights.has_value() == rows.pulls.has_value())
+  if (std::ranges::count(std::array{!!rows.weights, !!rows.pulls, !!rows.gone}, true) != 1)
     throw invalid_argument("a table's page has no rows");
   return rows;
 }

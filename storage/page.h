@@ -73,8 +73,8 @@ struct StagedPage {
 inline constexpr const char* kRemovedIds = "removed";
 inline bool is_of_removed_rows(const Page& page) { return page.size() == 1 && page[0].first == kRemovedIds; }
 
-// Rows of a table, or ids that have not been admitted yet. Each tensor is contiguous, with one item for each
-// id.
+// Rows of a table, ids that have not been admitted yet, or removals. Each tensor is contiguous, with one item
+// for each id.
 struct RowPage {
   static RowPage from(const Page& page);  // throws kInvalidArgument
   Page page() const;
@@ -83,10 +83,13 @@ struct RowPage {
   RowPage pick(const std::vector<std::int64_t>& places) const;
 
   Tensor ids;
-  std::optional<Tensor> weights;
+  std::optional<Tensor> weights;  // float32, whatever the table's dtype
   std::optional<Tensor> state;
-  std::optional<Tensor> ages;   // nanoseconds since their last use, if the table keeps track
-  std::optional<Tensor> pulls;  // for ids not yet admitted, which have none of the three above
+  std::optional<Tensor> ages;    // nanoseconds since their last use, if the table keeps track
+  std::optional<Tensor> pulls;   // for ids not yet admitted, which have no other column
+  std::optional<Tensor> usage;   // see Usage
+  std::optional<Tensor> stamps;  // of their last changes; see Note [Changes]
+  std::optional<Tensor> gone;    // the stamps of removals, which have no other column
 };
 
 }  // namespace tensorhold

@@ -109,7 +109,9 @@ void add_spec(Json& to, const SetSpec& spec) {
                    {"admit_after", table->admit_after},
                    {"ttl_ns", or_null(table->ttl)},
                    {"max_rows", or_null(table->max_rows)},
-                   {"salt", hex(table->salt)}};
+                   {"salt", hex(table->salt)},
+                   {"dtype", name_of(table->dtype)},
+                   {"evict", name_of(table->evict)}};
     return;
   }
   to["consistency"] = from_consistency(spec.consistency);
@@ -130,7 +132,9 @@ SetSpec to_spec(const Json& from) {
                   whole(table.at("admit_after")),
                   unless_null<Duration>(table.at("ttl_ns")),
                   unless_null<std::int64_t>(table.at("max_rows")),
-                  salt};
+                  salt,
+                  parse_dtype(text(table.value("dtype", Json("float32")))),
+                  parse_eviction(text(table.value("evict", Json("lru"))))};
     return spec;
   }
   spec.consistency = to_consistency(from.at("consistency"));
@@ -274,6 +278,8 @@ Json from_record(const Record& record) {
              {"in_use", record.in_use}};
   add_spec(to, record.spec);
   if (record.row_quota) to["row_share"] = *record.row_quota;
+  if (const auto& log = record.changes)
+    to["changes"] = {{"log", hex(log->id)}, {"position", log->position}, {"floor", log->floor}};
   if (record.committed) to["committed"] = array_of(*record.committed, hex);
   if (record.published) to["published"] = from_version(*record.published);
   if (record.round) {
@@ -307,6 +313,11 @@ Record to_record(const Json& from) {
     throw unknown("kind of object with these settings", kind);
   }
   if (from.contains("row_share")) record.row_quota = count(from.at("row_share"));
+  if (from.contains("changes")) {
+    const Json& log = from.at("changes");
+    record.changes = {id(log.at("log")), static_cast<std::uint64_t>(count(log.at("position"))),
+                      static_cast<std::uint64_t>(count(log.at("floor")))};
+  }
   if (from.contains("committed")) record.committed = each(from.at("committed"), id);
   if (from.contains("published")) record.published = to_version(from.at("published"), record);
   if (from.contains("round")) {

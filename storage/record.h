@@ -75,6 +75,13 @@ struct PublishedVersion {
   std::vector<SnapshotPin> pins;
 };
 
+// Where a table's shard stands in the log of its changes. See Note [Changes].
+struct LogState {
+  std::uint64_t id = 0;        // random
+  std::uint64_t position = 0;  // the stamp of the last change
+  std::uint64_t floor = 0;     // the removals up to this stamp are forgotten
+};
+
 struct Record {
   const char* kind() const { return is_publication ? "publication" : spec.table ? "table" : "parameters"; }
   std::size_t parts(
@@ -99,6 +106,7 @@ struct Record {
   std::optional<OrderState> order;
   std::optional<PublishedVersion> published;  // at the home
   std::optional<std::int64_t> row_quota;      // this owner's quota of max_rows, if the quotas are uneven
+  std::optional<LogState> changes;            // once somebody has asked for them
 };
 
 using TextSink = std::function<void(std::string_view)>;

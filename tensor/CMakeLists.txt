@@ -1,4 +1,4 @@
-set(kernels arithmetic.cpp cpu/convert.cpp cpu/update.cpp optim/row_initializer.cpp)
+set(kernels arithmetic.cpp cpu/convert.cpp cpu/rounding.cpp cpu/update.cpp optim/row_initializer.cpp)
 
 tensorhold_layer(tensor USES core LIBRARIES cuda_runtime nlohmann_json::nlohmann_json PkgConfig::xxhash)
 

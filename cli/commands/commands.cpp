@@ -34,6 +34,7 @@ void declare_commands(Command psctl) {
   declare_rm(psctl);
   declare_import(psctl);
   declare_export(psctl);
+  declare_mirror(psctl);
   declare_checkpoint(psctl);
   declare_backup(psctl);
   declare_restore(psctl);

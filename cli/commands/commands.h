@@ -75,6 +75,7 @@ void declare_keygen(Command psctl);
 void declare_leaks(Command psctl);
 void declare_leases(Command psctl);
 void declare_ls(Command psctl);
+void declare_mirror(Command psctl);
 void declare_partitions(Command psctl);
 void declare_recover(Command psctl);
 void declare_refs(Command psctl);

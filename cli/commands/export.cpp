@@ -1,6 +1,7 @@
 // psctl export: a parameter set, a publication or a table, as a safetensors or .npy file.
+#include "cli/commands/export.h"
+
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -11,54 +12,19 @@
 #include "cli/files/tensors.h"
 #include "cli/flag_values.h"
 #include "cli/named_object.h"
-#include "cli/optimizer_flags.h"
 #include "cli/render/output.h"
 #include "cli/render/progress.h"
 #include "client/sets/set_state.h"
-#include "client/tables/table_state.h"
 #include "core/fail.h"
 #include "core/internals.h"
 #include "core/io/paths.h"
 #include "core/text.h"
+#include "protocol/specs/mirror_marks.h"
 #include "tensor/formats/npy.h"
 #include "tensor/formats/safetensors.h"
 
 namespace tensorhold::cli {
 namespace {
-
-struct ExportOptions {
-  std::string name;
-  std::string file;
-  std::optional<std::string> key;
-  std::map<std::string, std::string> metadata;
-  bool yes = false;
-};
-
-bool wants_npy(const ExportOptions& options) { return options.file.ends_with(".npy"); }
-
-Error export_refusal(const ExportOptions& options, std::string_view reason) {
-  return conflict("cannot export '{}' to '{}': {}", printable(options.name), printable(options.file), reason);
-}
-
-// In the format that the file's name asks for. Throws a refusal if that format cannot hold the tensors.
-std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata metadata,
-                       const ExportOptions& options) {
-  try {
-    if (!wants_npy(options)) {
-      if (std::ranges::count(outlines, DType::kComplex128, &TensorOutline::dtype) > 0) {
-        throw invalid_argument("safetensors has no complex128; export such a key to .npy, with --key");
-      }
-      for (const auto& [key, value] : options.metadata) metadata[key] = value;
-      metadata.emplace("format", "pt");  // without which Transformers refuses the file
-      return safetensors_header(outlines, metadata);
-    }
-    if (outlines.size() == 1) return npy_header(outlines.front().dtype, outlines.front().shape);
-    throw invalid_argument(".npy holds one array; pick one of {} with --key, or export to .safetensors",
-                           quoted_list(keys_of(outlines)));
-  } catch (const Error& error) {
-    throw export_refusal(options, error.what());
-  }
-}
 
 // Whether a file may be replaced. Throws if there is one that may not.
 bool leave_to_replace(const ExportOptions& options) {
@@ -135,84 +101,18 @@ Dict export_publication(const ClusterView& cluster, const ExportOptions& options
   return row;
 }
 
-// Appends the rows to the file, and gives their ids.
-std::vector<std::int64_t> scan_into(OutputFile& file, const Table& table) {
-  const std::uint64_t row_bytes = static_cast<std::uint64_t>(table.dim()) * sizeof(float);
-  const auto expected = static_cast<std::size_t>(table.size());
-  std::vector<std::int64_t> ids;
-  ids.reserve(expected);
-  Progress progress("pulling");
-  for (TableScan scan = table.scan(); const std::optional<RowBatch> batch = scan.next();) {
-    const std::span more = batch->ids.values<std::int64_t>();
-    ids.insert(ids.end(), more.begin(), more.end());
-    file.append({batch->rows.data(), batch->rows.bytes()});
-    progress.update(ids.size() * row_bytes, std::max(expected, ids.size()) * row_bytes);
-  }
-  return ids;
-}
-
-// Moves each row to the place that its id names. Every swap settles one row.
-void order_by_id(std::vector<std::int64_t>& ids, std::byte* rows, std::int64_t row_bytes) {
-  for (std::int64_t place = 0; place < std::ssize(ids); ++place) {
-    for (std::int64_t id = ids[place]; id != place; id = ids[place]) {
-      invariant(ids[id] != id, "the ids were checked to be distinct");
-      std::swap_ranges(rows + place * row_bytes, rows + (place + 1) * row_bytes, rows + id * row_bytes);
-      std::swap(ids[place], ids[id]);
-    }
-  }
-}
-
-bool are_row_numbers(const std::vector<std::int64_t>& ids) {
-  std::vector<bool> seen(ids.size());
-  for (const std::int64_t id : ids) {
-    if (id < 0 || id >= std::ssize(ids) || seen[id]) return false;
-    seen[id] = true;
-  }
-  return true;
-}
-
-// The number of rows is known only after the scan, so the rows are then moved up to make room for the
-// header and the ids.
-Dict export_table(const Client& client, const ExportOptions& options, OutputFile& file) {
-  if (options.key)
-    throw invalid_argument("--key is for sets and publications, and '{}' is a table",
-                           printable(options.name));
-  const Table table = client.table(options.name);
-  std::vector<std::int64_t> ids = scan_into(file, table);
-  const std::int64_t count = std::ssize(ids);
-  const bool as_matrix = wants_npy(options);
-  if (as_matrix && !are_row_numbers(ids)) {
-    throw export_refusal(options,
-                         fmt::format("a .npy has no place for ids, and those of the table are not 0 to {}; "
-                                     "export to .safetensors",
-                                     count - 1));
-  }
-
-  std::vector<TensorOutline> outlines = {{"rows", DType::kFloat32, {count, table.dim()}}};
-  if (!as_matrix) outlines.insert(outlines.begin(), {"ids", DType::kInt64, {count}});
-  FileMetadata metadata = state_of(table)->spec.metadata;
-  metadata[kInitKey] = init_flag_of(table.initializer());
-  metadata[kSaltKey] = std::to_string(table.salt());
-  const std::string header = header_for(outlines, std::move(metadata), options);
-  const auto id_bytes = std::as_bytes(std::span(ids).first(as_matrix ? 0 : ids.size()));
-  const std::size_t row_bytes = static_cast<std::size_t>(table.dim()) * sizeof(float);
-
-  const std::span<std::byte> whole = file.map(header.size() + id_bytes.size() + ids.size() * row_bytes);
-  const std::span<std::byte> rows = whole.last(ids.size() * row_bytes);
-  std::memmove(rows.data(), whole.data(), rows.size());
-  std::ranges::copy(id_bytes, std::ranges::copy(std::as_bytes(std::span(header)), whole.data()).out);
-  if (as_matrix) order_by_id(ids, rows.data(), static_cast<std::int64_t>(row_bytes));
-  return {{"rows", count}};
-}
-
 Findings export_file(ClusterView& cluster, const ExportOptions& options) {
   if (wants_npy(options) && !options.metadata.empty()) {
     throw invalid_argument("a .npy has no place for --metadata; export to .safetensors");
   }
+  if (wants_npy(options) && options.since)
+    throw invalid_argument("a .npy has no place for --since; export to .safetensors");
   const NamedObject object = ready_one(look_up(cluster, options.name), "nothing was exported");
   const std::string& kind = object.info.kind;
   if (kind == "reference")
     throw export_refusal(options, "it is a reference, not a parameter set, a publication or a table");
+
+  if (options.since && kind != "table") throw export_refusal(options, "--since is for tables");
 
   OutputFile file(options.file, leave_to_replace(options));
   Dict row = kind == "table"         ? export_table(cluster.client(), options, file)
@@ -230,16 +130,46 @@ Findings export_file(ClusterView& cluster, const ExportOptions& options) {
                               {"bytes", "SIZE", Unit::kBytes},
                               {"file", "FILE"}},
                   .rows = {std::move(row)}}};
+  if (options.since)
+    found.listing.columns.insert(found.listing.columns.end(),
+                                 {{"removed", "REMOVED", Unit::kCount}, {"cursor", "CURSOR"}});
   if (leaves_out) found.listing.columns.push_back({"left_out", "LEFT-OUT"});
   return found;
 }
 
 }  // namespace
 
+Error export_refusal(const ExportOptions& options, std::string_view reason) {
+  return conflict("cannot export '{}' to '{}': {}", printable(options.name), printable(options.file), reason);
+}
+
+std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata metadata,
+                       const ExportOptions& options) {
+  try {
+    if (!wants_npy(options)) {
+      if (std::ranges::count(outlines, DType::kComplex128, &TensorOutline::dtype) > 0) {
+        throw invalid_argument("safetensors has no complex128; export such a key to .npy, with --key");
+      }
+      metadata.erase(kMirrorMarkKey);
+      metadata.erase(kMirrorTimeKey);
+      for (const auto& [key, value] : options.metadata) metadata[key] = value;
+      metadata.emplace("format", "pt");  // without which Transformers refuses the file
+      return safetensors_header(outlines, metadata);
+    }
+    if (outlines.size() == 1) return npy_header(outlines.front().dtype, outlines.front().shape);
+    throw invalid_argument(".npy holds one array; pick one of {} with --key, or export to .safetensors",
+                           quoted_list(keys_of(outlines)));
+  } catch (const Error& error) {
+    throw export_refusal(options, error.what());
+  }
+}
+
 void declare_export(Command psctl) {
   const Command command =
       psctl.add_command("export", "Save a set, a publication or a table as safetensors or .npy",
-                        "psctl export model model.safetensors");
+                        "psctl export model model.safetensors\n"
+                        "  psctl export users monday.safetensors --since start\n"
+                        "  psctl export users tuesday.safetensors --since monday.safetensors");
   ExportOptions& out = runs(command, export_file);
   command.add_word("NAME", "As psctl ls shows it", out.name);
   const auto take_file = [&](const std::string& text) {
@@ -251,6 +181,9 @@ void declare_export(Command psctl) {
   };
   command.add_option("FILE", "", "Ends in .safetensors or .npy", take_file).required();
   command.add_option("--key", "KEY", "Write only this key", [&](const std::string& text) { out.key = text; });
+  command.add_option("--since", "CURSOR",
+                     "Of a table: write what has changed since a cursor, an earlier such file, or 'start'",
+                     [&](const std::string& text) { out.since = text; });
   command.add_repeated_option(
       "--metadata", "KEY=VALUE", "Add to the file's metadata, or change it [format=pt]",
       [&](const std::vector<std::string>& words) { out.metadata = assignments(words); });

@@ -7,6 +7,7 @@
 #include "cli/commands/commands.h"
 #include "cli/files/input_file.h"
 #include "cli/files/tensors.h"
+#include "cli/flag_values.h"
 #include "cli/optimizer_flags.h"
 #include "cli/render/output.h"
 #include "core/io/paths.h"
@@ -40,11 +41,10 @@ void check_flags_against(const ObjectInfo& existing, const ImportOptions& option
   if (options.table && existing.kind != "table") {
     throw conflict("'{}' is a parameter set, not a table; leave out --table, or choose another name", name);
   }
-  if (options.optimizer || options.init || !options.frozen.empty()) {
+  if (options.optimizer || options.init || options.dtype || !options.frozen.empty()) {
     throw conflict(
-        "'{}' exists, and --optimizer, --frozen and --init are only for creating; leave them out, or psctl "
-        "rm it "
-        "first",
+        "'{}' exists, and --optimizer, --frozen, --init and --dtype are only for creating; leave them out, "
+        "or psctl rm it first",
         name);
   }
 }
@@ -56,6 +56,7 @@ void take_metadata(const FileMetadata& metadata, Import& import) {
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kOwnPrefix)) {
       import.own_metadata.emplace(key, value);
+      if (key == kCursorKey) import.metadata.emplace(key, value);
     } else if (!is_piece) {
       import.metadata.emplace(key, value);
       bytes += sizeof(FileMetadata::value_type) + key.size() + value.size();
@@ -77,8 +78,9 @@ Findings import_file(ClusterView& cluster, const ImportOptions& options) {
                 .existing = holder_of_name(cluster, options.name)};
   take_metadata(file.metadata, import);
   if (import.existing) check_flags_against(import.existing->info, options);
-  const bool looks_like_table =
-      are_ids_and_rows(keys_of(import.tensors)) && !import.own_metadata.contains(kKindKey);
+  const bool looks_like_table = are_ids_and_rows(keys_of(import.tensors)) &&
+                                !import.own_metadata.contains(kKindKey) &&
+                                (import.tensors.size() == 2 || import.own_metadata.contains(kSinceKey));
   const bool is_table =
       import.existing ? import.existing->info.kind == "table" : options.table || looks_like_table;
 
@@ -124,7 +126,7 @@ void Import::carry_out(const std::function<StagedImport()>& stage) const {
   // From here on, stopping could leave some owners with the new values and some without.
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, SIG_IGN);
   try {
-    staged->commit();
+    staged->commit(metadata);
   } catch (const Error& error) {
     if (error.outcome() == Outcome::kNotRun)
       throw refusal(fmt::format("{}. Nothing was changed", error.what()));
@@ -174,8 +176,15 @@ void declare_import(Command psctl) {
   command.add_option("--init", "KIND,KEY=VALUE...",
                      "For the other rows of a new table [the file's, or zeros]",
                      [&](const std::string& text) { out.init = parse_initializer(text); });
+  command.add_option("--dtype", "float32|bfloat16|float16",
+                     "That a new table stores rows in [the exported table's, or float32]",
+                     [&](const std::string& text) {
+                       out.dtype = parse_dtype(one_of(text, {"float32", "bfloat16", "float16"}));
+                     });
   command.add_switch("--rows-only", "Pass over the initializer of an exported table", out.rows_only);
-  command.add_switch("--partial", "Let the file lack some of the set's keys", out.partial);
+  command.add_switch("--partial",
+                     "Let the file lack some of the set's keys, or take changes out of their order",
+                     out.partial);
   command.add_switch("-y,--yes", "Overwrite without asking", out.yes);
 }
 

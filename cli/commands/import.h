@@ -22,6 +22,7 @@ struct ImportOptions {
   std::optional<std::string> key;
   std::optional<Optimizer> optimizer;
   std::optional<Initializer> init;
+  std::optional<DType> dtype;
   std::vector<std::string> frozen;  // keys, or patterns as in a shell
   bool table = false;
   bool partial = false;

@@ -45,7 +45,9 @@ void require_finite(const Import& import, const std::string& key, const Tensor& 
 // In one call, so that no trainer can open a set that is half filled. The client reads the file as it sends.
 ParameterSet create(const Import& import) {
   const ImportOptions& options = import.options;
-  if (options.init) throw invalid_argument("--init is for tables; add --table, or leave it out");
+  if (options.init || options.dtype)
+    throw invalid_argument("{} is for tables; add --table, or leave it out",
+                           options.init ? "--init" : "--dtype");
   const ParameterOptions creation{.optimizer = options.optimizer,
                                   .frozen = frozen_keys(import),
                                   .timeout = import.patience(),
@@ -111,11 +113,12 @@ Tensors matched(const Import& import, const ParameterSet& set) {
 
 ParameterSet assign(const Import& import) {
   ParameterSet set = import.client.parameters(import.options.name);
+  state_of(set)->require_not_mirror();
   const Tensors values = matched(import, set);
   import.confirm_overwriting(fmt::format("{} of its {} keys", values.size(), set.keys().size()));
 
   import.carry_out([&] {
-    StagedImport staged = StagedImport::into(*state_of(set), import.metadata, import.timeout);
+    StagedImport staged = StagedImport::into(*state_of(set), import.timeout);
     Progress progress("importing");
     const std::uint64_t total = bytes_of(values);
     std::uint64_t done = 0;

@@ -6,6 +6,8 @@
 #include "cli/files/tensors.h"
 #include "cli/optimizer_flags.h"
 #include "cli/render/progress.h"
+#include "client/tables/cursor.h"
+#include "client/tables/leftovers.h"
 #include "client/tables/table_state.h"
 #include "core/internals.h"
 #include "core/text.h"
@@ -17,6 +19,7 @@ namespace {
 struct Source {
   std::optional<Tensor> ids;  // if there are none, the rows' numbers
   Tensor rows;
+  std::vector<std::int64_t> removed;
 
   std::int64_t count() const { return rows.shape()[0]; }
   std::int64_t dim() const { return rows.shape()[1]; }
@@ -36,6 +39,13 @@ Source source_of(const Import& import) {
     throw import.refusal(
         fmt::format("a table takes 'ids' and 'rows', or one matrix; pick one of {} with --key",
                     quoted_list(keys_of(tensors))));
+  }
+  if (std::ranges::count(keys_of(tensors), "removed") > 0) {
+    const Tensor& removed = tensor_named(tensors, "removed", import.options.file);
+    if (removed.shape().size() != 1 || !is_integer(removed.dtype()))
+      throw import.refusal(
+          fmt::format("'removed' must be integers of shape (n,), not {}", in_words(removed)));
+    source.removed = joined_ids({&removed, 1});
   }
   if (!source.ids && import.own_metadata.contains(kInitKey)) {
     throw import.refusal("an exported table's rows are in no order, so they need their ids; leave out --key");
@@ -65,13 +75,13 @@ Tensor ids_of(const Source& source, std::int64_t first, std::int64_t count) {
   return ids;
 }
 
-void require_storable(const Import& import, const Source& source) {
-  if (const std::optional<std::string> fault = find_not_finite(source.rows, DType::kFloat32, true)) {
+void require_storable(const Import& import, const Source& source, DType stored) {
+  if (const std::optional<std::string> fault = find_not_finite(source.rows, stored, true)) {
     throw import.refusal(fmt::format("the matrix of rows {}", *fault));
   }
   if (!source.ids) return;
-  const Tensor copy = ids_of(source, 0, source.count());
-  const std::span ids = copy.mutable_values<std::int64_t>();
+  std::vector<std::int64_t> ids = joined_ids({&*source.ids, 1});
+  ids.insert(ids.end(), source.removed.begin(), source.removed.end());
   std::ranges::sort(ids);
   if (const auto repeated = std::ranges::adjacent_find(ids); repeated != ids.end()) {
     const bool is_unsigned = source.ids->dtype() == DType::kUInt64;
@@ -86,6 +96,7 @@ void require_storable(const Import& import, const Source& source) {
 struct UnseenRows {
   std::optional<Initializer> init;
   std::optional<std::uint64_t> salt;
+  DType dtype = DType::kFloat32;
 };
 
 UnseenRows unseen_rows_of(const Import& import) {
@@ -93,7 +104,8 @@ UnseenRows unseen_rows_of(const Import& import) {
   if (import.options.rows_only || !said.contains(kInitKey)) return {};
   try {
     return {parse_initializer(said.at(kInitKey)),
-            parse_bits(kSaltKey, said.contains(kSaltKey) ? said.at(kSaltKey) : "")};
+            parse_bits(kSaltKey, said.contains(kSaltKey) ? said.at(kSaltKey) : ""),
+            said.contains(kDtypeKey) ? parse_dtype(said.at(kDtypeKey)) : DType::kFloat32};
   } catch (const Error& error) {
     throw import.refusal(
         fmt::format("its initializer is damaged: {}; --rows-only passes over it", error.what()));
@@ -103,17 +115,21 @@ UnseenRows unseen_rows_of(const Import& import) {
 TableOptions options_for_new(const Import& import, const Source& source) {
   const ImportOptions& options = import.options;
   if (!options.frozen.empty()) throw invalid_argument("--frozen is for parameter sets, and this is a table");
+  if (import.own_metadata.contains(kSinceKey) && !options.partial)
+    throw import.refusal(
+        "the file has only changes, and there is no such table; import the files before it first");
   const UnseenRows unseen = unseen_rows_of(import);
   TableOptions creation{.dim = source.dim(),
                         .init = options.init.value_or(unseen.init.value_or(Zeros())),
                         .optimizer = options.optimizer,
                         .timeout = import.patience()};
   creation.salt = unseen.salt;
+  creation.dtype = options.dtype.value_or(unseen.dtype);
   return creation;
 }
 
 void require_same_unseen_rows(const Import& import, const Table& table) {
-  const auto [init, salt] = unseen_rows_of(import);
+  const auto [init, salt, dtype] = unseen_rows_of(import);
   if (!init) return;
   const bool same_init = init_flag_of(*init) == init_flag_of(table.initializer());
   const bool is_random = std::holds_alternative<Normal>(*init) || std::holds_alternative<Uniform>(*init);
@@ -126,8 +142,32 @@ void require_same_unseen_rows(const Import& import, const Table& table) {
                               init_flag_of(table.initializer()))));
 }
 
-Table open_table(const Import& import, const Source& source) {
+// A table that skipped a file of changes, or took an older one, would silently differ from its source.
+void require_next_in_line(const Import& import, const Table& table) {
+  const Metadata& kept = state_of(table)->spec.metadata;
+  const FileMetadata& said = import.own_metadata;
+  if (import.options.partial || !said.contains(kSinceKey) || !said.contains(kCursorKey) ||
+      !kept.contains(kCursorKey))
+    return;
+  const Cursor reached = Cursor::parse(kept.at(kCursorKey));
+  const Cursor end = Cursor::parse(said.at(kCursorKey));
+  if (reached.leads_to(end) && Cursor::parse(said.at(kSinceKey)).leads_to(reached)) return;
+  throw import.refusal(fmt::format("{}; export again with --since {}, or add --partial",
+                                   end.leads_to(reached)
+                                       ? "the table has later changes already"
+                                       : "the file's changes do not go on from those that the table has",
+                                   kept.at(kCursorKey)));
+}
+
+// Such a file is all of a table, from which files of changes go on.
+bool starts_a_line(const Import& import) {
+  return import.own_metadata.contains(kCursorKey) && !import.own_metadata.contains(kSinceKey);
+}
+
+Table open_table(const Import& import, Source& source) {
   Table table = import.client.table(import.options.name);
+  state_of(table)->require_not_mirror();
+  require_storable(import, source, table.dtype());
   if (table.dim() != source.dim()) {
     throw import.refusal(
         fmt::format("the file's rows have {} columns, but the table's dim is {}", source.dim(), table.dim()));
@@ -138,7 +178,17 @@ Table open_table(const Import& import, const Source& source) {
                                      source.count(), *limit));
   }
   require_same_unseen_rows(import, table);
-  if (table.size() > 0) import.confirm_overwriting(fmt::format("up to {} of its rows", source.count()));
+  require_next_in_line(import, table);
+  if (starts_a_line(import) && !import.options.partial) {
+    Leftovers leftovers(table, import.timeout);
+    leftovers.keep(ids_of(source, 0, source.count()));
+    source.removed = leftovers.ids();
+  }
+  if (table.size() > 0) {
+    import.confirm_overwriting(fmt::format(
+        "up to {} of its rows{}", source.count(),
+        source.removed.empty() ? "" : fmt::format(", and remove up to {}", source.removed.size())));
+  }
   return table;
 }
 
@@ -168,20 +218,21 @@ StagedImport with_rows(StagedImport staged, const Source& source) {
 
 Dict import_table(const Import& import) {
   const ImportOptions& options = import.options;
-  const Source source = source_of(import);
-  require_storable(import, source);
+  Source source = source_of(import);
   std::optional<Optimizer> optimizer = options.optimizer;
   if (import.existing) {
     const Table table = open_table(import, source);
     optimizer = table.optimizer();
     import.carry_out([&] {
-      return with_rows(StagedImport::into(*state_of(table), import.metadata, import.timeout), source);
+      StagedImport staged = StagedImport::into(*state_of(table), import.timeout);
+      staged.remove(source.removed);
+      return with_rows(std::move(staged), source);
     });
   } else {
     const TableOptions creation = options_for_new(import, source);
+    require_storable(import, source, creation.dtype.value());
     import.carry_out([&] {
-      return with_rows(StagedImport::into_new_table(import.client, options.name, creation, import.metadata,
-                                                    import.timeout),
+      return with_rows(StagedImport::into_new_table(import.client, options.name, creation, import.timeout),
                        source);
     });
   }

@@ -61,12 +61,16 @@ std::vector<Column> description_columns(bool is_replicated) {
                  {{key_of(&TableDetails::dim), "DIM", Unit::kCount},
                   {key_of(&TableDetails::init), "INIT"},
                   {key_of(&TableDetails::salt), "SALT"},
+                  {key_of(&TableDetails::dtype), "DTYPE"},
+                  {key_of(&TableDetails::evict), "EVICT"},
                   {key_of(&TableDetails::lookups), "LOOKUPS", Unit::kCount},
                   {key_of(&TableDetails::misses), "MISSES", Unit::kCount},
                   {key_of(&TableDetails::admissions), "ADMISSIONS", Unit::kCount},
                   {key_of(&TableDetails::evictions), "EVICTIONS", Unit::kCount},
                   {key_of(&TableDetails::expirations), "EXPIRATIONS", Unit::kCount},
                   {key_of(&TableDetails::dropped_gradients), "DROPPED-GRADIENTS", Unit::kCount},
+                  {key_of(&TableDetails::kept_removals), "KEPT-REMOVALS", Unit::kCount},
+                  {key_of(&ObjectDetails::mirror_lag_seconds), "MIRROR-LAG", Unit::kSeconds},
                   {key_of(&ObjectDetails::device), "DEVICE"},
                   {key_of(&ObjectDetails::consistency), "CONSISTENCY"},
                   {key_of(&ObjectDetails::departed), "DEPARTED"},
@@ -105,10 +109,11 @@ report::ObjectDetails summed_details(const NamedObject& object) {
   for (std::size_t i = 1; i < object.parts.size(); ++i) {
     const report::ObjectDetails& part = object.parts[i].details.value();
     if (part.overflowed.value_or(false)) whole.overflowed = true;
+    whole.mirror_lag_seconds = std::max(whole.mirror_lag_seconds, part.mirror_lag_seconds);
     if (!whole.table) continue;
-    for (const auto count :
-         {&TableDetails::rows, &TableDetails::lookups, &TableDetails::misses, &TableDetails::admissions,
-          &TableDetails::evictions, &TableDetails::expirations, &TableDetails::dropped_gradients}) {
+    for (const auto count : {&TableDetails::rows, &TableDetails::lookups, &TableDetails::misses,
+                             &TableDetails::admissions, &TableDetails::evictions, &TableDetails::expirations,
+                             &TableDetails::dropped_gradients, &TableDetails::kept_removals}) {
       whole.table.value().*count += part.table.value().*count;
     }
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/render/progress.h"
+#include "client/admin/staged_import.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "tensor/elements.h"
@@ -39,7 +40,8 @@ std::vector<std::string> keys_of(const std::vector<TensorOutline>& outlines) {
 }
 
 bool are_ids_and_rows(const std::vector<std::string>& keys) {
-  return std::ranges::is_permutation(keys, std::vector<std::string>{"ids", "rows"});
+  return std::ranges::is_permutation(keys, std::vector<std::string>{"ids", "rows"}) ||
+         std::ranges::is_permutation(keys, std::vector<std::string>{"ids", "rows", "removed"});
 }
 
 std::size_t place_of(const std::string& key, const std::vector<std::string>& keys,
@@ -75,8 +77,7 @@ std::vector<Tensors> in_batches(const Tensors& tensors) {
 }
 
 Duration time_for(const Tensors& tensors, Duration timeout) {
-  const auto batches = static_cast<std::int64_t>(bytes_of(tensors) / kBatchBytes + 1);
-  return timeout > kForever / batches ? kForever : timeout * batches;
+  return time_for_bytes(bytes_of(tensors), timeout);
 }
 
 std::optional<std::string> find_not_finite(const Tensor& tensor, DType stored, bool trained) {

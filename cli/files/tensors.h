@@ -15,8 +15,13 @@ namespace tensorhold::cli {
 
 // Metadata that an export writes for the import that will read the file.
 inline constexpr std::string_view kOwnPrefix = "tensorhold.";
-inline constexpr const char* kInitKey = "tensorhold.init";  // a table's initializer, as --init takes it
-inline constexpr const char* kSaltKey = "tensorhold.salt";  // a table's salt, in decimal
+inline constexpr const char* kInitKey = "tensorhold.init";    // a table's initializer, as --init takes it
+inline constexpr const char* kSaltKey = "tensorhold.salt";    // a table's salt, in decimal
+inline constexpr const char* kDtypeKey = "tensorhold.dtype";  // a table's, unless it is float32
+inline constexpr const char* kSinceKey =
+    "tensorhold.since";  // the cursor that a file of changes goes on from
+inline constexpr const char* kCursorKey =
+    "tensorhold.cursor";                                    // the one that it reaches, as a table then does
 inline constexpr const char* kKindKey = "tensorhold.kind";  // "parameters", for a set that looks like a table
 
 // The bytes that travel in one request.
@@ -25,7 +30,7 @@ inline constexpr std::size_t kBatchBytes = std::size_t{16} << 20;
 std::vector<std::string> keys_of(const Tensors& tensors);
 std::vector<std::string> keys_of(const std::vector<TensorOutline>& outlines);
 
-// Whether the keys are just `ids` and `rows`, as in a table's export.
+// Whether the keys are just `ids` and `rows`, and perhaps `removed`, as in a table's export.
 bool are_ids_and_rows(const std::vector<std::string>& keys);
 
 // The place of `key`. Throws kNotFound, which names the file or object that is `holding` the keys.

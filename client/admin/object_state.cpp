@@ -155,7 +155,9 @@ std::optional<Tensors> StateDump::next() {
 struct StateLoad::State {
   enum class Stage : std::uint8_t { kHead, kPages, kWhole, kOver };
 
-  State(std::shared_ptr<const Handle> into, Timeout limit) : handle(std::move(into)), timeout(limit) {}
+  State(std::shared_ptr<const Handle> into, Timeout limit) : handle(std::move(into)), timeout(limit) {
+    handle->require_not_mirror();
+  }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -306,6 +308,8 @@ std::string Table::stamp(Timeout timeout) const {
   std::vector<ShardReader> readers = readers_of(*state_, true);
   std::uint64_t digest =
       mixed(stable_hash(describe_start(state_->spec.table.value())) + static_cast<std::uint64_t>(dim()));
+  if (dtype() != DType::kFloat32)
+    digest += stable_hash(name_of(dtype()));  // the initial rows are rounded to it
   while (!std::ranges::all_of(readers, &ShardReader::done)) {
     std::vector<Future<Value>> answers;
     state_->holder->requester().run([&] {

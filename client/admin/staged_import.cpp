@@ -24,6 +24,10 @@ op::Import& body_of(Submission& request) { return std::get<op::Import>(request.o
 
 }  // namespace
 
+Duration time_for_bytes(std::uint64_t bytes, Duration timeout) {
+  return times(timeout, static_cast<std::int64_t>(bytes / kBytesPerTimeout + 1));
+}
+
 StagedImport::StagedImport(std::shared_ptr<Holder> holder, ObjectKey id, SetSpec spec, Duration timeout)
     : holder_(std::move(holder)),
       id_(std::move(id)),
@@ -35,20 +39,18 @@ StagedImport::StagedImport(std::shared_ptr<Holder> holder, ObjectKey id, SetSpec
   }
 }
 
-StagedImport StagedImport::into(const Handle& object, Metadata metadata, Duration timeout) {
+StagedImport StagedImport::into(const Handle& object, Duration timeout) {
   StagedImport staged(object.holder, object.id, object.spec, timeout);
-  staged.spec_.metadata = std::move(metadata);
   staged.send_to_all(ImportStep::kOverwrite, timeout);
   return staged;
 }
 
 StagedImport StagedImport::into_new_table(const Client& client, const std::string& name,
-                                          const TableOptions& options, Metadata metadata, Duration timeout) {
+                                          const TableOptions& options, Duration timeout) {
   check_name("a table's name", name);
   const std::shared_ptr<Holder>& holder = state_of(client)->holder;
   Requester& requester = holder->requester();
   SetSpec spec = plan_table(name, options, holder->map());
-  spec.metadata = std::move(metadata);
 
   const op::Open open{name, true, true};
   Response claim = requester.run([&] {
@@ -113,6 +115,7 @@ void StagedImport::add(const Tensor& ids, const Tensor& rows) {
 
   std::map<PartitionId, Submission> requests;
   for (const PartitionId partition : partitions_) {
+    if (shares[partition].ids.size() == 0) continue;
     Submission& share = requests.emplace(partition, request(ImportStep::kStage, timeout_)).first->second;
     body_of(share).rows = shares[partition].ids.size();
     share.payload.add(shares[partition].ids);
@@ -121,12 +124,43 @@ void StagedImport::add(const Tensor& ids, const Tensor& rows) {
   send(std::move(requests));
 }
 
+void StagedImport::remove(std::span<const std::int64_t> ids) {
+  constexpr std::size_t kIdsPerRequest = std::size_t{1} << 18;
+  for (std::size_t first = 0; first < ids.size(); first += kIdsPerRequest) {
+    std::map<PartitionId, std::vector<std::int64_t>> shares;
+    for (const std::int64_t id : ids.subspan(first, std::min(kIdsPerRequest, ids.size() - first)))
+      shares[holder_->map().partitions().partition_of_row(id)].push_back(id);
+    ++batches_;
+    settle();
+    std::map<PartitionId, Submission> requests;
+    for (const auto& [partition, own] : shares) {
+      Submission& share = requests.emplace(partition, request(ImportStep::kStage, timeout_)).first->second;
+      body_of(share).removed = std::ssize(own);
+      share.payload.add(Tensor::of(own));
+    }
+    send(std::move(requests));
+  }
+}
+
+std::vector<std::string> StagedImport::marks() {
+  settle();
+  std::vector<std::string> marks;
+  for (std::size_t i = 0; i < sent_.size(); ++i) {
+    const auto& nodes = sent_.response(i).get().as<WireValue>();
+    const auto* const mark = nodes.empty() ? nullptr : std::get_if<std::string>(&nodes.front());
+    if (mark == nullptr) throw conflict("the owner's reply is of the wrong kind");
+    marks.push_back(*mark);
+  }
+  return marks;
+}
+
 void StagedImport::check() {
   send_to_all(ImportStep::kCheck, time_for_all());
   settle();
 }
 
-void StagedImport::commit() {
+void StagedImport::commit(Metadata metadata) {
+  spec_.metadata = std::move(metadata);
   if (claim_) return commit_new_table();
   send_to_all(ImportStep::kApply, time_for_all());
   if (spec_.table) return settle();
@@ -141,7 +175,7 @@ void StagedImport::commit_new_table() {
       requester.run([&] { return list_shards(*holder_, id_.name, requester.deadline(timeout_)); });
   bool may_be_committed = false;
   try {
-    send_to_all(ImportStep::kApply, timeout_);
+    send_to_all(ImportStep::kApply, time_for_all());
     settle();
     may_be_committed = true;
     requester.run([&] { return tensorhold::commit(*holder_, id_, sent_, requester.deadline(timeout_)); });
@@ -165,7 +199,7 @@ void StagedImport::commit_new_table() {
 
 Submission StagedImport::request(ImportStep action, Duration timeout) const {
   op::Import step{action, id_};
-  if (action == ImportStep::kOverwrite) step.spec.metadata = spec_.metadata;
+  if (action == ImportStep::kApply) step.spec.metadata = spec_.metadata;
   if (action == ImportStep::kCreate) {
     step.spec = spec_;
     step.home_history = claim_.value().history;

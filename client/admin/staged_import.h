@@ -8,6 +8,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,26 +18,37 @@
 
 namespace tensorhold {
 
+// `timeout` is for 16 MiB, so a request that cannot be split gets it several times.
+Duration time_for_bytes(std::uint64_t bytes, Duration timeout);
+
 // For one thread. A client has one under way at a time. Each step may take `timeout` for each batch that it
 // is about. Until commit(), an error means that nothing has changed, and ends the import.
 class StagedImport {
  public:
-  // Into an object that exists. Unless `metadata` is empty, it replaces the object's.
-  static StagedImport into(const Handle& object, Metadata metadata, Duration timeout);
+  // Into an object that exists.
+  static StagedImport into(const Handle& object, Duration timeout);
 
   // Into a new table. It waits up to options.timeout for another creator, and throws kConflict if that wins.
   static StagedImport into_new_table(const Client& client, const std::string& name,
-                                     const TableOptions& options, Metadata metadata, Duration timeout);
+                                     const TableOptions& options, Duration timeout);
 
   // Each waits for the batch before, and must have its tensors left alone until the next call returns.
   void add(const Tensors& values);                  // of keys of the set, in their shapes
   void add(const Tensor& ids, const Tensor& rows);  // distinct int64 of shape (n,), and floats of (n, dim)
+  void remove(
+      std::span<const std::int64_t> ids);  // likewise distinct. All removals take effect before the rows
+
+  // Of the shards of an object that existed, before anything is added. See Note [Marks].
+  std::vector<std::string> marks();
 
   // Throws kResourceExhausted unless every owner has room for its share, and need evict no row for it.
   void check();
 
-  // The error's outcome says whether anything has changed.
-  void commit();
+  // Unless `metadata` is empty, it replaces the object's. The error's outcome says whether anything has
+  // changed.
+  void commit(Metadata metadata);
+
+  std::uint64_t generation() const { return id_.generation; }
 
  private:
   StagedImport(std::shared_ptr<Holder> holder, ObjectKey id, SetSpec spec, Duration timeout);

@@ -170,6 +170,10 @@ void check_agreement(const std::string& name, const SetSpec& existing, const Tab
   if (options.salt && *options.salt != table.salt) {
     throw agreement.differs("its salt is {}, not {}", table.salt, *options.salt);
   }
+  if (options.dtype && *options.dtype != table.dtype)
+    throw agreement.differs("its dtype is {}, not {}", name_of(table.dtype), name_of(*options.dtype));
+  if (options.evict && *options.evict != table.evict)
+    throw agreement.differs("its evict is '{}', not '{}'", name_of(table.evict), name_of(*options.evict));
 
   const auto check_limit = [&agreement](const char* limit, double value) {
     agreement.check({{limit, value}}, limit);

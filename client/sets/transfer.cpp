@@ -155,6 +155,7 @@ void Transfer::take_settings(const PushOptions& options) {
 }
 
 void Transfer::assign(const Tensors& values) {
+  set_->require_not_mirror();
   action_ = SetAction::kAssign;
   NumberCheck numbers;
   for (const auto& [key, value] : values) {

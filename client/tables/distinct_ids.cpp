@@ -7,6 +7,7 @@
 
 #include "tensor/cpu/simd.h"
 #include "tensor/elements.h"
+#include "tensor/scalar.h"
 
 namespace tensorhold {
 namespace {
@@ -115,6 +116,14 @@ void DistinctIds::spread(const Tensor& distinct, std::span<const Tensor> given) 
   const auto width = static_cast<std::int64_t>(size_of(distinct.dtype()));
   const std::byte* const rows = distinct.data();
   for_each_tensor(given, dim, [&](const Tensor& to, auto each_row) {
+    if (to.contiguous() && to.dtype() == DType::kFloat32 && distinct.dtype() == DType::kBFloat16) {
+      return cpu::run_vectorised(cpu::best_simd(), [&, data = to.mutable_data()] {
+        each_row([=](std::int64_t first, std::int64_t from) {
+          for (std::int64_t i = 0; i < dim; ++i)
+            store(data, first + i, load<BFloat16>(rows, from + i).widened());
+        });
+      });
+    }
     if (!to.contiguous() || to.dtype() != distinct.dtype()) {
       return each_row([&](std::int64_t first, std::int64_t from) {
         write_elements(to, first, dim, distinct.dtype(), rows + from * width);

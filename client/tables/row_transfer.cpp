@@ -143,7 +143,9 @@ Future<std::int64_t> start_with_ids(const Table& table, const Tensor& ids, RowAc
 
 Future<std::vector<Tensor>> start_row_pull(Holder& holder, const std::vector<TablePull>& pulls,
                                            const PullManyOptions& options) {
-  RowTransfer transfer(holder, options.create ? RowAction::kPull : RowAction::kPeek);
+  const auto is_mirror = [](const TablePull& pull) { return state_of(pull.table)->spec.is_mirror(); };
+  const bool creates = options.create && !std::ranges::all_of(pulls, is_mirror);
+  RowTransfer transfer(holder, creates ? RowAction::kPull : RowAction::kPeek);
   const DType dtype = options.dtype.value_or(DType::kFloat32);
   std::vector<Tensor> pulled;
   pulled.reserve(pulls.size());

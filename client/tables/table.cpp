@@ -1,5 +1,9 @@
 #include "tensorhold/table.h"
 
+#include <xxhash.h>
+
+#include <algorithm>
+
 #include "client/tables/row_transfer.h"
 #include "client/tables/table_state.h"
 #include "core/fail.h"
@@ -20,6 +24,8 @@ Future<Tensor> start_pull(const Table& table, const Tensor& ids, const RowPullOp
 
 const std::string& Table::name() const { return state_->id.name; }
 std::int64_t Table::dim() const { return state_->dim; }
+DType Table::dtype() const { return state_->spec.table.value().dtype; }
+Eviction Table::evict() const { return state_->spec.table.value().evict; }
 std::uint64_t Table::generation() const { return state_->id.generation; }
 bool Table::created() const { return state_->created; }
 std::optional<Optimizer> Table::optimizer() const { return state_->tunables().optimizer; }
@@ -69,19 +75,19 @@ std::int64_t Table::size(Timeout timeout) const {
   return state_->holder->requester().run([&] { return start_row_count(*this, timeout); });
 }
 
-TableScan Table::scan(Timeout timeout) const { return {*this, timeout}; }
-
 void Table::configure(const Optimizer::Settings& changes, Timeout timeout) const {
   state_->configure(changes, timeout);
 }
 
-Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t dim, const Tensor& ids) {
-  check_initializer(init);
+Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t dim, const Tensor& ids,
+                    DType stored) {
+  check_row_dtype(stored);
+  check_initializer(init, stored);
   check_dim(dim);
   if (!is_integer(ids.dtype())) throw invalid_argument("ids must be integers, not {}", name_of(ids.dtype()));
   Shape shape = ids.shape();
   shape.push_back(dim);
-  const Tensor rows = Tensor::empty(std::move(shape), DType::kFloat32);
+  Tensor rows = Tensor::empty(std::move(shape), DType::kFloat32);
   const Tensor on_host = ids.to({});
   const std::vector<std::int64_t> numbers = joined_ids({&on_host, 1});
   const RowInitializer initializer(init, salt);
@@ -89,31 +95,16 @@ Tensor initial_rows(const Initializer& init, std::uint64_t salt, std::int64_t di
   const std::span<float> floats = rows.mutable_values<float>();
   for (std::size_t i = 0; i < numbers.size(); ++i)
     initializer.fill(numbers[i], floats.subspan(i * width, width));
+  if (stored != DType::kFloat32) rows = rows.cast(stored).cast(DType::kFloat32);
   return rows;
 }
 
-std::optional<RowBatch> TableScan::next() {
-  const Table::State& table = *state_of(table_);
-  Requester& requester = table.holder->requester();
-  const Time deadline = requester.deadline(timeout_);
-  while (partition_ < table.partitions.size()) {
-    const Response response = requester.run([&] {
-      return table.holder->router()
-          .submit(partition_, {op::Scan{table.id_for(partition_), cursor_}, deadline})
-          .response;
-    });
-    const auto& numbers = response.as<result::Numbers>();
-    if (numbers.empty()) throw conflict("the owner's reply is of the wrong kind");
-
-    const auto count = static_cast<std::int64_t>(numbers.front());
-    PayloadReader payload(response.data);
-    RowBatch batch{payload.next(DType::kInt64, {count}), payload.next(DType::kFloat32, {count, table.dim})};
-    payload.finish();
-    cursor_ = numbers.size() > 1 ? numbers[1] : 0;
-    if (numbers.size() == 1) ++partition_;
-    if (count > 0) return batch;
-  }
-  return std::nullopt;
+Tensor hash_ids(const std::vector<std::string>& strings) {
+  const Tensor ids = Tensor::empty({std::ssize(strings)}, DType::kInt64);
+  std::ranges::transform(strings, ids.mutable_values<std::int64_t>().begin(), [](const std::string& text) {
+    return static_cast<std::int64_t>(XXH3_64bits(text.data(), text.size()));
+  });
+  return ids;
 }
 
 }  // namespace tensorhold

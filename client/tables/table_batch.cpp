@@ -34,6 +34,7 @@ void replace_by_host_copy(Tensor& tensor, std::vector<Future<>>& landing) {
 }  // namespace
 
 void TableBatch::add_ids(const Tensor& ids) {
+  if (!pulls() && action_ != RowAction::kCount) table_->require_not_mirror();
   if (!is_integer(ids.dtype())) throw refusal("ids must be integers, not {}", name_of(ids.dtype()));
   id_count_ += ids.size();
   if (id_count_ > DistinctIds::kMaxIds) {
@@ -107,7 +108,9 @@ DType TableBatch::narrow_dtype(std::size_t narrowest) const {
 }
 
 DType TableBatch::travelling_dtype() const {
-  return pulls() ? dtype_.value_or(narrow_dtype(1)) : narrow_dtype(action_ == RowAction::kPush ? 2 : 1);
+  if (!pulls()) return narrow_dtype(action_ == RowAction::kPush ? 2 : 1);
+  const DType wanted = dtype_.value_or(narrow_dtype(1));
+  return size_of(wanted) >= sizeof(float) && stored_dtype() != DType::kFloat32 ? stored_dtype() : wanted;
 }
 
 void TableBatch::prepare(std::span<TableBatch> batches) {
@@ -165,6 +168,9 @@ void TableBatch::sum_gradients() {
 
 void TableBatch::keep_last_rows() {
   distinct_->keep_last(rows_, staged_);
+  if (stored_dtype() != DType::kFloat32 && !fits_in(staged_, stored_dtype()))
+    throw refusal("the rows have a number that is too large for {}; nothing was sent",
+                  name_of(stored_dtype()));
   if (all_finite(staged_)) return;
   if (table_->spec.optimizer)
     throw refusal("the rows are not finite: they have a NaN or an Inf as float32; nothing was sent");

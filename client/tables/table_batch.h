@@ -60,6 +60,7 @@ class TableBatch {
   };
 
   bool pulls() const { return op::Rows{action_}.reads(); }
+  DType stored_dtype() const { return table_->spec.table.value().dtype; }
   DType narrow_dtype(std::size_t narrowest) const;
   DType travelling_dtype() const;
   std::size_t remove_repeats();

@@ -72,13 +72,22 @@ struct RowwiseAdagrad {
   bool maximize = false;
 };
 
+// For tables only: FTRL-Proximal, by the rule of TensorFlow's ApplyFtrl. `l1` makes weights exactly zero.
+struct FTRL {
+  double lr = 1e-3;
+  double l1 = 0;
+  double l2 = 0;
+  double lr_power = -0.5;
+  double initial_accumulator_value = 0.1;
+};
+
 // Any of the above, checked: every constructor throws kInvalidArgument for a setting that is unknown,
 // not finite or out of range.
 class Optimizer {
  public:
   // Both list the optimizers in the same order. The numbers travel on the wire, so a new one goes last.
-  enum class Kind : std::uint8_t { kSum, kSGD, kAdam, kAdamW, kAdagrad, kRMSprop, kRowwiseAdagrad };
-  using Struct = std::variant<Sum, SGD, Adam, AdamW, Adagrad, RMSprop, RowwiseAdagrad>;
+  enum class Kind : std::uint8_t { kSum, kSGD, kAdam, kAdamW, kAdagrad, kRMSprop, kRowwiseAdagrad, kFTRL };
+  using Struct = std::variant<Sum, SGD, Adam, AdamW, Adagrad, RMSprop, RowwiseAdagrad, FTRL>;
 
   // By the names of the fields above; switches are 0 or 1.
   using Settings = std::map<std::string, double, std::less<>>;

@@ -102,6 +102,13 @@ groups:
           summary: "training has made weights on {{ $labels.owner }} NaN or infinite"
           runbook: docs/operations.md#tensorholdweightsoverflowed
 
+      - alert: TensorholdMirrorBehind
+        expr: max by (job, object) (tensorhold_mirror_lag_seconds) > 300
+        labels: { severity: warning }
+        annotations:
+          summary: "the mirror's copy of {{ $labels.object }} is over 5 minutes behind"
+          runbook: docs/operations.md#tensorholdmirrorbehind
+
       - alert: TensorholdPushesRejected
         expr: |-
           sum by (job, reason) (rate(tensorhold_pushes_rejected_total{reason!="stale"}[5m])) > 0

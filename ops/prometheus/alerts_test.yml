@@ -244,6 +244,22 @@ tests:
               summary: training has made weights on ps-0 NaN or infinite
               runbook: docs/operations.md#tensorholdweightsoverflowed
 
+  - name: a mirror dies, and is started again
+    interval: 1m
+    input_series:
+      - series: 'tensorhold_mirror_lag_seconds{job="tensorhold", owner="ps-0", object="users"}'
+        values: 1+60x8 1x4
+    alert_rule_test:
+      - { alertname: TensorholdMirrorBehind, eval_time: 4m }
+      - { alertname: TensorholdMirrorBehind, eval_time: 11m }
+      - alertname: TensorholdMirrorBehind
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: tensorhold, object: users }
+            exp_annotations:
+              summary: the mirror's copy of users is over 5 minutes behind
+              runbook: docs/operations.md#tensorholdmirrorbehind
+
   - name: a few pushes are not finite, and a few are stale
     interval: 1m
     input_series:

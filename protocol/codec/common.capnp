@@ -127,5 +127,7 @@ struct SetSpec {
       }
     }
     salt @10 :UInt64;
+    dtype @11 :UInt8;     # that rows are stored in
+    lfu @12 :Bool;        # whether the least often used rows are evicted, and not the least recently used
   }
 }

@@ -21,6 +21,8 @@ void write_table(wire::SetSpec::Table::Builder to, const TableSpec& table) {
   to.setTtl(table.ttl.value_or(kForever).count());
   to.setMaxRows(table.max_rows.value_or(0));
   to.setSalt(table.salt);
+  to.setDtype(byte(table.dtype));
+  to.setLfu(table.evict == Eviction::kLfu);
   std::visit(Overloaded{
                  [&](Zeros) { to.setZeros(); },
                  [&](const Constant& constant) { to.setConstant(constant.value); },
@@ -78,7 +80,9 @@ TableSpec read_table(wire::SetSpec::Table::Reader from) {
           from.getAdmitAfter(),
           unless(kForever, Duration(from.getTtl())),
           unless<std::int64_t>(0, from.getMaxRows()),
-          from.getSalt()};
+          from.getSalt(),
+          dtype(from.getDtype()),
+          from.getLfu() ? Eviction::kLfu : Eviction::kLru};
 }
 
 }  // namespace

@@ -106,16 +106,18 @@ struct Import {
   # Values wait under the lease until every owner has accepted its share. A step that fails ends the import.
   action @0 :Action;
   set @1 :ObjectKey;
-  spec @2 :SetSpec;       # only to begin
+  spec @2 :SetSpec;       # to create; and to apply, when only its metadata counts
   homeHistory @3 :UInt64; # as in CreateShard
   slices @4 :List(UInt32);
   rows @5 :Int64;
+  removed @6 :Int64;
 
   enum Action {
     create @0;            # begins, for a new table
-    overwrite @1;         # begins, for an object that exists; of the spec, only the metadata counts
-    stage @2;             # the payload is `slices` as they are stored, or `rows` ids and their float32 rows
+    overwrite @1;         # begins, for an object that exists -> a value: the shard's mark, if it is a mirror's
+    stage @2;             # the payload is `slices` as they are stored, or `rows` ids and their float32 rows,
+                          # and then `removed` ids
     check @3;             # fails unless there is room, and no row would be evicted
-    apply @4;             # for a new table, in place of a CreateShard
+    apply @4;             # for a new table, in place of a CreateShard. It fails if the mark has changed
   }
 }

@@ -122,6 +122,7 @@ struct Import {
   HistoryId home_history = 0;
   std::vector<std::uint32_t> slices;
   std::int64_t rows = 0;
+  std::int64_t removed = 0;
 
   Traits traits() const {
     return {"import",       set.name,    kWorker,    kToPartition, kChanges,

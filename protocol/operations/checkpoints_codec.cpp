@@ -67,6 +67,7 @@ void write_operation(wire::Checkpoints::Builder to, const op::Import& step) {
   body.setHomeHistory(step.home_history);
   body.setSlices(array(step.slices));
   body.setRows(step.rows);
+  body.setRemoved(step.removed);
 }
 
 }  // namespace
@@ -117,7 +118,8 @@ Operation read(wire::Checkpoints::Reader from) {
                         read(body.getSpec()),
                         body.getHomeHistory(),
                         numbers(body.getSlices()),
-                        body.getRows()};
+                        body.getRows(),
+                        body.getRemoved()};
     }
     case wire::Checkpoints::UNSET:
       break;

@@ -12,6 +12,7 @@ struct Tables {
     unset @0 :Void;
     rows @1 :Rows;   # -> numbers, for each table: the rows removed or counted, or else 0
     scan @2 :Scan;   # -> numbers: the rows in the payload, then the next cursor, if there is one
+    changes @3 :Changes;  # -> numbers: see there
   }
 }
 
@@ -43,4 +44,18 @@ struct Scan {
   # The next rows in the order of their mixed ids. The reply's payload has their ids, then their weights.
   table @0 :ObjectKey;
   cursor @1 :UInt64;      # 0 to begin
+  withState @2 :Bool;     # the payload goes on with their optimizer state, their counts and their ages
+}
+
+struct Changes {
+  # The next of a shard's changes: first the removals, in their order, and then the rows, as in a Scan. The
+  # reply's numbers are the log's id and its position; the removed ids and the rows in the payload; and, unless
+  # this was the end, the next `removals` and `place`. The payload has the removed ids, the rows' ids, and
+  # their weights as float32.
+  table @0 :ObjectKey;
+  log @1 :UInt64;         # the id of the log that the positions are in; 0 for any, which may start one
+  all @2 :Bool;           # all rows and no removals, whatever `since` is
+  since @3 :UInt64;       # a position
+  removals @4 :UInt64;    # the position up to which the reader has the removals
+  place @5 :UInt64;       # 0 to begin
 }

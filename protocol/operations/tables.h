@@ -51,6 +51,7 @@ struct Rows {
 struct Scan {
   ObjectKey set;
   std::uint64_t cursor = 0;
+  bool with_state = false;
 
   Traits traits() const {
     return {"scan",      set.name,    kReader, kToPartition, kReads, kRetryAfterRestart,
@@ -58,6 +59,20 @@ struct Scan {
   }
 };
 
-using TableFamily = Family<Rows, Scan>;
+struct Changes {
+  ObjectKey table;
+  std::uint64_t log = 0;
+  bool all = false;
+  std::uint64_t since = 0;
+  std::uint64_t removals = 0;
+  std::uint64_t place = 0;
+
+  Traits traits() const {
+    return {"changes",          table.name,  kReader,     kToPartition, kReads,
+            kRetryAfterRestart, kDrainStops, kBringsNews, kCopied};
+  }
+};
+
+using TableFamily = Family<Rows, Scan, Changes>;
 
 }  // namespace tensorhold::op

@@ -18,6 +18,17 @@ void write_operation(wire::Tables::Builder to, const op::Scan& scan) {
   auto body = to.initScan();
   write(body.initTable(), scan.set);
   body.setCursor(scan.cursor);
+  body.setWithState(scan.with_state);
+}
+
+void write_operation(wire::Tables::Builder to, const op::Changes& changes) {
+  auto body = to.initChanges();
+  write(body.initTable(), changes.table);
+  body.setLog(changes.log);
+  body.setAll(changes.all);
+  body.setSince(changes.since);
+  body.setRemovals(changes.removals);
+  body.setPlace(changes.place);
 }
 
 }  // namespace
@@ -37,8 +48,15 @@ Operation read(wire::Tables::Reader from) {
       };
       return op::Rows{enumerator(body.getAction(), op::Rows::Action::kCount), each(body.getBatches(), batch)};
     }
-    case wire::Tables::SCAN:
-      return op::Scan{read(from.getScan().getTable()), from.getScan().getCursor()};
+    case wire::Tables::SCAN: {
+      const auto body = from.getScan();
+      return op::Scan{read(body.getTable()), body.getCursor(), body.getWithState()};
+    }
+    case wire::Tables::CHANGES: {
+      const auto body = from.getChanges();
+      return op::Changes{read(body.getTable()), body.getLog(),      body.getAll(),
+                         body.getSince(),       body.getRemovals(), body.getPlace()};
+    }
     case wire::Tables::UNSET:
       break;
   }

@@ -45,6 +45,8 @@ struct TableDetails {
   std::int64_t dim;
   std::string init;
   std::string salt;  // in decimal, since it may not fit an int64
+  std::string dtype;
+  std::string evict;
   std::uint64_t rows;
   std::uint64_t lookups;
   std::uint64_t misses;
@@ -52,8 +54,9 @@ struct TableDetails {
   std::uint64_t evictions;
   std::uint64_t expirations;
   std::uint64_t dropped_gradients;
-  TENSORHOLD_FIELDS(dim, init, salt, rows, lookups, misses, admissions, evictions, expirations,
-                    dropped_gradients)
+  std::uint64_t kept_removals;
+  TENSORHOLD_FIELDS(dim, init, salt, dtype, evict, rows, lookups, misses, admissions, evictions, expirations,
+                    dropped_gradients, kept_removals)
 };
 
 // Each kind of object has some of these fields. A reference has none.
@@ -63,6 +66,7 @@ struct ObjectDetails {
   std::optional<Settings> settings;
   std::optional<std::map<std::string, std::string>> metadata;
   std::optional<bool> overflowed;
+  std::optional<double> mirror_lag_seconds;
   std::optional<TableDetails> table;
   std::optional<std::vector<Key>> keys;
   std::optional<std::string> consistency;
@@ -70,8 +74,8 @@ struct ObjectDetails {
   std::optional<std::vector<Worker>> workers;
   std::optional<std::vector<std::string>> departed;
   std::optional<std::vector<Version>> versions;
-  TENSORHOLD_FIELDS(settings, metadata, overflowed, table, keys, consistency, device, workers, departed,
-                    versions)
+  TENSORHOLD_FIELDS(settings, metadata, overflowed, mirror_lag_seconds, table, keys, consistency, device,
+                    workers, departed, versions)
 };
 
 // What an owner holds of an object: a shard, parts of a publication's versions, or a bound reference.

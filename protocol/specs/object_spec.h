@@ -12,19 +12,28 @@
 #include "tensorhold/consistency.h"
 #include "tensorhold/initializer.h"
 #include "tensorhold/optimizer.h"
+#include "tensorhold/table.h"
 #include "tensorhold/tensor.h"
 #include "tensorhold/time.h"
 
 namespace tensorhold {
 
 struct TableSpec {
+  // Whether every pull for training is a use, which must then be journaled.
+  bool keeps_order_of_use() const { return ttl || max_rows || evict == Eviction::kLfu; }
+
   std::int64_t dim = 0;
   Initializer init;
   std::int64_t admit_after = 1;
   std::optional<Duration> ttl;
   std::optional<std::int64_t> max_rows;
   std::uint64_t salt = 0;  // tells the initial rows of tables with one seed apart
+  DType dtype = DType::kFloat32;
+  Eviction evict = Eviction::kLru;
 };
+
+// In the metadata of an object that a Mirror keeps, from its creation on. See Note [Marks].
+inline constexpr const char* kMirrorMarkKey = "tensorhold.mirror";
 
 // Tunables for one step of some keys.
 struct KeyGroup {
@@ -60,6 +69,7 @@ struct SetSpec {
   std::map<std::string, std::string> metadata;
 
   bool has_workers() const { return !std::holds_alternative<Async>(consistency); }
+  bool is_mirror() const { return metadata.contains(kMirrorMarkKey); }
   const char* noun() const { return table ? "table" : "parameter set"; }
 };
 

@@ -13,7 +13,9 @@ inline constexpr std::int64_t kMaxDim = std::int64_t{1} << 20;
 // With defaults for what the options leave out. Throws kInvalidArgument.
 SetSpec plan_table(const std::string& name, const TableOptions& options, const ClusterMap& map);
 
-void check_dim(std::int64_t dim);  // throws kInvalidArgument
+// Both throw kInvalidArgument.
+void check_dim(std::int64_t dim);
+void check_row_dtype(DType dtype);
 
 // For a spec that has a table. Throws kInvalidArgument.
 void check_table_spec(const SetSpec& spec, const ClusterMap& map);

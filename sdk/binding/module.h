@@ -16,6 +16,7 @@ namespace tensorhold::python {
 void bind_client(nb::module_& module);
 void bind_parameters(nb::module_& module);
 void bind_tables(nb::module_& module);
+void bind_bulk_reads(nb::module_& module);
 void bind_publications(nb::module_& module);
 void bind_owner(nb::module_& module);
 

@@ -43,26 +43,40 @@ nb::tuple describe_initializer(const Table& table) {
       table.initializer());
 }
 
-nb::object first_rows(const Initializer& init, nb::handle salt, nb::handle dim, nb::handle ids) {
+nb::object first_rows(const Initializer& init, nb::handle salt, nb::handle dim, nb::handle ids,
+                      nb::handle dtype) {
   Importer importer(kCall);
   const Tensor which = importer.ids(ids, "ids");
-  return from_value(blocking([&, seed = to_seed(salt, "salt"), width = to_integer(dim, "dim")] {
-    return initial_rows(init, seed, width, which);
-  }));
+  return from_value(
+      blocking([&, seed = to_seed(salt, "salt"), width = to_integer(dim, "dim"), stored = to_dtype(dtype)] {
+        return initial_rows(init, seed, width, which, stored.value_or(DType::kFloat32));
+      }));
 }
 
 Table open_table(const Client& client, nb::handle name, nb::handle dim, nb::handle init, nb::handle optimizer,
                  nb::handle admit_after, nb::handle ttl, nb::handle max_rows, nb::handle salt,
-                 nb::handle timeout) {
+                 nb::handle dtype, nb::handle evict, nb::handle timeout) {
   TableOptions options{.dim = to_optional_integer(dim, "dim"),
                        .optimizer = to_optimizer(optimizer),
                        .admit_after = to_optional_integer(admit_after, "admit_after"),
                        .ttl = to_optional_duration(ttl, "ttl"),
                        .max_rows = to_optional_integer(max_rows, "max_rows"),
                        .timeout = to_timeout(timeout)};
+  options.dtype = to_dtype(dtype);
+  if (!evict.is_none()) options.evict = parse_eviction(to_text(evict, "evict"));
   if (!salt.is_none()) options.salt = to_seed(salt, "salt");
   if (!init.is_none()) options.init = nb::cast<const Initializer&>(init);
   return blocking([&, text = to_text(name, "name")] { return client.table(text, options); });
+}
+
+nb::object hash_bytes(const nb::list& given) {
+  std::vector<std::string> strings;
+  strings.reserve(given.size());
+  for (const nb::handle each : given) {
+    const auto bytes = nb::cast<nb::bytes>(each);
+    strings.emplace_back(bytes.c_str(), bytes.size());
+  }
+  return from_value(hash_ids(strings));
 }
 
 // The arguments of a pull from one table, converted.
@@ -135,15 +149,6 @@ std::int64_t remove_rows(const Table& table, nb::handle ids, nb::handle timeout)
   return blocking([&, limit = to_timeout(timeout)] { return table.remove(which, limit); });
 }
 
-// It advances a copy, so that the scan itself is only touched with the GIL.
-nb::object next_batch(TableScan& scan) {
-  TableScan advanced = scan;
-  const std::optional<RowBatch> batch = blocking([&] { return advanced.next(); });
-  scan = std::move(advanced);
-  if (!batch) return nb::none();
-  return nb::make_tuple(from_value(batch->ids), from_value(batch->rows));
-}
-
 std::string argument_for(const Table& table, std::string_view what) {
   return fmt::format("{} for '{}'", what, printable(table.name()));
 }
@@ -200,10 +205,12 @@ Operation push_many_async(const Client& client, const nb::list& parts, nb::handl
 
 void bind_tables(nb::module_& module) {
   bind_initializers(module);
+  bind_bulk_reads(module);
 
-  nb::class_<TableScan>(module, "TableScan").def("next", next_batch);
   nb::class_<Table>(module, "Table")
       .def("dim", &Table::dim)
+      .def("dtype", [](const Table& table) { return from_text(name_of(table.dtype())); })
+      .def("evict", [](const Table& table) { return from_text(name_of(table.evict())); })
       .def("generation", &Table::generation)
       .def("created", &Table::created)
       .def("optimizer", [](const Table& table) { return from_optimizer(table.optimizer()); })
@@ -229,6 +236,13 @@ void bind_tables(nb::module_& module) {
              return blocking([&, limit = to_timeout(timeout)] { return table.size(limit); });
            })
       .def("scan", [](const Table& table, nb::handle timeout) { return table.scan(to_timeout(timeout)); })
+      .def("scan_states",
+           [](const Table& table, nb::handle timeout) { return table.scan_states(to_timeout(timeout)); })
+      .def("changes",
+           [](const Table& table, nb::handle since, nb::handle timeout) {
+             return table.changes(since.is_none() ? std::nullopt : std::optional(to_text(since, "since")),
+                                  to_timeout(timeout));
+           })
       .def("dump", dump<Table>)
       .def("load", load<Table>)
       .def("stamp",
@@ -238,6 +252,8 @@ void bind_tables(nb::module_& module) {
       .def("configure", configure<Table>);
   module.def("table", open_table);
   module.def("initial_rows", first_rows);
+  module.def("hash_ids",
+             hash_bytes);
   module.def("pull_many", pull_many);
   module.def("pull_many_async", pull_many_async);
   module.def("push_many", start_pushes<&Client::push_many, kCall>);

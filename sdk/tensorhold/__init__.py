@@ -11,6 +11,7 @@ Every call that waits takes `timeout=` in seconds and releases the GIL.
 """
 
 from . import _arrays, _core, _devices, _errors, _optimizers, _process
+from ._batches import Changes, RowStates
 from ._client import Client, HeldAtClose, ObjectInfo
 from ._cluster import LocalCluster, LocalOwner, local_cluster
 from ._connect import connect
@@ -34,8 +35,10 @@ from ._errors import (
     Unavailable,
 )
 from ._future import Future, wait_all
+from ._ids import hash_ids
 from ._initializers import Constant, Normal, Uniform, Zeros
 from ._membership import Member, PartitionInfo
+from ._mirror import Mirror, Synced
 from ._observe import Event, Observer, Profile, observe, profile
 from ._optimizers import *  # noqa: F403
 from ._parameters import ParameterSet
@@ -51,6 +54,7 @@ __version__ = _core.VERSION
 __all__ = [
     "Async",
     "Bounded",
+    "Changes",
     "Client",
     "Closed",
     "Conflict",
@@ -65,6 +69,7 @@ __all__ = [
     "LocalCluster",
     "LocalOwner",
     "Member",
+    "Mirror",
     "Normal",
     "NotFound",
     "ObjectInfo",
@@ -80,10 +85,12 @@ __all__ = [
     "ResourceExhausted",
     "RollbackWarning",
     "RolledBack",
+    "RowStates",
     "Server",
     "Snapshot",
     "Stale",
     "Sync",
+    "Synced",
     "Table",
     "Timeout",
     "Unavailable",
@@ -92,6 +99,7 @@ __all__ = [
     "Zeros",
     "connect",
     "device_count",
+    "hash_ids",
     "local_cluster",
     "observe",
     "profile",

@@ -190,6 +190,8 @@ class Client(Membership, Publishing):
         ttl: float | None = None,
         max_rows: int | None = None,
         salt: int | None = None,
+        dtype: Any = None,
+        evict: str | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Creates an embedding table, given `dim` and `init`, or opens it if someone was first.
@@ -199,12 +201,15 @@ class Client(Membership, Publishing):
 
         Args:
             init: What a row is before anything has written to it, such as `Normal(std=0.01)`.
-            optimizer: SGD, Adagrad, RowwiseAdagrad, Adam or Sum. Without one there is no push, only `assign`.
+            optimizer: Any but RMSprop. Without one there is no push, only `assign`.
             admit_after: A row is stored once so many pulls have asked for it. Until then it reads as its
                 initial value, and pushes to it are dropped. Default: 1.
             ttl: Seconds for which a row is kept after it was last pulled for training, or written.
-            max_rows: For the whole table, shared evenly by the owners. The least recently used go first.
+            max_rows: For the whole table, shared evenly by the owners.
             salt: Tables with the same `init` and salt start alike. Default: a hash of the name.
+            dtype: What rows are stored in: "float32", the default, "bfloat16" or "float16".
+            evict: Beyond `max_rows`, "lru" evicts the least recently used rows, and "lfu" the least often
+                used. Default: "lru".
         """
         check_rule(optimizer)
         if optimizer is not None and optimizer.no_decay:
@@ -216,8 +221,9 @@ class Client(Membership, Publishing):
             )
         first = None if init is None else init._native()
         rule = None if optimizer is None else optimizer._native()
+        stored = dtype_name(dtype)
         handle = _core.table(
-            self._native(), name, dim, first, rule, admit_after, ttl, max_rows, salt, timeout
+            self._native(), name, dim, first, rule, admit_after, ttl, max_rows, salt, stored, evict, timeout
         )
         return Table(self, name, handle.generation(), handle)
 

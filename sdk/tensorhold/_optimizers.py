@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from . import _core
 from ._errors import InvalidArgument
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "RowwiseAdagrad", "Sum"]
+__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "RowwiseAdagrad", "Sum"]
 
 Tunables: TypeAlias = Mapping[str, Any]
 
@@ -146,6 +146,20 @@ class RMSprop(Optimizer):
 
     def _moment_names(self, momentum: bool) -> Sequence[str | None]:
         return ["square_avg", "momentum_buffer" if momentum else None, "grad_avg" if self.centered else None]
+
+
+@dataclass(frozen=True)
+class FTRL(Optimizer):
+    """For tables only: FTRL-Proximal, by the rule of TensorFlow's ApplyFtrl. `l1` makes weights exactly 0."""
+
+    lr: float = 1e-3
+    l1: float = 0
+    l2: float = 0
+    lr_power: float = -0.5
+    initial_accumulator_value: float = 0.1
+
+    def _moment_names(self, momentum: bool) -> Sequence[str | None]:
+        return ["accumulator", "linear"]
 
 
 # Every optimizer in the C++ catalog has a class of its name here, or the import fails.

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _initializers, _optimizers
 from ._arrays import dtype_name
+from ._batches import Changes, RowStates, row_states
 from ._errors import InvalidArgument
 from ._future import Future
 from ._named import NamedHandle
@@ -37,6 +39,16 @@ class Table(NamedHandle[_core.Table]):
         return self._native().dim()
 
     @property
+    def dtype(self) -> str:
+        """What rows are stored in: "float32", "bfloat16" or "float16"."""
+        return self._native().dtype()
+
+    @property
+    def evict(self) -> str:
+        """Which rows go when there are more than `max_rows`: "lru" or "lfu"."""
+        return self._native().evict()
+
+    @property
     def init(self) -> _initializers.Initializer:
         """What a row is before anything has written to it."""
         return _initializers.from_native(*self._native().initializer())
@@ -61,7 +73,8 @@ class Table(NamedHandle[_core.Table]):
 
     def initial_rows(self, ids: Any) -> Any:
         """The rows that `ids` have before anything writes to them. It asks no owner."""
-        return self._client._arrival.now(_core.initial_rows(self.init._native(), self.salt, self.dim, ids))
+        rows = _core.initial_rows(self.init._native(), self.salt, self.dim, ids, self.dtype)
+        return self._client._arrival.now(rows)
 
     def pull(
         self,
@@ -123,7 +136,7 @@ class Table(NamedHandle[_core.Table]):
     def assign(self, ids: Any, rows: Any, *, timeout: float | None = None) -> None:
         """Stores rows, admitted or not, and leaves their optimizer state. A repeated id keeps its last.
 
-        Those of a table with an optimizer must be finite.
+        They are rounded to the table's `dtype`. Those of a table with an optimizer must be finite.
         """
         self._native(timeout).assign(ids, rows, timeout)
 
@@ -131,15 +144,32 @@ class Table(NamedHandle[_core.Table]):
         """Forgets rows, with their optimizer state and admission counts. Gives how many were stored."""
         return self._native(timeout).remove(ids, timeout)
 
+    @overload
     def scan(
-        self, *, timeout: float | None = None
-    ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
+        self, *, state: Literal[False] = False, timeout: float | None = None
+    ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]: ...
+    @overload
+    def scan(self, *, state: Literal[True], timeout: float | None = None) -> Iterator[RowStates]: ...
+    def scan(self, *, state: bool = False, timeout: float | None = None) -> Iterator[Any]:
         """All stored rows, as `(ids, rows)` batches in no useful order. `timeout` is for each batch.
 
-        Training may go on: a row that is stored from start to end comes exactly once, and none comes twice.
-        After an error, `next` can be tried again.
+        With `state`, a batch is a `RowStates`: it goes on with the optimizer's state, and each row's count of
+        uses and its age. Training may go on: a row that is stored from start to end comes exactly once, and
+        none comes twice. After an error, `next` can be tried again.
         """
-        return map(self._client._arrival.now, iter(self._native(timeout).scan(timeout).next, None))
+        native, arrival = self._native(timeout), self._client._arrival
+        if not state:
+            return map(arrival.now, iter(native.scan(timeout).next, None))
+        batches = iter(native.scan_states(timeout).next, None)
+        return map(functools.partial(row_states, rule=self.optimizer, arrival=arrival), batches)
+
+    def changes(self, since: str | None = None, *, timeout: float | None = None) -> Changes:
+        """What has changed since the `cursor` of an earlier call; without one, all stored rows.
+
+        Raises InvalidArgument for a cursor that is damaged or another table's. It, or the iterator, raises
+        Expired if the owners no longer know the changes. `timeout` is for each batch.
+        """
+        return Changes(self._native(timeout).changes(since, timeout), self._client._arrival)
 
     def size(self, *, timeout: float | None = None) -> int:
         """The number of stored rows, as `len` gives it."""
@@ -176,7 +206,7 @@ class Table(NamedHandle[_core.Table]):
 
     def _open(self, timeout: float | None) -> _core.Table:
         return _core.table(
-            self._client._native(), self._name, None, None, None, None, None, None, None, timeout
+            self._client._native(), self._name, None, None, None, None, None, None, None, None, None, timeout
         )
 
 

@@ -1,12 +1,15 @@
 #include "services/admin/copy_stats.h"
 
+#include "core/clock.h"
+#include "protocol/specs/mirror_marks.h"
+
 namespace tensorhold {
 namespace {
 
 void add_table_stats(const TableStats& part, TableStats& sum) {
-  for (const auto field :
-       {&TableStats::rows, &TableStats::lookups, &TableStats::misses, &TableStats::admissions,
-        &TableStats::evictions, &TableStats::expirations, &TableStats::dropped_gradients})
+  for (const auto field : {&TableStats::rows, &TableStats::lookups, &TableStats::misses,
+                           &TableStats::admissions, &TableStats::evictions, &TableStats::expirations,
+                           &TableStats::dropped_gradients, &TableStats::kept_removals})
     sum.*field += part.*field;
 }
 
@@ -22,6 +25,7 @@ void add_shard_stats(const HostedShard& shard, bool is_served, Time now, Metrics
   shown.bytes += usage.total_bytes();
   shown.overflowed |= shard.overflowed();
   shown.idle = std::min(shown.idle, now - shard.used);
+  shown.mirror_lag_seconds = std::max(shown.mirror_lag_seconds, mirror_lag_of(shard.spec(), unix_seconds()));
   if (shard.has_workers()) shown.workers = shown.workers.value_or(0) + shard.rounds->workers().size();
   if (shard.table)
     add_table_stats(shard.table->status().stats, shown.table ? *shown.table : shown.table.emplace());

@@ -128,6 +128,8 @@ void add_tables(Exposition& page, const Objects& objects) {
   add(&TableStats::expirations, {{"reason", "ttl"}});
   page.counter("table_dropped_gradients_total", "Gradients for ids that were not admitted yet.");
   add(&TableStats::dropped_gradients);
+  page.gauge("table_kept_removals", "Removals that are kept for the readers of each table's changes.");
+  add(&TableStats::kept_removals);
 }
 
 // Users make the objects, so only the largest get series of their own.
@@ -166,6 +168,8 @@ void add_objects(Exposition& page, const MetricsSnapshot& now) {
   add(&ObjectStats::versions);
   page.gauge("publication_snapshots", "Snapshots of each publication that readers hold.");
   add(&ObjectStats::snapshots);
+  page.gauge("mirror_lag_seconds", "For how long each copy that a mirror keeps here may lack changes.");
+  add(&ObjectStats::mirror_lag_seconds);
   add_tables(page, objects);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/clock.h"
+#include "protocol/specs/mirror_marks.h"
 #include "protocol/specs/set_keys.h"
 #include "protocol/specs/set_spec.h"
 #include "protocol/specs/tunables.h"
@@ -56,19 +58,24 @@ report::TableDetails describe_table(const TableSpec& table, const TableStats& st
   return {.dim = table.dim,
           .init = describe(table.init),
           .salt = std::to_string(table.salt),
+          .dtype = std::string(name_of(table.dtype)),
+          .evict = std::string(name_of(table.evict)),
           .rows = stats.rows,
           .lookups = stats.lookups,
           .misses = stats.misses,
           .admissions = stats.admissions,
           .evictions = stats.evictions,
           .expirations = stats.expirations,
-          .dropped_gradients = stats.dropped_gradients};
+          .dropped_gradients = stats.dropped_gradients,
+          .kept_removals = stats.kept_removals};
 }
 
 report::ObjectDetails details_of(const HostedShard& shard) {
   const SetSpec& spec = shard.spec();
-  report::ObjectDetails details{
-      .settings = settings_of(spec), .metadata = spec.metadata, .overflowed = shard.overflowed()};
+  report::ObjectDetails details{.settings = settings_of(spec),
+                                .metadata = spec.metadata,
+                                .overflowed = shard.overflowed(),
+                                .mirror_lag_seconds = mirror_lag_of(spec, unix_seconds())};
   if (spec.table) {
     details.table = describe_table(*spec.table, shard.table->status().stats);
   } else {

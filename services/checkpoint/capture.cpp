@@ -82,6 +82,7 @@ void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const
     if (committed != nullptr) record.committed = committed->incarnations;
   }
   if (is_backup) record.round.reset();
+  if (is_backup) record.changes.reset();
   if (is_backup && record.order) record.order = OrderState{record.position()};
 
   Source& source = *sources_.emplace_back(std::make_shared<Source>(Source{.shard = shard}));
@@ -89,6 +90,7 @@ void Capture::add_shard(const ShardPtr& shard, std::shared_ptr<Turn> turn, const
   if (shard->table) {
     source.table = shard->table;
     source.rows = shard->table->snapshot(partition_.now(), row_page_bytes(page_bytes_),
+                                         is_backup ? TableShard::Detail::kState : TableShard::Detail::kLog,
                                          config.names.empty() ? config.cut : 0, config.is_kept);
     object.base = source.rows->base;
     object.base_age = source.rows->base_age;

@@ -13,7 +13,7 @@ change::UseRows assignment_of(const RowBatch& batch, Time now) {
 }  // namespace
 
 void ImportShare::add(const op::Import& batch, PayloadReader payload) {
-  object_.spec.table ? add_rows(batch.rows, payload) : add_slices(batch.slices, payload);
+  object_.spec.table ? add_rows(batch, payload) : add_slices(batch.slices, payload);
   payload.finish();
 }
 
@@ -28,10 +28,16 @@ void ImportShare::add_slices(const std::vector<std::uint32_t>& slices, PayloadRe
   }
 }
 
-void ImportShare::add_rows(std::int64_t count, PayloadReader& payload) {
+void ImportShare::add_rows(const op::Import& given, PayloadReader& payload) {
+  const std::int64_t count = given.rows;
   const RowBatch batch{payload.next(DType::kInt64, {count}),
                        payload.next(DType::kFloat32, {count, object_.spec.table.value().dim})};
   host_->require_own_ids(partition_.id(), batch.ids.values<std::int64_t>());
+  if (given.removed != 0) {
+    const Tensor& removed = removals_.emplace_back(payload.next(DType::kInt64, {given.removed}));
+    host_->require_own_ids(partition_.id(), removed.values<std::int64_t>());
+    if (new_table_) throw invalid_argument("a new table has no rows to remove");
+  }
   if (new_table_) {
     // No request can see this table yet, and the entry that installs it brings its rows along.
     change::UseRows use = assignment_of(batch, host_->now());
@@ -59,7 +65,12 @@ void ImportShare::check(HostedShard& shard) const {
   TableShard& table = *shard.table;
   sweep_rows(partition_, shard, host_->now());  // expired rows take no room
   const std::vector<std::int64_t> ids = new_ids(table);
-  const std::size_t rows = table.size() + ids.size();
+  std::size_t rows = table.size() + ids.size();
+  for (const Tensor& removed : removals_) {
+    const auto going = std::ranges::count_if(table.find(removed.values<std::int64_t>()),
+                                             [](RowNumber row) { return row != kNoRow; });
+    rows -= std::min(rows, static_cast<std::size_t>(going));
+  }
   const TableShard::Status status = table.status();
   if (status.max_rows > 0 && std::cmp_greater(rows, status.max_rows)) {
     throw conflict(
@@ -69,10 +80,9 @@ void ImportShare::check(HostedShard& shard) const {
         rows * host_->map.partitions().size());
   }
 
-  // A table keeps the memory of removed rows, so making the rows and removing them again reserves their room.
-  // That is not tried if it is bound to fail.
+  // Making the rows and releasing them again reserves their room. That is not tried if it is bound to fail.
   const std::uint64_t needed =
-      rows * RowLayout(table.table().dim, table.spec().optimizer).floats * sizeof(float);
+      rows * RowLayout(table.table().dim, table.table().dtype, table.spec().optimizer).bytes();
   if (const std::uint64_t held = status.weight_bytes + status.state_bytes; needed > held) {
     require_room_for_object(needed - held);
   }
@@ -84,6 +94,11 @@ void ImportShare::check(HostedShard& shard) const {
 // All the batches are reserved before the first is applied.
 void ImportShare::apply(HostedShard& shard) const {
   const Time now = host_->now();
+  for (const Tensor& removed : removals_) {
+    const TableShard::Ids ids = removed.values<std::int64_t>();
+    partition_.commit(Cause(), shard, change::EraseRows{.removed = {ids.begin(), ids.end()}});
+  }
+  if (batches_.empty()) return;
   std::vector<Partition::RowWork> batches;
   batches.reserve(batches_.size());
   for (const RowBatch& batch : batches_) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "protocol/specs/mirror_marks.h"
 #include "services/partition/partition.h"
 #include "tensorhold/table.h"
 
@@ -24,19 +25,22 @@ class ImportShare {
 
   void add(const op::Import& batch, PayloadReader payload);
 
-  // These are for whoever has a table's turn. The second applies all or, throwing, nothing.
+  // These are for whoever has a table's turn. The second writes all the rows or, throwing, none.
   void check(HostedShard& shard) const;
   void apply(HostedShard& shard) const;
 
   // For a set: the request that writes the share, and its payload.
   op::SetRequest assignment(std::vector<Tensor>& values) const;
 
+  // As the object had it when the import began; empty unless it is a mirror's. See Note [Marks].
+  std::string mark() const { return mark_of(object_.spec); }
+
   const op::CreateShard& object() const { return object_; }
   const std::shared_ptr<TableShard>& new_table() const { return new_table_; }
 
  private:
   void add_slices(const std::vector<std::uint32_t>& slices, PayloadReader& payload);
-  void add_rows(std::int64_t count, PayloadReader& payload);
+  void add_rows(const op::Import& given, PayloadReader& payload);
   std::vector<std::int64_t> new_ids(const TableShard& table) const;
 
   HostPtr host_;
@@ -45,6 +49,7 @@ class ImportShare {
   std::shared_ptr<TableShard> new_table_;
   std::map<std::uint32_t, Tensor> slices_;
   std::vector<RowBatch> batches_;
+  std::vector<Tensor> removals_;  // which come before the rows
 };
 
 }  // namespace tensorhold

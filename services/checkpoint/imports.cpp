@@ -31,25 +31,24 @@ Future<Answer> Imports::serve(IncomingPtr incoming, const op::Import& import) {
   } else if (import.action == kCheck && share->new_table()) {
     partition_.shards().require_not_orphaned(import.set.name, share->object().home_history);
   } else if (import.action == kApply && share->new_table()) {
-    done = installer_.create(incoming, share->object(), share->new_table()).then([](const auto& made) {
-      made.get();
-    });
+    done = create(incoming, share, import.spec.metadata);
   } else if (import.action == kApply && !share->object().spec.table) {
-    done = assign(incoming, share);
+    done = assign(incoming, share, import.spec.metadata);
   } else if (import.action == kCheck || import.action == kApply) {
-    done = check_or_apply(share, import.action == kApply);
+    done = check_or_apply(share, import.action == kApply, import.spec.metadata);
   }
   co_await on(host_->loop, done);
 
+  Answer answer;
+  if (import.action == kOverwrite) answer.result = WireValue{share->mark()};
   under_way_[lease] = std::move(share);
   if (import.action == kApply || incoming->abandoned()) on_lease_end(lease);
-  co_return Answer();
+  co_return answer;
 }
 
 Imports::SharePtr Imports::begin(const op::Import& import) const {
   if (import.action == op::Import::Action::kOverwrite) {
     op::CreateShard object{import.set, partition_.shards().at(import.set)->spec()};
-    object.spec.metadata = import.spec.metadata;
     return std::make_shared<ImportShare>(partition_, std::move(object), nullptr);
   }
   check_name("a name", import.set.name);
@@ -60,8 +59,16 @@ Imports::SharePtr Imports::begin(const op::Import& import) const {
       std::make_shared<TableShard>(import.spec, partition_.id(), host_->map.partitions().size()));
 }
 
+Future<> Imports::create(IncomingPtr incoming, SharePtr share, Metadata metadata) {
+  op::CreateShard object = share->object();
+  object.spec.metadata = metadata;
+  share->new_table()->set_metadata(std::move(metadata));
+  const Future<Answer> made = installer_.create(incoming, object, share->new_table());
+  co_await on(host_->loop, made);
+}
+
 // It does not ask whether its sender still waits, since other partitions may have applied their shares.
-Future<> Imports::check_or_apply(SharePtr share, bool applies) {
+Future<> Imports::check_or_apply(SharePtr share, bool applies, Metadata metadata) {
   const ObjectKey& key = share->object().set;
   const SetSpec& spec = share->object().spec;
   const ShardPtr shard = spec.table ? partition_.shards().table_at(key) : partition_.shards().set_at(key);
@@ -69,6 +76,9 @@ Future<> Imports::check_or_apply(SharePtr share, bool applies) {
   co_await turn;
   if (!shard->ready()) throw was_dropped(key.name, spec.noun());
   shard->require_in_step();
+  if (mark_of(shard->spec()) != share->mark())
+    throw conflict("the copy of '{}' has been restored meanwhile, or another mirror has written to it",
+                   printable(key.name));
   const Future<> done = run_on(
       *host_->workers, [share, shard, applies] { applies ? share->apply(*shard) : share->check(*shard); });
   co_await on(host_->loop, done);
@@ -76,18 +86,17 @@ Future<> Imports::check_or_apply(SharePtr share, bool applies) {
 
   partition_.note_use(*shard);
   tables_.plan_sweep(*shard->table);
-  if (!spec.metadata.empty()) partition_.commit(*shard, change::SetMetadata{spec.metadata});
+  if (!metadata.empty()) partition_.commit(*shard, change::SetMetadata{std::move(metadata)});
 }
 
-Future<> Imports::assign(IncomingPtr incoming, SharePtr share) {
+Future<> Imports::assign(IncomingPtr incoming, SharePtr share, Metadata metadata) {
   const op::SetRequest assignment = share->assignment(incoming->lent);
   const Future<Answer> assigned = sets_.serve(incoming, assignment);
   const Answer answer = co_await on(host_->loop, assigned);
   const auto* numbers = std::get_if<result::Numbers>(&answer.result);
   if (numbers != nullptr && numbers->empty()) throw already_closed("the home has not taken the values");
   const ShardPtr shard = partition_.shards().find(assignment.set);
-  const auto& metadata = share->object().spec.metadata;
-  if (shard && !metadata.empty()) partition_.commit(*shard, change::SetMetadata{metadata});
+  if (shard && !metadata.empty()) partition_.commit(*shard, change::SetMetadata{std::move(metadata)});
 }
 
 void Imports::on_lease_end(LeaseId lease) {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "services/catalog/installer.h"
+#include "tensorhold/parameters.h"
 
 namespace tensorhold {
 
@@ -26,8 +27,9 @@ class Imports {
   using SharePtr = std::shared_ptr<ImportShare>;
 
   SharePtr begin(const op::Import& import) const;
-  Future<> check_or_apply(SharePtr share, bool applies);
-  Future<> assign(IncomingPtr incoming, SharePtr share);
+  Future<> create(IncomingPtr incoming, SharePtr share, Metadata metadata);
+  Future<> check_or_apply(SharePtr share, bool applies, Metadata metadata);
+  Future<> assign(IncomingPtr incoming, SharePtr share, Metadata metadata);
 
   HostPtr host_;
   Partition& partition_;

@@ -52,9 +52,9 @@ StatePage read_rows(const Host& host, const TableShard& shard, const op::ReadSta
     const RowPage counts = shard.admission_counts(request.section - 1);
     return {counts.ids.size() > 0 ? to_value(counts.page()) : Value(), request.section + 1};
   }
-  const Time now = host.now();
-  const auto [rows, next] = shard.scan(request.cursor, kStatePageBytes, now, *host.pool,
-                                       request.digest ? std::nullopt : std::optional(now));
+  const auto [rows, next] =
+      shard.scan(request.cursor, kStatePageBytes, host.now(), *host.pool,
+                 request.digest ? TableShard::Detail::kWeights : TableShard::Detail::kState);
   StatePage page{.section = 0, .cursor = next.value_or(0)};
   if (!next)
     page.section = request.digest || shard.table().admit_after == 1 ? std::nullopt : std::optional(1);

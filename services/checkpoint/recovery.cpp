@@ -104,7 +104,8 @@ class StoredRun final : public Recovery {
     std::vector<Loaded> objects;
     objects.reserve(manifest.objects.size());
     for (const StoredObject& stored : manifest.objects)
-      objects.push_back(load_stored(host_, folder, stored, moment.time, heading.cut != 0 || is_legacy_stop));
+      objects.push_back(load_stored(host_, folder, stored, moment.time, heading.cut != 0 || is_legacy_stop,
+                                    Loader::Past::kSame));
     partition_->restore(moment, heading.entry);
     for (Loaded& object : objects) {
       if (object.table && heading.cut != 0) object.table->track_changes_since(heading.cut, moment.time);

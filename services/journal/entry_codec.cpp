@@ -60,6 +60,7 @@ void fields(auto& io, Is<change::LeaveRounds> auto& it) { io(it.worker, it.how);
 void fields(auto& io, Is<change::ReturnToRounds> auto& it) { io(it.worker); }
 void fields(auto& io, Is<change::UseRows> auto& it) { io(it.action, it.time, it.settings, it.made, it.ids, it.values); }
 void fields(auto& io, Is<change::EraseRows> auto& it) { io(it.expired, it.evicted, it.removed); }
+void fields(auto& io, Is<change::StartLog> auto& it) { io(it.id); }
 void fields(auto& io, Is<change::Stage> auto& it) { io(it.call); }
 void fields(auto& io, Is<change::Discard> auto& it) { io(it.call); }
 void fields(auto& io, Is<change::ForgetDecisions> auto& it) { io(it.up_to); }

@@ -179,6 +179,14 @@ struct EraseRows {
   std::vector<std::int64_t> removed;  // by a request, which also forgets their counts of pulls
 };
 
+// One step of moving the rows together, so that memory can go back to the system. Each copy moves its own.
+struct PackRows {};
+
+// See Note [Changes].
+struct StartLog {
+  std::uint64_t id = 0;
+};
+
 // --- Objects that span partitions; see Note [One order] ---
 
 struct Stage {
@@ -210,7 +218,7 @@ using Change =
                  change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows,
                  change::Stage, change::Discard, change::Advance, change::ForgetDecisions, change::PutParts,
                  change::DropParts, change::Publish, change::PinVersion, change::UnpinVersion,
-                 change::ExpireVersion, change::RecallVersion>;
+                 change::ExpireVersion, change::RecallVersion, change::PackRows, change::StartLog>;
 using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
 
 // Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its

@@ -27,7 +27,7 @@ Page tensors_of(const SetShard& publication) {
 
 }  // namespace
 
-Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now)
+Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now, Past past)
     : host_(std::move(host)), partition_(partition), start_(now) {
   const SetSpec& spec = record.spec;
   const std::string& name = record.id.name;
@@ -46,6 +46,8 @@ Loader::Loader(HostPtr host, PartitionId partition, Record record, Time now)
   if (spec.table) {
     loaded_.table = std::make_shared<TableShard>(spec, partition, host_->map.partitions().size());
     loaded_.table->set_uneven_quota(record.row_quota);
+    if (past == Past::kOther) record.changes.reset();
+    if (record.changes) loaded_.table->start_log(std::make_unique<ChangeLog>(*record.changes, 0));
   } else {
     loaded_.set = std::make_shared<SetShard>(spec, partition, record.version);
   }
@@ -84,11 +86,11 @@ Loaded Loader::finish() {
 }
 
 Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, Time now,
-                   bool with_round) {
+                   bool with_round, Loader::Past past) {
   Record record = stored.record;
   if (!with_round) record.round.reset();
   if (!with_round) record.order.reset();
-  Loader loader(host, folder.manifest().seat.member, std::move(record), now);
+  Loader loader(host, folder.manifest().seat.member, std::move(record), now, past);
   for (const PageFile& file : stored.pages) loader.add(folder.read(file), file);
   return loader.finish();
 }
@@ -106,13 +108,14 @@ void for_each_page(const Loaded& loaded, Time now, const Host& host,
   };
   BufferPool pool;
   for (std::optional<std::uint64_t> cursor = 0; cursor;) {
-    // Rows whose time is up go along, since only an entry may remove them.
-    const TableShard::Scanned scanned = loaded.table->scan(*cursor, host.page_bytes, Time::min(), pool, now);
+    const TableShard::Scanned scanned =
+        loaded.table->scan(*cursor, host.page_bytes, now, pool, TableShard::Detail::kLog);
     add(scanned.rows);
     cursor = scanned.next;
   }
   for (std::size_t share = 0; share < TableShard::kCountPages; ++share)
     add(loaded.table->admission_counts(share));
+  std::ranges::for_each(loaded.table->removals_after(0, host.page_bytes), add);
 }
 
 }  // namespace tensorhold

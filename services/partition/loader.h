@@ -21,8 +21,12 @@ struct Loaded {
 // for a GPU that this owner lacks, and kResourceExhausted; after that it is of no more use.
 class Loader {
  public:
+  // Whether the partition goes on from the moment that the record is of. Only then does a table keep its log
+  // of changes.
+  enum class Past : std::uint8_t { kSame, kOther };
+
   // The ages of rows are counted back from `now`.
-  Loader(HostPtr host, PartitionId partition, Record record, Time now);
+  Loader(HostPtr host, PartitionId partition, Record record, Time now, Past past = Past::kOther);
 
   void add(const Page& page, const PageFile& stored = {});
   Loaded finish();
@@ -37,7 +41,7 @@ class Loader {
 // The ages of rows are counted back from `now`. Without `with_round`, the gradients of an open round are left
 // out, and so are its workers and the shard's place in its order.
 Loaded load_stored(const HostPtr& host, const Folder& folder, const StoredObject& stored, Time now,
-                   bool with_round);
+                   bool with_round, Loader::Past past = Loader::Past::kOther);
 
 // The pages from which a Loader that starts at `now` builds the same set or table. A set's are views of it.
 void for_each_page(const Loaded& loaded, Time now, const Host& host,

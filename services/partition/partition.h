@@ -35,7 +35,7 @@ struct Cause {
 // so is a head that replays its journal.
 //
 // Confined to the loop, but for attach() and the commits of numbers, which whoever has the shard's turn may
-// make on a worker: WriteSlices, UseRows, EraseRows and sequels.
+// make on a worker: WriteSlices, the changes of tables' rows, and sequels.
 class Partition {
  public:
   // Is told of each entry just before it is applied, one at a time, on the thread that commits it. The
@@ -193,7 +193,12 @@ class Partition {
   static void apply(HostedShard& shard, const change::WriteSlices& write, SetShard::Room room) {
     shard.set->apply(write, std::move(room));
   }
-  static void apply(HostedShard& shard, const change::EraseRows& erase);
+  static void apply(HostedShard& shard, const change::EraseRows& erase) { table_of(shard).apply(erase); }
+  static void apply(HostedShard& shard, change::PackRows pack) { table_of(shard).apply(pack); }
+  static void apply(HostedShard& shard, change::StartLog, std::unique_ptr<ChangeLog> log) {
+    shard.table->start_log(std::move(log));
+  }
+  static TableShard& table_of(HostedShard& shard);
 
   template <class Change>
     requires requires(Order& order, const Change& change) { order.apply(change); }

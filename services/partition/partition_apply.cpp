@@ -68,7 +68,7 @@ void Partition::follow(const Entry& entry) {
 
 Loaded Partition::load(const change::Install& install) const {
   check_spec(install.record.spec, host_->map);
-  Loader loader(host_, id_, install.record, install.time);
+  Loader loader(host_, id_, install.record, install.time, Loader::Past::kSame);
   install.pages([&loader](const Page& page) { loader.add(page); });
   return loader.finish();
 }
@@ -139,6 +139,10 @@ void Partition::follow(const ObjectKey& key, const Change& change) {
         const change::UseRows use = table.complete(given);
         table.apply(use, table.reserve(use));
       },
+      [&](const change::StartLog& start) {
+        HostedShard& shard = *shards_.table_at(key);
+        apply(shard, start, shard.table->reserve(start));
+      },
       [&](const auto& other) {
         if constexpr (requires { directory_.apply(key, other); }) {
           directory_.apply(key, other);
@@ -167,6 +171,7 @@ void Partition::apply(const change::Begin& begin) {
     if (shard->order)
       shard->order->is_checked = shard->order->is_home && !begin.is_loss && !marked_.contains(key.name);
     if (!begin.is_loss) continue;
+    if (shard->table) shard->table->end_log();
     marked_.insert(key.name);
     shard->provenance.rolled_back = begin.lineage.rolled_back;
     shard->provenance.from_storage = true;
@@ -210,9 +215,9 @@ void Partition::apply(HostedShard& shard, const change::SetMetadata& change) {
   shard.set ? shard.set->set_metadata(change.metadata) : shard.table->set_metadata(change.metadata);
 }
 
-void Partition::apply(HostedShard& shard, const change::EraseRows& erase) {
+TableShard& Partition::table_of(HostedShard& shard) {
   if (!shard.table) throw invalid_argument("a set has no rows");
-  shard.table->apply(erase);
+  return *shard.table;
 }
 
 }  // namespace tensorhold

@@ -16,6 +16,7 @@ HostedShard::Usage HostedShard::usage() const {
 
 Record HostedShard::record() const {
   const Usage now = usage();
+  const TableShard::Status rows = table ? table->status() : TableShard::Status();
   return {.id = key,
           .spec = spec(),
           .creator = provenance.creator,
@@ -26,7 +27,8 @@ Record HostedShard::record() const {
           .in_use = provenance.in_use,
           .round = rounds ? std::optional(rounds->save()) : std::nullopt,
           .order = order ? std::optional(order->save()) : std::nullopt,
-          .row_quota = table ? table->status().uneven_quota : std::nullopt};
+          .row_quota = rows.uneven_quota,
+          .changes = rows.changes};
 }
 
 void HostedShard::join_order(const SetSpec& spec, PartitionId self, const ClusterMap& map) {

@@ -45,6 +45,7 @@ struct TableStats {
   std::uint64_t evictions = 0;
   std::uint64_t expirations = 0;
   std::uint64_t dropped_gradients = 0;
+  std::uint64_t kept_removals = 0;
 };
 
 // Of this owner's part of a named object.
@@ -56,6 +57,7 @@ struct ObjectStats {
   std::optional<std::uint64_t> published_version;
   std::optional<std::uint64_t> versions;
   std::optional<std::uint64_t> snapshots;
+  std::optional<double> mirror_lag_seconds;
   bool overflowed = false;
 };
 

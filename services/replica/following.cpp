@@ -25,7 +25,9 @@ struct Following {
     partition.keep(entry, attached);
     for (; done < entry.changes.size(); ++done) {
       const auto& [key, change] = entry.changes[done];
-      if (!is_one_of<change::WriteSlices, change::UseRows, change::EraseRows>(change)) return;
+      if (!is_one_of<change::WriteSlices, change::UseRows, change::EraseRows, change::PackRows,
+                     change::StartLog>(change))
+        return;
       partition.follow(key, change);
     }
   }
@@ -41,6 +43,7 @@ struct Following {
 };
 
 bool is_small(const Entry& entry, const std::vector<ShardPtr>& shards, std::uint64_t bytes) {
+  if (begins_with<change::PackRows, change::StartLog>(entry)) return false;
   if (shards.empty() ||
       !begins_with<change::WriteSlices, change::UseRows, change::EraseRows, change::Stage>(entry))
     return true;

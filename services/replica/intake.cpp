@@ -29,7 +29,7 @@ Future<> Intake::take(op::Relay::Kind kind, Tensor payload) {
     Record record = parse_record(text_in(payload));
     check_spec(record.spec, host.map);
     loader_ = std::make_shared<Loader>(quarters_.host, store_.partition, std::move(record),
-                                       partition_->last_time());
+                                       partition_->last_time(), Loader::Past::kSame);
   } else {
     if (!loader_) throw invalid_argument("a page has come before its object");
     const Future<> added =

@@ -60,13 +60,14 @@ RowNumber IdIndex::erase(std::int64_t id) {
   return segments_[number_of(place)].erase(place);
 }
 
-void IdIndex::renumber(const std::function<RowNumber(RowNumber)>& new_number) {
-  const BudgetScope granted(MemoryBudget::stretched());  // each new segment replaces a larger one
-  for (IndexSegment& segment : segments_) {
-    segment.renumber(new_number);
-    const std::size_t enough = segment.slots().segment_bytes_for(segment.size());
-    if (enough < segment.bytes()) resize(segment, enough);
-  }
+std::optional<std::uint64_t> IdIndex::renumber(std::uint64_t place,
+                                               const std::function<RowNumber(RowNumber)>& new_number) {
+  const BudgetScope granted(MemoryBudget::stretched());  // the new segment replaces a larger one
+  IndexSegment& segment = segments_[number_of(place)];
+  segment.renumber(new_number);
+  const std::size_t enough = segment.slots().segment_bytes_for(segment.size());
+  if (enough < segment.bytes()) resize(segment, enough);
+  return segment.place_after();
 }
 
 std::size_t IdIndex::bytes_for(std::size_t ids) const {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -35,8 +36,10 @@ class IdIndex {
   // Gives the row that the id had, or kNoRow.
   RowNumber erase(std::int64_t id);
 
-  // Gives each id the row `new_number(its row)`, and frees the room that fewer ids no longer need.
-  void renumber(const std::function<RowNumber(RowNumber)>& new_number);
+  // In the segment that has `place`: gives each id the row `new_number(its row)`, and frees the room that
+  // fewer ids no longer need. Gives the first place of the next segment, if there is one.
+  std::optional<std::uint64_t> renumber(std::uint64_t place,
+                                        const std::function<RowNumber(RowNumber)>& new_number);
 
   // In the order of their slots, starting with the segment that has `place`. Good until the next insert() or
   // renumber().

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -32,6 +33,12 @@ class IndexSegment {
     const std::size_t start = start_of(place);
     __builtin_prefetch(&entries_[start]);
     __builtin_prefetch(&entries_[next(start)].row_plus_one);  // short runs cross cache lines too
+  }
+
+  // The first place of the next segment, if there is one.
+  std::optional<std::uint64_t> place_after() const {
+    const std::uint64_t slot = slots_.first + slots_.count;
+    return slot < PartitionMap::kSlots ? std::optional(slot * PartitionMap::kPlacesPerSlot) : std::nullopt;
   }
 
   // The row, or kNoRow.

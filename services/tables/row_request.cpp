@@ -114,7 +114,8 @@ class RowRequest {
         Partition::RowWork& work = tables_[index];
         expire(work);
         TableShard& table = *work.shard->table;
-        work.rows = only_looks() ? table.find(ids_of(work)) : table.prepare(work.use);
+        work.rows =
+            only_looks() || table.spec().is_mirror() ? table.find(ids_of(work)) : table.prepare(work.use);
       });
     } catch (...) {
       for (const Partition::RowWork& work : tables_) work.shard->table->release(work.use);

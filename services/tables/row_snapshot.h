@@ -4,11 +4,11 @@
 #include <atomic>
 #include <deque>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "services/tables/row_columns.h"
 #include "services/tables/slabs.h"
-#include "storage/page.h"
-#include "tensor/buffer_pool.h"
 
 namespace tensorhold {
 
@@ -35,6 +35,12 @@ class RowSet {
     return true;
   }
 
+  // The row has got the number `to`, which was free.
+  void move(RowNumber from, RowNumber to) {
+    erase_unused(to);
+    if (erase(from)) insert(to);
+  }
+
   // For a number that had no row. A set of all rows has those too, without counting them.
   void erase_unused(RowNumber row) {
     if (contains(row)) bits_[row] = false;
@@ -53,18 +59,21 @@ class RowSet {
 // For whoever has the table's turn, except that any thread may ask for aside_bytes().
 class RowSnapshot {
  public:
-  struct Format {
-    std::size_t dim = 0;
-    std::size_t floats = 0;  // weights and state
-    bool has_ages = false;
-    std::size_t page_bytes = 0;
-  };
+  RowSnapshot(RowColumns columns, std::size_t page_bytes, Time at, RowSet rows, std::deque<Page> first_pages)
+      : unsaved(std::move(rows)),
+        moment(at),
+        columns_(columns),
+        page_bytes_(page_bytes),
+        ready_(std::move(first_pages)) {}
 
-  RowSnapshot(Format format, Time at, RowSet rows, std::deque<Page> first_pages)
-      : unsaved(std::move(rows)), moment(at), format_(format), ready_(std::move(first_pages)) {}
-
-  // The row has been taken out of `unsaved`.
-  void save(std::int64_t id, const float* floats, Time used);
+  // For a row that has been taken out of `unsaved`: has write(page, index) copy it.
+  template <class F>
+  void save(F write) {
+    if (!filling_) begin_page();
+    write(filling_.value(), filled_);
+    aside_bytes_.store(aside_bytes() + columns_.row_bytes(), std::memory_order_relaxed);
+    if (std::cmp_equal(++filled_, filling_.value().ids.size())) end_page();
+  }
 
   // A full page, or with `unsaved` empty any that is left.
   std::optional<Page> take_page();
@@ -82,15 +91,15 @@ class RowSnapshot {
   Duration base_age{};
 
  private:
-  std::size_t row_bytes() const { return (format_.floats + 4) * sizeof(float); }
   void begin_page();
   void end_page();
 
-  const Format format_;
+  const RowColumns columns_;
+  const std::size_t page_bytes_;
   BufferPool pool_;
   std::deque<Page> ready_;
   std::optional<RowPage> filling_;
-  std::int64_t filled_ = 0;
+  std::size_t filled_ = 0;
   std::atomic<std::size_t> aside_bytes_ = 0;
 };
 

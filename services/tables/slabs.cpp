@@ -37,16 +37,23 @@ std::size_t Slabs::slabs_for(std::size_t records) const {
 }
 
 std::size_t Slabs::bytes_for(std::size_t records) const {
-  const std::size_t first_slab =
-      std::min(std::max(std::bit_ceil(records), capacity_), std::size_t{1} << shift_);
+  const std::size_t first_slab = std::min(std::bit_ceil(records), std::size_t{1} << shift_);
   return (first_slab + ((slabs_for(records) - 1) << shift_)) * record_bytes_;
 }
 
 void Slabs::shrink(std::size_t records) {
-  if (slabs_for(records) >= slabs_.size()) return;
+  const std::size_t needed = bytes_for(records);
+  if (needed >= bytes()) return;
   slabs_.resize(slabs_for(records));
   starts_.resize(slabs_.size());
-  capacity_ = slabs_.size() << shift_;
+  capacity_ = needed / record_bytes_;
+  if (needed >= slabs_.front()->size()) return;
+
+  const BudgetScope granted(MemoryBudget::stretched());  // the larger one is about to be freed
+  std::shared_ptr<Storage> smaller = Storage::allocate(needed);
+  std::memcpy(smaller->data(), starts_.front(), needed);
+  starts_.front() = smaller->data();
+  slabs_.front() = std::move(smaller);
 }
 
 }  // namespace tensorhold

@@ -22,7 +22,7 @@ class Slabs {
   // slab. Throws kResourceExhausted, changing nothing.
   void reach(RowNumber last);
 
-  // Frees the slabs, but the first, that hold none of the first `records`.
+  // Frees what the first `records` do not need. It may move those of the first slab.
   void shrink(std::size_t records);
 
   std::byte* at(RowNumber number) const {

@@ -1,11 +1,11 @@
 #include "services/tables/table_shard.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "services/tables/admissions.h"
 #include "storage/footprint.h"
-#include "tensor/cpu/convert.h"
 #include "tensor/cpu/prefetch.h"
 #include "tensor/elements.h"
 
@@ -14,20 +14,18 @@ namespace {
 
 using UseAction = change::UseRows::Action;
 
-std::byte* bytes_of(float* floats) { return reinterpret_cast<std::byte*>(floats); }
-
 }  // namespace
 
 TableShard::TableShard(SetSpec spec, PartitionId self, PartitionId partitions)
     : spec_(std::move(spec)),
       self_(self),
       partitions_(partitions),
-      layout_(table().dim, spec_.optimizer),
+      layout_(table().dim, table().dtype, spec_.optimizer),
       initializer_(table().init, table().salt),
-      store_(layout_.floats),
+      store_(layout_.bytes()),
       admissions_(std::make_unique<Admissions>()) {
   require_room_for_object(bookkeeping_bytes(spec_));
-  if (table().ttl || table().max_rows) recency_.emplace();
+  if (table().keeps_order_of_use()) recency_.emplace();
   update_status();
 }
 
@@ -47,30 +45,53 @@ std::vector<RowNumber> TableShard::find(Ids ids) const {
 
 // Only its memory: the row has any content, and no place in the order of use yet.
 std::pair<RowNumber, bool> TableShard::make_row(std::int64_t id) {
-  if (recency_ && store_.next_number() != kNoRow) recency_->reach(store_.next_number());
+  if (const RowNumber row = store_.next_number(); row != kNoRow) {
+    usage_.reach(row);
+    if (recency_) recency_->reach(row);
+    if (log_) log_->reach(row);
+  }
   return store_.insert(id);
 }
 
-void TableShard::start_row(std::int64_t id, RowNumber row, Time now) {
-  const std::span<float> floats(store_.at(row), layout_.floats);
-  initializer_.fill(id, floats.first(layout_.dim));
-  std::ranges::fill(floats.subspan(layout_.dim), layout_.initial_state);
-  if (recency_) recency_->add_as_newest(row, id, now);
+// `scratch` has `dim` floats.
+void TableShard::initial_weights(std::int64_t id, std::span<float> scratch, std::byte* row) const {
+  if (layout_.dtype == DType::kFloat32)
+    return initializer_.fill(id, {reinterpret_cast<float*>(row), layout_.dim});
+  initializer_.fill(id, scratch);
+  layout_.write_weights(row, scratch.data());
+}
+
+Band TableShard::band_of(RowNumber row) const {
+  if (table().evict != Eviction::kLfu) return 0;
+  return std::min<Band>(std::bit_width(usage_.count(row) / 2), kBands - 1);
+}
+
+void TableShard::start_row(std::int64_t id, RowNumber row, bool is_use, Time now, std::span<float> scratch) {
+  initial_weights(id, scratch, store_.at(row));
+  layout_.start_state(store_.at(row));
+  usage_.set(row, is_use ? 1 : 0, now);
+  if (recency_) recency_->add_as_newest(row, band_of(row), id, now);
   if (table().admit_after > 1) admissions_->forget(id);
 }
 
-void TableShard::erase_row(std::int64_t id) {
-  if (overflowed_rows_ > 0) {
-    RowNumber found = kNoRow;
-    store_.find({&id, 1}, {&found, 1});
-    overflowed_rows_ -= count_overflowed({&found, 1});
-  }
-  const RowNumber row = store_.erase(id);
-  if (recency_ && row != kNoRow) recency_->remove(row);
+void TableShard::use_row(std::int64_t id, RowNumber row, Time now) {
+  if (recency_) recency_->remove(row, band_of(row));
+  usage_.set(row, usage_.count(row) + 1, now);
+  if (recency_) recency_->add_as_newest(row, band_of(row), id, now);
 }
 
-std::vector<float*> TableShard::addresses_of(std::span<const RowNumber> rows) const {
-  std::vector<float*> addresses(rows.size());
+// Gives the number that the row had, or kNoRow.
+RowNumber TableShard::erase_row(std::int64_t id) {
+  const RowNumber row = store_.erase(id);
+  if (row == kNoRow) return row;
+  if (overflowed_rows_ > 0) overflowed_rows_ -= count_overflowed({&row, 1});
+  if (recency_) recency_->remove(row, band_of(row));
+  has_erased_ = true;
+  return row;
+}
+
+std::vector<std::byte*> TableShard::addresses_of(std::span<const RowNumber> rows) const {
+  std::vector<std::byte*> addresses(rows.size());
   std::ranges::transform(rows, addresses.begin(),
                          [this](RowNumber row) { return row != kNoRow ? store_.at(row) : nullptr; });
   return addresses;
@@ -78,9 +99,8 @@ std::vector<float*> TableShard::addresses_of(std::span<const RowNumber> rows) co
 
 std::int64_t TableShard::count_overflowed(std::span<const RowNumber> rows) const {
   if (!spec_.optimizer) return 0;
-  return std::ranges::count_if(rows, [this](RowNumber row) {
-    return row != kNoRow && !cpu::all_finite(DType::kFloat32, bytes_of(store_.at(row)), layout_.dim);
-  });
+  return std::ranges::count_if(
+      rows, [this](RowNumber row) { return row != kNoRow && !layout_.has_finite_weights(store_.at(row)); });
 }
 
 void TableShard::read(Ids ids, std::span<const RowNumber> rows, std::size_t made, const Tensor& out) {
@@ -88,19 +108,20 @@ void TableShard::read(Ids ids, std::span<const RowNumber> rows, std::size_t made
   stats_.misses += made + static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
   update_status();
 
-  const std::vector<float*> addresses = addresses_of(rows);
-  const std::size_t bytes = layout_.dim * sizeof(float);
+  const std::vector<std::byte*> addresses = addresses_of(rows);
+  const std::size_t bytes = layout_.dim * size_of(layout_.dtype);
   const std::int64_t dim = table().dim;
   std::byte* const to = out.mutable_data();
-  std::vector<float> initial(layout_.dim);
+  std::vector<float> scratch(2 * layout_.dim);
+  auto* const initial = reinterpret_cast<std::byte*>(scratch.data() + dim);
   for (std::size_t i = 0; i < ids.size(); ++i) {
     cpu::prefetch_ahead(addresses, i, bytes);
-    if (addresses[i] == nullptr) initializer_.fill(ids[i], initial);
-    const std::byte* const row = bytes_of(addresses[i] != nullptr ? addresses[i] : initial.data());
-    if (out.dtype() == DType::kFloat32) {
+    if (addresses[i] == nullptr) initial_weights(ids[i], std::span(scratch).first(layout_.dim), initial);
+    const std::byte* const row = addresses[i] != nullptr ? addresses[i] : initial;
+    if (out.dtype() == layout_.dtype) {
       std::memcpy(to + i * bytes, row, bytes);
     } else {
-      write_elements(out, static_cast<std::int64_t>(i) * dim, dim, DType::kFloat32, row);
+      write_elements(out, static_cast<std::int64_t>(i) * dim, dim, layout_.dtype, row);
     }
   }
 }
@@ -109,7 +130,8 @@ void TableShard::read(Ids ids, std::span<const RowNumber> rows, std::size_t made
 
 change::EraseRows TableShard::prepare_expiry(Ids ids, Time now) const {
   change::EraseRows erase;
-  if (!recency_ || recency_->oldest() == kNoRow || expiry_of(recency_->oldest()) > now) return erase;
+  const RowNumber oldest = recency_ && table().ttl ? recency_->oldest() : kNoRow;
+  if (oldest == kNoRow || expiry_of(oldest) > now) return erase;
   const std::vector<RowNumber> rows = find(ids);
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (rows[i] != kNoRow && expiry_of(rows[i]) <= now) erase.expired.push_back(ids[i]);
@@ -120,11 +142,16 @@ change::EraseRows TableShard::prepare_expiry(Ids ids, Time now) const {
 change::EraseRows TableShard::oldest_rows(Time now, std::size_t most, std::size_t kept) const {
   change::EraseRows erase;
   if (!recency_) return erase;
-  std::size_t left = size();
-  for (RowNumber row = recency_->oldest(); row != kNoRow && most-- > 0; row = recency_->newer(row), --left) {
-    const bool is_expired = expiry_of(row) <= now;
-    if (!is_expired && left <= kept) break;
-    (is_expired ? erase.expired : erase.evicted).push_back(recency_->id(row));
+  Recency::Walk walk(*recency_);
+  for (std::size_t left = size(); left > 0 && most > 0; --left, --most) {
+    const Band oldest = walk.oldest();
+    if (expiry_of(walk.next_of(oldest)) <= now) {
+      erase.expired.push_back(recency_->id(walk.take(oldest)));
+    } else if (left > kept) {
+      erase.evicted.push_back(recency_->id(walk.take(walk.least_used(kept))));
+    } else {
+      break;
+    }
   }
   return erase;
 }
@@ -204,7 +231,10 @@ bool TableShard::is_changed_by(const change::UseRows& use, std::span<const RowNu
 void TableShard::apply(const change::UseRows& use, std::span<const RowNumber> rows) {
   const Ids ids = use.ids.values<std::int64_t>();
   const Snapshots snapshots = live_snapshots();
-  const bool is_watched = (tracked_ || !snapshots.empty()) && (use.action != UseAction::kPull || recency_);
+  const bool writes = use.action != UseAction::kPull;
+  const bool is_use = writes || recency_;
+  const bool is_watched = tracked_ || !snapshots.empty();
+  std::vector<float> scratch(use.made.empty() ? 0 : layout_.dim);
   auto made = use.made.begin();
   for (std::size_t i = 0; i < ids.size(); ++i) {
     // A nanosecond apart, since a checkpoint keeps the order of use by nothing but these times.
@@ -212,25 +242,29 @@ void TableShard::apply(const change::UseRows& use, std::span<const RowNumber> ro
     if (made != use.made.end() && *made == i) {
       for (const auto& snapshot : snapshots) snapshot->unsaved.erase_unused(rows[i]);
       if (tracked_) tracked_->changed.insert(rows[i]);
-      start_row(ids[i], rows[i], time);
+      start_row(ids[i], rows[i], is_use, time, scratch);
+      if (log_) log_->note_change(rows[i], ids[i]);
       ++made;
     } else if (rows[i] == kNoRow) {
       if (use.action == UseAction::kPull) ++admissions_->count_of(ids[i]);
-    } else {
+    } else if (is_use) {
       if (is_watched) before_change(snapshots, ids[i], rows[i]);
-      if (recency_) recency_->touch(rows[i], time);
+      use_row(ids[i], rows[i], time);
+      if (log_ && writes) log_->note_change(rows[i], ids[i]);
     }
   }
   stats_.admissions += use.made.size();
-  if (use.action == UseAction::kStep) step(rows, use.values, use.rule.value());
+  if (use.action == UseAction::kStep) step(ids, rows, use.values, use.rule.value());
   if (use.action == UseAction::kAssign) assign(rows, use.values);
   update_status();
 }
 
-void TableShard::step(std::span<const RowNumber> rows, const Tensor& gradients, const RowStepRule& rule) {
+void TableShard::step(Ids ids, std::span<const RowNumber> rows, const Tensor& gradients,
+                      const RowStepRule& rule) {
   ++steps_;
   if (overflowed_rows_ > 0) overflowed_rows_ -= count_overflowed(rows);
-  if (!step_rows(rule, gradients.values<float>().data(), addresses_of(rows), layout_.dim)) {
+  const std::uint64_t seed = mixed(table().salt + static_cast<std::uint64_t>(steps_));
+  if (!step_rows(rule, layout_, {ids, addresses_of(rows), gradients.values<float>().data(), seed})) {
     overflowed_rows_ += count_overflowed(rows);
   }
   stats_.dropped_gradients += static_cast<std::uint64_t>(std::ranges::count(rows, kNoRow));
@@ -242,7 +276,7 @@ void TableShard::assign(std::span<const RowNumber> rows, const Tensor& values) {
   const std::int64_t dim = table().dim;
   std::int64_t first = 0;
   for (const RowNumber row : rows) {
-    read_elements(values, std::exchange(first, first + dim), dim, DType::kFloat32, bytes_of(store_.at(row)));
+    read_elements(values, std::exchange(first, first + dim), dim, layout_.dtype, store_.at(row));
   }
 }
 
@@ -251,7 +285,8 @@ void TableShard::apply(const change::EraseRows& erase) {
   for (const auto* ids : {&erase.expired, &erase.evicted, &erase.removed}) {
     for (const std::int64_t id : *ids) {
       if (tracked_ || !snapshots.empty()) before_erasing(snapshots, id);
-      erase_row(id);
+      const RowNumber row = erase_row(id);
+      if (log_ && row != kNoRow) log_->note_removal(row, id, size());
     }
   }
   for (const std::int64_t id : erase.removed) admissions_->forget(id);
@@ -264,24 +299,31 @@ void TableShard::apply(const change::EraseRows& erase) {
 
 void TableShard::update_status() {
   Time next_sweep = kNever;
-  if (recency_ && recency_->oldest() != kNoRow) {
-    next_sweep = over_quota() ? recency_->used(recency_->oldest()) : expiry_of(recency_->oldest());
-  }
+  if (const RowNumber oldest = recency_ ? recency_->oldest() : kNoRow; oldest != kNoRow)
+    next_sweep = over_quota() ? recency_->used(oldest) : expiry_of(oldest);
   stats_.rows = store_.size();
-  const std::size_t other_bytes =
-      bookkeeping_bytes(spec_) + (table().admit_after > 1 ? admissions_->bytes() : 0);
+  stats_.kept_removals = log_ ? log_->removals() : 0;
+  const std::size_t other_bytes = bookkeeping_bytes(spec_) +
+                                  (table().admit_after > 1 ? admissions_->bytes() : 0) +
+                                  (log_ ? log_->other_bytes() : 0);
   charge_.set(other_bytes);
-  const std::size_t weight_bytes = store_.row_bytes() / layout_.floats * layout_.dim;
+  const std::size_t row_bytes = store_.memory().bytes();
+  const std::size_t weight_bytes = row_bytes / layout_.bytes() * layout_.state_offset;
+  const std::size_t beside_rows =
+      usage_.memory().bytes() + (recency_ ? recency_->memory().bytes() : 0) + (log_ ? log_->row_bytes() : 0);
   const std::lock_guard lock(mutex_);
   status_ = {stats_,
              static_cast<std::uint64_t>(steps_),
              weight_bytes,
-             store_.row_bytes() - weight_bytes,
-             store_.index_bytes() + other_bytes + (recency_ ? recency_->bytes() : 0),
+             row_bytes - weight_bytes,
+             store_.index_bytes() + other_bytes + beside_rows,
              next_sweep,
              overflowed_rows_,
              table().max_rows ? static_cast<std::int64_t>(max_rows()) : 0,
-             uneven_quota_};
+             uneven_quota_,
+             log_ ? std::optional(log_->state()) : std::nullopt,
+             is_loose(),
+             packing_at_.has_value()};
 }
 
 TableShard::Status TableShard::status() const {

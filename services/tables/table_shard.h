@@ -12,9 +12,11 @@
 #include "protocol/cluster_map.h"
 #include "services/partition/entry.h"
 #include "services/partition/stats.h"
+#include "services/tables/change_log.h"
 #include "services/tables/recency.h"
 #include "services/tables/row_snapshot.h"
 #include "services/tables/row_store.h"
+#include "services/tables/usage.h"
 #include "storage/page.h"
 #include "tensor/buffer_pool.h"
 #include "tensor/optim/row_initializer.h"
@@ -41,11 +43,27 @@ class TableShard {
     std::int64_t overflowed_rows = 0;          // whose weights training has made NaN or infinite
     std::int64_t max_rows = 0;                 // this partition's share; 0 for no limit
     std::optional<std::int64_t> uneven_quota;  // the same, if set_uneven_quota() gave it
+    std::optional<LogState> changes;
+    bool is_loose = false;    // rows that have gone have left memory that is worth giving back
+    bool is_packing = false;  // a pass that does so is under way
+  };
+
+  // How much of each row a page has. Each includes those before it.
+  enum class Detail : std::uint8_t {
+    kWeights,
+    kState,  // with its use; all that a table of another cluster needs
+    kLog,    // with its place in the log of changes
   };
 
   struct Scanned {
     RowPage rows;
     std::optional<std::uint64_t> next;
+  };
+
+  struct Changed {
+    Tensor removed;
+    RowPage rows;
+    std::optional<op::Changes> next;
   };
 
   // `spec` is a table's, and has been checked. Throws kResourceExhausted.
@@ -81,6 +99,14 @@ class TableShard {
   void apply(const change::UseRows& use, std::span<const RowNumber> rows);
   void apply(const change::EraseRows& erase);
 
+  // One step of giving memory back, which takes some milliseconds. It changes nothing that can be read.
+  void apply(change::PackRows);
+
+  // See Note [Changes]. The first throws kResourceExhausted.
+  std::unique_ptr<ChangeLog> reserve(const change::StartLog& start) const;
+  void start_log(std::unique_ptr<ChangeLog> log);
+  void end_log();
+
   // Gives how many rows stay under the new limits. Throws kResourceExhausted.
   std::size_t require_room_for(const SetSpec& tuned) const;
 
@@ -100,7 +126,7 @@ class TableShard {
   // For a checkpoint, `cut` is its id, and the changes from now on are kept track of. It may then give only
   // the changes since an earlier cut, if `is_kept` says that the checkpoint of that is still there. For a
   // backup `cut` is 0.
-  std::shared_ptr<RowSnapshot> snapshot(Time now, std::size_t page_bytes, std::uint64_t cut,
+  std::shared_ptr<RowSnapshot> snapshot(Time now, std::size_t page_bytes, Detail detail, std::uint64_t cut,
                                         const std::function<bool(std::uint64_t)>& is_kept);
 
   // Saves more of the snapshot's rows, for a few milliseconds at most, or until it has a page.
@@ -118,10 +144,16 @@ class TableShard {
   // `made` of the rows are new, and count as misses too.
   void read(Ids ids, std::span<const RowNumber> rows, std::size_t made, const Tensor& out);
 
-  // The rows from the place `cursor` on, up to about `bytes` of them. For a `checkpoint` they come with their
-  // state, and their ages at that time, which are negative for rows that have been used since.
+  // The rows from the place `cursor` on, up to about `bytes` of them, with their ages `now`. With kLog, rows
+  // whose time is up go along, since only an entry may remove them.
   Scanned scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
-               std::optional<Time> checkpoint = std::nullopt) const;
+               Detail detail = Detail::kWeights) const;
+
+  // The same for the rows that have changed, from a shard that has a log. Throws kExpired.
+  Changed changes(op::Changes request, std::size_t bytes, BufferPool& pool) const;
+
+  // Of the log, if there is one: the removals after that stamp.
+  std::vector<RowPage> removals_after(std::uint64_t stamp, std::size_t page_bytes) const;
 
   // A sum over scanned rows that any change of their weights alters, and their order does not. A row that has
   // its initial value adds nothing, since it reads the same whether it is stored or not.
@@ -160,6 +192,7 @@ class TableShard {
   struct Tracked {
     std::uint64_t cut = 0;
     Time moment;
+    std::uint64_t position = 0;  // of the log
     RowSet changed;
     std::vector<std::int64_t> removed;
   };
@@ -170,17 +203,29 @@ class TableShard {
   void before_erasing(const Snapshots& snapshots, std::int64_t id);
   std::pair<RowNumber, bool> make_row(std::int64_t id);
   bool earns_row(std::int64_t id, change::UseRows::Action action) const;
-  void start_row(std::int64_t id, RowNumber row, Time now);
-  void step(std::span<const RowNumber> rows, const Tensor& gradients, const RowStepRule& rule);
+  void start_row(std::int64_t id, RowNumber row, bool is_use, Time now, std::span<float> scratch);
+  void use_row(std::int64_t id, RowNumber row, Time now);
+  Band band_of(RowNumber row) const;
+  void load_row(const RowPage& page, std::size_t index, Time then);
+  RowColumns columns_for(Detail detail) const;
+  void copy_row(PlacedRow placed, Time now, const RowPage& into, std::size_t index) const;
+  RowPage page_of(std::span<const PlacedRow> rows, const RowColumns& columns, Time now,
+                  BufferPool& pool) const;
+  std::pair<std::vector<PlacedRow>, std::optional<std::uint64_t>> changed_rows(const op::Changes& request,
+                                                                               std::size_t most) const;
+  void initial_weights(std::int64_t id, std::span<float> scratch, std::byte* row) const;
+  void step(Ids ids, std::span<const RowNumber> rows, const Tensor& gradients, const RowStepRule& rule);
   void assign(std::span<const RowNumber> rows, const Tensor& values);
-  void erase_row(std::int64_t id);
+  RowNumber erase_row(std::int64_t id);
   change::EraseRows oldest_rows(Time now, std::size_t most, std::size_t kept) const;
   void update_status();
-  std::vector<float*> addresses_of(std::span<const RowNumber> rows) const;
+  std::vector<std::byte*> addresses_of(std::span<const RowNumber> rows) const;
   Time expiry_of(RowNumber row) const;
   std::size_t max_rows() const;  // of this partition; the largest size_t for no limit
   void require_room_for_recency(std::size_t kept) const;
+  bool is_loose() const;
   void compact();
+  std::optional<std::uint64_t> compact_from(std::uint64_t place);
   std::int64_t count_overflowed(std::span<const RowNumber> rows) const;
 
   SetSpec spec_;
@@ -189,14 +234,18 @@ class TableShard {
   const RowLayout layout_;
   const RowInitializer initializer_;
   RowStore store_;
+  Usage usage_;
+  std::unique_ptr<ChangeLog> log_;  // once somebody has asked for changes
   std::optional<Recency> recency_;
   std::optional<Recency> reserved_recency_;  // for the limits that configure() is about to set
   std::optional<std::int64_t> uneven_quota_;
   std::unique_ptr<Admissions> admissions_;
-  Charge charge_;  // for bookkeeping, and for the counts of admissions_
+  Charge charge_;  // for bookkeeping, the counts of admissions_ and the removals of log_
   TableStats stats_;
   std::int64_t steps_ = 0;
   std::int64_t overflowed_rows_ = 0;
+  bool has_erased_ = false;                  // since the last pass of packing began
+  std::optional<std::uint64_t> packing_at_;  // the place that it has come to
 
   std::vector<std::weak_ptr<RowSnapshot>> snapshots_;
   std::optional<Tracked> tracked_;

@@ -8,11 +8,6 @@
 #include "services/tables/table_shard.h"
 
 namespace tensorhold {
-namespace {
-
-bool keeps_order_of_use(const TableSpec& limits) { return limits.ttl || limits.max_rows; }
-
-}  // namespace
 
 std::size_t TableShard::max_rows() const {
   const std::optional<std::int64_t>& limit = table().max_rows;
@@ -28,7 +23,7 @@ std::size_t TableShard::require_room_for(const SetSpec& tuned) const {
   if (limits.max_rows && limits.max_rows != table().max_rows) {
     kept = std::min<std::size_t>(kept, quota_of(*limits.max_rows, self_, partitions_));
   }
-  if (!recency_ && keeps_order_of_use(limits)) require_room_for_recency(kept);
+  if (!recency_ && limits.keeps_order_of_use()) require_room_for_recency(kept);
   return kept;
 }
 
@@ -56,7 +51,7 @@ void TableShard::prepare(const SetSpec& tuned, Time now,
 void TableShard::reserve(const SetSpec& tuned, Time now) {
   const TableSpec& limits = tuned.table.value();
   reserved_recency_.reset();
-  if (!keeps_order_of_use(limits)) return;
+  if (!limits.keeps_order_of_use()) return;
   if (!recency_ || limits.max_rows != table().max_rows) compact();
   if (recency_) return;
 
@@ -76,13 +71,14 @@ void TableShard::configure(const SetSpec& tuned) {
   if (tuned.table.value().max_rows != table().max_rows) uneven_quota_.reset();
   spec_ = tuned;
   if (table().admit_after == 1) *admissions_ = Admissions();
-  if (recency_.has_value() != keeps_order_of_use(table()))
+  if (recency_.has_value() != table().keeps_order_of_use())
     tracked_.reset();  // every row gains or loses its age
-  if (!recency_ || !keeps_order_of_use(table())) recency_ = std::exchange(reserved_recency_, std::nullopt);
+  if (!recency_ || !table().keeps_order_of_use()) recency_ = std::exchange(reserved_recency_, std::nullopt);
   update_status();
 }
 
 void TableShard::shift_time(Duration by) {
+  usage_.shift(by);
   if (recency_) recency_->shift(by);
   if (tracked_) tracked_->moment += by;
   for (const auto& snapshot : live_snapshots()) snapshot->moment += by;
@@ -95,8 +91,9 @@ void TableShard::require_room_for_recency(std::size_t kept) const {
   if (!own) return;
   const std::shared_ptr<MemoryBudget> budget = MemoryBudget::stretched(own->limit() - own->limit() / 16);
   const auto fits = [&](std::size_t rows) {
-    const std::size_t before = store_.row_bytes() + store_.index_bytes();
-    const std::size_t after = store_.bytes_for(rows) + Recency().bytes_for(rows);
+    const std::size_t before = store_.memory().bytes() + store_.index_bytes() + usage_.memory().bytes();
+    const std::size_t after =
+        store_.bytes_for(rows) + usage_.memory().bytes_for(rows) + Recency().memory().bytes_for(rows);
     return after <= before || budget->has_room_for_object(after - before);
   };
   if (fits(kept)) return;
@@ -106,20 +103,7 @@ void TableShard::require_room_for_recency(std::size_t kept) const {
       "there is no room for the {} that keep {} rows in their order of use; give a max_rows of at most {}, "
       "or "
       "raise --max-memory",
-      human_bytes(Recency().bytes_for(kept)), kept, most * partitions_);
-}
-
-void TableShard::compact() {
-  tracked_.reset();
-  const Snapshots snapshots = live_snapshots();
-  store_.compact([&](RowNumber from, RowNumber to) {
-    for (const auto& snapshot : snapshots) {
-      snapshot->unsaved.erase_unused(to);
-      if (snapshot->unsaved.erase(from)) snapshot->unsaved.insert(to);
-    }
-    if (recency_) recency_->move(from, to);
-  });
-  if (recency_) recency_->shrink(size());
+      human_bytes(Recency().memory().bytes_for(kept)), kept, most * partitions_);
 }
 
 }  // namespace tensorhold

@@ -7,50 +7,57 @@
 #include "services/tables/placed_rows.h"
 #include "services/tables/table_shard.h"
 #include "tensor/cpu/prefetch.h"
+#include "tensor/elements.h"
 
 namespace tensorhold {
+
+RowColumns TableShard::columns_for(Detail detail) const {
+  if (detail == Detail::kWeights) return {layout_.dim};
+  return {layout_.dim, layout_.state_floats, recency_.has_value(), true, detail == Detail::kLog && log_};
+}
+
+// The table may have lost its limits or its log since the page was laid out.
+void TableShard::copy_row(PlacedRow placed, Time now, const RowPage& into, std::size_t index) const {
+  const RowNumber row = placed.row;
+  const auto set = [index](const Tensor& column, std::int64_t value) {
+    column.mutable_values<std::int64_t>()[index] = value;
+  };
+  set(into.ids, PartitionMap::id_at(placed.place));
+  layout_.read_weights(store_.at(row), &into.weights.value().mutable_values<float>()[index * layout_.dim]);
+  if (into.state)
+    std::ranges::copy(layout_.state_of(store_.at(row)),
+                      &into.state->mutable_values<float>()[index * layout_.state_floats]);
+  if (into.ages) set(*into.ages, recency_ ? (now - recency_->used(row)).count() : 0);
+  if (into.usage) set(*into.usage, usage_.stored(row, now));
+  if (into.stamps) set(*into.stamps, log_ ? static_cast<std::int64_t>(log_->stamp_of(row)) : 0);
+}
+
+RowPage TableShard::page_of(std::span<const PlacedRow> rows, const RowColumns& columns, Time now,
+                            BufferPool& pool) const {
+  RowPage page = columns.make_page(std::ssize(rows), pool);
+  std::vector<std::byte*> addresses(rows.size());
+  std::ranges::transform(rows, addresses.begin(), [this](const PlacedRow& it) { return store_.at(it.row); });
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    cpu::prefetch_ahead(addresses, i, page.state ? layout_.bytes() : layout_.state_offset);
+    copy_row(rows[i], now, page, i);
+  }
+  return page;
+}
+
 // A row's place never changes, so a cursor over places sees each row once, whatever happens between pages.
 TableShard::Scanned TableShard::scan(std::uint64_t cursor, std::size_t bytes, Time now, BufferPool& pool,
-                                     std::optional<Time> checkpoint) const {
-  constexpr std::size_t kBytesPerLookUp = 64;
-  const std::size_t dim = layout_.dim;
-  const std::size_t floats = checkpoint ? layout_.floats : dim;
-  const std::size_t most = std::max<std::size_t>(bytes / (floats * sizeof(float) + kBytesPerLookUp), 1);
-  std::vector<PlacedRow> found = first_rows(store_.segments_from(cursor), cursor, most + 1,
-                                            [&](RowNumber row) { return expiry_of(row) > now; });
-  Scanned scanned;
+                                     Detail detail) const {
+  const RowColumns columns = columns_for(detail);
+  const std::size_t most = columns.rows_in(bytes);
+  std::vector<PlacedRow> found =
+      first_rows(store_.segments_from(cursor), cursor, most + 1,
+                 [&](RowNumber row) { return detail == Detail::kLog || expiry_of(row) > now; });
+  std::optional<std::uint64_t> next;
   if (found.size() > most) {
-    scanned.next = found.back().place;
+    next = found.back().place;
     found.pop_back();
   }
-
-  RowPage& page = scanned.rows;
-  const std::int64_t count = std::ssize(found);
-  page.ids = pool.empty({count}, DType::kInt64);
-  std::ranges::transform(found, page.ids.mutable_values<std::int64_t>().begin(),
-                         [](const PlacedRow& it) { return PartitionMap::id_at(it.place); });
-  if (checkpoint && recency_) {
-    page.ages = pool.empty({count}, DType::kInt64);
-    std::ranges::transform(
-        found, page.ages->mutable_values<std::int64_t>().begin(),
-        [&](const PlacedRow& it) { return (*checkpoint - recency_->used(it.row)).count(); });
-  }
-
-  const auto columns = [&](std::optional<Tensor>& into, std::size_t width) -> float* {
-    if (width == 0) return nullptr;
-    into = pool.empty({count, static_cast<std::int64_t>(width)}, DType::kFloat32);
-    return into->mutable_values<float>().data();
-  };
-  float* weights = columns(page.weights, dim);
-  float* state = columns(page.state, floats - dim);
-  std::vector<float*> rows(found.size());
-  std::ranges::transform(found, rows.begin(), [this](const PlacedRow& it) { return store_.at(it.row); });
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    cpu::prefetch_ahead(rows, i, floats * sizeof(float));
-    weights = std::copy_n(rows[i], dim, weights);
-    state = std::copy_n(rows[i] + dim, floats - dim, state);
-  }
-  return scanned;
+  return {page_of(found, columns, now, pool), next};
 }
 
 std::uint64_t TableShard::digest(const RowPage& rows) const {
@@ -59,11 +66,13 @@ std::uint64_t TableShard::digest(const RowPage& rows) const {
   };
   std::span<const float> weights = rows.weights.value().values<float>();
   std::vector<float> initial(layout_.dim);
+  std::vector<float> stored(layout_.dim);
   std::uint64_t sum = 0;
   for (const std::int64_t id : rows.ids.values<std::int64_t>()) {
     const std::string_view row = as_text(weights.first(layout_.dim));
     weights = weights.subspan(layout_.dim);
-    initializer_.fill(id, initial);
+    initial_weights(id, initial, reinterpret_cast<std::byte*>(stored.data()));
+    layout_.read_weights(reinterpret_cast<std::byte*>(stored.data()), initial.data());
     if (row != as_text(initial)) sum += mixed(stable_hash(row) ^ mixed(static_cast<std::uint64_t>(id)));
   }
   return sum;
@@ -82,7 +91,9 @@ RowPage TableShard::admission_counts(std::size_t share) const {
 }
 
 void TableShard::load_removals(Ids ids) {
-  for (const std::int64_t id : ids) erase_row(id);
+  for (const std::int64_t id : ids) {
+    if (const RowNumber row = erase_row(id); log_ && row != kNoRow) log_->unload(row);
+  }
   later_rows_ += ids.size();
 }
 
@@ -96,28 +107,43 @@ void TableShard::load(const RowPage& page, Time then, bool is_later) {
     return;
   }
 
-  const std::size_t dim = layout_.dim;
-  const std::size_t more = layout_.floats - dim;
+  if (page.gone) {
+    const auto stamps = page.gone->values<std::int64_t>();
+    for (std::size_t i = 0; log_ && i < ids.size(); ++i)
+      log_->load({static_cast<std::uint64_t>(stamps[i]), ids[i]});
+    return;
+  }
+
   const auto width_of = [](const std::optional<Tensor>& rows) {
     return rows ? static_cast<std::size_t>(rows->shape().back()) : 0;
   };
-  if (width_of(page.weights) != dim || width_of(page.state) != more) {
+  if (width_of(page.weights) != layout_.dim || width_of(page.state) != layout_.state_floats) {
     throw invalid_argument("a page's rows do not match the table");
   }
+  if (layout_.dtype != DType::kFloat32 && !fits_in(page.weights.value(), layout_.dtype))
+    throw invalid_argument("a row has a number that is too large for {}", name_of(layout_.dtype));
   if (is_later) load_removals(ids);
   if (is_later) later_rows_ += size() / kMostLayers;
+  for (std::size_t i = 0; i < ids.size(); ++i) load_row(page, i, then);
+}
+
+void TableShard::load_row(const RowPage& page, std::size_t index, Time then) {
   constexpr std::int64_t kOldest = std::int64_t{1} << 61;
-  const float* const weights = page.weights.value().values<float>().data();
-  const float* const state = page.state ? page.state->values<float>().data() : nullptr;
-  const Ids ages = page.ages ? page.ages->values<std::int64_t>() : Ids();
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    const Duration age(ages.empty() ? 0 : std::clamp<std::int64_t>(ages[i], -kOldest, kOldest));
-    const auto [row, is_new] = make_row(ids[i]);
-    if (!is_new) throw invalid_argument("the row {} comes twice", ids[i]);
-    if (recency_) recency_->add(row, ids[i], then - age);
-    std::copy_n(state + i * more, more, std::copy_n(weights + i * dim, dim, store_.at(row)));
-    overflowed_rows_ += count_overflowed({&row, 1});
-  }
+  const auto get = [index](const std::optional<Tensor>& column) {
+    return column ? column->values<std::int64_t>()[index] : 0;
+  };
+  const std::int64_t id = page.ids.values<std::int64_t>()[index];
+  const auto [row, is_new] = make_row(id);
+  if (!is_new) throw invalid_argument("the row {} comes twice", id);
+  layout_.write_weights(store_.at(row), &page.weights.value().values<float>()[index * layout_.dim]);
+  const std::span<float> state = layout_.state_of(store_.at(row));
+  if (page.state)
+    std::ranges::copy(page.state->values<float>().subspan(index * state.size(), state.size()), state.begin());
+  usage_.load(row, get(page.usage), then);
+  if (recency_)
+    recency_->add(row, band_of(row), id, then - Duration(std::clamp(get(page.ages), -kOldest, kOldest)));
+  if (log_) log_->load(row, id, static_cast<std::uint64_t>(get(page.stamps)));
+  overflowed_rows_ += count_overflowed({&row, 1});
 }
 
 void TableShard::finish_loading(std::uint64_t steps, Time now) {

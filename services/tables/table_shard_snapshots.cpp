@@ -1,6 +1,5 @@
 // A shard's snapshots, and the changes that let the next checkpoint write little. See Note [Copying aside].
 #include <algorithm>
-#include <bit>
 
 #include "services/tables/placed_rows.h"
 #include "services/tables/table_shard.h"
@@ -8,12 +7,13 @@
 
 namespace tensorhold {
 
-std::shared_ptr<RowSnapshot> TableShard::snapshot(Time now, std::size_t page_bytes, std::uint64_t cut,
+std::shared_ptr<RowSnapshot> TableShard::snapshot(Time now, std::size_t page_bytes, Detail detail,
+                                                  std::uint64_t cut,
                                                   const std::function<bool(std::uint64_t)>& is_kept) {
   // A small table is not worth further files, and nor are changes that have outgrown the table.
   const std::size_t changes = tracked_ ? tracked_->changed.count() + tracked_->removed.size() : 0;
   const std::size_t later_rows = later_rows_ + (changes > 0 ? changes + size() / kMostLayers : 0);
-  const bool is_large = size() * layout_.floats * sizeof(float) >= page_bytes / 16;
+  const bool is_large = size() * columns_for(detail).row_bytes() >= page_bytes / 16;
   const bool has_base = cut != 0 && tracked_ && is_large && later_rows < size() && is_kept(tracked_->cut);
 
   const BudgetScope beside_the_limit(nullptr);
@@ -24,8 +24,12 @@ std::shared_ptr<RowSnapshot> TableShard::snapshot(Time now, std::size_t page_byt
     if (const RowPage counts = admission_counts(share); counts.ids.size() > 0)
       first_pages.push_back(counts.page());
   }
+  if (detail == Detail::kLog) {
+    for (const RowPage& gone : removals_after(has_base ? tracked_->position : 0, page_bytes))
+      first_pages.push_back(gone.page());
+  }
   auto taken = std::make_shared<RowSnapshot>(
-      RowSnapshot::Format{layout_.dim, layout_.floats, recency_.has_value(), page_bytes}, now,
+      columns_for(detail), page_bytes, now,
       has_base ? std::move(tracked_->changed) : RowSet(store_.numbers_used(), size()),
       std::move(first_pages));
   if (has_base) {
@@ -43,7 +47,7 @@ std::shared_ptr<RowSnapshot> TableShard::snapshot(Time now, std::size_t page_byt
 // ones.
 void TableShard::track_changes_since(std::uint64_t cut, Time moment) {
   tracked_.reset();
-  if (overflowed_rows_ == 0) tracked_ = Tracked{cut, moment};
+  if (overflowed_rows_ == 0) tracked_ = Tracked{cut, moment, log_ ? log_->state().position : 0};
 }
 
 TableShard::Snapshots TableShard::live_snapshots() {
@@ -59,8 +63,10 @@ TableShard::Snapshots TableShard::live_snapshots() {
 
 // Rows whose time was up are saved too, since only an entry may remove them.
 void TableShard::save(RowSnapshot& snapshot, std::int64_t id, RowNumber row) const {
-  if (snapshot.unsaved.erase(row))
-    snapshot.save(id, store_.at(row), recency_ ? recency_->used(row) : snapshot.moment);
+  if (!snapshot.unsaved.erase(row)) return;
+  snapshot.save([&](const RowPage& page, std::size_t index) {
+    copy_row({PartitionMap::place_of(id), row}, snapshot.moment, page, index);
+  });
 }
 
 void TableShard::before_change(const Snapshots& snapshots, std::int64_t id, RowNumber row) {
@@ -81,7 +87,6 @@ void TableShard::before_erasing(const Snapshots& snapshots, std::int64_t id) {
 
 void TableShard::advance(RowSnapshot& snapshot) const {
   constexpr std::size_t kMostSegments = 4;
-  constexpr int kSlotShift = 64 - std::countr_zero(PartitionMap::kSlots);
   if (snapshot.has_page() || snapshot.unsaved.count() == 0) return;
   std::span<const IndexSegment> segments = store_.segments_from(snapshot.cursor);
   segments = segments.first(std::min(segments.size(), kMostSegments));
@@ -89,15 +94,13 @@ void TableShard::advance(RowSnapshot& snapshot) const {
   const std::vector<PlacedRow> found = first_rows(
       segments, snapshot.cursor, room, [&](RowNumber row) { return snapshot.unsaved.contains(row); });
 
-  std::vector<float*> rows(found.size());
+  std::vector<std::byte*> rows(found.size());
   std::ranges::transform(found, rows.begin(), [this](const PlacedRow& it) { return store_.at(it.row); });
   for (std::size_t i = 0; i < found.size(); ++i) {
-    cpu::prefetch_ahead(rows, i, layout_.floats * sizeof(float));
+    cpu::prefetch_ahead(rows, i, layout_.bytes());
     save(snapshot, PartitionMap::id_at(found[i].place), found[i].row);
   }
-  const SlotRange last = segments.back().slots();
-  snapshot.cursor =
-      found.size() == room ? found.back().place : std::uint64_t{last.first + last.count} << kSlotShift;
+  snapshot.cursor = found.size() == room ? found.back().place : segments.back().place_after().value_or(0);
 }
 
 }  // namespace tensorhold

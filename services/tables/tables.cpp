@@ -10,10 +10,11 @@
 namespace tensorhold {
 namespace {
 
-constexpr std::size_t kScanBytes = std::size_t{4} << 20;
-
 // Sweeps start at most this often.
 constexpr Duration kSweepPeriod = std::chrono::milliseconds(100);
+
+// The memory of rows that have gone waits this long for new ones.
+constexpr Duration kPackingDelay = std::chrono::seconds(1);
 
 // Whether the request takes no more than a few hundred microseconds. A look-up costs about what 64 floats do.
 bool is_small(const op::Rows& request, std::span<const ShardPtr> shards) {
@@ -59,28 +60,6 @@ Future<Answer> Tables::serve(IncomingPtr incoming, const op::Rows& request) {
   co_return answer;
 }
 
-Future<Answer> Tables::serve(IncomingPtr incoming, const op::Scan& scan) {
-  const ShardPtr shard = partition_.shards().table_at(scan.set);
-  shard->require_in_step();
-  const Turn turn = scheduler_.take(*incoming, shard);
-  co_await turn;
-  partition_.note_use(*shard);
-  incoming->backlog->require_room();
-
-  const auto done = run_on(*host_->workers, [host = host_, table = shard->table, cursor = scan.cursor] {
-    const auto [page, next] = table->scan(cursor, kScanBytes, host->now(), *host->pool);
-    result::Numbers numbers = {static_cast<std::uint64_t>(page.ids.size())};
-    if (next) numbers.push_back(*next);
-    Payload payload;
-    for (const Tensor& tensor : {page.ids, page.weights.value()}) {
-      tensor.freeze();
-      payload.add(tensor);
-    }
-    return Answer{std::move(numbers), std::move(payload), nullptr};
-  });
-  co_return co_await on(host_->loop, done);
-}
-
 // New limits can mean passes over all the rows, which a worker makes. The loop reads specs without a turn, so
 // it applies the change itself.
 Future<> configure_shard(Partition& partition, Tables& tables, Cause cause, ShardPtr shard,
@@ -113,7 +92,9 @@ Future<> configure_shard(Partition& partition, Tables& tables, Cause cause, Shar
 // --- Sweeping ---
 
 void Tables::plan_sweep(const TableShard& table) {
-  next_sweep_ = std::min(next_sweep_, after(table.status().next_sweep, kSweepPeriod));
+  const TableShard::Status status = table.status();
+  next_sweep_ = std::min(next_sweep_, after(status.next_sweep, kSweepPeriod));
+  if (status.is_loose || status.is_packing) next_sweep_ = std::min(next_sweep_, host_->now() + kPackingDelay);
 }
 
 void Tables::on_tick(Time now) {
@@ -127,13 +108,24 @@ void Tables::on_tick(Time now) {
 // It takes many short turns, so that requests get by.
 Future<> Tables::sweep(ShardPtr shard) {
   const Time start = host_->now();
-  while (shard->ready() && shard->table->status().next_sweep <= start) {
+  bool has_packed = false;
+  const auto is_due = [&] { return shard->table->status().next_sweep <= start; };
+  const auto has_work = [&] {
+    const TableShard::Status status = shard->table->status();
+    return is_due() || status.is_packing || (status.is_loose && !has_packed);
+  };
+  while (shard->ready() && has_work()) {
     const Turn turn = scheduler_.take(*shard);
     co_await turn;
-    if (halted_ || !shard->ready()) break;
-    const Future<> swept = run_on(
-        *host_->workers, [this, shard] { sweep_rows(partition_, *shard, host_->now(), kRowsPerSweep); });
-    co_await on(host_->loop, swept);
+    if (halted_ || !shard->ready() || !has_work()) break;
+    const bool packs = !is_due();
+    has_packed |= packs;
+    const auto work = [this, shard, packs] {
+      packs ? partition_.commit(*shard, change::PackRows())
+            : sweep_rows(partition_, *shard, host_->now(), kRowsPerSweep);
+    };
+    const Future<> done = run_on(*host_->workers, work);
+    co_await on(host_->loop, done);
   }
   being_swept_.erase(shard.get());
   if (shard->ready()) plan_sweep(*shard->table);

@@ -1,4 +1,4 @@
-// Serves the requests on tables, and sweeps away the rows whose time is up.
+// Serves the requests on tables, sweeps away the rows whose time is up, and gives their memory back.
 #pragma once
 
 #include <set>
@@ -15,6 +15,7 @@ class Tables {
 
   Future<Answer> serve(IncomingPtr incoming, const op::Rows& request);
   Future<Answer> serve(IncomingPtr incoming, const op::Scan& scan);
+  Future<Answer> serve(IncomingPtr incoming, const op::Changes& request);
 
   // Call it after any change of a table's rows or limits.
   void plan_sweep(const TableShard& table);
@@ -27,6 +28,7 @@ class Tables {
 
  private:
   std::vector<ShardPtr> shards_for(const op::Rows& request) const;
+  Future<Answer> read_page(IncomingPtr incoming, ObjectKey key, std::function<Answer(HostedShard&)> read);
   Future<> sweep(ShardPtr shard);
 
   HostPtr host_;

@@ -71,11 +71,14 @@ template <rules::Rowwise Rule>
 bool update_row(const Rule& rule, const float* gradient, float* row, std::size_t dim) {
   // A fixed number of partial sums vectorises, and adds in the same order at any width.
   std::array<float, 16> squares{};
+  const auto square = [&](std::size_t i) {
+    return rule.gradient(row[i], gradient[i]) * rule.gradient(row[i], gradient[i]);
+  };
   std::size_t done = 0;
   for (; done + squares.size() <= dim; done += squares.size()) {
-    for (std::size_t i = 0; i < squares.size(); ++i) squares[i] += gradient[done + i] * gradient[done + i];
+    for (std::size_t i = 0; i < squares.size(); ++i) squares[i] += square(done + i);
   }
-  for (; done < dim; ++done) squares[0] += gradient[done] * gradient[done];
+  for (; done < dim; ++done) squares[0] += square(done);
   const float mean_square = std::accumulate(squares.begin(), squares.end(), 0.0F) / static_cast<float>(dim);
   return update_each<float>(rule.for_row(row[dim], mean_square), {gradient, row, row, {}, dim});
 }
@@ -103,7 +106,8 @@ bool update(const rules::AnyForRows& rule, const UpdateRows& rows, Simd simd) {
     for (std::size_t i = 0; i < rows.rows.size(); ++i) {
       prefetch_ahead(rows.rows, i, row_bytes);
       if (rows.rows[i] == nullptr) continue;
-      finite &= update_row(chosen, rows.gradients + i * rows.dim, rows.rows[i], rows.dim);
+      finite &=
+          update_row(chosen, rows.gradients + i * rows.dim, reinterpret_cast<float*>(rows.rows[i]), rows.dim);
     }
     return finite;
   };

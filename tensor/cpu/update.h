@@ -24,11 +24,11 @@ struct UpdateArrays {
 template <class Real>
 bool update(const rules::Any<Real>& rule, const UpdateArrays<Real>& arrays, Simd simd = best_simd());
 
-// Rows that lie anywhere. Each is `dim` weights, and then `dim` floats for each moment that the rule keeps,
-// or one float for a rowwise rule.
+// Rows that lie anywhere. Each is `dim` float32 weights, and then `dim` floats for each moment that the rule
+// keeps, or one float for a rowwise rule.
 struct UpdateRows {
-  const float* gradients;        // `dim` for each row, one after the other
-  std::span<float* const> rows;  // null ones are passed over
+  const float* gradients;            // `dim` for each row, one after the other
+  std::span<std::byte* const> rows;  // null ones are passed over
   std::size_t dim;
 };
 

@@ -11,12 +11,10 @@
 #include <variant>
 
 #include "tensor/optim/entry.h"
+#include "tensor/optim/powers.h"
 #include "tensorhold/optimizer.h"
 
 namespace tensorhold::rules {
-
-inline constexpr std::string_view kNoDecayOfRows =
-    "takes no weight_decay: it would move rows that a push leaves out";
 
 // --- Sum ---
 
@@ -105,8 +103,7 @@ struct Entry<SGD> : EntryDefaults {
   }
 
   static std::string_view table_objection(const SGD& sgd) {
-    if (sgd.momentum != 0) return "takes no momentum: it would move rows that a push leaves out";
-    return sgd.weight_decay != 0 ? kNoDecayOfRows : "";
+    return sgd.momentum != 0 ? "takes no momentum: it would move rows that a push leaves out" : "";
   }
 
   static auto for_table(const SGD& sgd, const Progress& progress) {
@@ -174,6 +171,18 @@ struct AdamFamily : EntryDefaults {
     if (adam.amsgrad) return rule<Real, true>(adam, progress);
     return rule<Real, false>(adam, progress);
   }
+
+  static std::string_view table_objection(const S& adam) {
+    return adam.amsgrad ? "is torch's SparseAdam, which has no amsgrad" : "";
+  }
+
+  // SparseAdam adds eps before it corrects the bias, where Adam adds it after.
+  static AdamRule<float, false> for_table(const S& adam, const Progress& progress) {
+    AdamRule<float, false> sparse = rule<float, false>(adam, progress);
+    sparse.step_size /= sparse.spread_correction;
+    sparse.spread_correction = 1;
+    return sparse;
+  }
 };
 
 template <>
@@ -188,19 +197,6 @@ struct Entry<Adam> : AdamFamily<Adam> {
   }
 
   static bool decouples_decay(const Adam& adam) { return adam.decoupled_weight_decay; }
-
-  static std::string_view table_objection(const Adam& adam) {
-    if (adam.weight_decay != 0) return kNoDecayOfRows;
-    return adam.amsgrad ? "is torch's SparseAdam, which has no amsgrad" : "";
-  }
-
-  // SparseAdam adds eps before it corrects the bias, where Adam adds it after.
-  static AdamRule<float, false> for_table(const Adam& adam, const Progress& progress) {
-    AdamRule<float, false> sparse = rule<float, false>(adam, progress);
-    sparse.step_size /= sparse.spread_correction;
-    sparse.spread_correction = 1;
-    return sparse;
-  }
 };
 
 template <>
@@ -230,6 +226,8 @@ struct AdagradRule {
 };
 
 struct RowwiseAdagradRule {
+  float gradient(float weight, float pushed) const { return adagrad.objective.gradient(weight, pushed); }
+
   SgdRule<float, false> for_row(float& sum, float mean_square) const {
     sum += mean_square;
     return {adagrad.objective, adagrad.lr / (std::sqrt(sum) + adagrad.eps), 0, 0, false};
@@ -250,9 +248,6 @@ struct AdagradFamily : EntryDefaults {
             {"maximize", &adagrad.maximize}};
   }
 
-  static std::string_view table_objection(const S& adagrad) {
-    return adagrad.weight_decay != 0 ? kNoDecayOfRows : "";
-  }
   static double initial_moment(const S& adagrad) { return adagrad.initial_accumulator_value; }
 
   template <class Real>
@@ -353,6 +348,64 @@ struct Entry<RMSprop> : EntryDefaults {
     if (rms.momentum != 0) return rule<Real, true, false>(rms, progress);
     if (rms.centered) return rule<Real, false, true>(rms, progress);
     return rule<Real, false, false>(rms, progress);
+  }
+};
+
+// --- FTRL ---
+
+// first: the sum of squares. second: the linear term, from which each step computes the weight afresh.
+template <bool kSquareRoot>
+struct FtrlRule {
+  static constexpr unsigned kKeeps = kFirst | kSecond;
+
+  float operator()(float weight, float gradient, Moments<float>& moments) const {
+    const float before = raised(moments.first);
+    const float after = raised(moments.first += gradient * gradient);
+    const float linear = moments.second += gradient - (after - before) / lr * weight;
+    const float quadratic = after / lr + 2 * l2;
+    // `quadratic` is 0 only while every square so far has underflowed.
+    return std::abs(linear) <= l1 || quadratic == 0 ? 0 : (std::copysign(l1, linear) - linear) / quadratic;
+  }
+
+  float raised(float sum) const { return kSquareRoot ? std::sqrt(sum) : real_power(sum, power); }
+
+  float lr;
+  float l1;
+  float l2;
+  float power;  // -lr_power
+};
+
+template <>
+struct Entry<FTRL> : EntryDefaults {
+  static constexpr auto kKind = Optimizer::Kind::kFTRL;
+  static constexpr std::string_view kName = "FTRL";
+
+  static SettingList settings(FTRL& ftrl) {
+    return {{"lr", &ftrl.lr},
+            {"l1", &ftrl.l1},
+            {"l2", &ftrl.l2},
+            {"lr_power", &ftrl.lr_power, Setting::kAnySign},
+            {.name = "initial_accumulator_value", .field = &ftrl.initial_accumulator_value, .fixed = true}};
+  }
+
+  static std::string_view objection(const FTRL& ftrl) {
+    if (!std::isnormal(static_cast<float>(ftrl.lr)))
+      return "lr must be above 0, since the rule divides by it";
+    return ftrl.lr_power > 0 ? "lr_power must be at most 0" : "";
+  }
+
+  static double initial_moment(const FTRL& ftrl) { return ftrl.initial_accumulator_value; }
+
+  template <bool kSquareRoot>
+  static FtrlRule<kSquareRoot> rule(const FTRL& ftrl) {
+    return {static_cast<float>(ftrl.lr), static_cast<float>(ftrl.l1), static_cast<float>(ftrl.l2),
+            static_cast<float>(-ftrl.lr_power)};
+  }
+
+  static std::variant<FtrlRule<true>, FtrlRule<false>> for_table(const FTRL& ftrl,
+                                                                 const Progress& /*progress*/) {
+    if (ftrl.lr_power == -0.5) return rule<true>(ftrl);
+    return rule<false>(ftrl);
   }
 };
 

@@ -32,22 +32,13 @@ inline constexpr unsigned kSecond = 2;
 inline constexpr unsigned kThird = 4;
 
 // A table's rule may instead keep one float for the whole row. Given that float and the mean square of the
-// row's gradient, it updates the float and gives the rule, without moments, for each weight of the row.
+// row's gradient(), it updates the float and gives the rule, without moments, for each weight of the row.
 template <class Rule>
 concept Rowwise = requires(const Rule rule, float state) { rule.for_row(state, 0.0F); };
 
 // A rule whose first step differs from the later ones says so, and then finds Progress::has_momentum set.
 template <class Rule>
 concept StartsMomentum = Rule::kStartsMomentum;
-
-// As std::pow, whose last bit depends on the machine's libm. All copies of a partition must get the same.
-constexpr double whole_power(double base, double exponent) {
-  double power = 1;
-  for (auto left = static_cast<std::uint64_t>(exponent); left > 0; left /= 2, base *= base) {
-    if (left % 2 == 1) power *= base;
-  }
-  return power;
-}
 
 // Starts from the nearer end, so that a fraction of 0 or 1 gives that end exactly.
 template <class Real>
@@ -99,7 +90,7 @@ using SettingList = std::vector<Setting>;
 //   kKind, kName                                  its number on the wire, and its name in files and programs
 //   settings(S&)                                  every field
 //   for_set<Real>(const S&, const Progress&)      a step's rule for a parameter set, or a variant of rules
-//   for_table(const S&, const Progress&)          the same for a table's rows, which are float32
+//   for_table(const S&, const Progress&)          the same for a table's rows, which step as float32
 //
 // Sets refuse an optimizer without for_set, and tables one without for_table. Like torch, both functions work
 // in doubles and round to `Real` at the end.
@@ -114,7 +105,7 @@ struct EntryDefaults {
   // Why a table cannot use these settings, as the end of "a table's Adam ...", or "".
   static std::string_view table_objection(const auto& /*settings*/) { return ""; }
 
-  // The value of every moment before the first step.
+  // The value of the first moment before the first step. The others start at zero.
   static double initial_moment(const auto& /*settings*/) { return 0; }
 };
 

@@ -16,7 +16,12 @@ namespace {
 // 31 random bits give no Normal more than 6.7 standard deviations from its mean.
 constexpr double kWidestNormal = 8;
 
-bool fits_float(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
+// The largest numbers that every conversion keeps finite.
+double largest_in(DType dtype) {
+  return dtype == DType::kFloat16    ? 0x1.ffcp15
+         : dtype == DType::kBFloat16 ? 0x1.fep127
+                                     : std::numeric_limits<float>::max();
+}
 
 // The random bits for place `index` of the row whose stream starts at `start`.
 std::uint64_t bits_at(std::uint64_t start, std::size_t index) {
@@ -70,25 +75,26 @@ void fill_uniform(const Uniform& uniform, std::uint64_t start, std::span<float> 
 
 }  // namespace
 
-void check_initializer(const Initializer& init) {
+void check_initializer(const Initializer& init, DType dtype) {
+  const auto fits = [dtype](double value) { return std::abs(value) <= largest_in(dtype); };
   const char* const demand = std::visit(
       Overloaded{
           [](Zeros) -> const char* { return nullptr; },
-          [](const Constant& constant) { return fits_float(constant.value) ? nullptr : "a finite value"; },
-          [](const Normal& normal) {
-            return normal.std >= 0 && fits_float(normal.std * kWidestNormal) ? nullptr
-                                                                             : "a finite std of at least 0";
+          [&](const Constant& constant) { return fits(constant.value) ? nullptr : "a finite value"; },
+          [&](const Normal& normal) {
+            return normal.std >= 0 && fits(normal.std * kWidestNormal) ? nullptr
+                                                                       : "a finite std of at least 0";
           },
-          [](const Uniform& uniform) {
-            const bool finite = fits_float(uniform.low) && fits_float(uniform.high) &&
-                                fits_float(2 * (uniform.high - uniform.low));
+          [&](const Uniform& uniform) {
+            const bool finite = fits(uniform.low) && fits(uniform.high) &&
+                                2 * (uniform.high - uniform.low) <= largest_in(DType::kFloat32);
             return finite && uniform.low <= uniform.high ? nullptr
                                                          : "finite bounds, and a low of at most high";
           },
       },
       init);
   if (demand != nullptr)
-    throw invalid_argument("{} cannot fill float32 rows: it needs {}", describe(init), demand);
+    throw invalid_argument("{} cannot fill {} rows: it needs {}", describe(init), name_of(dtype), demand);
 }
 
 std::string describe(const Initializer& init) {

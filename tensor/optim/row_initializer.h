@@ -6,12 +6,13 @@
 #include <string>
 
 #include "tensor/cpu/simd.h"
+#include "tensorhold/dtype.h"
 #include "tensorhold/initializer.h"
 
 namespace tensorhold {
 
 // Throws kInvalidArgument for numbers that are out of order, or that would give a row that is not finite.
-void check_initializer(const Initializer& init);
+void check_initializer(const Initializer& init, DType dtype = DType::kFloat32);
 
 // As Python spells it: "Normal(std=0.01, seed=0)".
 std::string describe(const Initializer& init);

@@ -1,4 +1,4 @@
-// One optimizer step on some rows of a table. A row is its weights, and then its optimizer state.
+// One optimizer step on some rows of a table.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <span>
 
 #include "tensor/optim/rules.h"
+#include "tensorhold/dtype.h"
 #include "tensorhold/optimizer.h"
 
 namespace tensorhold {
@@ -13,13 +14,28 @@ namespace tensorhold {
 // Optimizer::tuned(), followed by check_table_optimizer().
 Optimizer tuned_for_rows(const Optimizer& optimizer, const Optimizer::Settings& changes);
 
+// A row is its weights, in the table's dtype, and then its optimizer state, which is always float32.
 struct RowLayout {
   // `optimizer` has been checked.
-  RowLayout(std::int64_t weights, const std::optional<Optimizer>& optimizer);
+  RowLayout(std::int64_t weights, DType stored, const std::optional<Optimizer>& optimizer);
+
+  std::size_t bytes() const { return state_offset + state_floats * sizeof(float); }
+  std::span<float> state_of(std::byte* row) const {
+    return {reinterpret_cast<float*>(row + state_offset), state_floats};
+  }
+
+  // Between a row and `dim` floats. Writing rounds to nearest even.
+  void read_weights(const std::byte* row, float* into) const;
+  void write_weights(std::byte* row, const float* from) const;
+  bool has_finite_weights(const std::byte* row) const;
+
+  void start_state(std::byte* row) const;
 
   std::size_t dim;
-  std::size_t floats;       // weights and state
-  float initial_state = 0;  // of each float of the state
+  DType dtype;
+  std::size_t state_offset;
+  std::size_t state_floats = 0;
+  float initial_moment = 0;  // of the first moment
 };
 
 // One step as plain data, like a set's StepRule.
@@ -30,9 +46,14 @@ inline RowStepRule plan_row_step(const Optimizer& optimizer, std::int64_t steps)
   return rules::for_table(optimizer, {steps});
 }
 
-// Takes `dim` gradients for each of `rows`, and skips null rows. Never fails. Gives whether the new weights
-// are all finite.
-bool step_rows(const RowStepRule& plan, const float* gradients, std::span<float* const> rows,
-               std::size_t dim);
+struct SteppedRows {
+  std::span<const std::int64_t> ids;
+  std::span<std::byte* const> rows;  // null ones are skipped
+  const float* gradients = nullptr;  // `dim` for each
+  std::uint64_t seed = 0;            // with a row's id, it decides how narrow weights are rounded
+};
+
+// Never fails. Gives whether the new weights are all finite.
+bool step_rows(const RowStepRule& rule, const RowLayout& layout, const SteppedRows& stepped);
 
 }  // namespace tensorhold

@@ -117,7 +117,7 @@ void prepare_step(const StepRule& plan, const Tensor& weights, OptimizerState& s
   const unsigned kept = moments_kept_by(plan);
   for (std::size_t i = 0; i < state.moments.size(); ++i) {
     if (has_bit(kept, i) && !state.moments[i])
-      state.moments[i] = initial_moments(plan.initial_moment, weights);
+      state.moments[i] = initial_moments(i == 0 ? plan.initial_moment : 0, weights);
   }
 }
 

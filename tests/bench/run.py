@@ -29,6 +29,7 @@ from reference_rows import churn, object_memory, references
 from replica_rows import failover, false_alarms, new_owner, second_copy
 from request_rows import idle, interrupt
 from scaling_rows import beside_bulk, many_clients, many_owners, more_data
+from serving_rows import changes, mirror_lag, narrow_rows
 from small_rows import in_flight, round_trip
 from table_rows import id_patterns, many_tables, table_growth, table_speed
 from torch_rows import dlrm
@@ -40,11 +41,13 @@ SPEED_ROWS = (
 )
 REPLICA_ROWS = (failover, new_owner, second_copy)
 PUBLICATION_ROWS = (slices, deltas, host_publish)
+SERVING_ROWS = (changes, mirror_lag, narrow_rows)
 OTHER_ROWS = (
     *(interrupt, idle, table_growth, id_patterns, references, object_memory, churn, checkpoint, curve),
     *(journal, replay, atomic_push, increment),
     *REPLICA_ROWS,
     *PUBLICATION_ROWS,
+    *SERVING_ROWS,
     *(allocations, dlrm, inspection, gpu_adam, gpu_pull),
 )
 USUAL_ROWS = SPEED_ROWS + OTHER_ROWS
@@ -54,6 +57,7 @@ GROUPS = {
     "scaling": SCALING_ROWS,
     "replicas": REPLICA_ROWS,
     "publications": PUBLICATION_ROWS,
+    "serving": SERVING_ROWS,
 }
 PUBLISHED_CHART = Path(__file__).resolve().parents[2] / "docs" / "performance.svg"
 

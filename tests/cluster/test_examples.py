@@ -97,3 +97,14 @@ def test_the_click_model_in_cpp_finds_its_weights(build_dir):
     printed = dict(lines)
     assert list(map(float, printed["weights"].split())) == pytest.approx([2, -3], abs=0.01)
     assert (printed["rounds"], printed["rows"]) == ("300", "100")
+
+
+def test_a_mirror_of_bfloat16_rows_answers_within_a_percent_of_float32():
+    pytest.importorskip("torch", reason="sdk/examples/wordnet_serving.py needs torch")
+    quality = {}
+    for dtype in ("float32", "bfloat16"):
+        printed = python(EXAMPLES / "wordnet_serving.py", "--root", "animal", "--epochs", "8", "--dtype", dtype)
+        quality[dtype] = float(re.search(r"MRR (\S+),", printed)[1])
+        assert "dog" in re.findall(r"kind of: (.*)", printed)[-1]
+    assert quality["float32"] > 0.5
+    assert quality["bfloat16"] >= 0.99 * quality["float32"]

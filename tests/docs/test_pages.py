@@ -34,6 +34,7 @@ RUN_BY = {
     "python.md": {"python": [PYTHON], "py": [ON_GPUS]},
     "references.md": {"python": [PYTHON], "cpp": [INSTALLED]},
     "replicas.md": {"python": [PYTHON]},
+    "serving.md": {"sh": [SHELL], "python": [PYTHON]},
     "security.md": {"sh": [SHELL]},
     "torch.md": {"python": [PYTHON], "py": [PYTHON]},
 } | {

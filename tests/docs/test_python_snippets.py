@@ -81,3 +81,7 @@ def test_the_guides_to_stored_data_run(tmp_path, page):
 
 def test_the_reader_in_the_page_on_formats_runs():
     python("-c", snippets_of("formats.md"), cwd=ROOT)
+
+
+def test_the_guide_to_serving_runs():
+    python("-c", snippets_of("serving.md"))

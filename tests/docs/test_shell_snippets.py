@@ -87,3 +87,20 @@ with ps.connect() as client:
     )
     assert "complete -F _psctl psctl" in printed
     assert np.load(tmp_path / "bias.npy").tolist() == [5, 5]
+
+
+def test_the_guide_to_serving(shell, tmp_path):
+    (tmp_path / "make.py").write_text("""
+import tensorhold as ps
+with ps.connect() as client:
+    client.table("users", dim=8, init=ps.Zeros()).pull(range(1000))
+""")
+    shell(
+        "psctl up >/dev/null &",
+        "psctl up --port 7430 >/dev/null &",
+        "python make.py",
+        *snippets("serving.md", "sh"),
+        "until psctl --addr 127.0.0.1:7430 export users copy.npy 2>/dev/null; do sleep 0.1; done",
+        "psctl export served served.npy",
+    )
+    assert np.load(tmp_path / "copy.npy").shape == np.load(tmp_path / "served.npy").shape == (1000, 8)

@@ -160,7 +160,8 @@ std::uint64_t predicted_index_bytes(const Ids& ids) {
   const ClusterMap map({Member{"ps-0", "127.0.0.1:1"}});
   RowCensus census(record, map);
   census.add(RowPage{Tensor::of(ids), Tensor::zeros({std::ssize(ids), 1})}.page());
-  return census.footprint(0) - bookkeeping_bytes(record.spec) - std::bit_ceil(ids.size()) * sizeof(float);
+  return census.footprint(0) - bookkeeping_bytes(record.spec) -
+         std::bit_ceil(ids.size()) * (sizeof(float) + sizeof(std::uint64_t));
 }
 
 TEST(IdIndex, AgreesWithAMapWhileItsRunsWrapAndMove) {
@@ -203,7 +204,8 @@ TEST(IdIndex, SplitsIntoHugePagesOfThePredictedSizeInAnyOrder) {
 
     for (std::size_t i = 10; i < ids.size(); ++i) ASSERT_EQ(index.erase(ids[i]), i);
     const std::size_t promised = index.bytes_for(10);
-    index.renumber([](RowNumber row) { return row + 1; });
+    for (std::optional<std::uint64_t> place = 0; place;)
+      place = index.renumber(*place, [](RowNumber row) { return row + 1; });
     EXPECT_LE(index.bytes(), promised);
     EXPECT_LT(promised, 1024);
     EXPECT_EQ(row_of(index, ids[9]), 10);
@@ -264,6 +266,60 @@ TEST(TableShard, ReusesTheMemoryOfRowsThatWent) {
   }
   EXPECT_EQ(shard.status().stats.evictions, 9900);
   EXPECT_EQ(shard.status().weight_bytes, 128 * 8 * sizeof(float));
+}
+
+// Requests come between the steps of each pass, and a snapshot is under way throughout.
+TEST(TableShard, PackingKeepsRowsChangesAndSnapshotsWhileRowsComeAndGo) {
+  std::mt19937 random(1);
+  TableShard shard(spec_of({.dim = 1, .init = Zeros(), .evict = Eviction::kLfu}), 0, 1);
+  std::map<std::int64_t, float> model;
+  const auto write = [&](std::int64_t first, std::size_t count) {
+    Ids ids(count);
+    std::iota(ids.begin(), ids.end(), first);
+    std::vector<float> values;
+    for (const std::int64_t id : ids) values.push_back(model[id] = static_cast<float>(random() % 1000));
+    use(shard, UseAction::kAssign, ids, {}, Tensor::of(values));
+  };
+  const auto remove = [&](unsigned percent) {
+    change::EraseRows erase;
+    std::erase_if(model, [&](const auto& row) { return random() % 100 < percent && (erase.removed.push_back(row.first), true); });
+    shard.apply(erase);
+  };
+  write(0, 300'000);  // four segments
+  const auto at_first = model;
+  const auto snapshot = shard.snapshot({}, 1 << 20, TableShard::Detail::kState, 0, nullptr);
+  remove(80);
+  shard.start_log(shard.reserve(change::StartLog{7}));
+  auto follower = model;
+  const std::uint64_t bytes = shard.status().weight_bytes;
+  int steps = 0;
+  for (; shard.status().is_loose || shard.status().is_packing; ++steps) {
+    shard.apply(change::PackRows());
+    write(random() % 400'000, 500);
+    remove(1);
+  }
+  EXPECT_GE(steps, 4);
+  EXPECT_LE(shard.status().weight_bytes, bytes / 4);
+  EXPECT_EQ(contents(shard, {}, 1 << 20), model);
+
+  BufferPool pool;
+  const auto add_to = [](auto& rows, const RowPage& page) {
+    for (std::int64_t i = 0; i < page.ids.size(); ++i) rows[page.ids.values<std::int64_t>()[i]] = page.weights->values<float>()[i];
+  };
+  for (std::optional request = op::Changes{.log = 7}; request;) {
+    const auto [removed, rows, next] = shard.changes(*request, 1 << 14, pool);
+    for (const std::int64_t id : removed.values<std::int64_t>()) follower.erase(id);
+    add_to(follower, rows);
+    request = next;
+  }
+  EXPECT_EQ(follower, model);
+
+  std::map<std::int64_t, float> saved;
+  while (snapshot->unsaved.count() > 0 || saved.size() < at_first.size()) {
+    shard.advance(*snapshot);
+    if (const std::optional<Page> page = snapshot->take_page()) add_to(saved, RowPage::from(*page));
+  }
+  EXPECT_EQ(saved, at_first);
 }
 
 TEST(TableShard, AFirstTtlStartsEveryRowsClock) {

@@ -37,7 +37,10 @@ void add_rows(Facts& facts, const std::string& name, const Page& page) {
   for (const auto& [column, tensor] : page) {
     const std::size_t width = tensor.bytes() / ids.size();
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      facts[fmt::format("{}: {} of row {}", name, column, ids[i])] = bits_of(tensor).substr(i * width, width);
+      // A copy that was loaded may round the time of a use to the next millisecond, so only the count is
+      // compared.
+      facts[fmt::format("{}: {} of row {}", name, column, ids[i])] =
+          bits_of(tensor).substr(i * width, column == "usage" ? Usage::kCountBits / 8 : width);
     }
   }
 }

@@ -68,10 +68,11 @@ class TwinProgram {
   Table open_rows() {
     const TableOptions options{.dim = kDim,
                                .init = Normal{0.1, 7},
-                               .optimizer = one_of<Optimizer>({SGD(), Adagrad(), Adam(), RowwiseAdagrad()}),
+                               .optimizer = one_of<Optimizer>({SGD(), Adagrad(), AdamW(), RowwiseAdagrad(), FTRL{.lr_power = -0.3}}),
                                .admit_after = one_of<std::int64_t>({1, 3}),
                                .ttl = one_of<std::optional<Duration>>({std::nullopt, 1s}),
-                               .max_rows = one_of<std::optional<std::int64_t>>({std::nullopt, 9})};
+                               .max_rows = one_of<std::optional<std::int64_t>>({std::nullopt, 9}),
+.dtype = one_of({DType::kFloat32, DType::kBFloat16, DType::kFloat16}), .evict = one_of({Eviction::kLru, Eviction::kLfu})};
     return world_.await(open_table(state_of(alice_.client())->holder, "rows", options));
   }
 
@@ -107,6 +108,7 @@ class TwinProgram {
   Future<> use_rows() {
     const Tensor ids = some_ids();
     const Tensor rows = noise({ids.size(), kDim});
+    if (world_.chance(0.1)) return send(op::Changes{.table = state_of(table_)->id, .all = true});
     if (world_.chance(0.4)) return table_.push_async(ids, rows);
     if (world_.chance(0.7)) {
       return table_.pull_async(ids, {.create = world_.chance(0.8)}).then([](const auto& done) {

@@ -13,3 +13,23 @@ def stored(table):
         rows.update(zip(ids.tolist(), batch.tolist(), strict=True))
         assert len(rows) == before + len(ids)
     return rows
+
+
+def follow(table, rows, cursor=None):
+    """Applies the changes since `cursor` to the dict `rows`. Gives the next cursor, and the ids that came."""
+    changes, written, gone = table.changes(cursor), [], set()
+    for ids, batch, removed in changes:
+        assert not set(ids.tolist()) & set(removed.tolist())
+        for each in removed.tolist():
+            rows.pop(each, None)
+        rows.update(zip(ids.tolist(), batch.tolist(), strict=True))
+        written += ids.tolist()
+        gone.update(removed.tolist())
+    assert len(written) == len(set(written))
+    return changes.cursor, set(written), gone
+
+
+def counts(table):
+    """{id: its count of uses}"""
+    batches = table.scan(state=True)
+    return {key: count for it in batches for key, count in zip(it.ids.tolist(), it.counts.tolist(), strict=True)}

@@ -10,6 +10,7 @@
 #include "tensor/optim/optimizers.h"
 #include "tensor/optim/row_initializer.h"
 #include "tensor/optim/row_step.h"
+#include "tensor/cpu/rounding.h"
 
 namespace tensorhold {
 namespace {
@@ -69,21 +70,50 @@ TEST(RowInitializer, RefusesWhatFloatsCannotHold) {
 
 TEST(RowStep, RowwiseAdagradKeepsOneFloatARow) {
   const Optimizer optimizer = RowwiseAdagrad{.lr = 0.5, .eps = 0};
-  const RowLayout layout(18, optimizer);
-  ASSERT_EQ(layout.floats, 19);
+  const RowLayout layout(18, DType::kFloat32, optimizer);
+  ASSERT_EQ(layout.bytes(), 19 * sizeof(float));
   std::vector<float> row(19);
   std::vector<float> gradients(2 * layout.dim, 3);
-  const std::vector<float*> rows = {nullptr, row.data()};
-  step_rows(plan_row_step(optimizer, 0), gradients.data(), rows, layout.dim);
+  const std::vector<std::byte*> rows = {nullptr, reinterpret_cast<std::byte*>(row.data())};
+  step_rows(plan_row_step(optimizer, 0), layout, {.rows = rows, .gradients = gradients.data()});
   std::ranges::fill(gradients, 4);
-  step_rows(plan_row_step(optimizer, 1), gradients.data(), rows, layout.dim);
+  step_rows(plan_row_step(optimizer, 1), layout, {.rows = rows, .gradients = gradients.data()});
   EXPECT_EQ(row[18], 25);
   for (std::size_t i = 0; i < layout.dim; ++i) EXPECT_FLOAT_EQ(row[i], -0.5F * (3.0F / 3 + 4.0F / 5));
 }
 
+TEST(RowStep, RealPowersAreThoseOfLibmToTheLastPlace) {
+  for (const float exponent : {0.0F, 0.1F, 0.75F, 1.0F, 2.5F}) {
+    EXPECT_EQ(rules::real_power(0, exponent), exponent == 0 ? 1 : 0);
+    for (int step = -400; step < 360; ++step) {
+      const auto base = static_cast<float>(std::pow(1.27, step));
+      EXPECT_FLOAT_EQ(rules::real_power(base, exponent), static_cast<float>(std::pow<double>(base, exponent))) << base;
+    }
+  }
+}
+
+// Journals would replay to other rows if these bits changed.
+TEST(RowStep, StochasticRoundingIsMurmurOverWeylAtEveryWidth) {
+  constexpr std::uint32_t kSeed = 12'345;
+  for (const auto& [dtype, spacing] : {std::pair(DType::kBFloat16, 0x1p-7F), {DType::kFloat16, 0x1p-10F}}) {
+    std::vector<float> numbers(1000, 1 + spacing / 4);
+    std::vector<float> baseline = numbers;
+    cpu::round_stochastically(dtype, numbers, kSeed);
+    cpu::round_stochastically(dtype, baseline, kSeed, cpu::Simd::kBaseline);
+    EXPECT_EQ(numbers, baseline);
+    const auto units = static_cast<std::uint32_t>(spacing * 0x1p23F);
+    std::uint32_t state = kSeed;
+    for (const float rounded : numbers) {
+      std::uint32_t bits = std::exchange(state, state + 0x9e3779b9);
+      for (const auto& [shift, factor] : {std::pair(16, 0x85ebca6bU), {13, 0xc2b2ae35U}, {16, 1U}}) bits = (bits ^ bits >> shift) * factor;
+      EXPECT_EQ(rounded, bits % units >= units / 4 * 3 ? 1 + spacing : 1);
+    }
+  }
+}
+
 TEST(RowStep, RefusesRulesThatWouldMoveOtherRows) {
-  for (const Optimizer& bad : std::vector<Optimizer>{AdamW{}, RMSprop{}, SGD{.momentum = 0.9},
-                                                     Adagrad{.weight_decay = 1}, Adam{.amsgrad = true}}) {
+  for (const Optimizer& bad : std::vector<Optimizer>{AdamW{.amsgrad = true}, RMSprop{}, SGD{.momentum = 0.9},
+                                                     Adam{.amsgrad = true}}) {
     EXPECT_TRUE(fails_with([&] { check_table_optimizer(bad); }, Code::kInvalidArgument, "a table"));
   }
 }

@@ -48,22 +48,26 @@ class Start(NamedTuple):
     init: _initializers.Initializer
     salt: int
     dim: int
+    dtype: str = "float32"
 
     @classmethod
     def of(cls, table: Table) -> Start:
         random = isinstance(table.init, _initializers.Normal | _initializers.Uniform)
-        return cls(table.init, table.salt if random else 0, table.dim)
+        return cls(table.init, table.salt if random else 0, table.dim, table.dtype)
 
     @classmethod
     def parse(cls, text: str) -> Start:
-        init, salt, dim = json.loads(text)
-        return cls(_initializers.from_native(*init), salt, dim)
+        init, *rest = json.loads(text)
+        return cls(_initializers.from_native(*init), *rest)
 
     def text(self) -> str:
-        return json.dumps([[type(self.init).__name__, *astuple(self.init)], self.salt, self.dim])
+        return json.dumps([[type(self.init).__name__, *astuple(self.init)], *self[1:]])
+
+    def arguments(self) -> str:
+        return f"dim={self.dim}, init={self.init}, salt={self.salt}, dtype={self.dtype!r}"
 
     def rows(self, ids: torch.Tensor) -> torch.Tensor:
-        return as_tensor(_core.initial_rows(self.init._native(), self.salt, self.dim, ids.cpu()))
+        return as_tensor(_core.initial_rows(self.init._native(), self.salt, self.dim, ids.cpu(), self.dtype))
 
 
 class Contents(NamedTuple):
@@ -105,16 +109,15 @@ class Contents(NamedTuple):
 
     def _check(self, table: Table) -> None:
         if (own := Start.of(table)) != self.start:
-            init, salt, dim = self.start
             raise Conflict(
-                f"the table {table.name!r} has dim={own.dim}, init={own.init}, salt={own.salt}, so it cannot "
-                f"give the outputs of this state: create it with dim={dim}, init={init}, salt={salt}"
+                f"the table {table.name!r} has {own.arguments()}, so it cannot give the outputs of this "
+                f"state: create it with {self.start.arguments()}"
             )
         if table.max_rows is not None and table.max_rows < len(self.ids):
             raise Conflict(
                 f"the table {table.name!r} would evict some of these {len(self.ids)} rows: raise its max_rows"
             )
-        if table.optimizer is not None and not self.rows.isfinite().all():
+        if table.optimizer is not None and not self.rows.to(getattr(torch, table.dtype)).isfinite().all():
             raise InvalidArgument(f"the rows for the table {table.name!r} are not finite; none was stored")
 
 

@@ -188,7 +188,8 @@ def _with_moments(
         elif "state" in page:
             places, known = places_in(ids, page["ids"])
             lacking[places[known]] = False
-            state = torch.full_like(page["state"], first)
+            state = torch.zeros_like(page["state"])
+            state[:, : table.dim] = first
             state[known] = moments[places[known]]
             page["state"] = state
             if len(ids):  # a later row that load_state_dict has reset was kept only for its moments

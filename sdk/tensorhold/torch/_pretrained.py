@@ -23,12 +23,13 @@ def pretrained_table(client: Client, name: str, weight: torch.Tensor, optimizer:
 
     # The creator may still be storing the rows, or may have died midway.
     missing = torch.ones(len(rows), dtype=torch.bool, device="cpu")
-    differs = False
+    differs, dtype = False, getattr(torch, table.dtype)
     for batch in table.scan():
         ids, stored = map(as_tensor, batch)
         own = (ids >= 0) & (ids < len(rows))
         missing[ids[own]] = False
-        differs = differs or not torch.allclose(stored[own], rows[ids[own]], 0, 0, equal_nan=True)
+        wanted = rows[ids[own]].to(dtype).float()
+        differs = differs or not torch.allclose(stored[own], wanted, 0, 0, equal_nan=True)
     if differs and table.stamp().startswith("0-"):  # no step explains the difference
         raise Conflict(f"the table {name!r} exists with other rows: drop it, or choose another name")
     ids = missing.nonzero().flatten()

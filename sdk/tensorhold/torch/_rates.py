@@ -10,7 +10,7 @@ from .._errors import InvalidArgument
 from .._parameters import ParameterSet
 from .._table import Table
 
-_NOT_FOR_TABLES = ("momentum", "dampening", "weight_decay")
+_NOT_FOR_TABLES = ("momentum", "dampening")
 
 
 class Rates:

@@ -1,0 +1,32 @@
+// One round of a Mirror, for each kind of object. See Note [Marks].
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "client/handle.h"
+#include "tensorhold/mirror.h"
+
+namespace tensorhold {
+
+struct MirrorRound {
+  // The source's metadata, for a copy that has all changes up to `time`.
+  static Metadata metadata(const Handle& source, std::string mark, std::string time);
+
+  // Throws kConflict unless the copy is a mirror's, and `fits` its source.
+  void require_own(const Handle& copy, bool fits) const;
+
+  const Client& target;
+  const std::string& name;
+  Duration timeout;
+  std::string start;  // in Unix seconds
+};
+
+// `copy` is empty if the target has none yet.
+Synced sync_table(const MirrorRound& round, const Table& source, const std::optional<Table>& copy);
+
+// `written` is the mark that the last round left, or empty if that failed. It is set for the next.
+Synced sync_set(const MirrorRound& round, const ParameterSet& source, const std::optional<ParameterSet>& copy,
+                std::string& written);
+
+}  // namespace tensorhold

@@ -1,0 +1,157 @@
+// Brings the copy of a table up to date, by imports of a bounded size.
+#include <algorithm>
+
+#include "client/admin/staged_import.h"
+#include "client/mirror/rounds.h"
+#include "client/tables/cursor.h"
+#include "client/tables/leftovers.h"
+#include "client/tables/table_state.h"
+#include "core/fail.h"
+#include "core/internals.h"
+#include "core/process.h"
+#include "core/text.h"
+#include "protocol/specs/mirror_marks.h"
+#include "tensor/optim/row_initializer.h"
+
+namespace tensorhold {
+namespace {
+
+// The copy's readers wait while an owner applies its share of so much.
+constexpr std::int64_t kBytesPerImport = std::int64_t{8} << 20;
+
+// A restored backup has the marks of one shard on all of them, so a mark counts only in its own generation.
+std::string mark_for(std::uint64_t generation, const std::string& cursor) {
+  return fmt::format("{:016x} {:016x} {}", generation, random_id(), cursor);
+}
+
+std::optional<Cursor> cursor_in(std::string_view mark, std::uint64_t generation) {
+  if (!mark.starts_with(fmt::format("{:016x} ", generation)) || mark.ends_with(' ')) return std::nullopt;
+  return Cursor::parse(mark.substr(mark.rfind(' ')));
+}
+
+std::optional<std::string> earliest_in(const std::vector<std::string>& marks, std::uint64_t generation) {
+  std::optional<Cursor> earliest = cursor_in(marks.front(), generation);
+  for (const std::string& mark : marks) {
+    const std::optional<Cursor> cursor = cursor_in(mark, generation);
+    earliest = earliest && cursor ? earliest->common_with(*cursor) : std::nullopt;
+  }
+  return earliest ? std::optional(earliest->text()) : std::nullopt;
+}
+
+bool reads_alike(const Table& one, const Table& other) {
+  return one.dim() == other.dim() && one.dtype() == other.dtype() && one.salt() == other.salt() &&
+         describe(one.initializer()) == describe(other.initializer());
+}
+
+void add_to(StagedImport& staged, const RowChanges& batch, Synced& synced) {
+  staged.remove(batch.removed.values<std::int64_t>());
+  staged.add(batch.ids, batch.rows);
+  synced.rows += batch.ids.size();
+  synced.removed += batch.removed.size();
+  synced.bytes += static_cast<std::int64_t>(batch.ids.bytes() + batch.rows.bytes() + batch.removed.bytes());
+}
+
+// The name appears only once the copy is whole.
+Synced make_copy(const MirrorRound& round, const Table& source) {
+  const TableOptions options{.dim = source.dim(),
+                             .init = source.initializer(),
+                             .timeout = round.timeout,
+                             .salt = source.salt(),
+                             .dtype = source.dtype()};
+  StagedImport staged = StagedImport::into_new_table(round.target, round.name, options, round.timeout);
+  Synced synced{.whole = true};
+  TableChanges changes = source.changes({}, round.timeout);
+  while (const std::optional<RowChanges> batch = changes.next()) add_to(staged, *batch, synced);
+  staged.check();
+  staged.commit(
+      MirrorRound::metadata(*state_of(source), mark_for(staged.generation(), changes.cursor()), round.start));
+  return synced;
+}
+
+class CopyUpdate {
+ public:
+  CopyUpdate(const MirrorRound& round, const Table& source, const Table& copy)
+      : round_(round), source_(source), copy_(copy) {}
+
+  Synced run() && {
+    since_ = earliest_in(staged_.marks(), copy_.generation());
+    if (since_ && copy_changes()) return synced_;
+    since_.reset();
+    synced_.whole = true;
+    commit_so_far();
+    Leftovers leftovers(copy_, round_.timeout);
+    TableChanges changes = source_.changes({}, round_.timeout);
+    while (const std::optional<RowChanges> batch = changes.next()) {
+      leftovers.keep(batch->ids);
+      add(*batch);
+    }
+    const std::vector<std::int64_t> removed = leftovers.ids();
+    staged_.remove(removed);
+    synced_.removed += std::ssize(removed);
+    commit(changes.cursor(), round_.start);
+    return synced_;
+  }
+
+ private:
+  StagedImport begin() const { return StagedImport::into(*state_of(copy_), round_.timeout); }
+
+  // False if the source no longer knows them.
+  bool copy_changes() {
+    std::optional<TableChanges> changes;
+    for (;;) {
+      std::optional<RowChanges> batch;
+      try {
+        if (!changes) changes = source_.changes(since_, round_.timeout);
+        batch = changes->next();
+      } catch (const Error& error) {
+        if (error.code() == Code::kExpired) return false;
+        throw;
+      }
+      if (!batch) break;
+      add(*batch);
+    }
+    commit(changes->cursor(), round_.start);
+    return true;
+  }
+
+  void add(const RowChanges& batch) {
+    if (synced_.bytes - committed_bytes_ >= kBytesPerImport) commit_so_far();
+    add_to(staged_, batch, synced_);
+  }
+
+  std::string commit(const std::string& cursor, const std::string& time) {
+    std::string mark = mark_for(copy_.generation(), cursor);
+    staged_.commit(MirrorRound::metadata(*state_of(source_), mark, time));
+    committed_bytes_ = synced_.bytes;
+    return mark;
+  }
+
+  // The cursor stays, since changes may be applied again.
+  void commit_so_far() {
+    const Metadata& before = state_of(copy_)->spec.metadata;
+    const std::string mark =
+        commit(since_.value_or(""), before.contains(kMirrorTimeKey) ? before.at(kMirrorTimeKey) : "0");
+    staged_ = begin();
+    if (std::ranges::any_of(staged_.marks(), [&mark](const std::string& found) { return found != mark; }))
+      throw conflict("the copy of '{}' has been restored meanwhile, or another mirror has written to it",
+                     printable(round_.name));
+  }
+
+  const MirrorRound& round_;
+  const Table& source_;
+  const Table& copy_;
+  StagedImport staged_ = begin();
+  std::optional<std::string> since_;
+  Synced synced_;
+  std::int64_t committed_bytes_ = 0;
+};
+
+}  // namespace
+
+Synced sync_table(const MirrorRound& round, const Table& source, const std::optional<Table>& copy) {
+  if (!copy) return make_copy(round, source);
+  round.require_own(*state_of(*copy), reads_alike(source, *copy));
+  return CopyUpdate(round, source, *copy).run();
+}
+
+}  // namespace tensorhold

@@ -78,7 +78,7 @@ def test_import_takes_a_dtype_and_refuses_what_it_cannot_hold(ctl, client, saved
     assert "float16" in ctl("import", "n", saved(np.array([[1e5]])), "--table", "--dtype", "float16", status=1).stderr
     ctl("import", "n", saved(np.array([[0.1]])), "--table", "--dtype", "float16")
     assert client.table("n").pull(0) == np.float16(0.1)
-    assert ctl.json("describe", "n")["dtype"] == "float16"
+    assert ctl.json("describe", "n")[0]["dtype"] == "float16"
 
 
 @contextlib.contextmanager
@@ -115,7 +115,7 @@ def test_a_mirror_with_its_own_keys_resumes_after_each_kill(psctl, ctl, ctl_for,
         with running(*ctl.command, *words, "--every", "50ms"):
             change_and_await(3)
         assert np.array_equal(reader.table("t").pull([1, 777]), table.pull([1, 777], create=False))
-        described = ctl_for(target.address).json("describe", "t", "--key-file", keys["admin"])
+        (described,) = ctl_for(target.address).json("describe", "t", "--key-file", keys["admin"])
         assert 0 <= described["mirror_lag_seconds"] < PATIENCE
 
 

@@ -132,7 +132,7 @@ def test_a_copy_in_memory_is_made_again_after_a_restart(client, connect, lost):
     table = new(client)
     push(table, range(50))
     with ps.local_cluster(owners=2) as forgetful:
-        serving = connect(forgetful.address)
+        serving = connect(forgetful.address, on_rollback="warn")
         mirror = ps.Mirror(client, serving, "t")
         mirror.sync()
         forgetful.owners[lost].kill()

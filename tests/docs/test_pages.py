@@ -9,6 +9,7 @@ PYTHON = "tests/docs/test_python_snippets.py"
 SHELL = "tests/docs/test_shell_snippets.py"
 INSTALLED = "tests/install/test_installed_package.py"
 ON_GPUS = "tests/device/test_guide.py"
+TUTORIAL = "tests/docs/test_tutorial.py"
 
 # Who runs each snippet of a page, in their order. A list of one stands for all of that language.
 RUN_BY = {
@@ -36,6 +37,7 @@ RUN_BY = {
     "replicas.md": {"python": [PYTHON]},
     "security.md": {"sh": [SHELL]},
     "torch.md": {"python": [PYTHON], "py": [PYTHON]},
+    "tutorial.md": {"sh": [".ci/run", *17 * [TUTORIAL]], "python": [TUTORIAL]},
 } | {
     f"{name}.md": {"python": [PYTHON]}
     for name in (
@@ -60,6 +62,13 @@ def test_every_snippet_has_a_test(page):
         assert len(tests) in (1, len(snippets(page.name, language)))
         for test in set(tests) - {None, ".ci/run"}:
             assert f'"{page.name}"' in (ROOT / test).read_text(), test
+
+
+def test_ci_runs_the_commands_that_install_for_the_tutorial():
+    script = (ROOT / ".ci" / "run").read_text()
+    stages = [f"./dev {stage} " for stage in re.findall(r"(?m)^(?:[^#\n]* )?stage (.+)$", script)]
+    for line in snippets("tutorial.md", "sh")[0].splitlines():
+        assert any(stage.startswith(f"{line} ") for stage in stages), line
 
 
 def test_ci_runs_the_commands_of_the_readme():

@@ -134,8 +134,8 @@ def test_the_docs_list_the_metrics_that_only_a_replicated_owner_has(site, psd):
     def served(daemon):
         return set(re.findall(r"^# TYPE tensorhold_(\w+) (\w+)$", http_get(daemon.metrics_url), re.MULTILINE))
 
-    docs = (Path(__file__).parents[3] / "docs" / "psd.md").read_text()
-    section = docs.partition("### Metrics of a replicated cluster")[2]
+    docs = (Path(__file__).parents[3] / "docs" / "metrics.md").read_text()
+    section = docs.partition("## A replicated cluster")[2]
     with Daemon(psd, *FREE_PORTS) as static:
         added = served(site.start("a")) - served(static)
     assert added == set(re.findall(r"^\| `(\w+)[^|]*\| (\w+) \|", section, re.MULTILINE))

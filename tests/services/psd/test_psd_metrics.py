@@ -54,8 +54,9 @@ def test_promtool_finds_no_fault(page_of_a_busy_owner):
 
 
 def test_the_docs_list_exactly_the_metrics_that_are_served(page_of_a_busy_owner):
-    docs = (Path(__file__).parents[3] / "docs" / "psd.md").read_text().split("## Metrics")[1]
-    documented = set(re.findall(r"^\| `(\w+)[^|]*\| (\w+) \|", docs, re.MULTILINE))
+    docs = (Path(__file__).parents[3] / "docs" / "metrics.md").read_text()
+    static = docs.partition("## A replicated cluster")[0]
+    documented = set(re.findall(r"^\| `(\w+)[^|]*\| (\w+) \|", static, re.MULTILINE))
     assert (
         set(re.findall(r"^# TYPE tensorhold_(\w+) (\w+)$", page_of_a_busy_owner, re.MULTILINE)) == documented
     )

@@ -10,7 +10,7 @@ def snippets_of(page):
 
 
 def test_the_readme_prints_what_it_says():
-    assert python("-c", snippets_of("README.md")) == "[-0.5 -0.5 -0.5 -0.5]\n2\n[0 2 4]\n"
+    assert python("-c", snippets_of("README.md")) == "[-0.5 -0.5 -0.5 -0.5]\n2\n"
 
 
 def test_the_python_reference_prints_what_it_says(tmp_path):

@@ -115,7 +115,6 @@ void check_responses(std::span<const Future<Response>> responses,
     return;
   }
   Error::Details& details = *failure;
-  std::string summary;
   bool differ = false;
   for (std::size_t i = 0; i < responses.size(); ++i) {
     const Error* error = responses[i].error();
@@ -124,9 +123,11 @@ void check_responses(std::span<const Future<Response>> responses,
     Outcome& owners = details.outcomes.emplace(owner_of(i), outcome).first->second;
     if (owners != outcome) owners = Outcome::kPartial;
     differ |= outcome != details.outcome;
-    summary += fmt::format("{}{} {}", i == 0 ? "" : ", ", owner_of(i), name_of(outcome));
   }
   if (differ) {
+    std::string summary;
+    for (const auto& [owner, outcome] : details.outcomes)
+      summary += fmt::format("{}{} {}", summary.empty() ? "" : ", ", owner, name_of(outcome));
     details.outcome = Outcome::kPartial;
     details.message += fmt::format(" (The owners differ: {}.)", summary);
   }

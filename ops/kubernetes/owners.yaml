@@ -119,4 +119,4 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: { storage: 50Gi } # three checkpoints, the one being written, and a tag or two
+          requests: { storage: 50Gi } # six times the memory: checkpoints, a tag or two, and the journal

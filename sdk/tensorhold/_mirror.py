@@ -27,8 +27,8 @@ class Mirror:
     """The copy of the table or set `name` of `source` in the cluster of `target`, as `psctl mirror` keeps it.
 
     The copy has the same name and no optimizer. It takes no write but a mirror's, and a pull from it stores
-    no row. It remembers how far it has come, so a new Mirror goes on from there. Mirrors that sync at the same
-    time need a `target` client each.
+    no row. It remembers how far it has come, so a new Mirror goes on from there. Mirrors that sync at the
+    same time need a `target` client each.
     """
 
     def __init__(self, source: Client, target: Client, name: str) -> None:

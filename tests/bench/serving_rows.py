@@ -77,7 +77,7 @@ def mirroring(source, target):
 
 
 def mirror_lag(effort):
-    """how old a row is that a reader gets from psctl mirror's copy, while a trainer pushes as fast as it can"""
+    """the age of a row that a reader gets from psctl mirror's copy, while a trainer pushes without a pause"""
     rows, rng, clock_id = effort.table_rows // 10, np.random.default_rng(0), -1
     batches = itertools.cycle([rng.zipf(1.1, BATCH) % rows for _ in range(2000)])
     with (

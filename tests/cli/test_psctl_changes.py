@@ -68,14 +68,21 @@ def test_a_bad_cursor_writes_no_file(ctl, client, table, tmp_path):
     plain, file = tmp_path / "plain.safetensors", tmp_path / "out.safetensors"
     ctl("export", "t", plain)
     (row,) = ctl.json("export", "other", tmp_path / "other.safetensors", "--since", "start")
-    for since, cause in ((row["cursor"][:-2], "damaged"), (row["cursor"], "another table"), (plain, "no cursor")):
+    for since, cause in (
+        (row["cursor"][:-2], "damaged"),
+        (row["cursor"], "another table"),
+        (plain, "no cursor"),
+    ):
         assert cause in ctl("export", "t", file, "--since", since, status=2).stderr
     assert "for tables" in ctl("export", "p", file, "--since", "start", status=1).stderr
     assert not file.exists()
 
 
 def test_import_takes_a_dtype_and_refuses_what_it_cannot_hold(ctl, client, saved):
-    assert "float16" in ctl("import", "n", saved(np.array([[1e5]])), "--table", "--dtype", "float16", status=1).stderr
+    assert (
+        "float16"
+        in ctl("import", "n", saved(np.array([[1e5]])), "--table", "--dtype", "float16", status=1).stderr
+    )
     ctl("import", "n", saved(np.array([[0.1]])), "--table", "--dtype", "float16")
     assert client.table("n").pull(0) == np.float16(0.1)
     assert ctl.json("describe", "n")[0]["dtype"] == "float16"
@@ -91,7 +98,9 @@ def running(*command):
             process.kill()
 
 
-def test_a_mirror_with_its_own_keys_resumes_after_each_kill(psctl, ctl, ctl_for, cluster, client, table, tmp_path):
+def test_a_mirror_with_its_own_keys_resumes_after_each_kill(
+    psctl, ctl, ctl_for, cluster, client, table, tmp_path
+):
     keys = Keys(psctl, tmp_path / "keys")
     weights = client.parameters("p", np.zeros(3), optimizer=ps.Sum())
     with (
@@ -106,7 +115,7 @@ def test_a_mirror_with_its_own_keys_resumes_after_each_kill(psctl, ctl, ctl_for,
             change(table, step)
             weights.push(np.ones(3))
             wait_until(lambda: stored(reader.table("t")) == stored(table), PATIENCE)
-            wait_until(lambda: (reader.parameters("p").pull() == step).all(), PATIENCE)
+            wait_until(lambda: reader.parameters("p").pull().tolist() == [step] * 3, PATIENCE)
 
         with running(*ctl.command, *words, "--every", "50ms"):
             for step, killed in enumerate((cluster, target), 1):
@@ -119,7 +128,9 @@ def test_a_mirror_with_its_own_keys_resumes_after_each_kill(psctl, ctl, ctl_for,
         assert 0 <= described["mirror_lag_seconds"] < PATIENCE
 
 
-def test_a_restored_backup_of_a_copy_is_copied_again_and_its_export_is_an_ordinary_table(ctl, ctl_for, table, tmp_path):
+def test_a_restored_backup_of_a_copy_is_copied_again_and_its_export_is_an_ordinary_table(
+    ctl, ctl_for, table, tmp_path
+):
     with ps.local_cluster(owners=2) as target:
         there, words = ctl_for(target.address), ("mirror", "t", "--to", target.address, "--once")
         ctl(*words)

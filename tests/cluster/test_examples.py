@@ -103,7 +103,9 @@ def test_a_mirror_of_bfloat16_rows_answers_within_a_percent_of_float32():
     pytest.importorskip("torch", reason="sdk/examples/wordnet_serving.py needs torch")
     quality = {}
     for dtype in ("float32", "bfloat16"):
-        printed = python(EXAMPLES / "wordnet_serving.py", "--root", "animal", "--epochs", "8", "--dtype", dtype)
+        printed = python(
+            EXAMPLES / "wordnet_serving.py", "--root", "animal", "--epochs", "8", "--dtype", dtype
+        )
         quality[dtype] = float(re.search(r"MRR (\S+),", printed)[1])
         assert "dog" in re.findall(r"kind of: (.*)", printed)[-1]
     assert quality["float32"] > 0.5

@@ -108,7 +108,9 @@ def test_a_new_mirror_goes_on_with_only_the_changes(client, serving, serving_clu
     table.remove([3])
     restart(serving_cluster, "kill")
     assert ps.Mirror(client, serving, "t").sync()[:3] == (False, 2, 1)
-    assert 0 <= metric(serving_cluster.owners[0].metrics_url, 'tensorhold_mirror_lag_seconds{object="t"}') < 60
+    assert (
+        0 <= metric(serving_cluster.owners[0].metrics_url, 'tensorhold_mirror_lag_seconds{object="t"}') < 60
+    )
 
 
 def test_an_owner_of_the_copy_that_lost_its_last_writes_gets_them_again(client, connect, tmp_path):
@@ -162,7 +164,9 @@ def test_a_round_of_several_imports_and_a_source_that_is_made_anew(client, servi
         mirror.sync()
 
 
-def test_readers_see_whole_rows_that_never_go_back_while_two_mirrors_race(client, serving_cluster, serving, connect):
+def test_readers_see_whole_rows_that_never_go_back_while_two_mirrors_race(
+    client, serving_cluster, serving, connect
+):
     table, ids = new(client, dim=512, init=ps.Zeros(), optimizer=ps.Sum()), np.arange(200)
     ps.Mirror(client, serving, "t").sync()
     done = threading.Event()
@@ -197,7 +201,11 @@ def test_a_set_follows_pushes_and_assigns_and_is_written_only_when_it_changed(cl
     init = {"w": np.zeros(WIDE, np.float32), "n": np.arange(3), "d": np.ones(2)}
     weights = client.parameters("p", init, optimizer=ps.Sum())
     mirror = ps.Mirror(client, serving, "p")
-    for change in (lambda: None, lambda: weights.push({"w": np.ones(WIDE)}), lambda: weights.assign({"n": [7, 8, 9]})):
+    for change in (
+        lambda: None,
+        lambda: weights.push({"w": np.ones(WIDE)}),
+        lambda: weights.assign({"n": [7, 8, 9]}),
+    ):
         change()
         assert mirror.sync().whole
         assert mirror.sync().bytes == 0

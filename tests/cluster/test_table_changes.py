@@ -68,7 +68,9 @@ def test_pages_miss_nothing_while_rows_change_between_them(connect, changed):
         table = new(connect(cluster.address), dim=256)
         table.pull(np.arange(50_000))
         changes = table.changes()
-        firsts = {key: row[0] for ids, rows, _ in changes for key, row in zip(ids.tolist(), rows, strict=True)}
+        firsts = {
+            key: row[0] for ids, rows, _ in changes for key, row in zip(ids.tolist(), rows, strict=True)
+        }
         push(table, np.arange(changed))
         random, came = np.random.default_rng(0), []
         changes = table.changes(changes.cursor)
@@ -116,7 +118,10 @@ def test_writes_never_make_a_cursor_too_old_but_removals_are_bounded(connect):
         assert (len(written), len(gone)) == (2000, len(many))
 
         table.remove([0])
-        assert metric(cluster.owners[0].metrics_url, 'tensorhold_table_kept_removals{object="t"}') == 2**16 + 1999
+        assert (
+            metric(cluster.owners[0].metrics_url, 'tensorhold_table_kept_removals{object="t"}')
+            == 2**16 + 1999
+        )
         with pytest.raises(ps.Expired, match="too many rows"):
             follow(table, rows, cursor)
         assert follow(table, rows, later)[1:] == (set(), {0})
@@ -163,8 +168,18 @@ def test_a_loss_expires_a_cursor(tmp_path, connect):
 def test_a_cursor_that_is_damaged_or_of_another_table_is_refused(client):
     table, other = new(client), new(client, "other")
     cursor, *_ = follow(table, {})
-    flipped = [cursor[:at] + ("1" if cursor[at] != "1" else "2") + cursor[at + 1 :] for at in range(len(cursor))]
-    for damaged in ["", "c1", "...", "é" * 500, cursor + "0", *flipped, *(cursor[:at] for at in range(len(cursor)))]:
+    flipped = [
+        cursor[:at] + ("1" if cursor[at] != "1" else "2") + cursor[at + 1 :] for at in range(len(cursor))
+    ]
+    for damaged in [
+        "",
+        "c1",
+        "...",
+        "é" * 500,
+        cursor + "0",
+        *flipped,
+        *(cursor[:at] for at in range(len(cursor))),
+    ]:
         with pytest.raises(ps.InvalidArgument, match="not a cursor"):
             table.changes(damaged)
     with pytest.raises(ps.InvalidArgument, match="another table"):

@@ -16,7 +16,9 @@ def ftrl(rule, weights, grads, state, step):
     """As the manual of TensorFlow gives it for ApplyFtrl."""
     before = state.get("accumulator", rule.initial_accumulator_value)
     after = before + grads**2
-    linear = state.get("linear", 0) + grads - (after**-rule.lr_power - before**-rule.lr_power) / rule.lr * weights
+    linear = (
+        state.get("linear", 0) + grads - (after**-rule.lr_power - before**-rule.lr_power) / rule.lr * weights
+    )
     quadratic = 1 / (after**rule.lr_power * rule.lr) + 2 * rule.l2
     state.update(accumulator=after, linear=linear)
     return np.where(abs(linear) > rule.l1, (np.sign(linear) * rule.l1 - linear) / quadratic, 0)
@@ -146,7 +148,9 @@ def test_a_narrow_step_lands_beside_the_float32_one(client, dtype, rule):
         grads = random.normal(size=(ROWS, DIM))
         wide.assign(ids, table.pull(ids))
         client.push_many({wide: (ids, grads), table: (ids, grads)})
-        np.testing.assert_allclose(table.pull(ids), wide.pull(ids), rtol=float(ml_dtypes.finfo(NARROW[dtype]).eps), atol=2**-24)
+        np.testing.assert_allclose(
+            table.pull(ids), wide.pull(ids), rtol=float(ml_dtypes.finfo(NARROW[dtype]).eps), atol=2**-24
+        )
 
 
 def test_rounding_is_the_same_after_a_replay_and_on_any_number_of_owners(client, connect, tmp_path):

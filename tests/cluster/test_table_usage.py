@@ -35,7 +35,11 @@ def test_counts_and_ages_outlast_restarts_and_loads(cluster, client, options, pu
     table.assign([3], [[5]])
     table.pull([1, 2, 3], create=False)
     expected = {1: pulls_count, 2: pulls_count + 1, 3: 2}
-    for upset in (lambda: restart(cluster, "kill"), lambda: restart(cluster, "stop"), lambda: table.load(table.dump())):
+    for upset in (
+        lambda: restart(cluster, "kill"),
+        lambda: restart(cluster, "stop"),
+        lambda: table.load(table.dump()),
+    ):
         upset()
         assert counts(table) == expected
         (batch,) = table.scan(state=True)

@@ -19,7 +19,12 @@ def test_a_cursor_and_a_mirror_outlast_failovers_and_moves(start, durable):
         with cluster.without(cluster.owners[index]):
             pass
 
-    upsets = [lambda: fail_over(rig, 0), rig.add, lambda: rig.drain(rig.owners[1]), lambda: fail_over(target, 0)]
+    upsets = [
+        lambda: fail_over(rig, 0),
+        rig.add,
+        lambda: rig.drain(rig.owners[1]),
+        lambda: fail_over(target, 0),
+    ]
     for step, upset in enumerate(upsets):
         pushed, removed = range(step * 30, step * 30 + 30), range(200 + step * 20, 220 + step * 20)
         table.push(pushed, np.ones((30, 4)))

@@ -32,4 +32,6 @@ def follow(table, rows, cursor=None):
 def counts(table):
     """{id: its count of uses}"""
     batches = table.scan(state=True)
-    return {key: count for it in batches for key, count in zip(it.ids.tolist(), it.counts.tolist(), strict=True)}
+    return {
+        key: count for it in batches for key, count in zip(it.ids.tolist(), it.counts.tolist(), strict=True)
+    }

@@ -19,7 +19,6 @@
 #include "core/internals.h"
 #include "core/io/paths.h"
 #include "core/text.h"
-#include "protocol/specs/mirror_marks.h"
 #include "tensor/formats/npy.h"
 #include "tensor/formats/safetensors.h"
 
@@ -150,8 +149,7 @@ std::string header_for(const std::vector<TensorOutline>& outlines, FileMetadata 
       if (std::ranges::count(outlines, DType::kComplex128, &TensorOutline::dtype) > 0) {
         throw invalid_argument("safetensors has no complex128; export such a key to .npy, with --key");
       }
-      metadata.erase(kMirrorMarkKey);
-      metadata.erase(kMirrorTimeKey);
+      for (const char* key : {kMirrorMarkKey, kMirrorTimeKey, kMirrorSourceKey}) metadata.erase(key);
       for (const auto& [key, value] : options.metadata) metadata[key] = value;
       metadata.emplace("format", "pt");  // without which Transformers refuses the file
       return safetensors_header(outlines, metadata);

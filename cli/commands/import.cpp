@@ -51,7 +51,8 @@ void check_flags_against(const ObjectInfo& existing, const ImportOptions& option
 
 void take_metadata(const FileMetadata& metadata, Import& import) {
   // A piece of a model does not speak for the whole.
-  const bool is_piece = import.existing && (import.options.key || import.options.partial);
+  const bool is_piece =
+      import.existing && (import.options.key || import.options.partial) && !metadata.contains(kCursorKey);
   std::size_t bytes = 0;
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kOwnPrefix)) {

@@ -143,20 +143,22 @@ void require_same_unseen_rows(const Import& import, const Table& table) {
 }
 
 // A table that skipped a file of changes, or took an older one, would silently differ from its source.
-void require_next_in_line(const Import& import, const Table& table) {
-  const Metadata& kept = state_of(table)->spec.metadata;
+void require_next_in_line(const Import& import, const std::vector<std::string>& marks) {
   const FileMetadata& said = import.own_metadata;
-  if (import.options.partial || !said.contains(kSinceKey) || !said.contains(kCursorKey) ||
-      !kept.contains(kCursorKey))
-    return;
-  const Cursor reached = Cursor::parse(kept.at(kCursorKey));
+  if (import.options.partial || !said.contains(kCursorKey)) return;
   const Cursor end = Cursor::parse(said.at(kCursorKey));
-  if (reached.leads_to(end) && Cursor::parse(said.at(kSinceKey)).leads_to(reached)) return;
-  throw import.refusal(fmt::format("{}; export again with --since {}, or add --partial",
-                                   end.leads_to(reached)
-                                       ? "the table has later changes already"
-                                       : "the file's changes do not go on from those that the table has",
-                                   kept.at(kCursorKey)));
+  const auto is_later = [&end](const std::string& mark) {
+    return !mark.empty() && end.leads_to(Cursor::parse(mark)) && mark != end.text();
+  };
+  if (std::ranges::any_of(marks, is_later))
+    throw conflict("the table has later changes already; to take the file all the same, add --partial");
+  if (!said.contains(kSinceKey)) return;
+  const std::optional<Cursor> reached = Cursor::earliest(marks);
+  if (reached && Cursor::parse(said.at(kSinceKey)).leads_to(*reached)) return;
+  throw conflict(
+      "the file's changes do not go on from those that the table has; export again with --since {}, or add "
+      "--partial",
+      reached ? reached->text() : "start");
 }
 
 // Such a file is all of a table, from which files of changes go on.
@@ -178,7 +180,6 @@ Table open_table(const Import& import, Source& source) {
                                      source.count(), *limit));
   }
   require_same_unseen_rows(import, table);
-  require_next_in_line(import, table);
   if (starts_a_line(import) && !import.options.partial) {
     Leftovers leftovers(table, import.timeout);
     leftovers.keep(ids_of(source, 0, source.count()));
@@ -225,6 +226,7 @@ Dict import_table(const Import& import) {
     optimizer = table.optimizer();
     import.carry_out([&] {
       StagedImport staged = StagedImport::into(*state_of(table), import.timeout);
+      require_next_in_line(import, staged.marks());
       staged.remove(source.removed);
       return with_rows(std::move(staged), source);
     });

@@ -18,12 +18,13 @@ namespace {
 
 using SteadyClock = std::chrono::steady_clock;
 
-struct MirrorOptions {
+struct MirrorFlags {
   std::vector<std::string> names;
   std::string address;
   std::optional<std::string> key_file;
   Duration every = std::chrono::seconds(1);
   bool once = false;
+  bool take_over = false;
 };
 
 // A terminal or a log gets a report this often.
@@ -39,8 +40,7 @@ struct Progression {
 
 class Mirroring {
  public:
-  Mirroring(const GlobalOptions& globals, const MirrorOptions& options)
-      : globals_(globals), options_(options) {
+  Mirroring(const GlobalOptions& globals, const MirrorFlags& options) : globals_(globals), options_(options) {
     for (const std::string& name : options.names) progress_.push_back({name});
   }
 
@@ -98,7 +98,8 @@ class Mirroring {
     const ConnectionOptions& from = globals_.connection;
     const Client source = connect_to(from.address, from.key_file);
     const Client target = connect_to(options_.address, options_.key_file.value_or(from.key_file));
-    for (const std::string& name : options_.names) mirrors_.emplace_back(source, target, name);
+    for (const std::string& name : options_.names)
+      mirrors_.emplace_back(source, target, name, MirrorOptions{options_.take_over});
   }
 
   // Gives what went wrong, or "". It throws what no later round can mend, unless some round has worked.
@@ -119,13 +120,13 @@ class Mirroring {
   }
 
   const GlobalOptions& globals_;
-  const MirrorOptions& options_;
+  const MirrorFlags& options_;
   std::vector<Progression> progress_;
   std::vector<Mirror> mirrors_;  // likewise by name, once both clusters have answered
 };
 
 // It keeps nothing, so any signal may end it.
-ExitStatus mirror(const GlobalOptions& globals, const MirrorOptions& options) {
+ExitStatus mirror(const GlobalOptions& globals, const MirrorFlags& options) {
   Mirroring mirroring(globals, options);
   for (SteadyClock::time_point next_report;;) {
     const SteadyClock::time_point start = SteadyClock::now();
@@ -144,7 +145,7 @@ void declare_mirror(Command psctl) {
   const Command command =
       psctl.add_command("mirror", "Keep copies of tables and sets current in another cluster",
                         "psctl mirror users items tower --to serving-0:7420 --to-key-file serving.key");
-  MirrorOptions& out = runs(command, mirror);
+  MirrorFlags& out = runs(command, mirror);
   command.add_words("NAME", "Tables and parameter sets, as psctl ls shows them",
                     [&](const std::vector<std::string>& words) { out.names = words; });
   const auto take_address = [&](const std::string& text) {
@@ -156,6 +157,7 @@ void declare_mirror(Command psctl) {
                      [&](const std::string& text) { out.key_file = expand_home(text); });
   command.add_option("--every", "TIME", "From the start of one round to the next [1s]",
                      [&](const std::string& text) { out.every = some_time(text); });
+  command.add_switch("--take-over", "Replace copies that were made from another cluster", out.take_over);
   command.add_switch("--once", "Run one round, and exit", out.once);
 }
 

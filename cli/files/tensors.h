@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "protocol/specs/mirror_marks.h"
 #include "tensor/formats/safetensors.h"
 #include "tensorhold/parameters.h"
 
@@ -19,9 +20,7 @@ inline constexpr const char* kInitKey = "tensorhold.init";    // a table's initi
 inline constexpr const char* kSaltKey = "tensorhold.salt";    // a table's salt, in decimal
 inline constexpr const char* kDtypeKey = "tensorhold.dtype";  // a table's, unless it is float32
 inline constexpr const char* kSinceKey =
-    "tensorhold.since";  // the cursor that a file of changes goes on from
-inline constexpr const char* kCursorKey =
-    "tensorhold.cursor";                                    // the one that it reaches, as a table then does
+    "tensorhold.since";                                     // the cursor that a file of changes goes on from
 inline constexpr const char* kKindKey = "tensorhold.kind";  // "parameters", for a set that looks like a table
 
 // The bytes that travel in one request.

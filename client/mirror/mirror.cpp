@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/admin/inspection.h"
 #include "client/mirror/rounds.h"
 #include "client/state.h"
 #include "core/clock.h"
@@ -22,25 +23,65 @@ auto unless(Code code, F open) -> std::optional<decltype(open())> try {
   return std::nullopt;
 }
 
+struct Remains {
+  bool is_incomplete = false;  // an owner has lost its part
+  bool is_mirror = true;       // as far as the other parts tell
+};
+
+Remains survey(const Client& client, const std::string& name, Timeout timeout) {
+  Holder& holder = *state_of(client)->holder;
+  Remains remains;
+  std::map<std::string, report::ObjectRows> by_owner;
+  PartitionId partition = 0;
+  for (const report::ObjectRows& rows :
+       gather_reports(holder, report::ObjectDetailsQuery{name}, holder.requester().deadline(timeout))) {
+    std::ranges::copy(rows, std::back_inserter(by_owner[holder.map().head_name(partition++)]));
+    for (const report::ObjectRow& row : rows) {
+      if (row.part) remains.is_mirror &= row.part->details && row.part->details->mirror_lag_seconds;
+    }
+  }
+  remains.is_incomplete =
+      std::ranges::count(merge_object_rows(by_owner), "incomplete", &ObjectInfo::state) > 0;
+  return remains;
+}
+
+Error said_of(std::string_view cluster, const Error& error) {
+  Error::Details details = error.details();
+  details.message = fmt::format("in the {} cluster: {}", cluster, details.message);
+  return Error(std::move(details));
+}
+
 }  // namespace
 
 Metadata MirrorRound::metadata(const Handle& source, std::string mark, std::string time) {
   Metadata all = source.spec.metadata;
   all[kMirrorMarkKey] = std::move(mark);
   all[kMirrorTimeKey] = std::move(time);
+  all[kMirrorSourceKey] = fmt::format("{:016x} {:016x}", source.holder->map().id(), source.id.generation);
+  all.erase(kCursorKey);
   return all;
 }
 
-void MirrorRound::require_own(const Handle& copy, bool fits) const {
-  if (copy.spec.is_mirror() && fits) return;
-  throw conflict("the target has a {} '{}' that {}; drop it there first", copy.spec.noun(), printable(name),
-                 copy.spec.is_mirror() ? "no longer has the shape of its source" : "no mirror has made");
+void MirrorRound::require_own(const Handle& source, const Handle& copy, bool fits) const {
+  const auto taken = [&](std::string_view how) {
+    return conflict("the target has a {} '{}' that {}", copy.spec.noun(), printable(name), how);
+  };
+  const auto origin = copy.spec.metadata.find(kMirrorSourceKey);
+  if (origin == copy.spec.metadata.end()) throw taken("no mirror has made; drop it there first");
+  if (!fits) throw taken("no longer has the shape of its source; drop it there first");
+  // A cluster's id changes with its addresses, and a generation when the object is made anew.
+  if (takes_over || origin->second.starts_with(fmt::format("{:016x}", source.holder->map().id())) ||
+      origin->second.ends_with(fmt::format("{:016x}", source.id.generation)))
+    return;
+  throw taken(
+      "is a copy of another cluster's; to replace its contents, stop that mirror, and give take_over or "
+      "--take-over");
 }
 
 struct Mirror::State {
   Synced run(Timeout timeout) {
     const Duration limit = timeout.value_or(state_of(target)->holder->requester().config().timeout);
-    const MirrorRound round{target, name, limit, fmt::format("{:.3f}", unix_seconds())};
+    const MirrorRound round{target, name, limit, fmt::format("{:.3f}", unix_seconds()), takes_over};
     if (const auto table =
             unless(Code::kConflict, [&] { return source.table(name, {.timeout = timeout}); })) {
       return sync_table(round, *table,
@@ -54,22 +95,16 @@ struct Mirror::State {
                     written);
   }
 
-  // An owner of the target that keeps nothing on disk has restarted.
-  bool has_lost_a_part(Timeout timeout) const {
-    return std::ranges::any_of(target.objects(timeout), [this](const ObjectInfo& it) {
-      return it.name == name && it.state == "incomplete";
-    });
-  }
-
   const Client source;
   const Client target;
   const std::string name;
+  bool takes_over;  // until a round has worked
   std::string written;
-  bool has_synced = false;  // so the copy is known to be a mirror's
 };
 
-Mirror::Mirror(Client source, Client target, std::string name)
-    : state_(std::make_shared<State>(State{std::move(source), std::move(target), std::move(name)})) {
+Mirror::Mirror(Client source, Client target, std::string name, MirrorOptions options)
+    : state_(std::make_shared<State>(
+          State{std::move(source), std::move(target), std::move(name), options.take_over})) {
   check_name("a name", state_->name);
 }
 
@@ -80,11 +115,15 @@ Synced Mirror::sync(Timeout timeout) {
   try {
     synced = state_->run(timeout);
   } catch (const Error& error) {
-    if (error.code() != Code::kOwnerLost || !state_->has_synced || !state_->has_lost_a_part(timeout)) throw;
+    if (error.code() != Code::kOwnerLost) throw;
+    if (survey(state_->source, state_->name, timeout).is_incomplete) throw said_of("source", error);
+    const Remains remains = survey(state_->target, state_->name, timeout);
+    if (!remains.is_incomplete) throw;
+    if (!remains.is_mirror) throw said_of("target", error);
     state_->target.drop(state_->name, timeout);
     synced = state_->run(timeout);
   }
-  state_->has_synced = true;
+  state_->takes_over = false;
   synced.lag = clock.now() - start;
   return synced;
 }

@@ -13,13 +13,14 @@ struct MirrorRound {
   // The source's metadata, for a copy that has all changes up to `time`.
   static Metadata metadata(const Handle& source, std::string mark, std::string time);
 
-  // Throws kConflict unless the copy is a mirror's, and `fits` its source.
-  void require_own(const Handle& copy, bool fits) const;
+  // Throws kConflict unless the copy is a mirror's, is of this source or its cluster, and `fits`.
+  void require_own(const Handle& source, const Handle& copy, bool fits) const;
 
   const Client& target;
   const std::string& name;
   Duration timeout;
   std::string start;  // in Unix seconds
+  bool takes_over;
 };
 
 // `copy` is empty if the target has none yet.

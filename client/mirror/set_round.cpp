@@ -31,7 +31,8 @@ Synced sync_set(const MirrorRound& round, const ParameterSet& source, const std:
                 std::string& written) {
   const std::string last = std::exchange(written, "");
   const SetSpec& spec = state_of(source)->spec;
-  if (copy) round.require_own(*state_of(*copy), has_same_keys(spec, state_of(*copy)->spec));
+  if (copy)
+    round.require_own(*state_of(source), *state_of(*copy), has_same_keys(spec, state_of(*copy)->spec));
 
   Tensors values;
   std::uint64_t bytes = 0;

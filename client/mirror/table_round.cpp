@@ -24,17 +24,10 @@ std::string mark_for(std::uint64_t generation, const std::string& cursor) {
   return fmt::format("{:016x} {:016x} {}", generation, random_id(), cursor);
 }
 
-std::optional<Cursor> cursor_in(std::string_view mark, std::uint64_t generation) {
-  if (!mark.starts_with(fmt::format("{:016x} ", generation)) || mark.ends_with(' ')) return std::nullopt;
-  return Cursor::parse(mark.substr(mark.rfind(' ')));
-}
-
-std::optional<std::string> earliest_in(const std::vector<std::string>& marks, std::uint64_t generation) {
-  std::optional<Cursor> earliest = cursor_in(marks.front(), generation);
-  for (const std::string& mark : marks) {
-    const std::optional<Cursor> cursor = cursor_in(mark, generation);
-    earliest = earliest && cursor ? earliest->common_with(*cursor) : std::nullopt;
-  }
+std::optional<std::string> earliest_in(std::vector<std::string> marks, std::uint64_t generation) {
+  for (std::string& mark : marks)
+    mark = mark.starts_with(fmt::format("{:016x} ", generation)) ? mark.substr(mark.rfind(' ') + 1) : "";
+  const std::optional<Cursor> earliest = Cursor::earliest(marks);
   return earliest ? std::optional(earliest->text()) : std::nullopt;
 }
 
@@ -75,20 +68,7 @@ class CopyUpdate {
 
   Synced run() && {
     since_ = earliest_in(staged_.marks(), copy_.generation());
-    if (since_ && copy_changes()) return synced_;
-    since_.reset();
-    synced_.whole = true;
-    commit_so_far();
-    Leftovers leftovers(copy_, round_.timeout);
-    TableChanges changes = source_.changes({}, round_.timeout);
-    while (const std::optional<RowChanges> batch = changes.next()) {
-      leftovers.keep(batch->ids);
-      add(*batch);
-    }
-    const std::vector<std::int64_t> removed = leftovers.ids();
-    staged_.remove(removed);
-    synced_.removed += std::ssize(removed);
-    commit(changes.cursor(), round_.start);
+    if (!since_ || !copy_changes()) copy_all();
     return synced_;
   }
 
@@ -114,6 +94,24 @@ class CopyUpdate {
     return true;
   }
 
+  // It reads the source twice, so that old rows go before new ones need their room. What changes between the
+  // two passes comes in the next round.
+  void copy_all() {
+    since_.reset();
+    synced_.whole = true;
+    commit_so_far();
+    Leftovers leftovers(copy_, round_.timeout);
+    TableChanges changes = source_.changes({}, round_.timeout);
+    while (const std::optional<RowChanges> batch = changes.next()) leftovers.keep(batch->ids);
+    const std::vector<std::int64_t> removed = leftovers.ids();
+    staged_.remove(removed);
+    synced_.removed += std::ssize(removed);
+    const Tensor none = Tensor::empty({0}, DType::kInt64);
+    for (TableScan scan = source_.scan(round_.timeout); const std::optional<RowBatch> batch = scan.next();)
+      add({batch->ids, batch->rows, none});
+    commit(changes.cursor(), round_.start);
+  }
+
   void add(const RowChanges& batch) {
     if (synced_.bytes - committed_bytes_ >= kBytesPerImport) commit_so_far();
     add_to(staged_, batch, synced_);
@@ -133,8 +131,8 @@ class CopyUpdate {
         commit(since_.value_or(""), before.contains(kMirrorTimeKey) ? before.at(kMirrorTimeKey) : "0");
     staged_ = begin();
     if (std::ranges::any_of(staged_.marks(), [&mark](const std::string& found) { return found != mark; }))
-      throw conflict("the copy of '{}' has been restored meanwhile, or another mirror has written to it",
-                     printable(round_.name));
+      throw stale("the copy of '{}' has been restored meanwhile, or another mirror has written to it",
+                  printable(round_.name));
   }
 
   const MirrorRound& round_;
@@ -150,7 +148,7 @@ class CopyUpdate {
 
 Synced sync_table(const MirrorRound& round, const Table& source, const std::optional<Table>& copy) {
   if (!copy) return make_copy(round, source);
-  round.require_own(*state_of(*copy), reads_alike(source, *copy));
+  round.require_own(*state_of(source), *state_of(*copy), reads_alike(source, *copy));
   return CopyUpdate(round, source, *copy).run();
 }
 

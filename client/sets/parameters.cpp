@@ -29,6 +29,7 @@ Future<Tensors> start_push(const StatePtr& set, const Tensors& gradients, const 
 
 const std::string& ParameterSet::name() const { return state_->id.name; }
 std::uint64_t ParameterSet::generation() const { return state_->id.generation; }
+bool ParameterSet::is_mirror() const { return state_->spec.is_mirror(); }
 bool ParameterSet::created() const { return state_->created; }
 std::uint64_t ParameterSet::version() const { return state_->version; }
 std::vector<std::string> ParameterSet::keys() const { return names_of(state_->spec.keys); }

@@ -38,19 +38,23 @@ Cursor Cursor::parse(std::string_view text) {
   return cursor;
 }
 
-std::optional<Cursor> Cursor::common_with(const Cursor& other) const {
-  if (generation != other.generation ||
-      !std::ranges::equal(places, other.places, {}, &Place::log, &Place::log))
-    return std::nullopt;
-  Cursor common = *this;
-  for (std::size_t i = 0; i < places.size(); ++i)
-    common.places[i].position = std::min(places[i].position, other.places[i].position);
-  return common;
+bool Cursor::leads_to(const Cursor& other) const {
+  return generation == other.generation &&
+         std::ranges::equal(places, other.places, [](Place own, Place later) {
+           return own.log == later.log && own.position <= later.position;
+         });
 }
 
-bool Cursor::leads_to(const Cursor& other) const {
-  const std::optional<Cursor> common = common_with(other);
-  return common && std::ranges::equal(places, common->places, {}, &Place::position, &Place::position);
+std::optional<Cursor> Cursor::earliest(const std::vector<std::string>& texts) {
+  if (texts.empty() || std::ranges::count(texts, "") > 0) return std::nullopt;
+  Cursor common = parse(texts.front());
+  for (const std::string& text : texts) {
+    const Cursor cursor = parse(text);
+    for (std::size_t i = 0; i < std::min(common.places.size(), cursor.places.size()); ++i)
+      common.places[i].position = std::min(common.places[i].position, cursor.places[i].position);
+    if (!common.leads_to(cursor)) return std::nullopt;
+  }
+  return common;
 }
 
 }  // namespace tensorhold

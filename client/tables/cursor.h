@@ -22,8 +22,8 @@ struct Cursor {
   // Whether both are of one table and its same logs, and this is nowhere ahead of `other`.
   bool leads_to(const Cursor& other) const;
 
-  // The latest cursor that leads to both, if there is one.
-  std::optional<Cursor> common_with(const Cursor& other) const;
+  // The latest cursor that leads to all of them. Empty if there is none, or one of the texts is.
+  static std::optional<Cursor> earliest(const std::vector<std::string>& texts);
 
   std::uint64_t name_hash = 0;
   std::uint64_t generation = 0;

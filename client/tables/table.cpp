@@ -27,6 +27,7 @@ std::int64_t Table::dim() const { return state_->dim; }
 DType Table::dtype() const { return state_->spec.table.value().dtype; }
 Eviction Table::evict() const { return state_->spec.table.value().evict; }
 std::uint64_t Table::generation() const { return state_->id.generation; }
+bool Table::is_mirror() const { return state_->spec.is_mirror(); }
 bool Table::created() const { return state_->created; }
 std::optional<Optimizer> Table::optimizer() const { return state_->tunables().optimizer; }
 std::int64_t Table::admit_after() const { return state_->tunables().table.value().admit_after; }

@@ -18,13 +18,17 @@ struct Synced {
   Duration lag{};  // the copy now has every change that is older than this
 };
 
+struct MirrorOptions {
+  bool take_over = false;  // a copy that was made from another cluster, whose contents are then replaced
+};
+
 // One object's copy, which has the same name and no optimizer. It takes no write but the mirror's, and a pull
 // from it stores no row. The copy itself remembers how far it has come, so a new Mirror goes on from there.
 //
 // For one thread at a time. Mirrors that sync at the same time need a `target` client each.
 class Mirror {
  public:
-  Mirror(Client source, Client target, std::string name);
+  Mirror(Client source, Client target, std::string name, MirrorOptions options = {});
 
   // Brings the copy up to date, and makes it if there is none. Throws kConflict if something else has its
   // name. After any error the copy is still of use, and the next call catches up. `timeout` is for each

@@ -75,6 +75,9 @@ class ParameterSet {
   // Whether this handle's initial values were the ones that won.
   bool created() const;
 
+  // Whether it is a copy that a Mirror keeps, and so takes no other writes.
+  bool is_mirror() const;
+
   // With the tunables as they were when this handle opened or last configured the set.
   std::optional<Optimizer> optimizer() const;
   Consistency consistency() const;

@@ -98,6 +98,9 @@ class Table {
   // Whether this handle's call was the one that made the table.
   bool created() const;
 
+  // Whether it is a copy that a Mirror keeps, and so takes no other writes.
+  bool is_mirror() const;
+
   // With the tunables as they were when this handle opened or last configured the table.
   std::optional<Optimizer> optimizer() const;
   std::int64_t admit_after() const;

@@ -114,7 +114,7 @@ struct Import {
 
   enum Action {
     create @0;            # begins, for a new table
-    overwrite @1;         # begins, for an object that exists -> a value: the shard's mark, if it is a mirror's
+    overwrite @1;         # begins, for an object that exists -> a value: the shard's mark
     stage @2;             # the payload is `slices` as they are stored, or `rows` ids and their float32 rows,
                           # and then `removed` ids
     check @3;             # fails unless there is room, and no row would be evicted

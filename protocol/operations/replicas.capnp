@@ -33,6 +33,7 @@ struct Relay {
   # 9 folder:    that was all of them. -> done
   number @4 :UInt64;
   name @5 :Text;
+  delivery @6 :UInt64;  # of the last three kinds: random for each folder, and odd if it goes to the copy before
 }
 
 struct Rearrange {

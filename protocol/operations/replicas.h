@@ -29,6 +29,7 @@ struct Relay {
   Kind kind = Kind::kParcel;
   std::uint64_t number = 0;
   std::string name;
+  std::uint64_t delivery = 0;
 
   static Traits traits() {
     // Permissions takes only the owners' key.

@@ -10,6 +10,7 @@ void write_operation(wire::Replicas::Builder to, const op::Relay& relay) {
   body.setCopy(relay.copy);
   body.setKind(byte(relay.kind));
   body.setNumber(relay.number);
+  body.setDelivery(relay.delivery);
   if (!relay.name.empty()) body.setName(text(relay.name));
 }
 
@@ -24,7 +25,8 @@ void write_operation(wire::Replicas::Builder to, const op::Rearrange& rearrange)
 op::Relay read(wire::Relay::Reader from) {
   return {from.getPartition(), from.getEpoch(),
           from.getCopy(),      enumerator(from.getKind(), op::Relay::Kind::kFolder),
-          from.getNumber(),    text(from.getName())};
+          from.getNumber(),    text(from.getName()),
+          from.getDelivery()};
 }
 
 op::Rearrange read(wire::Rearrange::Reader from) {

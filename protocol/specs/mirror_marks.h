@@ -8,6 +8,8 @@
 // A mark also has a random token, and a shard refuses an import unless its mark is still the one that the
 // mirror has read. So a mirror notices a shard that went back meanwhile, and never puts older rows over those
 // of another mirror.
+//
+// A table that takes files of changes has the last file's cursor as its mark.
 #pragma once
 
 #include <algorithm>
@@ -21,9 +23,14 @@ namespace tensorhold {
 
 inline constexpr const char* kMirrorTimeKey = "tensorhold.mirror_time";  // in Unix seconds
 
-// Empty unless the object is a mirror's.
+inline constexpr const char* kMirrorSourceKey =
+    "tensorhold.mirror_source";                                 // its cluster's id, and its generation
+inline constexpr const char* kCursorKey = "tensorhold.cursor";  // that a file of changes reaches
+
+// Empty if it has none.
 inline std::string mark_of(const SetSpec& spec) {
-  return spec.is_mirror() ? spec.metadata.at(kMirrorMarkKey) : "";
+  const auto mark = spec.metadata.find(spec.is_mirror() ? kMirrorMarkKey : kCursorKey);
+  return mark != spec.metadata.end() ? mark->second : "";
 }
 
 // The seconds for which the copy may lack changes.

@@ -34,8 +34,8 @@ void bind_bulk_reads(nb::module_& module) {
       .def("next", next_batch<TableChanges>)
       .def("cursor", [](const TableChanges& changes) { return from_text(changes.cursor()); });
   nb::class_<Mirror>(module, "Mirror").def("sync", sync_mirror);
-  module.def("mirror", [](const Client& source, const Client& target, nb::handle name) {
-    return Mirror(source, target, to_text(name, "name"));
+  module.def("mirror", [](const Client& source, const Client& target, nb::handle name, bool take_over) {
+    return Mirror(source, target, to_text(name, "name"), {take_over});
   });
 }
 

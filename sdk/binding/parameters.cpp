@@ -137,6 +137,7 @@ void bind_parameters(nb::module_& module) {
       .def("keys", [](const ParameterSet& set) { return from_texts(set.keys()); })
       .def("trainable_keys", [](const ParameterSet& set) { return from_texts(set.trainable_keys()); })
       .def("generation", &ParameterSet::generation)
+      .def("is_mirror", &ParameterSet::is_mirror)
       .def("created", &ParameterSet::created)
       .def("version", &ParameterSet::version)
       .def("optimizer", [](const ParameterSet& set) { return from_optimizer(set.optimizer()); })

@@ -212,6 +212,7 @@ void bind_tables(nb::module_& module) {
       .def("dtype", [](const Table& table) { return from_text(name_of(table.dtype())); })
       .def("evict", [](const Table& table) { return from_text(name_of(table.evict())); })
       .def("generation", &Table::generation)
+      .def("is_mirror", &Table::is_mirror)
       .def("created", &Table::created)
       .def("optimizer", [](const Table& table) { return from_optimizer(table.optimizer()); })
       .def("initializer", describe_initializer)
@@ -252,8 +253,7 @@ void bind_tables(nb::module_& module) {
       .def("configure", configure<Table>);
   module.def("table", open_table);
   module.def("initial_rows", first_rows);
-  module.def("hash_ids",
-             hash_bytes);
+  module.def("hash_ids", hash_bytes);
   module.def("pull_many", pull_many);
   module.def("pull_many_async", pull_many_async);
   module.def("push_many", start_pushes<&Client::push_many, kCall>);

@@ -28,14 +28,15 @@ class Mirror:
 
     The copy has the same name and no optimizer. It takes no write but a mirror's, and a pull from it stores
     no row. It remembers how far it has come, so a new Mirror goes on from there. Mirrors that sync at the
-    same time need a `target` client each.
+    same time need a `target` client each. A copy that was made from another cluster is refused, unless
+    `take_over` is set.
     """
 
-    def __init__(self, source: Client, target: Client, name: str) -> None:
+    def __init__(self, source: Client, target: Client, name: str, *, take_over: bool = False) -> None:
         if not isinstance(source, Client) or not isinstance(target, Client):
             raise InvalidArgument("Mirror() takes two clients from connect(), and then a name")
         self._clients = source, target
-        self._native = _core.mirror(source._native(), target._native(), name)
+        self._native = _core.mirror(source._native(), target._native(), name, bool(take_over))
         self._lock = threading.Lock()
 
     def sync(self, *, timeout: float | None = None) -> Synced:

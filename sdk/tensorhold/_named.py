@@ -49,6 +49,11 @@ class NamedHandle(ABC, Generic[Native]):
         return self._native().created()
 
     @property
+    def is_mirror(self) -> bool:
+        """Whether it is a copy that a mirror keeps, and so takes no other writes."""
+        return self._native().is_mirror()
+
+    @property
     def optimizer(self) -> _optimizers.Optimizer | None:
         """The rule and its settings as of this handle's opening or last `configure`, without `no_decay`."""
         described = self._native().optimizer()

@@ -68,9 +68,9 @@ class Checkpoints {
   const std::vector<std::uint64_t>& removed() const { return removed_; }
   Future<> remove_too(std::vector<std::uint64_t> ids);
 
-  Future<> begin_folder();
-  Future<> receive_file(std::string name, std::uint64_t offset, Tensor bytes);
-  Future<> receive_folder();
+  Future<> begin_folder(std::uint64_t delivery);
+  Future<> receive_file(std::uint64_t delivery, std::string name, std::uint64_t offset, Tensor bytes);
+  Future<> receive_folder(std::uint64_t delivery);
 
   // Brings stats() and entries() up to date with the disk, unless that is busy or takes long to answer.
   Future<> look();

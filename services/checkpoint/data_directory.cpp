@@ -245,12 +245,23 @@ void DataDirectory::read_file(std::uint64_t number, const std::string& name, std
   disk_->read(checkpoints_ + "/" + name_of_checkpoint(number) + "/" + name, offset, into);
 }
 
-void DataDirectory::receive_file(const std::string& name, std::uint64_t offset,
+std::string DataDirectory::folder_for(std::uint64_t delivery) const {
+  if (deliveries_[delivery % 2] != delivery) throw stale("another checkpoint has begun to arrive");
+  return fmt::format("{}/received-{}{}", checkpoints_, delivery % 2, kPartial);
+}
+
+void DataDirectory::begin_receiving(std::uint64_t delivery) {
+  deliveries_[delivery % 2] = delivery;
+  disk_->remove(folder_for(delivery));
+}
+
+void DataDirectory::receive_file(std::uint64_t delivery, const std::string& name, std::uint64_t offset,
                                  std::span<const std::byte> bytes) {
   if (name.empty() || name.starts_with('.') || name.find('/') != std::string::npos)
     throw invalid_argument("'{}' is no file of a checkpoint", printable(name));
-  if (offset == 0) disk_->make_folder(receiving_);
-  const std::string path = receiving_ + "/" + name;
+  const std::string folder = folder_for(delivery);
+  if (offset == 0) disk_->make_folder(folder);
+  const std::string path = folder + "/" + name;
   if (offset > 0 && disk_->size_of(path) != offset)
     throw stale("a piece of '{}' is out of turn", printable(name));
   const std::unique_ptr<Disk::File> file = offset == 0 ? disk_->create(path) : disk_->open(path);
@@ -258,15 +269,17 @@ void DataDirectory::receive_file(const std::string& name, std::uint64_t offset,
   file->sync();
 }
 
-void DataDirectory::keep_received() {
+void DataDirectory::keep_received(std::uint64_t delivery) {
+  const std::string folder = folder_for(delivery);
+  deliveries_[delivery % 2].reset();
   try {
-    Folder(*disk_, receiving_).verify();
+    Folder(*disk_, folder).verify();
   } catch (const Error&) {
-    drop_received();
+    disk_->remove(folder);
     throw;
   }
-  replace_file(*disk_, receiving_, kReceivedFile, "");
-  disk_->rename(receiving_, checkpoints_ + "/" + name_of_checkpoint(++last_number_));
+  replace_file(*disk_, folder, kReceivedFile, "");
+  disk_->rename(folder, checkpoints_ + "/" + name_of_checkpoint(++last_number_));
   disk_->sync_folder(checkpoints_);
   const Entry kept = read_entry(last_number_);
   entries_.insert(entries_.begin(), kept);

@@ -1,6 +1,7 @@
 // An owner's data directory: whose it is, and its checkpoints.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <set>
@@ -61,10 +62,12 @@ class DataDirectory {
                  std::span<std::byte> into) const;
 
   // Another copy's checkpoint arrives file by file, and counts once it has been checked and kept. It
-  // then takes the place of any other with its id.
-  void receive_file(const std::string& name, std::uint64_t offset, std::span<const std::byte> bytes);
-  void keep_received();
-  void drop_received() { disk_->remove(receiving_); }
+  // then takes the place of any other with its id. Both neighbours may send at once, so an even and an odd
+  // delivery can be under way. A new one ends the last of its kind, whose steps then throw kStale.
+  void begin_receiving(std::uint64_t delivery);
+  void receive_file(std::uint64_t delivery, const std::string& name, std::uint64_t offset,
+                    std::span<const std::byte> bytes);
+  void keep_received(std::uint64_t delivery);
 
   // See retention.h. The second is for a full disk, and gives the numbers of those that it removed.
   void prune(int keep);
@@ -88,12 +91,13 @@ class DataDirectory {
   Entry read_entry(std::uint64_t number);
   void require_own_seat() const;
   void remove_file(const char* name);
+  std::string folder_for(std::uint64_t delivery) const;
   Folder open(std::uint64_t number) const;
 
   std::shared_ptr<Disk> disk_;
   std::string path_;
   std::string checkpoints_;
-  std::string receiving_ = checkpoints_ + "/received" + std::string(kPartial);
+  std::array<std::optional<std::uint64_t>, 2> deliveries_;
   Seat seat_;
   std::shared_ptr<void> lock_;
   std::optional<std::uint64_t> lock_identity_;

@@ -32,7 +32,7 @@ class ImportShare {
   // For a set: the request that writes the share, and its payload.
   op::SetRequest assignment(std::vector<Tensor>& values) const;
 
-  // As the object had it when the import began; empty unless it is a mirror's. See Note [Marks].
+  // As the object had it when the import began. See Note [Marks].
   std::string mark() const { return mark_of(object_.spec); }
 
   const op::CreateShard& object() const { return object_; }

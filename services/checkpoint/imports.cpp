@@ -77,8 +77,8 @@ Future<> Imports::check_or_apply(SharePtr share, bool applies, Metadata metadata
   if (!shard->ready()) throw was_dropped(key.name, spec.noun());
   shard->require_in_step();
   if (mark_of(shard->spec()) != share->mark())
-    throw conflict("the copy of '{}' has been restored meanwhile, or another mirror has written to it",
-                   printable(key.name));
+    throw stale("'{}' has been restored meanwhile, or another mirror or import has written to it",
+                printable(key.name));
   const Future<> done = run_on(
       *host_->workers, [share, shard, applies] { applies ? share->apply(*shard) : share->check(*shard); });
   co_await on(host_->loop, done);

@@ -3,6 +3,7 @@
 #include "core/async/coroutine.h"
 #include "core/fail.h"
 #include "core/text.h"
+#include "protocol/specs/mirror_marks.h"
 #include "protocol/specs/tunables.h"
 #include "rref/value/packing.h"
 #include "tensor/streams/ordering.h"
@@ -105,10 +106,12 @@ Future<Answer> ObjectStates::serve(IncomingPtr incoming, const op::WriteState& r
     constexpr std::uint64_t kMostSteps = std::uint64_t{1} << 62;
     const std::shared_ptr<TableShard>& table = partition_.shards().at(request.set)->table;
     const std::optional<std::int64_t> row_quota = table ? table->status().uneven_quota : std::nullopt;
+    SetSpec loaded = spec;
+    loaded.metadata.erase(kCursorKey);  // the rows are no longer those of that file
     load = std::make_shared<Load>();
     load->loader.emplace(host_, partition_.id(),
                          Record{.id = {request.set.name, request.set.generation},
-                                .spec = spec,
+                                .spec = std::move(loaded),
                                 .version = std::min(request.version, kMostSteps),
                                 .row_quota = row_quota},
                          host_->now());

@@ -50,24 +50,26 @@ Future<> Checkpoints::remove_too(std::vector<std::uint64_t> ids) {
   review();
 }
 
-Future<> Checkpoints::begin_folder() {
+Future<> Checkpoints::begin_folder(std::uint64_t delivery) {
   if (!enabled()) throw in_memory();
-  return on_disk([](DataDirectory& directory) { directory.drop_received(); });
+  return on_disk([delivery](DataDirectory& directory) { directory.begin_receiving(delivery); });
 }
 
-Future<> Checkpoints::receive_file(std::string name, std::uint64_t offset, Tensor bytes) {
+Future<> Checkpoints::receive_file(std::uint64_t delivery, std::string name, std::uint64_t offset,
+                                   Tensor bytes) {
   if (!enabled()) throw in_memory();
-  return on_disk([name = std::move(name), offset, bytes = std::move(bytes)](DataDirectory& directory) {
-    directory.receive_file(name, offset, {bytes.data(), bytes.bytes()});
-  });
+  return on_disk(
+      [delivery, name = std::move(name), offset, bytes = std::move(bytes)](DataDirectory& directory) {
+        directory.receive_file(delivery, name, offset, {bytes.data(), bytes.bytes()});
+      });
 }
 
 // One that has come damaged is left out, or it would keep this copy out of its chain.
-Future<> Checkpoints::receive_folder() {
+Future<> Checkpoints::receive_folder(std::uint64_t delivery) {
   if (!enabled()) throw in_memory();
   std::optional<Permit> permit(queue_.join());
   co_await on(host_->loop, permit->ready());
-  const Future<> kept = on_disk([](DataDirectory& directory) { directory.keep_received(); });
+  const Future<> kept = on_disk([delivery](DataDirectory& directory) { directory.keep_received(delivery); });
   try {
     co_await on(host_->loop, kept);
   } catch (const Error& error) {

@@ -13,7 +13,8 @@ Future<Response> NextCopy::send(op::Relay::Kind kind, std::uint64_t number, Payl
                                 std::string name) const try {
   const ContextScope nobodys({.observed = false});
   return submit(*requester, owner,
-                {.operation = op::Relay{store.partition, epoch, store.copy, kind, number, std::move(name)},
+                {.operation =
+                     op::Relay{store.partition, epoch, store.copy, kind, number, std::move(name), delivery},
                  .payload = std::move(payload),
                  .holds_barrier = false})
       .response;

@@ -18,6 +18,7 @@ struct NextCopy {
   MemberIndex owner = 0;
   StoreId store;
   std::uint64_t epoch = 0;
+  std::uint64_t delivery = 0;  // of the folder that is being sent
 };
 
 Payload payload_of(Tensor frozen);

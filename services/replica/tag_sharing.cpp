@@ -24,8 +24,11 @@ Ids sound_ids_of(Copy& copy) {
   return ids;
 }
 
-Future<> send_folder(Copy& copy, NextCopy to, std::uint64_t number) {
+enum Direction : std::uint8_t { kDown, kUp };
+
+Future<> send_folder(Copy& copy, NextCopy to, Direction direction, std::uint64_t number) {
   const Host& host = *copy.quarters().host;
+  to.delivery = 2 * host.random_id() + direction;
   const Future<Checkpoints::Files> listed = copy.checkpoints().files_of(number);
   const Checkpoints::Files files = co_await on(host.loop, listed);
   const Future<Response> begun = to.send(op::Relay::Kind::kNewFolder);
@@ -44,12 +47,12 @@ Future<> send_folder(Copy& copy, NextCopy to, std::uint64_t number) {
 }
 
 // Whether `present` lacked any.
-Future<bool> send_all_but(Copy& copy, NextCopy to, Ids present) {
+Future<bool> send_all_but(Copy& copy, NextCopy to, Direction direction, Ids present) {
   bool lacked_any = false;
   for (const KeptCheckpoint& kept : sound_tagged_of(copy)) {
     if (std::ranges::count(present, kept.heading.id) > 0) continue;
     lacked_any = true;
-    const Future<> sent = send_folder(copy, to, kept.number);
+    const Future<> sent = send_folder(copy, to, direction, kept.number);
     try {
       co_await on(copy.quarters().host->loop, sent);
     } catch (const Error& error) {
@@ -74,7 +77,7 @@ Future<> send_tags(Copy& copy, NextCopy to) {
         to.send(op::Relay::Kind::kTags, sound.size(), payload_of(Tensor::of(ids)));
     const Response answer = co_await on(host.loop, offered);
     const auto& present = answer.as<result::Numbers>();
-    const Future<bool> sent = send_all_but(copy, to, Ids(present.begin(), present.end()));
+    const Future<bool> sent = send_all_but(copy, to, kDown, Ids(present.begin(), present.end()));
     const bool has_sent = co_await on(host.loop, sent);
     if (!has_sent) break;
   }
@@ -85,10 +88,11 @@ Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::op
   const Host& host = *copy.quarters().host;
   Checkpoints& checkpoints = copy.checkpoints();
   if (relay.kind != op::Relay::Kind::kTags) {
-    const Future<> received = relay.kind == op::Relay::Kind::kFolder ? checkpoints.receive_folder()
-                              : relay.kind == op::Relay::Kind::kNewFolder
-                                  ? checkpoints.begin_folder()
-                                  : checkpoints.receive_file(relay.name, relay.number, payload);
+    const Future<> received =
+        relay.kind == op::Relay::Kind::kFolder ? checkpoints.receive_folder(relay.delivery)
+        : relay.kind == op::Relay::Kind::kNewFolder
+            ? checkpoints.begin_folder(relay.delivery)
+            : checkpoints.receive_file(relay.delivery, relay.name, relay.number, payload);
     co_await on(host.loop, received);
     co_return Answer();
   }
@@ -101,7 +105,7 @@ Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::op
   const Future<> passed_on = pass_on();
   co_await on(host.loop, passed_on);
   if (previous) {
-    const Future<bool> sent = send_all_but(copy, *previous, std::move(theirs));
+    const Future<bool> sent = send_all_but(copy, *previous, kUp, std::move(theirs));
     co_await on(host.loop, sent);
   }
   const Ids sound = sound_ids_of(copy);

@@ -6,6 +6,7 @@
 
 #include "services/tables/admissions.h"
 #include "storage/footprint.h"
+#include "tensor/cpu/host_memory.h"
 #include "tensor/cpu/prefetch.h"
 #include "tensor/elements.h"
 
@@ -29,7 +30,9 @@ TableShard::TableShard(SetSpec spec, PartitionId self, PartitionId partitions)
   update_status();
 }
 
-TableShard::~TableShard() = default;
+TableShard::~TableShard() {
+  if (std::exchange(log_, nullptr) && has_been_large()) cpu::trim_heap();
+}
 
 // --- Rows ---
 

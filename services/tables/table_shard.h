@@ -224,6 +224,7 @@ class TableShard {
   std::size_t max_rows() const;  // of this partition; the largest size_t for no limit
   void require_room_for_recency(std::size_t kept) const;
   bool is_loose() const;
+  bool has_been_large() const;
   void compact();
   std::optional<std::uint64_t> compact_from(std::uint64_t place);
   std::int64_t count_overflowed(std::span<const RowNumber> rows) const;

@@ -7,8 +7,10 @@
 
 namespace tensorhold {
 
-std::unique_ptr<ChangeLog> TableShard::reserve(const change::StartLog& start) const {
+std::unique_ptr<ChangeLog> TableShard::reserve(const change::StartLog& start) const try {
   return std::make_unique<ChangeLog>(LogState{.id = start.id}, store_.numbers_used());
+} catch (const Error& lack) {
+  throw resource_exhausted("recording a table's changes takes 16 bytes for each row: {}", lack.what());
 }
 
 void TableShard::start_log(std::unique_ptr<ChangeLog> log) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "services/tables/table_shard.h"
+#include "tensor/cpu/host_memory.h"
 
 namespace tensorhold {
 
@@ -9,13 +10,17 @@ namespace tensorhold {
 bool TableShard::is_loose() const {
   constexpr std::size_t kLeastGain = std::size_t{64} << 10;
   if (!has_erased_) return false;
-  const std::size_t held = store_.memory().bytes();
-  return store_.memory().bytes_for(size() + size() / 8) + std::max(held / 8, kLeastGain) <= held;
+  const std::size_t held = store_.memory().bytes() + store_.index_bytes();
+  return store_.bytes_for(size() + size() / 8) + std::max(held / 8, kLeastGain) <= held;
 }
+
+bool TableShard::has_been_large() const { return store_.segments_from(0).size() > 1; }
 
 void TableShard::apply(change::PackRows) {
   if (!packing_at_) has_erased_ = false;
   packing_at_ = compact_from(packing_at_.value_or(0));
+  // The log's removals and the index's small segments lie in the heap.
+  if (!packing_at_ && has_been_large()) cpu::trim_heap();
   update_status();
 }
 

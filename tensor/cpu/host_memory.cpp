@@ -1,5 +1,6 @@
 #include "tensor/cpu/host_memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -108,5 +109,7 @@ std::shared_ptr<Storage> allocate_host_memory(std::size_t bytes, Fill fill) {
                              human_bytes(bytes));
   }
 }
+
+void trim_heap() { malloc_trim(0); }
 
 }  // namespace tensorhold::cpu

@@ -18,4 +18,7 @@ enum class Fill : std::uint8_t { kNothing, kZeros };
 // Throws kResourceExhausted.
 std::shared_ptr<Storage> allocate_host_memory(std::size_t bytes, Fill fill);
 
+// Gives the system the free pages inside malloc's heaps, which it would keep. It can take milliseconds.
+void trim_heap();
+
 }  // namespace tensorhold::cpu

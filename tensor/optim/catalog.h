@@ -353,7 +353,8 @@ struct Entry<RMSprop> : EntryDefaults {
 
 // --- FTRL ---
 
-// first: the sum of squares. second: the linear term, from which each step computes the weight afresh.
+// first: the sum of squares. second: the linear term, from which each step computes the weight afresh. It is
+// kept times lr, as with TensorFlow's multiply_linear_by_lr, or a new lr would rescale every weight.
 template <bool kSquareRoot>
 struct FtrlRule {
   static constexpr unsigned kKeeps = kFirst | kSecond;
@@ -361,8 +362,8 @@ struct FtrlRule {
   float operator()(float weight, float gradient, Moments<float>& moments) const {
     const float before = raised(moments.first);
     const float after = raised(moments.first += gradient * gradient);
-    const float linear = moments.second += gradient - (after - before) / lr * weight;
-    const float quadratic = after / lr + 2 * l2;
+    const float linear = moments.second += lr * gradient - (after - before) * weight;
+    const float quadratic = after + 2 * l2;
     // `quadratic` is 0 only while every square so far has underflowed.
     return std::abs(linear) <= l1 || quadratic == 0 ? 0 : (std::copysign(l1, linear) - linear) / quadratic;
   }
@@ -370,8 +371,8 @@ struct FtrlRule {
   float raised(float sum) const { return kSquareRoot ? std::sqrt(sum) : real_power(sum, power); }
 
   float lr;
-  float l1;
-  float l2;
+  float l1;     // times lr
+  float l2;     // likewise
   float power;  // -lr_power
 };
 
@@ -389,8 +390,6 @@ struct Entry<FTRL> : EntryDefaults {
   }
 
   static std::string_view objection(const FTRL& ftrl) {
-    if (!std::isnormal(static_cast<float>(ftrl.lr)))
-      return "lr must be above 0, since the rule divides by it";
     return ftrl.lr_power > 0 ? "lr_power must be at most 0" : "";
   }
 
@@ -398,8 +397,8 @@ struct Entry<FTRL> : EntryDefaults {
 
   template <bool kSquareRoot>
   static FtrlRule<kSquareRoot> rule(const FTRL& ftrl) {
-    return {static_cast<float>(ftrl.lr), static_cast<float>(ftrl.l1), static_cast<float>(ftrl.l2),
-            static_cast<float>(-ftrl.lr_power)};
+    return {static_cast<float>(ftrl.lr), static_cast<float>(ftrl.l1 * ftrl.lr),
+            static_cast<float>(ftrl.l2 * ftrl.lr), static_cast<float>(-ftrl.lr_power)};
   }
 
   static std::variant<FtrlRule<true>, FtrlRule<false>> for_table(const FTRL& ftrl,

@@ -51,7 +51,8 @@ def test_a_line_of_files_rebuilds_the_table_and_none_can_be_skipped(ctl, client,
     assert "do not go on" in ctl("import", "copy", files[2], "-y", status=1).stderr
     for file in (files[1], files[1], files[2], files[3]):
         ctl("import", "copy", file, "-y")
-    assert "later changes" in ctl("import", "copy", files[1], "-y", status=1).stderr
+    for file in files[:2]:
+        assert "later changes" in ctl("import", "copy", file, "-y", status=1).stderr
     copy = client.table("copy")
     assert (copy.dtype, stored(copy)) == ("bfloat16", stored(table))
 
@@ -60,6 +61,37 @@ def test_a_line_of_files_rebuilds_the_table_and_none_can_be_skipped(ctl, client,
     assert "remove up to 1" in ctl("import", "copy", files[0], status=2).stderr
     ctl("import", "copy", files[0], "-y")
     assert stored(copy) == stored(table)
+
+
+@pytest.mark.parametrize("upset", ["ps-0", "ps-1", "load", "hotfix", "made by hand"])
+def test_a_table_that_may_lack_a_file_takes_no_later_one(ctl, ctl_for, table, tmp_path, saved, upset):
+    files = [tmp_path / f"{step}.safetensors" for step in range(3)]
+    for step, file in enumerate(files):
+        change(table, step)
+        ctl("export", "t", file, "--since", files[step - 1] if step else "start")
+    with (
+        ps.local_cluster(owners=2, data_dir=tmp_path / "lossy", args=["--journal=off"]) as target,
+        ps.connect(target.address) as client,
+    ):
+        there = ctl_for(target.address)
+        there("import", "t", files[0])
+        client.checkpoint()
+        pages = list(client.table("t").dump())
+        if upset == "hotfix":
+            there("import", "t", saved({"ids": np.array([1]), "rows": np.ones((1, 3))}), "-y")
+        else:
+            there("import", "t", files[1], "-y")
+        if upset == "load":
+            client.table("t").load(pages)
+        if upset == "made by hand":
+            client.drop("t")
+            client.table("t", 3, init=table.init, dtype=table.dtype)
+        for owner in target.owners:
+            if owner.name == upset:
+                owner.kill()
+                owner.start()
+        assert "do not go on" in there("import", "t", files[2], "-y", status=1).stderr
+        there("import", "t", files[2], "-y", "--partial")
 
 
 def test_a_bad_cursor_writes_no_file(ctl, client, table, tmp_path):

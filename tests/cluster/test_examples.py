@@ -101,12 +101,22 @@ def test_the_click_model_in_cpp_finds_its_weights(build_dir):
 
 def test_a_mirror_of_bfloat16_rows_answers_within_a_percent_of_float32():
     pytest.importorskip("torch", reason="sdk/examples/wordnet_serving.py needs torch")
+    above_beagle = {
+        "hound",
+        "hunting_dog",
+        "dog",
+        "domestic_animal",
+        "canine",
+        "carnivore",
+        "placental",
+        "mammal",
+    }
     quality = {}
     for dtype in ("float32", "bfloat16"):
         printed = python(
             EXAMPLES / "wordnet_serving.py", "--root", "animal", "--epochs", "8", "--dtype", dtype
         )
         quality[dtype] = float(re.search(r"MRR (\S+),", printed)[1])
-        assert "dog" in re.findall(r"kind of: (.*)", printed)[-1]
+        assert set(re.findall(r"kind of: (.*)", printed)[-1].split(", ")) <= above_beagle
     assert quality["float32"] > 0.5
     assert quality["bfloat16"] >= 0.99 * quality["float32"]

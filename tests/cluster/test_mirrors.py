@@ -34,8 +34,8 @@ def serving(serving_cluster, connect):
     return connect(serving_cluster.address)
 
 
-def new(client, dim=3, **options):
-    return client.table("t", dim, **{"init": ps.Normal(std=1), "optimizer": ps.Adagrad(lr=0.1)} | options)
+def new(client, dim=3, name="t", **options):
+    return client.table(name, dim, **{"init": ps.Normal(std=1), "optimizer": ps.Adagrad(lr=0.1)} | options)
 
 
 def push(table, ids):
@@ -135,12 +135,60 @@ def test_a_copy_in_memory_is_made_again_after_a_restart(client, connect, lost):
     push(table, range(50))
     with ps.local_cluster(owners=2) as forgetful:
         serving = connect(forgetful.address, on_rollback="warn")
-        mirror = ps.Mirror(client, serving, "t")
-        mirror.sync()
+        ps.Mirror(client, serving, "t").sync()
+        new(client, name="own")
+        push(new(serving, name="own"), range(50))
         forgetful.owners[lost].kill()
         forgetful.owners[lost].start()
-        assert mirror.sync().whole
+        assert ps.Mirror(client, serving, "t").sync().whole
         assert stored(serving.table("t")) == stored(table)
+        with pytest.raises((ps.OwnerLost, ps.Conflict), match="target"):
+            ps.Mirror(client, serving, "own").sync()
+        assert "own" in [each.name for each in serving.objects()]
+
+
+def test_a_whole_copy_needs_no_room_for_old_and_new_rows_together(client, connect):
+    with ps.local_cluster(args=["--max-memory=128MiB"]) as small:
+        serving = connect(small.address)
+        for first in (0, 10**6):
+            table = new(client, dim=256, optimizer=None)
+            table.pull(np.arange(first, first + 70_000))
+            assert ps.Mirror(client, serving, "t").sync()[:2] == (True, 70_000)
+            assert len(serving.table("t")) == 70_000
+            client.drop("t")
+
+
+def test_another_clusters_copy_is_replaced_only_on_request(client, serving, connect):
+    push(new(client), [1])
+    first = ps.Mirror(client, serving, "t", take_over=True)
+    first.sync()
+    with ps.local_cluster() as other_cluster:
+        other = connect(other_cluster.address)
+        push(new(other), [2])
+        with pytest.raises(ps.Conflict, match="take_over"):
+            ps.Mirror(other, serving, "t").sync()
+        ps.Mirror(other, serving, "t", take_over=True).sync()
+        with pytest.raises(ps.Conflict, match="take_over"):
+            first.sync()
+    assert list(stored(serving.table("t"))) == [2]
+
+
+def test_a_torch_model_on_copies_gives_the_outputs_of_its_source(client, serving):
+    torch = pytest.importorskip("torch", reason="tensorhold.torch needs torch")
+    pst = pytest.importorskip("tensorhold.torch")
+
+    def model_on(table, **options):
+        model = torch.nn.Sequential(pst.Embedding(table), torch.nn.Linear(3, 1))
+        return model, pst.parameter_set(table.client, "p", model, **options)
+
+    model, weights = model_on(new(client, optimizer=ps.FTRL(0.1), dtype="bfloat16"), optimizer=ps.AdamW())
+    optimizer = pst.Optimizer(model, weights)
+    model(torch.arange(5)).sum().backward()
+    optimizer.step()
+    for name in "tp":
+        ps.Mirror(client, serving, name).sync()
+    served, _ = model_on(serving.table("t"))
+    assert torch.equal(served(torch.arange(9)), model(torch.arange(9)))
 
 
 def test_a_round_of_several_imports_and_a_source_that_is_made_anew(client, serving):
@@ -174,7 +222,7 @@ def test_readers_see_whole_rows_that_never_go_back_while_two_mirrors_race(
     def keep_syncing():
         mirror = ps.Mirror(client, connect(serving_cluster.address), "t")
         while not done.is_set():
-            with contextlib.suppress(ps.Conflict):
+            with contextlib.suppress(ps.Stale):
                 mirror.sync()
 
     threads = [threading.Thread(target=keep_syncing) for _ in range(2)]

@@ -17,10 +17,12 @@ def ftrl(rule, weights, grads, state, step):
     before = state.get("accumulator", rule.initial_accumulator_value)
     after = before + grads**2
     linear = (
-        state.get("linear", 0) + grads - (after**-rule.lr_power - before**-rule.lr_power) / rule.lr * weights
+        state.get("linear", 0) / rule.lr
+        + grads
+        - (after**-rule.lr_power - before**-rule.lr_power) / rule.lr * weights
     )
     quadratic = 1 / (after**rule.lr_power * rule.lr) + 2 * rule.l2
-    state.update(accumulator=after, linear=linear)
+    state.update(accumulator=after, linear=linear * rule.lr)
     return np.where(abs(linear) > rule.l1, (np.sign(linear) * rule.l1 - linear) / quadratic, 0)
 
 
@@ -83,8 +85,16 @@ def test_a_rule_and_its_state_match_numpy_and_spare_other_rows(client, reference
                 np.testing.assert_allclose(batch.state[name][place], moment, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("lr", [0, 0.05, 5])
+def test_a_new_learning_rate_leaves_ftrl_where_it_has_converged(client, lr):
+    table = client.table("t", 1, init=ps.Zeros(), optimizer=ps.FTRL(0.5))
+    for step in range(101):
+        table.push([0], table.pull([0]) - 1, settings={"lr": lr} if step == 100 else None)
+    assert table.pull(0) == pytest.approx(1, abs=1e-4)
+
+
 def test_ftrl_refuses_what_its_rule_cannot_take(client):
-    for settings in ({"lr": 0}, {"lr_power": 0.5}, {"l1": -1}, {"initial_accumulator_value": -1}):
+    for settings in ({"lr": -1}, {"lr_power": 0.5}, {"l1": -1}, {"initial_accumulator_value": -1}):
         with pytest.raises(ps.InvalidArgument, match=next(iter(settings))):
             ps.FTRL(**settings)
     with pytest.raises(ps.InvalidArgument, match="for tables"):

@@ -118,6 +118,21 @@ def test_the_memory_of_removed_rows_goes_back_and_the_others_keep_all_they_had(c
         assert follow(table, {}, cursor)[1] == {100, -1}
 
 
+def test_a_narrow_table_that_is_emptied_leaves_neither_its_index_nor_its_removals(connect):
+    with ps.local_cluster() as cluster:
+        client, pid = connect(cluster.address), cluster.owners[0].pid
+        table, batches = new(client), np.split(np.arange(3_000_000), 300)
+        list(table.changes())
+        table.pull(batches[0])
+        idle = resident_bytes(pid)
+        for call in (table.pull, table.remove):
+            for batch in batches:
+                call(batch)
+        wait_until(
+            lambda: client.objects()[0].bytes < 2 << 20 and resident_bytes(pid) < idle + (12 << 20), PATIENCE
+        )
+
+
 def test_moved_rows_keep_their_place_in_changes_and_checkpoints(cluster, client):
     table, ids, rows = new(client, dim=64), np.arange(60_000), {}
     table.pull(ids)

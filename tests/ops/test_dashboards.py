@@ -170,6 +170,9 @@ def training(address):
 
     def train(one, other):
         one.bind("config", one.put(ones))
+        with ps.serve() as elsewhere:
+            elsewhere.client.table("mirrored", dim=4, init=ps.Zeros())
+            ps.Mirror(elsewhere.client, one, "mirrored").sync()
         table = one.table("users", dim=4, init=ps.Zeros(), optimizer=ps.Adagrad(), max_rows=300)
         rounds = [
             each.parameters("w", ones, optimizer=ps.SGD(), consistency=ps.Sync(2)) for each in (one, other)

@@ -204,7 +204,7 @@ MISUSES = [
     (lambda c, t: new(c, init=ps.Normal(-1)), "std"),
     (lambda c, t: new(c, init=ps.Normal(1, seed=-1)), "seed"),
     (lambda c, t: new(c, init=ps.Uniform(1, 0)), "low"),
-    (lambda c, t: new(c, optimizer=ps.AdamW()), "AdamW"),
+    (lambda c, t: new(c, optimizer=ps.RMSprop()), "RMSprop"),
     (lambda c, t: new(c, optimizer=ps.SGD(momentum=0.9)), "momentum"),
     (lambda c, t: new(c, optimizer=ps.SGD(no_decay=["w"])), "no_decay"),
     (lambda c, t: new(c, admit_after=0), "admit_after"),

@@ -7,7 +7,7 @@ target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
 
 tensorhold_test(sim
-  SOURCES crash_stories_test.cpp damage_test.cpp journal_test.cpp race_stories_test.cpp
+  SOURCES crash_stories_test.cpp damage_test.cpp deliveries_test.cpp journal_test.cpp race_stories_test.cpp
           restart_stories_test.cpp stories_test.cpp training_stories_test.cpp
   LIBRARIES sim)
 

@@ -101,7 +101,7 @@ inline std::vector<Operation> sample_operations() {
       op::Checkpoint{op::Checkpoint::Action::kCreate, "", 43, {}, {}, {1, 2}, true, 42},
       op::Checkpoint{op::Checkpoint::Action::kFind, "", 0, {"mlp"}, {31}},
       op::Vote{set, op::Vote::Action::kWithdraw, 1, {2, 3}, 4, 5, true, true, 6},
-      op::Relay{1, 2, 3, op::Relay::Kind::kFile, 4, "page"},
+      op::Relay{1, 2, 3, op::Relay::Kind::kFile, 4, "page", 5},
       op::Rearrange{op::Rearrange::Action::kRecover, "ps-1", 2, true},
       op::Rows{op::Rows::Action::kPush, {{table, 2, DType::kFloat64, {{"lr", 0.125}}}}},
       op::ReadState{table, true, 1, 2},

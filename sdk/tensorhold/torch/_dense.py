@@ -20,7 +20,8 @@ def parameter_set(
 ) -> ParameterSet:
     """`client.parameters(name, dense_state(model), ...)`, with the buffers frozen.
 
-    What the program writes to the model's weights from here on takes effect.
+    What the program writes to the model's weights from here on takes effect. A mirror's copy has no
+    Optimizer to fill the model, so it does that at once.
     """
     state, frozen = dense_state(model), list(frozen)
     if not state:
@@ -44,6 +45,8 @@ def parameter_set(
         if first is None:
             raise
         stored = create(first)
+    if stored.is_mirror:
+        stored.pull(out=state)
     mirror_of(model, stored).is_whole = True
     return stored
 

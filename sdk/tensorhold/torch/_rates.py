@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from .._errors import InvalidArgument
+from .._optimizers import FTRL
 from .._parameters import ParameterSet
 from .._table import Table
 
@@ -34,6 +35,8 @@ class Rates:
         fixed |= {each.name for each in fields(rule) if each.type is bool}
         settings = {each.name: getattr(rule, each.name) for each in fields(rule) if each.name != "no_decay"}
         self.fixed = {name: value for name, value in settings.items() if name in fixed}
+        if isinstance(rule, FTRL):
+            self.fixed["weight_decay"] = 0  # it has l2
         self.stored = {name: value for name, value in settings.items() if name not in fixed}
 
     def of(self, group: Mapping[str, Any]) -> dict[str, Any]:

@@ -146,7 +146,7 @@ def test_two_optimizers_share_a_set_as_in_a_gan(client):
 
 @pytest.mark.parametrize(
     ("group", "setting"),
-    [(0, {"lr": -1}), (0, {"maximize": True}), (1, {"weight_decay": 0.1}), (2, {"lr": "a"})],
+    [(0, {"lr": -1}), (0, {"maximize": True}), (1, {"weight_decay": -0.1}), (2, {"lr": "a"})],
 )
 def test_a_setting_that_cannot_apply_stops_the_whole_step(client, group, setting):
     model = new_net(client).eval()

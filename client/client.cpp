@@ -144,6 +144,21 @@ RRef Client::lookup(const std::string& name, Timeout timeout, Site site) const {
   return state_->holder->requester().run([&] { return start_lookup(*state_->holder, name, timeout, site); });
 }
 
+void Client::barrier(const std::string& name, int parties, Timeout timeout) const {
+  check_name("a barrier's name", name);
+  if (parties < 1)
+    throw invalid_argument("barrier '{}' needs at least 1 party, not {}", printable(name), parties);
+  Requester& requester = state_->holder->requester();
+  requester.run([&] {
+    // All parties must pick the same owner, also while others join.
+    return submit(requester, state_->holder->map().running().front(),
+                  {.operation = op::Barrier{name, static_cast<std::uint32_t>(parties)},
+                   .deadline = requester.deadline(timeout),
+                   .advice = "not all of its parties have come"})
+        .response;
+  });
+}
+
 // --- Named objects ---
 
 ParameterSet Client::parameters(const std::string& name, const Tensors& init,

@@ -58,6 +58,7 @@ Hello hello_from(const ClientOptions& options) {
                            human_duration(kMaxLeaseTtl), human_duration(options.lease_ttl));
   }
   if (options.timeout <= Duration::zero()) throw invalid_argument("a client's timeout must be above 0");
+  if (options.give_up_after <= Duration::zero()) throw invalid_argument("give_up_after must be above 0");
   if (options.name.size() > kMaxHolderNameBytes || !is_utf8(options.name)) {
     throw Error(
         {.message = fmt::format("a client's name must be UTF-8 of at most {} bytes", kMaxHolderNameBytes),
@@ -75,6 +76,7 @@ std::shared_ptr<Requester> dial_cluster(const ClusterMap& map, const ClientOptio
                                         const std::string& near_address, std::optional<Credentials> keys) {
   Requester::Config config{hello_from(options), map.roster(), options.timeout, {}, options.on_rollback};
   config.hello.cluster = map.id();
+  config.give_up_after = options.give_up_after;
   if (options.shared_memory) config.reach = reach_rendezvous;
   config.report_unseen = options.on_unseen_failures ? options.on_unseen_failures : print_on_stderr;
   config.detours[map.roster()->by_index().at(near).address] = near_address;
@@ -88,11 +90,12 @@ Client connect(const std::string& address, const ClientOptions& options) {
   const std::vector<Address> seeds = seeds_from(address);
   std::optional<Discovery> found;
   std::optional<Credentials> keys = keys_from(options.key_file);
-  const std::string obstacle = greet(seeds, hello, keys, options.timeout, [&found](const Discovery& first) {
+  const Duration patience = std::min(options.timeout, options.give_up_after);
+  const std::string obstacle = greet(seeds, hello, keys, patience, [&found](const Discovery& first) {
     found = first;
     return false;
   });
-  if (!found) throw nobody_at(seeds, options.timeout, obstacle);
+  if (!found) throw nobody_at(seeds, patience, obstacle);
 
   const Welcome& welcome = found->welcome;
   if (const std::optional<Error>& refusal = welcome.refusal) {

@@ -41,6 +41,10 @@ struct ClientOptions {
   // Is told, when the client ends, what asynchronous work failed with nobody looking. It is called on any
   // thread, and must neither wait nor throw. Default: a message on stderr.
   std::function<void(const std::string&)> on_unseen_failures;
+
+  // Requests fail with kUnavailable once their owner has not answered for this long, whatever their timeouts.
+  // An owner that is only busy still answers.
+  Duration give_up_after = kForever;
 };
 
 struct CheckpointOptions {
@@ -141,6 +145,11 @@ class Client {
   // is taken is a kConflict, unless it is bound to the same object.
   void bind(const std::string& name, const RRef& ref, Timeout timeout = {}, Site site = Site::here()) const;
   RRef lookup(const std::string& name, Timeout timeout = {}, Site site = Site::here()) const;
+
+  // Waits until `parties` callers have come to the barrier of this name, which can then be used again. Throws
+  // kUnavailable, naming the party, if one dies while it waits there or after it has passed with this client.
+  // Throws kConflict if those that wait gave another number.
+  void barrier(const std::string& name, int parties, Timeout timeout = {}) const;
 
   // --- Named objects ---
 

@@ -57,6 +57,9 @@ struct Class {
   std::type_index instance_type = typeid(void);  // what Hosted::instance points to
   std::map<std::string, Function, std::less<>> methods;
   bool any_device = false;  // for all its methods
+
+  // If set, an instance can be fetched and passed by value, as the copy that this makes. It must not wait.
+  std::function<Future<Value>(const Hosted&)> copy;
 };
 
 }  // namespace tensorhold

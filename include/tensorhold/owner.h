@@ -70,6 +70,10 @@ struct OwnerOptions {
   std::string authorized_keys;
 
   bool shared_memory = true;  // whether large payloads go through it, to and from processes on this host
+
+  // For the owner's own client; see ClientOptions.
+  Duration timeout = std::chrono::seconds(60);
+  Duration give_up_after = kForever;
 };
 
 // Serves from construction until close() or destruction. The constructor throws kInvalidArgument for
@@ -89,6 +93,9 @@ class Owner {
 
   // The owner's own client, through which its functions reach the cluster.
   const Client& client() const;
+
+  // A reference, held by client(), to an object that exists in this process. Nothing is copied.
+  RRef host(Hosted object, Site site = Site::here()) const;
 
   // Reads `authorized_keys` again, and ends the leases of keys that are gone. Throws kInvalidArgument,
   // changing nothing.

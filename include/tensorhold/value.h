@@ -40,6 +40,7 @@ struct Class;
 struct Hosted {
   std::shared_ptr<const Class> type;
   std::shared_ptr<void> instance;  // may be destroyed on any thread
+  std::uint64_t bytes = 0;         // an estimate of its size, for reports
 };
 
 class Value {

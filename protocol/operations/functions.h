@@ -1,4 +1,5 @@
-// Calls of an owner's functions, and of the methods of its objects. functions.capnp documents them.
+// Calls of an owner's functions, and of the methods of its objects; and barriers. functions.capnp documents
+// them.
 #pragma once
 
 #include <optional>
@@ -22,6 +23,16 @@ struct Call {
   }
 };
 
-using FunctionFamily = Family<Call>;
+struct Barrier {
+  std::string name;
+  std::uint32_t parties = 0;
+
+  Traits traits() const {
+    return {"barrier",      name,        kWorker,    kToProcess, kRunsFunction,
+            kRetryIfNotRun, kDrainStops, kStateless, kCopied};
+  }
+};
+
+using FunctionFamily = Family<Call, Barrier>;
 
 }  // namespace tensorhold::op

@@ -11,6 +11,12 @@ void write_operation(wire::Functions::Builder to, const op::Call& call) {
   body.setKeepResult(call.keep_result);
 }
 
+void write_operation(wire::Functions::Builder to, const op::Barrier& barrier) {
+  auto body = to.initBarrier();
+  body.setName(text(barrier.name));
+  body.setParties(barrier.parties);
+}
+
 }  // namespace
 
 bool write_functions(wire::Operation::Builder to, const Operation& operation) {
@@ -26,6 +32,8 @@ Operation read(wire::Functions::Reader from) {
                       body.hasTarget() ? std::optional(read(body.getTarget())) : std::nullopt,
                       read(body.getArguments()), body.getKeepResult()};
     }
+    case wire::Functions::BARRIER:
+      return op::Barrier{text(from.getBarrier().getName()), from.getBarrier().getParties()};
     case wire::Functions::UNSET:
       break;
   }

@@ -72,10 +72,29 @@ const std::shared_ptr<Fork>& fork_of(const RRef& ref);
 // The objects of the owner that a holder belongs to. Thread-safe.
 class LocalObjects {
  public:
+  struct Entry {
+    ObjectId id;
+    std::uint32_t forks = 0;
+    Future<Value> value;  // complete
+  };
+
   virtual ~LocalObjects() = default;
   virtual MemberIndex owner() const = 0;
   virtual Future<Value> value_of(const WireRef& ref) = 0;
   virtual void drop(ForkId fork) = 0;
+
+  // Makes an object of `object`, with a fork for the owner itself.
+  virtual Future<RRef> host(Hosted object, Site site) = 0;
+
+  // Puts `object` in place of a plain value, unless another thread was first. Gives what is there now.
+  virtual Future<Value> replace(const WireRef& ref, Hosted object) = 0;
+
+  // The finished objects that nobody holds but the owner itself, directly or under its client's lease `own`.
+  virtual Future<std::vector<Entry>> held_only_here(LeaseId own) = 0;
+
+  // Some of the hosted objects. Each call goes on where the last one ended, and starts over after the end.
+  virtual Future<std::vector<Entry>> next_hosted() = 0;
+  virtual void resize(const ObjectId& id, std::uint64_t bytes) = 0;
 };
 
 // Thread-safe.

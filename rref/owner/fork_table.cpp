@@ -110,6 +110,23 @@ Future<Value> ForkTable::create(const ClientInfo& creator, RequestId request, co
   return ObjectStore::value_of(*object);
 }
 
+// The owner's incarnation serves as the origin, since no client has it.
+WireRef ForkTable::host(Hosted value, const Label& label, Time now, TableEffects& out) {
+  const ForkId fork = mint_fork_id();
+  const ObjectId id{incarnation_, fork};
+  add_fork({kOwnForks, fork}, objects_.add(id, now), label, now);
+  objects_.finish(id, Value(std::move(value)), out);
+  return {.object = id, .incarnation = incarnation_, .fork = fork};
+}
+
+Future<Value> ForkTable::replace(const WireRef& ref, Hosted value, Time now, TableEffects& out) {
+  Object& object = used_object(kOwnForks, ref, now);
+  const Future<Value> present = ObjectStore::value_of(object);
+  if (present.done() && present.get().get_if<Hosted>() == nullptr)
+    objects_.replace(object, std::move(value), out);
+  return ObjectStore::value_of(object);
+}
+
 Future<Value> ForkTable::fork(ForkKey key, const WireRef& ref, const Label& label, Time now,
                               Duration patience) {
   require_same_incarnation(ref.incarnation, "the reference");
@@ -239,6 +256,20 @@ ForkTable::Holdings ForkTable::holdings_of(LeaseId lease) const {
   Holdings holdings{forks.size(), 0};
   for (const auto& [id, held] : forks) holdings.bytes += held.object->bytes;
   return holdings;
+}
+
+std::vector<const Object*> ForkTable::held_only_by(const std::vector<LeaseId>& leases) const {
+  std::vector<const Object*> found;
+  absl::flat_hash_map<const Object*, std::uint32_t> counts;
+  for (const LeaseId lease : leases) {
+    const auto holding = holdings_.find(lease);
+    if (holding == holdings_.end()) continue;
+    for (const auto& [id, held] : holding->second.forks) {
+      if (held.object->forks == 1 || ++counts[held.object] == held.object->forks)
+        found.push_back(held.object);
+    }
+  }
+  return found;
 }
 
 std::string ForkTable::holder_of(Source source) const {

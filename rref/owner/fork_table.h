@@ -76,6 +76,16 @@ class ForkTable {
     objects_.finish(id, std::move(result), out);
   }
 
+  // Makes a finished object that comes from no request, with a fork for the owner itself.
+  WireRef host(Hosted value, const Label& label, Time now, TableEffects& out);
+
+  // Puts `value` in place of a plain one. The future is the object's value from now on.
+  Future<Value> replace(const WireRef& ref, Hosted value, Time now, TableEffects& out);
+
+  void resize(const ObjectId& id, std::uint64_t bytes) {
+    if (Object* const object = objects_.find(id)) objects_.resize(*object, bytes);
+  }
+
   // Adds a fork. The future completes once the object has been created, or fails if it never will be;
   // a creator with no lease here is given `patience` to take one.
   Future<Value> fork(ForkKey key, const WireRef& ref, const Label& label, Time now, Duration patience);
@@ -102,6 +112,7 @@ class ForkTable {
   std::size_t ticket_count() const { return tickets_.size(); }
   std::size_t awaited_count() const { return awaited_.size(); }
   Holdings holdings_of(LeaseId lease) const;
+  std::vector<const Object*> held_only_by(const std::vector<LeaseId>& leases) const;
   std::string holder_of(Source source) const;
   std::string program_of(Source source) const;  // the holder, without the pid that a default name ends in
   std::string site_of(Source source) const { return call_sites_.site(source.second); }

@@ -1,5 +1,6 @@
 #include "rref/owner/object_store.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/fail.h"
@@ -105,6 +106,7 @@ void ObjectStore::remove(Object& object, TableEffects& out) {
   uncount_bytes(object);
   if (auto* value = std::get_if<Future<Value>>(&object.content)) out.freed.push_back(std::move(*value));
   count_idle(object, -1);
+  hosted_.erase(id);
   objects_.erase(id);
 }
 
@@ -124,6 +126,7 @@ void ObjectStore::finish(const ObjectId& id, ValueOrError result, TableEffects& 
     object.unbudgeted_bytes = unbudgeted_bytes_of(*value);
     unbudgeted_bytes_ += object.unbudgeted_bytes;
     if (const Tensor* small = small_tensor_in(*value)) object.content = compact(*small);
+    if (value->get_if<Hosted>() != nullptr) hosted_.insert(id);
   }
   out.completions.emplace_back(std::move(waiting.mapped()), std::move(result));
 }
@@ -133,6 +136,24 @@ void ObjectStore::reopen(Object& object, TableEffects& out) {
   out.freed.push_back(value_of(object));
   uncount_bytes(object);
   object.content = unfinished_[object.id].future();
+}
+
+void ObjectStore::replace(Object& object, Hosted value, TableEffects& out) {
+  out.freed.push_back(value_of(object));
+  object.content = ready_future<Value>(std::move(value));
+  hosted_.insert(object.id);
+}
+
+void ObjectStore::resize(Object& object, std::uint64_t bytes) {
+  bytes = std::max(bytes, object.gpu_bytes);
+  bytes_ += bytes - std::exchange(object.bytes, bytes);
+}
+
+std::vector<const Object*> ObjectStore::hosted_after(const ObjectId& id, std::size_t count) const {
+  std::vector<const Object*> found;
+  for (auto next = hosted_.upper_bound(id); next != hosted_.end() && found.size() < count; ++next)
+    found.push_back(find(*next));
+  return found;
 }
 
 Future<Value> ObjectStore::value_of(const Object& object) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
 
 #include <memory>
 #include <string>
@@ -59,6 +60,15 @@ class ObjectStore {
   // Makes a finished object unfinished again.
   void reopen(Object& object, TableEffects& out);
 
+  // Gives a finished object another value, which takes the same memory.
+  void replace(Object& object, Hosted value, TableEffects& out);
+
+  // Changes the size that reports give.
+  void resize(Object& object, std::uint64_t bytes);
+
+  // Up to `count` hosted objects, from the first after `id` on.
+  std::vector<const Object*> hosted_after(const ObjectId& id, std::size_t count) const;
+
   static Future<Value> value_of(const Object& object);
   static std::string type_of(const Object& object);
 
@@ -81,6 +91,7 @@ class ObjectStore {
   // B-trees, because ids rise: the nodes stay full, and growth never stops the world to rehash.
   absl::btree_map<ObjectId, std::unique_ptr<Object>> objects_;
   absl::btree_map<ObjectId, Promise<Value>> unfinished_;
+  absl::btree_set<ObjectId> hosted_;
   absl::btree_map<Tick, std::int64_t> unnamed_by_last_use_;
   std::uint64_t bytes_ = 0;
   std::uint64_t gpu_bytes_ = 0;

@@ -100,6 +100,8 @@ std::uint64_t bytes_of(const Value& value) {
       bytes += text->size();
     } else if (const auto* blob = leaf.get_if<Bytes>()) {
       bytes += blob->data.size();
+    } else if (const auto* hosted = leaf.get_if<Hosted>(); hosted != nullptr && hosted->bytes > 0) {
+      bytes += hosted->bytes;
     } else {
       bytes += sizeof(std::int64_t);
     }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "binding/arrays.h"
+#include "binding/hosting.h"
 #include "binding/module.h"
 #include "binding/operation.h"
 #include "binding/task_queue.h"
@@ -27,16 +28,18 @@ std::vector<std::weak_ptr<Holder>>& connected_clients() {
 }
 
 Client connect_client(nb::handle address, nb::handle name, nb::handle timeout, nb::handle lease_ttl,
-                      nb::handle key_file, bool warns, bool shared_memory) {
+                      nb::handle key_file, bool warns, bool shared_memory, nb::handle give_up_after) {
   const std::string where = address.is_none() ? "" : to_text(address, "address");
-  const ClientOptions options{.name = name.is_none() ? "" : to_text(name, "name"),
-                              .timeout = from_seconds(to_number(timeout, "timeout")),
-                              .lease_ttl = from_seconds(to_number(lease_ttl, "lease_ttl")),
-                              .close_in_background = true,
-                              .key_file = key_file.is_none() ? "" : to_text(key_file, "key_file"),
-                              .on_rollback = warns ? queue_rollback_warning : nullptr,
-                              .shared_memory = shared_memory,
-                              .on_unseen_failures = queue_failure_report};
+  const ClientOptions options{
+      .name = name.is_none() ? "" : to_text(name, "name"),
+      .timeout = from_seconds(to_number(timeout, "timeout")),
+      .lease_ttl = from_seconds(to_number(lease_ttl, "lease_ttl")),
+      .close_in_background = true,
+      .key_file = key_file.is_none() ? "" : to_text(key_file, "key_file"),
+      .on_rollback = warns ? queue_rollback_warning : nullptr,
+      .shared_memory = shared_memory,
+      .on_unseen_failures = queue_failure_report,
+      .give_up_after = to_optional_duration(give_up_after, "give_up_after").value_or(kForever)};
   callback_queue().start();
   Client client = blocking([&] { return connect(where, options); });
   std::erase_if(connected_clients(), [](const auto& holder) { return holder.expired(); });
@@ -134,6 +137,10 @@ Operation to_here_async(RRef ref, nb::handle out, nb::handle device, nb::handle 
                    importer, out);
 }
 
+Operation confirmation(const RRef& ref) {
+  return Operation(fork_of(ref)->confirmation().then([](const Future<Confirmation>& done) { done.get(); }));
+}
+
 nb::str share(RRef ref, nb::handle ttl, nb::handle uses, nb::handle timeout) {
   ShareOptions options{.ttl = from_seconds(to_number(ttl, "ttl")), .timeout = to_timeout(timeout)};
   if (!nb::try_cast(uses, options.uses)) {
@@ -151,6 +158,32 @@ RRef find_rref(const Client& client, nb::handle key, nb::handle timeout) {
 void bind_name(const Client& client, nb::handle name, RRef ref, nb::handle timeout) {
   blocking([&, text = to_text(name, "name"), limit = to_timeout(timeout), site = callers_site()] {
     client.bind(text, ref, limit, site);
+  });
+}
+
+void barrier(const Client& client, nb::handle name, nb::handle parties, nb::handle timeout) {
+  blocking([&, text = to_text(name, "name"), count = to_count(parties, "parties"),
+            limit = to_timeout(timeout)] { client.barrier(text, count, limit); });
+}
+
+// For how many seconds each member has owed an answer. Those that owe none are left out.
+nb::dict silences(const Client& client) {
+  const Holder& holder = *state_of(client)->holder;
+  holder.requester().require_open();
+  nb::dict silences;
+  for (MemberIndex member = 0; member < holder.map().size(); ++member) {
+    const Duration silence = holder.requester().standing(member).silence;
+    if (silence > Duration::zero()) silences[from_text(holder.map().name_of(member))] = to_seconds(silence);
+  }
+  return silences;
+}
+
+// Fails the requests to an owner whose process is known to have ended.
+void give_up_on(const Client& client, nb::handle owner) {
+  const Holder& holder = *state_of(client)->holder;
+  holder.requester().require_open();
+  blocking([&, member = holder.map().index_of(to_text(owner, "owner"))] {
+    holder.requester().on_denied(member, owner_lost("the owner has stopped or died"));
   });
 }
 
@@ -282,14 +315,12 @@ void bind_rref(nb::module_& module) {
       .def("owner", [](const RRef& ref) { return from_text(ref.owner()); })
       .def("id", [](const RRef& ref) { return from_text(ref.id()); })
       .def("confirmed", &RRef::confirmed)
+      .def("confirmation", confirmation)
       .def("release", &RRef::release)
       .def("to_here", to_here)
       .def("to_here_async", to_here_async)
-      .def("local_value",
-           [](RRef ref, nb::handle timeout) {
-             const Timeout limit = to_timeout(timeout);
-             return from_value(blocking([&] { return ref.local_value(limit); }), Arrays::kShared);
-           })
+      .def("local_value", local_value)
+      .def("keep_in_place", keep_in_place)
       .def("type",
            [](RRef ref, nb::handle timeout) {
              return from_text(blocking([&, limit = to_timeout(timeout)] { return ref.type(limit); }));
@@ -318,6 +349,9 @@ void bind_client(nb::module_& module) {
       .def("adopt", find_rref<&Client::adopt>)
       .def("lookup", find_rref<&Client::lookup>)
       .def("bind", bind_name)
+      .def("barrier", barrier)
+      .def("silences", silences)
+      .def("give_up_on", give_up_on)
       .def("objects", objects)
       .def("drop",
            [](const Client& client, nb::handle name, nb::handle timeout) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <deque>
 #include <mutex>
 
@@ -140,12 +141,15 @@ Site callers_site() {
   static const nb::handle back = PyUnicode_InternFromString("f_back");
   static const nb::handle file = PyUnicode_InternFromString("co_filename");
   const nb::handle ours = reinterpret_cast<PyObject*>(PyEval_GetFrame());
-  const nb::object caller = ours.is_valid() ? nb::getattr(ours, back) : nb::none();
-  if (caller.is_none()) return {.file = "<unknown>"};
-  auto* frame = reinterpret_cast<PyFrameObject*>(caller.ptr());
-  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  return {interned(nb::getattr(code, file)),
-          static_cast<std::uint32_t>(std::max(PyFrame_GetLineNumber(frame), 0))};
+  for (nb::object caller = ours.is_valid() ? nb::getattr(ours, back) : nb::none(); !caller.is_none();
+       caller = nb::getattr(caller, back)) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(caller.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    const char* const name = interned(nb::getattr(code, file));
+    if (std::strstr(name, "/tensorhold/rpc/") == nullptr)
+      return {name, static_cast<std::uint32_t>(std::max(PyFrame_GetLineNumber(frame), 0))};
+  }
+  return {.file = "<unknown>"};
 }
 
 std::string to_text(nb::handle object, std::string_view what) {
@@ -236,6 +240,7 @@ void bind_interpreter(nb::module_& module) {
   nb::class_<CallContext>(module, "Context")
       .def_static("traced", traced)
       .def_static("unobserved", [] { return CallContext{.observed = false}; })
+      .def("lift_deadline", [](CallContext& context) { context.deadline = kNever; })
       .def("trace_json", [](const CallContext& context) {
         if (!context.trace) throw invalid_argument("this context has no trace");
         return from_text(blocking([&] { return context.trace->to_json(); }));

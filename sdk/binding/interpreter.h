@@ -93,7 +93,7 @@ void end_call();
 CallContext callers_context();
 InterruptScope::Check interrupt_check();
 
-// The line that called the package's function that called us.
+// The line that called the package's function that called us, or that called into tensorhold.rpc.
 Site callers_site();
 
 // Any thread may queue a warning. It is given at the end of the next call from Python, whose caller then sees
@@ -109,6 +109,13 @@ struct Activity {
   std::shared_ptr<std::uint64_t> count = std::make_shared<std::uint64_t>(0);
 };
 
+// Work that gives one of these goes on after the call, perhaps beyond the served function that started it. So
+// it has its own deadline, and not that function's.
+template <class Result>
+inline constexpr bool kGoesOn = std::is_same_v<Result, RRef>;
+template <class T>
+inline constexpr bool kGoesOn<Future<T>> = true;
+
 template <class F>
 auto without_gil(F& work) {
   struct Tidy {
@@ -120,7 +127,9 @@ auto without_gil(F& work) {
     std::uint64_t& activity = *Activity::of_this_thread().count;
   };
   const Tidy tidy;
-  const ContextScope context(callers_context());
+  CallContext inherited = callers_context();
+  if constexpr (kGoesOn<decltype(work())>) inherited.deadline = kNever;
+  const ContextScope context(std::move(inherited));
   const InterruptScope interrupt(interrupt_check());
   const GilRelease released;
   return work();

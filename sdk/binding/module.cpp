@@ -25,4 +25,5 @@ NB_MODULE(_core, module) {
   bind_tables(module);
   bind_publications(module);
   bind_owner(module);
+  bind_flat(module);
 }

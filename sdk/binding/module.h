@@ -18,6 +18,7 @@ void bind_parameters(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_publications(nb::module_& module);
 void bind_owner(nb::module_& module);
+void bind_flat(nb::module_& module);
 
 // None is the CPU. Anything else is read as its str(), which suits torch.device too.
 inline Device to_device(nb::handle device) {

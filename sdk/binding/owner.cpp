@@ -1,6 +1,8 @@
 // Owners in this process, with Python functions and classes, and clusters of psd processes.
 #include "tensorhold/owner.h"
 
+#include "binding/cycles.h"
+#include "binding/hosting.h"
 #include "binding/module.h"
 #include "binding/task_queue.h"
 #include "binding/values.h"
@@ -9,8 +11,6 @@
 
 namespace tensorhold::python {
 namespace {
-
-using SharedClass = std::shared_ptr<const Class>;
 
 // The answer to one call of a Python function. If it is dropped unanswered, the caller gets kClosed.
 class Reply {
@@ -23,8 +23,8 @@ class Reply {
     finish(importer.value(result, "result"));
   }
 
-  void set_hosted(nb::handle instance, const SharedClass& type) const {
-    finish(Hosted{type, hold(instance)});
+  void set_hosted(nb::handle instance, const SharedClass& type, std::uint64_t bytes) const {
+    finish(Hosted{type, hold(instance), bytes});
   }
 
   void set_bad_arguments(nb::handle message) const {
@@ -76,12 +76,13 @@ Function to_function(nb::handle described) {
         {to_text(parameter[0], "a parameter's name"), nb::cast<bool>(parameter[1])});
   }
   function.body = [entry = hold(described[2])](Invocation& call) { return invoke(entry.get(), call); };
-  function.executor = [](std::function<void()> task) { callback_queue().post(std::move(task)); };
+  function.executor = [](std::function<void()> task) { function_queue().post(std::move(task)); };
   return function;
 }
 
-SharedClass make_class(nb::handle name, const nb::dict& methods) {
+SharedClass make_class(nb::handle name, const nb::dict& methods, bool is_value) {
   Class type{to_text(name, "a class's name"), python_instance(), {}};
+  if (is_value) type.copy = copy_of_hosted;
   for (const auto [method, described] : methods) {
     type.methods.emplace(to_text(method, "a method's name"), to_function(described));
   }
@@ -145,10 +146,18 @@ LocalServer serve(const nb::dict& settings, const nb::dict& functions, const nb:
   options.key_file = text("key_file");
   options.shared_memory = settings["shared_memory"].is(nb::bool_(true));
   options.authorized_keys = text("authorized_keys");
+  options.timeout = duration("timeout");
+  options.give_up_after = to_optional_duration(settings["give_up_after"], "give_up_after").value_or(kForever);
   if (!settings["members"].is_none()) options.members = parse_members(text("members"));
+  function_queue().start();
   callback_queue().start();
   event_queue().start();
   return blocking([&] { return LocalServer("server", std::move(options)); });
+}
+
+RRef host(const LocalServer& server, nb::handle instance, const SharedClass& type, std::uint64_t bytes) {
+  return blocking([&owner = server.get(), object = Hosted{type, hold(instance), bytes},
+                   site = callers_site()] { return owner.host(object, site); });
 }
 
 void bind_server(nb::module_& module) {
@@ -166,6 +175,10 @@ void bind_server(nb::module_& module) {
       .def("address", [](const LocalServer& server) { return from_text(server.get().address()); })
       .def("metrics_url", [](const LocalServer& server) { return from_text(server.get().metrics_url()); })
       .def("client", [](const LocalServer& server) -> Client { return server.get().client(); })
+      .def("host", host)
+      .def("collect_cycles", [](const LocalServer& server) { collect_cycles(server.get().client()); })
+      .def("resize_hosted", [](const LocalServer& server,
+                               nb::handle size_of) { resize_hosted(server.get().client(), size_of); })
       .def("reload_keys", [](const LocalServer& server) { blocking([&] { server.get().reload_keys(); }); })
       .def("close", [](const LocalServer& server, nb::handle grace) {
         blocking([&, limit = from_seconds(to_number(grace, "timeout"))] { server.get().close(limit); });

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include <atomic>
+#include <algorithm>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -16,6 +16,7 @@ constexpr int kMaxCallbackThreads = 128;
 
 // Never destroyed: threads use it until the process is gone.
 struct Queues {
+  TaskQueue functions{"tensorhold-functions", kMaxCallbackThreads, true};
   TaskQueue callbacks{"tensorhold-callbacks", kMaxCallbackThreads};
   TaskQueue events{"tensorhold-events", 1};
 
@@ -68,6 +69,7 @@ void release_dropped() {
   for (PyObject* object : dropped) or_park([object] { Py_DECREF(object); });
 }
 
+TaskQueue& function_queue() { return queues->functions; }
 TaskQueue& callback_queue() { return queues->callbacks; }
 TaskQueue& event_queue() { return queues->events; }
 
@@ -94,6 +96,11 @@ void TaskQueue::start() {
   add_thread();
 }
 
+void TaskQueue::allow_threads(int count) {
+  const std::lock_guard lock(mutex_);
+  max_threads_ = std::max(max_threads_, count);
+}
+
 void TaskQueue::stop(Duration grace) {
   const GilRelease released;
   std::unique_lock lock(mutex_);
@@ -112,7 +119,14 @@ void TaskQueue::work() {
 void TaskQueue::sleep() {
   const GilRelease released;
   std::unique_lock lock(mutex_);
-  woken_.wait(lock, [this] { return wake_pending_; });
+  if (const Time now = Time::clock::now(); polls_ && !polling_ && poller_.pays_off(now)) {
+    polling_ = true;
+    lock.unlock();
+    poller_.poll(now, [this] { return wake_pending_.load(std::memory_order_relaxed); });
+    lock.lock();
+    polling_ = false;
+  }
+  woken_.wait(lock, [this] { return wake_pending_.load(); });
   wake_pending_ = false;
 }
 
@@ -169,7 +183,7 @@ void TaskQueue::wake_scout() {
   --sleeping_;
   scouting_ = true;
   wake_pending_ = true;
-  woken_.notify_one();
+  if (!polling_) woken_.notify_one();
 }
 
 void bind_task_queues(nb::module_& module) {
@@ -183,7 +197,9 @@ void bind_task_queues(nb::module_& module) {
              queue.start();
              queue.post([task = hold(task)] { call_python(task.get()); });
            })
+      .def("allow_threads", &TaskQueue::allow_threads)
       .def("stop", [](TaskQueue& queue, double grace) { queue.stop(from_seconds(grace)); });
+  module.def("function_queue", function_queue, nb::rv_policy::reference);
   module.def("callback_queue", callback_queue, nb::rv_policy::reference);
   module.def("event_queue", event_queue, nb::rv_policy::reference);
 }

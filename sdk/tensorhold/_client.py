@@ -144,6 +144,14 @@ class Client(Membership, Publishing):
         """The reference that was bound to `name`."""
         return RRef(self._native().lookup(name, timeout), self._arrival)
 
+    def barrier(self, name: str, parties: int, *, timeout: float | None = None) -> None:
+        """Waits until `parties` callers have come to the barrier of this name, which can then be used again.
+
+        Raises Unavailable, naming the party, if one dies while it waits there or after it has passed with
+        this client. Raises Conflict if those that wait gave another number.
+        """
+        self._native().barrier(name, parties, timeout)
+
     def parameters(
         self,
         name: str,

@@ -20,6 +20,7 @@ def connect(
     shared_memory: bool = True,
     on_rollback: Literal["raise", "warn"] = "raise",
     tensors: Literal["numpy", "torch"] = "numpy",
+    give_up_after: float | None = None,
 ) -> Client:
     """Connects to a cluster. Raises Unavailable if no member answers within `timeout`.
 
@@ -33,6 +34,8 @@ def connect(
         shared_memory: Whether to talk through it with owners on this host.
         on_rollback: After an owner's crash, one call raises RolledBack, or gives a RollbackWarning.
         tensors: What tensors arrive as, through this client and all its handles.
+        give_up_after: Seconds without any answer from an owner after which calls to it raise Unavailable,
+            whatever their timeouts. An owner that is only busy still answers. Default: never.
     """
     if on_rollback not in ("raise", "warn"):
         raise InvalidArgument(f'on_rollback must be "raise" or "warn", not {on_rollback!r}')
@@ -47,6 +50,7 @@ def connect(
         absolute(key_file, "key_file"),
         on_rollback == "warn",
         bool(shared_memory),
+        give_up_after,
         tensors,
     )
     handle = settings.open()

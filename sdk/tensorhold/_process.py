@@ -35,6 +35,7 @@ class _State:
         self.watching_exit = False
         self.running: dict[object, Callable[[], None]] = {}
         self.unread_errors: WeakSet[Any] = WeakSet()  # of then() callbacks; each has a report()
+        self.event_loop: Any = None  # on which served coroutines run
         self.chains: WeakSet[Any] = WeakSet()  # the futures from then() that exit waits for
 
         # Guards the state of all futures. Reentrant, as a finalizer or a signal handler may complete one.
@@ -146,6 +147,7 @@ def _shut_down() -> None:
             stop()
         except Exception as error:  # the others must still take their last checkpoints
             _log.error("%r did not stop cleanly: %s", thing, error)
+    _core.function_queue().stop(EXIT_GRACE)
     _core.callback_queue().stop(EXIT_GRACE)
     _core.event_queue().stop(EXIT_GRACE)
     for unread in list(state.unread_errors):

@@ -9,6 +9,7 @@ from ._arrival import NUMPY, Arrival
 from ._devices import local_device
 from ._errors import Closed, InvalidArgument
 from ._future import Future
+from ._hosting import value_class
 
 
 class RRef:
@@ -22,7 +23,9 @@ class RRef:
 
     def __init__(self, handle: _core.RRef, arrival: Arrival = NUMPY) -> None:
         if not isinstance(handle, _core.RRef):
-            raise InvalidArgument("an RRef is not made directly: use client.put(value) or client.remote(...)")
+            raise InvalidArgument(
+                "an RRef is not made directly: use client.put(value), client.remote(...) or server.host(obj)"
+            )
         self._handle = handle
         self._arrival = arrival
 
@@ -60,9 +63,15 @@ class RRef:
         """The object itself, for code that runs in the owner's process. Its arrays are read-only.
 
         Those on a GPU are DeviceArrays, and with `tensors="torch"` all are copies. It takes no turn on a
-        hosted object, as `call` does.
+        hosted object, as `call` does. Changes to a list or dict last, and every holder sees them.
         """
-        return self._arrival.now(self._handle.local_value(timeout))
+        value, is_hosted = self._handle.local_value(timeout)
+        if is_hosted:
+            return value
+        value = self._arrival.now(value)
+        if type(value) in (list, tuple, dict):
+            return self._handle.keep_in_place(value, value_class(type(value).__name__))
+        return value
 
     def type(self, *, timeout: float | None = None) -> str:
         """The name of the value's type: "Tensor", "list", a hosted object's class, ..."""

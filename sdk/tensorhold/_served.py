@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import lru_cache, partial
 from types import CoroutineType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -15,7 +15,9 @@ from . import _core, _process
 from ._arrival import Arrival
 from ._devices import DeviceArray, meet_default_streams
 from ._errors import InvalidArgument, RemoteError
+from ._event_loop import run_to_end
 from ._future import Future
+from ._hosting import is_value, size_of, value_class
 from ._signature import Signature
 
 # The classes that were served. Their instances are hosted even where they could be sent, as a dict can.
@@ -56,9 +58,7 @@ class _Function:
             try:
                 result = target(*args, **kwargs)
                 if isinstance(result, CoroutineType):
-                    import asyncio
-
-                    result = asyncio.run(result)
+                    result = run_to_end(result)
             finally:
                 meet_default_streams(leaving=True)
         except BaseException as error:
@@ -66,6 +66,8 @@ class _Function:
             if isinstance(error, TypeError) and (problem := self._signature.wrong_shape(args, kwargs)):
                 return self._refuse(reply, problem)
             return _fail(reply, error)
+        finally:
+            context.lift_deadline()  # for the callbacks and tasks that the function leaves behind
         try:
             return _answer(reply, keeps_result, self._arrival, result)
         finally:
@@ -98,7 +100,7 @@ def _answer(reply: _core.Reply, keeps_result: bool, arrival: Arrival, result: An
                     raise
         if not keeps_result:
             raise InvalidArgument(f"a {cls.__name__} stays on its owner: use remote() to get a reference")
-        reply.set_hosted(result, hosted_class(cls, arrival))
+        reply.set_hosted(result, hosted_class(cls, arrival), size_of(result))
     except BaseException as error:
         _fail(reply, error)
     finally:
@@ -118,12 +120,29 @@ def _fail(reply: _core.Reply, error: BaseException) -> None:
     reply.set_thrown(type(error).__name__, str(described), "".join(described.format()))
 
 
-def box(name: str, target: Callable[..., Any], arrival: Arrival) -> "_core.Boxed":
+class RawFunction(NamedTuple):
+    """A function of this package that takes the binding's arguments, and answers through its Reply."""
+
+    signature: str
+    entry: Callable[..., None]
+
+
+def box(name: str, target: Callable[..., Any] | RawFunction, arrival: Arrival) -> "_core.Boxed":
+    if isinstance(target, RawFunction):
+        return target.signature, [], target.entry
     if not isinstance(name, str) or not callable(target):
         raise InvalidArgument(f"functions must map names to functions or classes, not {name!r} to {target!r}")
     if isinstance(target, type) and target.__module__ != "builtins":
         _served_classes.add(target)
     return _Function(name, Signature(name, target), arrival, target).boxed()
+
+
+def class_for(instance: object, arrival: Arrival) -> _core.Class:
+    """For `Server.host`."""
+    cls: type = type(instance)
+    if cls not in _served_classes and is_value(instance):
+        return value_class(cls.__name__)
+    return hosted_class(cls, arrival)
 
 
 @lru_cache(maxsize=1024)
@@ -138,4 +157,4 @@ def hosted_class(cls: type, arrival: Arrival) -> _core.Class:
         unbound = not isinstance(declared, staticmethod) and not hasattr(method, "__self__")
         signature = Signature(f"{cls.__name__}.{name}", method, unbound=unbound)
         methods[name] = _Function(name, signature, arrival).boxed()
-    return _core.hosted_class(cls.__name__, methods)
+    return _core.hosted_class(cls.__name__, methods, False)

@@ -9,8 +9,10 @@ from typing import Any, Literal, Self
 from . import _core, _process, _served
 from ._client import Client
 from ._errors import InvalidArgument
+from ._hosting import Upkeep, size_of
 from ._observe import await_events
 from ._paths import Path, absolute
+from ._rref import RRef
 from ._settings import Settings
 from ._torch_arrival import arrival_of
 
@@ -36,22 +38,32 @@ class Server:
         client: Its own client, through which its functions reach the cluster.
     """
 
-    __slots__ = ("_handle", "address", "client", "metrics_url", "name")
+    __slots__ = ("_handle", "_upkeep", "address", "client", "metrics_url", "name")
 
-    def __init__(self, handle: _core.Server, lease_ttl: float, key_file: str | None, tensors: str) -> None:
+    def __init__(self, handle: _core.Server, settings: Settings) -> None:
         self._handle = handle
         self.name = handle.name()
         self.address = handle.address()
         self.metrics_url = handle.metrics_url() or None
-        settings = Settings(self.address, None, 60, lease_ttl, key_file, tensors=tensors)
         self.client = Client(settings, handle.client())
+        self._upkeep = Upkeep(handle)
         _process.keep_running(self, lambda: self.close(timeout=_process.EXIT_GRACE))
+
+    def host(self, obj: object) -> RRef:
+        """A reference, held by `client`, to an object that exists in this process. Nothing is copied.
+
+        Holders can call its public methods. If it is a value, such as a list or a tensor, they fetch a copy
+        of its present contents instead.
+        """
+        arrival = self.client._arrival
+        return RRef(self._handle.host(obj, _served.class_for(obj, arrival), size_of(obj)), arrival)
 
     def close(self, *, timeout: float = 5) -> None:
         """Refuses new requests, gives started ones up to `timeout`, and stops. Harmless to repeat.
 
         With a `data_dir` it takes a last checkpoint, and raises, once it has stopped, if that failed.
         """
+        self._upkeep.stop()
         self._handle.close(timeout)
         _process.forget(self)
         await_events(_process.EXIT_GRACE)
@@ -93,10 +105,12 @@ def serve(
     authorized_keys: Path | None = None,
     shared_memory: bool = True,
     tensors: Literal["numpy", "torch"] = "numpy",
+    timeout: float = 60,
+    give_up_after: float | None = None,
 ) -> Server:
     """Starts an owner inside this process: all that psd is, with Python functions and classes too.
 
-    Functions run on the callback threads, several at once, and may block or return a Future. Calls on one
+    Functions run on a pool of threads, several at once, and may block or return a Future. Calls on one
     hosted object run one at a time. A reference arrives as an RRef, or as its value where the parameter's
     annotation can neither be nor hold an RRef. It logs to the "tensorhold.owner" logger.
 
@@ -126,6 +140,8 @@ def serve(
         authorized_keys: The list of keys that it lets in.
         shared_memory: Whether to talk through it with processes on this host.
         tensors: What tensors arrive as, in its functions and through its client.
+        timeout: Seconds for every call through its client that gives none.
+        give_up_after: For its client, as in `connect`.
     """
     arrival = arrival_of(tensors)
     if functions is None:
@@ -167,6 +183,8 @@ def serve(
         "keep_checkpoints": keep_checkpoints,
         "max_memory": max_memory,
         "key_file": key_file,
+        "timeout": timeout,
+        "give_up_after": give_up_after,
         "shared_memory": bool(shared_memory),
         "authorized_keys": absolute(authorized_keys, "authorized_keys"),
     }
@@ -177,7 +195,11 @@ def serve(
         if isinstance(target, type)
     }
     _process.watch_exit()
-    return Server(_core.serve(settings, boxed, list(classes), _forward_log), lease_ttl, key_file, tensors)
+    handle = _core.serve(settings, boxed, list(classes), _forward_log)
+    own = Settings(
+        handle.address(), None, timeout, lease_ttl, key_file, give_up_after=give_up_after, tensors=tensors
+    )
+    return Server(handle, own)
 
 
 def _forward_log(level: int, line: str) -> None:

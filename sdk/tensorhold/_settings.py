@@ -15,6 +15,7 @@ class Settings(NamedTuple):
     key_file: str | None = None
     warns: bool = False
     shared_memory: bool = True
+    give_up_after: float | None = None
     tensors: str = "numpy"
 
     def open(self) -> _core.Client:

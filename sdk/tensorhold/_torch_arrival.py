@@ -81,7 +81,7 @@ def _with_torch_tensors(value: Any) -> Any:
     """It compares exact types, since the binding makes no others, and a hosted object must stay itself."""
     kind = type(value)
     if kind is np.ndarray:
-        return _from_numpy(value)
+        return from_numpy(value)
     if kind is dict:
         return {key: _with_torch_tensors(item) for key, item in value.items()}
     if kind is list or kind is tuple:
@@ -93,7 +93,7 @@ def _with_torch_tensors(value: Any) -> Any:
     return value
 
 
-def _from_numpy(array: NDArray[Any]) -> Any:
+def from_numpy(array: NDArray[Any]) -> Any:
     torch = sys.modules["torch"]
     if not array.flags.writeable:  # it shares an owner's object, and torch has no read-only tensors
         array = array.copy()

@@ -243,7 +243,7 @@ Future<> Calls::replace_by_values(Job& job, Handed& handed) {
     const std::shared_ptr<Fork>& fork = fork_of(slot->as<RRef>());
     if (handed.contains(fork->object())) continue;
     const FetchOptions options{std::nullopt, until(job.incoming->deadline, host_->now())};
-    const Future<Value> value = fork->local() ? *fork->local() : start_fetch(fork, options, {});
+    const Future<Value> value = fork->local() ? contents_of(*fork->local()) : start_fetch(fork, options, {});
     handed.emplace(fork->object(), value);
     if (!value.done()) events.push_back(completion_of(value));
   }

@@ -88,7 +88,9 @@ void check_limits(const OwnerOptions& options) {
   if (options.checkpoint_every <= Duration::zero())
     throw invalid_argument("checkpoint_every must be above 0");
   if (options.keep_checkpoints < 1) throw invalid_argument("keep_checkpoints must be at least 1");
-  hello_from({.lease_ttl = options.lease_ttl});  // throws for a bad one, before any file or map is touched
+  // Throws for a bad one, before any file or map is touched.
+  hello_from(
+      {.timeout = options.timeout, .lease_ttl = options.lease_ttl, .give_up_after = options.give_up_after});
   const OwnerOptions defaults;
   const bool asks_for_checkpoints =
       options.keep_checkpoints != defaults.keep_checkpoints ||
@@ -171,7 +173,8 @@ class Owner::Running {
     const Journal::Config journal{system_disk(), config.data_dir.value_or(""), options.journal, random_id()};
     Dispatcher::Start start = options.joining ? Dispatcher::Start(enter_replicated(options, journal))
                                               : enter_static(options, journal, config.checkpoints);
-    const std::shared_ptr<Requester> requester = config.requester = dial_peers(options);
+    const std::shared_ptr<Requester> requester = config.requester =
+        dial_peers(options, {.timeout = options.timeout, .give_up_after = options.give_up_after});
     dispatcher_.emplace(std::move(config), std::move(start));
     client_ = dispatcher_->client();
 
@@ -258,14 +261,12 @@ class Owner::Running {
     return config;
   }
 
-  std::shared_ptr<Requester> dial_peers(const OwnerOptions& options) const {
-    const auto warn = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); };
-    return dial_cluster(host_->map,
-                        {.name = options.name,
-                         .lease_ttl = options.lease_ttl,
-                         .shared_memory = options.shared_memory,
-                         .on_unseen_failures = warn},
-                        host_->self, address_, own_keys());
+  std::shared_ptr<Requester> dial_peers(const OwnerOptions& options, ClientOptions client = {}) const {
+    client.name = options.name;
+    client.lease_ttl = options.lease_ttl;
+    client.shared_memory = options.shared_memory;
+    client.on_unseen_failures = [log = log_](const std::string& report) { log(LogLevel::kWarning, report); };
+    return dial_cluster(host_->map, client, host_->self, address_, own_keys());
   }
 
   void listen(int threads, bool shared_memory) {
@@ -339,6 +340,14 @@ const std::string& Owner::name() const { return running_->host_->name(); }
 const std::string& Owner::address() const { return running_->address_; }
 std::string Owner::metrics_url() const { return running_->metrics_url_; }
 const Client& Owner::client() const { return *running_->client_; }
+
+RRef Owner::host(Hosted object, Site site) const {
+  if (!object.type || !object.instance) throw invalid_argument("host() takes an instance with its class");
+  Holder& holder = *state_of(client())->holder;
+  holder.requester().require_open();
+  return take_result(holder.local()->host(std::move(object), site));
+}
+
 void Owner::reload_keys() { running_->reload_keys(); }
 void Owner::close(Duration grace) { running_->close(grace); }
 

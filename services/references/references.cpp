@@ -9,6 +9,7 @@
 #include "tensor/storage.h"
 #include "tensor/streams/ordering.h"
 #include "tensor/streams/staging.h"
+#include "tensorhold/function.h"
 
 namespace tensorhold {
 namespace {
@@ -61,7 +62,60 @@ class References::Local final : public LocalObjects {
     });
   }
 
+  Future<RRef> host(Hosted object, Site site) override {
+    return run_on(*host_->loop, [&references = references_, object = std::move(object), site] {
+      const Host& host = *references.host_;
+      WireRef own = references.table_.host(object, {site.file, site.line}, host.now(), references.effects_);
+      own.owner = host.self;
+      references.apply();
+      return references.own_fork(own, ready_future(Value()));
+    });
+  }
+
+  Future<Value> replace(const WireRef& ref, Hosted object) override {
+    return run_on(*host_->loop, [&references = references_, object = std::move(object),
+                                 ref = WireRef{ref.owner, ref.object, ref.incarnation}] {
+      Future<Value> value =
+          references.table_.replace(ref, object, references.host_->now(), references.effects_);
+      references.apply();
+      return value;
+    });
+  }
+
+  Future<std::vector<Entry>> held_only_here(LeaseId own) override {
+    return run_on(*host_->loop, [&references = references_, own] {
+      std::vector<LeaseId> leases = {ForkTable::kOwnForks};
+      if (own != ForkTable::kOwnForks) leases.push_back(own);
+      return entries_of(references.table_.held_only_by(leases));
+    });
+  }
+
+  Future<std::vector<Entry>> next_hosted() override {
+    return run_on(*host_->loop, [&references = references_] {
+      const auto page = references.table_.objects().hosted_after(references.last_listed_, kHostedPerPage);
+      references.last_listed_ = page.size() < kHostedPerPage ? ObjectId() : page.back()->id;
+      return entries_of(page);
+    });
+  }
+
+  void resize(const ObjectId& id, std::uint64_t bytes) override {
+    host_->loop->post([&references = references_, id, bytes] { references.table_.resize(id, bytes); });
+  }
+
  private:
+  static constexpr std::size_t kHostedPerPage = 256;
+
+  // Leaves out what is unfinished, has failed or is a tensor, since none of those holds a reference.
+  static std::vector<Entry> entries_of(const std::vector<const Object*>& objects) {
+    std::vector<Entry> entries;
+    for (const Object* object : objects) {
+      const auto* value = std::get_if<Future<Value>>(&object->content);
+      if (value == nullptr || !value->done() || value->error() != nullptr) continue;
+      if (value->get().get_if<Tensor>() == nullptr) entries.push_back({object->id, object->forks, *value});
+    }
+    return entries;
+  }
+
   HostPtr host_;
   References& references_;
 };
@@ -155,7 +209,10 @@ Future<Answer> References::serve(IncomingPtr incoming, const op::Fetch& fetch) {
     incoming->note(host_->name(), "waiting for references", incoming->admitted, host_->now());
     incoming->require_wanted(host_->now());
   }
-  co_return fetch.type_only ? answer_with(value.get().type_name()) : answer_with(value.get());
+  if (fetch.type_only) co_return answer_with(value.get().type_name());
+  const Future<Value> contents = contents_of(value);
+  if (!contents.done()) co_await on(host_->loop, contents);
+  co_return answer_with(contents.get());
 }
 
 Future<Answer> References::serve(IncomingPtr incoming, const op::Fork& fork) {
@@ -216,6 +273,11 @@ Answer References::answer_with(const Value& value) const {
   Packed packed = pack(value, *holder_);
   return {std::move(packed.nodes), std::move(packed.payload),
           packed.pins.empty() ? nullptr : std::make_shared<Pins>(std::move(packed.pins))};
+}
+
+Future<Value> contents_of(const Future<Value>& value) {
+  const auto* hosted = value.get().get_if<Hosted>();
+  return hosted != nullptr && hosted->type->copy ? hosted->type->copy(*hosted) : value;
 }
 
 Error attribute(const Error& error, const IncomingRequest& incoming, const std::string& owner) {

@@ -54,8 +54,12 @@ class References {
   std::shared_ptr<Holder> holder_;
   ForkTable table_;
   TableEffects effects_;
-  Charge charge_;  // for the table, and for what its objects hold beside budgeted tensors
+  ObjectId last_listed_;  // by LocalObjects::next_hosted()
+  Charge charge_;         // for the table, and for what its objects hold beside budgeted tensors
 };
+
+// What is sent, or passed by value, for a finished object: its value, or the copy that its class makes.
+Future<Value> contents_of(const Future<Value>& value);
 
 // `error` as the caller of `incoming` should hear it: saying where it arose, unless it does already.
 Error attribute(const Error& error, const IncomingRequest& incoming, const std::string& owner);

@@ -168,14 +168,33 @@ def test_functions_may_block_on_each_other(serving):
     assert sorted(ps.wait_all(client.call_async("ps-0", "meet") for _ in range(30))) == list(range(30))
 
 
-def test_a_nested_call_inherits_the_deadline(serving):
+def test_a_nested_call_that_the_function_waits_in_inherits_the_deadline(serving):
     never, inner = ps.Future(), ps.Future()
-    client = serving(
-        wait=lambda: never,
-        outer=lambda: inner.set_result(client.call_async("ps-0", "wait", timeout=float("inf"))),
-    )
-    client.call("ps-0", "outer", timeout=1)
-    assert isinstance(inner.result().exception(20), ps.Timeout)
+
+    def outer():
+        try:
+            client.call("ps-0", "wait", timeout=float("inf"))
+        except ps.Error as error:
+            inner.set_result(error)
+
+    client = serving(wait=lambda: never, outer=outer)
+    client.call_async("ps-0", "outer", timeout=1).exception()
+    assert isinstance(inner.result(20), ps.Timeout)
+
+
+def test_work_that_outlives_its_function_keeps_its_own_deadline(serving):
+    late, left = ps.Future(), []
+
+    def start():
+        left.append(client.call_async("ps-0", "wait"))
+        left.append(client.remote("ps-0", "wait").to_here_async())
+        left.append(late.then(lambda _: client.call("ps-0", "wait")))
+
+    client = serving(wait=lambda: late, start=start)
+    client.call("ps-0", "start", timeout=1)
+    time.sleep(1.1)
+    late.set_result("done")
+    assert ps.wait_all(left) == ["done"] * 3
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ inline std::vector<Operation> sample_operations() {
       op::Drop{{1, 2}},
       op::Call{"identity", std::nullopt, sample_value(), false},
       op::Call{"add", ref, sample_value(), true},
+      op::Barrier{"name", 2},
       op::Share{ref, Duration(7), 2},
       op::Adopt{8, 9},
       op::Bind{"name", ref},

@@ -282,7 +282,7 @@ Requester::Standing Requester::standing(Destination to) const {
   const std::lock_guard lock(locked_->mutex);
   if (!to.is_partition && to.index >= locked_->view->members.size()) return {};
   const Session& session = locked_->lane_to(to).session;
-  return {session.lease(), session.overdue(now()), session.history()};
+  return {session.lease(), session.overdue(now()), session.history(), session.silence(now())};
 }
 
 std::size_t Requester::pending_count() const {

@@ -59,6 +59,7 @@ class Requester final : public detail::Completer, public std::enable_shared_from
     RegionExporter::Reach reach;                            // if there is none, no memory is shared
     std::function<void(const std::string&)> report_unseen;  // what failed unseen, at the end
     std::map<std::string, std::string> detours;  // listed addresses, and what to dial in their place
+    Duration give_up_after = kForever;           // of an owner's silence
   };
 
   Requester(Config config, std::shared_ptr<const Clock> clock, std::unique_ptr<Dialer> dialer);
@@ -155,6 +156,7 @@ class Requester final : public detail::Completer, public std::enable_shared_from
     LeaseId lease = 0;     // or none
     bool overdue = false;  // the owner has not renewed it for most of its time
     HistoryId history = 0;
+    Duration silence{};  // since the first question that the owner has not answered
   };
   Standing standing(Destination to) const;
   std::size_t pending_count() const;

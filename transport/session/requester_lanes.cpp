@@ -48,6 +48,7 @@ void Requester::follow_roster(Step& step) {
                                          owner,
                                          {std::move(hello), as_dialled(owner).address, config_.limits, pool_,
                                           !config_.warn_of_rollback, config_.reach}});
+    locked_->lanes.back()->session.give_up_after(config_.give_up_after);
   };
   for (PartitionId partition = 0; !old && partition < view->heads.size(); ++partition)
     add_lane(view->heads[partition], partition);

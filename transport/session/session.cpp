@@ -13,6 +13,9 @@ namespace {
 
 constexpr Duration kPatienceWithTheLost = std::chrono::milliseconds(500);
 
+// An owner that has long been silent may be back by now, so a new request waits this long for it.
+constexpr Duration kChanceToAnswer = std::chrono::milliseconds(250);
+
 Error called_off() { return already_closed("another part of its call has failed"); }
 
 }  // namespace
@@ -81,6 +84,13 @@ void Session::on_tick(Time now, Effects& out) {
   if (is_down_ && silence(now) >= kPatienceWithTheLost) {
     for (Pending* pending : requests_.select([](const Pending& each) { return !each.is_patient; }))
       give_up(*pending, owner_lost("the owner is down"), out);
+  }
+  if (silence(now) >= patience_) {
+    const auto has_had_its_chance = [&](const Pending& each) {
+      return !each.is_patient && now - each.submitted >= std::min(patience_, kChanceToAnswer);
+    };
+    for (Pending* pending : requests_.select(has_had_its_chance))
+      give_up(*pending, unreachable(silence(now)), out);
   }
   while (Pending* late = requests_.first_late(now)) give_up(*late, lateness_of(*late, now), out);
   keeper_.retry(uploader_ && uploader_->has_forgets(), now, out);
@@ -340,15 +350,19 @@ Error Session::lateness_of(const Pending& pending, Time now) const {
   // A live owner answers a probe at once, however long its work takes.
   if (silence > RetryTimer::kShortestWait &&
       silence >= std::min<Duration>(allowed / 2, std::chrono::seconds(1))) {
-    if (follows_head()) {
-      return unavailable("no owner has served partition {} for {}; see `psctl partitions`",
-                         *keeper_.hello().partition, human_duration(silence));
-    }
-    return unavailable("the owner has not answered for {}; check that its psd is running and can be reached",
-                       human_duration(silence));
+    return unreachable(silence);
   }
   return timed_out("not finished within {}; {}", human_duration(allowed),
                    pending.advice != nullptr ? pending.advice : "give it a longer timeout");
+}
+
+Error Session::unreachable(Duration silence) const {
+  if (follows_head()) {
+    return unavailable("no owner has served partition {} for {}; see `psctl partitions`",
+                       *keeper_.hello().partition, human_duration(silence));
+  }
+  return unavailable("the owner has not answered for {}; check that its psd is running and can be reached",
+                     human_duration(silence));
 }
 
 }  // namespace tensorhold

@@ -68,6 +68,9 @@ class Session {
   // While the cluster has given the owner up, requests do not wait long for it.
   void set_down(bool is_down) { is_down_ = is_down; }
 
+  // Requests fail once the owner has been silent for this long.
+  void give_up_after(Duration silence) { patience_ = silence; }
+
   void resume(Time now, Effects& out) { advance(now, out); }
   void on_message(const Message& message, Time now, Effects& out);
   void on_copied(const ChunkCopy& copy, Time now, Effects& out);
@@ -112,6 +115,7 @@ class Session {
   void finish(Pending& pending, Effects& out);
   void hand_back(std::unique_ptr<Pending> pending, Effects& out);
   Error lateness_of(const Pending& pending, Time now) const;
+  Error unreachable(Duration silence) const;
 
   std::string address_;
   const FlowLimits limits_;
@@ -119,6 +123,7 @@ class Session {
   const RegionExporter::Reach reach_;
 
   bool is_down_ = false;
+  Duration patience_ = kForever;
   RequestQueue requests_;
   ReadOrder read_order_;
   std::vector<std::unique_ptr<Pending>> ending_;  // finished, but for a copy; see Note [Copies]

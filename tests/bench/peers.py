@@ -162,6 +162,8 @@ TORCH_TCP = Peer("torch RPC (TCP)", torch_lacks, "torch_peer.py", "tcp")
 TORCH = Peer("torch RPC (one host)", torch_lacks, "torch_peer.py", "default")
 RAY = Peer("Ray", ray_lacks, "ray_peer.py", packages=RAY_FOLDER)
 REDIS = Peer("Redis", redis_lacks, "redis_peer.py", REDIS_SERVER, packages=REDIS_FOLDER)  # for tables only
+PROGRAM_ON_TORCH = Peer("torch.distributed.rpc", torch_lacks, "rpc_program.py", "torch")
+PROGRAM_ON_TENSORHOLD = Peer("tensorhold.rpc", torch_lacks, "rpc_program.py", "tensorhold")
 ALL = (TORCH_TCP, TORCH, RAY, REDIS)
 
 

@@ -28,6 +28,7 @@ from publication_rows import deltas, host_publish, slices
 from reference_rows import churn, object_memory, references
 from replica_rows import failover, false_alarms, new_owner, second_copy
 from request_rows import idle, interrupt
+from rpc_rows import torch_rpc
 from scaling_rows import beside_bulk, many_clients, many_owners, more_data
 from small_rows import in_flight, round_trip
 from table_rows import id_patterns, many_tables, table_growth, table_speed
@@ -45,7 +46,7 @@ OTHER_ROWS = (
     *(journal, replay, atomic_push, increment),
     *REPLICA_ROWS,
     *PUBLICATION_ROWS,
-    *(allocations, dlrm, inspection, gpu_adam, gpu_pull),
+    *(allocations, dlrm, torch_rpc, inspection, gpu_adam, gpu_pull),
 )
 USUAL_ROWS = SPEED_ROWS + OTHER_ROWS
 ROWS = {row.__name__: row for row in (*USUAL_ROWS, false_alarms)}

@@ -8,6 +8,7 @@ from support.docs import FENCE, PAGES, ROOT, snippets
 PYTHON = "tests/docs/test_python_snippets.py"
 SHELL = "tests/docs/test_shell_snippets.py"
 INSTALLED = "tests/install/test_installed_package.py"
+ON_RPC = "tests/rpc/test_guide.py"
 ON_GPUS = "tests/device/test_guide.py"
 
 # Who runs each snippet of a page, in their order. A list of one stands for all of that language.
@@ -25,6 +26,7 @@ RUN_BY = {
             f"tests/deploy/test_{name}.py" for name in ("packages", "containers", "manifests", "manifests")
         ]
     },
+    "from-torch-rpc.md": {"python": [ON_RPC], "sh": [ON_RPC]},
     "operations.md": {
         "sh": 2 * ["tests/ops/test_growing_memory.py"] + 18 * ["tests/ops/test_runbooks.py"],
         "python": [PYTHON],
@@ -40,7 +42,6 @@ RUN_BY = {
     f"{name}.md": {"python": [PYTHON]}
     for name in (
         "formats",
-        "from-torch-rpc",
         "journal",
         "parameters",
         "publishing",

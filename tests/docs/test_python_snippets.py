@@ -25,11 +25,6 @@ def test_the_guide_to_references_runs(tmp_path):
     assert (tmp_path / "trace.json").exists()
 
 
-def test_the_guide_from_torch_rpc_runs():
-    pytest.importorskip("torch", reason="the snippet in docs/from-torch-rpc.md needs torch")
-    python("-c", snippets_of("from-torch-rpc.md"))
-
-
 @pytest.mark.parametrize(
     "page", ["parameters.md", "tables.md", "rounds.md", "publishing.md", "shared-memory.md", "operations.md"]
 )

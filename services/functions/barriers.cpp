@@ -43,12 +43,13 @@ void Barriers::release(const std::string& name) {
   const OpenRound round = std::move(open_.extract(name).mapped());
   const auto passed = std::make_shared<PassedRound>(PassedRound{name});
   for (const Party& party : round.waiting) {
+    party.released.set_value(Answer());
+    if (party.incoming->abandoned()) continue;  // its lease may have ended
     const LeaseId lease = party.incoming->client->lease;
     forget(lease, name);
     auto& rounds = passed_[lease];
     rounds.push_back(passed);
     if (rounds.size() > kRememberedBarriers) rounds.pop_front();
-    party.released.set_value(Answer());
   }
 }
 

@@ -192,6 +192,7 @@ LEAST_ROLES = {
         "put": lambda c, s: c.put(1).to_here(),
         "call": lambda c, s: c.call("ps-0", "identity", 1),
         "remote": lambda c, s: c.remote("ps-1", "identity", 1).to_here(),
+        "barrier": lambda c, s: c.barrier("alone", 1),
         "bind": lambda c, s: c.bind(s.new, c.lookup(s.ref)),
         "drop a reference's name": lambda c, s: c.drop(s.ref),
         "create a set": lambda c, s: c.parameters(s.new, ONES),

@@ -27,6 +27,7 @@ from ._errors import Failure, InvalidArgument, RemoteError
 from ._futures import fail
 from ._gradients import Collector
 from ._group import Peer
+from ._policy import service
 from .functions import async_execution
 
 # The engine runs the ready node with the highest number. A Send node gets its link's number, and every other
@@ -173,14 +174,14 @@ def _find_pass(context_id: int, pass_id: int) -> Pass | None:
     return None if context is None else context.passes.get(pass_id)
 
 
-@_state.service
+@service
 def _follow_links(context_id: int, pass_id: int, links: list[int]) -> _Links:
     context = _state.current().contexts.find(context_id)
     share = context.passes.get(pass_id) or Pass(context, pass_id)
     return share.add_roots(context.sends[link] for link in links)
 
 
-@_state.service
+@service
 @async_execution
 def _run(context_id: int, pass_id: int, retain_graph: bool) -> Future:
     share, finished = _state.current().contexts.find(context_id).passes[pass_id], Future()
@@ -197,13 +198,13 @@ def _run(context_id: int, pass_id: int, retain_graph: bool) -> Future:
     return finished
 
 
-@_state.service
+@service
 def _take_gradients(context_id: int, pass_id: int, link: int, grads: list[torch.Tensor | None]) -> None:
     if (share := _find_pass(context_id, pass_id)) is not None:
         share.take_gradients(link, grads)
 
 
-@_state.service
+@service
 def _abort(context_id: int, pass_id: int) -> None:
     if (share := _find_pass(context_id, pass_id)) is not None:
         share.abort("it has failed on another worker")

@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.futures import Future
 
@@ -19,10 +19,8 @@ from ._errors import Closed, Failure, InvalidArgument, OwnerLost, Timeout, Unava
 from ._futures import wait_all
 from ._group import Peer
 from ._options import UNSET_TIMEOUT
+from ._policy import service
 from .functions import async_execution
-
-if TYPE_CHECKING:
-    from ._agent import Agent
 
 _log = logging.getLogger("tensorhold.rpc")
 _PING_EVERY = 0.25  # seconds
@@ -67,18 +65,18 @@ def barrier(worker_names: Iterable[str] | None = None, timeout: float = UNSET_TI
     all_gather(None, worker_names, timeout)
 
 
-@_state.service
+@service
 @async_execution
 def _offer(key: object) -> Future:
     return _state.current().mailbox.setdefault(key, (Future(), Future()))[0]
 
 
-@_state.service
+@service
 def _take_outcome(key: object, outcome: object) -> None:
     _state.current().mailbox.setdefault(key, (Future(), Future()))[1].set_result(outcome)
 
 
-def wait_until_all_are_done(agent: "Agent", deadline: float) -> None:
+def wait_until_all_are_done(agent: _state.AnyAgent, deadline: float) -> None:
     """Until every living worker is here, with no call under way. In an open group, only this worker."""
     if agent.group.is_open:
         _await_idle(agent, deadline)
@@ -95,7 +93,7 @@ def wait_until_all_are_done(agent: "Agent", deadline: float) -> None:
             continue
 
 
-def _lead_the_end(agent: "Agent", deadline: float) -> None:
+def _lead_the_end(agent: _state.AnyAgent, deadline: float) -> None:
     """A call may make work for a worker that has answered already. So it asks until nothing has changed."""
     living = [peer for peer in agent.group.peers() if peer is not agent.group.own]
     before = None
@@ -119,11 +117,11 @@ def _lead_the_end(agent: "Agent", deadline: float) -> None:
             _log.debug("a worker did not confirm the end: %s", error)
 
 
-def _event(agent: "Agent", name: str) -> threading.Event:
+def _event(agent: _state.AnyAgent, name: str) -> threading.Event:
     return agent.mailbox.setdefault(name, threading.Event())  # type: ignore[no-any-return]
 
 
-@_state.service
+@service
 def _last_call_when_done() -> int:
     agent = _state.current()
     while not _event(agent, "leaving").wait(_PING_EVERY):
@@ -131,14 +129,14 @@ def _last_call_when_done() -> int:
     return _await_idle(agent, math.inf)
 
 
-@_state.service
+@service
 def _end() -> None:
     end = _state.current().mailbox.setdefault("end", Future())
     if not end.done():
         end.set_result(None)
 
 
-def _await_idle(agent: "Agent", deadline: float) -> int:
+def _await_idle(agent: _state.AnyAgent, deadline: float) -> int:
     while True:
         last_call = agent.last_call
         if agent.is_idle():
@@ -147,7 +145,7 @@ def _await_idle(agent: "Agent", deadline: float) -> int:
         time.sleep(min(_LOOK_EVERY, _left(deadline)))
 
 
-def _require_running(agent: "Agent") -> None:
+def _require_running(agent: _state.AnyAgent) -> None:
     if agent.is_stopped:
         raise Closed(f"{agent.info.name} has shut down")
 

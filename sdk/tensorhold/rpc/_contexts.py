@@ -21,6 +21,7 @@ import torch
 from . import _state
 from ._errors import InvalidArgument, NotFound, OwnerLost, Unavailable
 from ._group import Peer
+from ._policy import service
 
 _RANK_SHIFT = 48  # as in torch, an id starts with its creator's rank
 _CHECK_EVERY = 1.0  # seconds
@@ -188,12 +189,12 @@ class Contexts:
             self.release(context_id)
 
 
-@_state.service
+@service
 def _release(context_id: int) -> None:
     _state.current().contexts.release(context_id)
 
 
-@_state.service
+@service
 def _ended_among(ids: list[int]) -> list[int]:
     live = _state.current().contexts.live
     return [context_id for context_id in ids if context_id not in live]

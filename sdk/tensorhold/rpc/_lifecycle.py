@@ -156,7 +156,7 @@ def shutdown(graceful: bool = True, timeout: float = 0) -> None:
             _stop(agent, grace)
 
 
-def _stop(agent: Agent, grace: float) -> None:
+def _stop(agent: _state.AnyAgent, grace: float) -> None:
     agent.is_stopped = True
     try:
         for client in agent.group.clients():

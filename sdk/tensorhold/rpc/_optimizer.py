@@ -11,6 +11,7 @@ from . import _state
 from ._errors import InvalidArgument
 from ._futures import wait_all
 from ._group import Peer
+from ._policy import service
 from ._rref import RRef
 
 # Optimizers read `.grad`, and those of several trainers may share parameters.
@@ -47,12 +48,12 @@ class DistributedOptimizer:
         torch.futures.collect_all(steps).wait()  # also after a failure, since the context must outlast them
 
 
-@_state.service
+@service
 def _make(optimizer_class: Any, rrefs: list[RRef[Any]], args: Any, kwargs: Any) -> RRef[Any]:
     return RRef(optimizer_class([rref.local_value() for rref in rrefs], *args, **kwargs))
 
 
-@_state.service
+@service
 def _step(rref: RRef[Any], context_id: int) -> None:
     context = _state.current().contexts.live.get(context_id)
     if context is None:  # the forward pass did not come here

@@ -5,15 +5,14 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from types import BuiltinFunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from . import _state
 from ._errors import InvalidArgument, NotFound, PermissionDenied
 from ._names import find_loaded, name_of, usual_name
 
@@ -67,6 +66,20 @@ _PLAIN_SPECIAL_METHODS = {
         "matmul",
     )
 }
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+_services: list[Callable[..., Any]] = []
+
+
+def service(function: F) -> F:
+    """Marks a function of this package that every peer may call."""
+    _services.append(function)
+    return function
+
+
+def is_service(function: object) -> bool:
+    return any(function is each for each in _services)
 
 
 class Policy:
@@ -155,7 +168,7 @@ def _is_default(target: Any, name: str, method: str | None) -> bool:
     if isinstance(target, type):
         is_exception = module == "builtins" and issubclass(target, Exception)
         return name in _DATA or is_exception or _is_torch_class(target, module)
-    if name in _DATA or any(target is service for service in _state.services):
+    if name in _DATA or is_service(target):
         return True
     is_native = isinstance(target, BuiltinFunctionType) and hasattr(torch._C._VariableFunctions, path)
     return not path.startswith("_") and (module in _OPERATOR_MODULES or (module == "torch" and is_native))

@@ -17,9 +17,9 @@ from torch.autograd import profiler_legacy
 from torch.autograd.profiler import record_function
 from torch.autograd.profiler_util import EventList, FunctionEvent
 
-from . import _state
 from ._group import Peer
 from ._options import WorkerInfo
+from ._policy import service
 
 _Row = list[Any]  # name, rank, thread, start and end in microseconds, is_async, shapes, bytes
 is_profiled: Callable[[], bool] = torch.autograd._profiler_enabled
@@ -116,7 +116,7 @@ class Recording:
         ]
 
 
-@_state.service
+@service
 def take_events(record_id: int, rows: list[_Row]) -> None:
     if (awaited := _awaited.get(record_id)) is not None:
         awaited.finish(rows)

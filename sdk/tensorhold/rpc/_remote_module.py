@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from . import _state
 from ._errors import InvalidArgument
 from ._group import Peer
+from ._policy import service
 from ._rref import RRef
 
 
@@ -96,7 +97,7 @@ def _parse(remote_device: str) -> tuple[Peer, str]:
     return peer, str(torch.device(device or "cpu"))
 
 
-@_state.service
+@service
 def _make(module_cls: Any, args: Any, kwargs: Any, device: str) -> RRef[Any]:
     module = module_cls(*args, **kwargs)
     if not isinstance(module, torch.nn.Module):
@@ -111,7 +112,7 @@ def _module_behind(rref: RRef[Any]) -> torch.nn.Module:
     return module
 
 
-@_state.service
+@service
 def _forward(rref: RRef[Any], device: str, is_mapped: bool, args: Any, kwargs: Any) -> Any:
     """Without a device map, tensors travel on the CPU."""
     module = _module_behind(rref)
@@ -122,11 +123,11 @@ def _forward(rref: RRef[Any], device: str, is_mapped: bool, args: Any, kwargs: A
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, module(*args, **kwargs))
 
 
-@_state.service
+@service
 def _parameters_of(rref: RRef[Any], recurse: bool) -> list[RRef[Any]]:
     return [RRef(parameter) for parameter in _module_behind(rref).parameters(recurse)]
 
 
-@_state.service
+@service
 def _set_training(rref: RRef[Any], mode: bool) -> None:
     _module_behind(rref).train(mode)

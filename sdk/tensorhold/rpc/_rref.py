@@ -20,6 +20,7 @@ from ._futures import fail
 from ._group import Peer
 from ._names import find_loaded, name_of
 from ._options import UNSET_TIMEOUT, WorkerInfo
+from ._policy import service
 
 T = TypeVar("T")
 
@@ -166,7 +167,7 @@ class RRef(Generic[T]):
         except Error as error:
             raise twin_of(error) from None
 
-    def _agent(self) -> Any:
+    def _agent(self) -> _state.AnyAgent:
         agent = _state.current()
         if not agent.group.has(self._owner):
             raise Closed("this RRef is from before the last shutdown()")
@@ -217,12 +218,12 @@ class _Proxy:
         return lambda *args, **kwargs: self.__call(method.rref._owner, method, args, kwargs, self.__timeout)
 
 
-@_state.service
+@service
 def to_here(rref: RRef[Any]) -> Any:
     return rref.local_value()
 
 
-@_state.service
+@service
 def _type_name(rref: RRef[Any]) -> str | None:
     return name_of(type(rref.local_value()))
 
@@ -240,7 +241,7 @@ def _find_type(named: Future, found: Future) -> None:
         found.set_result(cls)
 
 
-@_state.service
+@service
 def _backward_from(rref: RRef[Any], context_id: int, retain_graph: bool) -> None:
     root = rref.local_value()
     if not isinstance(root, torch.Tensor):

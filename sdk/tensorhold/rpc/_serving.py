@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -15,11 +15,9 @@ from . import _contexts, _profiling, _state, _tensors
 from ._decoding import Decoder
 from ._encoding import Encoder
 from ._errors import Failure, InvalidArgument, twin_of
+from ._policy import is_service
 from ._rref import class_named
 from .functions import ASYNC_MARK
-
-if TYPE_CHECKING:
-    from ._agent import Agent
 
 _log = logging.getLogger("tensorhold.rpc")
 
@@ -39,7 +37,7 @@ class _Request:
         agent = _state.agent
         if agent is None:
             return reply.set_thrown("Closed", "the worker has shut down", "")
-        self._agent: Agent = agent
+        self._agent = agent
         self._reply, self._keeps_result, function = reply, keeps_result, None
         try:
             if len(message) == 1:
@@ -65,7 +63,7 @@ class _Request:
                 )
             result.add_done_callback(self._answer_from)
         except BaseException as error:
-            self._is_own = any(function is service for service in _state.services)
+            self._is_own = is_service(function)
             self._fail(error)
 
     def _read(self, flat: bytes, attached: list[Any], packed: list[Any], extras: dict[str, Any]) -> Any:

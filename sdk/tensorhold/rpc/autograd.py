@@ -26,7 +26,7 @@ class context:  # noqa: N801
         if (outer := _contexts.current.get()) is not None:
             raise Conflict(f"autograd contexts do not nest, and this code runs in the context {outer.id}")
         self._contexts = _state.current().contexts
-        self._context = self._contexts.create()
+        self._context: _contexts.Context = self._contexts.create()
         self._token = _contexts.current.set(self._context)
         return self._context.id
 
@@ -75,7 +75,7 @@ def _get_debug_info() -> dict[str, int]:
 
 
 def _retrieve_context(context_id: int) -> _contexts.Context:
-    return _state.current().contexts.find(context_id)
+    return _state.current().contexts.find(context_id)  # type: ignore[no-any-return]
 
 
 def _current_context() -> _contexts.Context:

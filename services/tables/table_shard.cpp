@@ -249,7 +249,7 @@ void TableShard::apply(const change::UseRows& use, std::span<const RowNumber> ro
       if (log_) log_->note_change(rows[i], ids[i]);
       ++made;
     } else if (rows[i] == kNoRow) {
-      if (use.action == UseAction::kPull) ++admissions_->count_of(ids[i]);
+      if (!writes && table().admit_after > 1) ++admissions_->count_of(ids[i]);
     } else if (is_use) {
       if (is_watched) before_change(snapshots, ids[i], rows[i]);
       use_row(ids[i], rows[i], time);

@@ -244,7 +244,8 @@ class FlatReader {
   template <class T>
   T take() {
     T number{};
-    std::memcpy(&number, take_run(sizeof number).data(), sizeof number);
+    const std::string_view run = take_run(sizeof number);
+    std::memcpy(&number, run.data(), run.size());
     return number;
   }
 
@@ -261,6 +262,9 @@ void bind_flat(nb::module_& module) {
     FlatWriter writer(describe);
     writer.write(nb::borrow(object), 0);
     return writer.finish();
+  });
+  module.def("bytes_at", [](std::uintptr_t address, std::size_t size) {
+    return nb::bytes(reinterpret_cast<const void*>(address), size);  // NOLINT(performance-no-int-to-ptr)
   });
   module.def("unflatten", [](const nb::bytes& bytes, nb::handle attached, nb::handle builder) {
     return FlatReader(bytes, attached, builder).read(0);

@@ -94,7 +94,8 @@ other=$!
 until [ "$(readlink /proc/$other/ns/net)" != "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
 ip link add near type veth peer name far netns $other
 ip address add 10.1.0.1/24 dev near && ip link set near up
-nsenter --target $other --net sh -c 'ip address add 10.1.0.2/24 dev far && ip link set far up && ip link set lo up'
+nsenter --target $other --net sh -c 'ip address add 10.1.0.2/24 dev far && ip link set far up'
+nsenter --target $other --net ip link set lo up
 export MASTER_ADDR=10.1.0.1 MASTER_PORT=29500
 nsenter --target $other --net python program.py 1 >far.txt &
 python program.py 0

@@ -111,7 +111,7 @@ class Agent:
         except Error as error:
             raise twin_of(error) from None
         context, tensors = _contexts.current.get(), encoder.tensors
-        record = _profiling.record(mode, func, self.info, peer.info) if _profiling.is_profiled() else None
+        record = _profiling.record(mode, func, self.info, peer.info)
         if not (attached or tensors or devices or context or record):
             return peer, func, (flat,), seconds, None, None
 

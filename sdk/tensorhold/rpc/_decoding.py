@@ -21,11 +21,10 @@ from ._tensors import from_small_form
 class Decoder:
     """Every function and class in a message must pass the `policy`."""
 
-    __slots__ = ("_unfilled", "group", "policy", "tensors")
+    _unfilled: set[int] | None = None  # the ids of instances that wait for their fields
 
     def __init__(self, policy: Policy, group: Group, tensors: list[torch.Tensor]) -> None:
         self.policy, self.group, self.tensors = policy, group, tensors
-        self._unfilled: set[int] = set()
 
     def decode(self, flat: bytes, attached: list[Any]) -> Any:
         own = [
@@ -40,7 +39,8 @@ class Decoder:
         return _BUILDERS[head[0]](self, *head[1:])
 
     def fill(self, instance: Any, filling: tuple[Any, list[Any], list[Any]]) -> None:
-        if id(instance) not in self._unfilled:  # such as a class, or an object behind a reference
+        # Not those of a class, say, or of an object behind a reference.
+        if not self._unfilled or id(instance) not in self._unfilled:
             raise InvalidArgument("a message may set the fields only of an instance that it has made")
         self._unfilled.remove(id(instance))
         state, items, entries = filling
@@ -56,6 +56,7 @@ class Decoder:
         instance = cls(*args) if is_called else cls.__new__(cls, *args)
         if not isinstance(instance, cls):
             raise InvalidArgument(f"{cls.__name__} made a {type(instance).__name__}, so it cannot travel")
+        self._unfilled = self._unfilled or set()
         self._unfilled.add(id(instance))
         return instance
 

@@ -95,10 +95,13 @@ class Policy:
             if not _ENTRY.fullmatch(entry):
                 raise InvalidArgument(f"cannot allow {entry!r}: write module, package.* or module:name")
         self._script = _Script()
+        self._found: dict[str, tuple[dict[str, Any], str, Any]] = {}  # by name: its globals, its key, itself
         self._check = lru_cache(maxsize=4096)(self._require)  # only passes are remembered
 
     def find(self, name: str) -> Any:
         """The function or class of that name, if peers may use it."""
+        if (known := self._found.get(name)) is not None and known[0].get(known[1]) is known[2]:
+            return known[2]
         target = find_loaded(name)
         if not callable(target):
             raise NotFound(
@@ -109,6 +112,9 @@ class Policy:
             self._check(target)
         except TypeError:  # it has no hash
             self._require(target)
+        module, _, path = name.partition(":")
+        if "." not in path:
+            self._found[name] = vars(sys.modules[module]), path, target
         return target
 
     def find_method(self, instance: Any, name: str) -> Any:

@@ -8,12 +8,11 @@ profile, so a call leaves a mark there, and its events replace the mark when the
 import itertools
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from torch.autograd import profiler_legacy
+from torch.autograd import profiler, profiler_legacy
 from torch.autograd.profiler import record_function
 from torch.autograd.profiler_util import EventList, FunctionEvent
 
@@ -22,7 +21,6 @@ from ._options import WorkerInfo
 from ._policy import service
 
 _Row = list[Any]  # name, rank, thread, start and end in microseconds, is_async, shapes, bytes
-is_profiled: Callable[[], bool] = torch.autograd._profiler_enabled
 _ids = itertools.count()
 _awaited: WeakValueDictionary[int, "Record"] = WeakValueDictionary()
 
@@ -63,7 +61,7 @@ def _label(func: Any, caller: WorkerInfo, callee: WorkerInfo) -> str:
 
 def wants_span() -> bool:
     """Whether torch.profiler is running, and this call has no span there yet."""
-    return is_profiled() and _thread.profile is None and not _thread.has_span
+    return bool(profiler._is_profiler_enabled) and _thread.profile is None and not _thread.has_span
 
 
 def in_span(kind: str, call: Any, caller: WorkerInfo, callee: Peer, func: Any, *rest: Any) -> Any:

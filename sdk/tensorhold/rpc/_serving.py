@@ -29,7 +29,7 @@ class _Request:
     _caller: Any = None
     _context: _contexts.Context | None = None
     _recording: _profiling.Recording | None = None
-    _is_mapped = _is_own = False
+    _is_mapped = False
 
     def run(self, reply: _core.Reply, context: _core.Context, message: list[Any], keeps_result: bool) -> None:
         context.lift_deadline()  # as in torch, a nested call has its own timeout
@@ -38,7 +38,7 @@ class _Request:
         if agent is None:
             return reply.set_thrown("Closed", "the worker has shut down", "")
         self._agent = agent
-        self._reply, self._keeps_result, function = reply, keeps_result, None
+        self._reply, self._keeps_result, self._function = reply, keeps_result, None
         try:
             if len(message) == 1:
                 function, args, kwargs = _core.unflatten(
@@ -48,7 +48,7 @@ class _Request:
                 function, args, kwargs = self._read(*message)
             if type(function) is str:
                 function = agent.policy.find(function)
-            kwargs = kwargs or {}
+            self._function, kwargs = function, kwargs or {}
             if self._recording is None:
                 result = function(*args, **kwargs)
             else:
@@ -63,7 +63,6 @@ class _Request:
                 )
             result.add_done_callback(self._answer_from)
         except BaseException as error:
-            self._is_own = is_service(function)
             self._fail(error)
 
     def _read(self, flat: bytes, attached: list[Any], packed: list[Any], extras: dict[str, Any]) -> Any:
@@ -105,7 +104,7 @@ class _Request:
 
     def _fail(self, error: BaseException) -> None:
         failure = Failure.of(twin_of(error).with_traceback(error.__traceback__), self._agent.info.name)
-        if not self._is_own:  # the caller may never look
+        if not is_service(self._function):  # the caller may never look
             _log.warning("a call on %s failed: %s%s", self._agent.info.name, failure.text, failure.note)
         if self._keeps_result:
             self._keep(failure)

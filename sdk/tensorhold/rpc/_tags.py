@@ -5,7 +5,7 @@ bools, ints of 64 bits, floats, strs, bytes, tuples, lists and dicts itself, and
 has any other object described as a tuple that starts with one of these tags.
 """
 
-SMALL_TENSOR = 0  # its NumPy dtype; its shape; its elements
+SMALL_TENSOR = 0  # its dtype's code; its shape; its elements
 TENSOR = 1  # its index among the message's tensors
 NAME = 2  # "module:name" of a function or class
 RREF = 3  # the owner's rank; a reference, or a ticket for one

@@ -5,12 +5,11 @@ as one of Tensorhold's tensors, and any other as some of those with a descriptio
 """
 
 from collections.abc import Mapping
-from ctypes import string_at
 from typing import Any
 
-import numpy as np
 import torch
 
+from .. import _core
 from .._torch_arrival import from_numpy
 from . import _tags as tag
 from ._errors import InvalidArgument
@@ -25,11 +24,11 @@ _COMPRESSED_PARTS = {
     "sparse_bsc": ("ccol_indices", "row_indices", "values"),
 }
 _SMALL_BYTES = 2048
-_SMALL_DTYPES = {
-    name: np.dtype(name)
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-}
-_SMALL_NAMES = {getattr(torch, name): name for name in _SMALL_DTYPES}
+_SMALL_DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.bfloat16, torch.float16, torch.float32, torch.float64),
+)
+_SMALL_CODES = {dtype: code for code, dtype in enumerate(_SMALL_DTYPES)}
 
 
 def small_form(tensor: torch.Tensor) -> tuple[Any, ...] | None:
@@ -40,16 +39,17 @@ def small_form(tensor: torch.Tensor) -> tuple[Any, ...] | None:
         size, address, storage = tensor.nbytes, tensor.data_ptr(), tensor.untyped_storage()
         if size > _SMALL_BYTES or not address or not tensor.is_contiguous() or tensor.is_neg():
             return None
-        if address + size > storage.data_ptr() + storage.nbytes() or not storage.data_ptr():
+        if address + size > storage.data_ptr() + storage.nbytes():  # it has been freed or shrunk
             return None
-        return tag.SMALL_TENSOR, _SMALL_NAMES[tensor.dtype], (*tensor.shape,), string_at(address, size)
+        return tag.SMALL_TENSOR, _SMALL_CODES[tensor.dtype], (*tensor.shape,), _core.bytes_at(address, size)
     except (RuntimeError, KeyError):  # sparse, nested, or another dtype
         return None
 
 
 def from_small_form(form: tuple[Any, ...]) -> torch.Tensor:
     _, dtype, shape, elements = form
-    return torch.from_numpy(np.ndarray(shape, _SMALL_DTYPES[dtype], bytearray(elements)))
+    tensor = torch.frombuffer(bytearray(elements), dtype=_SMALL_DTYPES[dtype])
+    return tensor if len(shape) == 1 else tensor.resize_(shape)  # which refuses to grow, and makes no view
 
 
 def pack(tensor: torch.Tensor, devices: DeviceMap | None) -> Any:

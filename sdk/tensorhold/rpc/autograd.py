@@ -25,10 +25,10 @@ class context:  # noqa: N801
     def __enter__(self) -> int:
         if (outer := _contexts.current.get()) is not None:
             raise Conflict(f"autograd contexts do not nest, and this code runs in the context {outer.id}")
-        self._contexts = _state.current().contexts
-        self._context: _contexts.Context = self._contexts.create()
-        self._token = _contexts.current.set(self._context)
-        return self._context.id
+        self._contexts: _contexts.Contexts = _state.current().contexts
+        self._context = created = self._contexts.create()
+        self._token = _contexts.current.set(created)
+        return int(created.id)
 
     def __exit__(self, *exception: object) -> None:
         _contexts.current.reset(self._token)

@@ -142,6 +142,19 @@ def passes():
 
 
 @job()
+def test_a_checkpoint_gives_the_gradient_and_a_reentrant_one_is_refused():
+    from torch.utils.checkpoint import checkpoint
+
+    leaf = torch.full((1,), 3.0, requires_grad=True)
+    with autograd.context() as context_id:
+        loss = checkpoint(torch.square, on("w1", torch.neg, leaf), use_reentrant=False)
+        autograd.backward(context_id, [loss])
+        assert autograd.get_gradients(context_id)[leaf] == 6
+        with pytest.raises(RuntimeError, match="use_reentrant"):
+            autograd.backward(context_id, [checkpoint(torch.square, leaf, use_reentrant=True)])
+
+
+@job()
 def test_a_graph_that_leaves_its_context_is_refused():
     with autograd.context():
         kept = on("w1", torch.neg, torch.ones(1, requires_grad=True))

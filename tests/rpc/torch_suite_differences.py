@@ -11,7 +11,7 @@ _TESTS = {
     ("rpc_test", WORDING): """
         worker_id duplicate_name_2 reinit pg_init_no_rpc_init invalid_names all_gather_timeout
         shutdown_followed_by_rpc local_value_not_on_owner default_timeout_used rpc_timeouts wait_all_timeout
-        function_not_on_callee use_rref_after_shutdown rref_py_pickle_not_supported pickle_future
+        function_not_on_callee rref_py_pickle_not_supported pickle_future
         async_function_wrong_return_type async_function_wrong_return_type_async
         async_function_wrong_return_type_remote return_future return_future_async return_future_remote
         wrong_types cannot_infer_backend_from_options owner_rref_backward user_rref_backward
@@ -22,6 +22,7 @@ _TESTS = {
     ("rpc_test", INTERNALS): """
         register_rpc_backend_and_set_and_start_rpc_backend duplicate_name server_process_global_profiler
         rref_type_blocking rref_type_non_blocking rref_leak rref_str disable_gil_profiling shutdown_errors
+        use_rref_after_shutdown
     """,
     ("rpc_test", BEHAVIOUR): """
         rref_proxy_non_exist rref_context_debug_info custom_exception_throw_during_reconstruction

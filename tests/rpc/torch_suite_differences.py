@@ -16,7 +16,7 @@ _TESTS = {
         async_function_wrong_return_type_remote return_future return_future_async return_future_remote
         wrong_types cannot_infer_backend_from_options owner_rref_backward user_rref_backward
         mismatched_type_for_options tensorpipe_options_throw_on_timedelta_timeout
-        rref_get_type_timeout_blocking rref_get_type_timeout_non_blocking rref_proxy_timeout
+        rref_get_type_timeout_blocking rref_get_type_timeout_non_blocking
         dynamic_and_static_init_rpc_together
     """,
     ("rpc_test", INTERNALS): """
@@ -27,7 +27,7 @@ _TESTS = {
     ("rpc_test", BEHAVIOUR): """
         rref_proxy_non_exist rref_context_debug_info custom_exception_throw_during_reconstruction
         wait_all_exit_early_script_function non_cont_tensors rref_timeout set_and_get_num_worker_threads
-        op_with_invalid_args
+        op_with_invalid_args rref_proxy_timeout
     """,
     ("rpc_test", SKIPPED): """
         profiler_rpc_key_names dynamic_rpc_existing_rank_can_communicate_with_new_rank_cuda

@@ -50,6 +50,10 @@ struct Function {
   // Otherwise it is refused, so that code for the host never meets a device pointer.
   std::function<Future<Value>(Invocation&)> cuda_body;
   bool any_device = false;
+
+  // If set, a call keeps no order with its client's others, and does not wait for the objects of references
+  // that it takes as references. The function then waits for those itself, if it needs them.
+  bool starts_at_once = false;
 };
 
 struct Class {

@@ -68,9 +68,11 @@ Future<Value> invoke(nb::handle entry, Invocation& call) {
   return promise.future();
 }
 
-// From (signature, [(parameter, by_value)], entry).
+// From (signature, [(parameter, by_value)], entry, starts_at_once).
 Function to_function(nb::handle described) {
-  Function function{.signature = to_text(described[0], "a signature"), .any_device = true};
+  Function function{.signature = to_text(described[0], "a signature"),
+                    .any_device = true,
+                    .starts_at_once = nb::cast<bool>(described[3])};
   for (const nb::handle parameter : nb::list(described[1])) {
     function.parameters.push_back(
         {to_text(parameter[0], "a parameter's name"), nb::cast<bool>(parameter[1])});

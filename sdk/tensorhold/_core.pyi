@@ -12,7 +12,7 @@ _Args: TypeAlias = tuple[Any, ...]
 _Kwargs: TypeAlias = dict[str, Any] | None
 
 # A served function: its printed signature, its (parameter, by_value) pairs, and its entry point.
-Boxed: TypeAlias = tuple[str, list[tuple[str, bool]], Callable[..., None]]
+Boxed: TypeAlias = tuple[str, list[tuple[str, bool]], Callable[..., None], bool]
 
 # One table's part in a request for many: its ids, and its `out` or gradients.
 TablePart: TypeAlias = tuple[Table, Any, Any]

@@ -37,7 +37,8 @@ class _Function:
 
     def boxed(self) -> "_core.Boxed":
         # Each call gets context variables of its own, whichever thread it lands on.
-        return self._signature.text, self._signature.parameters, lambda *call: Context().run(self._run, *call)
+        signature = self._signature
+        return signature.text, signature.parameters, lambda *call: Context().run(self._run, *call), False
 
     def _run(
         self,
@@ -121,7 +122,10 @@ def _fail(reply: _core.Reply, error: BaseException) -> None:
 
 
 class RawFunction(NamedTuple):
-    """A function of this package that takes the binding's arguments, and answers through its Reply."""
+    """A function of this package that takes the binding's arguments, and answers through its Reply.
+
+    It starts at once, whether or not the objects of its references are finished.
+    """
 
     signature: str
     entry: Callable[..., None]
@@ -129,7 +133,7 @@ class RawFunction(NamedTuple):
 
 def box(name: str, target: Callable[..., Any] | RawFunction, arrival: Arrival) -> "_core.Boxed":
     if isinstance(target, RawFunction):
-        return target.signature, [], target.entry
+        return target.signature, [], target.entry, True
     if not isinstance(name, str) or not callable(target):
         raise InvalidArgument(f"functions must map names to functions or classes, not {name!r} to {target!r}")
     if isinstance(target, type) and target.__module__ != "builtins":

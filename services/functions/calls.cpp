@@ -196,8 +196,9 @@ Future<> Calls::prepare(std::shared_ptr<Job> job, const op::Call& call) {
   const std::vector<RRef> refs = unpack_arguments(*job, call);
   if (refs.empty()) co_return;
 
-  std::vector<Permit> order = join_order(*job, refs);
-  Future<> ready = await_references(*job, refs);
+  const bool starts_at_once = job->function && job->function->starts_at_once;
+  std::vector<Permit> order = starts_at_once ? std::vector<Permit>() : join_order(*job, refs);
+  Future<> ready = await_references(*job, refs, !starts_at_once);
   co_await on(host_->loop, ready);
 
   Handed handed;
@@ -220,18 +221,19 @@ Future<> Calls::prepare(std::shared_ptr<Job> job, const op::Call& call) {
   co_await on(host_->loop, ready);
 }
 
-// Until all are confirmed, and this owner's own are finished. Fails as the first of them did.
-Future<> Calls::await_references(const Job& job, const std::vector<RRef>& refs) {
+// Until all are confirmed, and with `objects_too` until this owner's own are finished. Fails as the first of
+// them did.
+Future<> Calls::await_references(const Job& job, const std::vector<RRef>& refs, bool objects_too) {
   std::vector<Future<>> events = {when_confirmed(refs)};
   for (const RRef& ref : refs) {
     const std::optional<Future<Value>>& local = fork_of(ref)->local();
-    if (local && !local->done()) events.push_back(completion_of(*local));
+    if (objects_too && local && !local->done()) events.push_back(completion_of(*local));
   }
   const Future<> ready = await(job, std::move(events));
   co_await on(host_->loop, ready);
   for (const RRef& ref : refs) {
     fork_of(ref)->confirmation().get();
-    if (const auto& local = fork_of(ref)->local()) local->get();
+    if (const auto& local = fork_of(ref)->local(); objects_too && local) local->get();
   }
 }
 

@@ -38,7 +38,7 @@ class Calls {
   Future<Answer> send_back(IncomingPtr incoming, const op::Call& call);
   Future<Value> run(IncomingPtr incoming, const op::Call& call, Future<> given_up);
   Future<> prepare(std::shared_ptr<Job> job, const op::Call& call);
-  Future<> await_references(const Job& job, const std::vector<RRef>& refs);
+  Future<> await_references(const Job& job, const std::vector<RRef>& refs, bool objects_too);
   Future<> replace_by_values(Job& job, Handed& handed);
   Future<> await(const Job& job, std::vector<Future<>> events);
 

@@ -1,6 +1,7 @@
 """Distributed backward passes, optimizers and remote modules, beside the same computation in one process."""
 
 import copy
+import itertools
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -218,3 +219,33 @@ def test_ddp_averages_the_gradients_in_the_context():
     mean = table.get_module_rref().local_value().weight.detach().mean(0, keepdim=True)
     trained = [rpc.rpc_async(rank + 1, train_replica, args=(rank, table)) for rank in range(2)]
     torch.testing.assert_close(rpc.wait_all(trained), [(mean, None)] * 2)
+
+
+TEACHER = torch.tensor([3.0], requires_grad=True)
+
+
+def teach(tensor):
+    return tensor * TEACHER
+
+
+def has_gradients(context_id):
+    return context_id in rpc._state.current().contexts.live and bool(autograd.get_gradients(context_id))
+
+
+@job()
+def test_no_gradient_passes_through_a_call_under_no_grad():
+    calls = (
+        lambda x: rpc.rpc_sync("w1", teach, (x,)),
+        lambda x: rpc.rpc_async("w1", teach, (x,)),
+        lambda x: rpc.remote("w1", teach, (x,)).to_here(),
+    )
+    for mode, call in itertools.product((torch.no_grad, torch.inference_mode), calls):
+        x = torch.tensor([2.0], requires_grad=True)
+        with autograd.context() as context_id:
+            with mode():
+                target = call(x)
+            target = target.wait() if isinstance(target, torch.Future) else target
+            assert not target.requires_grad
+            autograd.backward(context_id, [(x * target.clone()).sum()])
+            assert autograd.get_gradients(context_id)[x].item() == 6
+            assert not rpc.rpc_sync("w1", has_gradients, (context_id,))

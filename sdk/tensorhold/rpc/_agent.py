@@ -26,8 +26,8 @@ from ._policy import Policy
 FUNCTION = "rpc"  # the one function that every worker serves as an owner
 _NO_MAP: _tensors.DeviceMap = {}
 
-# The callee, the function, the message, the timeout, and the call's context and record.
-_Call = tuple[Peer, Any, tuple[Any, ...], float, _contexts.Context | None, _profiling.Record | None]
+# The callee, the function, the message, the timeout, and the call's part in a context, and its record.
+_Call = tuple[Peer, Any, tuple[Any, ...], float, _contexts.Visit | None, _profiling.Record | None]
 
 
 class Agent:
@@ -112,20 +112,24 @@ class Agent:
             raise twin_of(error) from None
         context, tensors = _contexts.current.get(), encoder.tensors
         record = _profiling.record(mode, func, self.info, peer.info)
-        if not (attached or tensors or devices or context or record):
+        aliases = encoder.aliases()
+        if not (attached or tensors or aliases or devices or context or record):
             return peer, func, (flat,), seconds, None, None
 
         packed = [_tensors.pack(tensor, devices) for tensor in tensors]
         extras: dict[str, Any] = {"mapped": True} if devices else {}
-        if context is not None:
+        if aliases:
+            extras["aliases"] = aliases
+        visit = None if context is None else _contexts.Visit(context, torch.is_grad_enabled())
+        if visit is not None:
             extras |= {
                 "caller": self.info.id,
-                "context": context.id,
-                "link": context.link_sent(peer, tensors),
+                "context": visit.context.id,
+                "link": visit.leave(peer, tensors),
             }
         if record is not None:
             extras |= {"caller": self.info.id, "profile": record.request}
-        return peer, func, (flat, attached, packed, extras), seconds, context, record
+        return peer, func, (flat, attached, packed, extras), seconds, visit, record
 
     # --- The package's own calls, whose tensors travel on the CPU whatever the device maps say ---
 
@@ -152,16 +156,16 @@ class Agent:
     # --- Replies ---
 
     def _wait(self, call: _Call) -> Any:
-        peer, func, message, seconds, context, record = call
+        peer, func, message, seconds, visit, record = call
         try:
             reply = peer.native().call(peer.member, FUNCTION, message, None, seconds)
-            result = self._read(peer, context, record, reply)
+            result = self._read(peer, visit, record, reply)
         except Error as error:
             raise _naming(func, error) from None
         return result.throw() if type(result) is Failure else result
 
     def _start(self, call: _Call) -> Future:
-        peer, func, message, seconds, context, record = call
+        peer, func, message, seconds, visit, record = call
         future = Future()
         try:
             operation = peer.native().call_async(peer.member, FUNCTION, message, None, seconds)
@@ -172,24 +176,22 @@ class Agent:
             return future
         self._unfinished.add(future)
         operation.on_done(
-            partial(Context().run, self._complete, future, operation, peer, func, context, record)
+            partial(Context().run, self._complete, future, operation, peer, func, visit, record)
         )
         return future
 
     def _complete(
-        self, future: Future, operation: _core.Operation, peer: Peer, func: Any, context: Any, record: Any
+        self, future: Future, operation: _core.Operation, peer: Peer, func: Any, visit: Any, record: Any
     ) -> None:
         try:
             reply, error = operation.outcome()
             result = (
-                self._read(peer, context, record, reply)
-                if error is None
-                else Failure.of(_naming(func, error))
+                self._read(peer, visit, record, reply) if error is None else Failure.of(_naming(func, error))
             )
         except Exception as unreadable:
             result = Failure.of(twin_of(unreadable))
         try:
-            _contexts.current.set(context)  # for the calls that the future's callbacks make
+            _contexts.current.set(visit and visit.context)  # for the calls that the future's callbacks make
             if type(result) is Failure:
                 fail(future, result)
             else:
@@ -197,7 +199,7 @@ class Agent:
         finally:
             self._unfinished.discard(future)
 
-    def _read(self, peer: Peer, context: Any, record: Any, reply: Any) -> Any:
+    def _read(self, peer: Peer, visit: Any, record: Any, reply: Any) -> Any:
         """The result, or a Failure."""
         if type(reply) is bytes:
             return _core.unflatten(reply, None, Decoder(self.policy, self.group, []))
@@ -208,9 +210,9 @@ class Agent:
             return Failure(*extras["failure"])
         back = {there: here for here, there in self.device_maps.get(peer.info.name, _NO_MAP).items()}
         tensors = [_tensors.unpack(packed, back) for packed in tensors]
-        if context is not None:
-            tensors = context.link_received(peer, extras.get("link"), tensors)
-        return Decoder(self.policy, self.group, tensors).decode(flat, attached)
+        if visit is not None:
+            tensors = visit.come_back(peer, extras.get("link"), tensors)
+        return Decoder(self.policy, self.group, tensors).decode(flat, attached, extras.get("aliases", []))
 
 
 def _naming(func: Any, error: BaseException) -> BaseException:

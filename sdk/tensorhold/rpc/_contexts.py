@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -87,10 +87,8 @@ class Context:
         self.lock = threading.Lock()  # for adding to the gradients
         self.next_check = time.monotonic() + _CHECK_EVERY
 
-    def link_sent(self, callee: Peer | None, tensors: list[torch.Tensor]) -> int | None:
-        """Gives the number of the link, if any of the tensors needs a gradient. A reply has no `callee`."""
-        if callee is not None:
-            self.callees.add(callee)
+    def link_sent(self, tensors: list[torch.Tensor]) -> int | None:
+        """Gives the number of the link, if any of the tensors needs a gradient."""
         wanting = [tensor for tensor in tensors if tensor.requires_grad]
         if not wanting or torch.is_inference_mode_enabled():
             return None
@@ -125,6 +123,22 @@ class Context:
 
     def _recv_functions(self) -> dict[int, Any]:
         return dict(enumerate(self._receives))
+
+
+class Visit(NamedTuple):
+    """One call in a context. If it is made under no_grad(), no gradient passes through it either way."""
+
+    context: Context
+    is_recorded: bool
+
+    def leave(self, callee: Peer, tensors: list[torch.Tensor]) -> int | None:
+        self.context.callees.add(callee)
+        return self.context.link_sent(tensors) if self.is_recorded else None
+
+    def come_back(self, callee: Peer, link: int | None, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        if self.is_recorded:
+            return self.context.link_received(callee, link, tensors)
+        return [each if isinstance(each, torch.nn.Parameter) else each.detach() for each in tensors]
 
 
 class Contexts:

@@ -9,6 +9,7 @@ import torch
 
 from .. import _core
 from . import _tags as tag
+from ._aliases import Aliases, restore_aliases
 from ._errors import InvalidArgument
 from ._group import Group
 from ._options import WorkerInfo
@@ -25,17 +26,22 @@ class Decoder:
 
     def __init__(self, policy: Policy, group: Group, tensors: list[torch.Tensor]) -> None:
         self.policy, self.group, self.tensors = policy, group, tensors
+        self._small: list[torch.Tensor] = []
 
-    def decode(self, flat: bytes, attached: list[Any]) -> Any:
+    def decode(self, flat: bytes, attached: list[Any], aliases: Aliases) -> Any:
         own = [
             each.copy() if type(each) is np.ndarray and not each.flags.writeable else each
             for each in attached
         ]
-        return _core.unflatten(flat, own, self)
+        value = _core.unflatten(flat, own, self)
+        if aliases:
+            restore_aliases(self.tensors + self._small, aliases)
+        return value
 
     def build(self, head: tuple[Any, ...]) -> Any:
         if head[0] == tag.SMALL_TENSOR:
-            return from_small_form(head)
+            self._small.append(tensor := from_small_form(head))
+            return tensor
         return _BUILDERS[head[0]](self, *head[1:])
 
     def fill(self, instance: Any, filling: tuple[Any, list[Any], list[Any]]) -> None:
@@ -78,6 +84,13 @@ def _set_state(instance: Any, state: Any) -> None:
         object.__setattr__(instance, name, value)
 
 
+def _tensor(decoder: Decoder, index: int, fields: dict[str, Any] | None) -> torch.Tensor:
+    tensor = decoder.tensors[index]
+    if fields:
+        vars(tensor).update(fields)
+    return tensor
+
+
 def _torch_constant(_: Decoder, name: str) -> Any:
     constant = vars(torch).get(name)
     if not isinstance(constant, torch.dtype | torch.layout | torch.memory_format):
@@ -86,7 +99,7 @@ def _torch_constant(_: Decoder, name: str) -> Any:
 
 
 _BUILDERS: dict[int, Callable[..., Any]] = {
-    tag.TENSOR: lambda decoder, index: decoder.tensors[index],
+    tag.TENSOR: _tensor,
     tag.NAME: lambda decoder, name: decoder.policy.find(name),
     tag.RREF: lambda decoder, rank, handle: RRef._arrived(decoder.group.peer(rank), handle),
     tag.METHOD: lambda decoder, instance, name: decoder.policy.find_method(instance, name),

@@ -11,6 +11,7 @@ import torch
 
 from .._future import Future
 from . import _tags as tag
+from ._aliases import Aliases, find_aliases
 from ._errors import InvalidArgument
 from ._group import Peer
 from ._names import find_loaded, name_of
@@ -19,24 +20,32 @@ from ._remote_module import RemoteModule
 from ._rref import MethodBehind, RRef
 from ._tensors import small_form
 
+_EXTENSION_DTYPE = 2  # such as bfloat16, which has only a name
+
 _Description = tuple[tuple[Any, ...], Any]  # what builds the object, and None or what fills it
 
 
 class Encoder:
     """For one message, which `callee` gets or answers within `timeout`."""
 
-    __slots__ = ("_callee", "_is_mapped", "_timeout", "tensors")
+    __slots__ = ("_callee", "_is_mapped", "_small", "_timeout", "tensors")
 
     def __init__(self, callee: Peer, timeout: float, is_mapped: bool) -> None:
         self._callee, self._timeout, self._is_mapped = callee, timeout, is_mapped
         self.tensors: list[torch.Tensor] = []
+        self._small: list[torch.Tensor] = []  # those that lie in the flat bytes
+
+    def aliases(self) -> Aliases:
+        return find_aliases(self.tensors + self._small) if len(self.tensors) + len(self._small) > 1 else []
 
     def describe(self, value: Any) -> _Description:
         if isinstance(value, torch.Tensor):
             if not self._is_mapped and (small := small_form(value)):
+                self._small.append(value)
                 return small, None
             self.tensors.append(value)
-            return (tag.TENSOR, len(self.tensors) - 1), None
+            fields = vars(value) if type(value) is torch.nn.Parameter else None
+            return (tag.TENSOR, len(self.tensors) - 1, fields or None), None
         if isinstance(value, RRef):
             return (tag.RREF, *value._describe(self._callee, self._timeout)), None
         head = _head_of(value)
@@ -60,12 +69,19 @@ def _head_of(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, np.generic):
         return tag.NUMPY_SCALAR, np.asarray(value)
     if isinstance(value, np.dtype):
-        return tag.NUMPY_DTYPE, value.name
+        if value.fields or value.subdtype:
+            raise InvalidArgument(f"the structured dtype {value} cannot be sent: send its fields one by one")
+        return tag.NUMPY_DTYPE, value.name if value.isbuiltin == _EXTENSION_DTYPE else value.str
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         return tag.TORCH_CONSTANT, str(value).removeprefix("torch.")
     if isinstance(value, WorkerInfo):
         return tag.WORKER, value.name, value.id
     if isinstance(value, RemoteModule):
+        if kind is not RemoteModule:
+            raise InvalidArgument(
+                f"a {kind.__name__} cannot be sent, since only a plain RemoteModule would arrive: send its "
+                "get_module_rref(), or a module that holds a RemoteModule"
+            )
         return tag.REMOTE_MODULE, value.module_rref, value.device
     if isinstance(value, torch._C.Future | Future):
         raise InvalidArgument(
@@ -102,7 +118,7 @@ def name_for(target: Any) -> str:
     name = name_of(target)
     if name is None or find_loaded(name) is not target:
         raise InvalidArgument(
-            f"{target!r} cannot be sent, since only its name would travel: define it at the top level of a "
-            "module"
+            f"{target!r} cannot be sent, since no module has it under the name that it gives: send a "
+            "function from the top level of your own module, which may call it"
         )
     return name

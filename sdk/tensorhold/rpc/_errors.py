@@ -82,10 +82,13 @@ class Failure(NamedTuple):
         else:
             note = f"\nOn {worker}:\n{''.join(described.format()).rstrip()}"
         text = _sendable(str(described))
+        args = list(error.args)
+        if isinstance(error, OSError) and error.filename is not None:  # which its args leave out
+            args = [error.errno, error.strerror, error.filename, None, error.filename2]
         return cls(
             f"{type(error).__module__}:{type(error).__qualname__}",
             text,
-            list(error.args) if all(map(_is_plain, error.args)) else [text],
+            args if all(map(_is_plain, args)) else [text],
             {key: value for key, value in vars(error).items() if _is_plain(value)},
             _sendable(note),
         )
@@ -114,6 +117,7 @@ class Failure(NamedTuple):
                     vars(error).update(self.fields)
                     if str(error) == self.text:
                         return error
+                return error if builtin is KeyError else None  # which only puts the text in quotes
         return None
 
 
@@ -122,6 +126,8 @@ def _sendable(text: str) -> str:
 
 
 def _is_plain(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
     if type(value) is str:
         return _sendable(value) == value
     return type(value) in _PLAIN or (type(value) is int and value.bit_length() < 64)

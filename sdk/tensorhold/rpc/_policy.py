@@ -11,6 +11,7 @@ from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from ._errors import InvalidArgument, NotFound, PermissionDenied
@@ -40,6 +41,7 @@ _DATA = _CONTAINERS | _names(
     torch="Size device",
     types="SimpleNamespace",
 )
+_DATA |= {"torch.nn.modules.module:_IncompatibleKeys", "torch.nn.utils.rnn:PackedSequence"}
 
 _OPERATOR_MODULES = {
     *(f"torch._C._{name}" for name in ("fft", "linalg", "nn", "sparse", "special")),
@@ -173,7 +175,9 @@ def _is_default(target: Any, name: str, method: str | None) -> bool:
         )
     if isinstance(target, type):
         is_exception = module == "builtins" and issubclass(target, Exception)
-        return name in _DATA or is_exception or _is_torch_class(target, module)
+        is_result = module == "torch.return_types"  # of an operator, such as topk
+        is_dtype = module == "numpy" and issubclass(target, np.number | np.bool_)
+        return name in _DATA or is_exception or is_result or is_dtype or _is_torch_class(target, module)
     if name in _DATA or is_service(target):
         return True
     is_native = isinstance(target, BuiltinFunctionType) and hasattr(torch._C._VariableFunctions, path)

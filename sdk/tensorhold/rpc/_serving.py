@@ -78,7 +78,7 @@ class _Request:
             self._context = agent.contexts.join(extras["context"])
             _contexts.current.set(self._context)
             tensors = self._context.link_received(self._caller, extras["link"], tensors)
-        return Decoder(agent.policy, agent.group, tensors).decode(flat, attached)
+        return Decoder(agent.policy, agent.group, tensors).decode(flat, attached, extras.get("aliases", []))
 
     def _answer_from(self, future: Any) -> None:
         try:
@@ -95,11 +95,14 @@ class _Request:
             return self._keep(result)
         encoder = Encoder(self._agent.group.own, 0, self._is_mapped)
         flat, attached = _core.flatten(result, encoder.describe)
-        if not (attached or encoder.tensors or self._recording):
+        aliases = encoder.aliases()
+        if not (attached or encoder.tensors or aliases or self._recording):
             return self._reply.set_value(flat)
         packed, extras = [_tensors.pack(tensor, None) for tensor in encoder.tensors], self._events()
+        if aliases:
+            extras["aliases"] = aliases
         if self._context is not None:
-            extras["link"] = self._context.link_sent(None, encoder.tensors)
+            extras["link"] = self._context.link_sent(encoder.tensors)
         return self._reply.set_value((flat, attached, packed, extras))
 
     def _fail(self, error: BaseException) -> None:

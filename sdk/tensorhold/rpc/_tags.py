@@ -6,7 +6,7 @@ has any other object described as a tuple that starts with one of these tags.
 """
 
 SMALL_TENSOR = 0  # its dtype's code; its shape; its elements
-TENSOR = 1  # its index among the message's tensors
+TENSOR = 1  # its index among the message's tensors; None, or the attributes of a Parameter
 NAME = 2  # "module:name" of a function or class
 RREF = 3  # the owner's rank; a reference, or a ticket for one
 METHOD = 4  # an instance or a class; the method's name

@@ -30,12 +30,12 @@ struct MirrorFlags {
 // A terminal or a log gets a report this often.
 constexpr Duration kReportPeriod = std::chrono::seconds(10);
 
-// One name's rounds since the last report.
+// One name's passes since the last report.
 struct Progression {
   std::string name;
   Synced total;
   std::optional<SteadyClock::time_point> current_at;  // the copy has all changes before that
-  std::string failure;                                // of the last round
+  std::string failure;                                // of the last pass
 };
 
 class Mirroring {
@@ -102,7 +102,7 @@ class Mirroring {
       mirrors_.emplace_back(source, target, name, MirrorOptions{options_.take_over});
   }
 
-  // Gives what went wrong, or "". It throws what no later round can mend, unless some round has worked.
+  // Gives what went wrong, or "". It throws what no later pass can mend, unless some pass has worked.
   std::string attempt(std::size_t index) try {
     if (mirrors_.empty()) connect_both();
     const Synced synced = mirrors_[index].sync();
@@ -155,10 +155,10 @@ void declare_mirror(Command psctl) {
   command.add_option("--to", "ADDRESS", "Of the cluster that gets the copies", take_address).required();
   command.add_option("--to-key-file", "FILE", "A worker's key for that cluster [as --key-file]",
                      [&](const std::string& text) { out.key_file = expand_home(text); });
-  command.add_option("--every", "TIME", "From the start of one round to the next [1s]",
+  command.add_option("--every", "TIME", "From the start of one pass to the next [1s]",
                      [&](const std::string& text) { out.every = some_time(text); });
   command.add_switch("--take-over", "Replace copies that were made from another cluster", out.take_over);
-  command.add_switch("--once", "Run one round, and exit", out.once);
+  command.add_switch("--once", "Run one pass, and exit", out.once);
 }
 
 }  // namespace tensorhold::cli

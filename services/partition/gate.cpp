@@ -19,7 +19,6 @@ bool belongs_to_a_cut(const Operation& operation) {
 }  // namespace
 
 bool Gate::must_wait(const IncomingRequest& request, bool is_behind_another) const {
-  if (busy_.contains(request.client->lease)) return true;
   return !belongs_to_a_cut(request.operation) && (is_behind_another || (bar_ && bar_(request)));
 }
 
@@ -36,12 +35,7 @@ void Gate::set_bar(Bar bar) {
   review();
 }
 
-void Gate::vacate(LeaseId lease) {
-  busy_.erase(lease);
-  if (!waiting_.empty()) review();
-}
-
-// A request that passes may change the bar or the busy leases. Then all are looked at again, from the first.
+// A request that passes may change the bar. Then all are looked at again, from the first.
 void Gate::review() {
   is_review_due_ = true;
   if (std::exchange(is_reviewing_, true)) return;

@@ -17,7 +17,7 @@ class Gate {
   using Bar = std::function<bool(const IncomingRequest&)>;
 
   bool stops(const IncomingRequest& request) const {
-    if (!bar_ && busy_.empty() && waiting_.empty()) return false;
+    if (!bar_ && waiting_.empty()) return false;
     return must_wait(request, waiting_by_lease_.contains(request.client->lease));
   }
 
@@ -30,11 +30,6 @@ class Gate {
 
   bool is_barred() const { return bar_ != nullptr; }
   Future<> unbarred() const { return unbarred_ ? unbarred_->future() : ready_future(); }
-
-  // Stops the lease's later requests in between. These are for a request that has to leave the loop, and has
-  // no turn to keep its place.
-  void occupy(LeaseId lease) { busy_.insert(lease); }
-  void vacate(LeaseId lease);
 
   bool idle() const { return waiting_.empty(); }
 
@@ -49,7 +44,6 @@ class Gate {
 
   Bar bar_;
   std::optional<Promise<>> unbarred_;
-  std::set<LeaseId> busy_;
   std::deque<Waiting> waiting_;
   std::set<LeaseId> waiting_by_lease_;
   bool is_reviewing_ = false;

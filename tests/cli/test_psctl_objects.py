@@ -150,7 +150,7 @@ def test_alter_lets_a_round_close_with_fewer_workers(ctl, alice):
         ("eps=none", "eps must be finite"),
         ("admit_after=1.5", "admit_after"),
         ("maximize=1", "maximize is not tunable"),
-        ("weight_decay=0.1", "takes no weight_decay"),
+        ("weight_decay=-0.1", "weight_decay must be at least 0"),
     ],
 )
 def test_one_bad_setting_stops_them_all(ctl, users, change, message):

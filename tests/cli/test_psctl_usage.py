@@ -21,6 +21,7 @@ COMMANDS = [
     "rm",
     "import",
     "export",
+    "mirror",
     "checkpoint",
     "backup",
     "restore",

@@ -39,7 +39,7 @@ def test_the_stub_matches_the_extension():
 
 
 def test_every_export_is_listed_and_documented():
-    assert {name for name in vars(ps) if not name.startswith("_")} - {"torch"} == set(ps.__all__)
+    assert {name for name in vars(ps) if not name.startswith("_")} - {"rpc", "torch"} == set(ps.__all__)
     assert [name for name in ps.__all__ if not getattr(ps, name).__doc__] == []
     assert Path(ps.__file__).with_name("py.typed").exists()
 

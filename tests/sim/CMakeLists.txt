@@ -48,7 +48,7 @@ mutant(boot_check storage/progress.cpp "state == State::kWriting && !same_boot" 
   "was trusted" the_last_copy_loses_power)
 mutant(unknown_outcome transport/session/session.cpp "pending.may_have_written()" "false"
   "is said not to have" a_deadline_passes_during_a_resend)
-mutant(touches services/tables/row_request.cpp "!only_looks() &&" "request_.writes() &&"
+mutant(touches services/tables/row_request.cpp "!only_looks() &&" "(request_.writes() || !work.use.made.empty()) &&"
   "the owners differ" a_row_is_kept_alive_by_pulls)
 mutant(withdrawal services/order/follower.cpp "is_unwanted && !writes" "is_unwanted"
   "the home had decided" a_commit_meets_its_deadline)

@@ -41,7 +41,8 @@ StagedImport::StagedImport(std::shared_ptr<Holder> holder, ObjectKey id, SetSpec
 
 StagedImport StagedImport::into(const Handle& object, Duration timeout) {
   StagedImport staged(object.holder, object.id, object.spec, timeout);
-  for (const PartitionId partition : staged.partitions_) staged.incarnations_[partition] = object.id_for(partition).incarnation;
+  for (const PartitionId partition : staged.partitions_)
+    staged.incarnations_[partition] = object.id_for(partition).incarnation;
   staged.send_to_all(ImportStep::kOverwrite, timeout);
   return staged;
 }
@@ -216,7 +217,8 @@ void StagedImport::send_to_all(ImportStep action, Duration timeout) {
   settle();
   std::map<PartitionId, Submission> requests;
   for (const PartitionId partition : partitions_) {
-    body_of(requests.emplace(partition, request(action, timeout)).first->second).set.incarnation = incarnations_[partition];
+    body_of(requests.emplace(partition, request(action, timeout)).first->second).set.incarnation =
+        incarnations_[partition];
   }
   send(std::move(requests));
 }

@@ -65,7 +65,7 @@ class StagedImport {
   SetSpec spec_;
   Duration timeout_;
   std::vector<PartitionId> partitions_;
-  std::map<PartitionId, Incarnation> incarnations_;  // by which an owner tells a lost shard from a dropped one
+  std::map<PartitionId, Incarnation> incarnations_;           // to tell a lost shard from a dropped one
   std::map<std::string, std::vector<std::uint32_t>> slices_;  // by key
   std::optional<Response> claim_;                             // of a new table
   Scatter sent_;

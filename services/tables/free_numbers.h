@@ -36,7 +36,8 @@ class FreeNumbers {
   bool erase(RowNumber number) {
     const std::size_t word = number / kBits;
     if (word >= words_.size() || (words_[word] & bit(number)) == 0) return false;
-    if ((words_[word] ^= bit(number)) == 0) summary_[word / kBits] ^= bit(word);
+    words_[word] ^= bit(number);
+    if (words_[word] == 0) summary_[word / kBits] ^= bit(word);
     for (--count_; count_ > 0 && summary_[first_] == 0;) ++first_;
     return true;
   }

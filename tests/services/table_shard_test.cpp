@@ -282,7 +282,10 @@ TEST(TableShard, PackingKeepsRowsChangesAndSnapshotsWhileRowsComeAndGo) {
   };
   const auto remove = [&](unsigned percent) {
     change::EraseRows erase;
-    std::erase_if(model, [&](const auto& row) { return random() % 100 < percent && (erase.removed.push_back(row.first), true); });
+    for (const auto& row : model) {
+      if (random() % 100 < percent) erase.removed.push_back(row.first);
+    }
+    for (const std::int64_t id : erase.removed) model.erase(id);
     shard.apply(erase);
   };
   write(0, 300'000);  // four segments
@@ -304,7 +307,8 @@ TEST(TableShard, PackingKeepsRowsChangesAndSnapshotsWhileRowsComeAndGo) {
 
   BufferPool pool;
   const auto add_to = [](auto& rows, const RowPage& page) {
-    for (std::int64_t i = 0; i < page.ids.size(); ++i) rows[page.ids.values<std::int64_t>()[i]] = page.weights->values<float>()[i];
+    for (std::int64_t i = 0; i < page.ids.size(); ++i)
+      rows[page.ids.values<std::int64_t>()[i]] = page.weights->values<float>()[i];
   };
   for (std::optional request = op::Changes{.log = 7}; request;) {
     const auto [removed, rows, next] = shard.changes(*request, 1 << 14, pool);

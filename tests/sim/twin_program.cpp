@@ -66,13 +66,15 @@ class TwinProgram {
   }
 
   Table open_rows() {
-    const TableOptions options{.dim = kDim,
-                               .init = Normal{0.1, 7},
-                               .optimizer = one_of<Optimizer>({SGD(), Adagrad(), AdamW(), RowwiseAdagrad(), FTRL{.lr_power = -0.3}}),
-                               .admit_after = one_of<std::int64_t>({1, 3}),
-                               .ttl = one_of<std::optional<Duration>>({std::nullopt, 1s}),
-                               .max_rows = one_of<std::optional<std::int64_t>>({std::nullopt, 9}),
-.dtype = one_of({DType::kFloat32, DType::kBFloat16, DType::kFloat16}), .evict = one_of({Eviction::kLru, Eviction::kLfu})};
+    const TableOptions options{
+        .dim = kDim,
+        .init = Normal{0.1, 7},
+        .optimizer = one_of<Optimizer>({SGD(), Adagrad(), AdamW(), RowwiseAdagrad(), FTRL{.lr_power = -0.3}}),
+        .admit_after = one_of<std::int64_t>({1, 3}),
+        .ttl = one_of<std::optional<Duration>>({std::nullopt, 1s}),
+        .max_rows = one_of<std::optional<std::int64_t>>({std::nullopt, 9}),
+        .dtype = one_of({DType::kFloat32, DType::kBFloat16, DType::kFloat16}),
+        .evict = one_of({Eviction::kLru, Eviction::kLfu})};
     return world_.await(open_table(state_of(alice_.client())->holder, "rows", options));
   }
 

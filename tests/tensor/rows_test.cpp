@@ -7,10 +7,10 @@
 
 #include "core/integers.h"
 #include "support/errors.h"
+#include "tensor/cpu/rounding.h"
 #include "tensor/optim/optimizers.h"
 #include "tensor/optim/row_initializer.h"
 #include "tensor/optim/row_step.h"
-#include "tensor/cpu/rounding.h"
 
 namespace tensorhold {
 namespace {
@@ -87,7 +87,8 @@ TEST(RowStep, RealPowersAreThoseOfLibmToTheLastPlace) {
     EXPECT_EQ(rules::real_power(0, exponent), exponent == 0 ? 1 : 0);
     for (int step = -400; step < 360; ++step) {
       const auto base = static_cast<float>(std::pow(1.27, step));
-      EXPECT_FLOAT_EQ(rules::real_power(base, exponent), static_cast<float>(std::pow<double>(base, exponent))) << base;
+      EXPECT_FLOAT_EQ(rules::real_power(base, exponent), static_cast<float>(std::pow<double>(base, exponent)))
+          << base;
     }
   }
 }
@@ -105,7 +106,8 @@ TEST(RowStep, StochasticRoundingIsMurmurOverWeylAtEveryWidth) {
     std::uint32_t state = kSeed;
     for (const float rounded : numbers) {
       std::uint32_t bits = std::exchange(state, state + 0x9e3779b9);
-      for (const auto& [shift, factor] : {std::pair(16, 0x85ebca6bU), {13, 0xc2b2ae35U}, {16, 1U}}) bits = (bits ^ bits >> shift) * factor;
+      for (const auto& [shift, factor] : {std::pair(16, 0x85ebca6bU), {13, 0xc2b2ae35U}, {16, 1U}})
+        bits = (bits ^ bits >> shift) * factor;
       EXPECT_EQ(rounded, bits % units >= units / 4 * 3 ? 1 + spacing : 1);
     }
   }

@@ -118,7 +118,7 @@ std::vector<std::int64_t> RowCensus::uneven_quotas() const {
     }
     if (excess < before) continue;
     throw conflict(
-        "'{}' has max_rows={}, which is too few for {} owners to keep all its rows; restore onto fewer",
+        "'{}' has max_rows={}, which is too few for {} partitions to keep all its rows; restore onto fewer",
         printable(record_.id.name), *limit, map_.partitions().size());
   }
   return quotas;

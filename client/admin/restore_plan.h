@@ -22,8 +22,7 @@ struct Placement {
 
 class RestorePlan {
  public:
-  // `map` outlives it. `replaces` says that objects are dropped to make way, so that a failure would lose
-  // them.
+  // `map` outlives the plan. With `replaces`, objects are dropped to make way, and a failure loses them.
   RestorePlan(const ClusterMap& map, bool replaces) : map_(map), replaces_(replaces) {}
 
   // An object of the cluster that stays.

@@ -44,8 +44,7 @@ class StagedImport {
   // Throws kResourceExhausted unless every owner has room for its share, and need evict no row for it.
   void check();
 
-  // Unless `metadata` is empty, it replaces the object's. The error's outcome says whether anything has
-  // changed.
+  // Non-empty `metadata` replaces the object's. An error's outcome says whether anything has changed.
   void commit(Metadata metadata);
 
   std::uint64_t generation() const { return id_.generation; }

@@ -31,8 +31,7 @@ class Mirror {
   Mirror(Client source, Client target, std::string name, MirrorOptions options = {});
 
   // Brings the copy up to date, and makes it if there is none. Throws kConflict if something else has its
-  // name. After any error the copy is still of use, and the next call catches up. `timeout` is for each
-  // batch.
+  // name. After an error the copy is still readable, and the next call catches up. `timeout` is per batch.
   Synced sync(Timeout timeout = {});
 
  private:

@@ -34,7 +34,7 @@ struct TableOptions {
   std::optional<Optimizer> optimizer;       // without one there is no push, only assign
   std::optional<std::int64_t> admit_after;  // a row is stored once so many pulls have asked for it; default 1
   std::optional<Duration> ttl;              // since a row was last pulled for training, or written
-  std::optional<std::int64_t> max_rows;     // shared evenly by the owners
+  std::optional<std::int64_t> max_rows;     // shared evenly by the partitions
   Timeout timeout;
   std::optional<std::uint64_t>
       salt;                       // tables with one `init` and salt start alike; default: a hash of the name
@@ -125,9 +125,8 @@ class Table {
   Future<> push_async(const Tensor& ids, const Tensor& gradients, const Optimizer::Settings& settings,
                       Timeout timeout = {}) const;
 
-  // Stores rows, admitted or not, and leaves their optimizer state alone. A repeated id keeps its last. They
-  // are rounded to the nearest numbers of the table's dtype. Those of a table with an optimizer must be
-  // finite.
+  // Stores rows, admitted or not, and leaves their optimizer state alone. A repeated id keeps its last row.
+  // Values are rounded to the table's dtype, and must be finite if the table has an optimizer.
   void assign(const Tensor& ids, const Tensor& rows, Timeout timeout = {}) const;
 
   // Forgets rows, with their optimizer state and admission counts. Gives how many were stored.

@@ -1,5 +1,4 @@
-// Calls of an owner's functions, and of the methods of its objects; and barriers. functions.capnp documents
-// them.
+// Calls of an owner's functions and of its objects' methods, and barriers. See functions.capnp.
 #pragma once
 
 #include <optional>

@@ -50,7 +50,7 @@ void check_table_spec(const SetSpec& spec, const ClusterMap& map) {
   if (spec.optimizer) check_table_optimizer(*spec.optimizer);
   check_tunables(spec);
   if (table.max_rows && *table.max_rows < map.partitions().size()) {
-    throw invalid_argument("max_rows is shared by {} owners, so it must be at least that, not {}",
+    throw invalid_argument("max_rows is shared by {} partitions, so it must be at least that, not {}",
                            map.partitions().size(), *table.max_rows);
   }
 }

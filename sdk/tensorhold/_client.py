@@ -213,7 +213,7 @@ class Client(Membership, Publishing):
             admit_after: A row is stored once so many pulls have asked for it. Until then it reads as its
                 initial value, and pushes to it are dropped. Default: 1.
             ttl: Seconds for which a row is kept after it was last pulled for training, or written.
-            max_rows: For the whole table, shared evenly by the owners.
+            max_rows: For the whole table, shared evenly by the partitions.
             salt: Tables with the same `init` and salt start alike. Default: a hash of the name.
             dtype: What rows are stored in: "float32", the default, "bfloat16" or "float16".
             evict: Beyond `max_rows`, "lru" evicts the least recently used rows, and "lfu" the least often

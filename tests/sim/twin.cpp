@@ -37,8 +37,7 @@ void add_rows(Facts& facts, const std::string& name, const Page& page) {
   for (const auto& [column, tensor] : page) {
     const std::size_t width = tensor.bytes() / ids.size();
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      // A copy that was loaded may round the time of a use to the next millisecond, so only the count is
-      // compared.
+      // Only the count is compared: a loaded copy may round the time of a use up to a millisecond.
       facts[fmt::format("{}: {} of row {}", name, column, ids[i])] =
           bits_of(tensor).substr(i * width, column == "usage" ? Usage::kCountBits / 8 : width);
     }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/fail.h"
 #include "services/tables/admissions.h"
 #include "storage/footprint.h"
 #include "tensor/cpu/host_memory.h"

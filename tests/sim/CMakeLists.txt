@@ -1,3 +1,7 @@
+if(TENSORHOLD_SANITIZE STREQUAL thread)
+  return() # the simulator has one thread
+endif()
+
 add_library(sim STATIC
   counting.cpp fake_disk.cpp journal_stories.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp
   storm.cpp timer_program.cpp training_program.cpp twin.cpp twin_program.cpp world.cpp world_owners.cpp

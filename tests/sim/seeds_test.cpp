@@ -56,7 +56,7 @@ TEST(Seeds, EveryLostChainIsTold) { expect_no_violation(run_lost_chains, 5); }
 TEST(Seeds, ASeedReplaysExactly) {
   for (const auto program :
        {run_references, run_pushes, run_training, run_clean_restarts, run_kills, run_failovers}) {
-    for (std::uint64_t seed = 1; seed <= 20; ++seed) {
+    for (std::uint64_t seed = 1; seed <= TENSORHOLD_DEFAULT_SEEDS / 100; ++seed) {
       EXPECT_EQ(program(seed).fingerprint, program(seed).fingerprint) << "seed " << seed;
     }
     EXPECT_NE(program(1).fingerprint, program(2).fingerprint);

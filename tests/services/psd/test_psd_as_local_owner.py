@@ -13,14 +13,19 @@ from support.waiting import wait_until
 
 import tensorhold as ps
 
+# It polls, since Python would not notice a signal that came just before a blocking read.
 PARENT = """
-import signal, sys
+import select, sys
 import tensorhold as ps
 
-signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
 with ps.local_cluster(owners=2) as cluster:
-    print(cluster.address, *(owner.pid for owner in cluster.owners), flush=True)
-    sys.stdin.read()
+    try:
+        print(cluster.address, *(owner.pid for owner in cluster.owners), flush=True)
+        while not select.select([sys.stdin], [], [], 0.05)[0]:
+            pass
+    except KeyboardInterrupt:
+        print("interrupted", flush=True)
+        sys.stdin.read()
 """
 
 

@@ -45,7 +45,7 @@ class Mirroring {
   }
 
   // Gives whether any copy has begun or stopped failing.
-  bool run_round() {
+  bool run_passes() {
     bool has_news = false;
     for (std::size_t i = 0; i < progress_.size(); ++i) {
       Progression& each = progress_[i];
@@ -130,7 +130,7 @@ ExitStatus mirror(const GlobalOptions& globals, const MirrorFlags& options) {
   Mirroring mirroring(globals, options);
   for (SteadyClock::time_point next_report;;) {
     const SteadyClock::time_point start = SteadyClock::now();
-    if (mirroring.run_round() || start >= next_report) {
+    if (mirroring.run_passes() || start >= next_report) {
       mirroring.report();
       next_report = start + kReportPeriod;
     }

@@ -1,5 +1,7 @@
 #include "client/admin/staged_import.h"
 
+#include <algorithm>
+
 #include "client/catalog/named.h"
 #include "client/state.h"
 #include "core/fail.h"
@@ -154,6 +156,10 @@ std::vector<std::string> StagedImport::marks() {
     marks.push_back(*mark);
   }
   return marks;
+}
+
+bool StagedImport::all_have(const std::string& mark) {
+  return std::ranges::all_of(marks(), [&mark](const std::string& found) { return found == mark; });
 }
 
 void StagedImport::check() {

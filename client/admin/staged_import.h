@@ -40,6 +40,7 @@ class StagedImport {
 
   // Of the shards of an object that existed, before anything is added. See Note [Marks].
   std::vector<std::string> marks();
+  bool all_have(const std::string& mark);
 
   // Throws kResourceExhausted unless every owner has room for its share, and need evict no row for it.
   void check();

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/admin/inspection.h"
-#include "client/mirror/rounds.h"
+#include "client/mirror/passes.h"
 #include "client/state.h"
 #include "core/clock.h"
 #include "core/fail.h"
@@ -53,7 +53,7 @@ Error said_of(std::string_view cluster, const Error& error) {
 
 }  // namespace
 
-Metadata MirrorRound::metadata(const Handle& source, std::string mark, std::string time) {
+Metadata MirrorPass::metadata(const Handle& source, std::string mark, std::string time) {
   Metadata all = source.spec.metadata;
   all[kMirrorMarkKey] = std::move(mark);
   all[kMirrorTimeKey] = std::move(time);
@@ -62,7 +62,7 @@ Metadata MirrorRound::metadata(const Handle& source, std::string mark, std::stri
   return all;
 }
 
-void MirrorRound::require_own(const Handle& source, const Handle& copy, bool fits) const {
+void MirrorPass::require_own(const Handle& source, const Handle& copy, bool fits) const {
   const auto taken = [&](std::string_view how) {
     return conflict("the target has a {} '{}' that {}", copy.spec.noun(), printable(name), how);
   };
@@ -81,24 +81,24 @@ void MirrorRound::require_own(const Handle& source, const Handle& copy, bool fit
 struct Mirror::State {
   Synced run(Timeout timeout) {
     const Duration limit = timeout.value_or(state_of(target)->holder->requester().config().timeout);
-    const MirrorRound round{target, name, limit, fmt::format("{:.3f}", unix_seconds()), takes_over};
+    const MirrorPass pass{target, name, limit, fmt::format("{:.3f}", unix_seconds()), takes_over};
     if (const auto table =
             unless(Code::kConflict, [&] { return source.table(name, {.timeout = timeout}); })) {
-      return sync_table(round, *table,
+      return sync_table(pass, *table,
                         unless(Code::kNotFound, [&] { return target.table(name, {.timeout = timeout}); }));
     }
     const ParameterOptions options{.timeout = timeout};
     const std::optional set = unless(Code::kConflict, [&] { return source.parameters(name, options); });
     if (!set)
       throw conflict("'{}' is not a table or a parameter set, so it cannot be mirrored", printable(name));
-    return sync_set(round, *set, unless(Code::kNotFound, [&] { return target.parameters(name, options); }),
+    return sync_set(pass, *set, unless(Code::kNotFound, [&] { return target.parameters(name, options); }),
                     written);
   }
 
   const Client source;
   const Client target;
   const std::string name;
-  bool takes_over;  // until a round has worked
+  bool takes_over;  // until a pass has worked
   std::string written;
 };
 

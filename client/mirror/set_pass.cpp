@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "client/admin/staged_import.h"
-#include "client/mirror/rounds.h"
+#include "client/mirror/passes.h"
 #include "client/sets/set_state.h"
 #include "core/internals.h"
 
@@ -27,35 +27,32 @@ std::string digest_of(const Tensors& values) {
 
 }  // namespace
 
-Synced sync_set(const MirrorRound& round, const ParameterSet& source, const std::optional<ParameterSet>& copy,
+Synced sync_set(const MirrorPass& pass, const ParameterSet& source, const std::optional<ParameterSet>& copy,
                 std::string& written) {
   const std::string last = std::exchange(written, "");
   const SetSpec& spec = state_of(source)->spec;
-  if (copy)
-    round.require_own(*state_of(source), *state_of(*copy), has_same_keys(spec, state_of(*copy)->spec));
+  if (copy) pass.require_own(*state_of(source), *state_of(*copy), has_same_keys(spec, state_of(*copy)->spec));
 
   Tensors values;
   std::uint64_t bytes = 0;
   for (const SetSpec::Key& key : spec.keys)
     bytes += values.emplace_back(key.name, Tensor::empty(key.shape, key.stored())).second.bytes();
-  const Duration patience = time_for_bytes(bytes, round.timeout);
+  const Duration patience = time_for_bytes(bytes, pass.timeout);
   source.pull({.out = values, .timeout = patience});
   const std::string mark = digest_of(values);
-  const Metadata metadata = MirrorRound::metadata(*state_of(source), mark, round.start);
+  const Metadata metadata = MirrorPass::metadata(*state_of(source), mark, pass.start);
 
   bool has_changed = true;
   if (copy) {
-    StagedImport staged = StagedImport::into(*state_of(*copy), round.timeout);
-    has_changed = mark != last || std::ranges::any_of(staged.marks(), [&mark](const std::string& found) {
-                    return found != mark;
-                  });
+    StagedImport staged = StagedImport::into(*state_of(*copy), pass.timeout);
+    has_changed = mark != last || !staged.all_have(mark);
     if (has_changed) staged.add(values);
     staged.check();
     staged.commit(metadata);
   } else if (const ParameterSet made =
-                 round.target.parameters(round.name, values, {.timeout = patience, .metadata = metadata});
+                 pass.target.parameters(pass.name, values, {.timeout = patience, .metadata = metadata});
              !made.created()) {
-    return sync_set(round, source, made, written);
+    return sync_set(pass, source, made, written);
   }
   written = mark;
   return {.whole = has_changed, .bytes = has_changed ? static_cast<std::int64_t>(bytes) : 0};

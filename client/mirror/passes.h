@@ -1,4 +1,4 @@
-// One round of a Mirror, for each kind of object. See Note [Marks].
+// One pass of a Mirror, for each kind of object. See Note [Marks].
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace tensorhold {
 
-struct MirrorRound {
+struct MirrorPass {
   // The source's metadata, for a copy that has all changes up to `time`.
   static Metadata metadata(const Handle& source, std::string mark, std::string time);
 
@@ -24,10 +24,10 @@ struct MirrorRound {
 };
 
 // `copy` is empty if the target has none yet.
-Synced sync_table(const MirrorRound& round, const Table& source, const std::optional<Table>& copy);
+Synced sync_table(const MirrorPass& pass, const Table& source, const std::optional<Table>& copy);
 
-// `written` is the mark that the last round left, or empty if that failed. It is set for the next.
-Synced sync_set(const MirrorRound& round, const ParameterSet& source, const std::optional<ParameterSet>& copy,
+// `written` is the mark that the last pass left, or empty if that failed. It is set for the next.
+Synced sync_set(const MirrorPass& pass, const ParameterSet& source, const std::optional<ParameterSet>& copy,
                 std::string& written);
 
 }  // namespace tensorhold

@@ -1,8 +1,6 @@
 // Brings the copy of a table up to date, by imports of a bounded size.
-#include <algorithm>
-
 #include "client/admin/staged_import.h"
-#include "client/mirror/rounds.h"
+#include "client/mirror/passes.h"
 #include "client/tables/cursor.h"
 #include "client/tables/leftovers.h"
 #include "client/tables/table_state.h"
@@ -45,26 +43,26 @@ void add_to(StagedImport& staged, const RowChanges& batch, Synced& synced) {
 }
 
 // The name appears only once the copy is whole.
-Synced make_copy(const MirrorRound& round, const Table& source) {
+Synced make_copy(const MirrorPass& pass, const Table& source) {
   const TableOptions options{.dim = source.dim(),
                              .init = source.initializer(),
-                             .timeout = round.timeout,
+                             .timeout = pass.timeout,
                              .salt = source.salt(),
                              .dtype = source.dtype()};
-  StagedImport staged = StagedImport::into_new_table(round.target, round.name, options, round.timeout);
+  StagedImport staged = StagedImport::into_new_table(pass.target, pass.name, options, pass.timeout);
   Synced synced{.whole = true};
-  TableChanges changes = source.changes({}, round.timeout);
+  TableChanges changes = source.changes({}, pass.timeout);
   while (const std::optional<RowChanges> batch = changes.next()) add_to(staged, *batch, synced);
   staged.check();
   staged.commit(
-      MirrorRound::metadata(*state_of(source), mark_for(staged.generation(), changes.cursor()), round.start));
+      MirrorPass::metadata(*state_of(source), mark_for(staged.generation(), changes.cursor()), pass.start));
   return synced;
 }
 
 class CopyUpdate {
  public:
-  CopyUpdate(const MirrorRound& round, const Table& source, const Table& copy)
-      : round_(round), source_(source), copy_(copy) {}
+  CopyUpdate(const MirrorPass& pass, const Table& source, const Table& copy)
+      : pass_(pass), source_(source), copy_(copy) {}
 
   Synced run() && {
     since_ = earliest_in(staged_.marks(), copy_.generation());
@@ -73,7 +71,7 @@ class CopyUpdate {
   }
 
  private:
-  StagedImport begin() const { return StagedImport::into(*state_of(copy_), round_.timeout); }
+  StagedImport begin() const { return StagedImport::into(*state_of(copy_), pass_.timeout); }
 
   // False if the source no longer knows them.
   bool copy_changes() {
@@ -81,7 +79,7 @@ class CopyUpdate {
     for (;;) {
       std::optional<RowChanges> batch;
       try {
-        if (!changes) changes = source_.changes(since_, round_.timeout);
+        if (!changes) changes = source_.changes(since_, pass_.timeout);
         batch = changes->next();
       } catch (const Error& error) {
         if (error.code() == Code::kExpired) return false;
@@ -90,26 +88,26 @@ class CopyUpdate {
       if (!batch) break;
       add(*batch);
     }
-    commit(changes->cursor(), round_.start);
+    commit(changes->cursor(), pass_.start);
     return true;
   }
 
   // It reads the source twice, so that old rows go before new ones need their room. What changes between the
-  // two passes comes in the next round.
+  // two readings comes in the next pass.
   void copy_all() {
     since_.reset();
     synced_.whole = true;
     commit_so_far();
-    Leftovers leftovers(copy_, round_.timeout);
-    TableChanges changes = source_.changes({}, round_.timeout);
+    Leftovers leftovers(copy_, pass_.timeout);
+    TableChanges changes = source_.changes({}, pass_.timeout);
     while (const std::optional<RowChanges> batch = changes.next()) leftovers.keep(batch->ids);
     const std::vector<std::int64_t> removed = leftovers.ids();
     staged_.remove(removed);
     synced_.removed += std::ssize(removed);
     const Tensor none = Tensor::empty({0}, DType::kInt64);
-    for (TableScan scan = source_.scan(round_.timeout); const std::optional<RowBatch> batch = scan.next();)
+    for (TableScan scan = source_.scan(pass_.timeout); const std::optional<RowBatch> batch = scan.next();)
       add({batch->ids, batch->rows, none});
-    commit(changes.cursor(), round_.start);
+    commit(changes.cursor(), pass_.start);
   }
 
   void add(const RowChanges& batch) {
@@ -119,7 +117,7 @@ class CopyUpdate {
 
   std::string commit(const std::string& cursor, const std::string& time) {
     std::string mark = mark_for(copy_.generation(), cursor);
-    staged_.commit(MirrorRound::metadata(*state_of(source_), mark, time));
+    staged_.commit(MirrorPass::metadata(*state_of(source_), mark, time));
     committed_bytes_ = synced_.bytes;
     return mark;
   }
@@ -130,12 +128,12 @@ class CopyUpdate {
     const std::string mark =
         commit(since_.value_or(""), before.contains(kMirrorTimeKey) ? before.at(kMirrorTimeKey) : "0");
     staged_ = begin();
-    if (std::ranges::any_of(staged_.marks(), [&mark](const std::string& found) { return found != mark; }))
+    if (!staged_.all_have(mark))
       throw stale("the copy of '{}' has been restored meanwhile, or another mirror has written to it",
-                  printable(round_.name));
+                  printable(pass_.name));
   }
 
-  const MirrorRound& round_;
+  const MirrorPass& pass_;
   const Table& source_;
   const Table& copy_;
   StagedImport staged_ = begin();
@@ -146,10 +144,10 @@ class CopyUpdate {
 
 }  // namespace
 
-Synced sync_table(const MirrorRound& round, const Table& source, const std::optional<Table>& copy) {
-  if (!copy) return make_copy(round, source);
-  round.require_own(*state_of(source), *state_of(*copy), reads_alike(source, *copy));
-  return CopyUpdate(round, source, *copy).run();
+Synced sync_table(const MirrorPass& pass, const Table& source, const std::optional<Table>& copy) {
+  if (!copy) return make_copy(pass, source);
+  pass.require_own(*state_of(source), *state_of(*copy), reads_alike(source, *copy));
+  return CopyUpdate(pass, source, *copy).run();
 }
 
 }  // namespace tensorhold

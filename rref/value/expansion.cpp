@@ -44,8 +44,7 @@ void Expansion::repeat(Extent part) {
   if (repeated_.items > max_items_) {
     throw resource_exhausted(
         "the value holds the same lists, tuples or dicts so often that their copies would have too many "
-        "items "
-        "(over {}); hold each once, and put numbers in a tensor",
+        "items (over {}); hold each once, and put numbers in a tensor",
         max_items_);
   }
   if (repeated_.bytes > kMaxBytes && repeated_.bytes / kMaxGrowth > total_.bytes - repeated_.bytes) {

@@ -105,8 +105,7 @@ class Application {
       if (listed != nullptr && listed->copy == Stores::kAdopted) return;
       throw conflict(
           "the data directory '{}' is that of {} in a static cluster, and this cluster has no such member; "
-          "check "
-          "--name, and give a new --cluster to the owners of the static one",
+          "check --name, and give a new --cluster to the owners of the static one",
           printable(stores_->path()), static_seat_->describe());
     }
     for (const StoreId& store : joined_.stores) {

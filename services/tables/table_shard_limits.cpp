@@ -101,8 +101,7 @@ void TableShard::require_room_for_recency(std::size_t kept) const {
   while (most > 1 && !fits(most)) most -= std::max<std::size_t>(most / 16, 1);
   throw resource_exhausted(
       "there is no room for the {} that keep {} rows in their order of use; give a max_rows of at most {}, "
-      "or "
-      "raise --max-memory",
+      "or raise --max-memory",
       human_bytes(Recency().memory().bytes_for(kept)), kept, most * partitions_);
 }
 

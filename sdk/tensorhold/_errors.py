@@ -62,7 +62,7 @@ class OwnerLost(Error):
 
 
 class RolledBack(Error):
-    """The owner crashed and went back to a checkpoint. Raised once; the next call goes ahead."""
+    """The cluster has gone back to an earlier state. Raised once for each owner that has lost changes."""
 
 
 class RemoteError(Error):

@@ -37,9 +37,9 @@ def test_the_guide_to_replicas_runs_and_the_owners_tell_of_the_failover():
     python("-c", snippets_of("replicas.md"), stderr=warnings)
 
 
-def test_the_guide_to_pytorch_runs():
+def test_the_guide_to_pytorch_runs(tmp_path):
     pytest.importorskip("torch", reason="the snippets in docs/torch.md need torch")
-    assert "160 rows" in python("-c", snippets_of("torch.md"))
+    assert "160 rows" in python("-c", snippets_of("torch.md"), cwd=tmp_path)
 
 
 def test_the_loop_with_ddp_trains_both_parts(tmp_path):

@@ -58,7 +58,7 @@ void RollbackWatch::announce(const History& history, SessionEffects& out) {
   const std::string news = fmt::format("restarted, and went back to {}; what it applied since is lost",
                                        history.start.empty() ? "an earlier state" : printable(history.start));
   if (raises_) {
-    news_.emplace(rolled_back("the owner {}. The next call goes ahead", news));
+    news_.emplace(rolled_back("the owner {}. The next call to this owner goes ahead", news));
   } else {
     out.rollback = rolled_back("{} {}", owner_, news).at(owner_, Outcome::kNotRun);
   }

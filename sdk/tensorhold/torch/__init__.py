@@ -21,7 +21,7 @@ except ModuleNotFoundError as error:
         "tensorhold.torch needs PyTorch, which is optional: pip install 'tensorhold[torch]'", name="torch"
     ) from None
 
-from . import _loads, _neighbours
+from . import _loads, _neighbours, _schedulers
 from ._contents import set_capture_limit
 from ._dense import parameter_set
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
@@ -31,6 +31,7 @@ from ._saving import load, save, to_local
 
 _loads.watch_loads()
 _neighbours.install()
+_schedulers.watch_loads()
 
 __all__ = [
     "Embedding",

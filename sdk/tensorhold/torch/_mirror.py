@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .._errors import Closed, Conflict, InvalidArgument, NotFound, Stale
+from .._errors import Closed, Conflict, InvalidArgument, NotFound, RollbackWarning, RolledBack, Stale
 from .._parameters import ParameterSet, StepSettings
 from ._baseline import Baseline
 from ._buffers import Buffers
@@ -85,6 +86,8 @@ class Mirror:
         self._disputed: set[str] = set()  # see Note [Resume or join]
         self._reader: ParameterSet | None = None
         self._joined = False
+        self._version = 0  # of the set, at the model's last pull
+        self._has_written = False
         self.follow()
         loaded = take_loaded(model, self._tensors())
         if not stored.created:
@@ -156,6 +159,29 @@ class Mirror:
                 "the loaded weights, or its pull() to go on from those of the set"
             )
 
+    def require_same_history(self) -> None:
+        """After a restore, the model's weights and their gradients are from a future that was given up."""
+        reader = self._other_handle()
+        reader.pull(keys=[])
+        if reader.version >= self._version:
+            return
+        news = (
+            f"the set {self.stored.name!r} has gone back from version {self._version} to {reader.version} "
+            "since the model pulled it: after a restore, call the optimizer's pull() before the forward pass"
+        )
+        if self.stored.client._settings.warns:
+            warnings.warn(news, RollbackWarning, stacklevel=2)
+        else:
+            self.pull()
+            raise RolledBack(f"{news}. Nothing was pushed, and the model has the set's weights now")
+
+    def goes_with(self, checksums: dict[str, int]) -> bool:
+        """Whether the program has brought weights of its own, or the set has those of these checksums."""
+        return bool(self._disputed or self._has_written) or checksums in (
+            self.checksums(),
+            _checksums_of(self._displaced) or None,
+        )
+
     def flush(self) -> None:
         self._count_as_written(self._disputed)
         self.send()
@@ -183,13 +209,17 @@ class Mirror:
         partly = {key: mask for key, mask in masks.items() if mask is not None and not mask.all()}
         values = dict(written)
         if partly:
-            # A pull through `stored` would let a stale gradient count in a Sync round.
-            if self._reader is None or self._reader.client is not self.stored.client:
-                self._reader = copy.copy(self.stored)
-            for key, current in self._reader.pull(keys=list(partly)).items():
+            for key, current in self._other_handle().pull(keys=list(partly)).items():
                 values[key] = torch.where(partly[key], written[key].detach().cpu(), as_tensor(current))
         self.stored.assign(values)
         self._agree(written)
+        self._has_written = True
+
+    def _other_handle(self) -> ParameterSet:
+        """A pull through `stored` would let a stale gradient count in a Sync round."""
+        if self._reader is None or self._reader.client is not self.stored.client:
+            self._reader = copy.copy(self.stored)
+        return self._reader
 
     def pull(self) -> None:
         self._disputed = set()
@@ -209,7 +239,7 @@ class Mirror:
         return fresh
 
     def checksums(self) -> dict[str, int]:
-        return {key: checksum(tensor) for key, tensor in self._tensors().items()}
+        return _checksums_of(self._tensors())
 
     def resume(self, checksums: dict[str, int]) -> None:
         """For a load of the optimizer's state: the weights that were put in the model before it win.
@@ -217,7 +247,7 @@ class Mirror:
         They are the disputed ones, or all if they are those that the state was saved with.
         """
         displaced = self._displaced
-        if displaced and checksums == {key: checksum(value) for key, value in displaced.items()}:
+        if displaced and checksums == _checksums_of(displaced):
             self._put_back(displaced)
             self._count_as_written(displaced)
             self._displaced = {}
@@ -231,7 +261,10 @@ class Mirror:
         with suppress(Closed, NotFound):  # the model has outlived its set, and is a plain one again
             self.follow()
             self._displaced = {}
-            self._count_as_written(take_loaded(model, self._tensors()))
+            loaded = take_loaded(model, self._tensors())
+            if loaded >= self.parameters.keys():
+                self._version = 0
+            self._count_as_written(loaded)
             self._count_as_written(
                 key for key, each in self.parameters.items() if self._baselines[key].touched(each)
             )
@@ -248,6 +281,7 @@ class Mirror:
     def _fill(self, parameters: dict[str, torch.Tensor], pull: Any) -> None:
         try:
             pull({key: each for key, each in parameters.items() if self.keys_of[each][0] == key})
+            self._version = self.stored.version
         finally:  # what a failed pull has left is no write
             self._agree(parameters)
 
@@ -259,6 +293,10 @@ class Mirror:
     def __reduce__(self) -> tuple[Any, ...]:
         written = [*self.written(), *self.buffers.written()]
         return _revived, (self._model(), self.stored, written, self._disputed)
+
+
+def _checksums_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
+    return {key: checksum(tensor) for key, tensor in tensors.items()}
 
 
 def _revived(model: torch.nn.Module, stored: ParameterSet, written: list[str], disputed: set[str]) -> Mirror:

@@ -157,7 +157,7 @@ class Optimizer(StateOnOwners):
                 loss = closure()
         if self._mirror is not None:
             self._mirror.require_undisputed()
-        self.stale, self._shown = False, None
+        self.stale, self._shown, self._has_loaded = False, None, False
         step, new = Step(self._mirror), []
         for rows in self._idle:
             if rows.gradients.due():

@@ -74,8 +74,8 @@ class Packed(torch.Tensor):
     """An entry of a state_dict. It is saved as a plain tensor, and refuses to be averaged or written to."""
 
     why_not_out = (
-        "it is a table's entry in a state_dict: pull into dense_state(model), or give what you pull to "
-        "load_state_dict()"
+        "it is a table's entry in a state_dict: pull into dense_state(model) with strict=False, or connect "
+        "with tensors='torch' and give what you pull to load_state_dict()"
     )
 
     @classmethod

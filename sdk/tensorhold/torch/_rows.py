@@ -33,6 +33,7 @@ class Rows(torch.nn.Parameter):
     has_optimizer = False
     replicas: Replicas | None = None  # from a forward pass under DDP until the step
     keeper: object = None  # see Note [Whose moments]
+    was_loaded = False  # by a load_state_dict
     stores_padding = False  # whether the padding's row was written, alone or in a matrix, and is then read
     padding: int | None = None  # the padding_idx of its modules
     why_not_out = "it stands for a table: pull into dense_state(model)"

@@ -35,6 +35,7 @@ class StateOnOwners(torch.optim.Optimizer):
     _mirror: Mirror | None
     _rates: dict[ParameterSet | Table, Rates]
     _shown: int | None = None  # a checksum of the last state_dict, until the state changes here
+    _has_loaded = False  # its groups, since its last step
 
     def _rates_of(self, parameter: torch.Tensor) -> Rates | None:
         """None for what cannot be stepped."""
@@ -179,11 +180,27 @@ class StateOnOwners(torch.optim.Optimizer):
         if unchanged and self._shown == _checksum_of(states):
             self._load_groups(groups)
             return
+        self._require_weights_for(state_dict)
         self._write({each: dict(states.get(index, {})) for index, each, _, _ in self._members(groups)})
         self._load_groups(groups)
         self._own_all()
         if self._mirror is not None:
             self._mirror.resume(state_dict.get("weights", {}))
+
+    def _require_weights_for(self, state_dict: dict[str, Any]) -> None:
+        """A trainer that restarts must not take a running job's moments back, and leave its weights."""
+        members = [parameter for _, parameter, _, _ in self._members()]
+        is_ours = "weights" in state_dict or any("moments" in each for each in state_dict["state"].values())
+        joins = not all(handle.created for handle in self._rates) and not any(map(self._keeper_of, members))
+        if not (members and is_ours and joins):
+            return
+        if any(isinstance(each, Rows) and each.was_loaded for each in members):
+            return
+        if self._mirror is None or not self._mirror.goes_with(state_dict.get("weights", {})):
+            raise Conflict(
+                "this state would set back the moments of all trainers, while the weights stay. To resume "
+                "the whole job, load the model first. To restart one trainer, load only its scheduler"
+            )
 
     def _groups_only(self) -> dict[str, Any]:
         for group in self.param_groups:
@@ -207,7 +224,7 @@ class StateOnOwners(torch.optim.Optimizer):
         held, names = self.state, [group.get("name") for group in self.param_groups]
         with self._without("load_state_dict_pre", "load_state_dict_post"):
             super().load_state_dict({"state": {}, "param_groups": groups})
-        self.state = held
+        self.state, self._has_loaded = held, True
         for group, name in zip(self.param_groups, names, strict=True):
             if name is not None:
                 group.setdefault("name", name)

@@ -61,6 +61,8 @@ class Step:
             return True
         if self._gradients:
             _require_one_step(mirror)
+        if self._gradients or self._rows:
+            mirror.require_same_history()
         try:
             written = mirror.written()
             if self._rows or written:  # the dense push would refuse these too, but only after others had gone

@@ -198,7 +198,7 @@ class TableModule(LookupModule):
             return
         if entry is not weight:
             self._restore(entry, key)
-        self.last_load = prefix, missing_keys
+        self.last_load, weight.was_loaded = (prefix, missing_keys), True
         if self._copy is None and weight.is_meta and local_metadata.get("assign_to_params_buffers"):
             self._move_rows(weight.new_empty(weight.shape, device=entry.device))
 

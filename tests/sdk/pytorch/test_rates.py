@@ -88,6 +88,7 @@ def test_a_schedule_costs_no_request(client):
             one_step(model, optimizer)
         return profile.to_json().count('"ph"')
 
+    one_step(model, optimizer)  # opens a handle
     plain = requests()
     lr_scheduler.LinearLR(optimizer)
     assert 0 < requests() == plain

@@ -164,6 +164,12 @@ def measure(args):
     return report
 
 
+def speed_rows_of(report):
+    return report | {
+        "rows": {name: rows for name, rows in report["rows"].items() if ROWS[name] in SPEED_ROWS}
+    }
+
+
 def main():
     args = parse_arguments()
     if args.load:
@@ -178,7 +184,7 @@ def main():
 
     if not chart.available():
         print("No chart; './dev setup --chart' installs matplotlib")
-    elif chart.draw(report, args.chart):
+    elif chart.draw(speed_rows_of(report) if args.publish else report, args.chart):
         print(f"Wrote {args.chart}")
     print(f"\n{tables.summary(report)}")
     if args.publish:

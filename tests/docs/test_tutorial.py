@@ -176,7 +176,7 @@ def kill_a_machine(machines):
     section = "5. Kill a machine"
     kill, look = commands(section)
     machines[2].run(kill)
-    printed = machines[0].run_until(look, 3, r"node2 .* down (?s:.*)degraded")
+    printed = machines[0].run_until(look, 3, r"(node\d +\S+ +up .*\n){2}node2 .* down (?s:.*)degraded")
     assert_shown(section, printed, ["NAME", "STATE"])
     await_training(machines[:2])
 

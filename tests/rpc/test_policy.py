@@ -55,11 +55,11 @@ def test_a_function_or_class_of_another_module_is_refused_wherever_it_appears():
 
 @job()
 def test_nothing_is_imported_for_a_peer():
-    import graphlib
+    import tabnanny
 
-    with pytest.raises(ps.NotFound, match="graphlib:TopologicalSorter"):
-        rpc.rpc_sync("w1", graphlib.TopologicalSorter)
-    assert not rpc.rpc_sync("w1", is_imported, args=("graphlib",))
+    with pytest.raises(ps.NotFound, match="tabnanny:Whitespace"):
+        rpc.rpc_sync("w1", tabnanny.Whitespace)
+    assert not rpc.rpc_sync("w1", is_imported, args=("tabnanny",))
 
 
 @job()
@@ -81,7 +81,8 @@ def test_a_method_must_come_from_an_allowed_class():
     "name",
     [
         *("torch:from_file", "torch:load", "torch:save", "torch:compile", "torch:_unsafe_index"),
-        *("torch.jit:load", "torch:Tensor.share_memory_", "torch.nn:Module.compile", "torch.nn:DataParallel"),
+        *("torch.hub:load", "torch:Tensor.share_memory_", "torch.nn:Module.compile", "torch.nn:DataParallel"),
+        *(["torch.jit:load"] if hasattr(torch.jit, "load") else []),
         *(
             "builtins:eval",
             "builtins:getattr",

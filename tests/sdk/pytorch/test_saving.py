@@ -365,7 +365,9 @@ def test_a_local_model_needs_no_cluster_and_can_be_traced_and_exported(cluster):
         optimizer.load_state_dict(new_optimizer(client, model).state_dict())
         expected, local = [model(each) for each in (ids, UNSEEN)], pst.to_local(model)
     cluster.stop()
-    graphs = torch.jit.trace(local, ids + 1), torch.export.export(local, (ids + 1,)).module()
+    graphs = [torch.export.export(local, (ids + 1,)).module()]
+    if hasattr(torch.jit, "trace"):  # newer releases have no TorchScript
+        graphs.append(torch.jit.trace(local, ids + 1))
     for each in (pickle.loads(pickle.dumps(local)), *graphs):
         assert [each(ids), each(UNSEEN)] == expected
 

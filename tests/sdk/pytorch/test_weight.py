@@ -245,8 +245,6 @@ REFUSED = {
     "hook": lambda model: model[0].weight.register_hook(print),
     "autograd.grad": lambda model: torch.autograd.grad(model(IDS).sum(), list(model.parameters())),
     "func.grad": lambda model: torch.func.grad(lambda x: (model(IDS) * x).sum())(torch.ones(())),
-    "trace": lambda model: torch.jit.trace(model, IDS),
-    "script": torch.jit.script,
     "fx": torch.fx.symbolic_trace,
     "export": lambda model: torch.export.export(model, (IDS,)),
     "strict export": lambda model: torch.export.export(model, (IDS,), strict=True),
@@ -258,6 +256,8 @@ REFUSED = {
     "average of states": lambda model: [(each + each) / 2 for each in model.state_dict().values()],
     "write to a state": lambda model: model.state_dict()["0.weight"].zero_(),
 }
+if hasattr(torch.jit, "script"):  # newer releases have no TorchScript
+    REFUSED |= {"trace": lambda model: torch.jit.trace(model, IDS), "script": torch.jit.script}
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")

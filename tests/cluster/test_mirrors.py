@@ -107,6 +107,7 @@ def test_a_new_mirror_goes_on_with_only_the_changes(client, serving, serving_clu
     push(table, [1, 2])
     table.remove([3])
     restart(serving_cluster, "kill")
+    serving.objects()  # a write that met the restart would have an unknown outcome
     assert ps.Mirror(client, serving, "t").sync()[:3] == (False, 2, 1)
     assert (
         0 <= metric(serving_cluster.owners[0].metrics_url, 'tensorhold_mirror_lag_seconds{object="t"}') < 60
@@ -125,6 +126,7 @@ def test_an_owner_of_the_copy_that_lost_its_last_writes_gets_them_again(client, 
             mirror.sync()
             owner.kill()
             owner.start()
+            serving.objects()
             assert not mirror.sync().whole
             assert stored(serving.table("t")) == stored(table)
 
@@ -140,6 +142,7 @@ def test_a_copy_in_memory_is_made_again_after_a_restart(client, connect, lost):
         push(new(serving, name="own"), range(50))
         forgetful.owners[lost].kill()
         forgetful.owners[lost].start()
+        serving.objects()
         assert ps.Mirror(client, serving, "t").sync().whole
         assert stored(serving.table("t")) == stored(table)
         with pytest.raises((ps.OwnerLost, ps.Conflict), match="target"):

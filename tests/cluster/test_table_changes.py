@@ -160,6 +160,7 @@ def test_a_loss_expires_a_cursor(tmp_path, connect):
         push(table, [1])
         cursor, *_ = follow(table, {})
         restart(cluster, "kill")
+        client.objects()  # a write that met the restart would have an unknown outcome
         push(table, [2, 3])
         with pytest.raises(ps.Expired, match="rolled back"):
             follow(table, {}, cursor)

@@ -21,6 +21,7 @@ Future<Answer> Barriers::serve(IncomingPtr incoming, const op::Barrier& barrier)
     forget(lease, name);
     throw *last->loss;
   }
+  withdraw_abandoned(name);
   OpenRound& round = open_.try_emplace(name, OpenRound{barrier.parties}).first->second;
   if (round.parties != barrier.parties) {
     throw conflict("'{}' is waiting there for {} parties, not {}",
@@ -71,6 +72,15 @@ void Barriers::withdraw(const std::string& name, const IncomingRequest* incoming
   party->released.set_error(timed_out("not all of its parties have come"));
   waiting.erase(party);
   if (waiting.empty()) open_.erase(round);
+}
+
+// A party that has given up may come again before the task that withdraws it has run.
+void Barriers::withdraw_abandoned(const std::string& name) {
+  const auto round = open_.find(name);
+  if (round == open_.end()) return;
+  for (const Party& party : std::vector(round->second.waiting)) {
+    if (party.incoming->abandoned()) withdraw(name, party.incoming.get());
+  }
 }
 
 void Barriers::on_lease_end(const ClientInfo& client, bool has_died) {

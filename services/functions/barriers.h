@@ -40,6 +40,7 @@ class Barriers {
   void release(const std::string& name);
   void fail(const std::string& name, const Error& loss);
   void withdraw(const std::string& name, const IncomingRequest* incoming);
+  void withdraw_abandoned(const std::string& name);
   std::shared_ptr<PassedRound> last_round(LeaseId lease, const std::string& name) const;
   void forget(LeaseId lease, const std::string& name);
 

@@ -1,8 +1,11 @@
 """Barriers, and giving up on an owner that does not answer."""
 
 import math
+import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +63,20 @@ def test_a_party_that_gave_up_no_longer_counts(client):
     for name, parties in (("", 1), ("step", 0), ("step", "2")):
         with pytest.raises(ps.InvalidArgument):
             client.barrier(name, parties)
+
+
+def test_a_party_that_comes_again_at_once_does_not_meet_itself(cluster, client):
+    """The paused owner reads both visits in one go."""
+    client.barrier("step", 1)
+    owner = cluster.owners[0].pid
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(client.barrier, "step", 2, timeout=2)
+        wait_until(lambda: first.done() or client.debug_info("ps-0")["agent.server_active_calls"] == 1)
+        os.kill(owner, signal.SIGSTOP)
+        assert isinstance(first.exception(), ps.Timeout | ps.Unavailable)
+    threading.Timer(0.2, os.kill, (owner, signal.SIGCONT)).start()
+    with pytest.raises(ps.Timeout, match="step"):
+        client.barrier("step", 2, timeout=2)
 
 
 def test_a_party_that_dies_while_it_waits_is_named(client, party):

@@ -74,6 +74,10 @@ def test_random_histories_leave_a_mirror_and_every_follower_equal_to_the_source(
         nonlocal mirror
         mirror = ps.Mirror(client, serving, "t")
 
+    def restart_one():
+        restart(chance.choice([cluster, serving_cluster]), chance.choice(["kill", "stop"]))
+        serving.objects()
+
     def restore():
         client.restore("source")
         void.update(cursor for cursor, _ in followers if cursor)
@@ -89,7 +93,7 @@ def test_random_histories_leave_a_mirror_and_every_follower_equal_to_the_source(
         (10, catch_up),
         (2, start_anew),
         (2, lambda: chance.choice([client, serving]).checkpoint()),
-        (3, lambda: restart(chance.choice([cluster, serving_cluster]), chance.choice(["kill", "stop"]))),
+        (3, restart_one),
         (1, restore),
         (1, lambda: serving.restore("copy")),
     ]

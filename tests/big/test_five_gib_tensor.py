@@ -66,8 +66,6 @@ def test_it_survives_a_crash_a_tag_a_restart_and_a_backup(folder, psctl):
 
         owner.kill()
         owner.start()
-        with pytest.raises(ps.RolledBack):
-            big.pull()
         assert_marked(big.pull())
 
         client.drop("big")

@@ -78,9 +78,11 @@ void Barriers::withdraw(const std::string& name, const IncomingRequest* incoming
 void Barriers::withdraw_abandoned(const std::string& name) {
   const auto round = open_.find(name);
   if (round == open_.end()) return;
-  for (const Party& party : std::vector(round->second.waiting)) {
-    if (party.incoming->abandoned()) withdraw(name, party.incoming.get());
+  std::vector<IncomingPtr> abandoned;
+  for (const Party& party : round->second.waiting) {
+    if (party.incoming->abandoned()) abandoned.push_back(party.incoming);
   }
+  for (const IncomingPtr& incoming : abandoned) withdraw(name, incoming.get());
 }
 
 void Barriers::on_lease_end(const ClientInfo& client, bool has_died) {

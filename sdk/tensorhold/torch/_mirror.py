@@ -177,10 +177,12 @@ class Mirror:
 
     def goes_with(self, checksums: dict[str, int]) -> bool:
         """Whether the program has brought weights of its own, or the set has those of these checksums."""
-        return bool(self._disputed or self._has_written) or checksums in (
-            self.checksums(),
-            _checksums_of(self._displaced) or None,
-        )
+        if self._disputed or self._has_written:
+            return True
+        return checksums == self.checksums() or self._has_displaced(checksums)
+
+    def _has_displaced(self, checksums: dict[str, int]) -> bool:
+        return bool(self._displaced) and checksums == _checksums_of(self._displaced)
 
     def flush(self) -> None:
         self._count_as_written(self._disputed)
@@ -246,10 +248,9 @@ class Mirror:
 
         They are the disputed ones, or all if they are those that the state was saved with.
         """
-        displaced = self._displaced
-        if displaced and checksums == _checksums_of(displaced):
-            self._put_back(displaced)
-            self._count_as_written(displaced)
+        if self._has_displaced(checksums):
+            self._put_back(self._displaced)
+            self._count_as_written(self._displaced)
             self._displaced = {}
             self.send()
         elif self._disputed:

@@ -17,14 +17,7 @@ using json::whole;
 
 constexpr const char* kSlotMap = "slot % members";
 
-void check_format(const Json& from) {
-  const std::int64_t format = whole(from.at("format"));
-  if (format > kFormat) {
-    throw conflict("it has format {}, and this release reads up to {}; use the release that wrote it", format,
-                   kFormat);
-  }
-  if (format < 1) throw invalid_argument("there is no format {}", format);
-}
+void check_format(const Json& from) { require_known_format(whole(from.at("format"))); }
 
 Json from_seat(const Seat& seat) {
   return {{"format", kFormat},
@@ -260,6 +253,14 @@ CleanStop parse_clean_stop(std::string_view json) {
     check_format(from);
     return CleanStop{json::id(from.at("checkpoint")), to_lineage(from)};
   });
+}
+
+void require_known_format(std::int64_t format) {
+  if (format > kFormat) {
+    throw conflict("it has format {}, and this release reads up to {}; use the release that wrote it", format,
+                   kFormat);
+  }
+  if (format < 1) throw invalid_argument("there is no format {}", format);
 }
 
 void require_known_format(std::string_view json) {

@@ -105,6 +105,9 @@ Seat parse_seat(std::string_view json);
 Manifest parse_manifest(std::string_view json);
 CleanStop parse_clean_stop(std::string_view json);
 
+// Throws kConflict for the format of a later release.
+void require_known_format(std::int64_t format);
+
 // Checks only the format number, and accepts a text that has none.
 void require_known_format(std::string_view json);
 

@@ -88,8 +88,8 @@ std::string to_json(const Layout& layout) {
 }
 
 Layout parse_layout(std::string_view text) {
-  require_known_format(text);
   Layout layout = json::parse(text, [](const Json& from) {
+    require_known_format(json::whole(from.at("format")));
     return Layout{json::id(from.at("cluster")),
                   json::whole<std::uint64_t>(from.at("version")),
                   json::whole<std::size_t>(from.at("copies")),

@@ -6,6 +6,7 @@
 
 #include "services/membership/placement.h"
 #include "services/membership/watch.h"
+#include "support/errors.h"
 
 namespace tensorhold {
 namespace {
@@ -85,6 +86,10 @@ TEST(Layout, ReadsWhatItWritesAndRefusesWhatDoesNotAddUp) {
   layout.chains[0].wanted = {2};
   EXPECT_THROW(parse_layout(to_json(layout)), Error);
   EXPECT_THROW(parse_layout("[]"), Error);
+}
+
+TEST(Layout, NamesTheFormatOfALaterRelease) {
+  EXPECT_TRUE(fails_with([] { parse_layout(R"({"format": 99})"); }, Code::kConflict, "it has format 99"));
 }
 
 class Watching : public testing::Test {

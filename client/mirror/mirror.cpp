@@ -118,9 +118,9 @@ Synced Mirror::sync(Timeout timeout) {
     if (error.code() != Code::kOwnerLost) throw;
     if (survey(state_->source, state_->name, timeout).is_incomplete) throw said_of("source", error);
     const Remains remains = survey(state_->target, state_->name, timeout);
-    if (!remains.is_incomplete) throw;
-    if (!remains.is_mirror) throw said_of("target", error);
-    state_->target.drop(state_->name, timeout);
+    if (remains.is_incomplete && !remains.is_mirror) throw said_of("target", error);
+    if (remains.is_incomplete) state_->target.drop(state_->name, timeout);
+    // Otherwise the pass has only met a restart, and what it may have written can be written again.
     synced = state_->run(timeout);
   }
   state_->takes_over = false;

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.peer import paused
 from support.programs import metric
 from support.stored import WIDE, restart
 from support.tables import follow, stored
@@ -76,7 +78,6 @@ def test_random_histories_leave_a_mirror_and_every_follower_equal_to_the_source(
 
     def restart_one():
         restart(chance.choice([cluster, serving_cluster]), chance.choice(["kill", "stop"]))
-        serving.objects()
 
     def restore():
         client.restore("source")
@@ -111,11 +112,31 @@ def test_a_new_mirror_goes_on_with_only_the_changes(client, serving, serving_clu
     push(table, [1, 2])
     table.remove([3])
     restart(serving_cluster, "kill")
-    serving.objects()  # a write that met the restart would have an unknown outcome
     assert ps.Mirror(client, serving, "t").sync()[:3] == (False, 2, 1)
     assert (
         0 <= metric(serving_cluster.owners[0].metrics_url, 'tensorhold_mirror_lag_seconds{object="t"}') < 60
     )
+
+
+def test_a_pass_goes_on_when_its_write_meets_a_restart(client, serving, serving_cluster):
+    table = new(client)
+    mirror = ps.Mirror(client, serving, "t")
+    mirror.sync()
+    push(table, range(50))
+    events = []
+    with ps.observe(events.append):
+        serving.table("t")
+    (home,) = {each.owner for each in events if each.operation == "open"}
+    victim = next(each for each in serving_cluster.owners if each.name != home)
+
+    with ThreadPoolExecutor() as pool, ps.observe(events.append), paused(victim.pid):
+        synced = pool.submit(mirror.sync)
+        wait_until(lambda: any((each.operation, each.owner) == ("import", victim.name) for each in events))
+        victim.kill()
+        victim.start()
+        assert synced.result().rows == 50
+    assert "OwnerLost" in {each.error for each in events}
+    assert stored(serving.table("t")) == stored(table)
 
 
 def test_an_owner_of_the_copy_that_lost_its_last_writes_gets_them_again(client, connect, tmp_path):
@@ -130,7 +151,6 @@ def test_an_owner_of_the_copy_that_lost_its_last_writes_gets_them_again(client, 
             mirror.sync()
             owner.kill()
             owner.start()
-            serving.objects()
             assert not mirror.sync().whole
             assert stored(serving.table("t")) == stored(table)
 
@@ -146,7 +166,6 @@ def test_a_copy_in_memory_is_made_again_after_a_restart(client, connect, lost):
         push(new(serving, name="own"), range(50))
         forgetful.owners[lost].kill()
         forgetful.owners[lost].start()
-        serving.objects()
         assert ps.Mirror(client, serving, "t").sync().whole
         assert stored(serving.table("t")) == stored(table)
         with pytest.raises((ps.OwnerLost, ps.Conflict), match="target"):

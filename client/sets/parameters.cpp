@@ -1,5 +1,7 @@
 #include "tensorhold/parameters.h"
 
+#include <bit>
+
 #include "client/sets/transfer.h"
 
 namespace tensorhold {
@@ -23,6 +25,16 @@ Future<Tensors> start_push(const StatePtr& set, const Tensors& gradients, const 
   transfer.push(gradients, push, reading);
   if (pull != nullptr) transfer.pull(*pull);
   return std::move(transfer).start(timeout);
+}
+
+template <class Request>
+Response ask_home(const Handle& set, Timeout timeout) {
+  Requester& requester = set.holder->requester();
+  return requester.run([&] {
+    return set.holder->router()
+        .submit(set.home, {Request{set.id_for(set.home)}, requester.deadline(timeout)})
+        .response;
+  });
 }
 
 }  // namespace
@@ -94,13 +106,12 @@ void ParameterSet::configure(const Optimizer::Settings& changes, Timeout timeout
   state_->configure(changes, timeout);
 }
 
-void ParameterSet::leave(Timeout timeout) const {
-  Requester& requester = state_->holder->requester();
-  requester.run([&] {
-    return state_->holder->router()
-        .submit(state_->home, {op::Leave{state_->id_for(state_->home)}, requester.deadline(timeout)})
-        .response;
-  });
+ParameterSet::Standing ParameterSet::standing(Timeout timeout) const {
+  const Response response = ask_home<op::AskStanding>(*state_, timeout);
+  const auto& numbers = response.as<result::Numbers>();
+  return {numbers.at(0), std::bit_cast<double>(numbers.at(1))};
 }
+
+void ParameterSet::leave(Timeout timeout) const { ask_home<op::Leave>(*state_, timeout); }
 
 }  // namespace tensorhold

@@ -64,6 +64,12 @@ struct PushOptions {
 // on the host unless it waits for its result. So a GPU gradient that is not finite fails the future instead.
 class ParameterSet {
  public:
+  // If `rolled_back` differs from what it was before a pull, those weights may have been given up.
+  struct Standing {
+    std::uint64_t version = 0;
+    double rolled_back = 0;  // when the set last went back to a checkpoint, in Unix seconds; 0 for never
+  };
+
   struct State;
   explicit ParameterSet(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
@@ -84,6 +90,9 @@ class ParameterSet {
 
   // Optimizer steps behind this handle's last pull: the least over the owners that it asked.
   std::uint64_t version() const;
+
+  // Asks one owner, and is no pull: it waits for no round, and leaves version() alone.
+  Standing standing(Timeout timeout = {}) const;
 
   // Each owner's share is one version. Keys that the optimizer steps are stored as float32, unless they
   // are float64.

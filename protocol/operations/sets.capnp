@@ -16,6 +16,8 @@ struct Sets {
                              # home's reply tells what happened; or one, if only the pull has to start again
     leave @2 :ObjectKey;     # the lease stops being a worker of the set, if it is one. -> done
     vote @3 :Vote;
+    standing @4 :ObjectKey;  # to the home. -> numbers: the version, and the bits of a double: when the set last
+                             # went back to a checkpoint
   }
 }
 

@@ -51,6 +51,15 @@ struct Leave {
   }
 };
 
+struct AskStanding {
+  ObjectKey set;
+
+  Traits traits() const {
+    return {"standing",         set.name,    kReader,     kToPartition, kReads,
+            kRetryAfterRestart, kDrainStops, kBringsNews, kCopied};
+  }
+};
+
 struct Vote {
   enum class Action : std::uint8_t { kReady, kReadyToReplace, kWithdraw };
 
@@ -73,6 +82,6 @@ struct Vote {
   }
 };
 
-using SetFamily = Family<SetRequest, Leave, Vote>;
+using SetFamily = Family<SetRequest, Leave, AskStanding, Vote>;
 
 }  // namespace tensorhold::op

@@ -20,6 +20,10 @@ void write_operation(wire::Sets::Builder to, const op::SetRequest& request) {
 
 void write_operation(wire::Sets::Builder to, const op::Leave& leave) { write(to.initLeave(), leave.set); }
 
+void write_operation(wire::Sets::Builder to, const op::AskStanding& ask) {
+  write(to.initStanding(), ask.set);
+}
+
 void write_operation(wire::Sets::Builder to, const op::Vote& vote) {
   auto body = to.initVote();
   write(body.initSet(), vote.set);
@@ -59,6 +63,8 @@ Operation read(wire::Sets::Reader from) {
     }
     case wire::Sets::LEAVE:
       return op::Leave{read(from.getLeave())};
+    case wire::Sets::STANDING:
+      return op::AskStanding{read(from.getStanding())};
     case wire::Sets::VOTE: {
       const auto body = from.getVote();
       return op::Vote{read(body.getSet()), enumerator(body.getAction(), op::Vote::Action::kWithdraw),

@@ -112,6 +112,12 @@ void assign(const ParameterSet& set, nb::handle values, nb::handle timeout) {
   blocking([&, limit = to_timeout(timeout)] { set.assign(tensors, limit); });
 }
 
+nb::tuple standing(const ParameterSet& set, nb::handle timeout) {
+  const auto [version, rolled_back] =
+      blocking([&, limit = to_timeout(timeout)] { return set.standing(limit); });
+  return nb::make_tuple(version, rolled_back);
+}
+
 void leave(const ParameterSet& set, nb::handle timeout) {
   blocking([&, limit = to_timeout(timeout)] { set.leave(limit); });
 }
@@ -152,6 +158,7 @@ void bind_parameters(nb::module_& module) {
       .def("configure", configure<ParameterSet>)
       .def("dump", dump<ParameterSet>)
       .def("load", load<ParameterSet>)
+      .def("standing", standing)
       .def("leave", leave);
   module.def("parameters", open_set);
 }

@@ -41,7 +41,7 @@ from ._membership import Member, PartitionInfo
 from ._mirror import Mirror, Synced
 from ._observe import Event, Observer, Profile, observe, profile
 from ._optimizers import *  # noqa: F403
-from ._parameters import ParameterSet
+from ._parameters import ParameterSet, Standing
 from ._pieces import Piece
 from ._rref import RRef
 from ._server import Server, serve
@@ -89,6 +89,7 @@ __all__ = [
     "Server",
     "Snapshot",
     "Stale",
+    "Standing",
     "Sync",
     "Synced",
     "Table",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _consistency, _core, _optimizers
 from ._arrays import dtype_name
@@ -14,6 +14,14 @@ from ._optimizers import Tunables, step_settings
 from ._request import RequestFuture
 
 StepSettings: TypeAlias = Tunables | Sequence[tuple[Iterable[str], Tunables]]
+
+
+class Standing(NamedTuple):
+    """Where a set stands. If `rolled_back` has changed since before a pull, those weights may be given up."""
+
+    version: int
+    rolled_back: float | None
+    """When the set last went back to a checkpoint, in Unix seconds."""
 
 
 class ParameterSet(NamedHandle[_core.ParameterSet]):
@@ -46,6 +54,11 @@ class ParameterSet(NamedHandle[_core.ParameterSet]):
     def trainable_keys(self) -> list[str]:
         """The keys that take gradients."""
         return self._native().trainable_keys()
+
+    def standing(self, *, timeout: float | None = None) -> Standing:
+        """Asks one owner, and is no pull: it waits for no round, and leaves `version` alone."""
+        version, rolled_back = self._native(timeout).standing(timeout)
+        return Standing(version, rolled_back or None)
 
     def pull(
         self,

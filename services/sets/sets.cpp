@@ -1,5 +1,7 @@
 #include "services/sets/sets.h"
 
+#include <bit>
+
 #include "core/fail.h"
 #include "services/partition/by_size.h"
 #include "services/partition/session_keeper.h"
@@ -175,6 +177,14 @@ Future<> Sets::await_others(IncomingPtr incoming, ShardPtr shard) {
 void Sets::note_staleness(const op::SetRequest& request, const SetShard& set) {
   if (request.action != op::SetRequest::Action::kPush || !request.basis) return;
   stats_.staleness.add(static_cast<double>(set.version() - std::min(set.version(), *request.basis)));
+}
+
+Future<Answer> Sets::serve(IncomingPtr incoming, const op::AskStanding& ask) {
+  const ShardPtr shard = partition_.shards().set_at(ask.set);
+  const Turn turn = scheduler_.take(*incoming, shard);
+  co_await turn;
+  const auto rolled_back = std::bit_cast<std::uint64_t>(shard->provenance.rolled_back);
+  co_return Answer{result::Numbers{shard->set->version(), rolled_back}};
 }
 
 // --- Workers that come and go ---

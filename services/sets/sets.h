@@ -26,6 +26,7 @@ class Sets {
 
   Future<Answer> serve(const IncomingPtr& incoming, const op::SetRequest& request);
   Future<Answer> serve(IncomingPtr incoming, const op::Leave& leave);
+  Future<Answer> serve(IncomingPtr incoming, const op::AskStanding& ask);
 
   // Completes when a request of the lease may read the shard in a turn of its own.
   Future<> caught_up(LeaseId lease, ShardPtr shard);

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 from support.counts import PATIENCE
 from support.stored import (
+    WIDE,
     Job,
     assert_alike,
     bits,
@@ -351,6 +352,24 @@ def test_everyones_handles_go_on_from_the_tag(cluster, client, connect, twin):
     assert_alike(job, reference)
     assert_alike(other, reference)
     assert count_of(later) == 1
+
+
+@pytest.mark.parametrize("consistency", [ps.Async(), ps.Sync(1)], ids=repr)
+@pytest.mark.parametrize("size", [1, WIDE], ids=["on one owner", "on both"])
+def test_a_sets_standing_tells_of_a_restore_for_good(cluster, client, size, consistency):
+    ones = np.ones(size, np.float32)
+    weights = client.parameters("p", ones, optimizer=ps.Sum(), consistency=consistency)
+    client.checkpoint("start")
+    weights.push(ones)
+    assert (weights.standing(), weights.version) == ((1, None), 0)
+
+    before = time.time()
+    client.restore("start")
+    version, rolled_back = weights.standing()
+    assert version == 0 and before <= rolled_back <= time.time()
+    weights.push(ones)
+    restart(cluster, "kill")
+    assert weights.standing() == (1, rolled_back)
 
 
 MAKERS = {

@@ -179,6 +179,7 @@ LEAST_ROLES = {
         "objects": lambda c, s: c.objects(),
         "debug_info": lambda c, s: c.debug_info("ps-1"),
         "pull a set": lambda c, s: c.parameters(s.set).pull(),
+        "ask a set's standing": lambda c, s: c.parameters(s.set).standing(),
         "open a set with an init": lambda c, s: c.parameters(s.set, ONES, optimizer=ps.SGD(lr=1)),
         "peek at rows": lambda c, s: c.table(s.table).pull([1, 9], create=False),
         "peek at many": lambda c, s: c.pull_many({c.table(s.table): [1, 9]}, create=False),

@@ -68,6 +68,7 @@ inline std::vector<Operation> sample_operations() {
       op::CreateShard{{"bounded", 37, 38}, sample_spec(Bounded{2})},
       op::CreateShard{{"gpu", 39, 40}, sample_spec(Async{}, {Device::Kind::kCuda, 2})},
       op::Leave{set},
+      op::AskStanding{set},
       op::Open{"users", true, true},
       op::CreateShard{table, sample_table(Normal{0.5, 1})},
       op::CreateShard{table, sample_table(Uniform{-1, 1, 2})},

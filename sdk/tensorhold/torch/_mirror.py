@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._errors import Closed, Conflict, InvalidArgument, NotFound, RollbackWarning, RolledBack, Stale
-from .._parameters import ParameterSet, StepSettings
+from .._parameters import ParameterSet, Standing, StepSettings
 from ._baseline import Baseline
 from ._buffers import Buffers
 from ._loads import loaded_with_tables, take_loaded
@@ -86,7 +86,7 @@ class Mirror:
         self._disputed: set[str] = set()  # see Note [Resume or join]
         self._reader: ParameterSet | None = None
         self._joined = False
-        self._version = 0  # of the set, at the model's last pull
+        self._seen = stored.standing()  # the set's, when the model last took its weights or gave its own
         self._has_written = False
         self.follow()
         loaded = take_loaded(model, self._tensors())
@@ -161,15 +161,16 @@ class Mirror:
 
     def require_same_history(self) -> None:
         """After a restore, the model's weights and their gradients are from a future that was given up."""
-        reader = self._other_handle()
-        reader.pull(keys=[])
-        if reader.version >= self._version:
+        seen, now = self._seen, self.stored.standing()
+        if now.rolled_back == seen.rolled_back and now.version >= seen.version:
             return
         news = (
-            f"the set {self.stored.name!r} has gone back from version {self._version} to {reader.version} "
-            "since the model pulled it: after a restore, call the optimizer's pull() before the forward pass"
+            f"the set {self.stored.name!r} has gone back since the model pulled version {seen.version}, and "
+            f"is at version {now.version}: after a restore, call the optimizer's pull() before the forward "
+            "pass"
         )
         if self.stored.client._settings.warns:
+            self._seen = now
             warnings.warn(news, RollbackWarning, stacklevel=2)
         else:
             self.pull()
@@ -225,7 +226,9 @@ class Mirror:
 
     def pull(self) -> None:
         self._disputed = set()
+        before = self.stored.standing()
         self._fill(self.parameters, self.stored.pull)
+        self._seen = before._replace(version=self.stored.version)
         self.buffers.pull(self.stored)
 
     def step(self, gradients: dict[str, torch.Tensor], settings: StepSettings, keys: Collection[str]) -> bool:
@@ -264,7 +267,7 @@ class Mirror:
             self._displaced = {}
             loaded = take_loaded(model, self._tensors())
             if loaded >= self.parameters.keys():
-                self._version = 0
+                self._seen = self.stored.standing()
             self._count_as_written(loaded)
             self._count_as_written(
                 key for key, each in self.parameters.items() if self._baselines[key].touched(each)
@@ -282,7 +285,7 @@ class Mirror:
     def _fill(self, parameters: dict[str, torch.Tensor], pull: Any) -> None:
         try:
             pull({key: each for key, each in parameters.items() if self.keys_of[each][0] == key})
-            self._version = self.stored.version
+            self._seen = self._seen._replace(version=self.stored.version)
         finally:  # what a failed pull has left is no write
             self._agree(parameters)
 
@@ -293,17 +296,19 @@ class Mirror:
 
     def __reduce__(self) -> tuple[Any, ...]:
         written = [*self.written(), *self.buffers.written()]
-        return _revived, (self._model(), self.stored, written, self._disputed)
+        return _revived, (self._model(), self.stored, written, self._disputed, self._seen)
 
 
 def _checksums_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
     return {key: checksum(tensor) for key, tensor in tensors.items()}
 
 
-def _revived(model: torch.nn.Module, stored: ParameterSet, written: list[str], disputed: set[str]) -> Mirror:
+def _revived(
+    model: torch.nn.Module, stored: ParameterSet, written: list[str], disputed: set[str], seen: Standing
+) -> Mirror:
     mirror = mirror_of(model, stored)
     mirror._count_as_written(written)
-    mirror._joined, mirror._disputed = True, disputed
+    mirror._joined, mirror._disputed, mirror._seen = True, disputed, seen
     return mirror
 
 

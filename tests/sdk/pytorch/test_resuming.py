@@ -133,7 +133,9 @@ def test_no_gradient_of_later_weights_reaches_a_restored_job(durable, consistenc
         if pulls:
             optimizer.pull()
         else:
-            with pytest.raises(ps.RolledBack, match=r"from version 2 to 1.*pull\(\)") as refusal:
+            with pytest.raises(
+                ps.RolledBack, match=r"pulled version 2, and is at version 1.*pull\(\)"
+            ) as refusal:
                 one_step(model, optimizer)
             assert refusal.value.outcome == "not_run"
         one_step(model, optimizer)
@@ -142,12 +144,32 @@ def test_no_gradient_of_later_weights_reaches_a_restored_job(durable, consistenc
         assert_twins(model, reference[0])
 
 
+@pytest.mark.parametrize("later_steps", [1, 3], ids=["level", "past"])
+def test_a_restore_is_noticed_when_another_trainer_has_stepped_on(durable, later_steps):
+    with ps.connect(durable.address) as client, ps.connect(durable.address) as other:
+        sleeper, quick = job(client), job(other)
+        reference = reference_for(sleeper[0])
+        client.checkpoint("start")
+        one_step(*sleeper)
+        other.restore("start")
+        quick[1].pull()
+        for _ in range(later_steps):
+            one_step(*quick)
+
+        with pytest.raises(ps.RolledBack, match=f"pulled version 1, and is at version {later_steps}"):
+            one_step(*sleeper)
+        one_step(*sleeper)
+        for _ in range(later_steps + 1):
+            one_step(*reference)
+        assert_twins(sleeper[0], reference[0])
+
+
 def test_a_trainer_that_asks_for_warnings_goes_on_after_a_restore(durable):
     with ps.connect(durable.address, on_rollback="warn") as client:
         model, optimizer = job(client)
         client.checkpoint("start")
         one_step(model, optimizer)
         client.restore("start")
-        with pytest.warns(ps.RollbackWarning, match="from version 1 to 0"):
+        with pytest.warns(ps.RollbackWarning, match="pulled version 1, and is at version 0"):
             one_step(model, optimizer)
         assert {each.version for each in client.objects()} == {1}

@@ -3,8 +3,8 @@
 set(TENSORHOLD_REPLACEABLE_SOURCES
   rref/owner/fork_table.cpp rref/value/packing.cpp services/checkpoint/cuts.cpp services/journal/syncer.cpp
   services/membership/map_keeper.cpp services/order/follower.cpp services/partition/sessions.cpp
-  services/publications/drafts.cpp
-  services/replica/catch_up.cpp services/replica/replica.cpp services/replica/roles.cpp services/replica/sleeper.cpp
+  services/publications/drafts.cpp services/replica/catch_up.cpp services/replica/following.cpp
+  services/replica/replica.cpp services/replica/roles.cpp services/replica/sleeper.cpp
   services/sets/sets.cpp services/tables/row_request.cpp services/tables/table_shard_snapshots.cpp
   storage/folder_writer.cpp storage/progress.cpp tensor/gpu/access.cpp tensor/streams/ordering.cpp
   transport/session/reliable_stream.cpp transport/session/session.cpp)

@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <set>
+
 #include "core/fail.h"
 #include "core/memory_budget.h"
 #include "core/text.h"
@@ -22,6 +24,10 @@ auto in_file(const std::string& path, F read) {
   }
 }
 
+std::string checksum_line(std::string_view text) {
+  return fmt::format("{:016x}\n", XXH3_64bits(text.data(), text.size()));
+}
+
 }  // namespace
 
 Folder::Folder(Disk& disk, std::string path) : disk_(disk), path_(std::move(path)) {
@@ -29,8 +35,7 @@ Folder::Folder(Disk& disk, std::string path) : disk_(disk), path_(std::move(path
   manifest_ = in_file(file, [&] {
     const std::string text = read_whole(disk_, file);
     try {
-      const std::string checksum = fmt::format("{:016x}\n", XXH3_64bits(text.data(), text.size()));
-      if (read_whole(disk_, path_ + "/" + kManifestChecksumFile) != checksum) {
+      if (read_whole(disk_, path_ + "/" + kManifestChecksumFile) != checksum_line(text)) {
         throw invalid_argument("its checksum is not the one in {}", kManifestChecksumFile);
       }
       return parse_manifest(text);
@@ -43,6 +48,19 @@ Folder::Folder(Disk& disk, std::string path) : disk_(disk), path_(std::move(path
 
 bool Folder::is_at(Disk& disk, const std::string& path) {
   return has_entry(disk, path, kManifestFile) || has_entry(disk, path, kManifestChecksumFile);
+}
+
+void Folder::narrow(const std::function<bool(const Record&)>& is_wanted) {
+  std::erase_if(manifest_.objects, [&](const StoredObject& object) { return !is_wanted(object.record); });
+  std::set<std::string> names;
+  for (const StoredObject& object : manifest_.objects) names.insert(object.record.id.name);
+  manifest_.heading.names.assign(names.begin(), names.end());
+}
+
+void Folder::save_manifest() const {
+  const std::string text = to_json(manifest_);
+  replace_file(disk_, path_, kManifestFile, text);
+  replace_file(disk_, path_, kManifestChecksumFile, checksum_line(text));
 }
 
 Page Folder::read(const PageFile& file) const {

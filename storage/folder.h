@@ -32,6 +32,11 @@ class Folder {
   const std::string& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
 
+  // Makes it a checkpoint of only those objects: here, and with save_manifest() on the disk too. A crash
+  // meanwhile leaves it damaged.
+  void narrow(const std::function<bool(const Record&)>& is_wanted);
+  void save_manifest() const;
+
   Page read(const PageFile& file) const;
   void verify(const BytesDone& done = nullptr) const;
 

@@ -207,6 +207,7 @@ std::vector<report::Checkpoint> Reports::checkpoints(const std::vector<Copy*>& h
   std::vector<report::Checkpoint> rows;
   for (Copy* head : heads) {
     for (const auto& [number, heading, bytes, objects, damage, is_received] : head->checkpoints().entries()) {
+      if (is_received && heading.tag.empty() && damage.empty()) continue;  // only a part of it
       rows.push_back({.partition = head->partition().id(),
                       .number = number,
                       .id = heading.id,

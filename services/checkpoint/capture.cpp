@@ -53,6 +53,7 @@ Capture::Capture(Partition& partition, const Scheduler::Turns& turns, const Conf
       partition_(partition),
       patience_(config.patience * (1 << std::min(config.attempt, kMostDoublings))),
       page_bytes_(std::min(config.page_bytes, host_->page_bytes)),
+      stalled_at_(config.is_queued ? host_->now() : kNever),
       next_look_(host_->now() + kMemoryLookPeriod) {
   const auto wanted = [&config](const std::string& name) {
     return config.names.empty() || std::ranges::binary_search(config.names, name);

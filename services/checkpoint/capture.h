@@ -29,6 +29,8 @@ class Capture : public std::enable_shared_from_this<Capture> {
     std::function<bool(std::uint64_t)> is_kept;  // whether a table may build on that earlier cut
     bool is_for_a_copy = false;                  // as exact as a checkpoint, but none builds on it
     bool insists = true;                         // that every shard is in step with the others
+    bool is_queued =
+        false;  // behind other work, so that it has no patience until its first page is asked for
     Duration patience{};
     std::uint32_t attempt = 0;
     std::size_t page_bytes = kPageBytes;  // at most
@@ -81,7 +83,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::uint64_t pinned_bytes_ = 0;
   std::uint64_t largest_set_ = 0;
   bool is_abandoned_ = false;
-  Time stalled_at_ = kNever;
+  Time stalled_at_;
   Time next_look_ = kNever;
 };
 

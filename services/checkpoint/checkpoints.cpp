@@ -1,13 +1,11 @@
 #include "services/checkpoint/checkpoints.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "core/async/coroutine.h"
 #include "core/fail.h"
-#include "core/internals.h"
 #include "core/text.h"
 
 namespace tensorhold {
@@ -15,9 +13,6 @@ namespace {
 
 constexpr Duration kLookPeriod = std::chrono::seconds(5);
 constexpr Duration kLongestLook = std::chrono::seconds(1);
-
-// Well above the time that a busy disk takes to sync a page.
-constexpr Duration kPatienceWithDisks = std::chrono::seconds(8);
 
 }  // namespace
 
@@ -70,7 +65,11 @@ Error Checkpoints::in_memory() {
 }
 
 void Checkpoints::on_tick(Time now) {
-  if (const std::shared_ptr<Capture> capture = capture_.lock()) capture->on_tick(now);
+  std::erase_if(captures_, [now](const std::weak_ptr<Capture>& weak) {
+    const std::shared_ptr<Capture> capture = weak.lock();
+    if (capture) capture->on_tick(now);
+    return !capture;
+  });
   if (looked_ && now >= look_due_) std::exchange(looked_, std::nullopt)->set_value();
   if (now >= next_on_schedule()) on_schedule(now);
   if (now >= next_look_) {
@@ -80,9 +79,11 @@ void Checkpoints::on_tick(Time now) {
 }
 
 Time Checkpoints::next_tick() const {
-  const std::shared_ptr<Capture> capture = capture_.lock();
-  return std::min({next_on_schedule(), next_look_, looked_ ? look_due_ : kNever,
-                   capture ? capture->next_tick() : kNever});
+  Time next = std::min({next_on_schedule(), next_look_, looked_ ? look_due_ : kNever});
+  for (const std::weak_ptr<Capture>& weak : captures_) {
+    if (const std::shared_ptr<Capture> capture = weak.lock()) next = std::min(next, capture->next_tick());
+  }
+  return next;
 }
 
 // --- Watching the directory ---
@@ -133,16 +134,30 @@ Future<> Checkpoints::take_first() {
   co_await on(host_->loop, taken);
 }
 
+// A checkpoint that was ahead in the queue may have been cut later, and the newest must be the last.
+Future<> Checkpoints::follow(const change::Cut& cut, const Scheduler::Turns& turns) {
+  if (!enabled() || stopping_ || captures_.size() > 1) co_return;
+  const Permit permit = queue_.join();
+  const Heading heading{
+      .id = cut.id, .cause = cut.cause, .is_joint = true, .common = cut.common, .uneven = cut.uneven};
+  Captured captured = capture(heading, turns, 0, !permit.ready().done());
+  co_await on(host_->loop, permit.ready());
+  if (stopping_ || saved_entry_ > captured.heading.entry) co_return;
+  const Future<std::uint64_t> taken =
+      take({.id = host_->random_id(), .cause = heading.cause}, {}, std::move(captured));
+  co_await on(host_->loop, taken);
+  if (next_alone_ != kNever) next_alone_ = after(host_->now(), period_alone());
+}
+
 // From here on, all is for whoever has the permit.
 Future<std::uint64_t> Checkpoints::take_alone(const char* cause) {
   return take({.id = host_->random_id(), .cause = cause}, {});
 }
 
-Future<std::uint64_t> Checkpoints::take(Heading heading, op::Cut cut) {
+Future<std::uint64_t> Checkpoints::take(Heading heading, op::Cut cut, std::optional<Captured> captured) {
   const Time start = host_->now();
-  heading.memory_limit = MemoryBudget::current() ? MemoryBudget::current()->limit() : 0;
   is_writing_ = true;
-  const Future<Written> written = write_with_retries(heading, cut);
+  const Future<Written> written = write_with_retries(heading, cut, std::move(captured));
   const Future<> over = completion_of(written);
   co_await on(host_->loop, over);
 
@@ -201,98 +216,6 @@ Future<> Checkpoints::trim_journal(const Heading& heading) {
   co_await on(host_->loop, over);
   if (const Error* error = trimmed.error())
     log_(LogLevel::kError, fmt::format("cannot trim the journal: {}", error->what()));
-}
-
-// The state matters more than older checkpoints, and more than a folder that someone removes meanwhile. Each
-// try is a new cut, which under a hold only the caller can make.
-Future<Checkpoints::Written> Checkpoints::write_with_retries(Heading heading, op::Cut cut) {
-  for (bool lost_its_folder = false;; ++cut.attempt) {
-    *found_disk_full_ = false;
-    const Future<Written> written = write(heading, cut);
-    const Future<> over = completion_of(written);
-    co_await on(host_->loop, over);
-    const Error* const failure = written.error();
-    const bool is_full = failure != nullptr && *found_disk_full_;
-    const bool is_gone =
-        failure != nullptr && failure->code() == Code::kNotFound && !std::exchange(lost_its_folder, true);
-    const bool is_stale = failure != nullptr && failure->code() == Code::kStale;
-    if (!is_full && !is_gone && !is_stale) co_return written.get();
-
-    const auto cleared = on_disk([is_full](DataDirectory& directory) {
-      directory.look();
-      directory.tidy();
-      return is_full ? directory.give_way() : std::vector<std::uint64_t>();
-    });
-    const std::vector<std::uint64_t> removed = co_await on(host_->loop, cleared);
-    review();
-    if (is_full && removed.empty()) throw *failure;
-    if (is_full) {
-      log_(LogLevel::kWarning, fmt::format("the disk is full, so checkpoint {} has given way to a new one",
-                                           fmt::join(removed, " and ")));
-    }
-    if (cut.hold != 0) throw stale("{}", failure->what());
-  }
-}
-
-// The next page is made while the one before is written. Nothing is left running when this completes.
-Future<Checkpoints::Written> Checkpoints::write(Heading heading, op::Cut cut) {
-  const auto is_kept = [this](std::uint64_t base) {
-    return std::ranges::any_of(
-        entries_, [base](const Entry& entry) { return entry.heading.cut == base && entry.damage.empty(); });
-  };
-  heading.cut = host_->random_id();
-  std::shared_ptr<Capture> capture;
-  Moment moment;
-  const auto take_cut = [&](const Scheduler::Turns& turns) {
-    heading.time = unix_seconds();
-    heading.entry = partition_.last_entry();
-    heading.is_joint = cut.hold != 0 && std::ranges::any_of(turns, [](const auto& turn) {
-                         return turn.first->set && turn.first->order;
-                       });
-    moment = partition_.moment();
-    capture =
-        std::make_shared<Capture>(partition_, turns,
-                                  Capture::Config{heading.names, heading.cut, is_kept, false,
-                                                  !heading.tag.empty(), kPatienceWithDisks, cut.attempt});
-  };
-  if (peers_) {
-    const auto made = peers_->cuts.make(cut.hold, take_cut);
-    heading.uneven = co_await on(host_->loop, made);
-  } else {
-    const Future<> made = partition_.scheduler().at_rest(partition_.shards(), take_cut);
-    co_await on(host_->loop, made);
-  }
-  capture_ = capture;
-  quiet_until_ = {};
-  if (heading.names.empty() && heading.tag.empty()) journal_mark_ = partition_.journal()->bytes_appended();
-
-  const Future<FolderWriter*> begun =
-      on_disk([heading, moment](DataDirectory& directory) { return &directory.begin(heading, moment); });
-  FolderWriter* const writer = co_await on(host_->loop, begun);
-  for (Future<> writing = ready_future();;) {
-    const Future<Capture::Item> next = capture->next();
-    const Future<> both = when_all<void>({completion_of(next), writing});
-    co_await on(host_->loop, both);
-    writing.get();
-    if (std::holds_alternative<std::monostate>(next.get())) break;
-    if (stopping_ && (heading.cause == "periodic" || heading.cause == "journal")) {
-      co_return Written{.refusal = already_closed("the last checkpoint takes its place")};
-    }
-    writing = on_disk([writer, item = std::move(*state_of(next)->value)](DataDirectory& directory) mutable {
-      Capture::Item taken = std::move(item);  // lets go of the pins before anyone hears
-      auto* const object = std::get_if<Capture::Object>(&taken);
-      if (object == nullptr) return static_cast<void>(writer->add(std::get<Page>(taken)));
-      writer->add(std::move(object->record));
-      if (object->base != 0) directory.build_on(object->base, object->base_age);
-    });
-  }
-  const Future<> sealed = on_disk([writer](DataDirectory&) { writer->seal(); });
-  co_await on(host_->loop, sealed);
-  Written written{.refusal = objection_to(writer->heading())};
-  if (written.refusal) co_return written;
-  const Future<Entry> committed = on_disk([](DataDirectory& directory) { return directory.commit(); });
-  written.entry = co_await on(host_->loop, committed);
-  co_return written;
 }
 
 }  // namespace tensorhold

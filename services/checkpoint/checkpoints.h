@@ -30,7 +30,7 @@ class Checkpoints {
     Installer& installer;
     Cuts& cuts;
     std::shared_ptr<Holder> holder;
-    std::function<Future<>()> share_tags;  // completes when each copy has the sound tagged ones of all
+    std::function<Future<>()> share_tags;  // completes when each copy has the shared ones of all
   };
 
   Checkpoints(Partition& partition, Config config, JournalSyncer& syncer, LogSink log);
@@ -46,6 +46,10 @@ class Checkpoints {
 
   Future<Answer> serve(IncomingPtr incoming, const op::Hold& request);
 
+  // For a follower that is at rest at this entry. It never makes the chain wait for the disk, and leaves the
+  // checkpoint out if it would have to.
+  Future<> follow(const change::Cut& cut, const Scheduler::Turns& turns);
+
   // No cut across the cluster is made before this completes.
   void hold_off_until(Future<> ready) { ready_ = std::move(ready); }
 
@@ -58,7 +62,7 @@ class Checkpoints {
   // For a state that no checkpoint and no journal has yet.
   Future<> take_first();
 
-  // --- Passing tagged checkpoints on to another copy, in sharing.cpp ---
+  // --- Passing checkpoints on to another copy, in sharing.cpp ---
 
   using Files = std::vector<std::pair<std::string, std::uint64_t>>;  // with their sizes
   Future<Files> files_of(std::uint64_t number);
@@ -84,6 +88,13 @@ class Checkpoints {
  private:
   using Entry = DataDirectory::Entry;
 
+  // What a checkpoint is to hold.
+  struct Captured {
+    Heading heading;
+    Moment moment;
+    std::shared_ptr<Capture> capture;
+  };
+
   // How an attempt ended that did not fail.
   struct Written {
     Entry entry;
@@ -97,10 +108,15 @@ class Checkpoints {
   static Error in_memory();
 
   Future<std::uint64_t> take_alone(const char* cause);
-  Future<std::uint64_t> take(Heading heading, op::Cut cut);
-  Future<Written> write_with_retries(Heading heading, op::Cut cut);
-  Future<Written> write(Heading heading, op::Cut cut);
+  // If a state is `captured` already, it tries that first.
+  Future<std::uint64_t> take(Heading heading, op::Cut cut, std::optional<Captured> captured = std::nullopt);
   Future<> trim_journal(const Heading& heading);
+
+  // In writing.cpp.
+  Future<Written> write_with_retries(Heading heading, op::Cut cut, std::optional<Captured> captured);
+  Future<Written> cut_and_write(Heading heading, op::Cut cut);
+  Captured capture(Heading heading, const Scheduler::Turns& turns, std::uint32_t attempt, bool is_queued);
+  Future<Written> write(Captured captured);
 
   // In schedule.cpp.
   void on_schedule(Time now);
@@ -164,7 +180,7 @@ class Checkpoints {
   Time next_look_ = kNever;
   std::optional<Promise<>> looked_;  // of the look that is under way, until it is over or overdue
   Time look_due_ = kNever;
-  std::weak_ptr<Capture> capture_;
+  std::vector<std::weak_ptr<Capture>> captures_;  // a follower may have a second one queued
   const std::shared_ptr<bool> found_disk_full_ = std::make_shared<bool>();
   bool stopping_ = false;
   std::string failure_;                        // of the last checkpoint

@@ -91,23 +91,23 @@ std::vector<Incarnation> Cuts::lagging() const {
   return origins;
 }
 
-Future<std::vector<std::string>> Cuts::make(std::uint64_t hold,
-                                            std::function<void(const Scheduler::Turns&)> cut) {
-  std::vector<std::string> uneven;
+std::vector<std::string> Cuts::uneven() const {
+  std::vector<std::string> names;
+  for (const Incarnation origin : lagging()) names.push_back(sessions_.name_of(origin));
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  return names;
+}
+
+Future<> Cuts::make(std::uint64_t hold, std::function<void(const Scheduler::Turns&)> cut) {
   const Future<> made =
       partition_.scheduler().at_rest(partition_.shards(), [&](const Scheduler::Turns& turns) {
-        if (hold != 0) {
-          standing(hold);
-          for (const Incarnation origin : lagging()) uneven.push_back(sessions_.name_of(origin));
-        }
+        if (hold != 0) standing(hold);
         cut(turns);
       });
   const Future<> over = completion_of(made);
   co_await on(host_->loop, over);
   release(hold);
   made.get();
-  uneven.erase(std::unique(uneven.begin(), uneven.end()), uneven.end());
-  co_return uneven;
 }
 
 Cuts::Held& Cuts::standing(std::uint64_t id) {

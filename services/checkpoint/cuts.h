@@ -14,9 +14,8 @@ namespace tensorhold {
 //
 //   hold    Each partition starts no more writes, and reports each client's last push to each table.
 //   level   Each lets the clients through up to the highest of those, and follows what its homes have
-//   decided.
-//           After a second it gives up on a client, which it names in the checkpoint.
-//   cut     Each captures its state, and goes on.
+//           decided. After a second it gives up on a client, which it names in the checkpoint.
+//   cut     Each captures its state, and goes on. Its followers capture theirs at the same entry.
 //
 // No partition goes on before all are held, so the cut never has a write without one that had ended before
 // that began. A hold lapses by itself, and its cut then fails.
@@ -33,9 +32,12 @@ class Cuts {
   Future<Answer> level(const op::Hold& request);
   void release(std::uint64_t id);
 
-  // Calls `cut` while the partition is at rest, and releases it. Gives the clients that could not be
-  // levelled. Throws kStale unless the hold, if there is one, still stands.
-  Future<std::vector<std::string>> make(std::uint64_t hold, std::function<void(const Scheduler::Turns&)> cut);
+  // Calls `cut` while the partition is at rest, and releases it. Throws kStale unless the hold, if there is
+  // one, still stands.
+  Future<> make(std::uint64_t hold, std::function<void(const Scheduler::Turns&)> cut);
+
+  // The names of the clients that could not be levelled. The hold must stand.
+  std::vector<std::string> uneven() const;
 
   bool is_held() const { return held_.has_value(); }
   void halt();

@@ -9,6 +9,17 @@
 #include "storage/data_folder.h"
 
 namespace tensorhold {
+namespace {
+
+// Without a tag, only the sets that span partitions can ever go back to it.
+Folder as_shared(Folder folder) {
+  if (folder.manifest().heading.tag.empty())
+    folder.narrow([](const Record& record) { return record.order && !record.spec.table; });
+  folder.verify();
+  return folder;
+}
+
+}  // namespace
 
 void require_fit_for_data(Disk& disk, const std::string& path) {
   if (has_entry(disk, path, kBackupFile) || Folder::is_at(disk, path))
@@ -226,10 +237,7 @@ void DataDirectory::remove(std::uint64_t number) {
 }
 
 std::vector<std::pair<std::string, std::uint64_t>> DataDirectory::files_of(std::uint64_t number) {
-  const Folder folder = with(number, [](Folder opened) {
-    opened.verify();
-    return opened;
-  });
+  const Folder folder = with(number, as_shared);
   std::set<std::string> names = {kManifestFile, kManifestChecksumFile};
   for (const StoredObject& object : folder.manifest().objects) {
     for (const PageFile& page : object.pages) names.insert(page.name);
@@ -273,7 +281,14 @@ void DataDirectory::keep_received(std::uint64_t delivery) {
   const std::string folder = folder_for(delivery);
   deliveries_[delivery % 2].reset();
   try {
-    Folder(*disk_, folder).verify();
+    const Folder received = as_shared(Folder(*disk_, folder));
+    const Heading& heading = received.manifest().heading;
+    const auto is_it = [&heading](const Entry& entry) {
+      return entry.heading.id == heading.id && entry.damage.empty();
+    };
+    // This copy has taken it too meanwhile, and its journal may go on from there.
+    if (std::ranges::any_of(entries_, is_it)) return disk_->remove(folder);
+    if (heading.tag.empty()) received.save_manifest();
   } catch (const Error&) {
     disk_->remove(folder);
     throw;

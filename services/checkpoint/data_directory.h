@@ -56,14 +56,15 @@ class DataDirectory {
 
   void remove(std::uint64_t number);
 
-  // A checkpoint as files, for another copy. It is verified first.
+  // A checkpoint as files, for another copy. It is verified first. Of one without a tag, that copy gets only
+  // the sets that span partitions.
   std::vector<std::pair<std::string, std::uint64_t>> files_of(std::uint64_t number);
   void read_file(std::uint64_t number, const std::string& name, std::uint64_t offset,
                  std::span<std::byte> into) const;
 
   // Another copy's checkpoint arrives file by file, and counts once it has been checked and kept. It
-  // then takes the place of any other with its id. Both neighbours may send at once, so an even and an odd
-  // delivery can be under way. A new one ends the last of its kind, whose steps then throw kStale.
+  // then takes the place of a damaged one with its id. Both neighbours may send at once, so an even and an
+  // odd delivery can be under way. A new one ends the last of its kind, whose steps then throw kStale.
   void begin_receiving(std::uint64_t delivery);
   void receive_file(std::uint64_t delivery, const std::string& name, std::uint64_t offset,
                     std::span<const std::byte> bytes);

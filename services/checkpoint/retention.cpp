@@ -25,15 +25,6 @@ bool is_last_finite(const KeptCheckpoint& old, std::span<const KeptCheckpoint> n
   });
 }
 
-// A set that spans partitions can go back only to what all of them have. The newest may have failed
-// elsewhere.
-bool may_be_last_in_common(const KeptCheckpoint& old, std::span<const KeptCheckpoint> all) {
-  const auto newest = std::ranges::find_if(
-      all, [](const KeptCheckpoint& kept) { return kept.heading.is_joint && kept.is_sound_and_whole(); });
-  return newest != all.end() && old.damage.empty() &&
-         (&*newest == &old || newest->heading.common == old.heading.id);
-}
-
 // Those that `enough` newer ones cover, the oldest first.
 std::vector<KeptCheckpoint> replaceable_among(std::span<const KeptCheckpoint> all, int enough,
                                               bool tagged_count) {
@@ -56,6 +47,14 @@ bool KeptCheckpoint::covers(const KeptCheckpoint& other) const {
   const std::vector<std::string>& theirs = other.heading.names;
   return damage.empty() && !is_received &&
          (heading.names.empty() || (!theirs.empty() && std::ranges::includes(heading.names, theirs)));
+}
+
+// A received one has the number of its arrival, so the entries tell which is the last.
+bool may_be_last_in_common(const KeptCheckpoint& kept, std::span<const KeptCheckpoint> all) {
+  const auto last = std::ranges::max_element(
+      all, {}, [](const KeptCheckpoint& each) { return std::pair(each.is_cut(), each.heading.entry); });
+  return last != all.end() && last->is_cut() && kept.damage.empty() &&
+         (kept.heading.id == last->heading.id || kept.heading.id == last->heading.common);
 }
 
 std::vector<KeptCheckpoint> surplus_among(std::span<const KeptCheckpoint> all, int keep) {

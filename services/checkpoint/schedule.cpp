@@ -115,7 +115,8 @@ Future<Answer> Checkpoints::survey(IncomingPtr incoming, bool for_checkpoint) {
     note_unchanged();
   }
   for (const Entry& entry : entries_) {
-    if (entry.is_sound_and_whole() && entry.heading.cause != "stop") numbers.push_back(entry.heading.id);
+    if (entry.is_cut() || (entry.is_sound_and_whole() && entry.heading.cause != "stop"))
+      numbers.push_back(entry.heading.id);
   }
   co_return Answer{std::move(numbers)};
 }

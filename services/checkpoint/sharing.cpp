@@ -1,4 +1,4 @@
-// Reading tagged checkpoints for another copy, and taking them from one.
+// Reading checkpoints for another copy, and taking them from one.
 #include <algorithm>
 
 #include "core/async/coroutine.h"
@@ -74,7 +74,7 @@ Future<> Checkpoints::receive_folder(std::uint64_t delivery) {
     co_await on(host_->loop, kept);
   } catch (const Error& error) {
     if (!is_damage(error)) throw;
-    log_(LogLevel::kError, fmt::format("another copy's tagged checkpoint is damaged: {}", error.what()));
+    log_(LogLevel::kError, fmt::format("another copy's checkpoint is damaged: {}", error.what()));
   }
   review();
   permit.reset();

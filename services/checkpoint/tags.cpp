@@ -10,6 +10,10 @@ namespace tensorhold {
 
 Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Checkpoint& request) {
   using enum op::Checkpoint::Action;
+  if (request.action == kFind) {
+    const Future<> fetched = peers_->share_tags();  // a new head may not have the last cuts yet
+    co_await on(host_->loop, fetched);
+  }
   const Future<Answer> answer = request.action == kRestore || request.action == kGoBack
                                     ? restore(incoming, request)
                                 : request.action == kCheck ? check_or_mend(incoming, request)

@@ -47,6 +47,14 @@ struct EndSession {
   bool is_closed = false;  // by its client, which will therefore send nothing again
 };
 
+// The head has cut a checkpoint across the cluster here, so each follower takes one too. It changes nothing.
+struct Cut {
+  std::uint64_t id = 0;  // these four are as in Heading
+  std::string cause;
+  std::uint64_t common = 0;
+  std::vector<std::string> uneven;
+};
+
 // --- Shards and names ---
 
 // A new shard, or a new state for a shard that exists.
@@ -218,7 +226,8 @@ using Change =
                  change::LeaveRounds, change::ReturnToRounds, change::UseRows, change::EraseRows,
                  change::Stage, change::Discard, change::Advance, change::ForgetDecisions, change::PutParts,
                  change::DropParts, change::Publish, change::PinVersion, change::UnpinVersion,
-                 change::ExpireVersion, change::RecallVersion, change::PackRows, change::StartLog>;
+                 change::ExpireVersion, change::RecallVersion, change::PackRows, change::StartLog,
+                 change::Cut>;
 using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
 
 // Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its

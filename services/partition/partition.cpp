@@ -167,6 +167,10 @@ void Partition::commit(const change::EndSession& end) {
   directory_.apply(end);
 }
 
+void Partition::commit(const change::Cut& cut) {
+  if (is_relayed()) record(std::nullopt, {}, cut);
+}
+
 Partition::Arrived Partition::attach(Loaded loaded) const {
   Arrived arrived{std::move(loaded), host_->now()};
   if (is_relayed()) arrived.pages.emplace();

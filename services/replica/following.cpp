@@ -53,7 +53,8 @@ bool is_small(const Entry& entry, const std::vector<ShardPtr>& shards, std::uint
 
 }  // namespace
 
-Future<> follow_parcel(Partition& partition, Tensor parcel, Task on_applied) {
+Future<> follow_parcel(Copy& copy, Tensor parcel, Task on_applied) {
+  Partition& partition = copy.partition();
   const Host& host = *partition.host();
   const auto work =
       std::make_shared<Following>(Following{partition, with_room([&] { return entry_in(parcel); })});
@@ -64,10 +65,14 @@ Future<> follow_parcel(Partition& partition, Tensor parcel, Task on_applied) {
     });
     on_applied();
   };
-  if (begins_with<change::Begin>(work->entry)) {
-    const Future<> begun = partition.scheduler().at_rest(
-        partition.shards(), [&finish](const Scheduler::Turns&) { finish(false); });
-    co_return co_await on(host.loop, begun);
+  if (begins_with<change::Begin, change::Cut>(work->entry)) {
+    const Future<> finished =
+        partition.scheduler().at_rest(partition.shards(), [&](const Scheduler::Turns& turns) {
+          finish(false);
+          if (const auto* cut = std::get_if<change::Cut>(&work->entry.changes.front().second))
+            copy.checkpoints().follow(*cut, turns);
+        });
+    co_return co_await on(host.loop, finished);
   }
   if (begins_with<change::Install, change::PutParts>(work->entry)) {
     const Future<> built = run_on(*host.workers, [work] {

@@ -116,8 +116,7 @@ Future<> Replica::apply_parcels() {
       if (parcel.bytes() == 0) {
         ++applied_;
       } else {
-        const Future<> followed =
-            follow_parcel(copy_->partition(), bytes_of_parcel(parcel), [this] { ++applied_; });
+        const Future<> followed = follow_parcel(*copy_, bytes_of_parcel(parcel), [this] { ++applied_; });
         co_await on(quarters().host->loop, followed);
       }
       advance();
@@ -192,7 +191,7 @@ Future<> Replica::send_tags_to(NextCopy to) {
   const std::shared_ptr<Executor> loop = quarters().host->loop;
   const Permit permit = tag_queue_.join();
   co_await on(loop, permit.ready());
-  const Future<> sent = send_tags(*copy_, to);
+  const Future<> sent = send_tags(*copy_, to, catch_up_ ? Shared::kTags : Shared::kTagsAndCuts);
   co_await on(loop, sent);
 }
 

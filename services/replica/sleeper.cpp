@@ -5,7 +5,7 @@
 namespace tensorhold {
 namespace {
 
-// A head has the checkpoints that were cut across the cluster, so it gets the first chance.
+// A head is where it belongs, and has left out no cut across the cluster, so it gets the first chance.
 constexpr Duration kHeadStart = std::chrono::seconds(1);
 
 }  // namespace

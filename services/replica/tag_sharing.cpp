@@ -10,17 +10,21 @@ constexpr std::size_t kFilePieceBytes = std::size_t{4} << 20;
 using Ids = std::vector<std::uint64_t>;
 
 // The oldest first, so that the receiver numbers them in the same order.
-std::vector<KeptCheckpoint> sound_tagged_of(Copy& copy) {
-  std::vector<KeptCheckpoint> tagged = copy.checkpoints().entries();
-  std::erase_if(tagged,
-                [](const KeptCheckpoint& kept) { return kept.heading.tag.empty() || !kept.damage.empty(); });
-  std::ranges::reverse(tagged);
-  return tagged;
+std::vector<KeptCheckpoint> offer_of(Copy& copy, Shared shared) {
+  const std::vector<KeptCheckpoint>& all = copy.checkpoints().entries();
+  std::vector<KeptCheckpoint> offer;
+  std::copy_if(all.rbegin(), all.rend(), std::back_inserter(offer), [&](const KeptCheckpoint& kept) {
+    if (!kept.heading.tag.empty()) return kept.damage.empty();
+    return shared == Shared::kTagsAndCuts && kept.is_cut() && may_be_last_in_common(kept, all);
+  });
+  return offer;
 }
 
 Ids sound_ids_of(Copy& copy) {
   Ids ids;
-  for (const KeptCheckpoint& kept : sound_tagged_of(copy)) ids.push_back(kept.heading.id);
+  for (const KeptCheckpoint& kept : copy.checkpoints().entries()) {
+    if (kept.damage.empty()) ids.push_back(kept.heading.id);
+  }
   return ids;
 }
 
@@ -47,9 +51,9 @@ Future<> send_folder(Copy& copy, NextCopy to, Direction direction, std::uint64_t
 }
 
 // Whether `present` lacked any.
-Future<bool> send_all_but(Copy& copy, NextCopy to, Direction direction, Ids present) {
+Future<bool> send_all_but(Copy& copy, NextCopy to, Direction direction, Shared shared, Ids present) {
   bool lacked_any = false;
-  for (const KeptCheckpoint& kept : sound_tagged_of(copy)) {
+  for (const KeptCheckpoint& kept : offer_of(copy, shared)) {
     if (std::ranges::count(present, kept.heading.id) > 0) continue;
     lacked_any = true;
     const Future<> sent = send_folder(copy, to, direction, kept.number);
@@ -66,7 +70,7 @@ Future<bool> send_all_but(Copy& copy, NextCopy to, Direction direction, Ids pres
 
 // A second round passes on what the first has sent, or mends on the receiver what that has found damaged
 // there.
-Future<> send_tags(Copy& copy, NextCopy to) {
+Future<> send_tags(Copy& copy, NextCopy to, Shared shared) {
   constexpr int kMostRounds = 3;
   const Host& host = *copy.quarters().host;
   for (int round = 0; round < kMostRounds; ++round) {
@@ -77,7 +81,7 @@ Future<> send_tags(Copy& copy, NextCopy to) {
         to.send(op::Relay::Kind::kTags, sound.size(), payload_of(Tensor::of(ids)));
     const Response answer = co_await on(host.loop, offered);
     const auto& present = answer.as<result::Numbers>();
-    const Future<bool> sent = send_all_but(copy, to, kDown, Ids(present.begin(), present.end()));
+    const Future<bool> sent = send_all_but(copy, to, kDown, shared, Ids(present.begin(), present.end()));
     const bool has_sent = co_await on(host.loop, sent);
     if (!has_sent) break;
   }
@@ -105,7 +109,7 @@ Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::op
   const Future<> passed_on = pass_on();
   co_await on(host.loop, passed_on);
   if (previous) {
-    const Future<bool> sent = send_all_but(copy, *previous, kUp, std::move(theirs));
+    const Future<bool> sent = send_all_but(copy, *previous, kUp, Shared::kTagsAndCuts, std::move(theirs));
     co_await on(host.loop, sent);
   }
   const Ids sound = sound_ids_of(copy);

@@ -1,4 +1,5 @@
-// Gives each copy of a chain the tagged checkpoints of all, so that any copy can restore them.
+// Gives each copy of a chain the tagged checkpoints and the last cuts of all, so that any can go back to
+// them.
 #pragma once
 
 #include <optional>
@@ -13,9 +14,14 @@ namespace tensorhold {
 // next lacks. So a checkpoint that is damaged or missing on one copy, even the head, is mended from another,
 // and goes only when somebody removes it. They travel as files, beside the parcels, so that no entry waits
 // for a disk.
+//
+// The last cuts across the cluster go the same way to a copy that has not taken them itself, since a set that
+// spans partitions needs one on each. A newcomer gets them once it is listed, so that its chain is full
+// sooner.
+enum class Shared : std::uint8_t { kTags, kTagsAndCuts };
 
 // One call at a time for a copy.
-Future<> send_tags(Copy& copy, NextCopy to);
+Future<> send_tags(Copy& copy, NextCopy to, Shared shared);
 
 // The receiver's side: kTags, and the kinds after it. `pass_on` does the same for its own next copy.
 Future<Answer> receive_tags(Copy& copy, op::Relay relay, Tensor payload, std::optional<NextCopy> previous,

@@ -1,11 +1,14 @@
 """What the data directories of a replicated cluster keep, and what happens when they are lost."""
 
+import contextlib
 import shutil
 
 import numpy as np
 import pytest
+from support.counts import PATIENCE
 from support.partitions import await_partitions
-from support.stored import IDS, Job, assert_alike, counter, restart
+from support.stored import IDS, WIDE, Job, assert_alike, counter, manifest_of, restart
+from support.waiting import wait_until
 
 import tensorhold as ps
 from replicas.counters import counting, levels
@@ -26,6 +29,36 @@ def test_a_new_cluster_goes_on_from_the_directories_of_a_stopped_one(tmp_path, c
         Job(writer).step(1, 2)
     with ps.local_cluster(3, copies=2, data_dir=tmp_path) as second, ps.connect(second.address) as reader:
         assert_alike(Job(reader, create=False), Job(client).step(1, 2))
+
+
+def has_cut(rig, count):
+    """Whether that many copies have a checkpoint that was taken at one moment on all partitions."""
+    found = set()
+    for owner in rig.owners:
+        for path in (rig.data_dir / owner.name).glob("**/checkpoints/*[0-9]/manifest.json"):
+            with contextlib.suppress(FileNotFoundError):
+                if manifest_of(path.parent)["moment"]["joint"]:
+                    found.add(path.parents[2])
+    return len(found) == count
+
+
+@pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")
+@pytest.mark.parametrize("has_new_copies", [False, True], ids=["after a failover", "after new copies"])
+def test_a_spanning_set_goes_back_whole_when_all_owners_lose_their_last_steps(start, has_new_copies):
+    rig = start(2, "--journal=off", partitions=2, durable=True)  # so that a kill is like a power cut
+    ones = np.ones(WIDE, np.float32)
+    weights = rig.connect(on_rollback="warn").parameters("w", 0 * ones, optimizer=ps.Sum())
+    weights.push(ones)
+    rig.client.checkpoint()
+    if has_new_copies:
+        with rig.without(rig.owners[1]):
+            shutil.rmtree(rig.data_dir / rig.owners[1].name)
+    wait_until(lambda: has_cut(rig, 4), PATIENCE)
+    with rig.lost(rig.owners[0]):
+        weights.push(ones)
+        rig.owners[1].kill()
+        rig.owners[1].start()
+    assert levels(weights.pull()) == [1]
 
 
 def test_counts_stay_exact_while_each_disk_in_turn_is_lost(start):

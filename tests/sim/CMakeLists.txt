@@ -5,7 +5,7 @@ endif()
 add_library(sim STATIC
   counting.cpp fake_disk.cpp journal_stories.cpp network.cpp push_program.cpp reference_program.cpp restart_programs.cpp
   storm.cpp timer_program.cpp training_program.cpp twin.cpp twin_program.cpp world.cpp world_owners.cpp
-  replicas/cluster.cpp replicas/programs.cpp replicas/publishing_stories.cpp replicas/stories.cpp)
+  replicas/cluster.cpp replicas/loss_programs.cpp replicas/programs.cpp replicas/publishing_stories.cpp replicas/stories.cpp)
 target_include_directories(sim PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim PUBLIC layer_owner)
 target_compile_options(sim PRIVATE -O1)
@@ -83,6 +83,10 @@ mutant(paused_handover services/replica/roles.cpp "&& stopped_in_ != epoch_" "" 
 mutant(restart_check services/replica/roles.cpp "!other.is_running() ||" "" "went unnoticed" a_head_restarts_quickly)
 mutant(waiting_sleeper services/replica/sleeper.cpp "other.is_running() &&" "false &&"
   "running copy was deleted" a_head_restarts_quickly)
+mutant(followers_cut services/replica/following.cpp "copy.checkpoints().follow(*cut, turns)" "(void)std::tie(cut, turns)"
+  "no checkpoint of it in common" blackouts)
+mutant(cuts_for_new_copies services/replica/replica.cpp "Shared::kTagsAndCuts" "Shared::kTags"
+  "no checkpoint of it in common" blackouts)
 mutant(group services/publications/drafts.cpp "offer.group, offer.version)" "std::string(), offer.version)"
   "two runs" a_publisher_restarts)
 mutant(reads_first transport/session/session.cpp "read_order_.holds(*pending, now, out)" "false"

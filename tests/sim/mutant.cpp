@@ -22,7 +22,8 @@ int main(int argc, char** argv) {
       return std::string_view(violation.what()).find(argv[1]) == std::string_view::npos ? 1 : 0;
     }
   }
-  const std::map<std::string_view, Coverage (*)(std::uint64_t)> programs = {{"references", run_references},
+  const std::map<std::string_view, Coverage (*)(std::uint64_t)> programs = {{"blackouts", run_blackouts},
+                                                                            {"references", run_references},
                                                                             {"power", run_power_cuts},
                                                                             {"timers", run_timers},
                                                                             {"twins", run_twins}};

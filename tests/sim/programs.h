@@ -50,6 +50,10 @@ Coverage run_failovers(std::uint64_t seed);
 // Takes all copies of a partition at once, with or without their power and disks. Every loss must be told.
 Coverage run_lost_chains(std::uint64_t seed);
 
+// Cuts the power of several owners, also after a failover and after copies were made anew. A set
+// that spans partitions must come back whole, from the last cut across them at worst.
+Coverage run_blackouts(std::uint64_t seed);
+
 struct Sweep {
   Coverage coverage;
   std::optional<std::string> violation;  // the first, with the command that replays it

@@ -53,6 +53,8 @@ TEST(Seeds, FailoversAreInvisible) {
 
 TEST(Seeds, EveryLostChainIsTold) { expect_no_violation(run_lost_chains, 5); }
 
+TEST(Seeds, ABlackoutLeavesTheLastCut) { expect_no_violation(run_blackouts, 10); }
+
 TEST(Seeds, ASeedReplaysExactly) {
   for (const auto program :
        {run_references, run_pushes, run_training, run_clean_restarts, run_kills, run_failovers}) {

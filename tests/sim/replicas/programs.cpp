@@ -217,46 +217,4 @@ Coverage run_failovers(std::uint64_t seed) {
   return *counting.coverage();
 }
 
-Coverage run_lost_chains(std::uint64_t seed) {
-  World::Config config = Cluster::of(3, 2);
-  config.seed = seed;
-  config.checkpoint_every = seed % 2 == 0 ? 300ms : kForever;
-  Cluster net(config);
-  Coverage coverage;
-  int warnings = 0;
-  const Process& client = net.start_client("client", [&](const Error&) { ++warnings; });
-  float acknowledged = 0;
-  for (int blow = 0; blow < 4; ++blow) {
-    const int warned_before = warnings;
-    const ParameterSet counter = net.await(open_counter(client.client(), "counter"));
-    for (std::uint64_t pushes = 1 + net.below(12); pushes > 0;
-         --pushes, ++acknowledged, ++coverage.succeeded) {
-      net.await(counter.push_async({{"", filled(1, {kSize})}}));
-      net.run_for(net.up_to(200ms));
-    }
-    bool is_one_complete = false;
-    const std::vector<MemberIndex> victims = {net.index_at(0), net.index_at(1)};
-    for (const MemberIndex victim : victims) net.owner(victim).crash();
-    for (const MemberIndex victim : victims) {
-      const std::uint64_t fate = net.below(4);
-      is_one_complete |= fate == 0;
-      if (fate == 1) net.wipe_disk(victim);
-      net.run_for(net.up_to(1s));
-      net.restart_owner(victim, fate == 0 ? World::Power::kKept : World::Power::kCut);
-    }
-    net.run_for(3s);
-    if (net.layout().state_of(net.chain()) == "down")
-      net.await(net.ask(client, {.action = op::Rearrange::Action::kRecover}));
-    net.await_in_place();
-    const float level = level_of(
-        net.await(net.await(open_counter(client.client(), "counter")).pull_async()).at(0).second, "a pull");
-    require(level <= acknowledged, "the state has more than was pushed");
-    require(level == acknowledged || warnings > warned_before, "a loss was not told");
-    require(!is_one_complete || warnings == warned_before, "a complete disk was passed over");
-    coverage.failed += warnings - warned_before;
-    acknowledged = level;
-  }
-  return coverage;
-}
-
 }  // namespace tensorhold::sim

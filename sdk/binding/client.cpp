@@ -195,6 +195,8 @@ nb::list members(const Client& client) {
   return rows;
 }
 
+bool is_replicated(const Client& client) { return state_of(client)->holder->map().is_replicated(); }
+
 nb::list objects(const Client& client, nb::handle timeout) {
   nb::list rows;
   for (const ObjectInfo& object :
@@ -340,6 +342,7 @@ void bind_client(nb::module_& module) {
   nb::class_<Client>(module, "Client")
       .def("name", [](const Client& client) { return from_text(client.name()); })
       .def("members", members)
+      .def("is_replicated", is_replicated)
       .def("empty", empty)
       .def("put", put)
       .def("call", call_function<&Client::call, kCall>)

@@ -379,4 +379,5 @@ class Client(Membership, Publishing):
         return f"<Client of {self._settings.address}{', closed' if self.closed else ''}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._note_owners()
         return Client, (self._settings, None, self.closed)

@@ -17,7 +17,9 @@ class Settings(NamedTuple):
     shared_memory: bool = True
     give_up_after: float | None = None
     tensors: str = "numpy"
+    owners: tuple[str, ...] = ()  # of a replicated cluster, as last known, since those at `address` may go
 
     def open(self) -> _core.Client:
         _process.watch_exit()
-        return _core.connect(*self[:-1])  # the binding always gives NumPy's arrays
+        address = ",".join([self.address or "", *self.owners]) if self.owners else self.address
+        return _core.connect(address, *self[1:-2])  # the binding always gives NumPy's arrays

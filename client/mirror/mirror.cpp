@@ -111,21 +111,23 @@ Mirror::Mirror(Client source, Client target, std::string name, MirrorOptions opt
 Synced Mirror::sync(Timeout timeout) {
   const Requester& clock = state_of(state_->target)->holder->requester();
   const Time start = clock.now();
-  Synced synced;
-  try {
-    synced = state_->run(timeout);
-  } catch (const Error& error) {
-    if (error.code() != Code::kOwnerLost) throw;
-    if (survey(state_->source, state_->name, timeout).is_incomplete) throw said_of("source", error);
-    const Remains remains = survey(state_->target, state_->name, timeout);
-    if (remains.is_incomplete && !remains.is_mirror) throw said_of("target", error);
-    if (remains.is_incomplete) state_->target.drop(state_->name, timeout);
-    // Otherwise the pass has only met a restart, and what it may have written can be written again.
-    synced = state_->run(timeout);
+  constexpr int kMostRestarts = 5;  // of owners, each of which breaks a pass off
+  for (int restarts = 0;; ++restarts) {
+    try {
+      Synced synced = state_->run(timeout);
+      state_->takes_over = false;
+      synced.lag = clock.now() - start;
+      return synced;
+    } catch (const Error& error) {
+      const bool is_broken_off = error.code() == Code::kOwnerLost || error.code() == Code::kExpired;
+      if (!is_broken_off || restarts == kMostRestarts) throw;
+      if (survey(state_->source, state_->name, timeout).is_incomplete) throw said_of("source", error);
+      const Remains remains = survey(state_->target, state_->name, timeout);
+      if (remains.is_incomplete && !remains.is_mirror) throw said_of("target", error);
+      if (remains.is_incomplete) state_->target.drop(state_->name, timeout);
+      // Otherwise the pass has only met a restart, and what it may have written can be written again.
+    }
   }
-  state_->takes_over = false;
-  synced.lag = clock.now() - start;
-  return synced;
 }
 
 }  // namespace tensorhold

@@ -20,8 +20,7 @@ using CheckpointAction = op::Checkpoint::Action;
 
 constexpr const char* kAdvice = "the owner goes on with it, and `psctl checkpoint list` shows how it ends";
 
-// Gives the sum of the numbers that the partitions answer with.
-std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
+void tell_all(Holder& holder, const op::Checkpoint& request, Time deadline) {
   Scatter asked;
   holder.requester().run([&] {
     std::map<PartitionId, Submission> requests;
@@ -32,9 +31,6 @@ std::uint64_t tell_all(Holder& holder, const op::Checkpoint& request, Time deadl
     return asked.finished();
   });
   asked.check(holder.map());
-  std::uint64_t total = 0;
-  for (std::size_t i = 0; i < asked.size(); ++i) total += asked.response(i).get().as<result::Number>();
-  return total;
 }
 
 // The list that each partition answers with.
@@ -203,9 +199,14 @@ std::vector<std::string> Client::restore(const std::string& tag, Timeout timeout
 void Client::remove_checkpoint(const std::string& tag, Timeout timeout) const {
   Holder& holder = *state_->holder;
   check_name("a tag", tag);
-  if (tell_all(holder, {CheckpointAction::kRemove, tag}, holder.requester().deadline(timeout)) == 0) {
+  const Time deadline = holder.requester().deadline(timeout);
+  // The removal cannot tell, since it may run twice.
+  const bool is_known = std::ranges::any_of(
+      gather_reports(holder, report::CheckpointsQuery(), deadline),
+      [&tag](const auto& list) { return std::ranges::count(list, tag, &report::Checkpoint::tag) > 0; });
+  tell_all(holder, {CheckpointAction::kRemove, tag}, deadline);
+  if (!is_known)
     throw not_found("no checkpoint has the tag '{}'; `psctl checkpoint list` shows the tags", printable(tag));
-  }
 }
 
 }  // namespace tensorhold

@@ -45,7 +45,8 @@ struct Checkpoint {
 
   Traits traits() const {
     const auto as = [this](const char* method, Role role, Effect effect, Rollback state) -> Traits {
-      const Retry retry = action == Action::kSupersede ? kRetryAfterRestart : kRetryIfNotRun;
+      const bool removes = action == Action::kSupersede || action == Action::kRemove;
+      const Retry retry = removes ? kRetryAfterRestart : kRetryIfNotRun;
       return {method, tag, role, kToPartition, effect, retry, kDrainStops, state, kCopied};
     };
     switch (action) {

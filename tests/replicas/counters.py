@@ -19,6 +19,26 @@ def levels(values):
     return np.unique(values).tolist()
 
 
+@contextlib.contextmanager
+def repeating(*steps):
+    """A thread for each step repeats it throughout the block, and at least once. Any error fails the test."""
+    over = threading.Event()
+
+    def repeat(step):
+        step()
+        while not over.wait(REST):
+            step()
+
+    with ThreadPoolExecutor(len(steps)) as pool:
+        threads = [pool.submit(repeat, step) for step in steps]
+        try:
+            yield
+        finally:
+            over.set()
+        for thread in threads:
+            thread.result()
+
+
 class SetCounter:
     """A step adds IN_FLIGHT to every element, in as many pushes, and gives what the last one pulled."""
 

@@ -11,7 +11,7 @@ from support.stored import IDS, WIDE, Job, assert_alike, counter, manifest_of, r
 from support.waiting import wait_until
 
 import tensorhold as ps
-from replicas.counters import counting, levels
+from replicas.counters import counting, levels, repeating
 
 ONES = np.ones((len(IDS), 1))
 
@@ -136,6 +136,23 @@ def test_a_removed_tag_does_not_come_back_from_another_copy(start):
             rig.client.restore("moved")
             with pytest.raises(ps.NotFound):
                 rig.client.restore("gone")
+
+
+def test_tags_are_made_and_removed_through_failovers_and_moves(start):
+    rig = start(2, durable=True)
+    counter(rig.client).push(IDS, ONES)
+    admin = rig.connect()
+
+    def make_and_remove():
+        admin.checkpoint("passing")
+        admin.remove_checkpoint("passing")
+
+    with repeating(make_and_remove):
+        for owner in rig.owners:
+            with rig.without(owner):
+                pass
+    with pytest.raises(ps.NotFound):
+        admin.restore("passing")
 
 
 @pytest.mark.filterwarnings("ignore::tensorhold.RollbackWarning")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
 #include <string>
@@ -41,6 +42,8 @@ class SessionKeeper {
 
   void on_lease_end(const ClientInfo& client, bool is_closed) {
     if (--present_.at(client.origin).leases > 0) return;
+    if (is_closed) closed_.push_back({client.origin, present_.at(client.origin).last_call});
+    if (closed_.size() > kRememberedCloses) closed_.pop_front();
     present_.erase(client.origin);
     end(client.origin, is_closed);
   }
@@ -65,7 +68,9 @@ class SessionKeeper {
   // Whether that call of the client may still come. Without a lease, the client may be on its way to one.
   bool may_send(Incarnation origin, RequestId call) const {
     const auto found = present_.find(origin);
-    return found == present_.end() || found->second.last_call < call;
+    if (found != present_.end()) return found->second.last_call < call;
+    return std::ranges::none_of(
+        closed_, [&](const CallId& last) { return last.origin == origin && last.number >= call; });
   }
 
   std::string name_of(Incarnation origin) const {
@@ -74,6 +79,8 @@ class SessionKeeper {
   }
 
  private:
+  static constexpr std::size_t kRememberedCloses = 1024;
+
   struct Present {
     std::string holder;
     int leases = 0;
@@ -87,6 +94,7 @@ class SessionKeeper {
   Partition& partition_;
   std::map<Incarnation, Present> present_;
   std::set<std::pair<Time, Incarnation>> absent_;
+  std::deque<CallId> closed_;  // the last calls of clients whose sessions other partitions may still have
   bool halted_ = false;
 };
 

@@ -217,6 +217,16 @@ void a_push_never_reaches_the_cut() {
           "an uneven cut names nobody");
 }
 
+void a_close_crosses_the_cut() {
+  Stage at;
+  at.net.await(at.rows.push_async(Stage::ids(), Stage::ones()));
+  at.net.hold(at.alice, at.net.owner(1));
+  at.holder()->requester().close();
+  at.net.run_for(50ms);
+  at.net.await(checkpoint_partitions(state_of(at.net.start_client("admin").client())->holder, {}, kNever));
+  require(at.saved_rows() == std::set<float>{1} && at.named.empty(), "an even cut names a client");
+}
+
 void pushes_go_on_behind_the_cut() {
   Stage at;
   at.net.await(at.rows.push_async(Stage::ids(), Stage::ones()));
@@ -257,7 +267,8 @@ const Stories& journal_stories() {
                                    {"the_home_dies_after_deciding", the_home_dies_after_deciding},
                                    {"a_push_crosses_the_cut", a_push_crosses_the_cut},
                                    {"a_push_never_reaches_the_cut", a_push_never_reaches_the_cut},
-                                   {"pushes_go_on_behind_the_cut", pushes_go_on_behind_the_cut},
+                                   {"a_close_crosses_the_cut", a_close_crosses_the_cut},
+      {"pushes_go_on_behind_the_cut", pushes_go_on_behind_the_cut},
                                    {"the_disk_fills", the_disk_fills}};
   return kStories;
 }

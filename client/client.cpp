@@ -150,11 +150,10 @@ void Client::barrier(const std::string& name, int parties, Timeout timeout) cons
     throw invalid_argument("barrier '{}' needs at least 1 party, not {}", printable(name), parties);
   Requester& requester = state_->holder->requester();
   requester.run([&] {
-    // All parties must pick the same owner, also while others join.
-    return submit(requester, state_->holder->map().running().front(),
-                  {.operation = op::Barrier{name, static_cast<std::uint32_t>(parties)},
-                   .deadline = requester.deadline(timeout),
-                   .advice = "not all of its parties have come"})
+    return state_->holder->router()
+        .submit(0, {.operation = op::Barrier{name, static_cast<std::uint32_t>(parties)},
+                    .deadline = requester.deadline(timeout),
+                    .advice = "not all of its parties have come"})
         .response;
   });
 }

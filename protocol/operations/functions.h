@@ -27,8 +27,8 @@ struct Barrier {
   std::uint32_t parties = 0;
 
   Traits traits() const {
-    return {"barrier",      name,        kWorker,    kToProcess, kRunsFunction,
-            kRetryIfNotRun, kDrainStops, kStateless, kCopied};
+    return {"barrier",       name,        kWorker,    kToPartition, kRunsFunction,
+            kRetryInSession, kDrainStops, kStateless, kCopied};
   }
 };
 

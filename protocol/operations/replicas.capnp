@@ -18,13 +18,14 @@ struct Relay {
   epoch @1 :UInt64;
   copy @2 :UInt64;      # the receiver's id
   kind @3 :UInt8;
-  # 0 parcel:    the payload is entry `number` of the stream, or nothing. -> done, once the chain's rest has it
+  # 0 parcel:    the payload is entry `number` of the stream, or nothing. -> number, once the chain's rest has it:
+  #              1 if any of those has no more room for objects, and else 0
   # 1 invite:    makes a newcomer with this id. -> done
   # 2 moment:    the payload is what the partition knows beside its objects, after parcel `number`. -> done
   # 3 object:    the payload is a record. -> done
   # 4 page:      the payload is a page of the last object. -> done
   # 5 seal:      the state is whole. -> done, once a restart would bring it back
-  # 6 tags:      the payload has the ids of the sender's `number` sound tagged checkpoints, and then those of removed
+  # 6 tags:      the payload has the ids of the sender's `number` sound checkpoints, and then those of removed
   #              ones. -> numbers: the receiver's sound ones, once it has settled with the chain's rest and has sent
   #              back those that the sender lacks
   # The rest may also go to the copy before.

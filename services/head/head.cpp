@@ -73,6 +73,17 @@ Outcome Head::outcome_of(const IncomingRequest& resent) const {
   return resent.has_written ? Outcome::kRan : Outcome::kNotRun;
 }
 
+// The reply to the last step still waits for the other copies when its service is done.
+void Head::note_step(const IncomingPtr& request) {
+  std::erase_if(steps_, std::mem_fn(&std::weak_ptr<IncomingRequest>::expired));
+  if (request->handling.retry == Retry::kRetryIfNotRun) steps_.push_back(request);
+}
+
+bool Head::is_busy() const {
+  return !backups_.idle() || !states_.idle() || !imports_.idle() ||
+         !std::ranges::all_of(steps_, &std::weak_ptr<IncomingRequest>::expired);
+}
+
 bool Head::has_bound_names() const {
   return std::ranges::any_of(partition_.directory().entries(), [](const auto& named) {
     return std::holds_alternative<RRef>(named.second.state) && !named.second.lapsed();
@@ -90,6 +101,7 @@ void Head::on_lease_end(const ClientInfo& client, LeaseEnd reason) {
   backups_.on_lease_end(lease);
   states_.on_lease_end(lease);
   imports_.on_lease_end(lease);
+  barriers_.on_lease_end(client, reason == LeaseEnd::kExpired || reason == LeaseEnd::kRevoked);
   switch (reason) {
     case LeaseEnd::kGoodbye:  // this owner is stopping, and the client stays a worker for the next
       return;
@@ -128,7 +140,7 @@ void Head::halt() {
 
 bool Head::empty() const {
   return partition_.empty() && sets_.idle() && ballots_.idle() && follower_.idle() && publications_.idle() &&
-         backups_.idle() && states_.idle() && imports_.idle();
+         backups_.idle() && states_.idle() && imports_.idle() && barriers_.empty();
 }
 
 }  // namespace tensorhold

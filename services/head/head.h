@@ -7,6 +7,7 @@
 #include "services/checkpoint/checkpoints.h"
 #include "services/checkpoint/imports.h"
 #include "services/checkpoint/object_states.h"
+#include "services/head/barriers.h"
 #include "services/head/routing.h"
 #include "services/publications/publications.h"
 #include "services/references/bindings.h"
@@ -31,13 +32,14 @@ class Head {
        Config config);
 
   template <ServedByOneOf<Sets, Tables, Ballots, Catalog, Installer, Bindings, Publications, Checkpoints,
-                          Backups, ObjectStates, Imports>
+                          Backups, ObjectStates, Imports, Barriers>
                 Op>
   Future<Answer> serve(const IncomingPtr& incoming, const Op& operation) {
     const auto pass = [this, &operation](const IncomingPtr& request) {
       sessions_.on_call(request->call());
+      if constexpr (ServedByOneOf<Op, Backups, ObjectStates, Imports>) note_step(request);
       return route(references_, request, operation, sets_, tables_, ballots_, catalog_, installer_, bindings_,
-                   publications_, checkpoints_, backups_, states_, imports_);
+                   publications_, checkpoints_, backups_, states_, imports_, barriers_);
     };
     if (!partition_.gate().stops(*incoming)) return pass(incoming);
     return partition_.gate().keep_back(incoming, std::bind_front(pass, incoming));
@@ -59,7 +61,7 @@ class Head {
   void halt();
 
   // What another head could not carry on: a backup, a load or an import; and names that hold references.
-  bool is_busy() const { return !backups_.idle() || !states_.idle() || !imports_.idle(); }
+  bool is_busy() const;
   bool has_bound_names() const;
 
   // Whether it has no object and no name, and nothing is under way.
@@ -67,6 +69,7 @@ class Head {
 
  private:
   void take_over();
+  void note_step(const IncomingPtr& request);
 
   References& references_;
   Partition& partition_;
@@ -84,6 +87,9 @@ class Head {
   Backups backups_;
   ObjectStates states_;
   Imports imports_;
+  Barriers barriers_{partition_};
+  std::vector<std::weak_ptr<IncomingRequest>>
+      steps_;  // of backups, loads and imports, until they are answered
 };
 
 }  // namespace tensorhold

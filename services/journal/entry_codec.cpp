@@ -39,6 +39,7 @@ void fields(auto& io, Is<PublishedVersion> auto& it) {
 
 void fields(auto& io, Is<change::Begin> auto& it) { io(it.lineage, it.is_loss, it.downtime); }
 void fields(auto& io, Is<change::EndSession> auto& it) { io(it.origin, it.is_closed); }
+void fields(auto& io, Is<change::PassBarrier> auto& it) { io(it.calls); }
 void fields(auto& io, Is<change::Cut> auto& it) { io(it.id, it.cause, it.common, it.uneven); }
 void fields(auto& io, Is<change::Install> auto& it) {
   io(it.record, it.time, it.from_storage, it.keeps_round, it.journaled);

@@ -182,7 +182,7 @@ bool Dispatcher::empty() const {
   const auto is_empty = [](Copy* copy) {
     return copy->head() != nullptr ? copy->head()->empty() : copy->partition().empty();
   };
-  return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() && barriers_.empty() &&
+  return responder_.lease_count() == 0 && references_.table().empty() && calls_.idle() &&
          std::ranges::all_of(copies_->all(), is_empty) && counts_.active() == 0;
 }
 
@@ -233,7 +233,6 @@ void Dispatcher::on_ended(const ClientInfo& client, LeaseEnd reason) {
   const std::string who = fmt::format("'{}' (pid {} on {})", client.holder, client.pid, client.host);
   if (Copy* const copy = copy_for(client)) copy->head()->on_lease_end(client, reason);
   if (!client.partition) {
-    barriers_.on_lease_end(client, reason == LeaseEnd::kExpired || reason == LeaseEnd::kRevoked);
     references_.on_lease_end(client, reason == LeaseEnd::kExpired   ? Reclaim::kLeaseExpired
                                      : reason == LeaseEnd::kRevoked ? Reclaim::kRevoked
                                                                     : Reclaim::kHeldAtClose);
@@ -297,8 +296,8 @@ Future<Answer> Dispatcher::serve(const IncomingPtr& incoming) {
                           if constexpr (Serves<Head, Op>) {
                             return route(references_, incoming, operation, *copy->head());
                           } else {
-                            return route(references_, incoming, operation, references_, calls_, barriers_,
-                                         admin_, recorder_, counts_, *copies_);
+                            return route(references_, incoming, operation, references_, calls_, admin_,
+                                         recorder_, counts_, *copies_);
                           }
                         },
                     },

@@ -7,7 +7,6 @@
 #include "services/admin/admin.h"
 #include "services/admin/permissions.h"
 #include "services/admin/recorder.h"
-#include "services/functions/barriers.h"
 #include "services/membership/membership.h"
 #include "services/owner/shutdown.h"
 #include "transport/payload/rendezvous.h"
@@ -87,7 +86,6 @@ class Dispatcher {
   References references_;
   Client client_;
   Calls calls_;
-  Barriers barriers_{config_.host->loop};
   Permissions permissions_;
   TrainingStats training_;
   const CopyMeans means_;

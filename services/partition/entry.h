@@ -20,6 +20,18 @@ namespace tensorhold {
 
 struct Loaded;
 
+// The call that an entry carries out, for its client's session. See Note [Sessions].
+struct SessionWrite {
+  Incarnation origin = 0;
+  KeyId key;
+  Duration ttl{};
+  RequestId call = 0;
+  RequestId floor = 0;
+  std::uint64_t answer = 0;  // the number in its reply, if that has one
+  bool is_push = false;      // to tables, and so to every partition
+  bool is_abandoned = false;
+};
+
 // Note [Entries]
 // A partition's head makes every change in three steps:
 //
@@ -45,6 +57,11 @@ struct Begin {
 struct EndSession {
   Incarnation origin = 0;
   bool is_closed = false;  // by its client, which will therefore send nothing again
+};
+
+// All parties have come, and these calls of theirs are answered.
+struct PassBarrier {
+  std::vector<SessionWrite> calls;
 };
 
 // The head has cut a checkpoint across the cluster here, so each follower takes one too. It changes nothing.
@@ -227,24 +244,12 @@ using Change =
                  change::Stage, change::Discard, change::Advance, change::ForgetDecisions, change::PutParts,
                  change::DropParts, change::Publish, change::PinVersion, change::UnpinVersion,
                  change::ExpireVersion, change::RecallVersion, change::PackRows, change::StartLog,
-                 change::Cut>;
+                 change::Cut, change::PassBarrier>;
 using Changes = RecycledVector<std::pair<ObjectKey, Change>>;
 
 // Further changes of an entry, which the loop applies within the same turn: to the shard's rounds and its
 // order.
 using Sequel = std::vector<Change>;
-
-// The call that an entry carries out, for its client's session. See Note [Sessions].
-struct SessionWrite {
-  Incarnation origin = 0;
-  KeyId key;
-  Duration ttl{};
-  RequestId call = 0;
-  RequestId floor = 0;
-  std::uint64_t answer = 0;  // the number in its reply, if that has one
-  bool is_push = false;      // to tables, and so to every partition
-  bool is_abandoned = false;
-};
 
 // Changes that happen together, each to one object. A partition numbers its entries from 1.
 struct Entry {

@@ -38,6 +38,9 @@ class Outlet {
   // Whether anyone wants the entries.
   std::atomic<bool> is_open = false;
 
+  // Whether the owner of a later copy has no more room for objects.
+  std::atomic<bool> is_full = false;
+
  private:
   const Task wake_;
   mutable std::mutex mutex_;

@@ -13,19 +13,6 @@
 namespace tensorhold {
 namespace {
 
-SessionWrite write_of(const IncomingRequest& request, std::uint64_t answer) {
-  const ClientInfo& client = *request.client;
-  return {.origin = client.origin,
-          .key = client.key,
-          .ttl = client.ttl,
-          .call = request.request().call,
-          .floor = request.request().floor,
-          .answer = answer,
-          .is_push = request.handling.effect == Effect::kPushes &&
-                     std::holds_alternative<op::Rows>(request.operation),
-          .is_abandoned = request.abandoned()};
-}
-
 // Whether a client that asks for the change has accepted the object as it is.
 bool is_deliberate(const Change& change) {
   const auto* rows = std::get_if<change::UseRows>(&change);
@@ -95,6 +82,9 @@ void Partition::note(const Entry& entry) {
   if (entry.write) sessions_.apply(*entry.write, entry.changes);
   for (const auto& [object, change] : entry.changes) {
     if (const auto* end = std::get_if<change::EndSession>(&change)) sessions_.apply(*end);
+    if (const auto* pass = std::get_if<change::PassBarrier>(&change)) {
+      for (const SessionWrite& call : pass->calls) sessions_.apply(call, {});
+    }
     if (std::holds_alternative<change::RemoveShard>(change)) sessions_.forget_object(object.generation);
     if (const auto* advance = std::get_if<change::Advance>(&change);
         advance != nullptr && advance->was_staged)
@@ -134,7 +124,16 @@ void Partition::commit(const Cause& cause, std::span<const RowWork> tables, bool
   Changes changes;
   changes.reserve(tables.size());
   for (const RowWork& work : tables) changes.emplace_back(work.shard->key, work.use);
+  // A follower refuses no row, and would grow until it had to leave its chain.
+  const auto grows = [](const RowWork& work) {
+    return !work.use.made.empty() && !work.shard->table->over_quota();
+  };
   try {
+    if (outlet_ && outlet_->is_full && !cause.is_decided && std::ranges::any_of(tables, grows)) {
+      throw resource_exhausted(
+          "there is no room for more rows on an owner with another copy of them, which `psctl status` shows; "
+          "drop something, give tables a max_rows, or raise --max-memory");
+    }
     record(cause, std::move(changes));
   } catch (...) {
     for (const RowWork& work : tables) work.shard->table->release(work.use);

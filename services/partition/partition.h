@@ -112,6 +112,7 @@ class Partition {
 
   void commit(const change::Begin& begin);
   void commit(const change::EndSession& end);
+  void commit(const change::PassBarrier& pass) { record(std::nullopt, {}, pass); }
   void commit(const change::Cut& cut);  // only if another copy takes the entries
 
   // With the record's `committed`, the name then points to the shard.

@@ -108,6 +108,7 @@ void Partition::follow(const ObjectKey& key, const Change& change) {
   const auto reserve_and_apply = Overloaded{
       [&](const change::Begin& begin) { apply(begin); },
       [&](const change::EndSession& end) { directory_.apply(end); },
+      [](const change::PassBarrier&) {},
       [](const change::Cut&) {},
       [&](const change::PublishKeys& keys) {
         const Record record{

@@ -6,6 +6,19 @@
 
 namespace tensorhold {
 
+SessionWrite write_of(const IncomingRequest& request, std::uint64_t answer) {
+  const ClientInfo& client = *request.client;
+  return {.origin = client.origin,
+          .key = client.key,
+          .ttl = client.ttl,
+          .call = request.request().call,
+          .floor = request.request().floor,
+          .answer = answer,
+          .is_push = request.handling.effect == Effect::kPushes &&
+                     std::holds_alternative<op::Rows>(request.operation),
+          .is_abandoned = request.abandoned()};
+}
+
 Sessions::Sessions(SessionStates states) : states_(std::move(states)) {
   for (const auto& [origin, session] : states_.by_origin) {
     if (session.ended) ended_.push_back(origin);

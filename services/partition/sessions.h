@@ -8,6 +8,8 @@
 
 namespace tensorhold {
 
+SessionWrite write_of(const IncomingRequest& request, std::uint64_t answer = 0);
+
 // Note [Sessions]
 // Under one lease, the numbers of packets keep a write from running twice. A restart ends every lease, and a
 // client then cannot know which of its unanswered writes ran. So the entry of each write names its client and

@@ -37,15 +37,18 @@ void Downlink::send(const ParcelLog& log) {
         .on_done([loop = host_->loop, weak = weak_from_this(), attempt = attempt_,
                   number](const Future<Response>& done) {
           loop->post([weak, attempt, number, done] {
-            if (const auto self = weak.lock()) self->on_reply(attempt, number, done.error());
+            if (const auto self = weak.lock()) self->on_reply(attempt, number, done);
           });
         });
   }
 }
 
-void Downlink::on_reply(std::uint64_t attempt, std::uint64_t number, const Error* error) {
+void Downlink::on_reply(std::uint64_t attempt, std::uint64_t number, const Future<Response>& reply) {
+  const Error* const error = reply.error();
   if (error == nullptr && number > confirmed_) {
     confirmed_ = number;
+    is_full_ = reply.get().as<result::Number>() != 0;
+    last_confirmation_ = host_->now();
     sent_ = std::max(sent_, number);
     failing_since_ = kNever;
     last_error_.reset();

@@ -38,6 +38,10 @@ class Downlink : public std::enable_shared_from_this<Downlink> {
   const NextCopy& to() const { return to_; }
   std::uint64_t confirmed() const { return confirmed_; }
 
+  // Whether the last confirmation has told of a copy with no more room for objects, and when that came.
+  bool is_full() const { return is_full_; }
+  Time last_confirmation() const { return last_confirmation_; }
+
   void send(const ParcelLog& log);
   Time next_attempt() const { return retry_at_; }  // call send() then
 
@@ -45,7 +49,7 @@ class Downlink : public std::enable_shared_from_this<Downlink> {
   const Error* failure() const;
 
  private:
-  void on_reply(std::uint64_t attempt, std::uint64_t number, const Error* error);
+  void on_reply(std::uint64_t attempt, std::uint64_t number, const Future<Response>& reply);
 
   const HostPtr host_;
   const NextCopy to_;
@@ -53,6 +57,8 @@ class Downlink : public std::enable_shared_from_this<Downlink> {
   std::uint64_t confirmed_;
   std::uint64_t sent_;
   std::uint64_t attempt_ = 0;
+  bool is_full_ = false;
+  Time last_confirmation_;
   Time retry_at_ = kNever;
   Time failing_since_ = kNever;
   std::optional<Error> last_error_;

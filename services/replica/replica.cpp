@@ -2,6 +2,7 @@
 #include "services/replica/replica.h"
 
 #include "core/fail.h"
+#include "core/memory_budget.h"
 #include "services/replica/following.h"
 #include "services/replica/tag_sharing.h"
 
@@ -9,6 +10,7 @@ namespace tensorhold {
 namespace {
 
 constexpr Duration kPauseBetweenTagAttempts = std::chrono::milliseconds(200);
+constexpr Duration kPauseWhileFull = std::chrono::milliseconds(20);
 
 // Then a newcomer no longer keeps others out, since its tail may have given it up.
 constexpr Duration kLongestLull = std::chrono::seconds(1);
@@ -102,9 +104,11 @@ Future<Answer> Replica::take_parcel(std::uint64_t number, Tensor parcel) {
   return confirmed
       .then(
           [this](const Future<>& done) { return done.error() == nullptr && copy_ ? copy_->settled() : done; })
-      .then([](const Future<>& done) {
+      .then([this](const Future<>& done) {
         done.get();
-        return Answer();
+        const std::shared_ptr<MemoryBudget>& budget = MemoryBudget::current();
+        const bool is_full = (budget && !budget->has_room_for_object(0)) || (next_ && next_->is_full());
+        return Answer{result::Number{is_full ? 1U : 0U}};
       });
 }
 
@@ -151,6 +155,7 @@ void Replica::advance() {
     next_->send(log_);
     held = std::min(held, next_->confirmed());
   }
+  if (outlet_) outlet_->is_full = next_ && next_->is_full();
   if (catch_up_) held = std::min(held, catch_up_->advance(confirmed_));
   confirmed_ = std::max(confirmed_, held);
   log_.forget_up_to(std::min(confirmed_, catch_up_ ? catch_up_->delivered() : confirmed_));
@@ -172,7 +177,15 @@ Future<> Replica::confirmed(std::uint64_t parcels) {
   return waiting_[last].future();
 }
 
+// A head that refuses rows keeps asking, with empty parcels, whether there is room again.
+Time Replica::next_question() const {
+  const bool is_idle =
+      outlet_ && next_ && next_->is_full() && next_->confirmed() == log_.last() + outlet_->size();
+  return is_idle ? next_->last_confirmation() + kPauseWhileFull : kNever;
+}
+
 void Replica::on_tick(Time now) {
+  if (now >= next_question()) outlet_->add({});
   if (Copy* const running = copy()) running->on_tick(now);
   if (catch_up_) catch_up_->on_tick(now);
   if ((next_ && now >= next_->next_attempt()) || catch_up_) advance();
@@ -181,7 +194,7 @@ void Replica::on_tick(Time now) {
 Time Replica::next_tick() const {
   const Copy* const running = copy();
   return std::min({running != nullptr ? running->next_tick() : kNever, next_ ? next_->next_attempt() : kNever,
-                   catch_up_ ? catch_up_->next_tick() : kNever});
+                   catch_up_ ? catch_up_->next_tick() : kNever, next_question()});
 }
 
 // --- Tags ---

@@ -71,6 +71,7 @@ class Replica final : public Backing, public std::enable_shared_from_this<Replic
   void collect();
   void advance();
   Task advance_later();
+  Time next_question() const;
   Future<> send_tags_to(NextCopy to);
   void fail(const Error& error);
 

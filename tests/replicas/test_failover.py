@@ -104,6 +104,20 @@ def test_arrays_in_shared_memory_outlast_a_head_that_wakes_up_deposed(start):
         assert levels(out) == [-1], "the deposed head wrote to the array"
 
 
+@pytest.mark.parametrize("how", ["kill", "pause", "stop"])
+def test_a_party_waits_at_its_barrier_through_a_failover_and_a_handover(start, how):
+    rig = start()
+    head = rig.named(rig.client.partitions()[0].head)
+    with ThreadPoolExecutor(1) as pool:
+        early = pool.submit(rig.connect().barrier, "step", 2)
+        wait_until(lambda: rig.client.debug_info(head.name)["agent.server_active_calls"] > 0, PATIENCE)
+        with rig.without(head, how):
+            assert not early.done()
+        assert not early.done()
+        rig.client.barrier("step", 2)
+        early.result()
+
+
 def test_references_die_with_their_owner_and_only_those(start):
     rig = start()
     victim, survivor, _ = rig.owners

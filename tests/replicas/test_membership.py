@@ -1,13 +1,19 @@
 """Owners come and go, and the number of copies changes, while clients push."""
 
+import multiprocessing
+import pickle
+import sys
+
+import numpy as np
+import pytest
 from support.counts import PATIENCE
 from support.partitions import await_dropped, await_left, member_names
 from support.programs import run
-from support.stored import Job, assert_alike
+from support.stored import IDS, Job, assert_alike, counter
 from support.waiting import wait_until
 
 import tensorhold as ps
-from replicas.counters import counting
+from replicas.counters import counting, levels, repeating
 from replicas.rig import PARTITIONS
 
 
@@ -42,6 +48,61 @@ def test_a_client_outlasts_the_only_owner_that_it_was_told_of(start, connect):
     first.kill()
     assert weights.push_pull(1.0) == 2
     await_left(client, first.name)
+
+
+@pytest.mark.parametrize("how", ["pickled", "forked"])
+def test_a_copy_of_a_client_outlasts_the_only_owner_that_it_was_told_of(start, connect, how):
+    rig = start()
+    gone = rig.owners[0]
+    weights = connect(gone.address).parameters("w", 7.0)
+    with rig.lost(gone):
+        if how == "pickled":
+            assert pickle.loads(pickle.dumps(weights)).pull() == 7
+        else:
+            child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(int(weights.pull())))
+            child.start()
+            child.join()
+            assert child.exitcode == 7
+
+
+def test_planned_moves_break_off_no_load(start):
+    rig = start()
+    rows = counter(rig.client)
+    rows.push(IDS, np.ones((len(IDS), 1)))
+    saved = list(rows.dump())
+
+    def load():
+        rows.push(IDS, np.ones((len(IDS), 1)))
+        rows.load(saved)
+        assert levels(rows.pull(IDS)) == [1]
+
+    with repeating(load):
+        for _ in range(4):
+            rig.drain(rig.add())
+
+
+def test_a_table_stops_growing_when_the_owner_of_another_copy_is_full(start):
+    rig = start(2, "--max-memory=64MiB", partitions=1)
+    head, follower = rig.client.partitions()[0].copies
+    ballast = [rig.client.put(np.zeros(8 << 20, np.uint8), on=follower) for _ in range(5)]
+    rows, made = rig.client.table("rows", 64, init=ps.Zeros(), optimizer=ps.Sum()), 0
+
+    def grow():
+        nonlocal made
+        rows.push(np.arange(made, made + 1000), np.ones((1000, 64), np.float32))
+        made += 1000
+
+    with pytest.raises(ps.ResourceExhausted, match="another copy"):
+        while True:
+            grow()
+    rows.push([0], np.ones((1, 64), np.float32))
+    assert rig.client.partitions()[0].copies == [head, follower]
+    assert len(rows) == made
+
+    ballast.clear()
+    new = np.arange(made, made + 1000)
+    wait_until(lambda: rows.pull_async(new).exception() is None, PATIENCE)
+    assert len(rows) == made + 1000
 
 
 def test_counts_stay_exact_while_copies_are_added_and_removed(start):

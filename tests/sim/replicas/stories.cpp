@@ -344,6 +344,29 @@ void recovery_takes_the_newest_disk_that_is_left() {
   expect_level(net.await(counter.pull_async()).at(0).second, 1, "the recovered set");
 }
 
+// Alice has passed, and is at the next round. Bob's reply is lost, and his call must not count for that one.
+void a_barrier_opens_as_its_head_dies() {
+  Scene scene;
+  const Process& bob = scene.net.start_client("bob");
+  const auto arrive = [](const Process& party) {
+    return state_of(party.client())
+        ->holder->router()
+        .submit(0, {.operation = op::Barrier{"step", 2}})
+        .response;
+  };
+  const Future<Response> his = arrive(bob);
+  scene.net.run_for(100ms);
+  scene.net.severed.emplace(scene.head.name(), bob.name());
+  scene.net.await(arrive(scene.alice));
+  scene.head.crash();
+  const Future<Response> her_next = arrive(scene.alice);
+  scene.net.await(his);
+  scene.net.run_for(1s);
+  require(!her_next.done(), "a party has passed a barrier alone");
+  scene.net.await(arrive(bob));
+  scene.net.await(her_next);
+}
+
 void replies_wait_for_min_copies() {
   World::Config config = Cluster::of(2, 2);
   config.joining.min_copies = 2;
@@ -378,6 +401,7 @@ const Stories& replica_stories() {
       {"a_pull_that_gave_way_goes_again", a_pull_that_gave_way_goes_again},
       {"a_stop_follows_a_death", a_stop_follows_a_death},
       {"recovery_takes_the_newest_disk_that_is_left", recovery_takes_the_newest_disk_that_is_left},
+      {"a_barrier_opens_as_its_head_dies", a_barrier_opens_as_its_head_dies},
       {"replies_wait_for_min_copies", replies_wait_for_min_copies}};
   return kStories;
 }

@@ -1,4 +1,4 @@
-#include "services/functions/barriers.h"
+#include "services/head/barriers.h"
 
 #include <algorithm>
 
@@ -31,8 +31,9 @@ Future<Answer> Barriers::serve(IncomingPtr incoming, const op::Barrier& barrier)
   if (round.waiting.size() == round.parties) {
     release(name);
   } else {
+    incoming->parked = true;
     // This runs after on_lease_end(), if that is why the request was abandoned.
-    when_done_on(loop_, incoming->when_abandoned(),
+    when_done_on(partition_.host()->loop, incoming->when_abandoned(),
                  [this, name, request = std::weak_ptr(incoming)](const Future<>&) {
                    if (const IncomingPtr abandoned = request.lock()) withdraw(name, abandoned.get());
                  });
@@ -43,7 +44,11 @@ Future<Answer> Barriers::serve(IncomingPtr incoming, const op::Barrier& barrier)
 void Barriers::release(const std::string& name) {
   const OpenRound round = std::move(open_.extract(name).mapped());
   const auto passed = std::make_shared<PassedRound>(PassedRound{name});
+  change::PassBarrier pass;
+  for (const Party& party : round.waiting) pass.calls.push_back(write_of(*party.incoming));
+  partition_.commit(pass);
   for (const Party& party : round.waiting) {
+    party.incoming->parked = false;
     party.released.set_value(Answer());
     if (party.incoming->abandoned()) continue;  // its lease may have ended
     const LeaseId lease = party.incoming->client->lease;

@@ -8,16 +8,18 @@
 #include <string>
 #include <vector>
 
-#include "core/async/executor.h"
-#include "protocol/incoming_request.h"
+#include "services/partition/partition.h"
 
 namespace tensorhold {
 
+// Only a round's end is an entry, which answers all its calls in their sessions. Another head therefore lets
+// each party through that sends its call again, or else all of them come and wait anew.
+//
 // A party that dies between two rounds has no request here. So each lease's last rounds are remembered, and
 // whoever passed a barrier with the dead party is told at its next visit. Confined to the loop.
 class Barriers {
  public:
-  explicit Barriers(std::shared_ptr<Executor> loop) : loop_(std::move(loop)) {}
+  explicit Barriers(Partition& partition) : partition_(partition) {}
 
   Future<Answer> serve(IncomingPtr incoming, const op::Barrier& barrier);
   void on_lease_end(const ClientInfo& client, bool has_died);
@@ -44,7 +46,7 @@ class Barriers {
   std::shared_ptr<PassedRound> last_round(LeaseId lease, const std::string& name) const;
   void forget(LeaseId lease, const std::string& name);
 
-  std::shared_ptr<Executor> loop_;
+  Partition& partition_;
   std::map<std::string, OpenRound> open_;
   std::map<LeaseId, std::deque<std::shared_ptr<PassedRound>>> passed_;  // the oldest first
 };

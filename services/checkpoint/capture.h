@@ -29,8 +29,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
     std::function<bool(std::uint64_t)> is_kept;  // whether a table may build on that earlier cut
     bool is_for_a_copy = false;                  // as exact as a checkpoint, but none builds on it
     bool insists = true;                         // that every shard is in step with the others
-    bool is_queued =
-        false;  // behind other work, so that it has no patience until its first page is asked for
+    bool is_queued = false;                      // so it has no patience until its first page is asked for
     Duration patience{};
     std::uint32_t attempt = 0;
     std::size_t page_bytes = kPageBytes;  // at most

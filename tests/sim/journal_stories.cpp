@@ -268,7 +268,7 @@ const Stories& journal_stories() {
                                    {"a_push_crosses_the_cut", a_push_crosses_the_cut},
                                    {"a_push_never_reaches_the_cut", a_push_never_reaches_the_cut},
                                    {"a_close_crosses_the_cut", a_close_crosses_the_cut},
-      {"pushes_go_on_behind_the_cut", pushes_go_on_behind_the_cut},
+                                   {"pushes_go_on_behind_the_cut", pushes_go_on_behind_the_cut},
                                    {"the_disk_fills", the_disk_fills}};
   return kStories;
 }

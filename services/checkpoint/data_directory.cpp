@@ -299,7 +299,8 @@ void DataDirectory::keep_received(std::uint64_t delivery) {
   const Entry kept = read_entry(last_number_);
   entries_.insert(entries_.begin(), kept);
   for (const Entry& other : std::vector(entries_)) {
-    if (other.number != kept.number && other.heading.id == kept.heading.id) remove(other.number);
+    const bool stands_in = !kept.heading.tag.empty() || other.is_received;  // else it has only some objects
+    if (other.number != kept.number && other.heading.id == kept.heading.id && stands_in) remove(other.number);
   }
 }
 

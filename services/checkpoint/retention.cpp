@@ -49,10 +49,13 @@ bool KeptCheckpoint::covers(const KeptCheckpoint& other) const {
          (heading.names.empty() || (!theirs.empty() && std::ranges::includes(heading.names, theirs)));
 }
 
-// A received one has the number of its arrival, so the entries tell which is the last.
+// A received one has the number of its arrival, so the entries tell which is the last. A later one of all
+// partitions that is no cut shows that the sets have been dropped.
 bool may_be_last_in_common(const KeptCheckpoint& kept, std::span<const KeptCheckpoint> all) {
-  const auto last = std::ranges::max_element(
-      all, {}, [](const KeptCheckpoint& each) { return std::pair(each.is_cut(), each.heading.entry); });
+  const auto last = std::ranges::max_element(all, {}, [](const KeptCheckpoint& each) {
+    return std::pair(each.is_cut() || (each.is_sound_and_whole() && each.heading.common != 0),
+                     each.heading.entry);
+  });
   return last != all.end() && last->is_cut() && kept.damage.empty() &&
          (kept.heading.id == last->heading.id || kept.heading.id == last->heading.common);
 }

@@ -131,7 +131,7 @@ void Partition::commit(const Cause& cause, std::span<const RowWork> tables, bool
   try {
     if (outlet_ && outlet_->is_full && !cause.is_decided && std::ranges::any_of(tables, grows)) {
       throw resource_exhausted(
-          "there is no room for more rows on an owner with another copy of them, which `psctl status` shows; "
+          "there is no room for more rows on an owner with another copy of them; "
           "drop something, give tables a max_rows, or raise --max-memory");
     }
     record(cause, std::move(changes));

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from support.counts import PATIENCE
 from support.partitions import await_partitions
-from support.stored import IDS, WIDE, Job, assert_alike, counter, manifest_of, restart
+from support.programs import run
+from support.stored import IDS, WIDE, Job, assert_alike, checkpoints_in, counter, manifest_of, restart
 from support.waiting import wait_until
 
 import tensorhold as ps
@@ -59,6 +60,28 @@ def test_a_spanning_set_goes_back_whole_when_all_owners_lose_their_last_steps(st
         rig.owners[1].kill()
         rig.owners[1].start()
     assert levels(weights.pull()) == [1]
+
+
+def test_the_cuts_of_a_dropped_set_go(start):
+    rig = start(2, "--keep-checkpoints=1", partitions=2, durable=True)
+    rig.client.parameters("w", np.zeros(WIDE, np.float32))
+    rig.client.checkpoint()
+    wait_until(lambda: has_cut(rig, 4), PATIENCE)
+    rig.client.drop("w")
+    rig.client.checkpoint()
+    wait_until(lambda: has_cut(rig, 0), PATIENCE)
+
+
+def test_a_cut_from_another_copy_does_not_hide_the_loss_of_a_whole_checkpoint(start, psctl):
+    rig = start(2, partitions=2, durable=True)
+    rig.client.parameters("w", np.zeros(WIDE, np.float32))
+    rig.client.checkpoint()
+    wait_until(lambda: has_cut(rig, 4), PATIENCE)
+    (copy,) = (rig.data_dir / rig.client.partitions()[0].head / "partitions").glob("0-*")
+    shutil.rmtree(checkpoints_in(copy)[-1])
+    wait_until(lambda: list(copy.glob("checkpoints/*[0-9]/received")), PATIENCE)
+    status = run(psctl, "--addr", rig.owners[0].address, "status")
+    assert "the newest checkpoint is lost" in status.stdout + status.stderr
 
 
 def test_counts_stay_exact_while_each_disk_in_turn_is_lost(start):

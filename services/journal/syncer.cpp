@@ -15,7 +15,12 @@ Future<> JournalSyncer::synced() { return waiting_[journal_->written()].future()
 
 // A round of the loop ends with this, so the requests of one batch share a sync.
 void JournalSyncer::on_tick(Time now) {
-  if (journal_ == nullptr || (!journal_->is_behind() && waiting_.empty())) return;
+  if (journal_ == nullptr) return;
+  if (!journal_->is_behind() && waiting_.empty()) {  // closing it has synced it too
+    behind_since_ = kNever;
+    if (now >= due_) due_ = kNever;
+    return;
+  }
   behind_since_ = std::min(behind_since_, now);
   due_ = std::min(due_, waiting_.empty() ? now + kSyncPeriod : now);
   if (now >= next_tick()) sync();

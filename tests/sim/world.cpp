@@ -303,6 +303,8 @@ void World::run_round(Process& owner) {
 bool World::step(Time limit) {
   if (events_.empty() || events_.begin()->first > limit) return false;
   auto event = events_.extract(events_.begin());
+  steps_at_once_ = event.key() == now() ? steps_at_once_ + 1 : 0;
+  require(steps_at_once_ < 1'000'000, "a loop spins, so that no time passes");
   clock_->time = event.key();
   auto& [process, task] = event.mapped();
   if (process == nullptr) {

@@ -238,6 +238,7 @@ class World {
   std::vector<Process*> owners_;
   std::optional<std::string> twin_difference_;  // the first, found where a Violation could not be thrown
   std::multimap<Time, std::pair<Process*, Task>> events_;
+  std::uint64_t steps_at_once_ = 0;
   std::map<std::pair<std::string, std::string>, std::vector<std::pair<Process*, Task>>> held_;
 };
 

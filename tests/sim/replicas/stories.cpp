@@ -367,6 +367,20 @@ void a_barrier_opens_as_its_head_dies() {
   scene.net.await(her_next);
 }
 
+// One partition has closed its journal, for which a sync was due, long before the other has saved its set.
+void a_stop_outlasts_a_due_sync() {
+  World::Config config = Cluster::of(1, 1, 2);
+  config.min_shard_bytes = kMinShardBytes;
+  config.disk_slowness = 30ms;
+  Cluster net(config);
+  const Client& client = net.start_client("alice").client();
+  net.await(open_set(state_of(client)->holder, "large", Tensors{{"", filled(0, {4000})}}, {}));
+  const Table rows = net.await(open_rows(client));
+  net.run_for(2s);
+  net.await(rows.push_async(all_ids(), filled(1, {kRows, 2})));
+  require(net.stop_owner(0), "the last checkpoint failed");
+}
+
 void replies_wait_for_min_copies() {
   World::Config config = Cluster::of(2, 2);
   config.joining.min_copies = 2;
@@ -402,6 +416,7 @@ const Stories& replica_stories() {
       {"a_stop_follows_a_death", a_stop_follows_a_death},
       {"recovery_takes_the_newest_disk_that_is_left", recovery_takes_the_newest_disk_that_is_left},
       {"a_barrier_opens_as_its_head_dies", a_barrier_opens_as_its_head_dies},
+      {"a_stop_outlasts_a_due_sync", a_stop_outlasts_a_due_sync},
       {"replies_wait_for_min_copies", replies_wait_for_min_copies}};
   return kStories;
 }

@@ -16,7 +16,8 @@ Future<> JournalSyncer::synced() { return waiting_[journal_->written()].future()
 // A round of the loop ends with this, so the requests of one batch share a sync.
 void JournalSyncer::on_tick(Time now) {
   if (journal_ == nullptr) return;
-  if (!journal_->is_behind() && waiting_.empty()) {  // closing it has synced it too
+  // close() syncs the journal too. A sync that then stayed due would keep the loop from ever sleeping.
+  if (!journal_->is_behind() && waiting_.empty()) {
     behind_since_ = kNever;
     if (now >= due_) due_ = kNever;
     return;

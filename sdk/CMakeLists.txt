@@ -7,7 +7,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
+file(GLOB_RECURSE binding CONFIGURE_DEPENDS binding/*.cpp)
 
 # A domain of its own keeps our exception translator and settings apart from other extensions'.
 # STABLE_ABI takes effect in wheels for Python 3.12 and later.

@@ -1,6 +1,6 @@
 // What reads a table a batch at a time: scans, changes and mirrors.
 #include "binding/module.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 #include "tensorhold/mirror.h"
 
 namespace tensorhold::python {

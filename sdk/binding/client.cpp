@@ -4,12 +4,12 @@
 #include <atomic>
 #include <thread>
 
-#include "binding/arrays.h"
-#include "binding/hosting.h"
 #include "binding/module.h"
 #include "binding/operation.h"
-#include "binding/task_queue.h"
-#include "binding/values.h"
+#include "binding/runtime/hosting.h"
+#include "binding/runtime/task_queue.h"
+#include "binding/values/arrays.h"
+#include "binding/values/values.h"
 #include "client/state.h"
 #include "core/internals.h"
 #include "core/text.h"

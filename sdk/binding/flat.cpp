@@ -6,8 +6,8 @@
 
 #include <cstring>
 
-#include "binding/arrays.h"
 #include "binding/module.h"
+#include "binding/values/arrays.h"
 
 namespace tensorhold::python {
 namespace {

@@ -1,10 +1,10 @@
 #include "binding/module.h"
 
-#include "binding/arrays.h"
-#include "binding/devices.h"
 #include "binding/named.h"
 #include "binding/operation.h"
-#include "binding/task_queue.h"
+#include "binding/runtime/task_queue.h"
+#include "binding/values/arrays.h"
+#include "binding/values/devices.h"
 #include "tensorhold/version.h"
 
 NB_MODULE(_core, module) {

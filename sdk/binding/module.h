@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 #include "tensorhold/device.h"
 #include "tensorhold/dtype.h"
 

@@ -1,6 +1,6 @@
 #include "binding/named.h"
 
-#include "binding/values.h"
+#include "binding/values/values.h"
 #include "tensor/optim/optimizers.h"
 
 namespace tensorhold::python {

@@ -1,7 +1,7 @@
 #include "binding/operation.h"
 
-#include "binding/task_queue.h"
-#include "binding/values.h"
+#include "binding/runtime/task_queue.h"
+#include "binding/values/values.h"
 #include "core/internals.h"
 
 namespace tensorhold::python {

@@ -4,8 +4,8 @@
 #include <variant>
 #include <vector>
 
-#include "binding/interpreter.h"
-#include "binding/values.h"
+#include "binding/runtime/interpreter.h"
+#include "binding/values/values.h"
 #include "tensorhold/future.h"
 #include "tensorhold/parameters.h"
 #include "tensorhold/publication.h"

@@ -1,11 +1,11 @@
 // Owners in this process, with Python functions and classes, and clusters of psd processes.
 #include "tensorhold/owner.h"
 
-#include "binding/cycles.h"
-#include "binding/hosting.h"
 #include "binding/module.h"
-#include "binding/task_queue.h"
-#include "binding/values.h"
+#include "binding/runtime/cycles.h"
+#include "binding/runtime/hosting.h"
+#include "binding/runtime/task_queue.h"
+#include "binding/values/values.h"
 #include "core/text.h"
 #include "tensorhold/local_cluster.h"
 

@@ -3,7 +3,7 @@
 #include "binding/named.h"
 #include "binding/operation.h"
 #include "binding/pull.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 #include "core/overloaded.h"
 #include "tensorhold/client.h"
 

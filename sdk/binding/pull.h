@@ -3,7 +3,7 @@
 
 #include "binding/module.h"
 #include "binding/operation.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 namespace tensorhold::python {
 

@@ -2,7 +2,7 @@
 #include "binding/module.h"
 #include "binding/named.h"
 #include "binding/operation.h"
-#include "binding/values.h"
+#include "binding/values/values.h"
 #include "core/overloaded.h"
 #include "core/text.h"
 #include "tensorhold/client.h"

@@ -1,11 +1,11 @@
-#include "binding/cycles.h"
+#include "binding/runtime/cycles.h"
 
 #include <absl/container/flat_hash_map.h>
 
 #include <map>
 #include <vector>
 
-#include "binding/hosting.h"
+#include "binding/runtime/hosting.h"
 #include "client/state.h"
 #include "core/internals.h"
 #include "rref/value/leaves.h"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 #include "tensorhold/dtype.h"
 
 namespace tensorhold::python {

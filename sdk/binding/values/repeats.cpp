@@ -1,6 +1,6 @@
-#include "binding/repeats.h"
+#include "binding/values/repeats.h"
 
-#include "binding/arrays.h"
+#include "binding/values/arrays.h"
 #include "rref/value/expansion.h"
 
 namespace tensorhold::python {

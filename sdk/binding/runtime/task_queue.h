@@ -6,7 +6,7 @@
 #include <functional>
 #include <mutex>
 
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 #include "core/async/fair_queue.h"
 #include "transport/link/polling.h"
 

@@ -1,7 +1,7 @@
-#include "binding/hosting.h"
+#include "binding/runtime/hosting.h"
 
-#include "binding/task_queue.h"
-#include "binding/values.h"
+#include "binding/runtime/task_queue.h"
+#include "binding/values/values.h"
 #include "client/state.h"
 #include "core/internals.h"
 

@@ -2,7 +2,7 @@
 // rref/value/expansion.h.
 #pragma once
 
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 
 namespace tensorhold::python {
 

@@ -1,4 +1,4 @@
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 
 #include <pthread.h>
 #include <unistd.h>

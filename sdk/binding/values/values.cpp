@@ -1,12 +1,12 @@
-#include "binding/values.h"
+#include "binding/values/values.h"
 
 #include <algorithm>
 #include <exception>
 #include <iterator>
 #include <set>
 
-#include "binding/numbers.h"
-#include "binding/repeats.h"
+#include "binding/values/numbers.h"
+#include "binding/values/repeats.h"
 #include "core/text.h"
 #include "rref/holder/holder.h"
 #include "rref/value/dict_builder.h"

@@ -1,4 +1,4 @@
-#include "binding/task_queue.h"
+#include "binding/runtime/task_queue.h"
 
 #include <pthread.h>
 

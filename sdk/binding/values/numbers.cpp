@@ -1,7 +1,7 @@
-#include "binding/numbers.h"
+#include "binding/values/numbers.h"
 
-#include "binding/arrays.h"
-#include "binding/repeats.h"
+#include "binding/values/arrays.h"
+#include "binding/values/repeats.h"
 
 namespace tensorhold::python {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 #include "tensorhold/client.h"
 #include "tensorhold/function.h"
 

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "binding/arrays.h"
-#include "binding/devices.h"
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
+#include "binding/values/arrays.h"
+#include "binding/values/devices.h"
 #include "tensorhold/parameters.h"
 #include "tensorhold/value.h"
 

@@ -1,10 +1,10 @@
-#include "binding/arrays.h"
+#include "binding/values/arrays.h"
 
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
 
-#include "binding/devices.h"
+#include "binding/values/devices.h"
 
 namespace tensorhold::python {
 namespace {

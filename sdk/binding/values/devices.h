@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "binding/interpreter.h"
+#include "binding/runtime/interpreter.h"
 #include "tensorhold/stream.h"
 #include "tensorhold/tensor.h"
 

@@ -1,11 +1,11 @@
-#include "binding/devices.h"
+#include "binding/values/devices.h"
 
 #include <algorithm>
 #include <map>
 
-#include "binding/arrays.h"
-#include "binding/task_queue.h"
-#include "binding/values.h"
+#include "binding/runtime/task_queue.h"
+#include "binding/values/arrays.h"
+#include "binding/values/values.h"
 #include "tensor/storage.h"
 #include "tensor/streams/ordering.h"
 

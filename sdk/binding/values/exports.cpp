@@ -1,5 +1,5 @@
 // Values and Tensors as Python objects.
-#include "binding/values.h"
+#include "binding/values/values.h"
 #include "tensorhold/function.h"
 
 namespace tensorhold::python {

@@ -209,7 +209,7 @@ def train_replica(rank, table):
         with autograd.context() as context_id:
             autograd.backward(context_id, [head(table(torch.tensor([rank]))).sum()])
             found = autograd.get_gradients(context_id)[head.module.weight]
-    torch.distributed.destroy_process_group()
+    # The group stays. As its last holder, DDP would join gloo's threads under the GIL, which they may need.
     return found, head.module.weight.grad
 
 

@@ -18,8 +18,7 @@ void JournalSyncer::on_tick(Time now) {
   if (journal_ == nullptr) return;
   // close() syncs the journal too. A sync that then stayed due would keep the loop from ever sleeping.
   if (!journal_->is_behind() && waiting_.empty()) {
-    behind_since_ = kNever;
-    if (now >= due_) due_ = kNever;
+    behind_since_ = due_ = kNever;
     return;
   }
   behind_since_ = std::min(behind_since_, now);
@@ -51,7 +50,6 @@ Future<> JournalSyncer::sync() {
         : waiter.set_error(
               unavailable("the journal cannot be synced: {}", failure->what()).at("", Outcome::kUnknown));
   }
-  if (!journal_->is_behind() && waiting_.empty()) due_ = kNever;
 }
 
 Future<> JournalSyncer::trim(std::uint64_t entry) {

@@ -32,8 +32,8 @@ struct ClientOptions {
   std::string key_file;  // from `psctl keygen`; default: $TENSORHOLD_KEY_FILE, or none
 
   // When an owner whose named objects this client has used crashes, calls fail with kRolledBack until a
-  // caller has seen that. If this is set it is called instead, on any thread, where it must neither wait nor
-  // throw.
+  // caller has seen that. If this is set it is called instead, before any result that shows the loss. It
+  // runs on any thread, where it must neither wait nor throw.
   std::function<void(const Error&)> on_rollback;
 
   bool shared_memory = true;  // whether large payloads go through it, to and from owners on this host

@@ -9,10 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.counts import PATIENCE
 from support.programs import metric
 from support.stored import WIDE, counter, one_round, restart, workers
-from support.waiting import wait_until
 
 import tensorhold as ps
 
@@ -103,8 +101,7 @@ def test_a_client_may_ask_for_a_warning_instead(cluster, connect):
         warnings.simplefilter("always")
         for _ in range(2):
             assert np.unique(table.pull(IDS)).tolist() == [0, 1]
-        wait_until(lambda: seen, PATIENCE)
-    assert [each.category for each in seen] == [ps.RollbackWarning]
+            assert [each.category for each in seen] == [ps.RollbackWarning]
     assert "ps-1" in str(seen[0].message)
     with pytest.raises(ps.InvalidArgument, match="on_rollback"):
         ps.connect(cluster.address, on_rollback="ignore")

@@ -76,6 +76,23 @@ TEST_F(Restart, APushThatMayBeInTheCheckpointIsNotSentAgain) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("ps-0 restarted")));
 }
 
+// While one thread gives the warning, another may take the reply. Here the warning itself lets time pass.
+TEST_F(Restart, NoResultOvertakesTheWarningOfALoss) {
+  std::optional<Future<Tensors>> pull;
+  std::optional<bool> was_overtaken;
+  Process& carol = net.start_client("carol", [&](const Error&) {
+    net.run_for(1s);
+    was_overtaken = pull.value().done();
+  });
+  const ParameterSet set = open(carol);
+  checkpoint();
+  net.await(set.push_async(all(1)));
+  crash();
+  pull = set.pull_async();
+  EXPECT_EQ(level(*pull), 0);
+  EXPECT_EQ(was_overtaken, false);
+}
+
 TEST_F(Restart, ACrashAfterACleanRestartIsACrash) {
   const ParameterSet set = open(alice);
   restart();

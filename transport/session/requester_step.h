@@ -44,6 +44,11 @@ struct Requester::Locked {
   std::multimap<Time, Task> timers;
   Time next_tick = Time::min();
 
+  // A warning is given outside the lock, and no thread's result may overtake it. So requests that finish
+  // meanwhile are completed by the thread that gives the last one.
+  std::size_t warnings_due = 0;
+  std::vector<std::unique_ptr<Pending>> behind_warnings;
+
   std::mutex shutdown_mutex;  // held for all of shut_down()
   bool shut_down = false;
 };
@@ -62,11 +67,12 @@ class Requester::Step {
     if (state_.awaiting_goodbyes && std::ranges::none_of(state_.lanes, has_lease)) {
       ready_.push_back(*std::exchange(state_.awaiting_goodbyes, std::nullopt));
     }
+    if (state_.warnings_due > 0) move_all(finished_, state_.behind_warnings);
     lock_.unlock();
     for (const auto& [lane, awaited] : awaited_) self_.resume_after(awaited, lane);
     if (finished_.empty() && ready_.empty() && rollbacks_.empty()) return;
     const NoWaitScope no_wait;
-    for (const Error& rollback : rollbacks_) self_.config_.warn_of_rollback(rollback);
+    if (!rollbacks_.empty()) warn();
     for (std::unique_ptr<Pending>& pending : finished_) {
       complete(std::unique_ptr<OutgoingRequest>(static_cast<OutgoingRequest*>(pending.release())));
     }
@@ -118,6 +124,11 @@ class Requester::Step {
   // Lanes share a link, which is sound as long as any of them hears from the owner.
   static constexpr Duration kLeastSilenceToRedial = std::chrono::seconds(1);
 
+  static void move_all(auto& from, auto& to) {
+    std::ranges::move(from, std::back_inserter(to));
+    from.clear();
+  }
+
   void take_effects(Lane& lane, Duration hold) {
     const Session& session = lane.session;
     Session::Effects& effects = state_.effects;
@@ -125,10 +136,12 @@ class Requester::Step {
         now_ >= state_.lane_to(lane.owner).heard + kLeastSilenceToRedial)
       self_.dialer_->redial(lane.owner);
     if (effects.awaited) awaited_.emplace_back(lane.index, *std::exchange(effects.awaited, std::nullopt));
-    if (effects.rollback) rollbacks_.push_back(*std::exchange(effects.rollback, std::nullopt));
+    if (effects.rollback) {
+      rollbacks_.push_back(*std::exchange(effects.rollback, std::nullopt));
+      ++state_.warnings_due;
+    }
     state_.outbox.add(lane.owner, effects.sends, now_, hold);
-    std::ranges::move(effects.finished, std::back_inserter(finished_));
-    effects.finished.clear();
+    move_all(effects.finished, finished_);
     if (session.shares_memory() && !state_.view->is_replicated())
       self_.shares_memory_.store(true, std::memory_order_relaxed);
     if (std::exchange(lane.is_full, session.full()) != session.full()) {
@@ -141,6 +154,13 @@ class Requester::Step {
   void send() {
     state_.outbox.drain(
         [this](MemberIndex owner, const auto& messages) { self_.dialer_->send(owner, messages); });
+  }
+
+  void warn() {
+    for (const Error& rollback : rollbacks_) self_.config_.warn_of_rollback(rollback);
+    const std::lock_guard lock(state_.mutex);
+    state_.warnings_due -= rollbacks_.size();
+    if (state_.warnings_due == 0) move_all(state_.behind_warnings, finished_);
   }
 
   void complete(std::unique_ptr<OutgoingRequest> finished) const {

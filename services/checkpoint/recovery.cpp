@@ -173,7 +173,8 @@ class StoredRun final : public Recovery {
         replayed_ > 0 ? fmt::format("entry {} of its journal", partition_->last_entry()) : base;
     const HistoryId before = partition_->lineage().history;
     const std::uint64_t last = partition_->last_entry();
-    partition_->commit(change::Begin{{host_->incarnation, start, unix_seconds(), true}, true, downtime()});
+    partition_->commit(
+        change::Begin{{host_->incarnation, start, host_->clock->date(), true}, true, downtime()});
     for (const std::uint64_t number : partial_) {
       try_checkpoint(number, [&](const Folder& folder) {
         const HistoryId its = folder.manifest().moment.lineage.history;

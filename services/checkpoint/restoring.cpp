@@ -165,7 +165,7 @@ Future<Loaded> Checkpoints::load(std::uint64_t number, std::shared_ptr<const Fol
   review();
   loading.get();
   Loaded loaded = std::move(*state_of(loading)->value);
-  loaded.record.rolled_back = unix_seconds();
+  loaded.record.rolled_back = host_->clock->date();
   co_return loaded;
 }
 

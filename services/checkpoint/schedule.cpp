@@ -54,7 +54,7 @@ bool Checkpoints::has_outgrown_journal() {
   return grown >= kLeastJournalBytes / journals_per_owner(host_->map) && grown > 2 * partition_.bytes();
 }
 
-void Checkpoints::note_unchanged() { stats_.last_success = unchanged_at_ = unix_seconds(); }
+void Checkpoints::note_unchanged() { stats_.last_success = unchanged_at_ = host_->clock->date(); }
 
 Future<> Checkpoints::take_unasked(const char* cause) {
   const bool is_periodic = std::string_view(cause) == "periodic";

@@ -73,7 +73,7 @@ Checkpoints::Captured Checkpoints::capture(Heading heading, const Scheduler::Tur
         entries_, [base](const Entry& entry) { return entry.heading.cut == base && entry.damage.empty(); });
   };
   const auto spans = [](const auto& turn) { return turn.first->set && turn.first->order; };
-  heading.time = unix_seconds();
+  heading.time = host_->clock->date();
   heading.memory_limit = MemoryBudget::current() ? MemoryBudget::current()->limit() : 0;
   heading.cut = host_->random_id();
   heading.entry = partition_.last_entry();

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace tensorhold::sim {
 namespace {
@@ -122,6 +123,12 @@ std::uint64_t FakeDisk::identity_of(const std::string& path) {
 void FakeDisk::sync_files_in(Node& node) {
   node.synced_bytes = node.bytes.size();
   for (const auto& [name, inner] : node.names) sync_files_in(*inner);
+}
+
+std::uint64_t FakeDisk::fingerprint_of(const Node& node) {
+  std::uint64_t sum = stable_hash(node.bytes);
+  for (const auto& [name, inner] : node.names) sum = sum * 31 + (stable_hash(name) ^ fingerprint_of(*inner));
+  return sum;
 }
 
 void FakeDisk::read(const std::string& path, std::uint64_t offset, std::span<std::byte> into) {

@@ -40,6 +40,8 @@ class FakeDisk final : public Disk {
 
   std::string& content_of(const std::string& path) { return file_at(path)->bytes; }
 
+  std::uint64_t fingerprint() const { return fingerprint_of(*root_); }  // of every name and byte
+
   std::optional<std::uint64_t> changes_left;  // then the power is off, and every change fails
   bool full = false;
 
@@ -63,6 +65,7 @@ class FakeDisk final : public Disk {
   void change_names(const std::string& path, const std::function<void(Names&)>& change);
   void spend_change();
   static void sync_files_in(Node& node);
+  static std::uint64_t fingerprint_of(const Node& node);
   void forget(Node& node);
 
   std::mt19937_64 random_;

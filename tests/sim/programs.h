@@ -11,7 +11,7 @@ namespace tensorhold::sim {
 struct Coverage {
   std::uint64_t succeeded = 0;
   std::uint64_t failed = 0;
-  std::uint64_t fingerprint = 0;  // of when each operation ended, and how
+  std::uint64_t fingerprint = 0;  // of the whole run, so that a replay can be compared with it
 };
 
 // Creates, shares, nests, fetches and drops references.

@@ -77,7 +77,7 @@ Coverage run_restarts(std::uint64_t seed, JournalMode journal, bool crashes) {
     check_cuts(world, *coverage);
   }
   counting.check_totals();
-  coverage->fingerprint = static_cast<std::uint64_t>(world.now().time_since_epoch().count());
+  coverage->fingerprint = world.fingerprint();
   for (MemberIndex owner = 0; owner < world.owner_count(); ++owner) {
     for (const auto& [key, shard] : world.owner(owner).shards().entries()) {
       if (shard->order && !shard->order->staged.empty()) throw Violation("a call is still staged");
@@ -134,6 +134,7 @@ Coverage run_losses(std::uint64_t seed) {
     coverage.failed += level < acknowledged ? 1 : 0;
     acknowledged = level;
   }
+  coverage.fingerprint = world.fingerprint();
   return coverage;
 }
 
@@ -179,6 +180,7 @@ Coverage run_power_cuts(std::uint64_t seed) {
     world.restart_owner(0);
     if (!world.errors_logged.empty()) throw Violation(world.errors_logged.front());
   }
+  coverage.fingerprint = world.fingerprint();
   return coverage;
 }
 

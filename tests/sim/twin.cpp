@@ -13,6 +13,7 @@ using Facts = std::map<std::string, std::string>;
 
 struct StoppedClock final : Clock {
   Time now() const override { return {}; }
+  double date() const override { return 0; }
 };
 
 struct Nowhere final : Executor {

@@ -61,6 +61,7 @@ std::shared_ptr<const Clock> World::clock_of(const Process& process) const {
   struct Skewed final : Clock {
     Skewed(std::shared_ptr<const Clock> of, Duration by) : clock(std::move(of)), skew(by) {}
     Time now() const override { return clock->now() + skew; }
+    double date() const override { return clock->date(); }
     std::shared_ptr<const Clock> clock;
     Duration skew;
   };
@@ -334,6 +335,12 @@ bool World::run_until(const std::function<bool()>& condition, Duration limit) {
 }
 
 // --- Endings ---
+
+std::uint64_t World::fingerprint() {
+  std::uint64_t sum = random_() ^ static_cast<std::uint64_t>(now().time_since_epoch().count());
+  for (const auto& disk : disks_) sum = sum * 31 + disk->fingerprint();
+  return sum;
+}
 
 void World::heal() {
   weather = {};

@@ -179,6 +179,9 @@ class World {
 
   bool chance(double probability) { return static_cast<double>(random_() >> 11) * 0x1p-53 < probability; }
   std::uint64_t below(std::uint64_t bound) { return random_() % bound; }
+
+  // Of the time, the dice and all that the disks hold. Two runs of a seed must agree on it.
+  std::uint64_t fingerprint();
   Duration up_to(Duration bound) { return Duration(below(static_cast<std::uint64_t>(bound.count()) + 1)); }
 
   Weather weather;
@@ -196,6 +199,7 @@ class World {
 
   struct SimClock : Clock {
     Time now() const override { return time; }
+    double date() const override { return to_seconds(time.time_since_epoch()); }
     Time time = Time(1h);
   };
   std::shared_ptr<const Clock> clock_of(const Process& process) const;

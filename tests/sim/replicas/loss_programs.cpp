@@ -46,6 +46,7 @@ Coverage run_lost_chains(std::uint64_t seed) {
     coverage.failed += warnings - warned_before;
     acknowledged = level;
   }
+  coverage.fingerprint = net.fingerprint();
   return coverage;
 }
 
@@ -109,6 +110,7 @@ Coverage run_blackouts(std::uint64_t seed) {
     require(level == acknowledged || coverage.failed > warned_before, "a loss was not told");
     acknowledged = level;
   }
+  coverage.fingerprint = net.fingerprint();
   return coverage;
 }
 

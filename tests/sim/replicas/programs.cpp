@@ -212,8 +212,7 @@ Coverage run_failovers(std::uint64_t seed) {
   for (const Time end = net.now() + 2 * config.lease_ttl; is_anything_pinned(net); net.run_for(1s))
     require(net.now() < end, "a version is still pinned");
   if (!net.errors_logged.empty()) throw Violation(net.errors_logged.front());
-  counting.coverage()->fingerprint =
-      net.layout().version ^ static_cast<std::uint64_t>(net.now().time_since_epoch().count());
+  counting.coverage()->fingerprint = net.fingerprint();
   return *counting.coverage();
 }
 

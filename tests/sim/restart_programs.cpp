@@ -109,14 +109,20 @@ Coverage run_losses(std::uint64_t seed) {
   };
   ParameterSet counter = open();
   world.await(checkpoint_partitions(state_of(counter)->holder, {}, kNever));
+  // Pushes differ, so that a level names the pushes that made it. A power cut may undo the set's last going
+  // back like any other change, and so bring back any level that it has had.
+  std::set<float> levels = {0};
   float acknowledged = 0;
+  const auto any_amount = [&] { return static_cast<float>(1 + world.below(100'000)); };
   for (int cut = 0; cut < 4; ++cut) {
-    for (std::uint64_t pushes = 1 + world.below(12); pushes > 0;
-         --pushes, ++acknowledged, ++coverage.succeeded) {
-      world.await(counter.push_async({{"", filled(1, {kSize})}}));
+    for (std::uint64_t pushes = 1 + world.below(12); pushes > 0; --pushes, ++coverage.succeeded) {
+      const float amount = any_amount();
+      world.await(counter.push_async({{"", filled(amount, {kSize})}}));
+      levels.insert(acknowledged += amount);
       world.run_for(world.up_to(200ms));
     }
-    const Future<> under_way = counter.push_async({{"", filled(1, {kSize})}});
+    const float last = any_amount();
+    const Future<> under_way = counter.push_async({{"", filled(last, {kSize})}});
     world.run_for(world.up_to(1ms));
     const std::uint64_t victims = 1 + world.below(3);
     for (MemberIndex owner = 0; owner < 2; ++owner) {
@@ -126,12 +132,14 @@ Coverage run_losses(std::uint64_t seed) {
     }
     const int warned_before = warnings;
     world.await(completion_of(under_way));
-    if (under_way.error() == nullptr) ++acknowledged;
     if (world.chance(0.5)) counter = open();  // as a job that connects later
     const float level = level_of(world.await(counter.pull_async()).at(0).second, "a pull after a loss");
-    if (level > acknowledged + 1) throw Violation("the state has more than was pushed");
-    if (level < acknowledged && warnings == warned_before) throw Violation("a loss was not told");
-    coverage.failed += level < acknowledged ? 1 : 0;
+    require(levels.contains(level) || levels.contains(level - last), "the set has a state that it never had");
+    const bool is_whole =
+        level == acknowledged + last || (level == acknowledged && under_way.error() != nullptr);
+    require(is_whole || warnings > warned_before, "a loss was not told");
+    coverage.failed += is_whole ? 0 : 1;
+    levels.insert({acknowledged + last, level});
     acknowledged = level;
   }
   coverage.fingerprint = world.fingerprint();

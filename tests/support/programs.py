@@ -19,13 +19,16 @@ def environment(variables=None):
 
 
 def run(*command, variables=None, **options):
-    defaults = {
-        "stdin": subprocess.DEVNULL,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.PIPE,
-        "timeout": 60,
-    }
-    return subprocess.run(command, env=environment(variables), encoding="utf-8", **(defaults | options))
+    """Runs it in a folder of its own, since a psd locks a data directory there."""
+    with tempfile.TemporaryDirectory() as folder:
+        defaults = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "timeout": 60,
+            "cwd": folder,
+        }
+        return subprocess.run(command, env=environment(variables), encoding="utf-8", **(defaults | options))
 
 
 def http_get(url):

@@ -88,7 +88,7 @@ def test_it_serves_on_when_nobody_reads_its_log(psd):
     reading, writing = os.pipe()
     os.close(reading)
     with reserved_address() as address:
-        command = [psd, *FREE_PORTS, "--listen", address]
+        command = [psd, *FREE_PORTS, "--listen", address, "--in-memory"]
         with subprocess.Popen(command, stderr=writing, env=environment()) as process:
             os.close(writing)
             try:

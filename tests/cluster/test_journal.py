@@ -13,7 +13,17 @@ import numpy as np
 import pytest
 from support.counts import PATIENCE
 from support.programs import FREE_PORTS, Daemon, metric, run
-from support.stored import IDS, WIDE, Job, assert_alike, checkpoints_in, flip_a_bit, restart
+from support.stored import (
+    IDS,
+    WIDE,
+    Job,
+    assert_alike,
+    checkpoints_in,
+    flip_a_bit,
+    one_round,
+    restart,
+    workers,
+)
 from support.waiting import wait_until
 
 import tensorhold as ps
@@ -91,6 +101,17 @@ def test_an_open_round_outlasts_a_kill(tmp_path, connect):
         waiting = hers.pull_async()
         restart(cluster, "kill")
         assert levels(his.push_pull(4 * ONES)) == levels(waiting.result()) == [3]
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_a_round_waits_for_a_worker_that_is_idle_through_a_kill(tmp_path, connect, shared_memory):
+    with ps.local_cluster(data_dir=tmp_path) as cluster:
+        a, b = workers(cluster, connect, ps.Sync(2), lease_ttl=3, shared_memory=shared_memory)
+        assert one_round(a, b) == [2, 2]
+        restart(cluster, "kill")
+        waiting = a.push_pull_async(1.0)
+        time.sleep(4)  # a step that takes longer than a lease
+        assert [b.push_pull(3.0), waiting.result()] == [4, 4]
 
 
 def test_psd_keeps_its_data_by_default(psd, tmp_path, connect):

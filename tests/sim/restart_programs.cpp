@@ -63,7 +63,7 @@ Coverage run_restarts(std::uint64_t seed, JournalMode journal, bool crashes) {
   world.weather = {.loss = static_cast<double>(world.below(6)) / 100,
                    .duplication = static_cast<double>(world.below(10)) / 100,
                    .jitter = world.up_to(5ms)};
-  Counting counting(world, kSteps);
+  Counting counting(world, kSteps, seed % 11 == 0 ? 8s : 0s);  // some steps take longer than a lease
   const std::shared_ptr<Coverage> coverage = counting.coverage();
   for (int restarts = 0;
        restarts < 12 && !world.run_until([&] { return counting.is_done(); }, world.up_to(700ms));

@@ -115,8 +115,9 @@ void LeaseKeeper::on_status(const Status& status, Time now, SessionEffects& out)
 }
 
 void LeaseKeeper::on_refused(const Refused& refused) {
+  const bool has_owner_gone = refused.farewell || hello_.partition || refused.incarnation != incarnation_;
+  following_ = !closed_ && has_owner_gone;
   if (!hello_.partition) incarnation_ = refused.incarnation;
-  following_ = !closed_ && (refused.farewell || hello_.partition);
   stream_.reset();
 }
 

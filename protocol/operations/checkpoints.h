@@ -45,8 +45,9 @@ struct Checkpoint {
 
   Traits traits() const {
     const auto as = [this](const char* method, Role role, Effect effect, Rollback state) -> Traits {
-      const bool removes = action == Action::kSupersede || action == Action::kRemove;
-      const Retry retry = removes ? kRetryAfterRestart : kRetryIfNotRun;
+      const bool may_repeat =
+          action == Action::kSupersede || action == Action::kRemove || action == Action::kFind;
+      const Retry retry = may_repeat ? kRetryAfterRestart : kRetryIfNotRun;
       return {method, tag, role, kToPartition, effect, retry, kDrainStops, state, kCopied};
     };
     switch (action) {

@@ -23,6 +23,26 @@ Scatter send_to_each(Holder& holder, const std::vector<PartitionId>& partitions,
   return sent;
 }
 
+bool met_a_restart(const Scatter& ended) {
+  for (std::size_t i = 0; i < ended.size(); ++i) {
+    const Error* const error = ended.response(i).error();
+    if (error != nullptr && error->code() == Code::kOwnerLost) return true;
+  }
+  return false;
+}
+
+Future<> call_the_roll(std::shared_ptr<Holder> holder, ObjectKey set, std::vector<PartitionId> partitions) {
+  const auto pull_of_nothing = [&set](PartitionId) {
+    return op::SetRequest{.set = set, .is_roll_call = true};
+  };
+  for (;;) {
+    const Scatter called = send_to_each(*holder, partitions, pull_of_nothing);
+    const Future<> answered = called.finished();
+    co_await answered;
+    if (!called.must_start_again()) co_return;
+  }
+}
+
 Future<> go_back(std::shared_ptr<Holder> holder, ObjectKey set, std::vector<PartitionId> partitions,
                  LogSink log) {
   using enum op::Checkpoint::Action;
@@ -52,6 +72,7 @@ Future<> go_back(std::shared_ptr<Holder> holder, ObjectKey set, std::vector<Part
                                     [&](PartitionId to) { return request(kGoBack, common->second.at(to)); });
   const Future<> done = told.finished();
   co_await done;
+  if (met_a_restart(told)) co_return;
   try {
     told.check(holder->map());
   } catch (const Error& error) {
@@ -66,12 +87,8 @@ Future<> go_back(std::shared_ptr<Holder> holder, ObjectKey set, std::vector<Part
 }  // namespace
 
 Future<> call_the_roll(std::shared_ptr<Holder> holder, const HostedShard& shard) {
-  const auto pull_of_nothing = [&shard](PartitionId) {
-    return op::SetRequest{.set = shard.key, .is_roll_call = true};
-  };
-  return completion_of(
-      send_to_each(*holder, partitions_of(shard.key.name, shard.spec(), holder->map()), pull_of_nothing)
-          .finished());
+  std::vector<PartitionId> partitions = partitions_of(shard.key.name, shard.spec(), holder->map());
+  return call_the_roll(std::move(holder), shard.key, std::move(partitions));
 }
 
 Future<> go_back(std::shared_ptr<Holder> holder, const HostedShard& shard, LogSink log) {

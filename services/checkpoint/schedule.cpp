@@ -88,6 +88,7 @@ Future<Answer> Checkpoints::serve(IncomingPtr incoming, const op::Hold& request)
     case op::Hold::Action::kAsk:
       return survey(std::move(incoming), request.for_checkpoint);
     case op::Hold::Action::kHold:
+      if (!ready_.done()) throw stale("this head has started since the survey");
       if (request.for_checkpoint && is_writing_) throw stale("a checkpoint is being written");
       return peers_->cuts.hold(std::move(incoming), request.id);
     case op::Hold::Action::kLevel:

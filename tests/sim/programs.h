@@ -34,6 +34,10 @@ Coverage run_synced_power_cuts(std::uint64_t seed);
 // Cuts the power of owners whose journals are not synced. What is lost must be told, and a set go back whole.
 Coverage run_losses(std::uint64_t seed);
 
+// Such a loss amid a cut, and kills while the set goes back. No client looks until more cuts have been made,
+// which must leave the set one to go back to.
+Coverage run_unwatched_losses(std::uint64_t seed);
+
 // Trains while an owner's power is cut, at any step of its checkpoints.
 Coverage run_power_cuts(std::uint64_t seed);
 

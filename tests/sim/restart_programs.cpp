@@ -146,6 +146,45 @@ Coverage run_losses(std::uint64_t seed) {
   return coverage;
 }
 
+Coverage run_unwatched_losses(std::uint64_t seed) {
+  World world({.seed = seed,
+               .owners = seed % 3 == 0 ? 3U : 2U,
+               .durable = true,
+               .journal = seed % 4 == 0 ? JournalMode::kOff : JournalMode::kWrite,
+               .min_shard_bytes = 8});
+  const Client client = world.start_client("client", [](const Error&) {}).client();
+  const auto cut = [&] { return completion_of(checkpoint_partitions(state_of(client)->holder, {}, kNever)); };
+  const auto crash_one = [&](World::Power power) {
+    const auto index = static_cast<MemberIndex>(world.below(world.owner_count()));
+    world.owner(index).crash();
+    world.restart_owner(index, power);
+  };
+  const ParameterSet counter = world.await(open_counter(client, "counter"));
+  const Tensors ones = {{"", filled(1, {kSize})}};
+  Coverage coverage;
+  for (int losses = 0; losses < 4; ++losses) {
+    const float saved = level_of(world.await(counter.push_pull_async(ones)).at(0).second, "the set");
+    world.await(cut());
+    for (int pushes = 0; pushes < 5; ++pushes, ++coverage.succeeded) world.await(counter.push_async(ones));
+
+    const Future<> under_way = cut();
+    world.run_for(world.up_to(world.chance(0.5) ? 1ms : 30ms));
+    crash_one(World::Power::kCut);
+    for (std::uint64_t kills = world.below(3); kills > 0; --kills) {
+      world.run_for(world.up_to(30ms));
+      crash_one(World::Power::kKept);
+    }
+    world.await(under_way);
+    for (int cuts = 0; cuts < 4; ++cuts, ++coverage.succeeded) world.await(cut());
+
+    const float level = level_of(world.await(counter.pull_async()).at(0).second, "a pull after a loss");
+    require(level >= saved && level <= saved + 5, "the set is not back at one of its last cuts");
+    coverage.failed += level < saved + 5 ? 1 : 0;
+  }
+  coverage.fingerprint = world.fingerprint();
+  return coverage;
+}
+
 Coverage run_power_cuts(std::uint64_t seed) {
   World world(
       {.seed = seed, .owners = 1, .durable = true, .journal = JournalMode::kOff, .checkpoint_every = 40ms});

@@ -40,6 +40,8 @@ TEST(Seeds, PowerCutsAreInvisibleWithASyncedJournal) { expect_no_violation(run_s
 
 TEST(Seeds, EveryLossIsToldAndLeavesOneVersion) { expect_no_violation(run_losses, 5); }
 
+TEST(Seeds, LaterCutsLeaveASetItsWayBack) { expect_no_violation(run_unwatched_losses, 5); }
+
 TEST(Seeds, EachPowerCutLeavesAWholeCheckpoint) { expect_no_violation(run_power_cuts, 5); }
 
 TEST(Seeds, NoTimerChangesWhatIsBeingSaved) { expect_no_violation(run_timers, 5, false); }

@@ -53,7 +53,8 @@ class PushProgram {
       if (client != nullptr) storm_.track(handles_.contains(client) ? push(*client) : open(*client));
     }
     storm_.pass();
-    world_.run_for(5s);  // for pushes that were given up, and for the leases of the dead
+    // For pushes that were given up, and for the leases of the dead, which a late duplicate renews.
+    world_.run_for(7s);
     check_outcomes();
 
     const Future<> dropped = drop_name(state_of(world_.start_client("janitor").client())->holder, kName, {});

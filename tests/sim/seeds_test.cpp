@@ -60,7 +60,7 @@ TEST(Seeds, ABlackoutLeavesTheLastCut) { expect_no_violation(run_blackouts, 10);
 TEST(Seeds, ASeedReplaysExactly) {
   for (const auto program :
        {run_references, run_pushes, run_training, run_clean_restarts, run_kills, run_synced_power_cuts,
-        run_losses, run_power_cuts, run_failovers, run_lost_chains, run_blackouts}) {
+        run_losses, run_unwatched_losses, run_power_cuts, run_failovers, run_lost_chains, run_blackouts}) {
     for (std::uint64_t seed = 1; seed <= TENSORHOLD_DEFAULT_SEEDS / 100; ++seed) {
       EXPECT_EQ(program(seed).fingerprint, program(seed).fingerprint) << "seed " << seed;
     }
